@@ -9,10 +9,16 @@ include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 
-foreach(folder proto common server scheduler worker/device worker/kvstore worker/nn worker/data
-               worker/train launcher bench)
+foreach(folder proto common server scheduler scheduler/report worker/device worker/kvstore
+               worker/nn worker/data worker/train worker/plan launcher bench python)
   add_subdirectory(${folder})
 endforeach()
+
+include(cmake/library.cmake)
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/install.cmake)
+  include(cmake/deb.cmake)
+endif()
 
 if(PACELINE_TESTS)
   enable_testing()

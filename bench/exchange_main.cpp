@@ -140,9 +140,11 @@ int main(int argc, char** argv) {
   using namespace paceline;
   return run_program([&] {
     Options options;
-    CommandLine flags("paceline bench exchange",
-                      "Times the exchange and SGD update of a network's trainable tensors on this "
-                      "machine,\nwith -n workers (2) and -s servers (one per worker).");
+    CommandLine flags(
+        "paceline bench exchange",
+        "Times the exchange and SGD update of a network's trainable tensors, with -n\n"
+        "workers (2) and -s servers: here, or with -H and the other flags of\n"
+        "`paceline launch` that choose hosts.");
     flags.choice("--network", options.network, network_names(), "at 3x224x224 (resnet50)");
     flags.number("--num-layers", options.num_layers, {1, 10000}, "the depth of resnet");
     flags.number("--steps", options.steps, {1, 1e5}, "to time, after three others (20)");

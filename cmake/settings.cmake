@@ -5,6 +5,8 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+# What is installed still finds libraries that are outside the system's folders.
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Kind of build" FORCE)
@@ -31,6 +33,10 @@ endif()
 if(PACELINE_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # Instrumentation leads GCC to report these inside the standard library and Boost.
   list(APPEND PACELINE_WARNINGS -Wno-maybe-uninitialized -Wno-stringop-overflow -Wno-tsan)
+endif()
+if(CMAKE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # GCC takes the files of a batch for headers.
+  list(APPEND PACELINE_WARNINGS -Wno-subobject-linkage)
 endif()
 if(PACELINE_WERROR)
   list(APPEND PACELINE_WARNINGS -Werror)

@@ -42,11 +42,11 @@ void AtomicFile::commit() {
     fail_errno("cannot write {}", path_.native());
   }
   temporary_.clear();
+  sync_folder(path_.has_parent_path() ? path_.parent_path() : ".");
+}
 
-  // Makes the new name durable. Some file systems cannot sync a folder, and the file is whole
-  // either way, so a failure here is not reported.
-  const std::filesystem::path parent = path_.has_parent_path() ? path_.parent_path() : ".";
-  const FileDescriptor folder(::open(parent.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+void sync_folder(const std::filesystem::path& path) {
+  const FileDescriptor folder(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (folder) ::fsync(folder.get());
 }
 

@@ -34,4 +34,8 @@ class AtomicFile {
 
 void write_file_atomically(const std::filesystem::path& path, std::string_view content);
 
+// Makes the names in a folder durable. Some file systems cannot, and what the names stand for is
+// whole either way, so a failure is not reported.
+void sync_folder(const std::filesystem::path& path);
+
 }  // namespace paceline

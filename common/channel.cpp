@@ -19,7 +19,8 @@
 namespace paceline {
 namespace {
 
-static_assert(kChunkElements * sizeof(float) < kMaxFrameBytes);
+constexpr std::size_t kFrameChunks = 8;
+static_assert(kFrameChunks * kChunkElements * sizeof(float) < kMaxFrameBytes);
 constexpr std::size_t kHeaderPiece = std::size_t{64} << 10;
 constexpr int kHandshakeFailures = ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL |
                                    ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL |
@@ -48,11 +49,22 @@ void write_frame(zmq::socket_t& socket, zmq::message_t frame, bool more) {
             "a queue without a limit is full");
 }
 
-zmq::message_t lend(Payload payload) {
-  using Owner = std::shared_ptr<const void>;
-  auto owner = std::make_unique<Owner>(std::move(payload.owner));
-  return {const_cast<float*>(payload.values.data()), payload.values.size_bytes(),
-          [](void*, void* hint) { delete static_cast<Owner*>(hint); }, owner.release()};
+// Takes the first payload, and with it those that adjoin it in memory. A frame costs several system
+// calls on each side, whatever its size. All but its last payload are whole chunks.
+zmq::message_t lend(std::span<Payload>& payloads) {
+  using Owners = std::vector<std::shared_ptr<const void>>;
+  auto owners = std::make_unique<Owners>();
+  const float* first = payloads.front().values.data();
+  std::size_t count = 0;
+  do {
+    count += payloads.front().values.size();
+    owners->push_back(std::move(payloads.front().owner));
+    payloads = payloads.subspan(1);
+  } while (!payloads.empty() && owners->size() < kFrameChunks &&
+           count == owners->size() * kChunkElements && !payloads.front().values.empty() &&
+           payloads.front().values.data() == first + count);
+  return {const_cast<float*>(first), count * sizeof(float),
+          [](void*, void* hint) { delete static_cast<Owners*>(hint); }, owners.release()};
 }
 
 Payload adopt(zmq::message_t frame) {
@@ -67,6 +79,14 @@ Payload adopt(zmq::message_t frame) {
   return {*aligned, aligned};
 }
 
+void split_into_chunks(Payload frame, std::vector<Payload>& payloads) {
+  for (; frame.values.size() > kChunkElements;
+       frame.values = frame.values.subspan(kChunkElements)) {
+    payloads.push_back({frame.values.first(kChunkElements), frame.owner});
+  }
+  payloads.push_back(std::move(frame));
+}
+
 }  // namespace
 
 struct Channel::State {
@@ -74,6 +94,7 @@ struct Channel::State {
     PeerId peer;
     bool up = false;
     int failures = 0;  // of the handshake
+    int descriptor = -1;
   };
   struct Accepted {
     PeerId peer;  // "" until it speaks
@@ -81,6 +102,8 @@ struct Channel::State {
     std::uint64_t number = 0;  // in order of arrival
     bool cut_off = false;
   };
+
+  explicit State(int io_threads) : context(io_threads) {}
 
   zmq::context_t context;
   std::optional<Doorkeeper> doorkeeper;
@@ -121,7 +144,7 @@ std::optional<Delivery> Channel::State::read_message() {
   if (delivery.header.size() > kMaxHeaderBytes) delivery.header = "\xff";
   while (more && read_frame(socket, frame)) {
     more = frame.more();
-    delivery.payloads.push_back(adopt(std::exchange(frame, {})));
+    split_into_chunks(adopt(std::exchange(frame, {})), delivery.payloads);
   }
   if (descriptor >= 0) note_speaker(delivery.peer, descriptor);
   return delivery;
@@ -141,11 +164,13 @@ void Channel::State::note_dialled(Dialled& link, int event, int descriptor) {
   // the first is still there when ZeroMQ tries again.
   constexpr int kMostFailures = 3;
   if (event == ZMQ_EVENT_CONNECTED) {
-    limit_unsent_bytes(descriptor);
+    link.descriptor = descriptor;
+    keep_queues_short(descriptor);
   } else if (event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED) {
     link.up = true;
     events.push_back({LinkEvent::Kind::kUp, link.peer});
   } else if (event == ZMQ_EVENT_DISCONNECTED) {
+    link.descriptor = -1;
     if (link.up) events.push_back({LinkEvent::Kind::kDown, link.peer});
   } else if (event != ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL || ++link.failures == kMostFailures) {
     if (!link.up) events.push_back({LinkEvent::Kind::kRefused, link.peer});
@@ -205,7 +230,7 @@ void Channel::State::read_events() {
   }
 }
 
-Channel::Channel() : state_(std::make_unique<State>()) {
+Channel::Channel(int io_threads) : state_(std::make_unique<State>(io_threads)) {
   zmq::socket_t& socket = state_->socket;
   socket.set(zmq::sockopt::linger, 0);
   socket.set(zmq::sockopt::router_mandatory, true);
@@ -225,8 +250,9 @@ Channel::Channel() : state_(std::make_unique<State>()) {
   state_->monitor.connect("inproc://events");
 }
 
-Channel::Channel(FileDescriptor listener, const Protection& protection, std::size_t expected_peers)
-    : Channel() {
+Channel::Channel(FileDescriptor listener, const Protection& protection, std::size_t expected_peers,
+                 int io_threads)
+    : Channel(io_threads) {
   rlimit files{RLIM_INFINITY, RLIM_INFINITY};
   ::getrlimit(RLIMIT_NOFILE, &files);
   state_->most_silent = expected_peers + std::min<std::size_t>(kMostStrangers, files.rlim_cur / 4);
@@ -234,7 +260,7 @@ Channel::Channel(FileDescriptor listener, const Protection& protection, std::siz
     state_->doorkeeper.emplace(state_->context, state_->socket, protection);
   }
   const Endpoint endpoint = bound_endpoint(listener);
-  limit_unsent_bytes(listener.get());
+  keep_queues_short(listener.get());
   state_->socket.set(zmq::sockopt::use_fd, listener.release());
   state_->socket.bind("tcp://" + endpoint.text());
 }
@@ -272,9 +298,9 @@ bool Channel::send(const PeerId& peer, const std::string& header, std::vector<Pa
       const std::size_t size = std::min(kHeaderPiece, header.size() - at);
       write_frame(socket, {header.data() + at, size}, size == kHeaderPiece || !payloads.empty());
     }
-    for (Payload& payload : payloads) {
-      const bool more = &payload != &payloads.back();
-      write_frame(socket, lend(std::move(payload)), more);
+    for (std::span<Payload> rest = payloads; !rest.empty();) {
+      zmq::message_t frame = lend(rest);
+      write_frame(socket, std::move(frame), !rest.empty());
     }
   } catch (const zmq::error_t& error) {
     fail("cannot send a message: {}", error.what());
@@ -287,6 +313,16 @@ std::optional<Delivery> Channel::receive() {
   Delivery delivery = std::move(state_->unread.front());
   state_->unread.pop_front();
   return delivery;
+}
+
+int Channel::descriptor(const PeerId& peer) const {
+  for (const auto& [address, link] : state_->dialled) {
+    if (link.peer == peer) return link.descriptor;
+  }
+  for (const auto& [descriptor, connection] : state_->accepted) {
+    if (connection.peer == peer) return descriptor;
+  }
+  return -1;
 }
 
 std::vector<LinkEvent> Channel::take_events() {

@@ -14,8 +14,8 @@
 namespace paceline {
 
 // A larger frame closes its connection. ZeroMQ sets this much aside even for a stranger in the
-// handshake, so it has room for a chunk and little more; long headers travel in pieces.
-inline constexpr std::size_t kMaxFrameBytes = std::size_t{65} << 10;
+// handshake, so it has room for eight chunks and little more; long headers travel in pieces.
+inline constexpr std::size_t kMaxFrameBytes = std::size_t{513} << 10;
 // A larger header arrives as one that cannot be parsed.
 inline constexpr std::size_t kMaxHeaderBytes = std::size_t{64} << 20;
 // Connections that have sent no message, beyond those of the peers expected.
@@ -45,11 +45,11 @@ struct LinkEvent {
 class Channel {
  public:
   // Only dials.
-  Channel();
+  Channel() : Channel(1) {}
   // Accepts peers. One of those is reported as down only if it has sent something. Peers should
   // speak at once: when too many have not, the oldest are cut off.
   explicit Channel(FileDescriptor listener, const Protection& protection = {},
-                   std::size_t expected_peers = 0);
+                   std::size_t expected_peers = 0, int io_threads = 1);
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
   // Drops whatever is unsent.
@@ -59,10 +59,13 @@ class Channel {
   // peers have the same kind of protection.
   void dial(const Endpoint& endpoint, const PeerId& peer, const Protection& protection = {});
 
-  // Payloads are not copied. Returns false if the peer has gone.
+  // Payloads, of at most a chunk each, are not copied. Returns false if the peer has gone.
   bool send(const PeerId& peer, const std::string& header, std::vector<Payload> payloads = {});
 
   std::optional<Delivery> receive();
+
+  // The connection's socket, or -1. Only for reading its statistics: it may just have closed.
+  int descriptor(const PeerId& peer) const;
 
   // Connections made and lost. A loss is reported after all of that peer's messages. It is final,
   // since ZeroMQ loses messages when it reconnects.
@@ -73,6 +76,8 @@ class Channel {
   void wait(Seconds timeout, std::initializer_list<int> descriptors);
 
  private:
+  explicit Channel(int io_threads);
+
   struct State;
   std::unique_ptr<State> state_;
 };

@@ -25,11 +25,20 @@ std::uint32_t ChunkLayout::add_key(std::uint64_t elements) {
   key.elements = elements;
   key.chunks_by_server.resize(loads_.size());
   fingerprint_ = derive_seed(fingerprint_, elements);
+  std::vector<std::uint32_t> counts(loads_.size());
+  std::size_t server = 0;
   for (std::uint32_t chunk = 0; chunk < chunks(number); ++chunk) {
-    const auto server = std::ranges::min_element(loads_) - loads_.begin();
+    server = std::ranges::min_element(loads_) - loads_.begin();
     loads_[server] += extent(number, chunk).count;
-    key.chunks_by_server[server].push_back(chunk);
-    fingerprint_ = derive_seed(fingerprint_, server);
+    ++counts[server];
+  }
+  // The server that was counted the last chunk, which may be short, comes last.
+  for (std::uint32_t chunk = 0; chunk < chunks(number);) {
+    server = (server + 1) % loads_.size();
+    for (const std::uint32_t end = chunk + counts[server]; chunk < end; ++chunk) {
+      key.chunks_by_server[server].push_back(chunk);
+      fingerprint_ = derive_seed(fingerprint_, server);
+    }
   }
   return number;
 }

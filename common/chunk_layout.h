@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -31,8 +32,8 @@ class ChunkLayout {
  public:
   explicit ChunkLayout(int servers);
 
-  // Gives each chunk to the server with the least so far, and returns the key's number. Throws
-  // Error beyond the limits above.
+  // Shares the key's chunks out so that the servers' loads stay level, as one run of neighbours for
+  // each, and returns the key's number. Throws Error beyond the limits above.
   std::uint32_t add_key(std::uint64_t elements);
 
   int servers() const { return static_cast<int>(loads_.size()); }
@@ -47,6 +48,10 @@ class ChunkLayout {
   }
   std::uint64_t elements_on(std::uint32_t key, int server) const;
   std::uint64_t load(int server) const { return loads_[server]; }  // elements
+
+  // What a message to or from the server may hold on any link. Each message costs its hosts several
+  // wake-ups, and an urgent chunk that waits for this much loses under 0.4% of a step's transfer.
+  std::uint64_t bulk(int server) const { return std::min(load(server) / 256, 8 * kChunkElements); }
 
   std::uint64_t fingerprint() const { return fingerprint_; }
 

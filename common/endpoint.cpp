@@ -1,14 +1,15 @@
 #include "common/endpoint.h"
 
+#include <linux/tcp.h>
 #include <netdb.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <sys/socket.h>
 
 #include <array>
 #include <climits>
 #include <cstring>
 #include <memory>
+#include <string_view>
 
 #include "common/error.h"
 
@@ -98,6 +99,13 @@ std::string peer_address(int socket) {
   return known && (family == AF_INET || family == AF_INET6) ? numeric(address).host : "";
 }
 
+bool leaves_host(int socket) {
+  const std::string peer = peer_address(socket);
+  SocketAddress own;
+  return !peer.empty() && !is_loopback_address(peer) &&
+         ::getsockname(socket, own.get(), &own.size) == 0 && numeric(own).host != peer;
+}
+
 Endpoint bound_endpoint(const FileDescriptor& socket) {
   SocketAddress address;
   if (::getsockname(socket.get(), address.get(), &address.size) != 0) {
@@ -114,10 +122,21 @@ void require_consent_to_listen(const Endpoint& endpoint, bool allowed) {
       endpoint.host);
 }
 
-void limit_unsent_bytes(int socket) {
+void keep_queues_short(int socket) {
   const int bytes = 32 << 10;
   // Failure costs only some priority, and the connection may already have closed.
   ::setsockopt(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &bytes, sizeof(bytes));
+}
+
+void replace_bbr(int socket) {
+  std::array<char, 16> name{};
+  socklen_t size = name.size() - 1;
+  ::getsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, name.data(), &size);
+  if (!std::string_view(name.data()).starts_with("bbr")) return;
+  // Without privileges, only Reno may be allowed.
+  for (const std::string_view other : {"cubic", "reno"}) {
+    if (::setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, other.data(), other.size()) == 0) return;
+  }
 }
 
 std::string host_name() {

@@ -41,13 +41,20 @@ Endpoint bound_endpoint(const FileDescriptor& socket);
 // The address at the other end of a connection, or "" if it has closed.
 std::string peer_address(int socket);
 
+// Whether a connection is open, and its ends are on two hosts.
+bool leaves_host(int socket);
+
 // Listening beyond loopback needs a secret, or the user's consent to do without. Throws UsageError
 // unless it is `allowed` in one of those ways.
 void require_consent_to_listen(const Endpoint& endpoint, bool allowed);
 
 // Keeps unsent data out of the kernel's first-in first-out queue. Connections accepted from a
 // listener inherit it.
-void limit_unsent_bytes(int socket);
+void keep_queues_short(int socket);
+
+// If the connection uses BBR, gives it CUBIC or Reno. On a full link, BBR all but stops it for
+// 200 ms in every 10 s to measure the path's delay. The caller must keep queues short by itself.
+void replace_bbr(int socket);
 
 std::string host_name();
 

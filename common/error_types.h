@@ -22,4 +22,10 @@ class JobStopped : public Error {
   using Error::Error;
 };
 
+// The job ended well before this worker could enter it, which is no failure of the worker's.
+class JobOver : public Error {
+ public:
+  using Error::Error;
+};
+
 }  // namespace paceline

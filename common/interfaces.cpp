@@ -90,6 +90,11 @@ std::string machine_identity() {
   return host_name() + " " + boot;
 }
 
+std::string kernel_of(const std::string& machine) {
+  const std::string boot = machine.substr(machine.rfind(' ') + 1);
+  return boot.empty() ? machine : boot;
+}
+
 std::string loopback_identity() {
   std::string boot;
   if (!(std::ifstream("/proc/sys/kernel/random/boot_id") >> boot)) boot = host_name();

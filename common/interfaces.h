@@ -24,6 +24,9 @@ std::string address_of(std::span<const Interface> interfaces, const std::string&
 // Equal for processes that share cores and memory.
 std::string machine_identity();
 
+// Of a `machine_identity`. Equal also for the containers of one kernel, which may share cores.
+std::string kernel_of(const std::string& machine);
+
 // Equal for processes that reach each other on loopback.
 std::string loopback_identity();
 

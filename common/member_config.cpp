@@ -23,11 +23,6 @@ int whole_number(std::string_view what, std::string_view text, int lowest, int h
   return value;
 }
 
-int number_variable(const char* name, int lowest, int highest, int otherwise) {
-  const std::string text = environment_variable(name);
-  return text.empty() ? otherwise : whole_number(name, text, lowest, highest);
-}
-
 std::string secret_from_environment() {
   const std::string secret = environment_variable(kSecretVariable);
   const std::string file = environment_variable(kSecretFileVariable);
@@ -40,6 +35,11 @@ std::string secret_from_environment() {
 std::string environment_variable(const char* name) {
   const char* value = std::getenv(name);
   return value == nullptr ? "" : value;
+}
+
+int number_variable(const char* name, int lowest, int highest, int otherwise) {
+  const std::string text = environment_variable(name);
+  return text.empty() ? otherwise : whole_number(name, text, lowest, highest);
 }
 
 MemberConfig MemberConfig::from_environment() {

@@ -34,4 +34,7 @@ inline constexpr const char* kHostVariable = "PACELINE_HOST";
 // The value of an environment variable, or "" if it is not set.
 std::string environment_variable(const char* name);
 
+// The same as a whole number, or `otherwise`. Throws UsageError if it is not one within the bounds.
+int number_variable(const char* name, int lowest, int highest, int otherwise);
+
 }  // namespace paceline

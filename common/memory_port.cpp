@@ -2,13 +2,13 @@
 
 #include <poll.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include <array>
 #include <cstring>
 #include <random>
 
 #include "common/error.h"
+#include "common/unix_address.h"
 
 namespace paceline {
 namespace {
@@ -16,21 +16,6 @@ namespace {
 constexpr std::string_view kAccepted = "ok";
 constexpr std::string_view kKnock = "who is there";
 constexpr std::size_t kControlBytes = CMSG_SPACE(sizeof(int)) + CMSG_SPACE(sizeof(ucred));
-
-struct UnixAddress {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  socklen_t size = sizeof(address);
-
-  sockaddr* get() { return reinterpret_cast<sockaddr*>(&address); }
-};
-
-UnixAddress abstract_address(const std::string& name) {
-  UnixAddress result;
-  const std::size_t size =
-      name.copy(&result.address.sun_path[1], sizeof(sockaddr_un::sun_path) - 1);
-  result.size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + size);
-  return result;
-}
 
 // Passing credentials also gives an unbound socket an address, so that it can be answered.
 FileDescriptor datagram_socket() {
@@ -113,7 +98,7 @@ void MemoryPort::serve(const Accept& accept) {
   for (Datagram offer; read_datagram(socket_, offer); offer = {}) {
     std::string answer(kAccepted);
     try {
-      if (!offer.same_user) fail("the server runs as another user");
+      if (!offer.same_user) fail("it runs as another user");
       if (offer.file) {
         accept(offer.text, offer.file);
       } else if (offer.text != kKnock) {
@@ -133,10 +118,10 @@ bool offer_memory(const std::string& port, const std::string& header, const File
   UnixAddress address = abstract_address(port);
   if (::connect(socket.get(), address.get(), address.size) != 0) {
     if (errno == ECONNREFUSED) return false;
-    fail_errno("cannot reach the server's Unix socket");
+    fail_errno("cannot reach its Unix socket");
   }
   const auto pause = [&](short events) {
-    if (!keep_waiting()) fail("the server did not answer");
+    if (!keep_waiting()) fail("it did not answer");
     pollfd item{socket.get(), events, 0};
     ::poll(&item, 1, 100);
   };
@@ -144,7 +129,7 @@ bool offer_memory(const std::string& port, const std::string& header, const File
     while (!send_with_file(socket, std::string(text), passed)) pause(POLLOUT);
     Datagram answer;
     while (!read_datagram(socket, answer)) pause(POLLIN);
-    if (!answer.same_user) fail("the server runs as another user");
+    if (!answer.same_user) fail("it runs as another user");
     if (answer.text != kAccepted) throw Error(answer.text);
   };
   // Anybody can bind a name, so the memory goes only once we know who did.

@@ -1,7 +1,7 @@
 #pragma once
 
-// Hands shared memory from a worker to a server, over an abstract Unix socket. Such a socket is
-// found only from the same host and network namespace, and leaves no file behind.
+// Hands shared memory from a worker to a server or a neighbour, over an abstract Unix socket. Such
+// a socket is found only from the same host and network namespace, and leaves no file behind.
 
 #include <functional>
 #include <string>
@@ -10,7 +10,7 @@
 
 namespace paceline {
 
-// The server's end.
+// The receiver's end.
 class MemoryPort {
  public:
   // Takes an offer, or throws Error to refuse it.
@@ -30,8 +30,8 @@ class MemoryPort {
   FileDescriptor socket_;
 };
 
-// Returns true once the server has taken `file`, and false if `port` is not on this host. Throws
-// Error if the server refuses or is another user's, or if `keep_waiting`, called ten times a
+// Returns true once the receiver has taken `file`, and false if `port` is not on this host. Throws
+// Error if it refuses or is another user's, or if `keep_waiting`, called ten times a
 // second, returns false.
 bool offer_memory(const std::string& port, const std::string& header, const FileDescriptor& file,
                   const std::function<bool()>& keep_waiting);

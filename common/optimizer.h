@@ -12,6 +12,19 @@ enum class UpdateRule : std::uint8_t {
   kAdam,            // MXNet's: moments of d; epsilon is added before the bias correction
   kAdamW,           // PyTorch's: moments of g; w shrinks by lr * wd
   kRunningAverage,  // w = momentum * w + (1 - momentum) * g
+  kTorchAdam,       // PyTorch's: moments of d; epsilon is added after the bias correction
+};
+
+constexpr bool is_adam(UpdateRule rule) {
+  return rule == UpdateRule::kAdam || rule == UpdateRule::kAdamW || rule == UpdateRule::kTorchAdam;
+}
+
+// What a store holds for each element of a key. State that the rule has not used is zero.
+enum class KeyArray : std::uint8_t {
+  kValues,
+  kFirstMoment,   // m, which is also SGD's momentum
+  kSecondMoment,  // v
+  kUpdates,       // t, the number of updates under the present rule. A chunk's elements share one.
 };
 
 // An update rule and its hyperparameters.
@@ -27,6 +40,13 @@ struct Optimizer {
   // For loss scaling. Values that are not finite get weight zero, and the push's ticket says so,
   // where they would otherwise fail the job.
   bool skips_overflow = false;
+  // For async mode, and without effect elsewhere. Servers spread momentum over the updates that a
+  // gradient is late by, damp gradients that are later than most, and answer a pushpull with the
+  // weights expected when this worker's next gradient arrives. A plain pull gets the true ones.
+  bool compensates_staleness = false;
+  // For SGD, NAG, AdamW and PyTorch's Adam. Servers and CPU devices round at the points where
+  // PyTorch does on a CPU. Without effect on a GPU.
+  bool rounds_as_torch = false;
 
   bool operator==(const Optimizer&) const = default;
 };

@@ -7,8 +7,10 @@
 #include <csignal>
 #include <cstring>
 
+#include "common/checkpoint_options.h"
 #include "common/console.h"
 #include "common/error.h"
+#include "common/job_news.h"
 #include "common/member_config.h"
 
 namespace paceline {
@@ -35,12 +37,18 @@ int run_program(const std::function<int()>& body) {
   prepare_process();
   try {
     return body();
+  } catch (const JobOver& over) {
+    write_fully(STDERR_FILENO, fmt::format("{}\n", over.what()));
+    return 0;
   } catch (const std::exception& error) {
+    if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr)
+      tell_launcher({JobNews::Kind::kMishap});
     print_error(explain(error));
     if (const auto* stop = dynamic_cast<const Interrupted*>(&error)) {
       return kExitSignalBase + stop->signal;
     }
     if (dynamic_cast<const UsageError*>(&error) != nullptr) return kExitUsage;
+    if (dynamic_cast<const CannotResume*>(&error) != nullptr) return kExitCannotResume;
     return dynamic_cast<const JobStopped*>(&error) != nullptr ? kExitJobStopped : kExitFailure;
   }
 }

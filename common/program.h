@@ -15,7 +15,8 @@ namespace paceline {
 
 inline constexpr int kExitFailure = 1;
 inline constexpr int kExitUsage = 2;
-inline constexpr int kExitJobStopped = 3;  // because of another member
+inline constexpr int kExitJobStopped = 3;    // because of another member
+inline constexpr int kExitCannotResume = 4;  // a restart would meet the same
 inline constexpr int kExitSignalBase = 128;
 
 // The launcher sets this variable. Each line of an error then starts with the mark, so that the

@@ -6,12 +6,12 @@
 #include <array>
 #include <bit>
 #include <cstring>
-#include <nlohmann/json.hpp>
 #include <numeric>
 
 #include "common/atomic_file.h"
 #include "common/dtype.h"
 #include "common/error.h"
+#include "common/json.h"
 
 namespace paceline {
 namespace {
@@ -26,13 +26,14 @@ constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // the reference library
 constexpr const char* kMetadata = "__metadata__";
 
 std::uint64_t element_bytes(const TensorHeader& tensor) {
-  static const std::map<std::string, int> kSizes = {
+  static constexpr std::pair<std::string_view, int> kSizes[] = {
       {"BOOL", 1}, {"U8", 1},  {"I8", 1},  {"F8_E4M3", 1}, {"F8_E5M2", 1},
       {"U16", 2},  {"I16", 2}, {"F16", 2}, {"BF16", 2},    {"U32", 4},
       {"I32", 4},  {"F32", 4}, {"U64", 8}, {"I64", 8},     {"F64", 8}};
-  const auto found = kSizes.find(tensor.dtype);
-  if (found == kSizes.end()) fail("tensor '{}' has unknown type '{}'", tensor.name, tensor.dtype);
-  return found->second;
+  for (const auto& [dtype, bytes] : kSizes) {
+    if (dtype == tensor.dtype) return bytes;
+  }
+  fail("tensor '{}' has unknown type '{}'", tensor.name, tensor.dtype);
 }
 
 std::uint64_t tensor_bytes(const TensorHeader& tensor) {
@@ -71,11 +72,8 @@ std::string read_header(const InputFile& file) {
 }
 
 json parse_header(const std::string& text) {
-  const auto limit_depth = [](int depth, json::parse_event_t, const json&) {
-    if (depth > 8) fail("its header is nested too deeply");
-    return true;
-  };
-  json header = json::parse(text, limit_depth, /*allow_exceptions=*/false);
+  if (nests_deeper_than(8, text)) fail("its header is nested too deeply");
+  json header = json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!header.is_object()) fail("its header is not valid JSON");
   return header;
 }
@@ -158,9 +156,9 @@ std::string format_header(const std::vector<TensorHeader>& tensors,
 
 }  // namespace
 
-void write_safetensors(
-    const std::filesystem::path& path, const std::vector<TensorHeader>& tensors,
-    const std::function<std::span<const std::byte>(std::size_t index)>& bytes_of) {
+void write_safetensors(const std::filesystem::path& path, const std::vector<TensorHeader>& tensors,
+                       const std::function<std::span<const std::byte>(std::size_t index)>& bytes_of,
+                       const std::function<void(std::span<const std::byte>)>& watch) {
   std::vector<std::size_t> order(tensors.size());
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) {
@@ -170,15 +168,23 @@ void write_safetensors(
   const std::uint64_t length = header.size();
 
   AtomicFile file(path);
-  file.write(std::as_bytes(std::span(&length, 1)));
-  file.write(std::as_bytes(std::span(header)));
+  const auto write = [&](std::span<const std::byte> bytes) {
+    constexpr std::size_t kPiece = std::size_t{1} << 20;
+    for (std::size_t at = 0; at < bytes.size(); at += kPiece) {
+      const auto piece = bytes.subspan(at, std::min(kPiece, bytes.size() - at));
+      if (watch) watch(piece);
+      file.write(piece);
+    }
+  };
+  write(std::as_bytes(std::span(&length, 1)));
+  write(std::as_bytes(std::span(header)));
   for (const std::size_t index : order) {
     const std::span<const std::byte> bytes = bytes_of(index);
     if (bytes.size() != tensor_bytes(tensors[index])) {
       fail("cannot write {}: tensor '{}' has {} bytes, but its shape needs {}", path.native(),
            tensors[index].name, bytes.size(), tensor_bytes(tensors[index]));
     }
-    file.write(bytes);
+    write(bytes);
   }
   file.commit();
 }

@@ -28,9 +28,10 @@ struct TensorHeader {
 // Writes the file atomically; equal arguments give equal bytes. `bytes_of(i)` gives the row-major
 // values of `tensors[i]`, which need only last until its next call. It is called once for each
 // tensor: wider types first, which keeps all of them aligned, and otherwise in the order given.
-void write_safetensors(
-    const std::filesystem::path& path, const std::vector<TensorHeader>& tensors,
-    const std::function<std::span<const std::byte>(std::size_t index)>& bytes_of);
+// `watch` sees all of the file's bytes in order, 1 MiB at a time, and may throw to give it up.
+void write_safetensors(const std::filesystem::path& path, const std::vector<TensorHeader>& tensors,
+                       const std::function<std::span<const std::byte>(std::size_t index)>& bytes_of,
+                       const std::function<void(std::span<const std::byte>)>& watch = {});
 
 // Reads a file that may be damaged, or of another format: the constructor checks every size in the
 // header against the file, and throws Error. Headers are limited to 100 MB.

@@ -2,9 +2,11 @@
 
 #include <utility>
 
+#include "common/checkpoint_options.h"
 #include "common/console.h"
 #include "common/error.h"
 #include "common/interfaces.h"
+#include "common/job_news.h"
 #include "common/version.h"
 
 namespace paceline {
@@ -12,6 +14,12 @@ namespace {
 
 constexpr const char* kScheduler = "scheduler";
 constexpr Seconds kQuietWait{3};
+constexpr int kRoomPackets = 4;
+
+bool takes_slow_lane(const wire::ToScheduler& message) {
+  return message.has_checkpoint() || message.has_weights() || message.has_shard() ||
+         message.has_leave();
+}
 
 wire::Stop stop_with(const std::string& error, bool own_fault) {
   wire::Stop stop;
@@ -23,10 +31,19 @@ wire::Stop stop_with(const std::string& error, bool own_fault) {
 }  // namespace
 
 SchedulerLink::SchedulerLink(const MemberConfig& config, wire::Join join, Handler handler)
+    : SchedulerLink(
+          config, std::move(join),
+          PacketHandler([handler = std::move(handler)](const Packet<wire::ToMember>& order) {
+            handler(order.header);
+          })) {}
+
+SchedulerLink::SchedulerLink(const MemberConfig& config, wire::Join join, PacketHandler handler,
+                             std::shared_ptr<Wakeup> room)
     : scheduler_{config.scheduler_host, config.scheduler_port},
       has_secret_(!config.secret.empty()),
       timeout_(config.start_timeout),
-      handler_(std::move(handler)) {
+      handler_(std::move(handler)),
+      room_(std::move(room)) {
   join.set_protocol(kProtocolVersion);
   join.set_rank(config.rank);
   const std::string listed_as = environment_variable(kHostVariable);
@@ -49,6 +66,33 @@ SchedulerLink::~SchedulerLink() {
   thread_.join();
 }
 
+void SchedulerLink::send(Packet<wire::ToScheduler> packet) {
+  if (takes_slow_lane(packet.header)) ++slow_packets_;
+  outbox_.post(std::move(packet));
+}
+
+bool SchedulerLink::has_room() const { return slow_packets_ < kRoomPackets; }
+
+void SchedulerLink::send_queued() {
+  for (auto& packet : outbox_.take()) {
+    if (takes_slow_lane(packet.header)) {
+      slow_lane_.push_back(std::move(packet));
+      advance_slow_lane();
+    } else {
+      transmit(std::move(packet));
+    }
+  }
+  advance_slow_lane();
+}
+
+void SchedulerLink::advance_slow_lane() {
+  for (; !slow_lane_.empty() && window_.open(); slow_lane_.pop_front()) {
+    window_.charge(slow_lane_.front().payloads);
+    transmit(std::move(slow_lane_.front()));
+    if (--slow_packets_ < kRoomPackets && room_) room_->signal();
+  }
+}
+
 void SchedulerLink::transmit(Packet<wire::ToScheduler> packet) {
   if (packet.header.has_step()) stamp_.set_step(packet.header.step().step());
   *packet.header.mutable_stamp() = stamp_;
@@ -62,7 +106,7 @@ void SchedulerLink::run() {
   } catch (const std::exception& error) {
     *last.mutable_stop() = stop_with(error.what(), true);
   }
-  if (!closing_) handler_(last);
+  if (!closing_) handler_({std::move(last), {}});
 }
 
 wire::Stop SchedulerLink::converse() {
@@ -75,8 +119,8 @@ wire::Stop SchedulerLink::converse() {
     const Seconds beat = heartbeat_period(timeout_);
     channel_.wait(beat / 2, {outbox_.wakeup()->fd()});
     const Seconds now = clock.advance(Clock::now());
-    for (auto& packet : outbox_.take()) transmit(std::move(packet));
-    while (const auto delivery = channel_.receive()) {
+    send_queued();
+    while (auto delivery = channel_.receive()) {
       wire::ToMember order;
       if (!order.ParseFromString(delivery->header)) {
         fail("{} is not a Paceline scheduler", scheduler_.text());
@@ -88,7 +132,7 @@ wire::Stop SchedulerLink::converse() {
       if (order.has_heartbeat()) {
         timeout_ = Seconds(order.heartbeat().timeout_seconds());
       } else {
-        handler_(order);
+        handler_({std::move(order), std::move(delivery->payloads)});
       }
     }
     for (const LinkEvent& event : channel_.take_events()) {
@@ -99,10 +143,12 @@ wire::Stop SchedulerLink::converse() {
       }
     }
     if (now - heard > timeout_) {
+      tell_launcher({JobNews::Kind::kMishap});
       const char* what = answered ? "has been silent for" : "did not answer within";
       fail("the scheduler at {} {} {:g} s", scheduler_.text(), what, timeout_.count());
     }
     if (!answered && now > kQuietWait && !std::exchange(announced, true)) {
+      tell_launcher({JobNews::Kind::kCutOff});
       warn(fmt::format("cannot reach the scheduler at {} yet; still trying", scheduler_.text()));
     }
     if (answered && now - spoke >= beat) {
@@ -122,9 +168,14 @@ void await_route_to_scheduler(const MemberConfig& config) {
       local_address_towards({config.scheduler_host, config.scheduler_port});
       return;
     } catch (const Error& error) {
-      if (Clock::now() >= end) throw;
-      if (first)
+      if (Clock::now() >= end) {
+        tell_launcher({JobNews::Kind::kMishap});
+        throw;
+      }
+      if (first) {
+        tell_launcher({JobNews::Kind::kCutOff});
         warn(fmt::format("cannot reach the scheduler yet, and still trying: {}", error.what()));
+      }
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(250));
   }
@@ -139,6 +190,7 @@ std::string describe_refusal(const Endpoint& scheduler, bool has_secret) {
 
 void throw_if_failed(const wire::Stop& stop) {
   if (stop.error().empty()) return;
+  if (stop.cannot_resume()) throw CannotResume(stop.error());
   if (stop.own_fault()) throw Error(stop.error());
   throw JobStopped(stop.error());
 }

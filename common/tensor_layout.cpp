@@ -11,29 +11,47 @@
 namespace paceline {
 namespace {
 
+struct Axis {
+  std::uint64_t side = 1;
+  std::uint64_t stride = 1;  // in memory
+};
+
+// The file's axes, with neighbours merged where they are neighbours in memory too. Never none.
+std::vector<Axis> file_axes(const TensorLayout& layout) {
+  if (layout.axis_order.empty()) return {{element_count(layout.shape), 1}};
+  Shape strides(layout.shape.size(), 1);
+  for (std::size_t axis = strides.size() - 1; axis > 0; --axis) {
+    strides[axis - 1] = strides[axis] * layout.shape[axis];
+  }
+  std::vector<Axis> axes(1);
+  for (const std::uint32_t number : layout.axis_order) {
+    const Axis axis{layout.shape[number], strides[number]};
+    if (axis.side == 1) continue;
+    if (axes.back().side == 1 || axes.back().stride == axis.side * axis.stride) {
+      axes.back() = {axes.back().side * axis.side, axis.stride};
+    } else {
+      axes.push_back(axis);
+    }
+  }
+  return axes;
+}
+
 // Calls visit(position in the file, position in memory) for every element, in file order.
 template <typename Visit>
 void for_each_element(const TensorLayout& layout, Visit visit) {
   const std::uint64_t count = element_count(layout.shape);
-  const std::size_t axes = layout.axis_order.size();
-  if (axes == 0) {
-    for (std::uint64_t i = 0; i < count; ++i) visit(i, i);
-    return;
-  }
-  Shape strides(axes, 1);
-  for (std::size_t axis = axes - 1; axis > 0; --axis) {
-    strides[axis - 1] = strides[axis] * layout.shape[axis];
-  }
-  Shape index(axes, 0);
+  std::vector<Axis> axes = file_axes(layout);
+  const Axis row = axes.back();
+  axes.pop_back();
+  Shape index(axes.size(), 0);
   std::uint64_t in_memory = 0;
-  for (std::uint64_t in_file = 0; in_file < count; ++in_file) {
-    visit(in_file, in_memory);
-    for (std::size_t place = axes; place-- > 0;) {
-      const std::uint32_t axis = layout.axis_order[place];
-      in_memory += strides[axis];
-      if (++index[axis] < layout.shape[axis]) break;
-      in_memory -= strides[axis] * layout.shape[axis];
-      index[axis] = 0;
+  for (std::uint64_t in_file = 0; in_file < count; in_file += row.side) {
+    for (std::uint64_t i = 0; i < row.side; ++i) visit(in_file + i, in_memory + i * row.stride);
+    for (std::size_t place = axes.size(); place-- > 0;) {
+      in_memory += axes[place].stride;
+      if (++index[place] < axes[place].side) break;
+      in_memory -= axes[place].stride * axes[place].side;
+      index[place] = 0;
     }
   }
 }

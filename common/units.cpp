@@ -24,7 +24,7 @@ std::string format_duration(Seconds duration) {
 }
 
 std::string format_count(std::uint64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : noun.ends_with('s') ? "es" : "s");
 }
 
 std::string format_list(const std::vector<std::string>& parts) {

@@ -17,7 +17,7 @@ std::string format_bytes(std::uint64_t bytes);
 // Such as "42s", "3m 07s" or "2h 05m".
 std::string format_duration(Seconds duration);
 
-// Such as "1 worker" or "2 workers".
+// Such as "1 worker", "2 workers" or "3 classes".
 std::string format_count(std::uint64_t count, std::string_view noun);
 
 // Such as "a, b and c".

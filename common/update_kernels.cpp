@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "common/torch_rounding.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "common/update_kernels.cpp"
 #include <hwy/foreach_target.h>
@@ -61,7 +63,7 @@ void update_arrays(const UpdateStep& shared_step, const UpdateArrays& arrays) {
     std::copy_n(g, n, w);
   } else if (o.rule == UpdateRule::kRunningAverage) {
     for (std::size_t i = 0; i < n; ++i) w[i] = running_average_rule(o, w[i], g[i]);
-  } else if (o.rule == UpdateRule::kAdam) {
+  } else if (o.rule == UpdateRule::kAdam || o.rule == UpdateRule::kTorchAdam) {
     for (std::size_t i = 0; i < n; ++i) w[i] = adam_rule(step, w[i], g[i], m[i], v[i]);
   } else if (o.rule == UpdateRule::kAdamW) {
     for (std::size_t i = 0; i < n; ++i) w[i] = adamw_rule(step, w[i], g[i], m[i], v[i]);
@@ -71,6 +73,40 @@ void update_arrays(const UpdateStep& shared_step, const UpdateArrays& arrays) {
     for (std::size_t i = 0; i < n; ++i) w[i] = nag_rule(o, w[i], g[i], m[i]);
   } else {
     for (std::size_t i = 0; i < n; ++i) w[i] = sgd_rule(o, w[i], g[i], m[i]);
+  }
+}
+
+void update_arrays_as_torch(const UpdateStep& step, const UpdateArrays& arrays) {
+  const Optimizer o = step.optimizer;
+  float* HWY_RESTRICT w = arrays.weights;
+  const float* HWY_RESTRICT g = arrays.gradient;
+  float* HWY_RESTRICT m = arrays.first_moment;
+  float* HWY_RESTRICT v = arrays.second_moment;
+  const std::size_t n = arrays.count;
+  if (o.rule == UpdateRule::kAdamW || o.rule == UpdateRule::kTorchAdam) {
+    const TorchAdamStep adam = prepare_torch_adam(o, step.number);
+    for (std::size_t i = 0; i < n; ++i) w[i] = torch_adam_rule(adam, w[i], g[i], m[i], v[i]);
+  } else if (o.rule != UpdateRule::kSgd && o.rule != UpdateRule::kNag) {
+    update_arrays(step, arrays);
+  } else if (o.momentum == 0) {
+    for (std::size_t i = 0; i < n; ++i) w[i] = torch_plain_sgd_rule(o, w[i], g[i]);
+  } else if (o.rule == UpdateRule::kNag) {
+    for (std::size_t i = 0; i < n; ++i) w[i] = torch_nag_rule(o, w[i], g[i], m[i]);
+  } else {
+    for (std::size_t i = 0; i < n; ++i) w[i] = torch_sgd_rule(o, w[i], g[i], m[i]);
+  }
+}
+
+void coast_arrays(const UpdateArrays& arrays, float rate, float epsilon, bool adam,
+                  float* HWY_RESTRICT out) {
+  const float* HWY_RESTRICT w = arrays.weights;
+  const float* HWY_RESTRICT m = arrays.first_moment;
+  const float* HWY_RESTRICT v = arrays.second_moment;
+  const std::size_t n = arrays.count;
+  if (adam) {
+    for (std::size_t i = 0; i < n; ++i) out[i] = w[i] - rate * m[i] / (std::sqrt(v[i]) + epsilon);
+  } else {
+    for (std::size_t i = 0; i < n; ++i) out[i] = w[i] - rate * m[i];
   }
 }
 
@@ -95,6 +131,8 @@ namespace paceline {
 HWY_EXPORT(sum_terms);
 HWY_EXPORT(check_finite);
 HWY_EXPORT(update_arrays);
+HWY_EXPORT(update_arrays_as_torch);
+HWY_EXPORT(coast_arrays);
 HWY_EXPORT(stream_values);
 
 bool weighted_sum(std::span<const Term> terms, std::span<float> total) {
@@ -106,7 +144,24 @@ bool all_finite(std::span<const float> values) {
 }
 
 void apply_update(const UpdateStep& step, const UpdateArrays& arrays) {
-  HWY_DYNAMIC_DISPATCH(update_arrays)(step, arrays);
+  if (step.optimizer.rounds_as_torch) {
+    HWY_DYNAMIC_DISPATCH(update_arrays_as_torch)(step, arrays);
+  } else {
+    HWY_DYNAMIC_DISPATCH(update_arrays)(step, arrays);
+  }
+}
+
+void coast(const UpdateStep& step, const UpdateArrays& arrays, double updates,
+           std::span<float> weights) {
+  const Optimizer& o = step.optimizer;
+  const bool adam = is_adam(o.rule);
+  const double kept = adam ? o.beta1 : o.momentum;
+  double rate = adam ? step.adam_rate : o.learning_rate;
+  if (o.rule == UpdateRule::kNag) rate *= kept;
+  // kept + kept^2 + ... + kept^updates
+  rate *= kept < 1 ? kept * (1 - std::pow(kept, updates)) / (1 - kept) : updates;
+  HWY_DYNAMIC_DISPATCH(coast_arrays)
+  (arrays, static_cast<float>(rate), step.adam_epsilon, adam, weights.data());
 }
 
 void copy_streaming(std::span<const float> from, float* to) {

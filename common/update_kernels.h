@@ -15,12 +15,17 @@ struct Term {
 };
 
 // total = the sum of factor * values, added in the order given. `terms` is not empty, and `total`
-// may be the first term's array. Returns whether all of the total is finite.
+// may be any term's array. Returns whether all of the total is finite.
 bool weighted_sum(std::span<const Term> terms, std::span<float> total);
 
 bool all_finite(std::span<const float> values);
 
 void apply_update(const UpdateStep& step, const UpdateArrays& arrays);
+
+// Writes where the weights would be after `updates` more updates, if only the momentum of `step`'s
+// rule moved them. The rule keeps state, and `arrays` stay as they are.
+void coast(const UpdateStep& step, const UpdateArrays& arrays, double updates,
+           std::span<float> weights);
 
 // Copies past the cache, for a destination that this core will not read.
 void copy_streaming(std::span<const float> from, float* to);

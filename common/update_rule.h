@@ -18,20 +18,20 @@ namespace paceline {
 // An optimizer made ready for one update.
 struct UpdateStep {
   Optimizer optimizer;
-  float adam_rate = 0;     // the learning rate with both bias corrections
-  float adam_epsilon = 0;  // epsilon on the scale of the uncorrected second moment
+  std::uint64_t number = 0;  // counts this key's updates under this rule, from 1
+  float adam_rate = 0;       // the learning rate with both bias corrections
+  float adam_epsilon = 0;    // epsilon on the scale of the uncorrected second moment
 };
 
-// `number` counts this key's updates under this rule, from 1.
 inline UpdateStep prepare_update(const Optimizer& optimizer, std::uint64_t number) {
-  UpdateStep step{optimizer};
-  if (optimizer.rule != UpdateRule::kAdam && optimizer.rule != UpdateRule::kAdamW) return step;
+  UpdateStep step{optimizer, number};
+  if (!is_adam(optimizer.rule)) return step;
   const auto t = static_cast<double>(number);
   const double first = 1 - std::pow(double{optimizer.beta1}, t);
   const double second = std::sqrt(1 - std::pow(double{optimizer.beta2}, t));
   step.adam_rate = static_cast<float>(optimizer.learning_rate * second / first);
   step.adam_epsilon = optimizer.epsilon;
-  if (optimizer.rule == UpdateRule::kAdamW) step.adam_epsilon *= static_cast<float>(second);
+  if (optimizer.rule != UpdateRule::kAdam) step.adam_epsilon *= static_cast<float>(second);
   return step;
 }
 
@@ -43,6 +43,7 @@ constexpr int state_arrays(const Optimizer& optimizer) {
       return optimizer.momentum != 0 ? 1 : 0;
     case UpdateRule::kAdam:
     case UpdateRule::kAdamW:
+    case UpdateRule::kTorchAdam:
       return 2;
     default:
       return 0;

@@ -8,7 +8,7 @@
 
 namespace paceline {
 
-static_assert(static_cast<int>(UpdateRule::kRunningAverage) == wire::Optimizer::RUNNING_AVERAGE);
+static_assert(static_cast<int>(UpdateRule::kTorchAdam) == wire::Optimizer::TORCH_ADAM);
 static_assert(static_cast<int>(DType::kBFloat16) == wire::Key::BFLOAT16);
 
 wire::Optimizer to_wire(const Optimizer& optimizer) {
@@ -22,6 +22,8 @@ wire::Optimizer to_wire(const Optimizer& optimizer) {
   out.set_epsilon(optimizer.epsilon);
   out.set_rescale(optimizer.rescale);
   out.set_skips_overflow(optimizer.skips_overflow);
+  out.set_compensates_staleness(optimizer.compensates_staleness);
+  out.set_rounds_as_torch(optimizer.rounds_as_torch);
   return out;
 }
 
@@ -37,7 +39,9 @@ Optimizer from_wire(const wire::Optimizer& optimizer) {
           .beta2 = optimizer.beta2(),
           .epsilon = optimizer.epsilon(),
           .rescale = optimizer.rescale(),
-          .skips_overflow = optimizer.skips_overflow()};
+          .skips_overflow = optimizer.skips_overflow(),
+          .compensates_staleness = optimizer.compensates_staleness(),
+          .rounds_as_torch = optimizer.rounds_as_torch()};
 }
 
 void set_layout(wire::Key& key, const TensorLayout& layout) {
@@ -56,14 +60,16 @@ TensorLayout layout_of(const wire::Key& key) {
 
 std::string describe(const Optimizer& optimizer) {
   if (optimizer.rule == UpdateRule::kAssign) return "no optimizer";
-  const bool adam = optimizer.rule == UpdateRule::kAdam || optimizer.rule == UpdateRule::kAdamW;
+  const bool adam = is_adam(optimizer.rule);
   const std::string moments = adam ? fmt::format("betas {} and {}, epsilon {}", optimizer.beta1,
                                                  optimizer.beta2, optimizer.epsilon)
                                    : fmt::format("momentum {}", optimizer.momentum);
-  return fmt::format("{} (rate {}, {}, decay {}, rescale {}{})",
+  return fmt::format("{} (rate {}, {}, decay {}, rescale {}{}{}{})",
                      wire::Optimizer::Rule_Name(to_wire(optimizer).rule()), optimizer.learning_rate,
                      moments, optimizer.weight_decay, optimizer.rescale,
-                     optimizer.skips_overflow ? ", skipping overflow" : "");
+                     optimizer.skips_overflow ? ", skipping overflow" : "",
+                     optimizer.compensates_staleness ? ", compensating for staleness" : "",
+                     optimizer.rounds_as_torch ? ", rounding as PyTorch does" : "");
 }
 
 std::string describe(const wire::Key& key) {
@@ -73,6 +79,7 @@ std::string describe(const wire::Key& key) {
   if (!key.axis_order().empty()) {
     text += fmt::format(", axis order ({})", fmt::join(key.axis_order(), ", "));
   }
+  if (key.unsaved()) text += ", not saved";
   if (key.has_optimizer()) text += ", " + describe(from_wire(key.optimizer()));
   return text;
 }

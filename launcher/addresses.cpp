@@ -81,4 +81,15 @@ Addresses choose_addresses(std::span<const HostNetwork> hosts, std::span<const I
   return chosen;
 }
 
+Addresses addresses_for_joining(std::span<const HostNetwork> hosts, const std::string& scheduler) {
+  for (const HostNetwork& host : hosts) {
+    if (!is_loopback_address(scheduler) || !host.report || host.report->here) continue;
+    fail<UsageError>(
+        "the job listens on {}, a loopback address, which {} cannot reach.\n  Start a job that "
+        "other hosts are to join with --interface.",
+        scheduler, host.name);
+  }
+  return {scheduler, std::vector<std::string>(hosts.size())};
+}
+
 }  // namespace paceline

@@ -36,4 +36,7 @@ using Route = std::function<std::string(const std::string& address)>;
 Addresses choose_addresses(std::span<const HostNetwork> hosts, std::span<const Interface> ours,
                            const std::string& interface, const Route& route);
 
+// For workers that join the job of `scheduler`. Throws UsageError if a host cannot reach that.
+Addresses addresses_for_joining(std::span<const HostNetwork> hosts, const std::string& scheduler);
+
 }  // namespace paceline

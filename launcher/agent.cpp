@@ -8,6 +8,7 @@
 #include <map>
 
 #include "common/command_line.h"
+#include "common/endpoint.h"
 #include "common/error.h"
 #include "common/program.h"
 #include "common/secret.h"
@@ -21,6 +22,8 @@ namespace {
 
 // Beyond this, members' output waits for the way back to the launcher.
 constexpr std::size_t kMostUnsent = std::size_t{1} << 20;
+// For whoever else notices a frozen process, and can say more about it.
+constexpr Seconds kHeadStart{1};
 
 FileDescriptor copy_of(int descriptor) {
   FileDescriptor copy(::fcntl(descriptor, F_DUPFD_CLOEXEC, 0));
@@ -37,15 +40,40 @@ class Agent {
     wire::FromAgent greeting;
     *greeting.mutable_hello() = describe_this_host();
     greeting.mutable_hello()->set_public_key(std::string(bytes_of(keys_.public_key)));
+    if (spare_port_) greeting.mutable_hello()->set_spare_port(bound_endpoint(spare_port_).port);
     send(greeting);
     loop_.run([this](int signal) { on_signal(signal); }, [this] { return turn(); });
   }
 
  private:
   void on_signal(int signal) {
-    if (signal != SIGCHLD) return give_up("its agent was " + describe_interruption(signal));
+    if (signal != SIGCHLD) return pass_on(signal);
     if (!stopping_) reap();
     swept_.reset();
+  }
+
+  // The whole job may have got the signal, and needs this host for its last checkpoint.
+  void pass_on(int signal) {
+    if (stopping_) return;
+    wire::FromAgent news;
+    news.set_interrupted(signal);
+    send(news);
+    if (!assigned_) stop();
+  }
+
+  // The scheduler watches a member only between its joining and its leaving.
+  void look_for_frozen(Seconds now) {
+    looked_ = now;
+    for (const auto& [number, member] : members_) {
+      if (suspended_ || !member->stopped()) {
+        stopped_since_.erase(number);
+      } else if (now - stopped_since_.emplace(number, now).first->second > timeout_ + kHeadStart) {
+        stopped_since_.erase(number);
+        wire::FromAgent news;
+        news.set_frozen(number);
+        send(news);
+      }
+    }
   }
 
   void reap() {
@@ -88,7 +116,9 @@ class Agent {
           "the agent's standard input closed before its orders came. Does ssh have the option -n?");
     }
     const bool alone = abandoned || orders_.ended() || !keeper_alive_();
-    if (!stopping_ && (alone || (assigned_ && members_.empty()))) stop();
+    killing_ = killing_ || (alone && expendable_);
+    if (!stopping_ && (alone || (complete_ && members_.empty()))) stop();
+    if (!stopping_ && now - looked_ > Seconds(0.25)) look_for_frozen(now);
     killing_ = killing_ || abandoned || (stopping_ && now - *stopping_ > kTimeToStop);
     if (!swept_ || (stopping_ && now - *swept_ > Seconds(0.05))) sweep();
     if (!suspended_ && now - spoke_ >= heartbeat_period(timeout_)) {
@@ -117,12 +147,21 @@ class Agent {
   }
 
   void obey(const wire::ToAgent& order) {
-    if (order.has_assignment() && !stopping_ && !std::exchange(assigned_, true)) {
+    if (order.has_assignment() && !stopping_ && !complete_) {
+      assigned_ = true;
       const std::optional<std::string> text = unseal(order.assignment(), keys_);
       wire::Assignment assignment;
       if (!text || !assignment.ParseFromString(*text))
         fail("the launcher's orders arrived damaged");
+      complete_ = !assignment.more_follow();
+      expendable_ = assignment.expendable();
       start(assignment);
+    } else if (order.has_kill()) {
+      if (const auto member = members_.find(order.kill()); member != members_.end()) {
+        for (const Descendant& process : descendants_of(member->second->pid()))
+          ::kill(process.pid, SIGKILL);
+        member->second->signal(SIGKILL);
+      }
     } else if (order.has_suspend()) {
       suspended_ = order.suspend();
       signal_descendants(suspended_ ? SIGSTOP : SIGCONT);
@@ -163,7 +202,7 @@ class Agent {
     stopping_ = loop_.now();
     suspended_ = false;
     swept_.reset();
-    signal_descendants(SIGTERM);
+    signal_descendants(killing_ ? SIGKILL : SIGTERM);
     signal_descendants(SIGCONT);
   }
 
@@ -175,11 +214,14 @@ class Agent {
   Seconds timeout_;
   std::function<bool()> keeper_alive_;
   KeyPair keys_ = KeyPair::random();
+  FileDescriptor spare_port_ = reserve_port();
   EventLoop loop_{{SIGINT, SIGTERM, SIGHUP, SIGCHLD}};
   PipeWriter news_{loop_, copy_of(STDOUT_FILENO)};
   AgentLineReader lines_;
   PipeReader orders_{loop_, copy_of(STDIN_FILENO), [this](std::string_view bytes) { hear(bytes); }};
   std::map<std::uint32_t, std::unique_ptr<WatchedChild>> members_;  // that still run
+  std::map<std::uint32_t, Seconds> stopped_since_;
+  Seconds looked_{0};
   Seconds heard_{0};
   Seconds spoke_{0};
   std::optional<Seconds> stopping_;  // since when
@@ -188,6 +230,8 @@ class Agent {
   bool told_to_stop_ = false;
   bool killing_ = false;
   bool assigned_ = false;
+  bool complete_ = false;  // no more assignments follow
+  bool expendable_ = false;
   bool suspended_ = false;
   bool paused_ = false;
 };
@@ -203,10 +247,12 @@ int agent_command(const std::vector<std::string>& arguments) {
   if (::isatty(STDIN_FILENO) != 0) {
     fail<UsageError>("the agent is for paceline launch, and cannot work through a terminal");
   }
-  return run_with_keeper([&](const std::function<bool()>& keeper_alive) {
-    Agent(Seconds(timeout), keeper_alive).run();
-    return 0;
-  });
+  return run_with_keeper(
+      [&](const std::function<bool()>& keeper_alive) {
+        Agent(Seconds(timeout), keeper_alive).run();
+        return 0;
+      },
+      Seconds(timeout) + kHeadStart);
 }
 
 }  // namespace paceline

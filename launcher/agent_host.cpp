@@ -2,11 +2,15 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
 
+#include <algorithm>
 #include <sstream>
 
 #include "common/command_line.h"
 #include "common/error.h"
+#include "common/host_resources.h"
 #include "common/interfaces.h"
 #include "common/program.h"
 #include "common/version.h"
@@ -43,11 +47,12 @@ void grant_gpus(const wire::Assignment::Process& process, Command& command) {
       given != command.variables.end() ? given->second : environment_variable(kVisibleGpus));
   std::vector<std::string> share;
   std::vector<std::size_t> numbers;
-  for (const std::uint32_t gpu : process.gpus()) {
+  for (const std::uint32_t gpu :
+       process.visible_gpus().empty() ? process.gpus() : process.visible_gpus()) {
     if (!visible.empty() && gpu >= visible.size()) {
       fail("{} lists only {} GPUs, fewer than the host's slots", kVisibleGpus, visible.size());
     }
-    numbers.push_back(share.size());
+    if (std::ranges::count(process.gpus(), gpu) > 0) numbers.push_back(share.size());
     share.push_back(visible.empty() ? std::to_string(gpu) : visible[gpu]);
   }
   command.variables[kVisibleGpus] = fmt::format("{}", fmt::join(share, ","));
@@ -70,7 +75,22 @@ wire::Hello describe_this_host() {
   std::istringstream(environment_variable("SSH_CONNECTION")) >> client >> port >>
       *hello.mutable_ssh_address();
   hello.set_gpus(static_cast<std::uint32_t>(count_gpus()));
+  hello.set_cores(static_cast<std::uint32_t>(available_cores()));
   return hello;
+}
+
+FileDescriptor reserve_port() {
+  // An IPv6 socket holds the port for IPv4 too.
+  for (const int family : {AF_INET6, AF_INET}) {
+    FileDescriptor socket(::socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    sockaddr_storage any{.ss_family = static_cast<sa_family_t>(family)};
+    const int on = 1;
+    if (socket && ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) == 0 &&
+        ::bind(socket.get(), reinterpret_cast<sockaddr*>(&any), sizeof(any)) == 0) {
+      return socket;
+    }
+  }
+  return {};
 }
 
 std::string enter_directory(const std::string& directory) {

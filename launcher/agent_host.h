@@ -12,6 +12,10 @@ namespace paceline {
 // All but the key.
 wire::Hello describe_this_host();
 
+// A TCP socket that is bound to a free port and does not listen. While it is open the system hands
+// that port to nobody else, and a member can still listen on it. Empty if there is no port to have.
+FileDescriptor reserve_port();
+
 // Returns a warning if it had to stay where it is.
 std::string enter_directory(const std::string& directory);
 

@@ -1,49 +1,33 @@
 #include "launcher/bench_command.h"
 
-#include <unistd.h>
+#include <algorithm>
 
-#include <cstdlib>
-#include <filesystem>
-
-#include "common/command_line.h"
 #include "common/error.h"
+#include "launcher/bench_arguments.h"
+#include "launcher/bench_scaling.h"
 #include "launcher/child.h"
 #include "launcher/launch.h"
+#include "launcher/scratch_folder.h"
 
 namespace paceline {
+namespace {
+
+int bench_exchange(const std::vector<std::string>& arguments) {
+  constexpr const char* kProgram = "paceline-bench-exchange";
+  if (std::ranges::any_of(arguments, asks_for_help)) become(kProgram, {"--help"});
+  LaunchConfig config = launch_for_bench(kProgram, arguments, 2);
+  std::optional<ScratchFolder> scratch;
+  if (config.out.empty()) config.out = scratch.emplace("bench").path();
+  return launch(config);
+}
+
+}  // namespace
 
 int bench_command(const std::vector<std::string>& arguments) {
-  if (arguments.empty() || arguments.front() != "exchange") {
-    fail<UsageError>("name a benchmark: paceline bench exchange [OPTIONS]");
-  }
-  LaunchConfig config{.workers = 2, .command = {"paceline-bench-exchange"}, .bare = true};
-  std::vector<std::string> ours;
-  for (auto word = arguments.begin() + 1; word != arguments.end(); ++word) {
-    if (*word == "-h" || *word == "--help") {
-      const std::string program = find_program(config.command.front());
-      ::execl(program.c_str(), program.c_str(), "--help", nullptr);
-      fail_errno("cannot run {}", program);
-    }
-    const std::string name = word->substr(0, word->starts_with("--") ? word->find('=') : 2);
-    if (*word == "--encrypt") {
-      config.encrypt = true;
-      continue;
-    }
-    const bool sizes =
-        name == "-n" || name == "-s" || name == "--num-workers" || name == "--num-servers";
-    (sizes ? ours : config.command).push_back(*word);
-    if (sizes && *word == name && word + 1 != arguments.end()) ours.push_back(*++word);
-  }
-  CommandLine flags("paceline bench exchange", "");
-  flags.number("-n,--num-workers", config.workers, {1, kMaxWorkers}, "");
-  flags.number("-s,--num-servers", config.servers, {1, kMaxServers}, "");
-  flags.parse(ours);
-
-  config.out = std::filesystem::temp_directory_path() / "paceline-bench-XXXXXX";
-  if (::mkdtemp(config.out.data()) == nullptr) fail_errno("cannot create {}", config.out);
-  const int status = launch(config);
-  std::filesystem::remove_all(config.out);
-  return status;
+  const std::string name = arguments.empty() ? "" : arguments.front();
+  if (name == "exchange") return bench_exchange({arguments.begin() + 1, arguments.end()});
+  if (name == "scaling") return bench_scaling({arguments.begin() + 1, arguments.end()});
+  fail<UsageError>("name a benchmark: paceline bench exchange|scaling [OPTIONS]");
 }
 
 }  // namespace paceline

@@ -52,6 +52,13 @@ bool prepare_child(pid_t parent, const Pipe& input, const Pipe& output, const Pi
   sigset_t blocked;
   sigemptyset(&blocked);
   if (command.blocked_signal != 0) sigaddset(&blocked, command.blocked_signal);
+  for (const int number : command.more_blocked_signals) sigaddset(&blocked, number);
+  for (const int number : {SIGINT, SIGTERM}) {
+    if (!command.shielded) break;
+    // A shell forgets the mask, and mpirun the disposition.
+    std::signal(number, SIG_IGN);
+    sigaddset(&blocked, number);
+  }
   const int source =
       command.takes_input ? input.reader.get() : ::open("/dev/null", O_RDONLY | O_CLOEXEC);
   return ::setpgid(0, 0) == 0 && ::prctl(PR_SET_PDEATHSIG, command.orphan_signal) == 0 &&
@@ -162,6 +169,12 @@ std::filesystem::path find_program(const std::string& name, const std::string& s
   std::error_code ignored;
   if (std::filesystem::exists(name, ignored)) fail("'{}' is not an executable file", name);
   fail("cannot find the program '{}'", name);
+}
+
+void become(const std::string& program, std::vector<std::string> arguments) {
+  arguments.insert(arguments.begin(), find_program(program));
+  ::execv(arguments.front().c_str(), pointers_to(arguments).data());
+  fail_errno("cannot run {}", arguments.front());
 }
 
 std::string output_of(const Command& command, Seconds timeout) {

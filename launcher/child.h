@@ -22,6 +22,9 @@ struct Command {
   int inherited_fd = -1;        // stays open in the child
   int orphan_signal = SIGTERM;  // what it gets if the parent dies
   bool takes_input = false;     // otherwise it reads /dev/null
+  std::vector<int> more_blocked_signals;
+  // It neither sees nor dies of SIGINT and SIGTERM, unless it goes out of its way.
+  bool shielded = false;
 };
 
 struct Exit {
@@ -67,6 +70,9 @@ class Child {
 std::filesystem::path find_program(const std::string& name);
 // The same with `search_path` in place of PATH.
 std::filesystem::path find_program(const std::string& name, const std::string& search_path);
+
+// Replaces this process with `program`, found as above. Throws Error.
+[[noreturn]] void become(const std::string& program, std::vector<std::string> arguments);
 
 // Runs a short command and returns its standard output. Throws Error if it fails or outlasts
 // `timeout`.

@@ -35,8 +35,8 @@ std::string shown(const wire::Assignment::Process& process) {
       continue;
     line += fmt::format("{}={} ", variable.name(), shown(variable.value()));
   }
-  if (!process.gpus().empty())
-    line += fmt::format("CUDA_VISIBLE_DEVICES={} ", fmt::join(process.gpus(), ","));
+  const auto& gpus = process.visible_gpus().empty() ? process.gpus() : process.visible_gpus();
+  if (!gpus.empty()) line += fmt::format("CUDA_VISIBLE_DEVICES={} ", fmt::join(gpus, ","));
   return line + shown(Command{process.command(0),
                               {process.command().begin() + 1, process.command().end()}});
 }
@@ -54,7 +54,9 @@ std::string describe_dry_run(const JobPlan& plan) {
     text += fmt::format("\nOn {}:\n", plan.posts()[post].host.label());
     if (site.copy) text += fmt::format("  {}\n", shown(*site.copy));
     text += fmt::format("  {}\n", shown(site.agent));
-    const wire::Assignment assignment = plan.assignment(post, deployment, deployment.first_port);
+    const wire::Assignment assignment = plan.assignment(
+        post, deployment,
+        plan.config().joins() ? plan.config().joined_scheduler.port : deployment.first_port);
     for (const auto& process : assignment.processes()) {
       text += fmt::format("  which starts {}: {}\n", plan.members()[process.member()].name(),
                           shown(process));

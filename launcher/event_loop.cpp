@@ -15,7 +15,7 @@ namespace paceline {
 
 namespace asio = boost::asio;
 using boost::system::error_code;
-using Pipe = asio::posix::stream_descriptor;
+using PipeStream = asio::posix::stream_descriptor;
 
 struct EventLoop::State {
   asio::io_context io;
@@ -23,10 +23,12 @@ struct EventLoop::State {
   AwakeClock clock;
   Seconds now{0};
 
-  void await_signal(const std::function<void(int)>& on_signal) {
-    signals.async_wait([this, &on_signal](const error_code& cancelled, int number) {
+  std::function<void(int)> on_signal;
+
+  void await_signal() {
+    signals.async_wait([this](const error_code& cancelled, int number) {
       if (cancelled) return;
-      await_signal(on_signal);
+      await_signal();
       on_signal(number);
     });
   }
@@ -42,13 +44,14 @@ EventLoop::EventLoop(const std::vector<int>& signals) : state_(std::make_unique<
   }
   // A mask is inherited, and some launchers leave one behind.
   ::pthread_sigmask(SIG_UNBLOCK, &wanted, nullptr);
+  state_->await_signal();
 }
 
 EventLoop::~EventLoop() = default;
 
 void EventLoop::run(const std::function<void(int)>& on_signal, const std::function<bool()>& turn) {
-  state_->await_signal(on_signal);
-  state_->clock.advance(Clock::now());
+  state_->on_signal = on_signal;
+  state_->now = state_->clock.advance(Clock::now());
   while (turn()) {
     state_->io.run_one_for(std::chrono::milliseconds(100));
     state_->now = state_->clock.advance(Clock::now());
@@ -76,7 +79,7 @@ struct PipeReader::State : std::enable_shared_from_this<State> {
 
   void listen() {
     if (paused || !pipe.is_open() || std::exchange(listening, true)) return;
-    pipe.async_wait(Pipe::wait_read, [self = shared_from_this()](const error_code& /*any*/) {
+    pipe.async_wait(PipeStream::wait_read, [self = shared_from_this()](const error_code& /*any*/) {
       self->listening = false;
       if (self->pipe.is_open()) self->read();
       self->listen();
@@ -88,7 +91,7 @@ struct PipeReader::State : std::enable_shared_from_this<State> {
     pipe.close(ignored);
   }
 
-  Pipe pipe;
+  PipeStream pipe;
   Handler handler;
   bool paused = false;
   bool listening = false;
@@ -126,13 +129,13 @@ struct PipeWriter::State : std::enable_shared_from_this<State> {
     if (error != asio::error::would_block) done = queue.size();
     if (done >= queue.size() / 2) queue.erase(0, std::exchange(done, 0));
     if (queue.empty() || std::exchange(waiting, true)) return;
-    pipe.async_wait(Pipe::wait_write, [self = shared_from_this()](const error_code& /*any*/) {
+    pipe.async_wait(PipeStream::wait_write, [self = shared_from_this()](const error_code& /*any*/) {
       self->waiting = false;
       self->flush();
     });
   }
 
-  Pipe pipe;
+  PipeStream pipe;
   std::string queue;
   std::size_t done = 0;
   bool waiting = false;

@@ -21,6 +21,7 @@ class EventLoop {
   ~EventLoop();
 
   // Calls `turn` after every event and at least ten times a second, until it returns false.
+  // It may be run again, and no signal is lost in between.
   void run(const std::function<void(int signal)>& on_signal, const std::function<bool()>& turn);
 
   // How long the loop has run, without time for which the process was suspended.

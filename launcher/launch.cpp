@@ -1,35 +1,57 @@
 #include "launcher/launch.h"
 
+#include <fmt/core.h>
+
+#include "common/checkpoint_folder.h"
 #include "common/console.h"
 #include "common/error.h"
 #include "common/program.h"
 #include "common/run_directory.h"
 #include "launcher/allocation.h"
 #include "launcher/dry_run.h"
+#include "launcher/join.h"
+#include "launcher/last_summary.h"
 #include "launcher/supervisor.h"
 
 namespace paceline {
+namespace {
+
+// For a job that has failed for good: the scheduler cannot tell whether a restart follows.
+void say_how_to_continue(const LaunchConfig& config, const std::filesystem::path& directory) {
+  try {
+    const std::optional<std::uint64_t> step = CheckpointFolder(directory).newest_step();
+    if (!step) return;
+    const std::string way = config.checkpoints.resume == kResumeAuto
+                                ? "run the same command again"
+                                : "pass --resume " + directory.string();
+    print_aside(printable(fmt::format("To continue from step {}, {}", *step, way)));
+  } catch (const Error& error) {
+    warn(error.what());
+  }
+}
+
+}  // namespace
 
 int launch(const LaunchConfig& config) {
+  if (config.joins()) return join_job(config);
   const JobPlan plan(config, find_hosts(config));
   if (config.dry_run) {
     write_fully(STDOUT_FILENO, describe_dry_run(plan));
     return 0;
   }
-  const RunClaim claim(config.out, config.overwrite);
-  Cause cause;
-  try {
-    cause = supervise(plan, claim.path());
-  } catch (const std::exception& error) {
-    cause = {kExitFailure, explain(error)};
-  }
+  RunClaim claim(config.out, config.overwrite, config.checkpoints.resume);
+  const Cause cause = supervise(plan, claim.path());
   if (cause.status == 0) return 0;
-  try {
-    record_failure(claim.path(), cause.message, config.workers, plan.config().servers);
-  } catch (const Error& error) {
-    warn(error.what());
+  if (claim.undo_false_start()) {
+    print_error(cause.message);
+    return cause.status;
   }
+  if (cause.status != kExitUsage && cause.status != kExitCannotResume)
+    say_how_to_continue(config, claim.path());
   print_error(cause.message);
+  // A long run's report takes a while, for which whoever has interrupted us may not wait.
+  const bool interrupted = cause.status > kExitSignalBase && !cause.transient;
+  redraw_report(claim.path(), Seconds(interrupted ? 3 : 30));
   return cause.status;
 }
 

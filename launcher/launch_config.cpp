@@ -64,13 +64,25 @@ Launcher choose_launcher(const std::string& name, const LaunchConfig& config) {
   return listed ? Launcher::kSsh : Launcher::kLocal;
 }
 
-void check(const LaunchConfig& config) {
-  if (config.workers == 0)
-    fail<UsageError>("give the number of workers, as in: launch -n 2 COMMAND");
-  if (config.command.empty()) {
-    fail<UsageError>(
-        "give the command that each worker runs, such as paceline-worker and its flags");
+// The job that is joined has settled the rest.
+void check_join(const LaunchConfig& config) {
+  const std::initializer_list<std::pair<const char*, bool>> given{
+      {"-s", config.servers != 0},
+      {"--out", !config.out.empty() || config.overwrite},
+      {"--port", config.port != 0},
+      {"--encrypt", config.encrypt},
+      {"--print-placement", config.print_placement},
+      {"--resume or a checkpoint option", config.checkpoints != CheckpointOptions()},
+      {"--max-restarts", config.max_restarts != 0},
+      {"--min-workers", config.min_workers != 0},
+      {"--trace", config.trace},
+      {"--metrics-port", config.metrics_port.has_value()}};
+  for (const auto& [flag, is_given] : given) {
+    if (is_given) fail<UsageError>("--join only adds workers to a job, and takes no {}", flag);
   }
+}
+
+void check(const LaunchConfig& config) {
   if (config.launcher != Launcher::kSsh &&
       !(config.ssh_command.empty() && config.sync_directory.empty())) {
     fail<UsageError>("--ssh-command and --sync-dst-dir are for ssh, with a host file");
@@ -79,11 +91,24 @@ void check(const LaunchConfig& config) {
       std::filesystem::path(config.sync_directory).is_relative()) {
     fail<UsageError>("--sync-dst-dir takes an absolute path, not '{}'", config.sync_directory);
   }
+  if (config.joins()) check_join(config);
+  validate(config.checkpoints);
+  if (config.rejoin_timeout && config.min_workers == 0)
+    fail<UsageError>("--rejoin-timeout needs --min-workers");
+  if (config.workers > 0 && config.min_workers > config.workers) {
+    fail<UsageError>("--min-workers {} is more than the {} of -n", config.min_workers,
+                     config.workers);
+  }
+  if (config.checkpoints.resume == kResumeAuto && config.out.empty())
+    fail<UsageError>("--resume auto needs --out, the run directory to start or continue");
+  if (!config.metrics_host.empty() && !config.metrics_port)
+    fail<UsageError>("--metrics-host needs --metrics-port");
 }
 
 }  // namespace
 
-std::optional<LaunchConfig> parse_launch_flags(const std::vector<std::string>& arguments) {
+std::optional<LaunchConfig> parse_job_flags(CommandLine& flags,
+                                            const std::vector<std::string>& arguments) {
   LaunchConfig config{.interface = environment_variable("DMLC_INTERFACE"),
                       .secret_file = environment_variable(kSecretFileVariable)};
   std::string launcher;
@@ -91,9 +116,6 @@ std::optional<LaunchConfig> parse_launch_flags(const std::vector<std::string>& a
   std::vector<std::string> for_all;
   std::vector<std::string> for_workers;
   std::vector<std::string> for_servers;
-  CommandLine flags("paceline launch",
-                    "paceline launch [OPTIONS] COMMAND...\nStarts a scheduler on this machine, "
-                    "servers, and COMMAND once for each worker.");
   flags.number("-n,--num-workers", config.workers, {1, kMaxWorkers}, "required");
   flags.number("-s,--num-servers", config.servers, {1, kMaxServers},
                "default: one per host in use, or without hosts, per worker");
@@ -104,9 +126,24 @@ std::optional<LaunchConfig> parse_launch_flags(const std::vector<std::string>& a
   flags.toggle("--overwrite", config.overwrite, "replace an earlier run in --out");
   flags.number("--timeout", config.timeout, {1, 1e6}, "seconds that a member may be silent (30)");
   flags.number("--start-timeout", config.start_timeout, {0.1, 1e6},
-               "seconds that members have to join (--timeout)");
+               "seconds that members have to join (--timeout; for Python, 600)");
   flags.toggle("--print-placement", config.print_placement, "list each key's bytes by server");
   flags.toggle("--dry-run", config.dry_run, "print the placement and commands, and start nothing");
+  flags.toggle("--trace", config.trace, "write a timeline of all members to trace.json");
+  flags.number("--metrics-port", config.metrics_port, {0, 65535},
+               "serve Prometheus metrics on this port (0: any free one)");
+  flags.text("--metrics-host", config.metrics_host, "the address for that (127.0.0.1)");
+
+  flags.section("Recovery");
+  add_checkpoint_flags(flags, config.checkpoints);
+  flags.number("--max-restarts", config.max_restarts, {0, 1e9},
+               "times to bring the job back from its last checkpoint when a member dies (0)");
+  flags.number("--min-workers", config.min_workers, {1, kMaxWorkers},
+               "go on without lost workers while this many are left, and admit new ones");
+  flags.number("--rejoin-timeout", config.rejoin_timeout, {0, 1e6},
+               "seconds to wait for new workers when fewer are left (60; with --max-restarts, 0)");
+  flags.path("--join", config.join,
+             "add -n workers (1) to the job in this run directory; COMMAND defaults to its own");
 
   flags.section("Hosts");
   flags.path("-H,--hostfile", config.host_file, "lines of [user@]host[:port] [slots=GPUS]");
@@ -131,8 +168,23 @@ std::optional<LaunchConfig> parse_launch_flags(const std::vector<std::string>& a
   add_variables("--env-server", for_servers, config.server_variables);
   if (!ssh_command.empty()) config.ssh_command = split_command(ssh_command);
   config.launcher = choose_launcher(launcher, config);
+  if (config.joins() && config.workers == 0) config.workers = 1;
   check(config);
   if (!config.secret_file.empty()) config.secret = read_secret_file(config.secret_file);
+  return config;
+}
+
+std::optional<LaunchConfig> parse_launch_flags(const std::vector<std::string>& arguments) {
+  CommandLine flags("paceline launch",
+                    "paceline launch [OPTIONS] COMMAND...\nStarts a scheduler on this machine, "
+                    "servers, and COMMAND once for each worker.");
+  std::optional<LaunchConfig> config = parse_job_flags(flags, arguments);
+  if (config && config->workers == 0)
+    fail<UsageError>("give the number of workers, as in: launch -n 2 COMMAND");
+  if (config && config->command.empty() && !config->joins()) {
+    fail<UsageError>(
+        "give the command that each worker runs, such as paceline-worker and its flags");
+  }
   return config;
 }
 

@@ -6,6 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "common/checkpoint_options.h"
+#include "common/endpoint.h"
+
 namespace paceline {
 
 using Variables = std::map<std::string, std::string>;
@@ -37,8 +40,26 @@ struct LaunchConfig {
   bool dry_run = false;
   bool bare = false;  // shows only the workers' output, without labels
 
+  CheckpointOptions checkpoints;
+  int max_restarts = 0;
+  int min_workers = 0;  // zero: the job needs all of its workers
+  std::optional<double> rejoin_timeout;
+
+  bool trace = false;
+  std::optional<int> metrics_port;
+  std::string metrics_host;
+
+  std::string join;           // the run directory of a job to add workers to
+  Endpoint joined_scheduler;  // that job's, once its launcher has told
+
+  bool joins() const { return !join.empty(); }
   double time_to_start() const { return start_timeout > 0 ? start_timeout : timeout; }
 };
+
+// Adds the launcher's flags to `flags` and parses them, but asks for no workers and no command.
+// Otherwise as below.
+std::optional<LaunchConfig> parse_job_flags(CommandLine& flags,
+                                            const std::vector<std::string>& arguments);
 
 // Returns nothing if it printed the help. Throws UsageError.
 std::optional<LaunchConfig> parse_launch_flags(const std::vector<std::string>& arguments);

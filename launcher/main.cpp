@@ -1,5 +1,3 @@
-#include <unistd.h>
-
 #include <string>
 #include <vector>
 
@@ -9,31 +7,28 @@
 #include "launcher/agent.h"
 #include "launcher/bench_command.h"
 #include "launcher/child.h"
+#include "launcher/doctor/doctor.h"
+#include "launcher/doctor/probe.h"
 #include "launcher/launch.h"
 #include "launcher/status_command.h"
 
 namespace paceline {
 namespace {
 
-// For a command that is a program of its own.
-[[noreturn]] void become(std::vector<std::string> words) {
-  words.front() = find_program("paceline-" + words.front());
-  std::vector<char*> pointers;
-  for (std::string& word : words) pointers.push_back(word.data());
-  pointers.push_back(nullptr);
-  ::execv(pointers.front(), pointers.data());
-  fail_errno("cannot run {}", words.front());
-}
-
 int paceline_main(int argc, char** argv) {
   std::vector<std::string> words;
-  CommandLine flags("paceline",
-                    "paceline COMMAND [OPTIONS], where COMMAND takes --help and is one of\n"
-                    "  launch          start a scheduler, servers and workers\n"
-                    "  status          show a running job's members, step and speed\n"
-                    "  pack            turn images into RecordIO\n"
-                    "  selftest        check this host's devices\n"
-                    "  bench exchange  time the exchange and update of a network's keys\n");
+  CommandLine flags(
+      "paceline",
+      "paceline COMMAND [OPTIONS], where COMMAND takes --help and is one of\n"
+      "  launch          start a scheduler, servers and workers\n"
+      "  doctor          check and measure the hosts before a job\n"
+      "  status          show a running job's members, step and speed\n"
+      "  plan            model a job's speed with 1 to 256 workers\n"
+      "  report          rebuild a run's report.html, or draw the scaling curve of several\n"
+      "  pack            turn images into RecordIO\n"
+      "  selftest        check this host's devices\n"
+      "  bench scaling   measure efficiency against the number of workers\n"
+      "  bench exchange  time the exchange and update of a network's keys\n");
   flags.command(words);
   if (!flags.parse(argc, argv)) return 0;
   if (words.empty()) fail<UsageError>("name a command, such as launch. See paceline --help.");
@@ -41,9 +36,12 @@ int paceline_main(int argc, char** argv) {
   const std::vector<std::string> rest(words.begin() + 1, words.end());
   if (command == "launch") return launch_command(rest);
   if (command == "agent") return agent_command(rest);
+  if (command == "doctor") return doctor_command(rest);
+  if (command == "probe") return probe_command();
   if (command == "status") return status_command(rest);
   if (command == "bench") return bench_command(rest);
-  if (command == "pack" || command == "selftest") become(words);
+  if (command == "pack" || command == "plan" || command == "report" || command == "selftest")
+    become("paceline-" + command, rest);
   fail<UsageError>("unknown command '{}'. See paceline --help.", command);
 }
 

@@ -45,4 +45,31 @@ std::vector<Post> place(const HostList& list, int workers, int servers) {
   return posts;
 }
 
+std::vector<Post> leave_out(const std::vector<Post>& posts, std::span<const std::size_t> lost,
+                            std::vector<Host>& spares) {
+  std::vector<Post> left;
+  for (std::size_t index = 0; index < posts.size(); ++index) {
+    Post post = posts[index];
+    if (std::ranges::find(lost, index) != lost.end()) {
+      const auto spare = std::ranges::find_if(spares, [&](const Host& host) {
+        return host.slots == 0 || host.slots >= std::ssize(post.workers);
+      });
+      if (spare == spares.end()) continue;
+      post.host = *spare;
+      spares.erase(spare);
+    }
+    left.push_back(post);
+  }
+  for (const auto role : {&Post::servers, &Post::workers}) {
+    std::vector<int*> ranks;
+    for (Post& post : left) {
+      for (int& rank : post.*role) ranks.push_back(&rank);
+    }
+    std::ranges::sort(ranks, {}, [](const int* rank) { return *rank; });
+    for (std::size_t next = 0; next < ranks.size(); ++next) *ranks[next] = static_cast<int>(next);
+    if (ranks.empty() && role == &Post::servers && !left.empty()) left.front().servers = {0};
+  }
+  return left;
+}
+
 }  // namespace paceline

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -22,5 +23,11 @@ struct Post {
 // in turn; a worker skips a host whose slots are full while another has room. With `servers` zero,
 // workers start at the first entry, and each of their hosts gets one server.
 std::vector<Post> place(const HostList& list, int workers, int servers);
+
+// The placement without the posts numbered in `lost`. The members of each go to a host of `spares`
+// while there is one, which is taken off that list, and are otherwise left out. The others stay
+// where they are, with ranks closed up. If workers are left, so is a server.
+std::vector<Post> leave_out(const std::vector<Post>& posts, std::span<const std::size_t> lost,
+                            std::vector<Host>& spares);
 
 }  // namespace paceline

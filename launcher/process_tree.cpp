@@ -17,11 +17,19 @@ namespace paceline {
 namespace {
 
 // Passes signals on to `child`, and kills what it leaves behind.
-int keep(pid_t child, const sigset_t& signals) {
+int keep(pid_t child, const sigset_t& signals, Seconds patience) {
+  constexpr timespec kTick{.tv_nsec = 500'000'000};
+  AwakeClock clock;
+  Seconds moved{0};
   int status = 0;
   while (::waitpid(child, &status, WNOHANG) == 0) {
-    const int signal = ::sigwaitinfo(&signals, nullptr);
+    const int signal = ::sigtimedwait(&signals, nullptr, &kTick);
     if (signal > 0 && signal != SIGCHLD) ::kill(child, signal);
+    const Seconds now = clock.advance(Clock::now());
+    siginfo_t stop{};
+    if (::waitid(P_PID, child, &stop, WSTOPPED | WNOHANG | WNOWAIT) != 0 || stop.si_pid == 0)
+      moved = now;
+    if (now - moved > patience) ::kill(child, SIGKILL);
   }
   // Some may be stuck in the kernel, and then die when they can.
   for (int round = 0; round < 100 && signal_descendants(SIGKILL) > 0; ++round) {
@@ -33,21 +41,25 @@ int keep(pid_t child, const sigset_t& signals) {
 
 }  // namespace
 
+std::optional<Descendant> look_up_process(pid_t pid) {
+  std::string text;
+  if (pid <= 0 || !std::getline(std::ifstream(fmt::format("/proc/{}/stat", pid)), text, '\0'))
+    return std::nullopt;
+  // The fields follow the name, which may hold anything.
+  Descendant process{pid};
+  char state = 0;
+  std::istringstream(text.substr(text.rfind(')') + 1)) >> state >> process.parent;
+  process.ended = state == 'Z';
+  return process;
+}
+
 std::vector<Descendant> descendants_of(pid_t ancestor) {
   std::multimap<pid_t, Descendant> children;
   std::error_code ignored;
   for (std::filesystem::directory_iterator entry("/proc", ignored), end; entry != end;
        entry.increment(ignored)) {
-    Descendant process{
-        static_cast<pid_t>(std::strtol(entry->path().filename().c_str(), nullptr, 10))};
-    std::string text;
-    if (process.pid <= 0 || !std::getline(std::ifstream(entry->path() / "stat"), text, '\0'))
-      continue;
-    // The fields follow the name, which may hold anything.
-    char state = 0;
-    std::istringstream(text.substr(text.rfind(')') + 1)) >> state >> process.parent;
-    process.ended = state == 'Z';
-    children.emplace(process.parent, process);
+    const auto pid = static_cast<pid_t>(std::strtol(entry->path().filename().c_str(), nullptr, 10));
+    if (const auto process = look_up_process(pid)) children.emplace(process->parent, *process);
   }
   std::vector<Descendant> found;
   for (std::size_t next = 0; next <= found.size(); ++next) {
@@ -66,7 +78,8 @@ int signal_descendants(int signal) {
   return alive;
 }
 
-int run_with_keeper(const std::function<int(const std::function<bool()>&)>& body) {
+int run_with_keeper(const std::function<int(const std::function<bool()>&)>& body,
+                    Seconds patience) {
   sigset_t signals;
   sigemptyset(&signals);
   for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGCHLD}) sigaddset(&signals, signal);
@@ -77,7 +90,7 @@ int run_with_keeper(const std::function<int(const std::function<bool()>&)>& body
   const pid_t keeper = ::getpid();
   const pid_t child = ::fork();
   if (child < 0) fail_errno("cannot start a process");
-  if (child > 0) return keep(child, signals);
+  if (child > 0) return keep(child, signals, patience);
   ::setsid();
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
   // So that it notices even if it has been stopped.

@@ -5,7 +5,10 @@
 #include <sys/types.h>
 
 #include <functional>
+#include <optional>
 #include <vector>
+
+#include "common/clock.h"
 
 namespace paceline {
 
@@ -15,6 +18,9 @@ struct Descendant {
   bool ended = false;  // and not yet reaped
 };
 
+// Nothing if there is no such process.
+std::optional<Descendant> look_up_process(pid_t pid);
+
 std::vector<Descendant> descendants_of(pid_t ancestor);
 
 // Returns how many of this process's were still alive.
@@ -22,7 +28,9 @@ int signal_descendants(int signal);
 
 // Runs `body` in a child with a session of its own, and returns its status in both processes. Each
 // adopts the orphans below it, so that whichever of the two is killed, the other can end them all.
-// The child should look at `keeper_alive` often. Must be called before any thread is made.
-int run_with_keeper(const std::function<int(const std::function<bool()>& keeper_alive)>& body);
+// The child should look at `keeper_alive` often, and is killed if a signal stops it for longer than
+// `patience`. Must be called before any thread is made.
+int run_with_keeper(const std::function<int(const std::function<bool()>& keeper_alive)>& body,
+                    Seconds patience = Seconds::max());
 
 }  // namespace paceline

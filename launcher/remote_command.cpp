@@ -126,6 +126,9 @@ std::string exclusion_of(const fs::path& relative) {
 Command agent_command_for(const Host& host, const LaunchConfig& config) {
   Command command = launch_agent(host, config);
   command.takes_input = true;
+  // When every process gets SIGTERM, the way to the host must outlast the last checkpoint.
+  command.shielded = true;
+  command.orphan_signal = SIGHUP;
   return command;
 }
 

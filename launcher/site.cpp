@@ -1,11 +1,15 @@
 #include "launcher/site.h"
 
+#include <algorithm>
+
 #include "common/error.h"
 #include "common/secret.h"
 
 namespace paceline {
 
 void Site::open() {
+  retry_at_.reset();
+  if (!first_tried_) first_tried_ = loop_->now();
   copying_ = plan_.copy.has_value();
   run(plan_.copy.value_or(plan_.agent));
 }
@@ -50,7 +54,8 @@ std::string Site::with_last_words(const std::string& cause) const {
 
 std::string Site::reap() {
   constexpr int kNotFound = 127;
-  const std::optional<Exit> exit = running() ? child_->reap() : std::nullopt;
+  constexpr Seconds kBetweenTries{1};
+  const std::optional<Exit> exit = connected() ? child_->reap() : std::nullopt;
   if (!exit) return "";
   for (const bool errors : {false, true}) hear(errors, "\n");
   orders_ = nullptr;
@@ -58,6 +63,12 @@ std::string Site::reap() {
   if (copying_ && exit->status == 0) {
     copying_ = false;
     run(plan_.agent);
+    return "";
+  }
+  const Seconds next_try = loop_->now() + kBetweenTries;
+  const Seconds patience = std::min(plan_.timeout, plan_.start_timeout);
+  if (plan_.persistent && !hello_ && next_try - *first_tried_ < patience) {
+    retry_at_ = next_try;
     return "";
   }
   std::string cause = with_last_words(fmt::format("{} {}.", program_, exit->describe()));
@@ -76,7 +87,8 @@ std::string Site::heartbeat_line() {
 }
 
 std::string Site::tick() {
-  if (!running() || copying_ || abandoned_) return "";
+  if (retry_at_ && loop_->now() >= *retry_at_) open();
+  if (!connected() || copying_ || abandoned_) return "";
   const Seconds now = loop_->now();
   if (now - spoke_ >= heartbeat_period(plan_.timeout)) {
     spoke_ = now;
@@ -113,17 +125,25 @@ void Site::suspend(bool suspended) {
   send(order);
 }
 
+void Site::kill(std::size_t member) {
+  wire::ToAgent order;
+  order.set_kill(static_cast<std::uint32_t>(member));
+  send(order);
+}
+
 void Site::stop() {
+  retry_at_.reset();
   wire::ToAgent order;
   order.set_stop(true);
   send(order);
   if (assigned_ || !running()) return;
   abandoned_ = true;
-  child_->signal(SIGTERM);
+  child_->signal(SIGHUP);
   child_->signal(SIGCONT);
 }
 
 void Site::hang_up() {
+  retry_at_.reset();
   abandoned_ = true;
   if (running()) child_->signal(SIGKILL);
 }

@@ -20,6 +20,7 @@ class Site {
     Command agent;
     Seconds timeout;
     Seconds start_timeout;
+    bool persistent = false;  // tries again and again for the shorter of those
   };
 
   struct Events {
@@ -39,6 +40,7 @@ class Site {
 
   void assign(const wire::Assignment& assignment);
   void suspend(bool suspended);
+  void kill(std::size_t member);
   // Has the members stopped, or the second time killed. Gives up on a host that has none yet.
   void stop();
   // The agent, if it still runs, ends its members when it misses us.
@@ -49,11 +51,12 @@ class Site {
   static std::string heartbeat_line();
 
   bool opened() const { return child_ != nullptr; }
-  bool running() const { return opened() && child_->running(); }
+  bool running() const { return connected() || retry_at_; }
   bool copying() const { return copying_; }
   const std::optional<wire::Hello>& hello() const { return hello_; }
 
  private:
+  bool connected() const { return opened() && child_->running(); }
   void run(const Command& command);
   void hear(bool errors, std::string_view bytes);
   void send(const wire::ToAgent& order);
@@ -69,6 +72,8 @@ class Site {
   AgentLineReader errors_;
   std::deque<std::string> last_words_;
   std::optional<wire::Hello> hello_;
+  std::optional<Seconds> first_tried_;
+  std::optional<Seconds> retry_at_;
   Seconds started_{0};
   Seconds heard_{0};
   Seconds spoke_{0};

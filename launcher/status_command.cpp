@@ -1,8 +1,5 @@
 #include "launcher/status_command.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-
 #include <chrono>
 #include <filesystem>
 #include <fstream>
@@ -65,10 +62,7 @@ fs::path latest_run() {
 // A killed job leaves its file behind. A running one holds the directory's lock, but that may not
 // show on another host, where only a change of the file tells.
 bool seems_alive(const fs::path& directory) {
-  if (const FileDescriptor folder(::open(directory.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-      ::flock(folder.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    return true;
-  }
+  if (is_claimed(directory)) return true;
   const auto read = [&] {
     return Json::parse(std::ifstream(directory / kStatusFile), nullptr, false).dump();
   };
@@ -86,7 +80,12 @@ Json read_status(const fs::path& directory) {
   }
   if (std::ifstream file(directory / kStatusFile); file) return Json::parse(file, nullptr, false);
   const Json summary = Json::parse(std::ifstream(directory / kSummaryFile), nullptr, false);
-  if (!summary.is_object()) fail("no job with a scheduler is running in {}", directory.string());
+  if (!summary.is_object()) {
+    fail("no job with a scheduler is running in {}{}", directory.string(),
+         is_claimed(directory) && fs::exists(directory / kLogFolder)
+             ? " right now: it is starting, restarting or saving its model"
+             : "");
+  }
   const Json error = summary.value("error", Json());
   fail("the job in {} {}", directory.string(),
        error.is_string() ? "has failed: " + error.get<std::string>() : "has finished");
@@ -123,6 +122,13 @@ std::string render(const Json& status) {
                         count("total_steps") > 0 ? fmt::format(" of {}", count("total_steps")) : "",
                         status.at("samples_per_sec").get<double>());
   }
+  if (status.value("min_workers", 0) > 0) {
+    page += fmt::format("Needs {}{}; has lost {}, and {} joined\n",
+                        format_count(count("min_workers"), "worker"),
+                        status.at("short_of_workers").get<bool>() ? ", and waits for more" : "",
+                        count("workers_lost"), count("workers_joined"));
+  }
+  if (status.value("stopping", false)) page += "Is stopping, after a last checkpoint\n";
   for (const Json& member : status.at("members")) page += row_of(member);
   return page;
 }

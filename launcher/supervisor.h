@@ -7,9 +7,9 @@
 
 namespace paceline {
 
-// Reaches every host, starts the scheduler here and the members there, and returns when none is
-// left. When one fails or a host is lost, or on SIGINT, SIGTERM or SIGHUP, the rest are stopped,
-// and killed if they dawdle. Ctrl-Z suspends them all. The status is 0 if all went well.
+// Runs the job, and after a failure that may not recur runs it again from its last checkpoint, as
+// often as --max-restarts allows. Returns when no member is left. The status is 0 if all went well;
+// otherwise the failure is in the run's summary.
 Cause supervise(const JobPlan& plan, const std::filesystem::path& run_directory);
 
 }  // namespace paceline

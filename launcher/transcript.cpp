@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include <optional>
 #include <utility>
 
 #include "common/error.h"
@@ -11,9 +12,13 @@ namespace paceline {
 
 Transcript::Transcript(Style style, const std::filesystem::path& log, Console& console)
     : style_(std::move(style)),
-      log_(::open(log.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)),
+      log_(::open(log.c_str(),
+                  O_WRONLY | O_CREAT | O_CLOEXEC | (style_.sequel.empty() ? O_TRUNC : O_APPEND),
+                  0666)),
       console_(&console) {
   if (!log_) fail_errno("cannot write {}", log.string());
+  if (::lseek(log_.get(), 0, SEEK_END) > 0)
+    write_fully(log_.get(), fmt::format("--- {} ---\n", style_.sequel));
 }
 
 void Transcript::add(Source source, std::string_view bytes) {
@@ -37,6 +42,12 @@ void Transcript::add_line(Source source, std::string_view line) {
     if (style_.shown) console_->show_status(line.substr(1));
     return;
   }
+  if (const std::optional<JobNews> news = parse_news(line)) {
+    mishap_ = mishap_ || news->kind == JobNews::Kind::kMishap;
+    cut_off_ = cut_off_ || news->kind == JobNews::Kind::kCutOff;
+    if (style_.relays_status) news_.push_back(*news);
+    return;
+  }
   if (line.starts_with(kAsideMark)) {
     write_fully(log_.get(), fmt::format("{}\n", line.substr(1)));
     return;
@@ -52,9 +63,15 @@ void Transcript::add_line(Source source, std::string_view line) {
   if (!style_.shown) return;
   if (source == kOutput) {
     console_->print_output(style_.label + std::string(line));
+  } else if (traceback_.add(line, Clock::now())) {
+    if (traceback_.is_full()) show_traceback();
   } else {
     console_->print(style_.label + std::string(line));
   }
+}
+
+void Transcript::show_traceback() {
+  for (const std::string& line : traceback_.release()) console_->print(style_.label + line);
 }
 
 }  // namespace paceline

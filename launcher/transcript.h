@@ -5,9 +5,13 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "common/console.h"
 #include "common/file_descriptor.h"
+#include "common/job_news.h"
+#include "launcher/traceback.h"
 
 namespace paceline {
 
@@ -18,8 +22,9 @@ class Transcript {
 
   struct Style {
     std::string label;           // before each line
-    bool relays_status = false;  // the scheduler's progress bar
+    bool relays_status = false;  // the scheduler's progress bar and news
     bool shown = true;
+    std::string sequel;  // if there is one, the log is continued, under this heading
   };
 
   Transcript(Style style, const std::filesystem::path& log, Console& console);
@@ -30,11 +35,21 @@ class Transcript {
   // Ends a last line that had no newline.
   void finish();
 
+  std::vector<JobNews> take_news() { return std::exchange(news_, {}); }
+  // Whether it has said that its error may not recur.
+  bool mishap() const { return mishap_; }
+  // Whether it has said that it cannot reach the scheduler.
+  bool cut_off() const { return cut_off_; }
+
   // The marked error of one of our programs, or "". It is held back, because every member of a
   // failed job has one and the user should see only the cause.
   const std::string& error() const { return error_; }
   // The last line on standard error that was not blank, or failing that on standard output.
   const std::string& last_line() const { return last_[last_[kErrors].empty() ? kOutput : kErrors]; }
+
+  // That of a Python script is held back for the same reason, until it is shown by this call.
+  const Traceback& traceback() const { return traceback_; }
+  void show_traceback();
 
  private:
   void add_line(Source source, std::string_view line);
@@ -45,6 +60,10 @@ class Transcript {
   std::array<std::string, 2> partial_;
   std::array<std::string, 2> last_;
   std::string error_;
+  Traceback traceback_;
+  std::vector<JobNews> news_;
+  bool mishap_ = false;
+  bool cut_off_ = false;
 };
 
 }  // namespace paceline

@@ -1,6 +1,6 @@
 set(generated "${PROJECT_BINARY_DIR}/generated")
 file(MAKE_DIRECTORY "${generated}")
-set(schemas keys reports exchange control agent)
+set(schemas keys reports accounts checkpoint exchange control agent doctor tensorboard)
 list(TRANSFORM schemas APPEND .proto OUTPUT_VARIABLE schema_files)
 
 foreach(schema IN LISTS schemas)
@@ -24,6 +24,8 @@ string(SUBSTRING ${digest} 0 8 digest)
 set(PACELINE_BUILD "${PROJECT_VERSION}+${digest}" PARENT_SCOPE)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${schema_files})
 
+add_custom_target(paceline_schemas DEPENDS ${sources})
 add_library(paceline_proto STATIC ${sources})
 target_include_directories(paceline_proto SYSTEM PUBLIC "${generated}")
 target_link_libraries(paceline_proto PUBLIC protobuf::libprotobuf-lite)
+add_dependencies(paceline_proto paceline_schemas)

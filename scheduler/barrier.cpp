@@ -22,33 +22,51 @@ std::vector<std::string> claims(const wire::Barrier& message) {
       lines.push_back(fmt::format("has {}: {}", setting.name(), setting.value()));
   }
   lines.emplace_back(message.has_declaration() ? "initialises no more keys" : "is at a barrier");
+  lines.push_back("sends " + message.coding());
   lines.push_back(fmt::format("has chunk layout {:016x}", message.declaration().layout()));
   return lines;
 }
 
 }  // namespace
 
+std::optional<Disagreement> compare(const wire::Barrier& first, const wire::Barrier& second) {
+  if (first.SerializeAsString() == second.SerializeAsString()) return std::nullopt;
+  const auto theirs = claims(first);
+  const auto ours = claims(second);
+  const auto [one, other] = std::ranges::mismatch(theirs, ours);
+  if (one == theirs.end() || other == ours.end()) return std::nullopt;
+  return Disagreement{*one, *other};
+}
+
+Barrier::Barrier(int workers) {
+  for (int rank = 0; rank < workers; ++rank) add(rank);
+}
+
 std::optional<wire::Barrier> Barrier::arrive(int worker, const std::string& host,
                                              const wire::Barrier& message) {
   const std::string name = fmt::format("{} ({})", worker, host);
-  if (arrived_[worker]) fail<StrayMessage>("it is already at a barrier");
-  if (count_ > 0 && message.SerializeAsString() != reference_.SerializeAsString()) {
-    const auto theirs = claims(reference_);
-    const auto ours = claims(message);
-    const auto [first, second] = std::ranges::mismatch(theirs, ours);
-    if (first != theirs.end() && second != ours.end()) {
-      fail("workers disagree.\n  Worker {} {}, but\n  worker {} {}.", reference_worker_, *first,
-           name, *second);
-    }
+  if (holds(worker)) fail<StrayMessage>("it is already at a barrier");
+  if (const auto difference = open() ? compare(reference_, message) : std::nullopt) {
+    fail("workers disagree.\n  Worker {} {}, but\n  worker {} {}.", reference_worker_,
+         difference->first, name, difference->second);
   }
-  if (count_ == 0 || worker == 0) {
+  if (!open() || worker < *arrived_.begin()) {
     reference_ = message;
     reference_worker_ = name;
   }
-  arrived_[worker] = true;
-  if (++count_ < arrived_.size()) return std::nullopt;
-  arrived_.assign(arrived_.size(), false);
-  count_ = 0;
+  arrived_.insert(worker);
+  return end_if_complete();
+}
+
+std::optional<wire::Barrier> Barrier::remove(int worker) {
+  awaited_.erase(worker);
+  arrived_.erase(worker);
+  return end_if_complete();
+}
+
+std::optional<wire::Barrier> Barrier::end_if_complete() {
+  if (!open() || arrived_.size() < awaited_.size()) return std::nullopt;
+  arrived_.clear();
   return std::move(reference_);
 }
 

@@ -11,6 +11,8 @@
 #include "common/program.h"
 #include "common/run_directory.h"
 #include "common/stray_log.h"
+#include "scheduler/anteroom.h"
+#include "scheduler/checkpoint_keeper.h"
 #include "scheduler/status.h"
 
 namespace paceline {
@@ -24,14 +26,16 @@ constexpr Seconds kStatusPeriod{1};
 class Scheduler {
  public:
   Scheduler(FileDescriptor listener, const std::string& secret, const JobConfig& job,
-            const RecorderConfig& recorder)
-      : recorder_(recorder, job, Clock::now()),
-        job_(job, recorder_),
-        channel_(std::in_place, std::move(listener), Protection::of_scheduler(secret),
-                 job.workers + job.servers),
+            const RecorderConfig& recorder, const CheckpointOptions& checkpoints)
+      : channel_(std::in_place, std::move(listener), Protection::of_scheduler(secret),
+                 (job.min_workers > 0 ? 2 : 1) * job.workers + job.servers),
+        keeper_(open_run(job, recorder, checkpoints)),
+        job_(job, keeper_.recorder(), &keeper_.hooks()),
         status_file_(recorder.directory / kStatusFile) {}
 
   void run() {
+    for (auto& early : std::exchange(backlog_, {}))
+      std::visit([this](auto& news) { receive(std::move(news)); }, early);
     while (!job_.ended()) {
       publish_status();
       turn();
@@ -40,42 +44,69 @@ class Scheduler {
     std::filesystem::remove(status_file_, ignored);
     connected_.erase(job_.silent_peer());
     const Time end = Clock::now();
+    const auto keep_waiting = [this] {
+      heed_signals();
+      return !insisted_;
+    };
     // A failure is written at once, in case somebody is about to kill us.
-    if (job_.phase() == Job::Phase::kFailed) recorder_.conclude(job_, end);
+    const bool failed = job_.phase() == Job::Phase::kFailed;
+    if (failed) keeper_.conclude(job_, end, keep_waiting);
     while (!connected_.empty() && Clock::now() < end + kFarewell) turn();
     // Whatever strangers hold, saving the model must find a descriptor.
     channel_.reset();
-    if (job_.phase() == Job::Phase::kSucceeded) return recorder_.conclude(job_, end);
+    if (!failed) return keeper_.conclude(job_, end, keep_waiting);
+    if (keeper_.refused()) throw CannotResume(job_.error());
+    if (job_.stop_signal() != 0) throw Interrupted(job_.stop_signal());
     if (interruption_ != 0) throw Interrupted(interruption_);
     if (job_.member_at_fault()) throw JobStopped(job_.error());
     throw Error(job_.error());
   }
 
  private:
-  void turn() {
-    channel_->wait(kTick, {signals_.fd()});
+  CheckpointKeeper open_run(const JobConfig& job, const RecorderConfig& recorder,
+                            const CheckpointOptions& checkpoints) {
+    const Anteroom anteroom(*channel_, job.timeout, backlog_);
+    return {recorder, job, checkpoints};
+  }
+
+  void heed_signals() {
     while (const int signal = signals_.take()) {
+      const Time now = Clock::now();
       if (signal == SIGUSR1) {
         job_.workers_exited();
-      } else if (!job_.ended()) {
-        interruption_ = signal;
-        job_.abort(describe_interruption(signal));
+      } else if (signal == SIGQUIT) {
+        end_at_once(signal);
+      } else if (signal != SIGUSR2 && first_signal_ && now - *first_signal_ > kSameSignal) {
+        insisted_ = true;
+        end_at_once(signal);
+      } else {
+        if (signal != SIGUSR2 && !first_signal_) first_signal_ = now;
+        keeper_.begin_stop(now);
+        job_.request_stop(signal == SIGUSR2 ? SIGTERM : signal);
       }
     }
+  }
+
+  void end_at_once(int signal) {
+    if (job_.ended()) return;
+    interruption_ = job_.stop_signal() != 0 ? job_.stop_signal() : signal;
+    if (job_.stopping()) keeper_.abandon();
+    job_.abort(describe_interruption(interruption_));
+  }
+
+  void turn() {
+    channel_->wait(kTick, {signals_.fd()});
+    heed_signals();
     const Time now = Clock::now();
     while (auto delivery = channel_->receive()) receive(std::move(*delivery));
-    for (const LinkEvent& event : channel_->take_events()) {
-      if (event.kind == LinkEvent::Kind::kRefused) {
-        complain(strangers_, describe_stranger(event.peer));
-      } else {
-        connected_.erase(event.peer);
-        job_.disconnected(event.peer);
-      }
-    }
+    for (const LinkEvent& event : channel_->take_events()) receive(event);
     if (now - ticked_ >= kTick) job_.tick(ticked_ = Clock::now());
+    keeper_.follow(job_, now);
+    if (job_.stop_signal() != 0 && keeper_.overdue(now)) end_at_once(job_.stop_signal());
+    for (const JobNews& news : job_.take_news()) tell_launcher(news);
     for (const std::string& notice : job_.take_notices()) complain(strays_, notice);
-    for (const Order& order : job_.take_orders()) {
-      channel_->send(order.peer, order.message.SerializeAsString());
+    for (Order& order : job_.take_orders()) {
+      channel_->send(order.peer, order.message.SerializeAsString(), std::move(order.payloads));
     }
   }
 
@@ -91,6 +122,13 @@ class Scheduler {
       if (packet.header.has_join()) connected_.insert(delivery.peer);
       job_.receive(delivery.peer, packet, Clock::now());
     }
+  }
+
+  void receive(const LinkEvent& event) {
+    if (event.kind == LinkEvent::Kind::kRefused)
+      return complain(strangers_, describe_stranger(event.peer));
+    connected_.erase(event.peer);
+    job_.disconnected(event.peer);
   }
 
   static void complain(StrayLog& log, const std::string& what) {
@@ -110,24 +148,27 @@ class Scheduler {
     }
   }
 
-  SignalQueue signals_{SIGINT, SIGTERM, SIGHUP, SIGUSR1};
-  Recorder recorder_;
-  Job job_;
+  SignalQueue signals_{SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2};
   std::optional<Channel> channel_;
+  Anteroom::Backlog backlog_;
+  CheckpointKeeper keeper_;
+  Job job_;
   std::set<PeerId> connected_;
   std::filesystem::path status_file_;
   StrayLog strangers_;
   StrayLog strays_;  // apart, so that a port scan cannot hide why a member was refused
   Time ticked_;
   Time published_;
+  std::optional<Time> first_signal_;
+  bool insisted_ = false;  // by a second signal
   int interruption_ = 0;
 };
 
 }  // namespace
 
 void run_scheduler(FileDescriptor listener, const std::string& secret, const JobConfig& job,
-                   const RecorderConfig& recorder) {
-  Scheduler(std::move(listener), secret, job, recorder).run();
+                   const RecorderConfig& recorder, const CheckpointOptions& checkpoints) {
+  Scheduler(std::move(listener), secret, job, recorder, checkpoints).run();
 }
 
 }  // namespace paceline

@@ -29,6 +29,7 @@ int scheduler_main(int argc, char** argv) {
                     environment.scheduler_port};
   JobConfig job{.workers = environment.workers, .servers = environment.servers};
   RecorderConfig recorder{.progress = Console::natural_status()};
+  CheckpointOptions checkpoints;
   std::string secret = environment.secret;
   std::string host;
   std::string interface;
@@ -36,6 +37,7 @@ int scheduler_main(int argc, char** argv) {
   std::string out;
   std::optional<double> timeout;
   std::optional<double> start_timeout;
+  double rejoin_timeout = job.rejoin_timeout.count();
   std::optional<int> launcher_socket;
   bool overwrite = false;
   bool no_auth = false;
@@ -59,12 +61,34 @@ int scheduler_main(int argc, char** argv) {
   flags.secret(secret);
   flags.toggle("--encrypt", job.encrypted, "also what passes between workers and servers");
   flags.toggle("--no-auth", no_auth, "listen beyond loopback without a secret");
+  flags.toggle("--trace", job.trace, "write a timeline of all members, which Perfetto opens");
+  flags.number("--metrics-port", recorder.telemetry.metrics_port, {0, 65535},
+               "serve Prometheus metrics at /metrics on this port (0: any free one)");
+  flags.text("--metrics-host", recorder.telemetry.metrics_host, "the address for that (127.0.0.1)");
+  flags.section("Recovery");
+  add_checkpoint_flags(flags, checkpoints);
+  flags.number("--min-workers", job.min_workers, {1, kMaxWorkers},
+               "go on while this many workers are left, and let others join");
+  flags.number("--rejoin-timeout", rejoin_timeout, {0, 1e6},
+               "seconds to wait for more when too few are left");
+  // For a job that the launcher has started again, perhaps without a host.
+  flags.number("--restarts", job.restarts, {0, 1e9}, "");
+  flags.number("--planned-workers", job.planned_workers, {1, kMaxWorkers}, "");
   // The launcher has opened the port and claimed the directory, and draws the progress bar.
   flags.number("--launcher-socket", launcher_socket, {3, 1e6}, "");
   if (!flags.parse(argc, argv)) return 0;
   if (job.workers == 0) fail<UsageError>("give the number of workers, as -n or DMLC_NUM_WORKER");
   if (job.encrypted && secret.empty()) fail<UsageError>("--encrypt needs --secret-file");
+  if (job.min_workers > job.workers) {
+    fail<UsageError>("--min-workers {} is more than the {} that the job starts with",
+                     job.min_workers, job.workers);
+  }
+  if (!recorder.telemetry.metrics_host.empty() && !recorder.telemetry.metrics_port) {
+    fail<UsageError>("--metrics-host needs --metrics-port");
+  }
+  validate(checkpoints);
 
+  job.rejoin_timeout = Seconds(rejoin_timeout);
   if (job.servers == 0) job.servers = std::min(job.workers, kMaxServers);
   if (!mode.empty()) job.mode = mode == "sync" ? wire::SYNC : wire::ASYNC;
   if (timeout) job.timeout = job.start_timeout = Seconds(*timeout);
@@ -78,7 +102,7 @@ int scheduler_main(int argc, char** argv) {
     FileDescriptor listener(*launcher_socket);
     job.address = bound_endpoint(listener).text();
     print_aside("Listening on " + job.address);
-    run_scheduler(std::move(listener), secret, job, recorder);
+    run_scheduler(std::move(listener), secret, job, recorder, checkpoints);
     return 0;
   }
   if (interface.empty() && environment.scheduler_host.empty()) {
@@ -94,10 +118,10 @@ int scheduler_main(int argc, char** argv) {
   job.address = bound_endpoint(listener).text();
   job.keeps_places_open = true;
   warn_of_hidden_loopback(endpoint);
-  const RunClaim claim(out, overwrite);
+  const RunClaim claim(out, overwrite, checkpoints.resume);
   recorder.directory = claim.path();
   write_fully(STDERR_FILENO, fmt::format("Waiting for members on {}\n", job.address));
-  run_scheduler(std::move(listener), secret, job, recorder);
+  run_scheduler(std::move(listener), secret, job, recorder, checkpoints);
   return 0;
 }
 

@@ -41,11 +41,37 @@ struct JobEpoch {
   Tally tally;
 };
 
+// What a run has done so far, apart from its pace.
+struct RunProgress {
+  std::uint64_t steps = 0;
+  std::uint64_t samples = 0;
+  std::uint64_t skipped_samples = 0;
+  std::set<std::string> skipped_places;
+  Tally last_epoch;
+  Tally last_validation;
+  std::map<std::uint64_t, Tally> open_epochs;  // of complete steps
+};
+
 // Merges the workers' reports into one account of the job. Each `add` returns the whole once its
 // last part is in. Durations are the workers' own, so no clocks need agree.
 class Metrics {
  public:
-  Metrics(int workers, wire::Mode mode) : sync_(mode == wire::SYNC), paces_(workers) {}
+  struct Completed {
+    std::vector<JobStep> steps;
+    std::vector<JobEpoch> epochs;
+  };
+
+  Metrics(int workers, wire::Mode mode);
+
+  RunProgress progress() const;
+  // Comes before any report.
+  void resume(const RunProgress& progress);
+
+  // Returns what waited only for this worker. A validation without its part is never complete.
+  Completed lose(int worker);
+  void enter(int worker);
+  // Every report from before the regroup is in.
+  void regrouped();
 
   std::optional<JobStep> add(int worker, const wire::StepReport& report);
   std::optional<JobEpoch> add(int worker, const wire::EpochReport& report);
@@ -75,18 +101,30 @@ class Metrics {
   struct Pace {
     Stretch start;
     Stretch rest;
+    std::uint64_t steps = 0;  // also in earlier memberships
+    double idle_seconds = 0;  // that count once another step follows
   };
   template <typename Whole>
   struct Partial {
     Whole whole;
     std::size_t reports = 0;
+    std::set<int> reporters;  // that are still members
   };
 
   Stretch timed(const Pace& pace) const;
+  // Of the members together: their samples, over the time that their summed rates imply.
+  Stretch joint_stretch() const;
+  Stretch summed_stretch() const;
+  void change_membership();
+  std::optional<JobStep> complete_step(std::uint64_t number);
+  std::optional<JobEpoch> complete_epoch(std::uint64_t number);
 
   bool sync_;
   bool times_short_runs_whole_ = false;
-  std::vector<Pace> paces_;
+  std::map<int, Pace> paces_;  // by rank, since the membership last changed
+  Stretch earlier_joint_;
+  Stretch earlier_summed_;
+  std::size_t validators_;
   std::map<std::uint64_t, Partial<JobStep>> open_steps_;
   std::map<std::uint64_t, Partial<JobEpoch>> open_epochs_;
   std::map<std::uint64_t, Partial<JobEpoch>> open_validations_;

@@ -1,12 +1,14 @@
 #include "scheduler/model_collector.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "common/error.h"
 #include "common/safetensors.h"
 #include "common/units.h"
 #include "common/update_kernels.h"
 #include "common/wire_conversion.h"
+#include "scheduler/checkpoint.h"
 
 namespace paceline {
 
@@ -50,30 +52,29 @@ void ModelCollector::write(const std::filesystem::path& path) const {
   std::vector<TensorHeader> headers;
   std::vector<const Key*> owners;
   for (const Key& key : keys_) {
-    headers.push_back({key.declared.name(), "F32", shape_in_file(layout_of(key.declared))});
-    owners.push_back(&key);
+    if (!key.declared.unsaved()) {
+      headers.push_back({key.declared.name(), "F32", shape_in_file(layout_of(key.declared))});
+      owners.push_back(&key);
+    }
     if (key.declared.counter_name().empty()) continue;
     headers.push_back({key.declared.counter_name(), "I64", {}});
     owners.push_back(&key);
   }
   std::vector<float> values;
-  std::vector<float> reordered;
+  std::vector<float> scratch;
   write_safetensors(path, headers, [&](std::size_t index) -> std::span<const std::byte> {
     const Key& key = *owners[index];
     if (headers[index].dtype == "I64") return std::as_bytes(std::span(&key.updates, 1));
     const TensorLayout layout = layout_of(key.declared);
-    values.clear();
-    values.reserve(element_count(layout.shape));
-    for (const Payload& chunk : key.chunks) {
-      values.insert(values.end(), chunk.values.begin(), chunk.values.end());
-    }
-    if (values.size() != element_count(layout.shape)) {
+    const auto count =
+        std::transform_reduce(key.chunks.begin(), key.chunks.end(), std::uint64_t{0}, std::plus(),
+                              [](const Payload& chunk) { return chunk.values.size(); });
+    if (count != element_count(layout.shape)) {
       fail("the servers did not send all of key '{}'", key.declared.name());
     }
-    if (layout.axis_order.empty()) return std::as_bytes(std::span(values));
-    reordered.resize(values.size());
-    to_file_order(layout, values, reordered);
-    return std::as_bytes(std::span(reordered));
+    values.resize(count);
+    flatten(key.chunks, layout, values, scratch);
+    return std::as_bytes(std::span(values));
   });
 }
 

@@ -2,13 +2,18 @@
 
 #include <filesystem>
 #include <optional>
+#include <string>
+#include <string_view>
 
 #include "common/console.h"
 #include "scheduler/job.h"
 #include "scheduler/metrics.h"
 #include "scheduler/model_collector.h"
+#include "scheduler/report/telemetry.h"
 #include "scheduler/run_files.h"
+#include "scheduler/run_history.h"
 #include "scheduler/training_log.h"
+#include "scheduler/verdict/analyst.h"
 
 namespace paceline {
 
@@ -17,6 +22,9 @@ struct RecorderConfig {
   Console::Status progress = Console::Status::kHidden;
   bool print_placement = false;
   bool alone = false;  // one worker that is its own server and scheduler
+  // Of a run that goes on from a checkpoint. Its metrics.jsonl has been cut back to there.
+  std::optional<RunHistory> resumed;
+  TelemetryConfig telemetry;
 };
 
 // Turns what a job learns into lines for the user and files in the run directory.
@@ -27,6 +35,20 @@ class Recorder final : public JobObserver {
   void started(const Roster& roster) override;
   void agreed(const wire::Barrier& barrier) override;
   void reported(const Member& member, const Packet<wire::ToScheduler>& packet, Time now) override;
+  void accounted(const Member& member, const Packet<wire::ToScheduler>& packet, Time now) override;
+  void lost(const Member& worker, Time now) override;
+  void entered(const Member& worker, std::uint64_t step, Time now) override;
+  void regrouped(const wire::Terms& terms, Time now) override;
+  void announce(const std::string& line) override { print(printable(line)); }
+
+  // What a checkpoint that is cut now must keep.
+  RunHistory history(Time now);
+
+  void print(std::string_view line) { console_.print(line); }
+  // Waits a little for the lines to be written.
+  void flush() { console_.settle(); }
+  // Prints `text`, and adds it to metrics.jsonl as an `event`.
+  void note(const std::string& event, const std::string& text, Time now);
 
   // Saves the model of a job that succeeded, and the summary of any. Throws Error if it cannot.
   void conclude(const Job& job, Time now);
@@ -34,6 +56,13 @@ class Recorder final : public JobObserver {
  private:
   void hear_worker(int rank, const wire::ToScheduler& message, Time now);
   void hear_input(int rank, const wire::InputReport& report, Time now);
+  void add_step(const JobStep& step, Time now);
+  void add_epoch(const JobEpoch& epoch, Time now);
+  void take_account(const Member& member, const wire::Account& account, Time now);
+  std::optional<verdict::Verdict> final_verdict(Time now);
+  RunMoment moment(Time now) const;
+  RunFiles& files(Time now);
+  void write_trace();
   void save_model();
   void print_outcome();
 
@@ -41,10 +70,20 @@ class Recorder final : public JobObserver {
   Time start_;
   Console console_;
   TrainingLog log_{console_};
+  std::optional<Telemetry> telemetry_;
   RunFiles files_;
   RunFacts facts_;
   ModelCollector model_;
-  std::optional<Metrics> metrics_;  // from the start of the job
+  std::optional<Metrics> metrics_;           // from the start of the job
+  std::optional<verdict::Analyst> analyst_;  // likewise
+  bool trace_;                               // is still to be written
+  int present_;                              // workers
+  bool analysing_ = true;                    // until that fails
+  bool showing_ = true;                      // the telemetry, likewise
+  bool start_is_news_ = false;
+  bool placement_is_news_ = false;
+  std::optional<Time> next_accounts_;  // for metrics.jsonl, from the first verdict on
+  Time next_refresh_;                  // of the accounts that Prometheus sees
 };
 
 }  // namespace paceline

@@ -7,6 +7,7 @@
 
 #include "common/endpoint.h"
 #include "common/error.h"
+#include "common/member_config.h"
 #include "common/packet.h"
 #include "common/units.h"
 #include "common/version.h"
@@ -41,15 +42,14 @@ std::string Member::name() const {
   return fmt::format("{} {} ({})", name_of(join.role()), rank, join.host());
 }
 
-Member& Roster::admit(const std::string& peer, const wire::Join& join) {
+void Roster::require_fit(const wire::Join& join) const {
   if (join.protocol() != kProtocolVersion) {
     fail("it speaks protocol version {}, and the scheduler {}", join.protocol(), kProtocolVersion);
   }
   if (!join.build().empty() && join.build() != build_name()) {
     fail("it is build {:.40} of Paceline, and the scheduler is {}", join.build(), build_name());
   }
-  const wire::Role role = join.role();
-  if (!wire::Role_IsValid(role) || !wire::Mode_IsValid(join.mode()) ||
+  if (!wire::Role_IsValid(join.role()) || !wire::Mode_IsValid(join.mode()) ||
       join.ByteSizeLong() > kLongestJoin)
     fail("it is malformed");
   for (const wire::Role counted : {wire::WORKER, wire::SERVER}) {
@@ -59,7 +59,12 @@ Member& Roster::admit(const std::string& peer, const wire::Join& join) {
            wanted(counted));
     }
   }
-  if (joined(role) == wanted(role)) {
+}
+
+Member& Roster::admit(const std::string& peer, const wire::Join& join) {
+  require_fit(join);
+  const wire::Role role = join.role();
+  if (joined(role) >= wanted(role)) {
     fail("the job already has its {}", format_count(wanted(role), name_of(role)));
   }
   if (join.rank() >= 0 && !std::ranges::binary_search(free_ranks(role), join.rank())) {
@@ -69,6 +74,23 @@ Member& Roster::admit(const std::string& peer, const wire::Join& join) {
   Member& member = members_[peer] = {.peer = peer, .join = join, .rank = std::max(join.rank(), -1)};
   (role == wire::WORKER ? workers_ : servers_).push_back(&member);
   return member;
+}
+
+Member& Roster::admit_joiner(const std::string& peer, const wire::Join& join) {
+  require_fit(join);
+  require_same_store(join);
+  if (joined(wire::WORKER) == kMaxWorkers) fail("a job has at most {} workers", kMaxWorkers);
+  int rank = 0;
+  while (rank < std::ssize(workers_) && workers_[rank]->rank == rank) ++rank;
+  const Member joiner{.peer = peer, .join = join, .rank = rank, .standing = Standing::kApplicant};
+  require_reach(joiner);
+  return **workers_.insert(workers_.begin() + rank, &(members_[peer] = joiner));
+}
+
+std::vector<Member*> Roster::active() const {
+  std::vector<Member*> workers = workers_;
+  std::erase_if(workers, [](const Member* worker) { return !worker->is_active(); });
+  return workers;
 }
 
 void Roster::require_same_store(const wire::Join& join) {
@@ -100,7 +122,7 @@ bool Roster::complete() const {
 std::vector<int> Roster::free_ranks(wire::Role role) const {
   std::vector<bool> taken(wanted(role));
   for (const Member* member : of(role)) {
-    if (member->rank >= 0) taken[member->rank] = true;
+    if (member->rank >= 0 && member->rank < wanted(role)) taken[member->rank] = true;
   }
   std::vector<int> ranks;
   for (int rank = 0; rank < wanted(role); ++rank) {
@@ -114,7 +136,7 @@ std::string Roster::missing() const {
   std::vector<std::string> parts;
   for (const wire::Role role : {wire::WORKER, wire::SERVER}) {
     const int absent = wanted(role) - joined(role);
-    if (absent == 0) continue;
+    if (absent <= 0) continue;
     const std::vector<int> ranks = free_ranks(role);
     const std::size_t listed = std::ssize(ranks) == absent ? std::min(absent, kMostListed) : 0;
     for (std::size_t i = 0; i < listed; ++i)
@@ -129,16 +151,18 @@ std::string Roster::missing() const {
 }
 
 void Roster::require_reachable_servers() const {
+  for (const Member* worker : workers_) require_reach(*worker);
+}
+
+void Roster::require_reach(const Member& worker) const {
   for (const Member* server : servers_) {
     const std::string& address = server->join.address().host();
     if (!is_loopback_address(address)) continue;
-    for (const Member* worker : workers_) {
-      if (worker->join.loopback() == server->join.loopback()) continue;
-      fail(
-          "{} listens on {}, a loopback address, which {} cannot reach from its own host.\n"
-          "  Give that server --host or --interface.",
-          server->name(), address, worker->name());
-    }
+    if (worker.join.loopback() == server->join.loopback()) continue;
+    fail(
+        "{} listens on {}, a loopback address, which {} cannot reach from its own host.\n"
+        "  Give that server --host or --interface.",
+        server->name(), address, worker.name());
   }
 }
 

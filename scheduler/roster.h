@@ -21,16 +21,32 @@ struct Pace {
   double rate() const { return seconds > 0 ? samples / seconds : 0; }
 };
 
+// A worker that comes to a running job goes through these in turn.
+enum class Standing : std::uint8_t {
+  kApplicant,  // the servers are being told of it
+  kGuest,      // it is welcome, and gets ready
+  kEntering,   // the servers are being told to wait for it
+  kMember,
+};
+
 struct Member {
   std::string peer;  // its connection
   wire::Join join;
-  int rank = -1;  // known once all have joined, unless it asked for one
+  int rank = -1;    // known once all have joined, unless it asked for one
+  int sharers = 1;  // the workers that it reduces with before pushing, itself included
   Seconds heard{0};
   Seconds answered{0};
   Pace pace;
   bool dismissed = false;  // it has been told to stop, and may go
+  bool left = false;       // a worker whose program is done
+  Standing standing = Standing::kMember;
+  std::uint64_t since = 1;               // the generation of its welcome
+  std::optional<wire::Arrival> arrival;  // while it waits at a regroup
 
   bool is_worker() const { return join.role() == wire::WORKER; }
+  bool is_joiner() const { return standing < Standing::kEntering; }
+  bool joined_late() const { return since > 1; }
+  bool is_active() const { return is_worker() && !is_joiner() && !left; }
 
   // Such as "worker 3 (gpu-07)".
   std::string name() const;
@@ -45,17 +61,29 @@ class Roster {
   // Throws Error, with the reason to give the applicant, if it does not fit.
   Member& admit(const std::string& peer, const wire::Join& join);
 
-  // Before ranks are assigned. Without workers, the mode goes back to `mode`.
+  // The part of that which concerns the applicant's build, and the size of job that it expects.
+  void require_fit(const wire::Join& join) const;
+
+  // For a job that runs. The worker gets the lowest free rank. Throws as `admit` does.
+  Member& admit_joiner(const std::string& peer, const wire::Join& join);
+
+  // Without workers, the mode goes back to `mode`.
   void remove(const std::string& peer, std::optional<wire::Mode> mode);
 
   // Null for a stranger.
   Member* find(const std::string& peer);
 
+  int wanted(wire::Role role) const {
+    return role == wire::WORKER ? wanted_workers_ : wanted_servers_;
+  }
   int joined(wire::Role role) const { return static_cast<int>(of(role).size()); }
   bool complete() const;
 
   // Such as "worker 1, worker 2 and server 0".
   std::string missing() const;
+
+  // The ranks that nobody has, of those that the job starts with.
+  std::vector<int> free_ranks(wire::Role role) const;
 
   // Throws Error if a server has a loopback address, and a worker is on another host.
   void require_reachable_servers() const;
@@ -63,20 +91,19 @@ class Roster {
   // Members that asked for no rank take the free ones, in order of arrival.
   void assign_ranks();
 
-  // In order of rank, once those are assigned.
+  // In order of rank, once those are assigned. Where workers come and go, ranks have gaps.
   const std::vector<Member*>& of(wire::Role role) const {
     return role == wire::WORKER ? workers_ : servers_;
   }
+  // The workers that take part in steps.
+  std::vector<Member*> active() const;
   std::map<std::string, Member>& all() { return members_; }
 
   // The scheduler's own if it was given one, else the first worker's.
   wire::Mode mode() const { return mode_.value_or(wire::SYNC); }
 
  private:
-  int wanted(wire::Role role) const {
-    return role == wire::WORKER ? wanted_workers_ : wanted_servers_;
-  }
-  std::vector<int> free_ranks(wire::Role role) const;
+  void require_reach(const Member& worker) const;
   void require_same_store(const wire::Join& join);
 
   int wanted_workers_;

@@ -1,5 +1,6 @@
 #include "scheduler/status.h"
 
+#include <algorithm>
 #include <chrono>
 
 #include "common/endpoint.h"
@@ -8,12 +9,12 @@
 namespace paceline {
 namespace {
 
-const char* name_of(Job::Phase phase) {
-  switch (phase) {
+const char* phase_of(const Job& job) {
+  switch (job.phase()) {
     case Job::Phase::kGathering:
       return "gathering";
     case Job::Phase::kRunning:
-      return "running";
+      return job.stopping() ? "stopping" : job.short_of_workers() ? "short of workers" : "running";
     case Job::Phase::kFailed:
       return "failed";
     default:
@@ -22,9 +23,10 @@ const char* name_of(Job::Phase phase) {
 }
 
 Json describe(const Job& job, const Member& member) {
-  const char* state = member.dismissed               ? "done"
-                      : job.waits_at_barrier(member) ? "waiting"
-                                                     : "active";
+  const char* state = member.dismissed || member.left        ? "done"
+                      : member.standing != Standing::kMember ? "joining"
+                      : job.waits_at_barrier(member)         ? "waiting"
+                                                             : "active";
   Json entry{{"role", member.is_worker() ? "worker" : "server"},
              {"rank", member.rank < 0 ? Json() : Json(member.rank)},
              {"host", member.join.host()},
@@ -44,29 +46,37 @@ Json describe(const Job& job, const Member& member) {
 
 std::string status_json(const Job& job) {
   Json members = Json::array();
-  std::uint64_t step = 0;
   double rate = 0;
   for (const wire::Role role : {wire::WORKER, wire::SERVER}) {
     for (const Member* member : job.roster().of(role)) {
       members.push_back(describe(job, *member));
-      step = std::max(step, member->pace.step);
-      if (!member->dismissed) rate += member->pace.rate();
+      if (member->is_active() && !job.short_of_workers()) rate += member->pace.rate();
     }
   }
   const Seconds now = std::chrono::system_clock::now().time_since_epoch();
-  return to_text({{"phase", name_of(job.phase())},
-                  {"scheduler", job.config().address},
-                  {"mode", name_of(job.roster().mode())},
-                  {"workers", job.config().workers},
-                  {"servers", job.config().servers},
-                  {"missing", job.roster().missing()},
-                  {"seconds", job.awake().count()},
-                  {"unix_time", now.count()},
-                  {"step", step},
-                  {"total_steps", job.total_steps()},
-                  {"samples_per_sec", rate},
-                  {"members", members}},
-                 -1);
+  const bool gathering = job.phase() == Job::Phase::kGathering;
+  const int joiners =
+      static_cast<int>(std::ranges::count_if(job.roster().of(wire::WORKER), &Member::is_joiner));
+  return to_text(
+      {{"phase", phase_of(job)},
+       {"scheduler", job.config().address},
+       {"mode", name_of(job.roster().mode())},
+       {"workers", gathering ? job.config().workers : job.roster().joined(wire::WORKER) - joiners},
+       {"min_workers", job.config().min_workers},
+       {"short_of_workers", job.short_of_workers()},
+       {"stopping", job.stopping()},
+       {"generation", job.generation()},
+       {"workers_lost", job.workers_lost()},
+       {"workers_joined", job.workers_entered()},
+       {"servers", job.config().servers},
+       {"missing", gathering ? job.roster().missing() : ""},
+       {"seconds", job.awake().count()},
+       {"unix_time", now.count()},
+       {"step", job.steps()},
+       {"total_steps", job.total_steps()},
+       {"samples_per_sec", rate},
+       {"members", members}},
+      -1);
 }
 
 }  // namespace paceline

@@ -19,7 +19,19 @@ void TrainingLog::describe(const wire::RunDescription& description) {
   for (const std::string& warning : description.warnings()) console_->print("warning: " + warning);
 }
 
-std::optional<Window> TrainingLog::step(const JobStep& step, Time now) {
+void TrainingLog::add_to(RunHistory& history) const {
+  history.epoch = epoch_;
+  history.batch = batch_;
+  history.window = window_;
+}
+
+void TrainingLog::resume(const RunHistory& history) {
+  epoch_ = history.epoch;
+  batch_ = history.batch;
+  window_ = history.window;
+}
+
+std::optional<LogWindow> TrainingLog::step(const JobStep& step, Time now) {
   batch_ = epoch_ == step.epoch ? batch_ + 1 : 0;
   epoch_ = step.epoch;
   if (step.rate_dropped) {
@@ -29,14 +41,20 @@ std::optional<Window> TrainingLog::step(const JobStep& step, Time now) {
   show_progress(step, now);
   if (batch_ == 0) window_ = {};
   window_.add(step.tally);
+  const bool is_timed = window_start_.has_value();
+  if (is_timed) {
+    timed_samples_ += step.tally.samples;
+  } else {
+    window_start_ = now;
+  }
   if (batch_ % log_every_ != 0) return std::nullopt;
 
-  Window window{.last = step, .last_batch = batch_, .tally = std::exchange(window_, {})};
-  const Seconds elapsed = now - std::exchange(window_start_, now);
-  if (batch_ == 0) return window;
+  LogWindow window{.last = step, .last_batch = batch_, .tally = std::exchange(window_, {})};
+  const Seconds elapsed = now - *std::exchange(window_start_, now);
+  const std::uint64_t timed = std::exchange(timed_samples_, 0);
+  if (batch_ == 0 || !is_timed) return window;
   window.first_batch = batch_ - log_every_;
-  window.samples_per_second =
-      static_cast<double>(window.tally.samples) / std::max(elapsed.count(), 1e-6);
+  window.samples_per_second = static_cast<double>(timed) / std::max(elapsed.count(), 1e-6);
   std::string line =
       loader_only_ ? fmt::format("Batch [{}]", batch_)
                    : fmt::format("Epoch[{}] Batch [{}-{}]", step.epoch, window.first_batch, batch_);

@@ -8,11 +8,12 @@
 #include "common/clock.h"
 #include "common/console.h"
 #include "scheduler/metrics.h"
+#include "scheduler/run_history.h"
 
 namespace paceline {
 
 // The steps since the last speed line.
-struct Window {
+struct LogWindow {
   JobStep last;
   std::uint64_t first_batch = 0;  // within the epoch
   std::uint64_t last_batch = 0;
@@ -27,8 +28,12 @@ class TrainingLog {
 
   void describe(const wire::RunDescription& description);
 
+  // Its place in the epoch, so that a resumed run prints the lines that it would have.
+  void add_to(RunHistory& history) const;
+  void resume(const RunHistory& history);
+
   // Returns the window that this step closes, if any.
-  std::optional<Window> step(const JobStep& step, Time now);
+  std::optional<LogWindow> step(const JobStep& step, Time now);
   void epoch(const JobEpoch& epoch);
   void validation(const JobEpoch& validation);
 
@@ -54,7 +59,8 @@ class TrainingLog {
   std::uint64_t log_every_ = 20;
   std::optional<std::uint64_t> epoch_;
   std::uint64_t batch_ = 0;
-  Time window_start_;
+  std::optional<Time> window_start_;  // of a resumed run's first window, the end of its first step
+  std::uint64_t timed_samples_ = 0;   // since then
   Tally window_;
   std::uint64_t samples_ = 0;
   std::deque<Moment> recent_;  // when the bar was drawn

@@ -21,11 +21,35 @@ parallel_jobs() {
   echo $((jobs < 1 ? 1 : jobs > cores ? cores : jobs))
 }
 
+# CMake remembers its compiler and libraries, which must not be mixed with another environment's.
+forget_other_environment() {
+  local cache="$build_dir/CMakeCache.txt" earlier
+  [[ -e "$cache" ]] || return 0
+  earlier="$(conda_prefix_of "$(sed -n 's/^CMAKE_CXX_COMPILER:[A-Z]*=//p' "$cache")")"
+  [[ "$earlier" != "$(conda_prefix_of "$(command -v "${CXX:-c++}")")" ]] || return 0
+  echo "note: $build_dir was set up with the compiler of ${earlier:-the system}. Starting afresh." >&2
+  rm -r "$cache" "$build_dir/CMakeFiles"
+}
+
 # build TARGET...
 build() {
-  local options=(--log-level=WARNING "${build_options[@]}")
-  [[ -e "$build_dir/CMakeCache.txt" ]] || options+=(-G Ninja -DCMAKE_BUILD_TYPE=Release)
+  forget_other_environment
+  local options=(--log-level=WARNING)
+  # Files compiled in batches read the libraries' headers once.
+  [[ -e "$build_dir/CMakeCache.txt" ]] || options+=(-G Ninja -DCMAKE_BUILD_TYPE=Release
+    -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=12)
+  options+=("${build_options[@]}")
   [[ "${CI:-}" != true ]] || options+=(-DPACELINE_WERROR=ON)
   cmake -S "$root" -B "$build_dir" "${options[@]}"
   cmake --build "$build_dir" --parallel "$(parallel_jobs)" --target "$@"
+}
+
+build_programs() {
+  build paceline_programs paceline_shared
+}
+
+# Has later builds make the Python package for the interpreter that has PyTorch.
+use_torch_python() {
+  # CMake would keep the headers of the interpreter that it found before.
+  build_options+=('-U_Python_*' -DPACELINE_PYTHON=ON "-DPython_EXECUTABLE=$root/.peers/torch/bin/python")
 }

@@ -4,8 +4,6 @@
 set -euo pipefail
 
 root="$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")"
-# shellcheck source=scripts/packages.sh
-source "$root/scripts/packages.sh"
 
 if (($# < 1 || $# > 2)) || [[ "${2:-x.tar.xz}" != [!-]*.tar.xz ]]; then
   echo "Usage: ./run bundle [ARCHIVE.tar.xz]" >&2
@@ -22,7 +20,6 @@ if [[ ! -d "$(dirname "$archive")" ]]; then
   echo "error: the folder of $archive does not exist." >&2
   exit 1
 fi
-install_packages patchelf xz-utils binutils
 stage="$(mktemp -d)"
 trap 'rm -rf "$stage" "$archive.partial"' EXIT
 top="$stage/paceline"
@@ -38,15 +35,7 @@ else
   echo "warning: this build has no GPU back end, so the bundle trains on CPUs only." >&2
 fi
 
-# Debian keeps each package's terms in one file.
-copy_license() {
-  local package
-  package="$(dpkg-query --search "*/$(basename "$(readlink -f "$1")")" 2>/dev/null | head -n 1)" || return 0
-  package="${package%%:*}"
-  [[ ! -e "/usr/share/doc/$package/copyright" ]] ||
-    cp "/usr/share/doc/$package/copyright" "$top/licenses/$package"
-}
-
+carried=()
 while read -r name path; do
   [[ ! "$name" =~ $left_out ]] || continue
   if [[ ! -e "$path" ]]; then
@@ -54,8 +43,10 @@ while read -r name path; do
     exit 1
   fi
   install -m 644 "$path" "$top/lib/$name"
-  copy_license "$path"
+  carried+=("$path")
 done < <(ldd "${originals[@]}" | sed -nE 's/^\s*(\S+) => (.*[^)]$|(.*) \(0x.*)/\1 \3/p' | sort -u)
+"$root/scripts/licenses.sh" "$top/licenses" "${carried[@]}" ||
+  echo "warning: add those licences before you pass the bundle on." >&2
 
 strip --strip-unneeded "$top"/bin/* "$top"/lib/*
 # shellcheck disable=SC2016

@@ -25,7 +25,10 @@ ALLOWED = {
     "worker/data": SHARED,
     "worker/nn": (*SHARED, "worker/device/*"),
     "worker/kvstore": (*WORKER, "worker/device/*"),
+    "worker/plan": (*SHARED, "worker/device/*", "worker/nn/*"),
     "worker/train": (*WORKER, "worker/*"),
+    "python": (*SHARED, "worker/device/*", "worker/kvstore/*"),
+    "examples": (),
     "tests": ("*",),
     "bench": ("*",),
 }

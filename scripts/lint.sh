@@ -20,7 +20,7 @@ cd "$root"
 collect() {
   mapfile -d '' "$1" < <(
     find "${paths[@]}" -type d \( -name '.?*' ! -name .ci -o -path './build*' -o -path ./runs \
-      -o -path ./shared \) -prune -o -type f \( "${@:2}" \) -print0 | sort -z
+      -o -path ./dist -o -path ./shared \) -prune -o -type f \( "${@:2}" \) -print0 | sort -z
   )
 }
 
@@ -40,7 +40,7 @@ check() {
   "${@:2}" || failed+=("$1")
 }
 
-declare -a cpp units python shell
+declare -a cpp units python typed shell
 collect cpp -name '*.cpp' -o -name '*.h' -o -name '*.cu'
 collect units -name '*.cpp'
 # The CUDA module can be analysed only where its toolkit was found.
@@ -49,7 +49,10 @@ for index in "${!units[@]}"; do
   [[ "$unit" != */cuda/* ]] || grep -qF "/$unit\"" "$build_dir/compile_commands.json" ||
     unset 'units[index]'
 done
-collect python -name '*.py'
+collect python -name '*.py' -o -name '*.pyi'
+# Tests need no annotations. The checks beside other systems are programs, and have them.
+collect typed \( -name '*.py' -o -name '*.pyi' \) \
+  \( ! -path '*/tests/*' -o -path '*/tests/parity/*' \)
 collect shell -name '*.sh' -o -name run
 if ((${#cpp[@]} + ${#python[@]} + ${#shell[@]} == 0)); then
   echo "error: there is nothing to check in ${paths[*]}" >&2
@@ -63,7 +66,12 @@ if ((${#python[@]})); then
   install_python_tools
   check "ruff check" "$tools/bin/python" -m ruff check --quiet "${python[@]}"
   check "ruff format" "$tools/bin/python" -m ruff format --check --quiet "${python[@]}"
-  check mypy "$tools/bin/python" -m mypy --no-error-summary "${python[@]}"
+fi
+if ((${#typed[@]})); then
+  check mypy "$tools/bin/python" -m mypy --no-error-summary "${typed[@]}"
+fi
+if [[ " ${python[*]} " == *"/tidy"* ]]; then
+  check "test of tidy.py" python3 tests/scripts/tidy_test.py --quiet
 fi
 if ((${#cpp[@]})); then
   check includes python3 scripts/check_includes.py "${cpp[@]}"

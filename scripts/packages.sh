@@ -7,7 +7,10 @@ build_packages=(
   g++ cmake ninja-build ccache 'pkg-config|pkgconf' libzmq3-dev 'cppzmq-dev|libzmq3-dev'
   libprotobuf-dev protobuf-compiler libboost-dev libjpeg-dev libdnnl-dev 'catch2|libcatch2-dev'
   libcli11-dev libfmt-dev nlohmann-json3-dev zlib1g-dev libhwy-dev libpng-dev libsodium-dev
+  libdlpack-dev
 )
+# shellcheck disable=SC2034
+python_packages=(python3-dev python3-venv pybind11-dev)
 
 is_installed() {
   # Before cppzmq had a package, its header came with libzmq3-dev.
@@ -36,7 +39,7 @@ name_in_this_release() {
 }
 
 install_packages() {
-  [[ "${PACELINE_NO_INSTALL:-0}" == 0 ]] || return 0
+  [[ "${PACELINE_NO_INSTALL:-0}" == 0 && -z "${conda_environment:-}" ]] || return 0
   if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
     echo "note: this system has no apt, so nothing is installed. It needs its own versions of:" >&2
     echo "  ${*%%|*}" >&2

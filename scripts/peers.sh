@@ -1,10 +1,12 @@
 #!/usr/bin/env bash
-# Installs the systems that Paceline is compared with, each in its own folder under .peers/:
+# Installs the systems that Paceline is tested and compared with, each in its own folder under .peers/:
 #   .peers/torch/bin/python   PyTorch and torchvision for CPUs, safetensors, Pillow,
-#                             huggingface_hub
+#                             huggingface_hub, Matplotlib, pytest
 #   .peers/mxnet/bin/python   MXNet 1.9.1
 #   .peers/dali/bin/python    NVIDIA DALI, from conda-forge (2 GB)
-# Usage: scripts/peers.sh [torch] [mxnet] [dali]
+#   .peers/tensorboard/bin/tensorboard
+#   .peers/promtool/bin/promtool   from the system's prometheus package, without its service
+# Usage: scripts/peers.sh [torch] [mxnet] [dali] [tensorboard] [promtool]
 # The default is torch and mxnet. What is already there is kept.
 set -euo pipefail
 
@@ -16,19 +18,20 @@ imports() {
 
 install_torch() {
   local modules="torch, torchvision, safetensors, PIL"
-  imports torch "$modules, huggingface_hub" && return
+  imports torch "$modules, huggingface_hub, matplotlib, pytest" && return
   if imports torch "$modules"; then
-    "$peers/torch/bin/python" -m pip install --quiet huggingface_hub && return
+    "$peers/torch/bin/python" -m pip install --quiet huggingface_hub matplotlib pytest && return
   fi
   echo "Installing PyTorch into $peers/torch"
   rm -rf "$peers/torch"
   if command -v micromamba >/dev/null; then
     micromamba create --yes --quiet --prefix "$peers/torch" --override-channels -c conda-forge \
-      python=3.11 pytorch-cpu 'torchvision=*=cpu*' safetensors pillow numpy huggingface_hub
+      python=3.11 pytorch-cpu 'torchvision=*=cpu*' safetensors pillow numpy huggingface_hub \
+      matplotlib-base pytest
   else
     python3 -m venv "$peers/torch"
     "$peers/torch/bin/python" -m pip install --quiet torch torchvision safetensors pillow numpy \
-      huggingface_hub
+      huggingface_hub matplotlib pytest
   fi
   "$peers/torch/bin/python" -c "import $modules"
 }
@@ -68,6 +71,30 @@ install_dali() {
   return 1
 }
 
+install_tensorboard() {
+  imports tensorboard tensorboard.default && return
+  echo "Installing TensorBoard into $peers/tensorboard"
+  python3 -m venv --clear "$peers/tensorboard"
+  # It imports pkg_resources, which later releases of setuptools lack.
+  "$peers/tensorboard/bin/python" -m pip install --quiet tensorboard 'setuptools<81'
+}
+
+install_promtool() {
+  [[ ! -x "$peers/promtool/bin/promtool" ]] || return 0
+  echo "Unpacking promtool into $peers/promtool"
+  local package=prometheus
+  # Later releases give it a package of its own.
+  ! apt-cache show promtool >/dev/null 2>&1 || package=promtool
+  rm -rf "$peers/promtool"
+  mkdir "$peers/promtool"
+  (
+    cd "$peers/promtool"
+    apt-get -qq download "$package"
+    dpkg-deb --fsys-tarfile ./*.deb | tar -x --strip-components=2 ./usr/bin/promtool
+    rm ./*.deb
+  )
+}
+
 (($#)) || set -- torch mxnet
 mkdir -p "$peers"
 for peer in "$@"; do
@@ -75,8 +102,9 @@ for peer in "$@"; do
     torch) install_torch ;;
     mxnet) install_mxnet || echo "warning: MXNet cannot run here; comparisons with it are left out." >&2 ;;
     dali) install_dali || echo "warning: DALI cannot run here; comparisons with it are left out." >&2 ;;
+    tensorboard | promtool) "install_$peer" ;;
     *)
-      echo "error: unknown peer '$peer'; choose torch, mxnet or dali." >&2
+      echo "error: unknown peer '$peer'; choose torch, mxnet, dali, tensorboard or promtool." >&2
       exit 2
       ;;
   esac

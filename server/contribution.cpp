@@ -1,5 +1,6 @@
 #include "server/contribution.h"
 
+#include <array>
 #include <vector>
 
 #include "common/error.h"
@@ -9,57 +10,78 @@
 namespace paceline {
 namespace {
 
-void require_agreement(const RequestTerms& first, const RequestTerms& other, std::string_view key) {
-  if (first.optimizer == other.optimizer && first.mean == other.mean) return;
-  const auto text = [](const RequestTerms& terms) {
-    return fmt::format("worker {} asks for the {} with {}", terms.worker,
-                       terms.mean ? "mean" : "sum", describe(terms.optimizer));
-  };
-  fail("workers disagree on how to update key '{}' in step {}.\n  {}, but\n  {}.", key, first.step,
-       text(first), text(other));
+using Pushes = std::span<const Contribution* const>;
+
+// The pushed values as float32: in place if they are that already, otherwise in `spare`.
+std::span<const float> values_of(const Contribution& push, std::string_view key,
+                                 std::span<float> spare) {
+  const RequestTerms& terms = *push.terms;
+  if (terms.coding == Coding::kFloat32) return push.pushed.values;
+  if (!terms.shared_source) {
+    decode(push.pushed.values, terms.coding, terms.threshold, spare);
+  } else if (!round_to(push.pushed.values, static_cast<DType>(terms.coding), spare) &&
+             !terms.optimizer.skips_overflow) {
+    require_fit(push.pushed.values, fmt::format("worker {}'s gradient for key '{}' in step {}",
+                                                terms.worker, key, terms.step));
+  }
+  return spare;
 }
 
-[[noreturn]] void blame(std::span<const Contribution> pushes, std::string_view key) {
-  for (const Contribution& push : pushes) {
-    if (!all_finite(push.pushed.values)) {
-      throw Error(nonfinite_gradient_message(push.terms->worker, key, push.terms->step));
+[[noreturn]] void blame(Pushes pushes, std::string_view key, std::span<float> spare) {
+  for (const Contribution* push : pushes) {
+    if (!all_finite(values_of(*push, key, spare))) {
+      throw Error(nonfinite_gradient_message(push->terms->worker, key, push->terms->step));
     }
   }
   fail("the sum of the gradients for key '{}' overflows in step {}, and was not applied.", key,
-       pushes.front().terms->step);
+       pushes.front()->terms->step);
 }
 
 // Returns whether the result is finite. `pushes` is not empty, and all have weight.
-bool add_up(const std::vector<const Contribution*>& pushes, std::span<float> gradient) {
+bool add_up(Pushes pushes, std::string_view key, std::span<float> gradient,
+            std::span<float> spare) {
   const RequestTerms& first = *pushes.front()->terms;
   double total_weight = 0;
   for (const Contribution* push : pushes) total_weight += push->terms->weight;
-  std::vector<Term> terms;
-  terms.reserve(pushes.size());
-  for (const Contribution* push : pushes) {
-    const double share = first.mean ? push->terms->weight / total_weight : push->terms->weight;
-    terms.push_back(
-        {push->pushed.values.data(), static_cast<float>(share * first.optimizer.rescale)});
+  const auto term_of = [&](const Contribution& push) -> Term {
+    const double weight = first.coding == Coding::kTwoBit ? 1 : push.terms->weight;
+    const double share = first.mean ? weight / total_weight : weight;
+    return {values_of(push, key, spare).data(),
+            static_cast<float>(share * first.optimizer.rescale * push.damping)};
+  };
+  if (first.coding == Coding::kFloat32) {
+    std::vector<Term> terms;
+    terms.reserve(pushes.size());
+    for (const Contribution* push : pushes) terms.push_back(term_of(*push));
+    return weighted_sum(terms, gradient);
   }
-  return weighted_sum(terms, gradient);
+  // One at a time, so that all are decoded into the same cached array. The sum rounds as above.
+  bool finite = weighted_sum(std::array{term_of(*pushes.front())}, gradient);
+  for (const Contribution* push : pushes.subspan(1)) {
+    finite = weighted_sum(std::array{Term{gradient.data(), 1}, term_of(*push)}, gradient);
+  }
+  return finite;
 }
 
 }  // namespace
 
-Combined combine(std::span<const Contribution> pushes, std::string_view key,
-                 std::span<float> gradient) {
-  const RequestTerms& first = *pushes.front().terms;
+Combined combine(Pushes pushes, std::string_view key, std::span<float> gradient,
+                 std::span<float> spare) {
+  const RequestTerms& first = *pushes.front()->terms;
   std::vector<const Contribution*> weighty;
   weighty.reserve(pushes.size());
-  for (const Contribution& push : pushes) {
-    require_agreement(first, *push.terms, key);
-    if (push.terms->weight > 0) weighty.push_back(&push);
+  for (const Contribution* push : pushes) {
+    require_agreement(first, *push->terms, key);
+    if (push->terms->weight > 0) weighty.push_back(push);
   }
   if (weighty.empty()) return {};
-  if (add_up(weighty, gradient) || first.optimizer.rule == UpdateRule::kAssign) return {true};
-  if (!first.optimizer.skips_overflow) blame(pushes, key);
-  std::erase_if(weighty, [](const Contribution* push) { return !all_finite(push->pushed.values); });
-  return {!weighty.empty() && add_up(weighty, gradient), true};
+  if (add_up(weighty, key, gradient, spare) || first.optimizer.rule == UpdateRule::kAssign) {
+    return {true};
+  }
+  if (!first.optimizer.skips_overflow) blame(weighty, key, spare);
+  std::erase_if(
+      weighty, [&](const Contribution* push) { return !all_finite(values_of(*push, key, spare)); });
+  return {!weighty.empty() && add_up(weighty, key, gradient, spare), true};
 }
 
 }  // namespace paceline

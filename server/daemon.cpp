@@ -1,8 +1,11 @@
 #include "server/daemon.h"
 
+#include <algorithm>
 #include <csignal>
 #include <exception>
+#include <memory>
 #include <optional>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -14,15 +17,17 @@
 #include "common/memory_port.h"
 #include "common/program.h"
 #include "common/scheduler_link.h"
-#include "common/send_window.h"
 #include "common/stray_log.h"
+#include "common/units.h"
+#include "server/accountant.h"
 #include "server/shard.h"
+#include "server/stop_signal.h"
+#include "server/thread_team.h"
+#include "server/worker_links.h"
 
 namespace paceline {
 namespace {
 
-// Work between two looks at the sockets: about a third of a millisecond.
-constexpr std::uint64_t kSliceElements = std::uint64_t{1} << 20;
 constexpr Seconds kIdle{1};
 
 class Server {
@@ -33,29 +38,38 @@ class Server {
   wire::Stop serve();
 
  private:
-  struct Peer {
-    PeerId id;
-    SendWindow window;
-  };
-
   wire::Join introduce();
-  void obey(const wire::ToMember& order);
+  void wait(bool busy, bool failed);
+  void heed(int signal);
+  void obey(const Packet<wire::ToMember>& order);
+  void begin(const wire::ToMember& order);
+  void forget_dropped_workers();
   bool exchange();
+  void make_room_for_snapshot(std::uint64_t number);
+  bool send_checkpoint_part();
+  void send_account();
   void receive(Delivery delivery);
   void complain(const std::string& what);
   void attach(const std::string& header, const FileDescriptor& file);
 
   SignalQueue signals_{SIGINT, SIGTERM, SIGHUP};
+  StopSignal stop_signal_;
   Endpoint endpoint_;
   FileDescriptor listener_;
   std::string secret_;
+  int threads_;
+  std::uint64_t local_servers_ = 1;
+  std::uint64_t snapshot_ = 0;       // the last that a worker marked
+  std::uint64_t snapshot_room_ = 0;  // bytes
+  bool warned_of_room_ = false;
   std::optional<MemoryPort> memory_port_;
-  std::vector<Mapping> attached_;
   std::optional<Shard> shard_;
-  std::vector<Peer> workers_;
+  std::optional<ServerAccountant> accountant_;  // until the last account
   StrayLog strays_;
-  Mailbox<wire::ToMember> orders_;
+  Mailbox<Packet<wire::ToMember>> orders_;
   std::optional<Channel> channel_;  // from the welcome on, which says how to protect it
+  std::optional<WorkerLinks> workers_;
+  std::set<PeerId> dropped_;  // connections of workers that were given up
   SchedulerLink link_;
 };
 
@@ -63,8 +77,11 @@ Server::Server(const ServerConfig& config, FileDescriptor listener)
     : endpoint_(bound_endpoint(listener)),
       listener_(std::move(listener)),
       secret_(config.member.secret),
-      link_(config.member, introduce(),
-            [this](const wire::ToMember& order) { orders_.post(order); }) {}
+      threads_(config.threads),
+      link_(
+          config.member, introduce(),
+          [this](Packet<wire::ToMember> order) { orders_.post(std::move(order)); },
+          orders_.wakeup()) {}
 
 wire::Join Server::introduce() {
   wire::Join join;
@@ -82,25 +99,21 @@ wire::Join Server::introduce() {
 wire::Stop Server::serve() {
   std::exception_ptr failure;
   for (bool busy = false;;) {
-    // Before the welcome, and after a failure, only the scheduler is heard.
-    if (shard_ && !failure) {
-      channel_->wait(busy ? Seconds(0) : kIdle,
-                     {orders_.wakeup()->fd(), signals_.fd(),
-                      memory_port_ ? memory_port_->fd() : signals_.fd()});
-    } else {
-      wait_readable(kIdle, {orders_.wakeup()->fd(), signals_.fd()});
-    }
+    wait(busy, failure != nullptr);
     const int signal = signals_.take();
     if (signal != 0 && (!shard_ || failure)) throw Interrupted(signal);
     const auto orders = orders_.take();
-    if (!orders.empty() && orders.back().has_stop()) {
+    if (!orders.empty() && orders.back().header.has_stop()) {
+      const wire::Stop& stop = orders.back().header.stop();
       if (failure) std::rethrow_exception(failure);
-      return orders.back().stop();
+      const bool cut_short = !stop.error().empty() || stop.signal() != 0;
+      if (stop_signal_.first() != 0 && cut_short) throw Interrupted(stop_signal_.first());
+      return stop;
     }
     if (failure) continue;
     try {
-      if (signal != 0) throw Interrupted(signal);
-      for (const wire::ToMember& order : orders) obey(order);
+      heed(signal);
+      for (const auto& order : orders) obey(order);
       busy = shard_ && exchange();
     } catch (const std::exception& error) {
       failure = std::current_exception();
@@ -111,19 +124,66 @@ wire::Stop Server::serve() {
   }
 }
 
-void Server::obey(const wire::ToMember& order) {
-  if (order.has_welcome()) {
-    const wire::Welcome& welcome = order.welcome();
-    channel_.emplace(
-        std::move(listener_),
-        Protection::of_server(secret_, order.stamp().job(), welcome.rank(), welcome.encrypted()),
-        welcome.workers());
-    shard_.emplace(order, available_memory());
-    for (std::uint32_t i = 0; i < welcome.workers(); ++i) {
-      workers_.push_back({"", SendWindow(orders_.wakeup())});
-    }
-  } else if (shard_) {
-    for (auto& packet : shard_->obey(order)) link_.send(std::move(packet));
+void Server::wait(bool busy, bool failed) {
+  // Before the welcome, and after a failure, only the scheduler is heard.
+  if (!shard_ || failed) {
+    wait_readable(kIdle, {orders_.wakeup()->fd(), signals_.fd()});
+    return;
+  }
+  if (accountant_) accountant_->rest();
+  channel_->wait(
+      busy ? Seconds(0) : std::min(kIdle, workers_->patience()),
+      {orders_.wakeup()->fd(), signals_.fd(), memory_port_ ? memory_port_->fd() : signals_.fd()});
+  if (accountant_) accountant_->resume();
+}
+
+void Server::heed(int signal) {
+  const StopSignal::Action action = stop_signal_.advance(signal, Clock::now());
+  if (action == StopSignal::Action::kGiveUp) throw Interrupted(stop_signal_.first());
+  if (action == StopSignal::Action::kServe) return;
+  Packet<wire::ToScheduler> request;
+  request.header.mutable_stop_request()->set_signal(signal);
+  link_.send(std::move(request));
+}
+
+void Server::obey(const Packet<wire::ToMember>& order) {
+  if (order.header.has_welcome()) return begin(order.header);
+  if (!shard_) return;
+  if (order.header.has_finish() && accountant_) {
+    send_account();
+    accountant_.reset();
+  }
+  for (auto& packet : shard_->obey(order)) link_.send(std::move(packet));
+  if (order.header.has_membership()) forget_dropped_workers();
+}
+
+void Server::begin(const wire::ToMember& order) {
+  const wire::Welcome& welcome = order.welcome();
+  local_servers_ = std::max(welcome.local_servers(), 1U);
+  if (threads_ == 0) {
+    threads_ = usual_server_threads(available_cores(), static_cast<int>(welcome.local_workers()),
+                                    static_cast<int>(welcome.local_servers()));
+  }
+  print_aside(fmt::format("Updating on {}", format_count(threads_, "thread")));
+  channel_.emplace(
+      std::move(listener_),
+      Protection::of_server(secret_, order.stamp().job(), welcome.rank(), welcome.encrypted()),
+      welcome.workers(), std::min(threads_, static_cast<int>(welcome.workers())));
+  workers_.emplace(*channel_, orders_.wakeup());
+  shard_.emplace(order, available_memory(), threads_);
+  accountant_.emplace(welcome.workers(), welcome.servers_size(), welcome.trace());
+  // The scheduler keeps the time. This limit matters only if it fails to.
+  if (welcome.checkpoints().enabled()) {
+    stop_signal_.allow(Seconds(welcome.checkpoints().stop_seconds() + welcome.timeout_seconds()));
+  }
+}
+
+void Server::forget_dropped_workers() {
+  for (int rank = 0; rank < kMaxWorkers; ++rank) {
+    const PeerId* peer = workers_->peer_of(rank);
+    if (peer == nullptr || shard_->has_heard(rank)) continue;
+    dropped_.insert(*peer);
+    workers_->remove(rank);
   }
 }
 
@@ -135,18 +195,43 @@ bool Server::exchange() {
   // The scheduler tells whether a worker left or was lost.
   for (const LinkEvent& event : channel_->take_events()) {
     if (event.kind == LinkEvent::Kind::kRefused) complain(describe_stranger(event.peer));
+    if (event.kind == LinkEvent::Kind::kDown) dropped_.erase(event.peer);
   }
-  const bool busy = shard_->work(kSliceElements);
-  for (int rank = 0; rank < std::ssize(workers_); ++rank) {
-    Peer& worker = workers_[rank];
-    while (worker.window.open()) {
-      auto reply = shard_->next_reply(rank);
-      if (!reply) break;
-      worker.window.charge(reply->payloads);
-      channel_->send(worker.id, reply->header.SerializeAsString(), std::move(reply->payloads));
-    }
+  const bool busy = shard_->work(kServerSliceElements * threads_);
+  workers_->send_replies(*shard_);
+  if (accountant_ && accountant_->due()) send_account();
+  return send_checkpoint_part() || busy;
+}
+
+// Workers on this host took their memory after the welcome, so what is free is measured each time.
+// Half of it is left to them and to the scheduler.
+void Server::make_room_for_snapshot(std::uint64_t number) {
+  if (number <= snapshot_) return;
+  snapshot_ = number;
+  snapshot_room_ = available_memory() / 2 / local_servers_;
+  shard_->limit_snapshot(snapshot_room_);
+}
+
+// One at a turn, so that training never waits for more than the copy of a few chunks.
+bool Server::send_checkpoint_part() {
+  if (shard_->waits_for_snapshot() && !std::exchange(warned_of_room_, true)) {
+    warn(fmt::format(
+        "training waits for a checkpoint to reach the scheduler, because this server has only {} "
+        "of memory to keep it in.",
+        format_bytes(snapshot_room_)));
   }
-  return busy;
+  if (!link_.has_room()) return false;
+  auto part = shard_->next_checkpoint_part();
+  if (part) link_.send(std::move(*part));
+  return part.has_value();
+}
+
+void Server::send_account() {
+  Packet<wire::ToScheduler> packet;
+  wire::Account& account = *packet.header.mutable_account() = accountant_->take();
+  shard_->account(*account.mutable_server());
+  workers_->add_to(account);
+  link_.send(std::move(packet));
 }
 
 void Server::receive(Delivery delivery) {
@@ -154,18 +239,21 @@ void Server::receive(Delivery delivery) {
     channel_->send(delivery.peer, "");  // the answer to a worker's probe
     return;
   }
+  if (dropped_.contains(delivery.peer)) return;
   try {
     Packet<wire::ToServer> packet{.payloads = std::move(delivery.payloads)};
     if (!packet.header.ParseFromString(delivery.header)) fail<StrayMessage>("it is malformed");
     const std::uint32_t rank = packet.header.worker();
     // A rank belongs to the connection that sent its first message.
     const bool first = packet.header.stamp().sequence() == 0;
-    if (rank >= workers_.size() ||
-        (workers_[rank].id.empty() ? !first : workers_[rank].id != delivery.peer)) {
+    const PeerId* known = workers_->peer_of(rank);
+    if (known == nullptr ? !first : *known != delivery.peer) {
       fail<StrayMessage>("it does not come from worker {}", rank);
     }
+    const std::uint64_t marker = packet.header.snapshot();
     shard_->receive(std::move(packet));
-    workers_[rank].id = std::move(delivery.peer);
+    make_room_for_snapshot(marker);
+    if (known == nullptr) workers_->add(rank, std::move(delivery.peer));
   } catch (const StrayMessage& stray) {
     complain(fmt::format("dropped a message: {}", stray.what()));
   }
@@ -178,9 +266,8 @@ void Server::complain(const std::string& what) {
 void Server::attach(const std::string& header, const FileDescriptor& file) {
   wire::Attachment attachment;
   if (!attachment.ParseFromString(header)) fail("the offer is malformed");
-  Mapping mapping = Mapping::shared(file);
-  shard_->attach(attachment, mapping.bytes());
-  attached_.push_back(std::move(mapping));
+  const auto mapping = std::make_shared<Mapping>(Mapping::shared(file));
+  shard_->attach(attachment, mapping->bytes(), mapping);
 }
 
 }  // namespace

@@ -14,6 +14,7 @@ struct ServerConfig {
   std::uint16_t port = 0;
   std::uint16_t last_port = 0;  // takes the first free one up to this
   bool no_auth = false;
+  int threads = 0;  // for updates, and for TCP; zero: from the cores that are this server's
 };
 
 // Serves one job, around a Shard, and returns the exit status. Throws if the job fails.

@@ -1,14 +1,18 @@
 #include "server/held_key.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "common/error.h"
 #include "common/update_kernels.h"
 
 namespace paceline {
 
-HeldKey::HeldKey(const ChunkLayout& layout, std::uint32_t key, int server, PagePool& pool)
-    : pool_(&pool),
+HeldKey::HeldKey(std::string name, const ChunkLayout& layout, std::uint32_t key, int server,
+                 PagePool& pool, bool exported)
+    : name_(std::move(name)),
+      exported_(exported),
+      pool_(&pool),
       chunks_(layout.chunks_on(key, server).begin(), layout.chunks_on(key, server).end()),
       histories_(chunks_.size()),
       weights_(pool.allocate_floats(layout.elements_on(key, server))) {}
@@ -31,25 +35,93 @@ void HeldKey::assign(std::uint32_t slot, std::span<const float> values, std::uin
   histories_[slot].updates = updates;
 }
 
-void HeldKey::update(std::uint32_t slot, const Optimizer& optimizer, const float* gradient) {
+void HeldKey::reserve(int arrays) {
+  while (std::ssize(state_) < arrays) state_.push_back(pool_->allocate_floats(weights_.size()));
+}
+
+void HeldKey::clear_state(std::uint32_t slot) {
   History& history = histories_[slot];
-  if (history.rule != optimizer.rule) {
-    if (history.under_rule > 0) {
-      for (const auto array : state_) std::ranges::fill(piece(array, slot), 0.0F);
-    }
-    history.rule = optimizer.rule;
-    history.under_rule = 0;
+  for (int array = 0; array < history.arrays; ++array) std::ranges::fill(state(slot, array), 0.0F);
+  history.arrays = 0;
+  history.under_rule = 0;
+}
+
+UpdateArrays HeldKey::arrays_of(std::uint32_t slot) const {
+  const int arrays = histories_[slot].arrays;
+  return {.weights = weights(slot).data(),
+          .first_moment = arrays > 0 ? state(slot, 0).data() : nullptr,
+          .second_moment = arrays > 1 ? state(slot, 1).data() : nullptr,
+          .count = weights(slot).size()};
+}
+
+HeldKey::History& HeldKey::history_under(std::uint32_t slot, UpdateRule rule) {
+  History& history = histories_[slot];
+  if (std::exchange(history.rule, rule) != rule) clear_state(slot);
+  return history;
+}
+
+std::span<const float> HeldKey::read_state(std::uint32_t slot, KeyArray array,
+                                           std::span<float> scratch) const {
+  const History& history = histories_[slot];
+  const int number = array == KeyArray::kFirstMoment ? 0 : 1;
+  const bool counts = array == KeyArray::kUpdates;
+  if (!counts && number < history.arrays) return state(slot, number);
+  const std::span<float> filled = scratch.first(weights(slot).size());
+  std::ranges::fill(filled, counts ? static_cast<float>(history.under_rule) : 0);
+  return filled;
+}
+
+void HeldKey::write_state(std::uint32_t slot, KeyArray array, UpdateRule rule,
+                          std::span<const float> values) {
+  constexpr float kMostUpdates = 0x1p62F;
+  const auto [least, most] = std::ranges::minmax(values);
+  const bool counts = array == KeyArray::kUpdates;
+  if (!all_finite(values) || (array != KeyArray::kFirstMoment && least < 0) ||
+      (counts && most > kMostUpdates)) {
+    fail(
+        "the optimizer's state for key '{}' has a NaN, an infinity, or a square or a count that "
+        "is out of range",
+        name_);
   }
-  while (std::ssize(state_) < state_arrays(optimizer)) {
-    state_.push_back(pool_->allocate_floats(weights_.size()));
+  History& history = history_under(slot, rule);
+  if (counts) {
+    history.under_rule = static_cast<std::uint64_t>(most);
+    return;
   }
+  const int number = array == KeyArray::kFirstMoment ? 0 : 1;
+  history.arrays = std::max(history.arrays, number + 1);
+  std::ranges::copy(values, state(slot, number).begin());
+}
+
+void HeldKey::update(std::uint32_t slot, const Optimizer& optimizer, const float* gradient) {
+  History& history = history_under(slot, optimizer.rule);
+  history.arrays = std::max(history.arrays, state_arrays(optimizer));
   ++history.updates;
-  apply_update(prepare_update(optimizer, ++history.under_rule),
-               {.weights = weights(slot).data(),
-                .gradient = gradient,
-                .first_moment = !state_.empty() ? piece(state_[0], slot).data() : nullptr,
-                .second_moment = state_.size() > 1 ? piece(state_[1], slot).data() : nullptr,
-                .count = weights(slot).size()});
+  UpdateArrays arrays = arrays_of(slot);
+  arrays.gradient = gradient;
+  apply_update(prepare_update(optimizer, ++history.under_rule), arrays);
+}
+
+bool HeldKey::foresee(std::uint32_t slot, const Optimizer& optimizer, double updates,
+                      std::span<float> foreseen) const {
+  const History& history = histories_[slot];
+  const int arrays = state_arrays(optimizer);
+  if (updates <= 0 || arrays == 0 || history.arrays < arrays || history.rule != optimizer.rule ||
+      history.under_rule == 0) {
+    return false;
+  }
+  coast(prepare_update(optimizer, history.under_rule), arrays_of(slot), updates, foreseen);
+  return true;
+}
+
+void HeldKey::restore(std::uint32_t slot, const History& history, std::span<const Payload> arrays) {
+  clear_state(slot);
+  reserve(history.arrays);
+  histories_[slot] = history;
+  std::ranges::copy(arrays[0].values, weights(slot).begin());
+  for (int array = 0; array < history.arrays; ++array) {
+    std::ranges::copy(arrays[1 + array].values, state(slot, array).begin());
+  }
 }
 
 }  // namespace paceline

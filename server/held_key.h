@@ -1,24 +1,35 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "common/chunk_layout.h"
-#include "common/optimizer.h"
+#include "common/packet.h"
 #include "common/page_pool.h"
+#include "common/update_rule.h"
 
 namespace paceline {
 
 // The float32 weights and optimizer state of one key's chunks on one server. A slot is a chunk's
-// place among those.
+// place among those. Different threads may work on different slots, except in `reserve` and
+// `restore`.
 class HeldKey {
  public:
-  // `pool` must outlive the key.
-  HeldKey(const ChunkLayout& layout, std::uint32_t key, int server, PagePool& pool);
+  struct History {
+    std::uint64_t updates = 0;
+    std::uint64_t under_rule = 0;
+    UpdateRule rule = UpdateRule::kAssign;
+    int arrays = 0;  // of state that the rule has used; any others are zero
+  };
 
+  // `pool` must outlive the key.
+  HeldKey(std::string name, const ChunkLayout& layout, std::uint32_t key, int server,
+          PagePool& pool, bool exported = true);
+
+  const std::string& name() const { return name_; }
+  bool exported() const { return exported_; }  // the model file needs something of it
   std::uint32_t slots() const { return static_cast<std::uint32_t>(chunks_.size()); }
   std::uint32_t chunk(std::uint32_t slot) const { return chunks_[slot]; }
 
@@ -26,23 +37,47 @@ class HeldKey {
   std::uint32_t slot_of(std::uint32_t chunk) const;
 
   std::span<float> weights(std::uint32_t slot) const;
+  const History& history(std::uint32_t slot) const { return histories_[slot]; }
   std::uint64_t updates(std::uint32_t slot) const { return histories_[slot].updates; }
+
+  // `array` is below the history's count.
+  std::span<float> state(std::uint32_t slot, int array) const { return piece(state_[array], slot); }
 
   // Sets the weights, as of `updates` earlier updates.
   void assign(std::uint32_t slot, std::span<const float> values, std::uint64_t updates);
 
-  // State lasts while the rule stays the same, and starts from zero when it changes.
+  // An array other than the values. It may lie in `scratch`, which is at least a chunk long.
+  std::span<const float> read_state(std::uint32_t slot, KeyArray array,
+                                    std::span<float> scratch) const;
+
+  // Sets such an array, as `rule` would have left it; state of another rule is lost. There must be
+  // room for two arrays. Throws Error for values that no update could have left.
+  void write_state(std::uint32_t slot, KeyArray array, UpdateRule rule,
+                   std::span<const float> values);
+
+  // Makes room for this many arrays of state. Pages cost nothing until they are used.
+  void reserve(int arrays);
+
+  // State lasts while the rule stays the same, and starts from zero when it changes. There must be
+  // room for it.
   void update(std::uint32_t slot, const Optimizer& optimizer, const float* gradient);
 
- private:
-  struct History {
-    std::uint64_t updates = 0;
-    std::uint64_t under_rule = 0;
-    UpdateRule rule = UpdateRule::kAssign;
-  };
+  // Writes the weights as momentum alone would leave them after `updates` more updates like the
+  // last, which used `optimizer`. Returns false, and writes nothing, if they would not move.
+  bool foresee(std::uint32_t slot, const Optimizer& optimizer, double updates,
+               std::span<float> foreseen) const;
 
+  // Replaces everything. `arrays` are the weights and then `history.arrays` of state.
+  void restore(std::uint32_t slot, const History& history, std::span<const Payload> arrays);
+
+ private:
+  void clear_state(std::uint32_t slot);
+  History& history_under(std::uint32_t slot, UpdateRule rule);
+  UpdateArrays arrays_of(std::uint32_t slot) const;
   std::span<float> piece(std::span<float> array, std::uint32_t slot) const;
 
+  std::string name_;
+  bool exported_;
   PagePool* pool_;
   std::vector<std::uint32_t> chunks_;
   std::vector<History> histories_;

@@ -6,8 +6,10 @@
 int main(int argc, char** argv) {
   using namespace paceline;
   return run_program([&] {
+    constexpr int kMostThreads = 256;
     ServerConfig config{.member = MemberConfig::from_environment(),
-                        .host = environment_variable("DMLC_NODE_HOST")};
+                        .host = environment_variable("DMLC_NODE_HOST"),
+                        .threads = number_variable("PACELINE_SERVER_THREADS", 1, kMostThreads, 0)};
     if (config.host.empty()) config.interface = environment_variable("DMLC_INTERFACE");
     std::string host;
     CommandLine flags("paceline-server", "Holds and updates one shard of a job's parameters.");
@@ -17,6 +19,8 @@ int main(int argc, char** argv) {
     flags.text("--interface", config.interface, "or its name or subnet (DMLC_INTERFACE)");
     flags.number("--port", config.port, {0, 65535}, "port to listen on (any free one)");
     flags.number("--last-port", config.last_port, {1, 65535}, "if that is taken, try up to this");
+    flags.number("--threads", config.threads, {1, kMostThreads},
+                 "for updates, and as many for TCP (PACELINE_SERVER_THREADS, or by its cores)");
     flags.toggle("--no-auth", config.no_auth, "listen beyond loopback without a secret");
     if (!flags.parse(argc, argv)) return 0;
     if (config.member.scheduler_host.empty()) {

@@ -1,24 +1,22 @@
 #include "server/reply_queue.h"
 
-#include <utility>
-
 #include "common/chunk_layout.h"
 
 namespace paceline {
 
 std::optional<Packet<wire::ToWorker>> ReplyQueue::next(
-    const std::function<Payload(const Answer&)>& sending) {
+    std::uint64_t most_words, const std::function<Payload(Answer&)>& sending) {
   if (answers_.empty()) return std::nullopt;
   Packet<wire::ToWorker> packet;
   packet.header.mutable_stamp()->set_sequence(sequence_++);
   wire::Reply* reply = nullptr;
-  std::uint64_t elements = 0;
+  std::uint64_t words = 0;
   for (std::size_t chunks = 0; chunks < kMessageChunks && !answers_.empty(); ++chunks) {
-    const Answer answer = answers_.top();
-    elements += answer.elements;
-    if (elements > kMessageElements) break;
+    words += answers_.top().words;
+    if (chunks > 0 && words > most_words) break;
+    Answer answer = std::move(answers_.top());
     answers_.pop();
-    const bool frames = answer.elements > 0;
+    const bool frames = answer.words > 0;
     if (reply == nullptr || reply->key() != answer.key || reply->frames() != frames ||
         reply->overflowed() != answer.overflowed) {
       reply = packet.header.add_replies();

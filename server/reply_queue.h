@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <utility>
 
 #include "common/packet.h"
 #include "common/urgency_queue.h"
@@ -15,19 +16,20 @@ struct Answer {
   std::uint32_t key = 0;
   std::uint32_t chunk = 0;
   std::uint32_t slot = 0;
-  std::uint32_t elements = 0;  // to send as a frame; zero: a bare acknowledgement
-  bool in_round = false;       // it ends a sync round
+  std::uint32_t words = 0;  // to send as a frame; zero: a bare acknowledgement
+  Payload frame;            // a sync round's; others are read when they leave
   bool overflowed = false;
 };
 
 // The answers for one worker, cut into messages by urgency.
 class ReplyQueue {
  public:
-  void push(int priority, const Answer& answer) { answers_.push(priority, answer); }
+  void push(int priority, Answer answer) { answers_.push(priority, std::move(answer)); }
 
-  // `sending` is told of each answer taken, and returns its values if it has any. They are read
-  // only now, so an async reply is as fresh as it can be.
-  std::optional<Packet<wire::ToWorker>> next(const std::function<Payload(const Answer&)>& sending);
+  // Takes one answer, and more while they fit `most_words`. `sending` is told of each, and returns
+  // its frame if it has one. That is read only now, so an async reply is as fresh as it can be.
+  std::optional<Packet<wire::ToWorker>> next(std::uint64_t most_words,
+                                             const std::function<Payload(Answer&)>& sending);
 
  private:
   UrgencyQueue<Answer> answers_;

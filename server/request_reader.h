@@ -14,10 +14,11 @@ namespace paceline {
 // throws Error for any that does not fit.
 class RequestReader {
  public:
-  // `segments` is the sender's shared memory. Both spans must outlive the reader.
+  // `segments` is the sender's shared memory. Both spans must outlive the reader. A guest may
+  // only pull: the keys have their values, so its INITs become requests that do nothing.
   RequestReader(int worker, std::span<Payload> frames,
-                std::span<const std::span<std::byte>> segments)
-      : worker_(worker), frames_(frames), segments_(segments) {}
+                std::span<const std::span<std::byte>> segments, bool guest)
+      : worker_(worker), frames_(frames), segments_(segments), guest_(guest) {}
 
   // Starts on a request for a key of `elements`.
   void begin(const wire::Request& request, std::uint64_t elements);
@@ -29,12 +30,12 @@ class RequestReader {
   void finish() const;
 
  private:
-  float* locate(const wire::Place& place, std::uint64_t elements) const;
-
   int worker_;
   std::span<Payload> frames_;
   std::span<const std::span<std::byte>> segments_;
+  bool guest_;
   std::shared_ptr<const RequestTerms> terms_;
+  bool has_values_ = false;
   const float* source_ = nullptr;
   float* target_ = nullptr;
 };

@@ -1,108 +1,110 @@
 #include "server/shard.h"
 
 #include <algorithm>
+#include <map>
 #include <string>
 #include <utility>
 
 #include "common/error.h"
+#include "common/member_config.h"
 #include "common/units.h"
-#include "common/update_kernels.h"
 #include "common/wire_conversion.h"
-#include "server/held_key.h"
-#include "server/reply_queue.h"
 #include "server/request_reader.h"
+#include "server/seats.h"
+#include "server/shard_tally.h"
+#include "server/task_batch.h"
 
 namespace paceline {
 
 class Shard::Core {
  public:
-  Core(const wire::ToMember& welcome, std::uint64_t memory_limit)
+  using Reports = std::vector<Packet<wire::ToScheduler>>;
+
+  Core(const wire::ToMember& welcome, std::uint64_t memory_limit, int threads)
       : rank_(static_cast<int>(welcome.welcome().rank())),
         sync_(welcome.welcome().mode() == wire::SYNC),
         stamp_(welcome.stamp()),
+        first_generation_(stamp_.generation()),
         memory_limit_(memory_limit),
         layout_(welcome.welcome().servers_size()),
-        workers_(welcome.welcome().workers()) {}
+        seats_(welcome.welcome().workers(), first_generation_),
+        batch_(threads, *pool_) {
+    rounds_.widen(seats_.ranks());
+  }
 
-  void attach(const wire::Attachment& attachment, std::span<std::byte> memory);
+  void attach(const wire::Attachment& attachment, std::span<std::byte> memory,
+              std::shared_ptr<const void> owner);
   void receive(Packet<wire::ToServer> packet);
   bool work(std::uint64_t elements);
-  std::optional<Packet<wire::ToWorker>> next_reply(int worker);
-  void worker_left(std::uint32_t worker);
-  std::vector<Packet<wire::ToScheduler>> finish(bool send_weights);
-  std::size_t pending() const { return pending_; }
+  std::optional<Packet<wire::ToWorker>> next_reply(int worker, std::uint64_t most_words);
+  std::optional<Packet<wire::ToScheduler>> next_checkpoint_part();
+  Reports obey(const wire::ToMember& order, std::span<const Payload> frames);
+
+  bool has_heard(int worker) {
+    const WorkerSeat* seat = seats_.find(worker);
+    return seat != nullptr && seat->sequence > 0;
+  }
+  void limit_snapshot(std::uint64_t bytes) { snapshot_limit_ = bytes; }
+  bool waits_for_snapshot() const { return snapshot_ && snapshot_->bytes_held() > snapshot_limit_; }
+  const ShardTally& tally() const { return tally_; }
+  std::size_t pending() const { return rounds_.pending(); }
 
  private:
-  struct Round {
-    std::uint64_t number = 0;
-    std::size_t arrived = 0;
-    std::vector<Contribution> contributions;  // by worker
-  };
-  struct Key {
-    std::string name;
-    HeldKey held;
-    std::vector<Round> rounds;  // by slot
-  };
-  struct Worker {
-    std::uint64_t sequence = 0;
-    std::vector<std::span<std::byte>> segments;
-    ReplyQueue replies;
-  };
-  // Contributions that are ready: all workers' in a sync round, otherwise one.
-  struct Task {
-    std::uint32_t key = 0;
-    std::uint32_t slot = 0;
-    int worker = 0;
-    bool whole_round = false;
-  };
-
   void declare(const wire::Declaration& declaration);
   void record(const wire::Request& request, RequestReader& reader);
-  void require_round_can_end(const Key& key, const Round& round) const;
-  std::uint64_t run(const Task& task);
+  void require_rounds_can_end() const;
+  void measure_staleness(ChunkTask& task);
+  void queue_answers(const ChunkTask& task);
+  void reseat(const wire::Membership& membership);
+  int async_workers() const { return sync_ ? 0 : seats_.active(); }
 
   int rank_;
   bool sync_;
   wire::Stamp stamp_;
+  std::uint64_t first_generation_;
   std::uint64_t memory_limit_;
   ChunkLayout layout_;
   // Shared with payloads that borrow the weights.
   std::shared_ptr<PagePool> pool_ = std::make_shared<PagePool>();
-  std::span<float> gradient_ = pool_->allocate_floats(kChunkElements);
-  std::vector<Key> keys_;
-  std::vector<Worker> workers_;
-  std::optional<std::uint32_t> departed_;
-  UrgencyQueue<Task> ready_;
-  std::size_t pending_ = 0;
-  wire::ShardReport traffic_;
+  std::vector<HeldKey> keys_;
+  Seats seats_;
+  Rounds rounds_;
+  TaskBatch batch_;
+  std::uint64_t last_marker_ = 0;
+  std::optional<ShardSnapshot> snapshot_;
+  std::uint64_t snapshot_limit_ = std::numeric_limits<std::uint64_t>::max();
+  ShardTally tally_;
 };
 
-void Shard::Core::attach(const wire::Attachment& attachment, std::span<std::byte> memory) {
-  if (attachment.job() != stamp_.job() || attachment.worker() >= workers_.size()) {
-    fail<StrayMessage>("the memory belongs to another job");
-  }
-  auto& segments = workers_[attachment.worker()].segments;
-  if (attachment.segment() != segments.size()) fail("segments came out of order");
-  segments.push_back(memory);
+void Shard::Core::attach(const wire::Attachment& attachment, std::span<std::byte> memory,
+                         std::shared_ptr<const void> owner) {
+  if (attachment.job() != stamp_.job()) fail<StrayMessage>("the memory belongs to another job");
+  WorkerSeat& seat =
+      seats_.of_sender(attachment.worker(), std::max(attachment.generation(), first_generation_));
+  if (attachment.segment() != seat.segments.size()) fail("segments came out of order");
+  seat.segments.push_back(memory);
+  seat.segment_owners.push_back(std::move(owner));
 }
 
 void Shard::Core::receive(Packet<wire::ToServer> packet) {
   const wire::ToServer& header = packet.header;
-  if (header.stamp().job() != stamp_.job() || header.stamp().generation() != stamp_.generation() ||
-      header.worker() >= workers_.size()) {
+  if (header.stamp().job() != stamp_.job() || header.stamp().generation() > stamp_.generation()) {
     fail<StrayMessage>("it belongs to another job");
   }
-  Worker& worker = workers_[header.worker()];
-  if (header.stamp().sequence() != worker.sequence++) {
+  WorkerSeat& seat = seats_.of_sender(header.worker(), header.stamp().generation());
+  if (header.stamp().sequence() != seat.sequence++) {
     fail("messages from worker {} were lost", header.worker());
   }
   stamp_.set_step(std::max(stamp_.step(), header.stamp().step()));
-  if (header.has_declaration()) declare(header.declaration());
-  for (const Payload& frame : packet.payloads) {
-    traffic_.set_bytes_received(traffic_.bytes_received() + frame.values.size_bytes());
+  if (header.snapshot() > last_marker_ && !seat.guest) {
+    last_marker_ = header.snapshot();
+    snapshot_.emplace(last_marker_, keys_);
   }
+  if (header.has_declaration() && !seat.guest) declare(header.declaration());
+  for (const Payload& frame : packet.payloads) tally_.bytes_received += frame.values.size_bytes();
   try {
-    RequestReader reader(static_cast<int>(header.worker()), packet.payloads, worker.segments);
+    RequestReader reader(static_cast<int>(header.worker()), packet.payloads, seat.segments,
+                         seat.guest);
     for (const wire::Request& request : header.requests()) record(request, reader);
     reader.finish();
   } catch (const Error& error) {
@@ -119,10 +121,9 @@ void Shard::Core::declare(const wire::Declaration& declaration) {
           "other hosts, or use a smaller model.",
           declared.name(), format_bytes(bytes), format_bytes(memory_limit_));
     }
-    HeldKey held(layout_, number, rank_, *pool_);
-    std::vector<Round> rounds(held.slots());
-    for (Round& round : rounds) round.contributions.resize(workers_.size());
-    keys_.push_back({declared.name(), std::move(held), std::move(rounds)});
+    const bool exported = !declared.unsaved() || !declared.counter_name().empty();
+    keys_.emplace_back(declared.name(), layout_, number, rank_, *pool_, exported);
+    rounds_.add_key(keys_.back().slots());
   }
   if (declaration.layout() != layout_.fingerprint()) {
     fail("this server and the workers place chunks differently; are they the same build?");
@@ -131,155 +132,195 @@ void Shard::Core::declare(const wire::Declaration& declaration) {
 
 void Shard::Core::record(const wire::Request& request, RequestReader& reader) {
   if (request.key() >= keys_.size()) fail("key {} was never initialised", request.key());
-  Key& key = keys_[request.key()];
+  const HeldKey& held = keys_[request.key()];
   reader.begin(request, layout_.elements(request.key()));
   for (const std::uint32_t chunk : request.chunks()) {
-    const std::uint32_t slot = key.held.slot_of(chunk);
+    const ChunkId id{request.key(), held.slot_of(chunk)};
     Contribution contribution = reader.read(layout_.extent(request.key(), chunk));
     const RequestTerms& terms = *contribution.terms;
-    Round& round = key.rounds[slot];
+    const RoundEntry& entry = rounds_.entry(id, terms.worker);
     const bool in_round = sync_ && terms.pushes;
-    if (round.contributions[terms.worker].terms || (in_round && request.round() != round.number)) {
-      fail("its request for key '{}' is out of turn", key.name);
+    if (entry.stage != RoundEntry::Stage::kIdle || (in_round && request.round() != entry.pushes)) {
+      fail("its request for key '{}' is out of turn", held.name());
     }
-    round.contributions[terms.worker] = std::move(contribution);
-    ++pending_;
-    if (in_round && ++round.arrived < workers_.size()) {
-      require_round_can_end(key, round);
-    } else {
-      ready_.push(terms.priority, {request.key(), slot, terms.worker, in_round});
+    if (in_round || (terms.pushes && terms.weight > 0)) {
+      tally_.pushes += terms.voices;
+      tally_.chunks_pushed += rounds_.note_push(id) ? 1 : 0;
+    }
+    if (rounds_.record(id, std::move(contribution), in_round, seats_.members())) {
+      require_rounds_can_end();
     }
   }
 }
 
-void Shard::Core::require_round_can_end(const Key& key, const Round& round) const {
-  if (!departed_ || round.arrived == 0) return;
-  fail(
-      "worker {} has finished, but others still wait for its push number {} of key '{}'.\n  In "
-      "sync mode every worker must push a key equally often.",
-      *departed_, round.number + 1, key.name);
-}
-
-void Shard::Core::worker_left(std::uint32_t worker) {
-  departed_ = worker;
-  for (const Key& key : keys_) {
-    for (const Round& round : key.rounds) require_round_can_end(key, round);
+void Shard::Core::require_rounds_can_end() const {
+  if (!seats_.departed()) return;
+  if (const auto open = rounds_.find_open()) {
+    throw Error(missing_push_message(*seats_.departed(), keys_[open->key].name(), open->number));
   }
 }
 
 bool Shard::Core::work(std::uint64_t elements) {
-  for (std::uint64_t done = 0; done < elements && !ready_.empty();) {
-    const Task task = ready_.top();
-    ready_.pop();
-    done += run(task);
-  }
-  return !ready_.empty();
-}
-
-std::uint64_t Shard::Core::run(const Task& task) {
-  Key& key = keys_[task.key];
-  Round& round = key.rounds[task.slot];
-  std::span<Contribution> contributions = round.contributions;
-  if (!task.whole_round) contributions = contributions.subspan(task.worker, 1);
-  const std::span<const float> weights = key.held.weights(task.slot);
-
-  const RequestTerms& first = *contributions.front().terms;
-  Combined combined;
-  if (first.initialises) {
-    key.held.assign(task.slot, contributions.front().pushed.values, first.step);
-  } else if (first.pushes) {
-    combined = combine(contributions, key.name, gradient_.first(weights.size()));
-    if (combined.has_gradient) key.held.update(task.slot, first.optimizer, gradient_.data());
-  }
-  if (task.whole_round) {
-    ++round.number;
-    round.arrived = 0;
-  }
-
-  std::uint64_t shared = 0;
-  for (Contribution& contribution : contributions) {
-    const RequestTerms& terms = *contribution.terms;
-    if (!contribution.pushed.owner) shared += contribution.pushed.values.size_bytes();
-    contribution.pushed = {};
-    if (contribution.target != nullptr) {
-      copy_streaming(weights, contribution.target);
-      shared += weights.size_bytes();
+  const auto can_work = [this] { return rounds_.next() != nullptr && !waits_for_snapshot(); };
+  for (std::uint64_t done = 0; done < elements && can_work();) {
+    done += batch_.gather(rounds_, keys_, elements - done);
+    if (!sync_) {
+      for (ChunkTask& task : batch_.tasks()) measure_staleness(task);
     }
-    const bool frame = terms.pulls && contribution.target == nullptr;
-    workers_[terms.worker].replies.push(
-        terms.priority, {task.key, key.held.chunk(task.slot), task.slot,
-                         frame ? static_cast<std::uint32_t>(weights.size()) : 0, task.whole_round,
-                         combined.overflowed});
+    batch_.run(snapshot_ ? &*snapshot_ : nullptr);
+    for (const ChunkTask& task : batch_.tasks()) queue_answers(task);
   }
-  traffic_.set_bytes_shared(traffic_.bytes_shared() + shared);
-  return weights.size() * contributions.size();
+  return can_work();
 }
 
-std::optional<Packet<wire::ToWorker>> Shard::Core::next_reply(int worker) {
-  auto packet = workers_[worker].replies.next([&](const Answer& answer) -> Payload {
-    Key& key = keys_[answer.key];
-    key.rounds[answer.slot].contributions[worker] = {};
-    --pending_;
-    if (answer.elements == 0) return {};
-    const std::span<const float> weights = key.held.weights(answer.slot);
-    traffic_.set_bytes_sent(traffic_.bytes_sent() + weights.size_bytes());
-    // A round's result can be lent: the next update needs this worker's next push, which it makes
-    // only once it has the whole reply.
-    return answer.in_round ? Payload{weights, pool_} : copy_payload(weights);
+void Shard::Core::measure_staleness(ChunkTask& task) {
+  task.async_workers = async_workers();
+  const RequestTerms& terms = task.terms();
+  if (!terms.pushes || terms.weight == 0) return;
+  RoundEntry& entry = *task.entries.front();
+  const auto staleness =
+      entry.lag.measure(task.held->updates(task.turn.chunk.slot), task.async_workers);
+  if (!staleness) return;
+  tally_.staleness.add(*staleness);
+  if (terms.optimizer.compensates_staleness) {
+    entry.request.damping = damping(terms.optimizer, *staleness, task.async_workers);
+  }
+}
+
+void Shard::Core::queue_answers(const ChunkTask& task) {
+  const auto [key, slot] = task.turn.chunk;
+  const std::span<const float> weights = task.held->weights(slot);
+  tally_.bytes_shared += task.bytes_shared;
+  for (const RoundEntry* entry : task.entries) {
+    const RequestTerms& terms = *entry->request.terms;
+    Answer answer{
+        .key = key, .chunk = task.held->chunk(slot), .slot = slot, .overflowed = task.overflowed};
+    if (terms.pulls && entry->request.target == nullptr) {
+      answer.words =
+          static_cast<std::uint32_t>(coded_words(coding_of(terms.reply_type), weights.size()));
+      // A round's result can be lent: the next update needs this worker's next push, which it makes
+      // only once it has the whole reply. What a dropped worker still gets no longer matters.
+      if (task.turn.whole_round) {
+        answer.frame = task.coded_reply.owner ? task.coded_reply : Payload{weights, pool_};
+      }
+    }
+    seats_.find(terms.worker)->replies.push(terms.priority, std::move(answer));
+  }
+}
+
+std::optional<Packet<wire::ToWorker>> Shard::Core::next_reply(int worker,
+                                                              std::uint64_t most_words) {
+  WorkerSeat* seat = seats_.find(worker);
+  if (seat == nullptr) return std::nullopt;
+  most_words = std::max(most_words, layout_.bulk(rank_));
+  auto packet = seat->replies.next(most_words, [&](Answer& answer) {
+    RoundEntry& entry = rounds_.entry({answer.key, answer.slot}, worker);
+    if (answer.words > 0 && !answer.frame.owner) {
+      answer.frame =
+          read_frame(keys_[answer.key], answer.slot, entry, async_workers(), batch_.scratch());
+    }
+    rounds_.release(entry);
+    tally_.bytes_sent += answer.frame.values.size_bytes();
+    return std::move(answer.frame);
   });
-  if (packet) packet->header.mutable_stamp()->MergeFrom(stamp_);
+  if (packet) {
+    packet->header.mutable_stamp()->MergeFrom(stamp_);
+    packet->header.mutable_stamp()->set_generation(seat->since);
+  }
   return packet;
 }
 
-std::vector<Packet<wire::ToScheduler>> Shard::Core::finish(bool send_weights) {
-  // Each message also tells the scheduler that this server is alive, so none may take long.
-  constexpr std::uint32_t kChunksPerMessage = 16;
-  std::vector<Packet<wire::ToScheduler>> packets;
-  wire::ShardReport report = traffic_;
-  report.set_bytes(layout_.load(rank_) * sizeof(float));
-  for (std::uint32_t number = 0; number < keys_.size(); ++number) {
-    const HeldKey& held = keys_[number].held;
-    for (std::uint32_t slot = 0; slot < held.slots(); ++slot) {
-      const std::uint64_t updates = held.updates(slot);
-      const bool fewest = report.chunks() == 0 || updates < report.fewest_updates();
-      if (fewest) report.set_fewest_updates(updates);
-      report.set_most_updates(std::max(report.most_updates(), updates));
-      report.set_chunks(report.chunks() + 1);
-      if (!send_weights) continue;
-      if (slot % kChunksPerMessage == 0) packets.emplace_back();
-      wire::Weights& weights = *packets.back().header.mutable_weights();
-      weights.set_key(number);
-      weights.set_updates(updates);
-      weights.add_chunks(held.chunk(slot));
-      packets.back().payloads.push_back({held.weights(slot), pool_});
-    }
-  }
-  *packets.emplace_back().header.mutable_shard() = report;
-  return packets;
+std::optional<Packet<wire::ToScheduler>> Shard::Core::next_checkpoint_part() {
+  if (!snapshot_) return std::nullopt;
+  Packet<wire::ToScheduler> part = snapshot_->next_part(keys_);
+  if (part.header.checkpoint().last()) snapshot_.reset();
+  return part;
 }
 
-Shard::Shard(const wire::ToMember& welcome, std::uint64_t memory_limit)
-    : core_(std::make_unique<Core>(welcome, memory_limit)) {}
+void Shard::Core::reseat(const wire::Membership& membership) {
+  std::map<std::uint32_t, std::uint64_t> since;
+  for (const wire::Seat& seat : membership.seats()) {
+    if (seat.rank() >= kMaxWorkers) fail("a worker cannot have rank {}", seat.rank());
+    since[seat.rank()] = seat.since();
+  }
+  for (std::uint32_t rank = 0; rank < seats_.ranks(); ++rank) {
+    const WorkerSeat* seat = seats_.find(rank);
+    if (seat == nullptr || (since.contains(rank) && since[rank] == seat->since)) continue;
+    // The others' rounds end with what is left. Its own values go even where they have arrived: if
+    // it wakes, it may write to the memory that they lie in.
+    rounds_.drop(rank);
+    seats_.remove(rank);
+  }
+  for (const wire::Seat& seat : membership.seats()) {
+    seats_.set(seat.rank(), seat.since(), seat.guest());
+  }
+  rounds_.widen(seats_.ranks());
+  rounds_.close_complete(seats_.members());
+}
+
+Shard::Core::Reports Shard::Core::obey(const wire::ToMember& order,
+                                       std::span<const Payload> frames) {
+  Reports reports;
+  if (order.has_membership()) {
+    stamp_.set_generation(order.stamp().generation());
+    reseat(order.membership());
+    reports.emplace_back().header.mutable_membership_ack()->set_generation(stamp_.generation());
+  } else if (order.has_worker_left()) {
+    seats_.mark_left(order.worker_left().rank());
+    require_rounds_can_end();
+  } else if (order.has_checkpoint()) {
+    try {
+      if (order.checkpoint().has_states())
+        restore_chunks(order.checkpoint().states(), frames, keys_);
+    } catch (const Error& error) {
+      fail("cannot resume from the checkpoint: {}", error.what());
+    }
+    reports.emplace_back().header.mutable_checkpoint()->set_applied(true);
+  } else if (order.has_finish()) {
+    snapshot_.reset();
+    if (order.finish().send_weights()) reports = final_weights(keys_, pool_);
+    *reports.emplace_back().header.mutable_shard() = tally_.report(keys_);
+  }
+  return reports;
+}
+
+Shard::Shard(const wire::ToMember& welcome, std::uint64_t memory_limit, int threads)
+    : core_(std::make_unique<Core>(welcome, memory_limit, threads)) {}
 
 Shard::~Shard() = default;
 
-void Shard::attach(const wire::Attachment& attachment, std::span<std::byte> memory) {
-  core_->attach(attachment, memory);
+void Shard::attach(const wire::Attachment& attachment, std::span<std::byte> memory,
+                   std::shared_ptr<const void> owner) {
+  core_->attach(attachment, memory, std::move(owner));
 }
 
 void Shard::receive(Packet<wire::ToServer> packet) { core_->receive(std::move(packet)); }
 
 bool Shard::work(std::uint64_t elements) { return core_->work(elements); }
 
-std::optional<Packet<wire::ToWorker>> Shard::next_reply(int worker) {
-  return core_->next_reply(worker);
+std::optional<Packet<wire::ToWorker>> Shard::next_reply(int worker, std::uint64_t most_elements) {
+  return core_->next_reply(worker, most_elements);
+}
+
+std::optional<Packet<wire::ToScheduler>> Shard::next_checkpoint_part() {
+  return core_->next_checkpoint_part();
+}
+
+std::vector<Packet<wire::ToScheduler>> Shard::obey(const Packet<wire::ToMember>& order) {
+  return core_->obey(order.header, order.payloads);
 }
 
 std::vector<Packet<wire::ToScheduler>> Shard::obey(const wire::ToMember& order) {
-  if (order.has_worker_left()) core_->worker_left(order.worker_left().rank());
-  if (order.has_finish()) return core_->finish(order.finish().send_weights());
-  return {};
+  return core_->obey(order, {});
 }
+
+void Shard::limit_snapshot(std::uint64_t bytes) { core_->limit_snapshot(bytes); }
+
+bool Shard::waits_for_snapshot() const { return core_->waits_for_snapshot(); }
+
+bool Shard::has_heard(int worker) const { return core_->has_heard(worker); }
+
+void Shard::account(wire::ServerAccount& account) const { core_->tally().account(account); }
 
 std::size_t Shard::pending() const { return core_->pending(); }
 

@@ -8,39 +8,67 @@
 #include <span>
 #include <vector>
 
+#include "common/chunk_layout.h"
 #include "common/packet.h"
 #include "proto/control.pb.h"
 #include "proto/exchange.pb.h"
 
 namespace paceline {
 
+// One thread's work between a server's looks at its sockets: about a third of a millisecond.
+inline constexpr std::uint64_t kServerSliceElements = std::uint64_t{1} << 20;
+
 // The core of a server: messages go in, messages come out, and it touches no socket or clock. For
 // one thread at a time. An Error from any call ends the job; the weights are then still finite.
 class Shard {
  public:
   // `welcome` is the scheduler's message to this server. Keys whose weights alone would take more
-  // than `memory_limit` bytes are refused.
+  // than `memory_limit` bytes are refused. `work` uses up to `threads`, the caller's included;
+  // their number never changes a result.
   explicit Shard(const wire::ToMember& welcome,
-                 std::uint64_t memory_limit = std::numeric_limits<std::uint64_t>::max());
+                 std::uint64_t memory_limit = std::numeric_limits<std::uint64_t>::max(),
+                 int threads = 1);
   Shard(const Shard&) = delete;
   Shard& operator=(const Shard&) = delete;
   ~Shard();
 
-  // Lets a worker's requests name `memory`, which must outlive the shard. Segments come in order.
-  void attach(const wire::Attachment& attachment, std::span<std::byte> memory);
+  // Lets a worker's requests name `memory`. Segments come in order. The shard uses the memory, and
+  // keeps `owner`, until it ends or drops that worker.
+  void attach(const wire::Attachment& attachment, std::span<std::byte> memory,
+              std::shared_ptr<const void> owner = nullptr);
 
-  // Records the requests; `work` does the arithmetic. Throws StrayMessage for another job's.
+  // Records the requests; `work` does the arithmetic. Throws StrayMessage for another job's, and
+  // for those of a worker that was dropped.
   void receive(Packet<wire::ToServer> packet);
 
   // Updates and answers chunks that have all their contributions, the most urgent first, until
-  // about `elements` are done. Returns whether more are ready.
+  // about `elements` are done. Returns whether it could do more at once.
   bool work(std::uint64_t elements);
 
-  // The most urgent answers for `worker`, as one message.
-  std::optional<Packet<wire::ToWorker>> next_reply(int worker);
+  // The most urgent answers for `worker`, as one message: at least one, and then as many as fit
+  // `most_elements` 4-byte words, or the layout's `bulk` if that is more.
+  std::optional<Packet<wire::ToWorker>> next_reply(int worker,
+                                                   std::uint64_t most_elements = kMessageElements);
 
-  // Handles WorkerLeft and Finish, and returns what to send to the scheduler.
+  // The next part of the checkpoint that workers last marked, until its last part has been taken.
+  // Training goes on meanwhile. A later marker abandons what is left.
+  std::optional<Packet<wire::ToScheduler>> next_checkpoint_part();
+
+  // While a checkpoint's copies of chunks take more than `bytes`, `work` does nothing, and only
+  // taking parts lets it go on. At first there is no limit.
+  void limit_snapshot(std::uint64_t bytes);
+  bool waits_for_snapshot() const;
+
+  // Handles Membership, WorkerLeft, Finish and the parts of a checkpoint to resume from, and
+  // returns what to send to the scheduler. Call `work` after it: rounds may have become complete.
+  std::vector<Packet<wire::ToScheduler>> obey(const Packet<wire::ToMember>& order);
   std::vector<Packet<wire::ToScheduler>> obey(const wire::ToMember& order);
+
+  // Whether the worker that now has this rank has sent anything.
+  bool has_heard(int worker) const;
+
+  // Sets the fields that count from the start of the job.
+  void account(wire::ServerAccount& account) const;
 
   // Requests for chunks that are not yet answered. Never more than one for each worker and chunk.
   std::size_t pending() const;

@@ -3,15 +3,8 @@
 #include <fmt/core.h>
 
 #include <fstream>
-#include <sstream>
 
 namespace paceline::test {
-
-std::string read_text(const std::filesystem::path& path) {
-  std::ostringstream text;
-  text << std::ifstream(path).rdbuf();
-  return text.str();
-}
 
 std::filesystem::path write_script(const std::filesystem::path& path, const std::string& body) {
   std::ofstream(path) << "#!/bin/sh\n" << body << "\n";
@@ -30,6 +23,13 @@ shift
 )sh" + before + R"sh(
 case $1 in *rsync*) ;; *) printf 'Welcome, with no newline' ;; esac
 exec env -i PATH=/usr/bin:/bin HOME="$PWD" $(env | grep SAN_OPTIONS=) $more "$shell" -c "$*")sh");
+}
+
+std::map<std::string, std::string> mpi_variables(const std::filesystem::path& folder) {
+  return {{"OMPI_ALLOW_RUN_AS_ROOT", "1"},
+          {"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"},
+          {"OMPI_MCA_oob_tcp_if_include", "lo"},
+          {"TMPDIR", folder.string()}};
 }
 
 std::string ssh_options(const std::filesystem::path& folder, const std::string& more) {

@@ -1,19 +1,23 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 
 #include "tests/jobs/runs.h"
+#include "tests/support/read_text.h"
 
 namespace paceline::test {
-
-std::string read_text(const std::filesystem::path& path);
 
 // Returns the path.
 std::filesystem::path write_script(const std::filesystem::path& path, const std::string& body);
 
 // -H and --ssh-command, for the files "hosts" and "ssh" in `folder`, and then `more`.
 std::string ssh_options(const std::filesystem::path& folder, const std::string& more);
+
+// For mpirun as root, on loopback. Its files go into `folder`, because jobs that make and remove
+// their common folder at the same time can fail.
+std::map<std::string, std::string> mpi_variables(const std::filesystem::path& folder);
 
 // Jobs whose hosts are loopback addresses, reached by a stand-in for ssh. Like sshd, it gives the
 // command to a shell, in another directory and without the caller's variables. It appends its

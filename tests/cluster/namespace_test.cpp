@@ -70,8 +70,9 @@ TEST_CASE("a host whose link is cut is named and its processes end by themselves
   const std::string launcher = GENERATE("runs", "is killed", "is suspended and killed");
   const bool killed = launcher != "runs";
   if (launcher.starts_with("is suspended")) {
-    ::kill(job.launcher.pid(), SIGTSTP);
-    std::this_thread::sleep_for(std::chrono::seconds(1));
+    suspend(job.launcher.pid());
+    // For the order to reach the hosts.
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
   }
   hosts->unplug(2);
   if (killed) ::kill(job.launcher.pid(), SIGKILL);

@@ -10,6 +10,7 @@
 #include "launcher/agent_line.h"
 #include "proto/exchange.pb.h"
 #include "tests/cluster/mock_ssh.h"
+#include "tests/jobs/hand_job.h"
 #include "tests/support/catch.h"
 #include "tests/support/messages.h"
 #include "tests/support/sanitizer.h"
@@ -25,28 +26,22 @@ fs::path write_secret(const fs::path& path, const std::string& text) {
   return path;
 }
 
-// A scheduler and one server for two workers, started by hand.
-struct Daemons {
+// What each member of a job for two workers is given. The second worker waits for the gate.
+struct Pass {
+  explicit Pass(const std::string& secret)
+      : variables{
+            {"PROBE_GATE", gate.path()},
+            {kSecretFileVariable, secret.empty() ? "" : write_secret(folder / "secret", secret)}} {}
+
   TempDir folder;
-  ReservedPort scheduler_port;
-  ReservedPort server_port;
-  std::map<std::string, std::string> variables;
-  Process scheduler;
-  Process server;
-
-  Daemons(const std::string& secret, const std::string& options)
-      : variables{{"DMLC_PS_ROOT_URI", "127.0.0.1"},
-                  {"DMLC_PS_ROOT_PORT", scheduler_port.number()},
-                  {kSecretFileVariable,
-                   secret.empty() ? "" : write_secret(folder / "secret", secret)}},
-        scheduler(words(program("paceline-scheduler") + " -n 2 -s 1 " + options,
-                        {"--out", folder / "run"}),
-                  variables),
-        server({program("paceline-server"), "--port", server_port.number()}, variables) {}
-
-  Process worker(const std::string& line) const { return Process(probe(line), variables); }
-  Run finish() { return {scheduler.finish(), folder / "run"}; }
+  Gate gate;
+  HandJob::Variables variables;
 };
+
+void start_workers(HandJob& job) {
+  for (int worker = 0; worker < 2; ++worker) job.add(probe("dist_sync one-waits tcp"));
+  job.scheduler.await_output("Paceline: 2 workers");
+}
 
 Endpoint local(const ReservedPort& port) {
   return {"127.0.0.1", static_cast<std::uint16_t>(std::stoi(port.number()))};
@@ -84,7 +79,9 @@ std::uint64_t job_id(const Endpoint& scheduler, const std::string& secret) {
 TEST_CASE("idle strangers cannot take the descriptors that a job needs") {
   SKIP_UNDER_SANITIZER("the checks need descriptors of their own");
   Runs runs;
-  Words command = runs.launch_command("-n 2 -s 1", probe("dist_sync one-slow"));
+  const Gate gate;
+  Words command =
+      runs.launch_command("-n 2 -s 1" + gate.launcher_option(), probe("dist_sync one-waits"));
   command.insert(command.begin(), {find_program("sh"), "-c", R"(ulimit -n 128; exec "$@")", "sh"});
   Process job(command);
   job.await_output("Paceline: 2 workers");
@@ -98,6 +95,7 @@ TEST_CASE("idle strangers cannot take the descriptors that a job needs") {
     REQUIRE(::connect(socket, reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0);
   }
   job.await_output("turned away a connection");
+  gate.open();
   const Run run = runs.collect(job.finish());
   CAPTURE(run.output);
   REQUIRE(run.status == 0);
@@ -107,22 +105,21 @@ TEST_CASE("idle strangers cannot take the descriptors that a job needs") {
 TEST_CASE("without the secret nobody can join or push or pull or stop a job") {
   const bool encrypted = GENERATE(false, true);
   const std::string secret = make_secret();
-  Daemons job(secret, encrypted ? "--encrypt" : "");
+  const Pass pass(secret);
+  HandJob job(encrypted ? "-n 2 --encrypt" : "-n 2", 1, pass.variables);
   const fs::path wrong = write_secret(job.folder / "wrong", make_secret());
   for (const std::string& file : {wrong.string(), std::string()}) {
     auto variables = job.variables;
     variables[kSecretFileVariable] = file;
     for (const Words& command : {probe("dist_sync short"), Words{program("paceline-server")},
-                                 Words{program("paceline"), "status"}}) {
+                                 command_of("paceline", "status --timeout 60")}) {
       const Finished stranger = Process(command, variables).finish();
       CHECK(stranger.status == 1);
       CHECK_THAT(stranger.output,
                  Says(file.empty() ? "it needs a secret" : "it has another secret"));
     }
   }
-  Process first = job.worker("dist_sync one-slow tcp");
-  Process second = job.worker("dist_sync one-slow tcp");
-  job.scheduler.await_output("Paceline: 2 workers");
+  start_workers(job);
 
   wire::ToScheduler stop;
   stop.mutable_failure()->set_cause("stop");
@@ -132,34 +129,34 @@ TEST_CASE("without the secret nobody can join or push or pull or stop a job") {
   wire::ToServer push;
   push.add_requests()->set_kind(wire::Request::PUSH_PULL);
   const std::vector<std::string> to_server{push.SerializeAsString(), ""};
-  const std::uint64_t id = job_id(local(job.scheduler_port), secret);
+  const std::uint64_t id = job_id(local(job.port), secret);
   for (const std::string& guess : {secret, std::string("guess"), std::string()}) {
-    CHECK(is_refused(local(job.scheduler_port), Protection::of_scheduler(guess), to_scheduler) ==
+    CHECK(is_refused(local(job.port), Protection::of_scheduler(guess), to_scheduler) ==
           (guess != secret));
-    CHECK(is_refused(local(job.server_port), Protection::of_server(guess, id, 0, encrypted),
+    CHECK(is_refused(local(job.server_ports[0]), Protection::of_server(guess, id, 0, encrypted),
                      to_server) == (guess != secret));
   }
+  pass.gate.open();
   const Run run = job.finish();
   CHECK(run.status == 0);
   CHECK((run.weights() == std::vector<float>(40'000, 2)));
   CHECK_THAT(run.output, Says("turned away a connection"));
-  CHECK_THAT(job.server.finish().output, Says("turned away a connection"));
+  CHECK_THAT(job.servers[0].finish().output, Says("turned away a connection"));
 }
 
 TEST_CASE("daemons without a secret drop and log garbage while the job goes on") {
-  Daemons job("", "");
-  Process first = job.worker("dist_sync one-slow tcp");
-  Process second = job.worker("dist_sync one-slow tcp");
-  job.scheduler.await_output("Paceline: 2 workers");
+  const Pass pass("");
+  HandJob job("-n 2", 1, pass.variables);
+  start_workers(job);
   Random random(4);
-  for (const ReservedPort* port : {&job.scheduler_port, &job.server_port}) {
+  for (const ReservedPort* port : {&job.port, &job.server_ports[0]}) {
     std::vector<std::string> headers;
     for (int count = 0; count < 300; ++count) {
       std::string& header = headers.emplace_back(1 + random.below(40), '\0');
       for (char& byte : header) byte = static_cast<char>(random.bits());
     }
-    headers.push_back(port == &job.server_port ? ""
-                                               : join(wire::WORKER, 0).header.SerializeAsString());
+    headers.push_back(
+        port == &job.server_ports[0] ? "" : join(wire::WORKER, 0).header.SerializeAsString());
     CHECK_FALSE(is_refused(local(*port), {}, headers));
     Channel greedy;
     greedy.dial(local(*port), "peer");
@@ -170,10 +167,11 @@ TEST_CASE("daemons without a secret drop and log garbage while the job goes on")
         dropped = dropped || event.kind != LinkEvent::Kind::kUp;
     }
   }
+  pass.gate.open();
   const Run run = job.finish();
   CHECK(run.status == 0);
   CHECK((run.weights() == std::vector<float>(40'000, 2)));
-  for (const Finished& daemon : {Finished(run), job.server.finish()}) {
+  for (const Finished& daemon : {Finished(run), job.servers[0].finish()}) {
     CHECK(daemon.count("dropped a message") >= 10);
     CHECK(daemon.count("dropped a message") < 20);
   }
@@ -218,7 +216,8 @@ TEST_CASE("the launcher's secret is on no command line and never in clear on its
 }
 
 TEST_CASE("status shows members while they gather and step and speed while they train") {
-  Daemons gathering(make_secret(), "");
+  const Pass pass(make_secret());
+  const HandJob gathering("-n 2", 1, pass.variables);
   const Words ask{program("paceline"), "status", "--timeout", "60"};
   CHECK_THAT(Process(ask, gathering.variables).finish().output,
              Says("for worker 0") && Says("2 workers and 1 server"));

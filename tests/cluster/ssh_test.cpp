@@ -15,9 +15,6 @@ namespace {
 
 namespace fs = std::filesystem;
 constexpr const char* kTwoHosts = "127.0.0.2\n127.0.0.3\n";
-const std::map<std::string, std::string> kMpiVariables{{"OMPI_ALLOW_RUN_AS_ROOT", "1"},
-                                                       {"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"},
-                                                       {"OMPI_MCA_oob_tcp_if_include", "lo"}};
 
 std::string search_path_with(const fs::path& folder) {
   return folder.string() + ":" + environment_variable("PATH");
@@ -29,15 +26,20 @@ void check_all_end(const std::vector<pid_t>& pids) {
 }
 
 TEST_CASE("a host that never starts is named with its ranks and the scheduler's address") {
-  const auto [fault, text] = GENERATE(table<std::string, std::string>(
-      {{"exec sleep 100", "nothing came back through ssh within 2 s"},
-       {"exit 0", "ssh exited with status 0"},
-       {"echo 'Permission denied (publickey).' >&2; exit 255",
-        "output: Permission denied (publickey)."},
-       {"set -- no-such-paceline", "or use --sync-dst-dir"}}));
+  const auto [fault, text] = GENERATE(
+      table<std::string, std::string>({{"exec sleep 100", "nothing came back through ssh within "},
+                                       {"exit 0", "ssh exited with status 0"},
+                                       {"echo 'Permission denied (publickey).' >&2; exit 255",
+                                        "output: Permission denied (publickey)."},
+                                       {"set -- no-such-paceline", "or use --sync-dst-dir"}}));
   MockCluster cluster(kTwoHosts, "if [ $host = 127.0.0.3 ]; then " + fault + "; fi");
-  const Run run =
-      cluster.launch(cluster.options("-n 2 --start-timeout 2"), probe("dist_sync short"));
+  const auto job = [&](double limit) {
+    return cluster.launch(cluster.options(fmt::format("-n 2 --start-timeout {:g}", limit)),
+                          probe("dist_sync short"));
+  };
+  const Run run = with_enough_time(1, job, [expected = text](const Run& ended) {
+                    return ended.count("on 127.0.0.3") > 0 && ended.count(expected) > 0;
+                  }).first;
   CHECK(run.status == 1);
   CHECK_THAT(run.text("/error"), Says("cannot start server 1 and worker 1 on 127.0.0.3") &&
                                      Says(text) && Says("Scheduler at 127.0.0.2"));
@@ -45,22 +47,31 @@ TEST_CASE("a host that never starts is named with its ranks and the scheduler's 
 
 TEST_CASE("a worker that starts but never joins is named with its host and last output") {
   MockCluster cluster(kTwoHosts);
-  const Run run = cluster.launch(
-      cluster.options("-n 2 --start-timeout 3"),
-      {"sh", "-c", R"([ $PACELINE_RANK = 0 ] && exec "$0" dist_sync short; echo stuck; sleep 100)",
-       program("store-probe")});
+  const auto job = [&](double limit) {
+    return cluster.launch(
+        cluster.options(fmt::format("-n 2 --start-timeout {:g}", limit)),
+        {"sh", "-c",
+         R"([ $PACELINE_RANK = 0 ] && exec "$0" dist_sync short; echo stuck; sleep 100)",
+         program("store-probe")});
+  };
+  const auto [run, seconds] = with_enough_time(1, job, prints("Its last output: stuck"));
   CHECK(run.status == 1);
-  CHECK_THAT(run.text("/error"), Says("worker 1 (127.0.0.3) did not join within 3 s.\n  Its last "
-                                      "output: stuck\n  The scheduler waited at 127.0.0.2:"));
+  CHECK_THAT(run.text("/error"),
+             Says(fmt::format("worker 1 (127.0.0.3) did not join within {:g} s.\n  Its last "
+                              "output: stuck\n  The scheduler waited at 127.0.0.2:",
+                              seconds)));
 }
 
 TEST_CASE("a worker that exits without joining is said to have done so") {
   Runs runs;
-  const Run run = runs.launch("-n 2 --start-timeout 3",
-                              {"sh", "-c", R"([ $PACELINE_RANK = 1 ] || exec "$0" dist_sync short)",
-                               program("store-probe")});
-  CHECK_THAT(run.text("/error"), Says("The command of worker 1 exited without creating a store") &&
-                                     !Says("--start-timeout"));
+  const auto job = [&](double limit) {
+    return runs.launch(fmt::format("-n 2 --start-timeout {:g}", limit),
+                       {"sh", "-c", R"([ $PACELINE_RANK = 1 ] || exec "$0" dist_sync short)",
+                        program("store-probe")});
+  };
+  const std::string text = "The command of worker 1 exited without creating a store";
+  const Run run = with_enough_time(1, job, prints(text)).first;
+  CHECK_THAT(run.text("/error"), Says(text) && !Says("--start-timeout"));
 }
 
 TEST_CASE("every role listens on and logs the address that is listed") {
@@ -175,12 +186,14 @@ TEST_CASE("all listeners fall in the printed range and jobs with other ranges sh
       fmt::format("127.9.{}.{}", ::getpid() / 250 % 250, 1 + ::getpid() % 250);
   MockCluster first(address);
   MockCluster second(address);
-  Process one(
-      first.launch_command(first.options("-n 2 -s 3 --port 21000"), probe("dist_sync one-slow")));
+  const Gate gate;
+  Process one(first.launch_command(first.options("-n 2 -s 3 --port 21000" + gate.launcher_option()),
+                                   probe("dist_sync one-waits")));
   one.await_output("Paceline: 2 workers");
   const Run clash = second.launch(second.options("-n 1 --port 21000"), {"true"});
   CHECK_THAT(clash.text("/error"), Says(address + ":21000") && Says("already in use (errno 98)"));
   CHECK(second.launch(second.options("-n 2 --port 21004"), probe("dist_sync short")).status == 0);
+  gate.open();
   const Run run = first.collect(one.finish());
   CHECK(run.status == 0);
   CHECK_THAT(run.output, Says("ports 21000-21003"));
@@ -258,7 +271,7 @@ sleep 100 & wait)");
       fault.ends_with("MPI") ? "-n 1 --launcher mpi --interface lo" : cluster.options("-n 1");
   Process job(
       cluster.launch_command(options, {"sh", "-c", R"("$0" "$1"; echo wrapper)", program, saved}),
-      kMpiVariables);
+      mpi_variables(cluster.folder()));
   job.await_output("ready");
   const std::vector<pid_t> pids = job.descendants();
   const pid_t agent = parent_of(job.members().at("server 0"));
@@ -295,7 +308,7 @@ TEST_CASE("Open MPI runs a job with and without a host file") {
       GENERATE(false, true) ? "-H " + (cluster.folder() / "hosts").string() : "";
   const Words command = cluster.launch_command("-n 2 --launcher mpi --interface lo " + hosts,
                                                probe("dist_sync short"));
-  const Run run = cluster.collect(Process(command, kMpiVariables).finish());
+  const Run run = cluster.collect(Process(command, mpi_variables(cluster.folder())).finish());
   CAPTURE(run.output);
   REQUIRE(run.status == 0);
   CHECK((run.weights() == std::vector<float>(40'000, 4)));

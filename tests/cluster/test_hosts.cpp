@@ -110,6 +110,15 @@ void TestHosts::unplug(int host) const {
   run_inside(bridge_, fmt::format("ip link set port{} nomaster", host));
 }
 
+bool TestHosts::shape(int host, const std::string& rate) const {
+  const auto limit = [&](pid_t holder, const std::string& device) {
+    const Words command = words(fmt::format(
+        "tc qdisc replace dev {} root tbf rate {} burst 64k latency 50ms", device, rate));
+    return Process(inside(holder, command)).finish().status == 0;
+  };
+  return limit(hosts_.at(host), "eth0") && limit(bridge_, fmt::format("port{}", host));
+}
+
 void TestHosts::separate(int first, int second) const {
   for (const int host : {first, second}) {
     run_inside(bridge_, fmt::format("ip link set port{} type bridge_slave isolated on", host));

@@ -23,6 +23,8 @@ class TestHosts : public Runs {
   Words on(int host, const Words& command) const;
 
   void unplug(int host) const;
+  // Limits the link both ways to `rate`, as tc spells it. Returns false if the kernel cannot.
+  bool shape(int host, const std::string& rate) const;
   // Drops what these two send each other, and nothing else.
   void separate(int first, int second) const;
 

@@ -88,7 +88,8 @@ Optimizer any_optimizer() {
           .learning_rate = 0.1F,
           .momentum = GENERATE(0.0F, 0.9F),
           .weight_decay = 0.05F,
-          .epsilon = 0.01F};
+          .epsilon = 0.01F,
+          .rounds_as_torch = GENERATE(false, true)};
 }
 
 TEST_CASE("every update rule follows its published formula") {
@@ -172,8 +173,8 @@ TEST_CASE("a layout reorders axes for the file and back") {
   to_memory_order(layout, file, back);
   CHECK(back == memory);
   CHECK(shape_in_file({{1, 2, 2, 3}, {0, 3, 1, 2}, {}}) == Shape{1, 3, 2, 2});
-  CHECK_THROWS_WITH(validate({{2, 3}, {0, 0}, {}}), Says("not a permutation"));
-  CHECK_THROWS_WITH(validate({{2, 3}, {}, {7}}), Says("differ in size"));
+  CHECK_THROWS_WITH(validate(TensorLayout{{2, 3}, {0, 0}, {}}), Says("not a permutation"));
+  CHECK_THROWS_WITH(validate(TensorLayout{{2, 3}, {}, {7}}), Says("differ in size"));
   CHECK_THROWS_WITH(element_count({1ULL << 40, 1ULL << 40}), Says("too large"));
 }
 

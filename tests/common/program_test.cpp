@@ -97,6 +97,7 @@ TEST_CASE("quantities read as people write them") {
   CHECK(format_bytes(999) == "999 B");
   CHECK(format_bytes(999'999) == "1.0 MB");
   CHECK(format_bytes(~0ULL) == "18.4 EB");
+  CHECK(format_count(3, "class") == "3 classes");
   CHECK(format_duration(Seconds(187)) == "3m 07s");
   CHECK(format_duration(Seconds(7500)) == "2h 05m");
 }

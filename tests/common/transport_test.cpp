@@ -5,6 +5,7 @@
 #include <future>
 #include <map>
 #include <memory>
+#include <numeric>
 #include <thread>
 #include <zmq.hpp>
 
@@ -12,6 +13,7 @@
 #include "common/handshake.h"
 #include "common/mapping.h"
 #include "common/memory_port.h"
+#include "common/random.h"
 #include "common/send_window.h"
 #include "tests/support/catch.h"
 
@@ -55,6 +57,44 @@ TEST_CASE("frames of any size arrive aligned and unchanged") {
     CHECK(std::ranges::equal(delivery.payloads[i].values, payloads[i].values));
   }
   CHECK_FALSE(listener.channel.send("nobody", "hello"));
+}
+
+TEST_CASE("payloads that adjoin in memory arrive as they were sent") {
+  Random random(GENERATE(1, 2, 3));
+  std::vector<float> memory(64 * kChunkElements);
+  std::iota(memory.begin(), memory.end(), 0.0F);
+  std::vector<Payload> payloads;
+  for (std::span<const float> rest = memory; rest.size() > kChunkElements;) {
+    const std::size_t count = random.below(8) > 0 ? kChunkElements : random.below(3) * 4099;
+    payloads.push_back({rest.first(count), nullptr});
+    rest = rest.subspan(count + (random.below(12) == 0 ? 1 : 0));
+  }
+  Listener listener;
+  Channel dialler;
+  dialler.dial(listener.endpoint, "peer");
+  REQUIRE(dialler.send("peer", "runs", payloads));
+  REQUIRE(listener.pump_until([&] { return !listener.deliveries.empty(); }));
+  CHECK(std::ranges::equal(listener.deliveries.front().payloads, payloads,
+                           [](const Payload& got, const Payload& sent) {
+                             return std::ranges::equal(got.values, sent.values);
+                           }));
+}
+
+TEST_CASE("messages grow on a fast link and shrink again when it slows") {
+  LinkRate rate;
+  Time now;
+  const auto carry = [&](double bytes_per_second, int messages) {
+    for (int message = 0; message < messages; ++message) {
+      const std::uint64_t bytes = rate.message_elements(2, now) * sizeof(float);
+      rate.add(bytes, now);
+      now += Seconds(static_cast<double>(bytes) / bytes_per_second);
+    }
+    return std::pair(rate.message_elements(2, now), rate.messages(now));
+  };
+  // Empty buffers take the first few at once.
+  CHECK(carry(1e10, 6) == std::pair(kMessageElements, 1));
+  CHECK(carry(1e9, 500) == std::pair(LinkRate::kLargestMessageElements, 2));
+  CHECK(carry(12.5e6, 100) == std::pair(kMessageElements, 1));
 }
 
 TEST_CASE("a header of any length arrives whole before its frames") {
@@ -149,15 +189,13 @@ TEST_CASE("memory is neither taken from nor given to another user") {
   CHECK_FALSE(taken);
 }
 
-TEST_CASE("a window holds two messages and reopens when one is released") {
+TEST_CASE("a window closes behind values and reopens when they are released") {
   SendWindow window(std::make_shared<Wakeup>());
   std::vector<Payload> bare;
   std::vector<Payload> first(2);
-  std::vector<Payload> second(1);
   window.charge(bare);
-  window.charge(first);
   CHECK(window.open());
-  window.charge(second);
+  window.charge(first);
   CHECK_FALSE(window.open());
   first.clear();
   CHECK(window.open());

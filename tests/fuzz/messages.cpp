@@ -111,11 +111,19 @@ void talk_to_server(const std::vector<Message>& messages, int stage) {
     deliver(keys, 0);
   }
   for (const Message& message : messages) {
-    Packet<wire::ToServer> packet{.payloads = message.frames};
-    if (!packet.header.ParseFromString(message.header)) continue;
-    deliver(std::move(packet), message.sender);
+    if (message.sender == 3) {  // the scheduler
+      Packet<wire::ToMember> order{.payloads = message.frames};
+      if (!order.header.ParseFromString(message.header)) continue;
+      *order.header.mutable_stamp() = welcome.stamp();
+      shard.obey(order);
+    } else {
+      Packet<wire::ToServer> packet{.payloads = message.frames};
+      if (!packet.header.ParseFromString(message.header)) continue;
+      deliver(std::move(packet), message.sender);
+    }
     shard.work(kChunkElements);
     shard.next_reply(message.sender % 2);
+    shard.next_checkpoint_part();
   }
 }
 

@@ -5,8 +5,8 @@
 #include <array>
 #include <bit>
 
+#include "common/crc32c.h"
 #include "tests/fuzz/memory_file.h"
-#include "worker/data/crc32c.h"
 #include "worker/data/tfrecord.h"
 
 namespace paceline::test {

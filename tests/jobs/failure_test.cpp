@@ -159,7 +159,7 @@ TEST_CASE("a job outlasts Ctrl-Z and a reader that stalls for longer than the ti
       runs.train_command("-n 2 --timeout 2 --start-timeout 60", write_toy_idx(runs.folder(), 6400),
                          words("--network mlp --batch-size 4 --num-epochs 1000 --disp-batches 1")));
   job.await_output("Speed:");
-  ::kill(job.pid(), SIGTSTP);
+  suspend(job.pid());
   std::this_thread::sleep_for(std::chrono::seconds(3));
   ::kill(job.pid(), SIGCONT);
   // Nothing reads its output meanwhile.
@@ -203,9 +203,15 @@ TEST_CASE("a worker's own children end with the job even if they ignore SIGTERM"
 
 TEST_CASE("a worker that never joins is named") {
   Runs runs;
-  const Run run = runs.launch("-n 1 --start-timeout 2", words("sleep 100"));
+  const std::string text = "worker 0 (" + host_name() + ") did not join within ";
+  const auto [run, seconds] = with_enough_time(
+      1,
+      [&](double limit) {
+        return runs.launch(fmt::format("-n 1 --start-timeout {:g}", limit), words("sleep 100"));
+      },
+      prints(text));
   CHECK(run.status == 1);
-  check_one_message(run, "worker 0 (" + host_name() + ") did not join within 2 s");
+  check_one_message(run, fmt::format("{}{:g} s", text, seconds));
 }
 
 TEST_CASE("arguments reach the command unchanged and its output comes back labelled") {

@@ -1,5 +1,6 @@
 #include "tests/jobs/mxnet_scenarios.h"
 
+#include "common/random.h"
 #include "tests/jobs/probe_tensor.h"
 
 namespace paceline::test {
@@ -36,8 +37,9 @@ void expect_dense_rounds(KVStore& store, std::span<Device* const> devices, int r
     const DType type = number % 2 == 0 && devices.empty() ? DType::kFloat16 : DType::kFloat32;
     store.init(key, ProbeTensor(count, 1, type).view());
     const Tensors pushed(count, store.rank() + 1, type, devices);
+    // Each round expects another value, so one that is left over from the last cannot pass.
+    const Tensors pulled(count, 0, type, devices);
     for (int round = 1; round <= rounds; ++round) {
-      const Tensors pulled(count, 0, type, devices);
       if (number % 10 == 0) {
         store.pushpull(key, pushed.views, pulled.views).wait();
       } else {
@@ -77,6 +79,44 @@ void expect_sums_without_optimizer(KVStore& store, std::span<Device* const> devi
       const Tensors values(count, store.rank() + 1, DType::kFloat32, devices);
       store.pushpull_in_place(count, values.views).wait();
       values.require(static_cast<double>(devices.size()) * n * (n + 1) / 2, count);
+    }
+  }
+}
+
+void expect_compressed_rounds(KVStore& store) {
+  constexpr std::uint64_t kIrregular = std::uint64_t{1211} * 1211;
+  store.set_optimizer({.learning_rate = -1, .rescale = 2});
+  store.set_gradient_compression({"2bit", 0.5F});
+  const auto n = static_cast<float>(store.num_workers());
+  for (const auto& [number, count] : {std::pair{1000, kSmall}, {1200, kIrregular}, {1300, kBig}}) {
+    ProbeTensor pulled(count, -1);
+    for (const int start : {0, 1}) {
+      store.init(number + start, ProbeTensor(count, static_cast<float>(start)).view());
+      store.pull(number + start, pulled.view()).wait();
+      pulled.require(start, number + start);
+    }
+    for (const auto& [pushed, expected] :
+         {std::pair{0.0F, 0.0F}, {0.4F, 0}, {0.1F, n}, {0.2F, n}, {0.3F, 2 * n}, {0.5F, 3 * n}}) {
+      store.pushpull(number, ProbeTensor(count, pushed).view(), pulled.view()).wait();
+      pulled.require(expected, number);
+    }
+
+    std::vector<float> gradient(count);
+    std::vector<float> residual(count);
+    std::vector<float> expected(count);
+    std::vector<float> got(count);
+    store.init(number + 2, expected);
+    Random random(123);
+    for (int round = 0; round < 3; ++round) {
+      for (std::uint64_t i = 0; i < count; ++i) {
+        residual[i] += gradient[i] = static_cast<float>(random.uniform());
+        if (residual[i] < 0.5F) continue;
+        residual[i] -= 0.5F;
+        expected[i] += n;
+      }
+      store.push(number + 2, gradient);
+      store.pull(number + 2, got).wait();
+      if (got != expected) fail("key {} is wrong after round {}", number + 2, round);
     }
   }
 }

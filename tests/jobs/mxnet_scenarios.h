@@ -13,6 +13,7 @@ namespace paceline::test {
 void expect_dense_rounds(KVStore& store, std::span<Device* const> devices, int rounds);
 void expect_initial_values(KVStore& store, Device& device);
 void expect_sums_without_optimizer(KVStore& store, std::span<Device* const> devices);
+void expect_compressed_rounds(KVStore& store);
 void expect_one_sgd_step(KVStore& store);
 
 }  // namespace paceline::test

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "common/error.h"
@@ -13,26 +16,41 @@ class ProbeTensor {
  public:
   ProbeTensor(std::uint64_t count, float value, DType type = DType::kFloat32,
               Device* device = nullptr)
-      : count_(count), type_(type), device_(device), storage_(count) {
-    narrow(std::vector<float>(count, value), type, storage_.data());
-  }
+      : count_(count),
+        type_(type),
+        device_(device),
+        storage_(words(count, type), word_of(value, type)) {}
 
   MutableTensorView view() { return {storage_.data(), count_, type_, device_}; }
 
   // Throws unless every element is exactly `expected`.
   void require(double expected, const Key& key) const {
-    std::vector<float> values(count_);
-    widen(storage_.data(), type_, values);
-    for (const float value : values) {
-      if (value != expected) fail("key {} holds {}, and not {}", key.name(), value, expected);
+    std::array<float, 4096> block{};
+    for (std::uint64_t done = 0; done < count_; done += block.size()) {
+      const std::span values = std::span(block).first(std::min(block.size(), count_ - done));
+      widen(&storage_[words(done, type_)], type_, values);
+      for (const float value : values) {
+        if (value != expected) fail("key {} holds {}, and not {}", key.name(), value, expected);
+      }
     }
   }
 
  private:
+  static std::uint64_t words(std::uint64_t count, DType type) {
+    return (count * size_of(type) + 3) / 4;
+  }
+
+  // As many copies of `value` as four bytes hold.
+  static std::uint32_t word_of(float value, DType type) {
+    std::array<std::uint32_t, 2> room{};
+    narrow(std::array{value, value}, type, room.data());
+    return room.front();
+  }
+
   std::uint64_t count_;
   DType type_;
   Device* device_;
-  std::vector<float> storage_;
+  std::vector<std::uint32_t> storage_;
 };
 
 }  // namespace paceline::test

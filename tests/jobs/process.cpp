@@ -3,8 +3,10 @@
 #include <netinet/in.h>
 #include <poll.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 
 #include <array>
+#include <csignal>
 #include <fstream>
 #include <thread>
 
@@ -18,13 +20,6 @@ namespace {
 
 namespace fs = std::filesystem;
 constexpr Seconds kPatience{280};
-
-// The fields of /proc/PID/stat after the name: state, parent and so on. None if it is gone.
-Words status_of(const std::string& pid) {
-  std::string line;
-  std::getline(std::ifstream("/proc/" + pid + "/stat"), line);
-  return words(line.substr(line.rfind(')') + 1));
-}
 
 std::string variable_of(const std::string& pid, const std::string& name) {
   std::ifstream entries("/proc/" + pid + "/environ");
@@ -40,11 +35,13 @@ std::string program(const std::string& name) {
   return name == "store-probe" ? PACELINE_STORE_PROBE : fs::path(PACELINE_PROGRAMS) / name;
 }
 
-Words probe(const std::string& line) {
-  Words command = words(line);
-  command.insert(command.begin(), program("store-probe"));
+Words command_of(const std::string& name, const std::string& line, const Words& more) {
+  Words command = words(line, more);
+  command.insert(command.begin(), program(name));
   return command;
 }
+
+Words probe(const std::string& line) { return command_of("store-probe", line); }
 
 bool is_installed(const std::string& program) {
   try {
@@ -70,7 +67,8 @@ bool Process::read_some(int milliseconds) {
   const std::size_t before = output_.size();
   for (FileDescriptor* pipe : {&child_.output, &child_.errors}) {
     if (pipes[pipe == &child_.output ? 0 : 1].revents == 0) continue;
-    std::array<char, 4096> bytes{};
+    // All that a pipe holds, so that a line is never torn by one from the other.
+    std::array<char, 65536> bytes;
     const ssize_t size = ::read(pipe->get(), bytes.data(), bytes.size());
     if (size > 0) output_.append(bytes.data(), size);
     if (size == 0) *pipe = {};
@@ -101,10 +99,9 @@ Finished Process::finish() {
   fail("the process hangs; its output was:\n{}", output_);
 }
 
-pid_t parent_of(pid_t pid) {
-  const Words status = status_of(std::to_string(pid));
-  return status.size() < 2 ? 0 : std::stoi(status[1]);
-}
+void Gate::open() const { std::ofstream(path_).close(); }
+
+pid_t parent_of(pid_t pid) { return look_up_process(pid).value_or(Descendant()).parent; }
 
 std::vector<pid_t> Process::descendants() const {
   std::vector<pid_t> found;
@@ -122,12 +119,18 @@ std::map<std::string, pid_t> Process::members() const {
 }
 
 bool ends_soon(pid_t pid) {
-  for (const Time end = Clock::now() + Seconds(10); Clock::now() < end;) {
-    const Words status = status_of(std::to_string(pid));
-    if (status.empty() || status[0] == "Z") return true;
+  for (const Time end = Clock::now() + Seconds(25); Clock::now() < end;) {
+    const std::optional<Descendant> process = look_up_process(pid);
+    if (!process || process->ended) return true;
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
   }
   return false;
+}
+
+void suspend(pid_t pid) {
+  siginfo_t info{};
+  if (::kill(pid, SIGTSTP) != 0 || ::waitid(P_PID, pid, &info, WSTOPPED | WEXITED | WNOWAIT) != 0)
+    fail_errno("cannot suspend process {}", pid);
 }
 
 ReservedPort::ReservedPort() : socket_(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {

@@ -45,9 +45,10 @@ class Runs {
   // The same, and throws with the output unless the job succeeds.
   Run train(const std::string& options, const std::filesystem::path& data, const Words& flags);
 
- private:
+  // Not yet made, and from now on the latest.
   const std::filesystem::path& fresh_directory();
 
+ private:
   TempDir folder_;
   std::filesystem::path latest_;
   int count_ = 0;

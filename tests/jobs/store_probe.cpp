@@ -1,6 +1,7 @@
 // A worker that uses the store library as a user's program would: store-probe TYPE SCENARIO [ARG].
 
 #include <cstdlib>
+#include <filesystem>
 #include <functional>
 #include <map>
 #include <thread>
@@ -18,6 +19,14 @@ namespace {
 
 using Floats = std::vector<float>;
 using std::chrono::milliseconds;
+
+void await_gate() {
+  const std::string gate = environment_variable("PROBE_GATE");
+  for (const Time end = Clock::now() + Seconds(280); !std::filesystem::exists(gate);) {
+    if (Clock::now() > end) fail("the gate '{}' never opened", gate);
+    std::this_thread::sleep_for(milliseconds(10));
+  }
+}
 
 // Every worker adds 1 to every element, `rounds` times.
 void count_up(KVStore& store, int rounds, milliseconds pause) {
@@ -64,7 +73,7 @@ void soak(KVStore& store) {
   if (last > warm + warm / 20) fail("memory grew from {} to {} bytes", warm, last);
   write_fully(STDOUT_FILENO, "soaked\n");
   // So that the server's memory can be read.
-  std::this_thread::sleep_for(milliseconds(1000));
+  await_gate();
 }
 
 // Worker 1 keeps the server from answering for a while, and worker 0 never waits.
@@ -78,6 +87,23 @@ void run_ahead(KVStore& store) {
     if (i >= 16 && !tickets[i - 16].done()) fail("more than 16 pushes of one key are queued");
   }
   store.wait_all();
+}
+
+// Each worker pulls the weights towards its own random point, so every rounding leaves a trace.
+void wander(KVStore& store) {
+  Floats weights(70'001);
+  Floats gradient(weights.size());
+  store.init("w", weights);
+  store.set_optimizer({.learning_rate = 0.1F, .momentum = 0.5F});
+  Random random(store.rank());
+  for (int step = 0; step < 8; ++step) {
+    for (std::size_t i = 0; i < weights.size(); ++i) {
+      gradient[i] = weights[i] - static_cast<float>(random.uniform());
+    }
+    const PushOptions options{.weight = static_cast<double>((store.rank() + step) % 4),
+                              .reduction = Reduction::kMean};
+    store.pushpull("w", gradient, weights, options).wait();
+  }
 }
 
 void huge_key(KVStore& store) {
@@ -95,10 +121,13 @@ void probe(const std::string& type, const std::string& scenario, const std::stri
   const auto first = make_late_device(0, false);
   const auto second = make_late_device(1, false);
   const std::vector<Device*> devices{first.get(), second.get()};
+  const std::string wire_type = environment_variable("PROBE_WIRE_TYPE");
   KVStore store({.type = type,
                  .member = MemberConfig::from_environment(),
                  .shared_memory = argument != "tcp",
-                 .save_model = scenario != "huge" && scenario != "init"});
+                 .save_model = scenario != "huge" && scenario != "init",
+                 .wire_type = wire_type.empty() ? DType::kFloat32 : parse_dtype(wire_type)});
+  if (!environment_variable("PROBE_2BIT").empty()) store.set_gradient_compression({"2bit"});
   const int rank = store.rank();
   const Floats four(4);
   const std::map<std::string, std::function<void()>> scenarios{
@@ -107,10 +136,25 @@ void probe(const std::string& type, const std::string& scenario, const std::stri
       {"init", [&] { expect_initial_values(store, *first); }},
       {"sums", [&] { expect_sums_without_optimizer(store, devices); }},
       {"sgd", [&] { expect_one_sgd_step(store); }},
+      {"compressed", [&] { expect_compressed_rounds(store); }},
+      {"wander", [&] { wander(store); }},
+      {"one-compresses",
+       [&] { store.set_gradient_compression({rank == 1 ? "2bit" : "none"}), wander(store); }},
+      {"one-compresses-late",
+       [&] {
+         store.init(0, four), store.set_gradient_compression({rank == 1 ? "2bit" : "none"}),
+             store.push(0, four).wait();
+       }},
       {"short", [&] { count_up(store, 2, milliseconds(0)); }},
       {"long", [&] { count_up(store, 10'000, milliseconds(10)); }},
       {"one-fast", [&] { count_up(store, 30, milliseconds(rank == 0 ? 1 : 10)); }},
+      {"uneven", [&] { count_up(store, 10, milliseconds(rank == 0 ? 1 : 60)); }},
       {"one-slow", [&] { count_up(store, 1, milliseconds(rank == 0 ? 0 : 4000)); }},
+      {"one-waits",
+       [&] {
+         if (rank == 1) await_gate();
+         count_up(store, 1, milliseconds(0));
+       }},
       {"one-stops", [&] { count_up(store, rank == 1 ? 2 : 3, milliseconds(0)); }},
       {"one-exits", [&] { rank == 1 ? std::_Exit(std::stoi(argument)) : store.barrier(); }},
       {"one-throws", [&] { rank == 1 ? fail("my own bug") : store.barrier(); }},

@@ -38,6 +38,31 @@ TEST_CASE("the dense expectations of MXNet's distributed tests hold") {
   CHECK((run.number("/shards/0/bytes_sent") > 0) == (transport == "tcp"));
 }
 
+TEST_CASE("the expectations of MXNet's distributed test of compression hold") {
+  const Run run = Runs().launch("-n 3 -s 3", probe("dist_sync compressed"));
+  CAPTURE(run.output);
+  CHECK(run.status == 0);
+}
+
+TEST_CASE("each coding sends its share of the bytes and gives one result on every path") {
+  const auto [variables, push_bytes, reply_bytes] = GENERATE(table<std::string, double, double>(
+      {{"--env PROBE_WIRE_TYPE=float16", 2, 2},
+       {"--env PROBE_WIRE_TYPE=bfloat16", 2, 2},
+       {"--env PROBE_2BIT=1", 0.25, 4},
+       {"--env PROBE_2BIT=1 --env PROBE_WIRE_TYPE=bfloat16", 0.25, 2}}));
+  Runs runs;
+  const Run tcp = runs.launch("-n 2 -s 1 " + variables, probe("dist_sync wander tcp"));
+  const Run shared = runs.launch("-n 2 -s 3 " + variables, probe("dist_sync wander"));
+  CAPTURE(variables, tcp.output, shared.output);
+  REQUIRE((tcp.status == 0 && shared.status == 0));
+  CHECK((tcp.model_bytes() == shared.model_bytes()));
+  // Of 16 pushes, 12 have weight. The first values are float32.
+  constexpr double kElements = 70'001;
+  CHECK(tcp.number("/shards/0/bytes_received") ==
+        Approx(kElements * (4 + 12 * push_bytes)).margin(64));
+  CHECK(tcp.number("/shards/0/bytes_sent") == Approx(kElements * 16 * reply_bytes).margin(64));
+}
+
 TEST_CASE("without shared memory a worker says so and uses TCP") {
   Runs runs;
   const Run run = runs.launch(
@@ -78,6 +103,7 @@ TEST_CASE("100 jobs started by hand in any order all exit by themselves") {
   }
 }
 
+// crowds.cmake names this one.
 TEST_CASE("64 workers and 16 servers start and train and exit") {
   Runs runs;
   const Run run = runs.launch(
@@ -121,6 +147,8 @@ TEST_CASE("a program that breaks the rules fails with the reason and never hangs
        {"dist_sync one-exits 0", "exited or lost its connection before the job was done"},
        {"dist_sync one-throws", "my own bug"},
        {"dist_sync other-keys", "initialises key 'b'"},
+       {"dist_async one-compresses", "sends 2bit with threshold 0.5"},
+       {"dist_sync one-compresses-late", "workers disagree"},
        {"dist_async no-optimizer", "call set_optimizer"},
        {"local short", "each of the 2 workers would train alone"}}));
   Runs runs;
@@ -132,13 +160,15 @@ TEST_CASE("a program that breaks the rules fails with the reason and never hangs
 TEST_CASE("after a million push-pulls nothing is pending and memory is flat") {
   SKIP_UNDER_SANITIZER("memory is not flat");
   Runs runs;
-  Process job(runs.launch_command("-n 1", probe("dist_sync soak tcp")));
+  const Gate gate;
+  Process job(runs.launch_command("-n 1" + gate.launcher_option(), probe("dist_sync soak tcp")));
   job.await_output("warm");
   const pid_t server = job.members().at("server 0");
   const double warm = resident_pages(server);
   REQUIRE(warm > 0);
   job.await_output("soaked");
   CHECK(resident_pages(server) <= 1.05 * warm);
+  gate.open();
   CHECK(job.finish().status == 0);
 }
 

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "common/random.h"
@@ -8,6 +9,7 @@
 #include "launcher/agent_line.h"
 #include "launcher/allocation.h"
 #include "launcher/gpu_shares.h"
+#include "launcher/placement.h"
 #include "launcher/remote_command.h"
 #include "tests/support/catch.h"
 
@@ -187,6 +189,37 @@ TEST_CASE("Slurm's counts expand to one for each node") {
   CHECK(parse_slurm_counts("72(x2),36") == Ranks{72, 72, 36});
   CHECK(parse_slurm_counts("").empty());
   CHECK_THROWS_WITH(parse_slurm_counts("8(x"), Says("SLURM_JOB_CPUS_PER_NODE"));
+}
+
+TEST_CASE("leaving hosts out moves nobody else and leaves ranks without gaps") {
+  Random random(GENERATE(range(0, 100)));
+  const auto up_to = [&](int most) { return static_cast<int>(random.below(most + 1)); };
+  HostList list;
+  for (int host = up_to(5); host >= 0; --host) list.add({"host" + std::to_string(host)});
+  const std::vector<Post> posts = place(list, 1 + up_to(8), up_to(3));
+  std::vector<Host> spares(up_to(1), {"spare"});
+  const std::size_t spare_count = spares.size();
+  std::vector<std::size_t> lost;
+  for (std::size_t post = 0; post < posts.size(); ++post) {
+    if (up_to(2) == 0) lost.push_back(post);
+  }
+  const std::vector<Post> left = leave_out(posts, lost, spares);
+  CHECK(left.size() == posts.size() - lost.size() + std::min(lost.size(), spare_count));
+  for (std::size_t post = 0; post < posts.size(); ++post) {
+    const auto now = std::ranges::find(left, posts[post].host, &Post::host);
+    REQUIRE((now == left.end()) == (std::ranges::count(lost, post) == 1));
+    if (now != left.end()) CHECK(now->workers.size() == posts[post].workers.size());
+  }
+  for (const auto role : {&Post::servers, &Post::workers}) {
+    std::vector<int> ranks;
+    for (const Post& post : left)
+      ranks.insert(ranks.end(), (post.*role).begin(), (post.*role).end());
+    std::ranges::sort(ranks);
+    std::vector<int> expected(ranks.size());
+    std::iota(expected.begin(), expected.end(), 0);
+    CHECK(ranks == expected);
+    if (role == &Post::servers) CHECK(ranks.empty() == left.empty());
+  }
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
-// Prints a network's logits for check_torchvision.py, as raw float32 on standard output: first with
+// Prints a network's logits for the checks in Python, as raw float32 on standard output: first with
 // the batch's statistics, then with the running ones.
 //
-// usage: logits_probe NETWORK CLASSES BATCH SIDE WEIGHTS.safetensors < RGB-PIXELS
+// usage: logits_probe NETWORK CLASSES BATCH SIDE WEIGHTS.safetensors [LAYERS] < RGB-PIXELS
 
 #include <cstdio>
 #include <string>
@@ -30,14 +30,16 @@ std::vector<float> load_weights(const Graph& graph, const std::string& path) {
 }
 
 void probe(const std::vector<std::string>& arguments) {
-  if (arguments.size() != 5)
-    fail("usage: logits_probe NETWORK CLASSES BATCH SIDE WEIGHTS < PIXELS");
+  if (arguments.size() != 5 && arguments.size() != 6)
+    fail("usage: logits_probe NETWORK CLASSES BATCH SIDE WEIGHTS [LAYERS] < PIXELS");
   const int batch = std::stoi(arguments[2]);
   const int side = std::stoi(arguments[3]);
-  const Graph graph = build_network({.name = arguments[0],
-                                     .input = {3, side, side},
-                                     .classes = std::stoi(arguments[1]),
-                                     .dropout = 0.0F});
+  const Graph graph =
+      build_network({.name = arguments[0],
+                     .num_layers = arguments.size() > 5 ? std::stoi(arguments[5]) : 0,
+                     .input = {3, side, side},
+                     .classes = std::stoi(arguments[1]),
+                     .dropout = 0.0F});
   std::vector<float> weights = load_weights(graph, arguments[4]);
   std::vector<std::uint8_t> images(graph.input().size() * batch);
   if (std::fread(images.data(), 1, images.size(), stdin) != images.size())

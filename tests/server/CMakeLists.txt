@@ -1,1 +1,4 @@
-paceline_test(server SOURCES shard_test.cpp LIBRARIES paceline_server_core paceline_kvstore)
+paceline_test(server
+  SOURCES accountant_test.cpp recovery_test.cpp shard_test.cpp update_test.cpp
+          ../../server/accountant.cpp
+  LIBRARIES paceline_server_core paceline_files paceline_kvstore)

@@ -4,6 +4,7 @@
 #include <functional>
 #include <limits>
 
+#include "tests/server/core_cluster.h"
 #include "tests/support/catch.h"
 #include "tests/support/messages.h"
 #include "worker/kvstore/client.h"
@@ -11,9 +12,10 @@
 namespace paceline {
 namespace {
 
-using Floats = std::vector<float>;
-constexpr Optimizer kSum{.rule = UpdateRule::kAssign};
-constexpr Optimizer kMomentum{.learning_rate = 1, .momentum = 0.5F};
+using test::Floats;
+using test::kSum;
+
+constexpr Optimizer kHalfMomentum{.learning_rate = 1, .momentum = 0.5F};
 
 // One server and its workers, with every key at zero.
 struct Rig {
@@ -55,7 +57,10 @@ struct Rig {
               bool mean = false) {
     for (int rank = 0; rank < std::ssize(pushes); ++rank) {
       start(rank, pushes[rank].first,
-            {wire::Request::PUSH_PULL, 0, 0, pushes[rank].second, mean, optimizer});
+            {.kind = wire::Request::PUSH_PULL,
+             .weight = pushes[rank].second,
+             .mean = mean,
+             .optimizer = optimizer});
     }
     settle();
     return buffers[0][0].back();
@@ -66,7 +71,7 @@ TEST_CASE("a round is the weighted sum or mean and weight zero changes nothing")
   Rig rig(3, {kChunkElements + 5});
   CHECK(rig.round({{1, 1}, {2, 1}, {4, 1}}, kSum) == 7);
   CHECK(rig.round({{1, 3}, {5, 1}, {99, 0}}, kSum, true) == 2);
-  CHECK(rig.round({{9, 0}, {9, 0}, {9, 0}}, kMomentum, true) == 2);
+  CHECK(rig.round({{9, 0}, {9, 0}, {9, 0}}, kHalfMomentum, true) == 2);
   CHECK(rig.round({{1, 1}, {1, 1}, {1, 1}}, {.learning_rate = 1, .rescale = -2}) == 8);
   CHECK(rig.shard.pending() == 0);
 }
@@ -96,7 +101,7 @@ TEST_CASE("under loss scaling a chunk that overflows gets weight zero and every 
 
 TEST_CASE("momentum lasts through a change of rate and restarts with another rule") {
   Rig rig(1, {3});
-  CHECK(rig.round({{1, 1}}, kMomentum) == -1);
+  CHECK(rig.round({{1, 1}}, kHalfMomentum) == -1);
   CHECK(rig.round({{1, 1}}, {.learning_rate = 2, .momentum = 0.5F}) == -4);
   CHECK(rig.round({{1, 1}}, {UpdateRule::kNag, 1, 0.5F}) == -5.5F);
 }
@@ -116,9 +121,9 @@ TEST_CASE("a chunk is answered as soon as its own contributions are in") {
 TEST_CASE("an urgent key overtakes in pushes and in replies") {
   Rig rig(1, {4 * kChunkElements, kChunkElements, kChunkElements});
   Client& client = rig.clients[0];
-  rig.start(0, 1, {wire::Request::PUSH_PULL, 0, -5});
+  rig.start(0, 1, {.kind = wire::Request::PUSH_PULL, .key = 0, .priority = -5});
   rig.shard.receive(*client.next_request(0));
-  rig.start(0, 1, {wire::Request::PUSH_PULL, 1, -1});
+  rig.start(0, 1, {.kind = wire::Request::PUSH_PULL, .key = 1, .priority = -1});
   const auto second = client.next_request(0);
   CHECK(second->header.requests(0).key() == 1);
   rig.shard.receive(*second);
@@ -127,7 +132,7 @@ TEST_CASE("an urgent key overtakes in pushes and in replies") {
   CHECK(rig.shard.next_reply(0)->header.replies(0).key() == 1);
   rig.shard.work(~0ULL);
   CHECK(rig.shard.next_reply(0)->header.replies(0).key() == 0);
-  rig.start(0, 1, {wire::Request::PUSH_PULL, 2, 0});
+  rig.start(0, 1, {.kind = wire::Request::PUSH_PULL, .key = 2});
   rig.deliver(0);
   rig.shard.work(~0ULL);
   CHECK(rig.shard.next_reply(0)->header.replies(0).key() == 2);
@@ -141,6 +146,17 @@ TEST_CASE("small keys share a message in both directions") {
   rig.shard.receive(*request);
   rig.shard.work(~0ULL);
   CHECK(rig.shard.next_reply(0)->payloads.size() == 50);
+}
+
+TEST_CASE("the messages of a large shard hold a 256th of it in both directions") {
+  Rig rig(1, {2 * 256 * kChunkElements});
+  rig.start(0, 1, {wire::Request::PUSH_PULL});
+  const auto request = rig.clients[0].next_request(0);
+  CHECK(request->header.requests(0).chunks_size() == 2);
+  rig.shard.receive(*request);
+  rig.deliver(0);
+  rig.shard.work(~0ULL);
+  CHECK(rig.shard.next_reply(0)->payloads.size() == 2);
 }
 
 TEST_CASE("an async reply is a copy that later updates cannot change") {
@@ -160,8 +176,8 @@ TEST_CASE("a gradient that is not finite is named and never reaches weights or m
   using Limits = std::numeric_limits<float>;
   const float poison = GENERATE(Limits::quiet_NaN(), Limits::infinity());
   Rig rig(3, {100});
-  REQUIRE(rig.round({{1, 1}, {0, 1}, {0, 1}}, kMomentum) == -1);
-  CHECK_THROWS_WITH(rig.round({{1, 1}, {poison, 1}, {1, 1}}, kMomentum),
+  REQUIRE(rig.round({{1, 1}, {0, 1}, {0, 1}}, kHalfMomentum) == -1);
+  CHECK_THROWS_WITH(rig.round({{1, 1}, {poison, 1}, {1, 1}}, kHalfMomentum),
                     Says("worker 1 pushed a NaN or an infinity for key 'key0' in step 1"));
   wire::ToMember finish;
   finish.mutable_finish()->set_send_weights(true);
@@ -171,13 +187,13 @@ TEST_CASE("a gradient that is not finite is named and never reaches weights or m
 }
 
 TEST_CASE("a sum that overflows is refused but a plain sum lets anything pass") {
-  CHECK_THROWS_WITH(Rig(2, {4}).round({{3e38F, 1}, {3e38F, 1}}, kMomentum), Says("overflows"));
+  CHECK_THROWS_WITH(Rig(2, {4}).round({{3e38F, 1}, {3e38F, 1}}, kHalfMomentum), Says("overflows"));
   CHECK(std::isinf(Rig(2, {4}).round({{3e38F, 1}, {3e38F, 1}}, kSum)));
 }
 
 TEST_CASE("workers that disagree on the optimizer are named") {
   Rig rig(2, {4});
-  rig.start(0, 1, {.kind = wire::Request::PUSH, .optimizer = kMomentum});
+  rig.start(0, 1, {.kind = wire::Request::PUSH, .optimizer = kHalfMomentum});
   rig.start(1, 1, {.kind = wire::Request::PUSH, .optimizer = kSum});
   CHECK_THROWS_WITH(rig.settle(), Says("SGD (rate 1") && Says("worker 1 asks for the sum with no"));
 }
@@ -207,6 +223,11 @@ TEST_CASE("no number in a request is trusted") {
       {[](auto&, auto& request) { request.set_chunks(0, 1); }, "not on this server"},
       {[](auto&, auto& request) { request.set_round(3); }, "out of turn"},
       {[](auto&, auto& request) { request.set_weight(-1); }, "a weight of -1"},
+      {[](auto&, auto& request) { request.set_stands_in_for(~0U); }, "stands in for"},
+      {[](auto&, auto& request) { request.set_coding(wire::FLOAT16); }, "wrong size"},
+      {[](auto&, auto& request) { request.set_coding(wire::TWO_BIT); }, "a threshold of 0"},
+      {[](auto&, auto& request) { request.set_coding(wire::Coding(9)); }, "unknown coding 9"},
+      {[](auto&, auto& request) { request.set_reply_coding(wire::TWO_BIT); }, "cannot be 2bit"},
       {[](auto&, auto& request) { request.mutable_target()->set_segment(1); }, "unknown shared"},
       {[](auto&, auto& request) { request.mutable_source()->set_offset(52); }, "does not fit"},
       {[](auto&, auto& request) { request.mutable_target()->set_offset(~3ULL); }, "does not fit"},

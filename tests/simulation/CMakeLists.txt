@@ -1,3 +1,3 @@
 paceline_test(simulation
-  SOURCES protocol_test.cpp simulated_job.cpp
+  SOURCES elastic_job.cpp elastic_test.cpp protocol_test.cpp simulated_job.cpp
   LIBRARIES paceline_kvstore paceline_scheduler_core paceline_server_core)

@@ -7,9 +7,23 @@
 #include <utility>
 #include <vector>
 
+#include "common/error.h"
+#include "common/packet.h"
 #include "common/random.h"
 
 namespace paceline::test {
+
+// Call it only on arrival, the latest that a zero-copy socket might read the values, so that a
+// buffer which is reused too early shows.
+template <typename Header>
+Packet<Header> off_the_wire(const Packet<Header>& sent) {
+  Packet<Header> received;
+  invariant(received.header.ParseFromString(sent.header.SerializeAsString()), "a header parses");
+  for (const Payload& payload : sent.payloads) {
+    received.payloads.push_back(copy_payload(payload.values));
+  }
+  return received;
+}
 
 // Links that keep their own order, as TCP does, and nothing more. Each has a speed drawn once, so
 // that some lag far behind others.

@@ -5,55 +5,19 @@
 #include <memory>
 #include <numeric>
 
-#include "scheduler/job.h"
-#include "server/shard.h"
-#include "tests/simulation/network.h"
+#include "tests/simulation/simulation.h"
 #include "tests/support/messages.h"
-#include "worker/kvstore/client.h"
 
 namespace paceline::test {
 namespace {
 
-constexpr const char* kScheduler = "scheduler";
-constexpr int kMostTicks = 100'000;
-constexpr int kTicksPerHeartbeat = 50;
-
-struct Node {
-  std::string name;
-  int join_tick = 0;
-  bool alive = true;
-  bool stopped = false;
-
-  bool active() const { return alive && !stopped; }
-};
-
-struct Server : Node {
-  std::unique_ptr<Shard> shard;
-  std::deque<Packet<wire::ToServer>> inbox;  // unread until the welcome
-};
-
-struct Worker : Node {
-  enum class Stage : std::uint8_t {
-    kJoining,
-    kDeclaring,
-    kInitialising,
-    kWaiting,
-    kTraining,
-    kLeft
-  };
-  Stage stage = Stage::kJoining;
-  std::unique_ptr<Client> client;
-  std::vector<float> memory;  // all keys, one after another
-  std::vector<int> started;   // rounds, by key
-  std::vector<bool> busy;
-};
-
-class Simulation final : public JobObserver {
+class FixedSimulation final : public Simulation {
  public:
-  explicit Simulation(const Scenario& scenario)
-      : s_(scenario),
-        network_(scenario.seed),
-        job_({.workers = s_.workers, .servers = s_.servers, .timeout = Seconds(5)}, *this),
+  explicit FixedSimulation(const Scenario& scenario)
+      : Simulation(
+            scenario.seed,
+            {.workers = scenario.workers, .servers = scenario.servers, .timeout = Seconds(5)}),
+        s_(scenario),
         servers_(s_.servers),
         workers_(s_.workers),
         offsets_(s_.sizes.size() + 1) {
@@ -69,11 +33,7 @@ class Simulation final : public JobObserver {
       if (s_.fault && s_.fault->tick == tick_) strike(*s_.fault);
       for (int rank = 0; rank < s_.servers; ++rank) run_server(rank);
       for (int rank = 0; rank < s_.workers; ++rank) run_worker(rank);
-      network_.advance();
-      job_.tick(now());
-      for (Order& order : job_.take_orders()) {
-        network_.send(kScheduler, order.peer, [this, order] { obey(order); });
-      }
+      deliver_and_schedule();
       outcome_.ended = job_.ended() && std::ranges::all_of(servers_, done) &&
                        std::ranges::all_of(workers_, done);
     }
@@ -103,62 +63,80 @@ class Simulation final : public JobObserver {
   }
 
  private:
-  Time now() const { return Time(Seconds(tick_ * 0.01)); }
-  bool chance(std::uint64_t one_in) { return network_.random().below(one_in) == 0; }
+  static constexpr int kMostTicks = 100'000;
+  static constexpr int kTicksPerHeartbeat = 50;
+
+  struct Node {
+    std::string name;
+    int join_tick = 0;
+    bool alive = true;
+    bool stopped = false;
+
+    bool active() const { return alive && !stopped; }
+  };
+
+  struct Server : Node {
+    std::unique_ptr<Shard> shard;
+    std::deque<Packet<wire::ToServer>> inbox;  // unread until the welcome
+  };
+
+  struct Worker : Node {
+    enum class Stage : std::uint8_t {
+      kJoining,
+      kDeclaring,
+      kInitialising,
+      kWaiting,
+      kTraining,
+      kLeft
+    };
+    Stage stage = Stage::kJoining;
+    wire::ToMember welcome;
+    std::unique_ptr<Client> client;
+    std::vector<float> memory;  // all keys, one after another
+    std::vector<int> started;   // rounds, by key
+    std::vector<bool> busy;
+  };
 
   void name(Node& node, char role, int rank) {
     node.name = role + std::to_string(rank);
     node.join_tick = static_cast<int>(network_.random().below(10));
   }
 
-  void tell(const Node& node, const Packet<wire::ToScheduler>& packet) {
-    network_.send(node.name, kScheduler,
-                  [this, packet, peer = node.name] { job_.receive(peer, packet, now()); });
-  }
-
   void strike(const Fault& fault) {
     Node& node = fault.worker ? static_cast<Node&>(workers_[fault.rank]) : servers_[fault.rank];
     outcome_.fault_struck = node.active();
     node.alive = false;
-    if (fault.kind == Fault::Kind::kFreeze) return;
-    network_.send(node.name, kScheduler, [this, peer = node.name] { job_.disconnected(peer); });
+    if (fault.kind == Fault::Kind::kKill) hang_up(node.name);
   }
 
   // Returns whether the node has more to do in this tick.
   bool keep_in_touch(Node& node, wire::Role role, int rank) {
     if (!node.active() || tick_ < node.join_tick) return false;
-    if (tick_ == node.join_tick) tell(node, join(role, rank, s_.mode));
-    if ((tick_ - node.join_tick) % kTicksPerHeartbeat == kTicksPerHeartbeat - 1) {
-      Packet<wire::ToScheduler> packet;
-      packet.header.mutable_heartbeat();
-      tell(node, packet);
-    }
+    if (tick_ == node.join_tick) tell(node.name, join(role, rank, s_.mode));
+    if ((tick_ - node.join_tick) % kTicksPerHeartbeat == kTicksPerHeartbeat - 1) beat(node.name);
     return true;
   }
 
-  void obey(const Order& order) {
-    const int rank = std::stoi(order.peer.substr(1));
-    const bool is_worker = order.peer.front() == 'w';
-    Node& node = is_worker ? static_cast<Node&>(workers_[rank]) : servers_[rank];
+  void obey(const Order& order) override {
+    const int rank = number_of(order.peer);
+    Node& node = is_worker(order.peer) ? static_cast<Node&>(workers_[rank]) : servers_[rank];
     if (!node.active()) return;
     node.stopped = order.message.has_stop();
-    if (is_worker) return obey_as_worker(rank, order.message);
-    Server& server = servers_[rank];
-    if (order.message.has_welcome()) server.shard = std::make_unique<Shard>(order.message);
-    if (!server.shard) return;
-    for (const auto& packet : server.shard->obey(order.message)) tell(server, packet);
+    if (is_worker(order.peer)) return obey_as_worker(rank, order.message);
+    obey_as_server(servers_[rank].shard, order);
   }
 
   void obey_as_worker(int rank, const wire::ToMember& order) {
     Worker& worker = workers_[rank];
     if (order.has_welcome()) {
+      worker.welcome = order;
       worker.client = std::make_unique<Client>(order);
       worker.memory.resize(offsets_.back());
       worker.started.resize(s_.sizes.size());
       worker.busy.resize(s_.sizes.size());
       Packet<wire::ToScheduler> packet;
       *packet.header.mutable_barrier()->mutable_declaration() = declaration(s_.sizes, s_.servers);
-      tell(worker, packet);
+      tell(worker.name, packet);
       worker.stage = Worker::Stage::kDeclaring;
     } else if (order.has_release() && worker.stage == Worker::Stage::kDeclaring) {
       worker.client->declare(declaration(s_.sizes, s_.servers));
@@ -170,21 +148,11 @@ class Simulation final : public JobObserver {
       }
       worker.stage = Worker::Stage::kInitialising;
     } else if (order.has_release()) {
-      share_memory(rank);
+      for (int to = 0; to < s_.servers; ++to) {
+        if (!servers_[to].shard || chance(2)) continue;
+        share_memory(worker.welcome, *worker.client, worker.memory, to, *servers_[to].shard);
+      }
       worker.stage = Worker::Stage::kTraining;
-    }
-  }
-
-  // With a random half of the servers.
-  void share_memory(int rank) {
-    wire::Attachment attachment;
-    attachment.set_job(1);
-    attachment.set_worker(rank);
-    for (int server = 0; server < s_.servers; ++server) {
-      if (!servers_[server].shard || chance(2)) continue;
-      servers_[server].shard->attach(attachment,
-                                     std::as_writable_bytes(std::span(workers_[rank].memory)));
-      workers_[rank].client->set_reach(server, 1);
     }
   }
 
@@ -205,13 +173,16 @@ class Simulation final : public JobObserver {
       for (std::size_t i = 0; i < s_.sizes[key]; ++i) {
         worker.memory[offsets_[key] + i] = pushed_value(rank, round, key, i);
       }
-      start(worker,
-            {wire::Request::PUSH_PULL, key, 0, pushed_weight(rank, round), s_.mean, s_.optimizer});
+      start(worker, {.kind = wire::Request::PUSH_PULL,
+                     .key = key,
+                     .weight = pushed_weight(rank, round),
+                     .mean = s_.mean,
+                     .optimizer = s_.optimizer});
     }
     if (worker.client->in_flight() > 0 || std::ranges::min(worker.started) < s_.rounds) return;
     Packet<wire::ToScheduler> packet;
     packet.header.mutable_leave()->set_save_model(true);
-    tell(worker, packet);
+    tell(worker.name, packet);
     worker.stage = Worker::Stage::kLeft;
   }
 
@@ -221,7 +192,7 @@ class Simulation final : public JobObserver {
     if (worker.stage == Worker::Stage::kInitialising && worker.client->in_flight() == 0) {
       Packet<wire::ToScheduler> packet;
       packet.header.mutable_barrier();
-      tell(worker, packet);
+      tell(worker.name, packet);
       worker.stage = Worker::Stage::kWaiting;
     }
     if (worker.stage == Worker::Stage::kTraining) train(rank);
@@ -257,25 +228,10 @@ class Simulation final : public JobObserver {
     }
   }
 
-  // Values are read only on arrival, the latest that a zero-copy socket might, so that a buffer
-  // which is reused too early shows.
-  template <typename Header>
-  static Packet<Header> off_the_wire(const Packet<Header>& sent) {
-    Packet<Header> received;
-    received.header.ParseFromString(sent.header.SerializeAsString());
-    for (const Payload& payload : sent.payloads) {
-      received.payloads.push_back(copy_payload(payload.values));
-    }
-    return received;
-  }
-
   const Scenario& s_;
-  Network network_;
-  Job job_;
   std::vector<Server> servers_;
   std::vector<Worker> workers_;
   std::vector<std::uint64_t> offsets_;
-  int tick_ = 0;
   Outcome outcome_;
 };
 
@@ -291,6 +247,6 @@ float pushed_value(int worker, int round, std::size_t key, std::size_t element) 
 
 double pushed_weight(int worker, int round) { return (worker + 2 * round + 1) % 4; }
 
-Outcome simulate(const Scenario& scenario) { return Simulation(scenario).run(); }
+Outcome simulate(const Scenario& scenario) { return FixedSimulation(scenario).run(); }
 
 }  // namespace paceline::test

@@ -4,6 +4,7 @@
 
 #include "common/error.h"
 #include "common/random.h"
+#include "common/units.h"
 #include "worker/data/data_files.h"
 #include "worker/data/folder_dataset.h"
 #include "worker/data/idx_dataset.h"
@@ -57,10 +58,10 @@ void check_labels(const Dataset& dataset, int classes) {
   for (std::uint64_t sample = 0; sample < dataset.size(); ++sample) {
     if (dataset.label(sample) < classes) continue;
     fail(
-        "{} has label {}, but with {} classes a label lies between 0 and {}.\n"
+        "{} has label {}, but with {} a label lies between 0 and {}.\n"
         "The highest label in this data set is {}.",
-        dataset.describe_sample(sample), dataset.label(sample), classes, classes - 1,
-        dataset.classes() - 1);
+        dataset.describe_sample(sample), dataset.label(sample), format_count(classes, "class"),
+        classes - 1, dataset.classes() - 1);
   }
 }
 

@@ -18,6 +18,7 @@ class CacheMemory {
   explicit CacheMemory(std::uint64_t bytes) : memory_(Mapping::anonymous(bytes)), size_(bytes) {}
 
   bool has_room(std::uint64_t bytes) const { return bytes <= size_ - used_; }
+  std::uint64_t size() const { return size_; }
   std::uint64_t used() const { return used_; }
 
   // Null if there is no room.

@@ -3,10 +3,10 @@
 #include <type_traits>
 
 #include "common/atomic_file.h"
+#include "common/crc32c.h"
 #include "common/error.h"
 #include "common/input_file.h"
 #include "common/random.h"
-#include "worker/data/crc32c.h"
 
 namespace paceline {
 namespace {

@@ -11,12 +11,14 @@
 #include <mutex>
 #include <optional>
 #include <thread>
+#include <utility>
 
 #include "common/error.h"
 #include "common/host_resources.h"
 #include "common/random.h"
 #include "worker/data/batch_buffers.h"
 #include "worker/data/cpu_placement.h"
+#include "worker/data/input_trial.h"
 #include "worker/data/pool_sizer.h"
 #include "worker/data/sample_decoder.h"
 
@@ -24,6 +26,8 @@ namespace paceline {
 namespace {
 
 constexpr int kMaxThreads = 1024;
+// The first batch is always late.
+constexpr std::uint64_t kLateBeforeTrial = 2;
 
 // Streams under a sample's seed.
 constexpr std::uint64_t kAugmentationStream = 0;
@@ -61,9 +65,9 @@ class Loader::Pool {
       : dataset_(dataset),
         options_(validated(options)),
         claim_(samples_per_claim(dataset, options.shape)),
+        cores_(options.cores > 0 ? options.cores : available_cores()),
         buffers_(allocate_near(options)),
-        sizer_({options.threads, options.cores > 0 ? options.cores : available_cores(),
-                options.on_demand}),
+        sizer_({options.threads, cores_, options.on_demand}),
         slots_(options.depth) {
     if (options.cache != nullptr && !dataset.native_shape()) {
       cache_.emplace(*options.cache, dataset.size(), options.shape.channels, options.cache_side);
@@ -105,6 +109,7 @@ class Loader::Pool {
     Slot& slot = slots_[index];
     slot.cost.interval = Clock::now() - last_taken_;
     slot.cost.late = slot.done < slot.count;
+    late_in_a_row_ = slot.cost.late ? late_in_a_row_ + 1 : 0;
     finished_.wait(lock, [&] { return slot.done == slot.count; });
     last_taken_ = Clock::now();
     sizer_.observe(slot.cost);
@@ -134,8 +139,25 @@ class Loader::Pool {
     return active_;
   }
 
+  InputUsage take_usage() {
+    const std::lock_guard lock(mutex_);
+    InputUsage usage = std::exchange(usage_, {});
+    usage.cores = cores_;
+    usage.threads = options_.threads;
+    usage.data_samples = dataset_.size();
+    usage.raw = dataset_.native_shape().has_value();
+    usage.cache_bytes = cache_ ? options_.cache->size() : 0;
+    if (trial_ == Trial::kUnwanted && late_in_a_row_ >= kLateBeforeTrial) {
+      trial_ = Trial::kWanted;
+      has_work_.notify_one();
+    }
+    return usage;
+  }
+
  private:
   using Failures = std::map<int, std::exception_ptr>;  // by place in the batch
+
+  enum class Trial : std::uint8_t { kUnwanted, kWanted, kMade };
 
   // A request and its progress, in samples.
   struct Slot {
@@ -172,12 +194,22 @@ class Loader::Pool {
     while (!stopping_) {
       if (number >= active_) {
         resized_.wait(lock);
+      } else if (trial_ == Trial::kWanted) {
+        make_trial(lock);
       } else if (unclaimed_.empty()) {
         has_work_.wait(lock);
       } else {
         take_claim(decoder, lock);
       }
     }
+  }
+
+  void make_trial(std::unique_lock<std::mutex>& lock) {
+    trial_ = Trial::kMade;
+    lock.unlock();
+    const std::optional<InputTrial> trial = try_other_forms(dataset_, options_);
+    lock.lock();
+    usage_.trial = trial;
   }
 
   void take_claim(SampleDecoder& decoder, std::unique_lock<std::mutex>& lock) {
@@ -188,6 +220,9 @@ class Loader::Pool {
     slot.claimed += count;
     if (slot.claimed == slot.count) unclaimed_.pop_front();
 
+    const Time began = Clock::now();
+    if (at_work_++ == 0) active_since_ = began;
+
     lock.unlock();
     const Seconds start = thread_cpu_time();
     Failures failures = fill(decoder, index, first, count);
@@ -196,7 +231,16 @@ class Loader::Pool {
 
     slot.failures.merge(failures);
     slot.cost.working += working;
-    slot.cost.blocked += decoder.take_time_blocked();
+    const Seconds blocked = decoder.take_time_blocked();
+    slot.cost.blocked += blocked;
+    const Time now = Clock::now();
+    --at_work_;
+    usage_.samples += count;
+    usage_.bytes += decoder.take_bytes_read();
+    usage_.active += now - std::exchange(active_since_, now);
+    usage_.occupied += now - began;
+    usage_.blocked += blocked;
+    usage_.working += working;
     slot.done += count;
     if (slot.done == slot.count) finished_.notify_all();
   }
@@ -258,6 +302,7 @@ class Loader::Pool {
   const Dataset& dataset_;
   const LoaderOptions options_;
   const int claim_;
+  const int cores_;
   BatchBuffers buffers_;
   std::optional<ImageCache> cache_;
 
@@ -267,6 +312,11 @@ class Loader::Pool {
   std::condition_variable finished_;
   PoolSizer sizer_;
   int active_ = 0;
+  int at_work_ = 0;
+  Time active_since_;  // and not yet counted
+  InputUsage usage_;
+  std::uint64_t late_in_a_row_ = 0;  // batches
+  Trial trial_ = Trial::kUnwanted;
   bool stopping_ = false;
   Time last_taken_ = Clock::now();
   std::vector<Slot> slots_;
@@ -293,6 +343,8 @@ void Loader::request(std::uint64_t epoch, Range positions) { pool_->request(epoc
 Batch Loader::next() { return pool_->next(); }
 
 std::span<std::byte> Loader::memory() { return pool_->memory(); }
+
+InputUsage Loader::take_usage() { return pool_->take_usage(); }
 
 int Loader::active_threads() const { return pool_->active_threads(); }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "common/image_shape.h"
+#include "common/input_usage.h"
 #include "worker/data/augmentation.h"
 #include "worker/data/data_order.h"
 #include "worker/data/dataset.h"
@@ -80,6 +81,10 @@ class Loader {
 
   // How many threads may work now.
   int active_threads() const;
+
+  // What the threads have done since the last call. If batches have been late, one of them makes an
+  // InputTrial, once.
+  InputUsage take_usage();
 
  private:
   std::unique_ptr<Pool> pool_;

@@ -40,19 +40,42 @@ class RelabelledDataset final : public Dataset {
   std::vector<std::uint64_t> kept_;
 };
 
-std::unique_ptr<Dataset> shift(std::unique_ptr<Dataset> data, int offset) {
-  std::vector<std::int32_t> labels(data->size());
-  for (std::uint64_t sample = 0; sample < labels.size(); ++sample) {
-    const std::int64_t label = std::int64_t{data->label(sample)} + offset;
-    if (label < 0 || label >= kLabelLimit) {
-      fail("{} has label {}, which --label-offset {} turns into {}; a label lies between 0 and {}",
-           data->describe_sample(sample), data->label(sample), offset, label, kLabelLimit - 1);
-    }
-    labels[sample] = static_cast<std::int32_t>(label);
+// Indexing does not verify most records, so a label may be wrong because its record is damaged.
+std::optional<Damage> find_damage(const Dataset& data, std::uint64_t sample) {
+  try {
+    std::vector<std::uint8_t> buffer;
+    data.read(sample, buffer);
+    return std::nullopt;
+  } catch (const Damaged& damage) {
+    return Damage{data.describe_sample(sample), damage.what()};
   }
+}
+
+std::unique_ptr<Dataset> shift(std::unique_ptr<Dataset> data, const DataSource& source) {
   Findings findings = data->findings();
-  return std::make_unique<RelabelledDataset>(std::move(data), std::vector<std::uint64_t>(),
-                                             std::move(labels), std::move(findings));
+  std::vector<std::uint64_t> kept;
+  std::vector<std::int32_t> labels;
+  for (std::uint64_t sample = 0; sample < data->size(); ++sample) {
+    const std::int64_t label = std::int64_t{data->label(sample)} + source.label_offset;
+    if (label >= 0 && label < kLabelLimit) {
+      kept.push_back(sample);
+      labels.push_back(static_cast<std::int32_t>(label));
+      continue;
+    }
+    const std::optional<Damage> damage = find_damage(*data, sample);
+    if (!damage) {
+      fail("{} has label {}, which --label-offset {} turns into {}; a label lies between 0 and {}",
+           data->describe_sample(sample), data->label(sample), source.label_offset, label,
+           kLabelLimit - 1);
+    }
+    if (!source.skip_damaged || (kept.empty() && sample + 1 == data->size())) {
+      fail("cannot use {}: {}", damage->place, damage->reason);
+    }
+    findings.damage.push_back(*damage);
+  }
+  if (kept.size() == data->size()) kept = std::vector<std::uint64_t>();
+  return std::make_unique<RelabelledDataset>(std::move(data), std::move(kept), std::move(labels),
+                                             std::move(findings));
 }
 
 std::unique_ptr<Dataset> match_by_name(std::unique_ptr<Dataset> data, const DataSource& source) {
@@ -98,7 +121,7 @@ std::unique_ptr<Dataset> match_by_name(std::unique_ptr<Dataset> data, const Data
 
 std::unique_ptr<Dataset> relabel(std::unique_ptr<Dataset> data, const DataSource& source) {
   const std::vector<std::string>& names = data->findings().class_names;
-  if (names.empty() && source.label_offset != 0) return shift(std::move(data), source.label_offset);
+  if (names.empty() && source.label_offset != 0) return shift(std::move(data), source);
   if (names.empty() || source.class_names.empty() || names == source.class_names) return data;
   return match_by_name(std::move(data), source);
 }

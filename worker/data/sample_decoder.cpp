@@ -25,6 +25,8 @@ void SampleDecoder::decode(std::uint64_t sample, Random random, std::span<std::u
 
 Seconds SampleDecoder::take_time_blocked() { return std::exchange(blocked_, {}); }
 
+std::uint64_t SampleDecoder::take_bytes_read() { return std::exchange(bytes_read_, 0); }
+
 std::span<const std::uint8_t> SampleDecoder::read(std::uint64_t sample) {
   // A thread that lost its core during a read was not waiting for the disk.
   const std::uint64_t sleeps = thread_sleeps();
@@ -32,6 +34,7 @@ std::span<const std::uint8_t> SampleDecoder::read(std::uint64_t sample) {
   const std::span<const std::uint8_t> stored = dataset_.read(sample, stored_);
   const Seconds taken = Clock::now() - start;
   if (thread_sleeps() > sleeps) blocked_ += taken;
+  bytes_read_ += stored.size();
   return stored;
 }
 

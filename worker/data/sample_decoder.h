@@ -30,6 +30,7 @@ class SampleDecoder {
 
   // How long reads of image files have left this thread waiting, since the last call.
   Seconds take_time_blocked();
+  std::uint64_t take_bytes_read();
 
  private:
   // Where a crop comes from, and where in the output it goes.
@@ -54,6 +55,7 @@ class SampleDecoder {
   ImageDecoder image_;
   Resizer resizer_;
   Seconds blocked_{};
+  std::uint64_t bytes_read_ = 0;
 };
 
 }  // namespace paceline

@@ -1,11 +1,10 @@
 #include "worker/data/tfrecord.h"
 
 #include <array>
-#include <bit>
 #include <cstring>
 
+#include "common/crc32c.h"
 #include "common/error.h"
-#include "worker/data/crc32c.h"
 #include "worker/data/damage.h"
 #include "worker/data/recordio.h"
 #include "worker/data/tf_example.h"
@@ -21,8 +20,7 @@ constexpr std::size_t kHeaderBytes = kLengthBytes + kChecksumBytes;
 bool checksum_holds(std::span<const std::uint8_t> bytes) {
   std::uint32_t stored = 0;
   std::memcpy(&stored, bytes.last(kChecksumBytes).data(), kChecksumBytes);
-  const std::uint32_t sum = crc32c(std::as_bytes(bytes.first(bytes.size() - kChecksumBytes)));
-  return std::rotr(sum, 15) + 0xA282EAD8 == stored;
+  return masked_crc32c(std::as_bytes(bytes.first(bytes.size() - kChecksumBytes))) == stored;
 }
 
 // Small reads at nearby offsets, for the price of one.

@@ -1,5 +1,6 @@
 paceline_library(device SOURCES operation.cpp PUBLIC paceline_base)
 add_subdirectory(cpu)
+add_subdirectory(paced)
 
 set(PACELINE_CUDA AUTO CACHE STRING
     "Build the CUDA module: ON, OFF, or AUTO if its libraries are found and no sanitizer is on")

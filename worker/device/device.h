@@ -71,6 +71,9 @@ class Stream {
   // Updates arrays on this device, unless the word at `skip`, also on this device, is non-zero.
   virtual void update(const UpdateStep& step, const UpdateArrays& arrays,
                       const std::uint32_t* skip) = 0;
+
+  // What DLPack calls this stream, so that another library can order work before it. Zero: none.
+  virtual std::uintptr_t dlpack_handle() const { return 0; }
 };
 
 // Collective operations among a fixed list of devices, whose first is the root. Each takes one

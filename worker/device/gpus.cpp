@@ -1,6 +1,7 @@
 #include "worker/device/gpus.h"
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include <filesystem>
 
@@ -12,6 +13,19 @@
 namespace paceline {
 namespace {
 
+// This code is part of a program in bin/, of the library in lib/, or of the Python package that
+// holds both folders.
+std::filesystem::path library_folder() {
+  static const char kHere = 0;
+  Dl_info info{};
+  void* map = nullptr;
+  ::dladdr1(&kHere, &info, &map, RTLD_DL_LINKMAP);
+  const char* holder = map == nullptr ? "" : static_cast<const link_map*>(map)->l_name;
+  if (*holder == '\0') return program_directory().parent_path() / "lib";
+  const std::filesystem::path folder = std::filesystem::weakly_canonical(holder).parent_path();
+  return folder.filename() == "lib" ? folder : folder / "lib";
+}
+
 std::filesystem::path find_module() {
   if (const std::string chosen = environment_variable("PACELINE_CUDA_MODULE"); !chosen.empty()) {
     if (!std::filesystem::is_regular_file(chosen)) {
@@ -19,7 +33,7 @@ std::filesystem::path find_module() {
     }
     return std::filesystem::absolute(chosen);
   }
-  auto path = program_directory().parent_path() / "lib" / "libpaceline-cuda.so";
+  auto path = library_folder() / "libpaceline-cuda.so";
   if (!std::filesystem::exists(path)) {
     fail(
         "this build has no GPU back end: {} is missing.\nInstall the CUDA toolkit and cuDNN 9, and "

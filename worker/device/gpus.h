@@ -14,7 +14,7 @@ inline constexpr int kMaxDevices = 64;
 // `source`.
 std::vector<int> parse_gpu_list(const std::string& source, const std::string& text);
 
-// Loads the CUDA module, from PACELINE_CUDA_MODULE or else from lib/ beside the program's folder,
+// Loads the CUDA module, from PACELINE_CUDA_MODULE or else from the lib/ of this installation,
 // and opens the GPUs. Throws Error that names whatever is missing.
 std::vector<std::unique_ptr<Device>> open_gpus(const GpuOptions& options);
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "common/page_pool.h"
-#include "worker/kvstore/client.h"
+#include "worker/kvstore/transfer.h"
 
 namespace paceline {
 

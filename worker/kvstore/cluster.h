@@ -4,11 +4,14 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
+#include <utility>
 #include <vector>
 
 #include "common/mapping.h"
+#include "common/packet.h"
 #include "proto/control.pb.h"
-#include "worker/kvstore/client.h"
+#include "worker/kvstore/transfer.h"
 
 namespace paceline {
 
@@ -16,8 +19,8 @@ struct StoreConfig;
 
 // These may run on any thread, also inside a call to the cluster, and must not block.
 struct ClusterEvents {
-  // From the scheduler: a Welcome first and a Stop last.
-  std::function<void(const wire::ToMember&)> order;
+  // From the scheduler: a Welcome first and a Stop last. What it returns is sent back.
+  std::function<std::optional<wire::ToScheduler>(Packet<wire::ToMember>)> order;
   std::function<void(std::vector<std::uint32_t> keys)> finished;
 };
 
@@ -26,7 +29,8 @@ class Cluster {
  public:
   virtual ~Cluster() = default;
 
-  virtual void tell(wire::ToScheduler message) = 0;
+  virtual void send(Packet<wire::ToScheduler> packet) = 0;
+  void tell(wire::ToScheduler message) { send({std::move(message), {}}); }
 
   // Reaches the servers. Comes before any call below.
   virtual void connect(const wire::ToMember& welcome) = 0;
@@ -37,6 +41,9 @@ class Cluster {
 
   virtual void declare(const wire::Declaration& declaration) = 0;
   virtual void start(std::vector<Transfer> transfers) = 0;
+
+  // Has the servers take checkpoint `number`, before any transfer that is started later.
+  virtual void mark_snapshot(std::uint64_t number) = 0;
 };
 
 // Other processes, over sockets.

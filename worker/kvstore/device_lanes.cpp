@@ -103,9 +103,8 @@ std::vector<const void*> DeviceLanes::collect(Lane& root, std::span<const Tensor
   }
   std::size_t copies = 0;
   for (std::size_t i = 0; i < values.size(); ++i) {
-    const Device* owner = values[i].device;
-    const bool on_host = owner == nullptr || owner->shares_host_memory();
-    if (owner == &root.device() || (on_host && root.device().shares_host_memory())) continue;
+    if (values[i].device == &root.device()) continue;
+    if (on_host(values[i]) && root.device().shares_host_memory()) continue;
     float* copy = root.outward_scratch(++copies);
     root.outward().copy(terms[i], copy, count * size_of(type));
     terms[i] = copy;

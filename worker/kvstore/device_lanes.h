@@ -114,6 +114,12 @@ class DeviceLanes {
   std::unique_ptr<DeviceGroup> group_;
 };
 
+// Whether the host's own code can reach the tensor.
+template <typename View>
+bool on_host(const View& view) {
+  return view.device == nullptr || view.device->shares_host_memory();
+}
+
 // Elements `first` onwards of a tensor.
 template <typename Void>
 auto* element_at(const BasicTensorView<Void>& view, std::uint64_t first) {

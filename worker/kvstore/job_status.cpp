@@ -1,5 +1,6 @@
 #include "worker/kvstore/job_status.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "common/error.h"
@@ -10,8 +11,14 @@ namespace paceline {
 std::exception_ptr JobStatus::hear(const wire::ToMember& order) {
   const std::lock_guard lock(mutex_);
   changed_.notify_all();
+  stop_is_due_ = stop_is_due_ || order.regroup().to_stop() || order.terms().stop();
+  entered_ = entered_ || order.has_terms() || (order.has_welcome() && !order.welcome().joining());
+  if (order.terms().joined()) gathered_ = order.terms().checkpoints_taken();
+  if (order.checkpoint().gathered()) gathered_ = std::max(gathered_, order.checkpoint().number());
   if (!order.has_stop()) {
-    answers_.push_back(order);
+    if (!order.has_hold() && !order.has_regroup() && !order.has_checkpoint()) {
+      answers_.push_back(order);
+    }
     return nullptr;
   }
   stopped_ = true;
@@ -21,6 +28,11 @@ std::exception_ptr JobStatus::hear(const wire::ToMember& order) {
     if (!failure_) failure_ = std::current_exception();
   }
   return failure_;
+}
+
+std::optional<wire::ToScheduler> JobStatus::answer(const wire::ToMember& order) {
+  const std::lock_guard lock(mutex_);
+  return gate_.hear(order);
 }
 
 bool JobStatus::record_failure(std::exception_ptr failure) {
@@ -33,6 +45,7 @@ bool JobStatus::record_failure(std::exception_ptr failure) {
 
 void JobStatus::throw_unless_running() const {
   if (failure_) std::rethrow_exception(failure_);
+  if (stopped_ && !entered_) fail<JobOver>("The job was done before this worker could join it.");
   if (stopped_) fail("the store is closed");
 }
 
@@ -48,6 +61,25 @@ wire::ToMember JobStatus::await_answer() {
   wire::ToMember answer = std::move(answers_.front());
   answers_.pop_front();
   return answer;
+}
+
+bool JobStatus::begin_step(std::uint64_t step) {
+  for (std::unique_lock lock(mutex_);; changed_.wait(lock)) {
+    throw_unless_running();
+    const StepGate::Way way = gate_.try_begin(step);
+    if (way != StepGate::Way::kHeld) return way == StepGate::Way::kOpen;
+  }
+}
+
+void JobStatus::await_gathered(std::uint64_t checkpoint) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return failure_ || stopped_ || gathered_ >= checkpoint; });
+  throw_unless_running();
+}
+
+bool JobStatus::stop_is_due() const {
+  const std::lock_guard lock(mutex_);
+  return stop_is_due_;
 }
 
 std::exception_ptr JobStatus::await_stop() {

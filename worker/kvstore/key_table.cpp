@@ -32,7 +32,30 @@ void check_name(const std::string& name) {
   }
 }
 
+void require_distinct_keys(std::span<const Part> bucket) {
+  std::set<const KeyInfo*> seen;
+  for (const Part& part : bucket) {
+    if (!seen.insert(part.key).second) fail("key '{}' is in one bucket twice", part.key->name);
+  }
+}
+
 }  // namespace
+
+void validate(const GradientCompression& compression) {
+  if (compression.type != "none" && compression.type != "2bit") {
+    fail<UsageError>("there is no gradient compression '{}'. Choose none or 2bit.",
+                     compression.type);
+  }
+  if (!std::isnormal(compression.threshold) || compression.threshold < 0) {
+    fail<UsageError>("the threshold of gradient compression must be a positive number, not {}",
+                     compression.threshold);
+  }
+}
+
+KeyTable::KeyTable(const Rules& rules, Arena& arena)
+    : rules_(rules), arena_(&arena), layout_(rules.servers) {
+  validate(rules.compression);
+}
 
 wire::Key KeyTable::declare(const KeyInit& init) const {
   const std::string& name = init.key.name();
@@ -50,6 +73,7 @@ wire::Key KeyTable::declare(const KeyInit& init) const {
   key.set_name(name);
   key.set_type(static_cast<wire::Key::Type>(init.value.type));
   key.set_counter_name(init.counter_name);
+  key.set_unsaved(!init.saved);
   set_layout(key, layout);
   if (init.optimizer) {
     check(*init.optimizer);
@@ -74,6 +98,7 @@ KeyTable::Added KeyTable::add(std::span<const KeyInit> keys) {
     *added.declaration.add_keys() = declare(init);
     total += padded(init);
   }
+  const bool resident = rules_.resident && rules_.wire_type == DType::kFloat32 && !compresses();
   // In one piece, so that keys that adjoin on a device can be copied as one.
   std::span<float> staging = arena_->allocate(total);
   for (const KeyInit& init : keys) {
@@ -82,7 +107,8 @@ KeyTable::Added KeyTable::add(std::span<const KeyInit> keys) {
                               .count = init.value.count,
                               .optimizer = init.optimizer,
                               .staging = staging.first(init.value.count),
-                              .home = rules_.resident ? init.value.device : nullptr};
+                              .home = resident ? init.value.device : nullptr};
+    by_number_.push_back(&keys_[init.key.name()]);
     staging = staging.subspan(padded(init));
     added.parts.push_back(part_for(init.key, {init.value}, {}));
     added.parts.back().transfer.kind = wire::Request::INIT;
@@ -96,6 +122,47 @@ void KeyTable::set_optimizer(const Optimizer& optimizer) {
   check(optimizer);
   const std::lock_guard lock(mutex_);
   optimizer_ = optimizer;
+}
+
+void KeyTable::set_compression(const GradientCompression& compression) {
+  validate(compression);
+  const std::lock_guard lock(mutex_);
+  for (const KeyInfo* key : by_number_) {
+    if (key->home == nullptr || compression.type == "none") continue;
+    fail(
+        "key '{}' already lives on {}, where nothing is compressed.\n  Set gradient compression "
+        "before init.",
+        key->name, key->home->name());
+  }
+  rules_.compression = compression;
+}
+
+std::string KeyTable::describe_coding() const {
+  const std::lock_guard lock(mutex_);
+  const std::string_view type = name_of(rules_.wire_type);
+  if (!compresses()) return std::string(type);
+  return fmt::format("2bit with threshold {}, and gets {} back", rules_.compression.threshold,
+                     type);
+}
+
+const KeyInfo& KeyTable::info(std::uint32_t number) const {
+  const std::lock_guard lock(mutex_);
+  if (number >= by_number_.size()) fail("key number {} was never initialised", number);
+  return *by_number_[number];
+}
+
+void KeyTable::choose_coding(Transfer& transfer) const {
+  // Variances outgrow float16, and are not gradients that could wait in a residual.
+  if (transfer.optimizer.rule == UpdateRule::kRunningAverage) return;
+  transfer.reply_type = rules_.wire_type;
+  if (!transfer.pushes()) return;
+  transfer.coding = compresses() ? Coding::kTwoBit : coding_of(rules_.wire_type);
+  if (!compresses()) return;
+  transfer.threshold = rules_.compression.threshold;
+  // A residual outlives changes of the loss scale, so it must be free of it.
+  transfer.unscale =
+      transfer.optimizer.skips_overflow ? std::exchange(transfer.optimizer.rescale, 1) : 1;
+  transfer.gain = static_cast<float>(transfer.weight * transfer.unscale);
 }
 
 Part KeyTable::part_for(const Key& key, std::vector<TensorView> values,
@@ -119,19 +186,39 @@ Part KeyTable::pull(const Key& key, Outputs outputs, int priority) const {
   const std::lock_guard lock(mutex_);
   Part part = part_for(key, {}, std::move(outputs));
   part.transfer.priority = priority;
+  part.transfer.optimizer.rule = part.key->optimizer.value_or(optimizer_).rule;
+  choose_coding(part.transfer);
+  return part;
+}
+
+std::vector<Part> KeyTable::pull(std::vector<Pull> bucket, int priority) const {
+  std::vector<Part> parts;
+  parts.reserve(bucket.size());
+  for (Pull& item : bucket) parts.push_back(pull(item.key, std::move(item.outputs), priority));
+  require_distinct_keys(parts);
+  return parts;
+}
+
+Part KeyTable::part_on_servers(const Key& key, KeyArray array, Values values,
+                               Outputs outputs) const {
+  const std::lock_guard lock(mutex_);
+  Part part = part_for(key, std::move(values), std::move(outputs));
+  if (part.resident) {
+    fail("key '{}' lives on {}, where it cannot be inspected or overwritten", key.name(),
+         part.key->home->name());
+  }
+  part.transfer.array = array;
   return part;
 }
 
 std::vector<Part> KeyTable::pushpull(std::vector<PushPull> bucket) const {
   const std::lock_guard lock(mutex_);
   std::vector<Part> parts;
-  std::set<const KeyInfo*> seen;
   for (PushPull& item : bucket) {
     const PushOptions& options = item.options;
     Part& part =
         parts.emplace_back(part_for(item.key, std::move(item.values), std::move(item.outputs)));
     const std::string& name = part.key->name;
-    if (!seen.insert(part.key).second) fail("key '{}' is in one bucket twice", name);
     if (!std::isfinite(options.weight) || options.weight < 0) {
       fail("a push of key '{}' has weight {}, which must be zero or more", name, options.weight);
     }
@@ -148,7 +235,9 @@ std::vector<Part> KeyTable::pushpull(std::vector<PushPull> bucket) const {
       fail("an async store has no rounds to sum, so call set_optimizer before pushing key '{}'",
            name);
     }
+    choose_coding(transfer);
   }
+  require_distinct_keys(parts);
   return parts;
 }
 

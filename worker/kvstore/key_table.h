@@ -6,30 +6,15 @@
 #include <string>
 #include <vector>
 
+#include "common/chunk_layout.h"
 #include "common/error.h"
+#include "proto/keys.pb.h"
 #include "worker/kvstore/arena.h"
 #include "worker/kvstore/part.h"
 #include "worker/kvstore/requests.h"
+#include "worker/kvstore/tensor_checks.h"
 
 namespace paceline {
-
-// Throws Error unless each of `views` is a usable tensor of `count` elements, all of one type.
-template <typename View>
-void check_tensors(const std::string& key, std::uint64_t count, std::span<const View> views) {
-  for (const View& view : views) {
-    if (view.count != count) {
-      fail("key '{}' has {} elements, but a tensor for it has {}", key, count, view.count);
-    }
-    const auto address = reinterpret_cast<std::uintptr_t>(view.data);
-    if (count > 0 && (address == 0 || address % size_of(view.type) != 0)) {
-      fail("a tensor for key '{}' is null or misaligned", key);
-    }
-    if (view.type != views.front().type) fail("the tensors for key '{}' differ in type", key);
-    if (view.ready != nullptr && view.device == nullptr) {
-      fail("a tensor for key '{}' has an event but no device", key);
-    }
-  }
-}
 
 // A store's keys. It checks the arguments of calls against them, and throws Error for a wrong one.
 // Any thread may call.
@@ -38,7 +23,9 @@ class KeyTable {
   struct Rules {
     int servers = 1;
     bool async = false;
-    bool resident = false;  // keys that start on a device stay there
+    bool resident = false;  // keys that start on a device stay there, unless values are coded
+    DType wire_type = DType::kFloat32;
+    GradientCompression compression;
   };
 
   struct Added {
@@ -46,27 +33,38 @@ class KeyTable {
     std::vector<Part> parts;  // that set the initial values
   };
 
-  KeyTable(const Rules& rules, Arena& arena)
-      : rules_(rules), arena_(&arena), layout_(rules.servers) {}
+  KeyTable(const Rules& rules, Arena& arena);
 
   // Adds all of `keys`, or none.
   Added add(std::span<const KeyInit> keys);
 
   void set_optimizer(const Optimizer& optimizer);
+  void set_compression(const GradientCompression& compression);
+
+  // How values travel, in words that are equal for workers that agree.
+  std::string describe_coding() const;
+
+  // It lives as long as the table.
+  const KeyInfo& info(std::uint32_t number) const;
 
   Part pull(const Key& key, Outputs outputs, int priority) const;
+  std::vector<Part> pull(std::vector<Pull> bucket, int priority) const;
+  Part part_on_servers(const Key& key, KeyArray array, Values values, Outputs outputs) const;
   std::vector<Part> pushpull(std::vector<PushPull> bucket) const;
 
  private:
   wire::Key declare(const KeyInit& init) const;
   Part part_for(const Key& key, std::vector<TensorView> values,
                 std::vector<MutableTensorView> outputs) const;
+  void choose_coding(Transfer& transfer) const;
+  bool compresses() const { return rules_.compression.type != "none"; }
 
   Rules rules_;
   Arena* arena_;
   mutable std::mutex mutex_;
   ChunkLayout layout_;
   std::map<std::string, KeyInfo> keys_;
+  std::vector<const KeyInfo*> by_number_;
   Optimizer optimizer_{.rule = UpdateRule::kAssign};
 };
 

@@ -7,11 +7,8 @@
 
 #include "common/console.h"
 #include "common/error.h"
-#include "worker/kvstore/cluster.h"
-#include "worker/kvstore/job_status.h"
-#include "worker/kvstore/key_table.h"
-#include "worker/kvstore/pipeline.h"
 #include "worker/kvstore/report_encoding.h"
+#include "worker/kvstore/store_impl.h"
 
 namespace paceline {
 namespace {
@@ -26,141 +23,141 @@ std::string text_of(const std::exception_ptr& failure) {
 
 }  // namespace
 
-class KVStore::Impl {
- public:
-  explicit Impl(const StoreConfig& config)
-      : type(StoreType::choose(config.type, config.member)),
-        alone(config.member.scheduler_host.empty()),
-        save_model(config.save_model && (!alone || !config.run_directory.empty())),
-        arena([this](std::uint32_t number, std::size_t bytes) {
-          return cluster->map_segment(number, bytes);
-        }),
-        pipeline(type.reduces_on_device, arena,
-                 {[this](std::vector<Transfer> transfers) { cluster->start(std::move(transfers)); },
-                  [this](const std::exception_ptr& failure) { fail_job(failure); }}),
-        cluster(open(config)),
-        welcome(status.await_answer()),
-        keys({welcome.welcome().servers_size(), type.async, alone && type.reduces_on_device},
-             arena) {
-    cluster->connect(welcome);
-  }
-  Impl(const Impl&) = delete;
-  Impl& operator=(const Impl&) = delete;
+KVStore::Impl::Impl(const StoreConfig& config)
+    : type(StoreType::choose(config.type, config.member)),
+      alone(config.member.scheduler_host.empty()),
+      save_model(config.save_model && (!alone || !config.run_directory.empty())),
+      arena([this](std::uint32_t number, std::size_t bytes) {
+        return cluster->map_segment(number, bytes);
+      }),
+      pipeline(type.reduces_on_device, arena,
+               {[this](std::vector<Transfer> transfers) { cluster->start(std::move(transfers)); },
+                [this](const std::exception_ptr& failure) { fail_job(failure); }, accounts}),
+      cluster(open(config)),
+      welcome(status.await_answer()),
+      keys({welcome.welcome().servers_size(), type.async, alone && type.reduces_on_device,
+            config.wire_type, config.compression},
+           arena),
+      members(static_cast<int>(welcome.welcome().workers())),
+      place(static_cast<int>(welcome.welcome().rank())),
+      is_guest(welcome.welcome().joining()) {
+  accounts->begin(members, welcome.welcome().servers_size(), welcome.welcome().trace());
+  cluster->connect(welcome);
+}
 
-  ~Impl() {
-    if (std::uncaught_exceptions() > exceptions_at_start_) {
-      abort("an exception ended its program");
-    } else if (!status.stopped()) {
-      try {
-        close();
-      } catch (const std::exception& error) {
-        warn(fmt::format("the job failed: {}", explain(error)));
-        abort(explain(error));
-      }
-    }
-    pipeline.stop();
-  }
-
-  // A caller that gets an exception may free its tensors, so the devices must have let go of them.
-  template <typename Action>
-  auto guarded(Action action) {
+KVStore::Impl::~Impl() {
+  if (std::uncaught_exceptions() > exceptions_at_start_) {
+    abort("an exception ended its program");
+  } else if (!status.stopped()) {
     try {
-      status.require_running();
-      return action();
-    } catch (const std::exception&) {
-      if (const std::exception_ptr failure = status.failure()) {
-        pipeline.cancel(failure);
-        pipeline.wait_all();
-      }
-      throw;
+      close();
+    } catch (const std::exception& error) {
+      warn(fmt::format("the job failed: {}", explain(error)));
+      abort(explain(error));
     }
   }
+  pipeline.stop();
+}
 
-  void tell(wire::ToScheduler message) {
-    guarded([&] { cluster->tell(std::move(message)); });
+std::unique_ptr<Cluster> KVStore::Impl::open(StoreConfig config) {
+  validate(config.compression);
+  ClusterEvents events{[this](Packet<wire::ToMember> order) { return obey(std::move(order)); },
+                       [this](const auto& finished) { pipeline.finished(finished); }};
+  if (alone) return make_local_cluster(config, std::move(events));
+  // The one worker of a job uses its servers whatever the type, so that it gets a run directory.
+  if (!type.distributed) config.member.workers = 1;
+  wire::Join join;
+  join.set_mode(type.async ? wire::ASYNC : wire::SYNC);
+  return join_cluster(config, std::move(join), std::move(events));
+}
+
+std::optional<wire::ToScheduler> KVStore::Impl::obey(Packet<wire::ToMember> order) {
+  // Parts of a checkpoint come only while the worker is in init, so the store is whole by then.
+  if (order.header.checkpoint().has_states()) {
+    pipeline.restore_state(keys, {order.header.checkpoint().states(), std::move(order.payloads)},
+                           [this] {
+                             wire::ToScheduler message;
+                             message.mutable_checkpoint()->set_applied(true);
+                             cluster->tell(std::move(message));
+                           });
+    return std::nullopt;
   }
+  std::optional<wire::ToScheduler> answer = status.answer(order.header);
+  if (const auto failure = status.hear(order.header)) pipeline.cancel(failure);
+  return answer;
+}
 
-  wire::ToMember ask(wire::ToScheduler message) {
-    return guarded([&] {
-      const std::lock_guard lock(asking_);
-      cluster->tell(std::move(message));
-      return status.await_answer();
-    });
-  }
+void KVStore::Impl::tell(wire::ToScheduler message) {
+  guarded([&] { cluster->tell(std::move(message)); });
+}
 
-  void barrier() {
-    wire::ToScheduler message;
-    message.mutable_barrier();
-    ask(std::move(message));
-  }
-
-  void init(std::span<const KeyInit> inits) {
-    KeyTable::Added added = guarded([&] { return keys.add(inits); });
-    wire::ToScheduler message;
-    *message.mutable_barrier()->mutable_declaration() = added.declaration;
-    ask(std::move(message));
-    try {
-      cluster->declare(added.declaration);
-    } catch (const std::exception&) {
-      fail_job(std::current_exception());
-      throw;
-    }
-    if (welcome.welcome().rank() == 0) pipeline.submit(std::move(added.parts)).wait();
-    barrier();
-  }
-
-  void close() {
-    if (status.stopped() && !status.failure()) return;
-    guarded([&] {
-      pipeline.wait_all();
-      if (save_model) pipeline.hand_over_resident_keys().wait();
-      wire::ToScheduler message;
-      message.mutable_leave()->set_save_model(save_model);
-      cluster->tell(std::move(message));
-      if (const std::exception_ptr failure = status.await_stop()) std::rethrow_exception(failure);
-    });
-  }
-
-  void abort(const std::string& cause) {
-    fail_job(std::make_exception_ptr(Error(cause.empty() ? "aborted" : cause)));
-    status.await_stop();
-  }
-
-  const StoreType type;
-  const bool alone;
-  const bool save_model;
-  JobStatus status;
-  Arena arena;
-  Pipeline pipeline;
-  std::unique_ptr<Cluster> cluster;
-  const wire::ToMember welcome;
-  KeyTable keys;
-
- private:
-  std::unique_ptr<Cluster> open(StoreConfig config) {
-    ClusterEvents events{[this](const wire::ToMember& order) {
-                           if (const auto failure = status.hear(order)) pipeline.cancel(failure);
-                         },
-                         [this](const auto& finished) { pipeline.finished(finished); }};
-    if (alone) return make_local_cluster(config, std::move(events));
-    // The one worker of a job uses its servers whatever the type, so that it gets a run directory.
-    if (!type.distributed) config.member.workers = 1;
-    wire::Join join;
-    join.set_mode(type.async ? wire::ASYNC : wire::SYNC);
-    return join_cluster(config, std::move(join), std::move(events));
-  }
-
-  void fail_job(const std::exception_ptr& failure) {
-    if (!status.record_failure(failure)) return;
-    pipeline.cancel(failure);
-    wire::ToScheduler message;
-    message.mutable_failure()->set_cause(text_of(failure));
+wire::ToMember KVStore::Impl::ask(wire::ToScheduler message, Wait cause) {
+  return guarded([&] {
+    const auto waiting = accounts->wait(cause);
+    const std::lock_guard lock(asking_);
     cluster->tell(std::move(message));
-  }
+    return status.await_answer();
+  });
+}
 
-  std::mutex asking_;
-  const int exceptions_at_start_ = std::uncaught_exceptions();
-};
+void KVStore::Impl::barrier() {
+  wire::ToScheduler message;
+  message.mutable_barrier();
+  ask(std::move(message));
+}
+
+void KVStore::Impl::init(std::span<const KeyInit> inits) {
+  KeyTable::Added added = guarded([&] { return keys.add(inits); });
+  wire::ToScheduler declared;
+  *declared.mutable_barrier()->mutable_declaration() = added.declaration;
+  declared.mutable_barrier()->set_coding(keys.describe_coding());
+  ask(std::move(declared));
+  try {
+    cluster->declare(added.declaration);
+  } catch (const std::exception&) {
+    fail_job(std::current_exception());
+    throw;
+  }
+  if (welcome.welcome().rank() == 0 && !welcome.welcome().joining()) {
+    pipeline.submit(std::move(added.parts)).wait();
+  }
+  wire::ToScheduler initialised;
+  initialised.mutable_barrier()->set_initialised(true);
+  ask(std::move(initialised));
+}
+
+void KVStore::Impl::send_account() {
+  wire::ToScheduler message;
+  *message.mutable_account() = accounts->take();
+  tell(std::move(message));
+}
+
+void KVStore::Impl::close() {
+  if (status.stopped() && !status.failure()) return;
+  guarded([&] {
+    pipeline.wait_all();
+    status.await_gathered(checkpoints_taken);
+    if (save_model) pipeline.hand_over_resident_keys().wait();
+    send_account();
+    wire::ToScheduler message;
+    message.mutable_leave()->set_save_model(save_model);
+    cluster->tell(std::move(message));
+    if (const std::exception_ptr failure = status.await_stop()) std::rethrow_exception(failure);
+  });
+}
+
+void KVStore::Impl::abort(const std::string& cause) {
+  fail_job(std::make_exception_ptr(Error(cause.empty() ? "aborted" : cause)));
+  status.await_stop();
+}
+
+void KVStore::Impl::fail_job(const std::exception_ptr& failure) {
+  if (!status.record_failure(failure)) return;
+  pipeline.cancel(failure);
+  wire::ToScheduler message;
+  message.mutable_failure()->set_cause(text_of(failure));
+  cluster->tell(std::move(message));
+}
 
 KVStore KVStore::create(std::string_view type) {
   return KVStore({.type = std::string(type), .member = MemberConfig::from_environment()});
@@ -207,6 +204,10 @@ void KVStore::broadcast(const Key& key, TensorView value, Outputs outputs) {
 
 void KVStore::set_optimizer(const Optimizer& optimizer) { impl_->keys.set_optimizer(optimizer); }
 
+void KVStore::set_gradient_compression(const GradientCompression& compression) {
+  impl_->keys.set_compression(compression);
+}
+
 Ticket KVStore::push(const Key& key, Values values, const PushOptions& options) {
   return pushpull(key, std::move(values), {}, options);
 }
@@ -215,6 +216,11 @@ Ticket KVStore::pull(const Key& key, Outputs outputs, int priority) {
   return impl_->guarded([&] {
     return impl_->pipeline.submit({impl_->keys.pull(key, std::move(outputs), priority)});
   });
+}
+
+Ticket KVStore::pull_bucket(std::vector<Pull> bucket, int priority) {
+  return impl_->guarded(
+      [&] { return impl_->pipeline.submit(impl_->keys.pull(std::move(bucket), priority)); });
 }
 
 Ticket KVStore::pushpull(const Key& key, Values values, Outputs outputs,
@@ -230,8 +236,13 @@ Ticket KVStore::pushpull_in_place(const Key& key, const Outputs& tensors,
 }
 
 Ticket KVStore::pushpull(std::vector<PushPull> bucket) {
-  return impl_->guarded(
-      [&] { return impl_->pipeline.submit(impl_->keys.pushpull(std::move(bucket))); });
+  return impl_->guarded([&] {
+    if (impl_->is_guest)
+      fail("a worker that joins a running job must call regroup before it pushes");
+    // Before the push, so that an exception never leaves one under way.
+    if (impl_->accounts->due()) impl_->send_account();
+    return impl_->pipeline.submit(impl_->keys.pushpull(std::move(bucket)));
+  });
 }
 
 void KVStore::wait_all() { impl_->pipeline.wait_all(); }
@@ -244,14 +255,27 @@ void KVStore::barrier() {
 std::uint64_t KVStore::lease() {
   wire::ToScheduler message;
   message.mutable_lease_request();
-  return impl_->ask(std::move(message)).lease().number();
+  return impl_->ask(std::move(message), Wait::kExchange).lease().number();
 }
 
 void KVStore::describe(const RunDescription& description) { impl_->ask(encode(description)); }
-void KVStore::report(const StepReport& report) { impl_->tell(encode(report)); }
+
+void KVStore::report(const StepReport& report) {
+  impl_->tell(encode(report));
+  impl_->accounts->end_step(report.step, report.samples, report.duration);
+  if (impl_->accounts->due()) impl_->send_account();
+}
+
 void KVStore::report(const EpochReport& report) { impl_->tell(encode(report)); }
 void KVStore::report(const ValidationReport& report) { impl_->tell(encode(report)); }
 void KVStore::report(const InputReport& report) { impl_->tell(encode(report)); }
+
+Accounts& KVStore::accounts() { return *impl_->accounts; }
+
+std::string KVStore::await_end() noexcept {
+  const std::exception_ptr failure = impl_->status.await_stop();
+  return failure ? text_of(failure) : "";
+}
 
 void KVStore::close() { impl_->close(); }
 void KVStore::abort(const std::string& cause) noexcept { impl_->abort(cause); }

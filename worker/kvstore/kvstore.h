@@ -4,16 +4,20 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "common/checkpoint_options.h"
 #include "common/error_types.h"
 #include "common/member_config.h"
+#include "worker/kvstore/accounts.h"
 #include "worker/kvstore/reports.h"
 #include "worker/kvstore/requests.h"
 #include "worker/kvstore/store_type.h"
+#include "worker/kvstore/terms.h"
 #include "worker/kvstore/ticket.h"
 
 namespace paceline {
@@ -27,6 +31,17 @@ struct StoreConfig {
   // For a store with no scheduler: where it writes its results, and whether it prints a log at
   // all. The caller has created the directory.
   std::filesystem::path run_directory;
+  DType wire_type = DType::kFloat32;  // of pushed and pulled values, on every path
+  GradientCompression compression;
+  // These too are for a store with no scheduler. A job's are the scheduler's.
+  CheckpointOptions checkpoints;
+  bool trace = false;
+  std::optional<std::uint16_t> metrics_port;
+  std::string metrics_host;
+  // In a sync job on several hosts, the workers of one host sum their pushes over shared memory, so
+  // that a pushpull crosses the network once for each host. Not with --min-workers. The last bits
+  // of a result then depend on which workers share a host.
+  bool host_reduction = false;
 };
 
 // A key-value store of tensors, shared by the workers of a job.
@@ -49,7 +64,7 @@ class KVStore {
 
   const StoreType& type() const;
   int rank() const;
-  int num_workers() const;
+  int num_workers() const;        // at the start of the job; see `members`
   int num_local_workers() const;  // with this one's host name, itself included
   int local_rank() const;         // among those
   int num_local_servers() const;
@@ -70,10 +85,14 @@ class KVStore {
   // kept while the rule stays the same. Until this is called, a round's sum replaces the value.
   void set_optimizer(const Optimizer& optimizer);
 
+  // As in MXNet: for this worker's later pushes, and all workers must agree.
+  void set_gradient_compression(const GradientCompression& compression);
+
   // In sync mode a push is done when every worker has pushed the key and the update is applied. A
   // call blocks while 16 earlier ones for its key are unfinished.
   Ticket push(const Key& key, Values values, const PushOptions& options = {});
   Ticket pull(const Key& key, Outputs outputs, int priority = 0);
+  Ticket pull_bucket(std::vector<Pull> bucket, int priority = 0);
 
   // A push and a pull in one round trip.
   Ticket pushpull(const Key& key, Values values, Outputs outputs, const PushOptions& options = {});
@@ -81,6 +100,17 @@ class KVStore {
 
   // Several keys as one bucket: tensors that adjoin on their devices are reduced and copied as one.
   Ticket pushpull(std::vector<PushPull> bucket);
+
+  // A pull of any of a key's arrays, in float32 whatever the wire type. It is in no round, so one
+  // worker may make it alone. Neither this nor `overwrite` is for a key that lives on a device.
+  Ticket inspect(const Key& key, KeyArray array, MutableTensorView output);
+
+  // Sets one of a key's arrays at once, outside any round. Other workers must have no reply for the
+  // key on its way. State is set for `rule`. With the values, the key's update count becomes
+  // `updates`, or else the number of this worker's pushes.
+  Ticket overwrite(const Key& key, KeyArray array, TensorView value,
+                   UpdateRule rule = UpdateRule::kAssign,
+                   std::optional<std::uint64_t> updates = {});
 
   // Waits for all of this worker's pushes and pulls.
   void wait_all();
@@ -98,11 +128,66 @@ class KVStore {
   void report(const ValidationReport& report);
   void report(const InputReport& report);
 
+  // Where this worker's time goes.
+  Accounts& accounts();
+
+  // A loop that makes the calls below, all from one thread, can lose and gain workers, stop at a
+  // signal and be resumed. It reports a step only once all its pushes are done: a lost worker's
+  // steps count as undone from the first that it has not reported.
+
+  // Before each step. If false, the step has not begun: report the earlier ones, and regroup. In
+  // async mode `step` is a batch from `lease_below`.
+  [[nodiscard]] bool begin_step(std::uint64_t step);
+
+  // Collective. Waits for this worker's calls and for all workers, and applies the losses, joins
+  // and the stop that are pending. A loop may also call it unasked, and should at its start and
+  // before it takes anything as complete. `step` is the next; in async mode it is ignored. `state`,
+  // up to 1 MiB, is for joiners, who enter by their first call.
+  Terms regroup(std::uint64_t step, std::string state = {});
+
+  // Under the latest terms: how many workers take part, and this one's place among them.
+  int members() const;
+  int place() const;
+  int planned_workers() const;  // for whom the global batch is meant
+  int min_workers() const;      // zero: the loss of a worker ends the job
+  // This worker came to a running job. Until it has entered, collective calls only compare its
+  // settings and keys with the job's, and it may not push.
+  bool joined_late() const;
+
+  // Async. The lowest free batch below `limit`, which is this worker's until it reports that step
+  // or regroups. None may mean "not now", while it still holds others.
+  std::optional<std::uint64_t> lease_below(std::uint64_t limit);
+
+  // Async, before the first regroup and lease. The batches to do are `open` and those from `next`.
+  void start_leases(std::uint64_t next, std::span<const std::uint64_t> open = {});
+
+  // Async. begin_step then waits until at most `updates` of other workers can land before this
+  // one's does. All workers must set it, and pull after each begin_step.
+  void set_max_staleness(std::uint64_t updates);
+
+  // Whether the job takes checkpoints, and every how many steps (zero: not by count).
+  bool checkpoints() const;
+  std::uint64_t checkpoint_steps() const;
+
+  // Collective, though it waits only for this worker's calls and for the checkpoint before. Saves
+  // the store as of `step` steps, with the program's JSON. In async mode it follows a regroup.
+  void checkpoint(std::uint64_t step, std::string program_state);
+
+  // If the job goes on from a checkpoint, init gives the keys their saved values.
+  std::optional<Resumed> resumed() const;
+
+  // Has the job stop at its next regroup, after a last checkpoint. Any thread may call these four.
+  void request_stop(int signal) noexcept;
+  bool stop_requested() const;  // by anybody, as far as this worker has heard
+  double stop_timeout() const;  // seconds; zero if the job takes no checkpoints
+  // Blocks until the job is over for this worker, and returns its failure, or "".
+  std::string await_end() noexcept;
+
   // Finishes this worker's pushes and leaves the job, which ends when all have left.
   void close();
 
   // Fails the job with `cause`, unless it has ended. Returns once the scheduler knows, or is lost.
-  // Any thread may call.
+  // A job with --min-workers may go on without this worker instead. Any thread may call.
   void abort(const std::string& cause) noexcept;
 
   // Keys with a push or a pull unfinished.

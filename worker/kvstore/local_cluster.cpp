@@ -6,9 +6,10 @@
 #include "common/endpoint.h"
 #include "common/error.h"
 #include "common/host_resources.h"
+#include "scheduler/checkpoint_keeper.h"
 #include "scheduler/job.h"
-#include "scheduler/recorder.h"
 #include "server/shard.h"
+#include "worker/kvstore/client.h"
 #include "worker/kvstore/cluster.h"
 #include "worker/kvstore/kvstore.h"
 
@@ -18,11 +19,22 @@ namespace {
 constexpr const char* kWorker = "worker";
 constexpr const char* kServer = "server";
 
-std::unique_ptr<Recorder> make_recorder(const StoreConfig& config) {
-  if (config.run_directory.empty()) return nullptr;
-  const RecorderConfig recorder{
-      .directory = config.run_directory, .progress = Console::natural_status(), .alone = true};
-  return std::make_unique<Recorder>(recorder, JobConfig(), Clock::now());
+JobConfig job_config(const StoreConfig& config) { return {.trace = config.trace}; }
+
+// Null for a store that writes no files.
+std::unique_ptr<CheckpointKeeper> make_keeper(const StoreConfig& config) {
+  validate(config.checkpoints);
+  if (config.run_directory.empty()) {
+    if (config.checkpoints.resume.empty()) return nullptr;
+    fail<UsageError>("a store that runs alone needs a run directory to resume");
+  }
+  const RecorderConfig recorder{.directory = config.run_directory,
+                                .progress = Console::natural_status(),
+                                .alone = true,
+                                .telemetry = {config.metrics_port, config.metrics_host}};
+  return std::make_unique<CheckpointKeeper>(
+      recorder, job_config(config), config.checkpoints,
+      StoreType::choose(config.type, config.member).reduces_on_device);
 }
 
 // Every call runs the cores until they have nothing more to say.
@@ -30,8 +42,9 @@ class LocalCluster final : public Cluster {
  public:
   LocalCluster(const StoreConfig& config, ClusterEvents events)
       : events_(std::move(events)),
-        recorder_(make_recorder(config)),
-        job_({}, recorder_ ? *recorder_ : unobserved_) {
+        keeper_(make_keeper(config)),
+        job_(job_config(config), keeper_ ? keeper_->recorder() : unobserved_,
+             keeper_ ? &keeper_->hooks() : nullptr) {
     for (const wire::Role role : {wire::SERVER, wire::WORKER}) {
       Packet<wire::ToScheduler> packet;
       packet.header.mutable_join()->set_protocol(kProtocolVersion);
@@ -42,13 +55,14 @@ class LocalCluster final : public Cluster {
     pass_orders();
   }
 
-  void tell(wire::ToScheduler message) override {
+  void send(Packet<wire::ToScheduler> packet) override {
     const std::lock_guard lock(job_mutex_);
     if (job_.ended()) return;
-    if (message.has_failure()) {
-      job_.abort(message.failure().cause());
+    if (packet.header.has_failure()) {
+      if (keeper_ && job_.stopping()) keeper_->abandon();
+      job_.abort(packet.header.failure().cause());
     } else {
-      job_.receive(kWorker, {std::move(message), {}}, Clock::now());
+      job_.receive(kWorker, packet, Clock::now());
     }
     pass_orders();
   }
@@ -81,6 +95,19 @@ class LocalCluster final : public Cluster {
     exchange();
   }
 
+  void mark_snapshot(std::uint64_t number) override {
+    const std::lock_guard lock(job_mutex_);
+    if (job_.ended()) return;
+    {
+      const std::lock_guard shard_lock(shard_mutex_);
+      client_->mark_snapshot(number);
+      exchange();
+      while (const auto part = shard_->next_checkpoint_part())
+        job_.receive(kServer, *part, Clock::now());
+    }
+    pass_orders();
+  }
+
  private:
   void exchange() {
     while (auto request = client_->next_request(0)) shard_->receive(std::move(*request));
@@ -88,38 +115,41 @@ class LocalCluster final : public Cluster {
     while (const auto reply = shard_->next_reply(0)) events_.finished(client_->receive(0, *reply));
   }
 
-  void serve(const wire::ToMember& order) {
+  void serve(const Packet<wire::ToMember>& order) {
     const std::lock_guard lock(shard_mutex_);
-    if (order.has_welcome()) shard_ = std::make_unique<Shard>(order, available_memory());
+    if (order.header.has_welcome())
+      shard_ = std::make_unique<Shard>(order.header, available_memory());
     if (!shard_) return;
     for (const auto& packet : shard_->obey(order)) job_.receive(kServer, packet, Clock::now());
   }
 
   void pass_orders() {
-    std::vector<wire::ToMember> for_worker;
+    std::optional<wire::ToMember> stop;
     for (auto orders = job_.take_orders(); !orders.empty(); orders = job_.take_orders()) {
       for (Order& order : orders) {
         if (order.peer == kServer) {
-          serve(order.message);
+          serve({std::move(order.message), std::move(order.payloads)});
+        } else if (order.message.has_stop()) {
+          stop = std::move(order.message);
         } else if (!order.message.has_heartbeat()) {
-          for_worker.push_back(std::move(order.message));
+          const auto answer = events_.order({std::move(order.message), std::move(order.payloads)});
+          if (answer) job_.receive(kWorker, {*answer, {}}, Clock::now());
         }
       }
     }
+    if (keeper_) keeper_->follow(job_, Clock::now());
     // The worker hears of the end only once the files are written, since it may then exit.
     const std::string error = job_.ended() ? conclude() : "";
-    for (wire::ToMember& order : for_worker) {
-      if (order.has_stop()) {
-        order.mutable_stop()->set_error(error);
-        order.mutable_stop()->set_own_fault(true);
-      }
-      events_.order(order);
-    }
+    if (!stop) return;
+    stop->mutable_stop()->set_error(error);
+    stop->mutable_stop()->set_own_fault(true);
+    stop->mutable_stop()->set_cannot_resume(keeper_ && keeper_->refused());
+    events_.order({std::move(*stop), {}});
   }
 
   std::string conclude() {
     try {
-      if (recorder_) recorder_->conclude(job_, Clock::now());
+      if (keeper_) keeper_->conclude(job_, Clock::now(), [] { return true; });
       return job_.error();
     } catch (const std::exception& error) {
       return error.what();
@@ -129,7 +159,7 @@ class LocalCluster final : public Cluster {
   ClusterEvents events_;
   std::mutex job_mutex_;  // taken before shard_mutex_
   JobObserver unobserved_;
-  std::unique_ptr<Recorder> recorder_;
+  std::unique_ptr<CheckpointKeeper> keeper_;
   Job job_;
   std::uint64_t job_id_ = 0;
   std::mutex shard_mutex_;

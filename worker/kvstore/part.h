@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "worker/kvstore/client.h"
 #include "worker/kvstore/tensor_view.h"
+#include "worker/kvstore/transfer.h"
 
 namespace paceline {
 

@@ -10,18 +10,17 @@
 namespace paceline {
 namespace {
 
-// Bounds memory when a caller runs ahead of a slow server.
-constexpr std::size_t kMostCallsPerKey = 16;
 constexpr int kAtOnce = std::numeric_limits<int>::max();
 
-// A GPU runs far behind its caller, and a stream's waits are served in the order queued. So calls
-// that wait for one begin in the order made: an urgent one whose values come late would otherwise
-// hold up those that are ready.
+// A device runs far behind its caller, and a stream's waits are served in the order queued. So
+// calls that wait for one begin in the order made: an urgent one whose values come late would
+// otherwise hold up those that are ready.
 int begin_priority(std::span<const Part> parts, int priority) {
-  const auto waits = [](const TensorView& value) {
-    return value.ready != nullptr && !value.device->shares_host_memory();
+  const auto waits = [](const Part& part) {
+    return std::ranges::any_of(part.values, std::identity(), &TensorView::ready) ||
+           std::ranges::any_of(part.outputs, std::identity(), &MutableTensorView::ready);
   };
-  return std::ranges::any_of(parts.front().values, waits) ? kAtOnce - 1 : priority;
+  return std::ranges::any_of(parts, waits) ? kAtOnce - 1 : priority;
 }
 
 }  // namespace
@@ -62,6 +61,14 @@ void Pipeline::after(const BusyStreams& streams, int priority, std::function<voi
   }
 }
 
+void Pipeline::await(std::unique_lock<std::mutex>& lock, const std::function<bool()>& ready) {
+  if (!failure_ && !ready()) {
+    const auto waiting = hooks_.accounts->wait(Wait::kExchange);
+    changed_.wait(lock, [&] { return failure_ || ready(); });
+  }
+  if (failure_) std::rethrow_exception(failure_);
+}
+
 Ticket Pipeline::submit(std::vector<Part> parts) {
   std::erase_if(parts, [](const Part& part) { return part.key->count == 0; });
   if (parts.empty()) return {};
@@ -75,15 +82,16 @@ Ticket Pipeline::submit(std::vector<Part> parts) {
     if (part.transfer.optimizer.skips_overflow) part.transfer.overflowed = call->overflowed;
   }
   call->parts = std::move(parts);
-  Ticket ticket(call->promise.get_future().share());
+  const Transfer& first = call->parts.front().transfer;
+  call->times = hooks_.accounts->begin_call(first.key, first.pushes());
+  Ticket ticket(call->promise.get_future().share(), call->times);
 
   const auto has_room = [&](const Part& part) {
     const auto queue = queues_.find(part.key->number);
     return queue == queues_.end() || queue->second.size() < kMostCallsPerKey;
   };
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return failure_ || std::ranges::all_of(call->parts, has_room); });
-  if (failure_) std::rethrow_exception(failure_);
+  await(lock, [&] { return std::ranges::all_of(call->parts, has_room); });
   for (const Part& part : call->parts) {
     auto& queue = queues_[part.key->number];
     if (!queue.empty()) ++call->blocked;
@@ -95,6 +103,7 @@ Ticket Pipeline::submit(std::vector<Part> parts) {
 }
 
 void Pipeline::begin(const CallPtr& call) {
+  call->times->begun();
   const std::span<Part> exchanged = std::span(call->parts).first(call->exchanged);
   const std::span<Part> resident = std::span(call->parts).subspan(call->exchanged);
   call->branches = (exchanged.empty() ? 0 : 1) + (resident.empty() ? 0 : 1);
@@ -115,8 +124,13 @@ void Pipeline::send(const CallPtr& call) {
   const std::span<Part> parts = std::span(call->parts).first(call->exchanged);
   staging_.end_gather(parts);
   std::vector<Transfer> transfers;
-  for (const Part& part : parts) transfers.push_back(part.transfer);
+  for (Part& part : parts) {
+    Transfer& transfer = part.transfer;
+    if (transfer.coding == Coding::kTwoBit) transfer.residual = residuals_.of(*part.key).data();
+    transfers.push_back(transfer);
+  }
   call->in_flight = transfers.size();
+  call->times->sent();
   hooks_.exchange(std::move(transfers));
 }
 
@@ -126,6 +140,7 @@ void Pipeline::finished(const std::vector<std::uint32_t>& keys) {
   for (const std::uint32_t key : keys) {
     const CallPtr call = queues_.at(key).front();
     if (--call->in_flight > 0) continue;
+    call->times->answered();
     post(call->priority, [this, call] {
       after(staging_.scatter(std::span(call->parts).first(call->exchanged)), call->priority,
             [this, call] { end_branch(call); });
@@ -142,9 +157,10 @@ void Pipeline::end_branch(const CallPtr& call) {
     if (queue.empty()) {
       queues_.erase(part.key->number);
     } else if (const CallPtr next = queue.front(); --next->blocked == 0) {
-      post(next->priority, [this, next] { begin(next); });
+      post(begin_priority(next->parts, next->priority), [this, next] { begin(next); });
     }
   }
+  call->times->done();
   call->promise.set_value(*call->overflowed);
   changed_.notify_all();
 }
@@ -165,8 +181,35 @@ void Pipeline::cancel(std::exception_ptr failure) {
 
 void Pipeline::wait_all() {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return failure_ || (!cancelled_ && queues_.empty()); });
+  await(lock, [&] { return !cancelled_ && queues_.empty(); });
+}
+
+std::vector<States> Pipeline::copy_state() {
+  const auto copy = std::make_shared<std::optional<std::vector<States>>>();
+  post(kAtOnce, [this, copy] {
+    std::vector<States> packets;
+    residuals_.copy_to(packets);
+    resident_.copy_to(packets);
+    const std::lock_guard lock(mutex_);
+    *copy = std::move(packets);
+    changed_.notify_all();
+  });
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return failure_ || copy->has_value(); });
   if (failure_) std::rethrow_exception(failure_);
+  return std::move(**copy);
+}
+
+void Pipeline::restore_state(const KeyTable& keys, States states, std::function<void()> done) {
+  post(kAtOnce, [this, &keys, states = std::move(states), done = std::move(done)] {
+    const KeyInfo& key = keys.info(states.header.key());
+    if (states.header.residual()) {
+      residuals_.restore(key, states);
+    } else if (key.home != nullptr) {
+      resident_.restore(key, states);
+    }
+    done();
+  });
 }
 
 std::size_t Pipeline::pending() const {

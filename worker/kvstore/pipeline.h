@@ -12,7 +12,10 @@
 #include <unordered_map>
 #include <vector>
 
+#include "worker/kvstore/accounts.h"
+#include "worker/kvstore/key_table.h"
 #include "worker/kvstore/resident_keys.h"
+#include "worker/kvstore/residuals.h"
 #include "worker/kvstore/staging.h"
 #include "worker/kvstore/task_thread.h"
 #include "worker/kvstore/ticket.h"
@@ -26,6 +29,7 @@ class Pipeline {
   struct Hooks {
     std::function<void(std::vector<Transfer>)> exchange;
     std::function<void(std::exception_ptr)> failed;  // a stage threw
+    std::shared_ptr<Accounts> accounts = std::make_shared<Accounts>();
   };
 
   Pipeline(bool reduces_on_device, Arena& arena, Hooks hooks);
@@ -47,6 +51,15 @@ class Pipeline {
   // Sends the weights that live on devices to the exchange. No call is under way.
   Ticket hand_over_resident_keys() { return submit(resident_.hand_over()); }
 
+  // Copies of this worker's share of a checkpoint: the residuals, and the keys that live on
+  // devices. No call is under way. Blocks, and throws the job's failure.
+  std::vector<States> copy_state();
+
+  // Takes back a part of such a share, or of a server's, which it ignores unless the key lives on a
+  // device. The key has been initialised, and has no call under way. `done` runs on the pipeline's
+  // thread, unless the job fails.
+  void restore_state(const KeyTable& keys, States states, std::function<void()> done);
+
   std::size_t pending() const;
 
   // No hook runs after this returns.
@@ -61,12 +74,15 @@ class Pipeline {
     std::size_t in_flight = 0;  // transfers
     int branches = 0;           // of exchange and resident, how many are unfinished
     std::shared_ptr<std::atomic<bool>> overflowed = std::make_shared<std::atomic<bool>>();
+    std::shared_ptr<CallTimes> times;
     std::promise<bool> promise;
   };
   using CallPtr = std::shared_ptr<Call>;
 
   void post(int priority, std::function<void()> stage);
   void after(const BusyStreams& streams, int priority, std::function<void()> stage);
+  // Until `ready` holds or the job has failed, which it then throws.
+  void await(std::unique_lock<std::mutex>& lock, const std::function<bool()>& ready);
   void begin(const CallPtr& call);
   void send(const CallPtr& call);
   void end_branch(const CallPtr& call);
@@ -80,6 +96,7 @@ class Pipeline {
   DeviceLanes lanes_;
   Staging staging_;
   ResidentKeys resident_;
+  Residuals residuals_;
   TaskThread thread_;
 };
 

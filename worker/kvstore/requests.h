@@ -14,6 +14,9 @@
 
 namespace paceline {
 
+// Unfinished calls on one key. This bounds memory when a caller runs ahead of a slow server.
+inline constexpr std::size_t kMostCallsPerKey = 16;
+
 // A string or an integer. An integer is the same key as its decimal string.
 class Key {
  public:
@@ -34,6 +37,7 @@ struct KeyInit {
   TensorLayout layout;                 // an empty shape stands for one axis
   std::optional<Optimizer> optimizer;  // none: the store's
   std::string counter_name;  // the model file also holds the key's update count under this name
+  bool saved = true;         // false: the model file lacks the key's values
 };
 
 // How the workers' values of one round become g. Each is first summed over the worker's devices.
@@ -42,6 +46,16 @@ enum class Reduction : std::uint8_t {
   kMean,  // the same, divided by the sum of the weights
 };
 
+// MXNet's 2-bit compression of pushes. Each element of weight * value is added to a residual, of
+// which a push sends +threshold, -threshold or nothing.
+struct GradientCompression {
+  std::string type = "none";  // or "2bit"
+  float threshold = 0.5F;
+};
+
+// Throws UsageError for another type, or a threshold that is not a positive number.
+void validate(const GradientCompression& compression);
+
 struct PushOptions {
   int priority = 0;  // larger goes first
   // Zero takes part in the round without values. If all are zero, the key stays as it is.
@@ -49,6 +63,11 @@ struct PushOptions {
   Reduction reduction = Reduction::kSum;
   std::optional<Optimizer> optimizer;  // for this push, in place of the key's or the store's
   std::optional<std::uint64_t> step;   // for messages; none: the number of earlier pushes
+};
+
+struct Pull {
+  Key key;
+  Outputs outputs;
 };
 
 struct PushPull {

@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "common/checkpoint_part.h"
 #include "common/error.h"
 #include "common/wire_conversion.h"
 
@@ -54,7 +55,12 @@ void ResidentKeys::prepare_state(Resident& resident, const Optimizer& optimizer,
     resident.rule = optimizer.rule;
     resident.under_rule = 0;
   }
-  while (std::ssize(resident.state) < state_arrays(optimizer)) {
+  reserve_state(resident, state_arrays(optimizer), stream);
+}
+
+void ResidentKeys::reserve_state(Resident& resident, std::size_t arrays, Stream& stream) {
+  const std::size_t bytes = resident.key->count * sizeof(float);
+  while (resident.state.size() < arrays) {
     stream.zero(resident.state.emplace_back(resident.key->home->allocate(bytes)).get(), bytes);
   }
 }
@@ -93,8 +99,7 @@ void ResidentKeys::apply(const Part& part, std::span<const void* const> terms, s
   const Optimizer& optimizer = transfer.optimizer;
   const auto factor = static_cast<float>((transfer.mean ? 1 : transfer.weight) * optimizer.rescale);
   const auto state = [&](std::size_t index) {
-    if (index >= resident.state.size()) return static_cast<float*>(nullptr);
-    return reinterpret_cast<float*>(resident.state[index].get()) + first;
+    return index < resident.state.size() ? resident.array(index + 1) + first : nullptr;
   };
   float* gradient = lane.outward_scratch();
   lane.outward().sum(terms, part.values.front().type, factor, gradient, count,
@@ -150,6 +155,44 @@ std::vector<Part> ResidentKeys::hand_over() {
          .transfer = {.kind = wire::Request::INIT, .key = number, .step = resident.updates}});
   }
   return parts;
+}
+
+void ResidentKeys::copy_to(std::vector<States>& packets) {
+  for (const auto& [number, resident] : keys_) {
+    const KeyInfo& key = *resident.key;
+    Stream& stream = lanes_->of(*key.home).outward();
+    std::vector<Payload> arrays;
+    for (std::size_t index = 0; index <= resident.state.size(); ++index) {
+      const std::shared_ptr<float[]> copy(new float[key.count]);
+      stream.copy(resident.array(index), copy.get(), key.count * sizeof(float));
+      stream.synchronize();
+      arrays.push_back({{copy.get(), key.count}, copy});
+    }
+    wire::ChunkStates header;
+    header.set_rule(static_cast<std::uint32_t>(resident.rule));
+    header.add_updates(resident.updates);
+    header.add_updates_under_rule(resident.under_rule);
+    append_states(key, header, arrays, packets);
+  }
+}
+
+void ResidentKeys::restore(const KeyInfo& key, const States& states) {
+  const wire::ChunkStates& header = states.header;
+  if (header.chunks().empty()) return;
+  if (!holds_weights(header)) fail("the checkpoint's state of key '{}' is malformed", key.name);
+  Resident& resident = keys_.at(key.number);
+  Stream& stream = lanes_->of(*key.home).outward();
+  reserve_state(resident, header.arrays() - 1, stream);
+  for_each_frame(key, states,
+                 [&](std::size_t array, std::uint64_t first, std::span<const float> values) {
+                   stream.copy(values.data(), resident.array(array) + first, values.size_bytes());
+                 });
+  stream.synchronize();
+  // A server counts by chunk, and loss scaling may have skipped some. The key takes the largest.
+  resident.rule = static_cast<UpdateRule>(header.rule());
+  resident.updates = std::max(resident.updates, std::ranges::max(header.updates()));
+  resident.under_rule =
+      std::max(resident.under_rule, std::ranges::max(header.updates_under_rule()));
 }
 
 }  // namespace paceline

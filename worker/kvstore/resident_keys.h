@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "worker/kvstore/arena.h"
+#include "worker/kvstore/chunk_states.h"
 #include "worker/kvstore/device_lanes.h"
 #include "worker/kvstore/part.h"
 
@@ -29,6 +30,11 @@ class ResidentKeys {
   // dropped, to make room.
   std::vector<Part> hand_over();
 
+  // Weights and state, as a server would hold them. Both block until the device has done its part,
+  // and no call is under way.
+  void copy_to(std::vector<States>& packets);
+  void restore(const KeyInfo& key, const States& states);
+
  private:
   struct Resident {
     const KeyInfo* key = nullptr;
@@ -41,6 +47,10 @@ class ResidentKeys {
     std::span<float> mark_on_host;
 
     float* values() const { return reinterpret_cast<float*>(weights.get()); }
+    // The weights, then the state.
+    float* array(std::size_t index) const {
+      return index == 0 ? values() : reinterpret_cast<float*>(state[index - 1].get());
+    }
     std::uint32_t* mark() const { return reinterpret_cast<std::uint32_t*>(values() + key->count); }
     bool marked() const { return std::bit_cast<std::uint32_t>(mark_on_host.front()) != 0; }
   };
@@ -54,6 +64,7 @@ class ResidentKeys {
 
   void create(const Part& part, Stream& stream);
   static void prepare_state(Resident& resident, const Optimizer& optimizer, Stream& stream);
+  static void reserve_state(Resident& resident, std::size_t arrays, Stream& stream);
   void update(const Run& run, BusyStreams& busy);
   void apply(const Part& part, std::span<const void* const> terms, std::uint64_t first,
              std::uint64_t count, Lane& lane) const;

@@ -9,8 +9,9 @@
 
 #include "common/channel.h"
 #include "common/mailbox.h"
-#include "common/send_window.h"
+#include "common/peer_link.h"
 #include "worker/kvstore/client.h"
+#include "worker/kvstore/stall_warning.h"
 
 namespace paceline {
 
@@ -18,10 +19,13 @@ namespace paceline {
 // probes quiet servers with an empty message, which they answer in kind.
 class ServerLinks {
  public:
-  // Both run on that thread, which ends after `broken`.
+  // These run on that thread, which ends after `broken` or `cut`.
   struct Events {
     std::function<void(std::vector<std::uint32_t> keys)> finished;
     std::function<void(const std::string& cause)> broken;
+    // If set, in place of `broken` when the link to a server has closed or fallen silent.
+    std::function<void(const std::string& cause, int server, bool silent)> cut;
+    std::function<void(wire::Account)> account;  // of the links; may be empty
   };
 
   ServerLinks(const wire::ToMember& welcome, const std::string& secret, Events events);
@@ -35,7 +39,7 @@ class ServerLinks {
  private:
   struct Server {
     std::string name;  // such as "server 1 (gpu-07) at 192.0.2.7:9092"
-    SendWindow window;
+    PeerLink flow;
     bool connected = false;
     Seconds heard{0};     // or when we began to wait
     bool probed = false;  // since then
@@ -43,17 +47,21 @@ class ServerLinks {
 
   void run();
   void receive();
+  Seconds longest_sleep() const;
   void send();
   void watch();
   void check_pulse(int rank);
+  void give_account();
 
   Events events_;
   Seconds timeout_;
   Seconds awake_{0};
-  Seconds progressed_{0};
-  Seconds patience_;  // before a stalled exchange gets a warning
+  StallWarning stall_;
+  Seconds account_period_;
+  Time accounted_ = Clock::now();
   Client client_;
   Mailbox<std::function<void(Client&)>> calls_;
+  Uplink uplink_;
   std::vector<Server> servers_;
   Channel channel_;
   std::atomic<bool> closing_ = false;

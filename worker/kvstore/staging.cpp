@@ -2,15 +2,11 @@
 
 #include <algorithm>
 
+#include "common/chunk_layout.h"
 #include "common/update_kernels.h"
 
 namespace paceline {
 namespace {
-
-template <typename View>
-bool on_host(const View& view) {
-  return view.device == nullptr || view.device->shares_host_memory();
-}
 
 // One tensor on each device, and the host array that matches them.
 template <typename View>
@@ -144,6 +140,8 @@ void Staging::end_gather(std::span<Part> parts) {
   for (Part& part : parts) {
     Transfer& transfer = part.transfer;
     const std::span<float> staging = part.key->staging;
+    transfer.spare = staging.data();
+    transfer.spare_place = arena_->locate(staging.data(), staging.size());
     if (transfer.has_values()) {
       if (transfer.source == nullptr) {
         sum_on_host(part.values, staging);

@@ -2,7 +2,10 @@
 
 #include <chrono>
 #include <future>
+#include <memory>
 #include <utility>
+
+#include "worker/kvstore/accounts.h"
 
 namespace paceline {
 
@@ -12,17 +15,29 @@ class Ticket {
  public:
   // Done already.
   Ticket() = default;
-  explicit Ticket(std::shared_future<bool> future) : future_(std::move(future)) {}
+  explicit Ticket(std::shared_future<bool> future, std::shared_ptr<const CallTimes> times = {})
+      : future_(std::move(future)), times_(std::move(times)) {}
 
   // Returns once the outputs hold the new values. Throws Error if the job has failed; the store has
   // then let go of the caller's own memory.
-  void wait() const {
-    if (future_.valid()) future_.get();
-  }
+  void wait() const { overflowed(); }
 
   // Waits, and tells whether values of any worker were left out under Optimizer::skips_overflow. In
   // sync mode all workers get the same answer.
-  bool overflowed() const { return future_.valid() && future_.get(); }
+  bool overflowed() const {
+    if (times_ && !done()) {
+      const auto waiting = times_->wait();
+      future_.wait();
+    }
+    return future_.valid() && future_.get();
+  }
+
+  // As `done`, but the time is entered in the accounts as a wait.
+  bool wait_for(std::chrono::duration<double> patience) const {
+    if (!times_) return done(patience);
+    const auto waiting = times_->wait();
+    return done(patience);
+  }
 
   // Whether `wait` would return or throw within `patience`.
   bool done(std::chrono::duration<double> patience = {}) const {
@@ -31,6 +46,7 @@ class Ticket {
 
  private:
   std::shared_future<bool> future_;
+  std::shared_ptr<const CallTimes> times_;
 };
 
 }  // namespace paceline

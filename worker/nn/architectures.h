@@ -7,6 +7,7 @@
 namespace paceline {
 
 inline constexpr float kDefaultDropout = 0.5F;
+inline constexpr auto kRelu = Activation::kRelu;
 
 // mxnet_networks.cpp
 Graph build_mlp(const NetworkOptions& options);

@@ -7,7 +7,6 @@
 namespace paceline {
 namespace {
 
-constexpr auto kRelu = Activation::kRelu;
 constexpr auto kTanh = Activation::kTanh;
 constexpr BatchNorm kNormRelu{.epsilon = 2e-5F, .relu = true};
 

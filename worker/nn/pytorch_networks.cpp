@@ -7,8 +7,7 @@
 namespace paceline {
 namespace {
 
-constexpr auto kRelu = Activation::kRelu;
-constexpr BatchNorm kNormRelu{.relu = true};
+constexpr BatchNorm kTorchNormRelu{.relu = true};
 
 struct Block {
   std::string prefix;
@@ -27,16 +26,16 @@ std::size_t residual_block(GraphBuilder& net, std::size_t input, const Block& bl
   }
   if (!block.bottleneck) {
     std::size_t x = net.convolution(p + "conv1", input, {block.width, {3, block.stride, 1}});
-    x = net.batch_norm(p + "bn1", x, kNormRelu);
+    x = net.batch_norm(p + "bn1", x, kTorchNormRelu);
     x = net.convolution(p + "conv2", x, {block.width, {3, 1, 1}});
-    return net.batch_norm(p + "bn2", x, kNormRelu, shortcut);
+    return net.batch_norm(p + "bn2", x, kTorchNormRelu, shortcut);
   }
   std::size_t x = net.convolution(p + "conv1", input, {block.width / 4, {1}});
-  x = net.batch_norm(p + "bn1", x, kNormRelu);
+  x = net.batch_norm(p + "bn1", x, kTorchNormRelu);
   x = net.convolution(p + "conv2", x, {block.width / 4, {3, block.stride, 1}});
-  x = net.batch_norm(p + "bn2", x, kNormRelu);
+  x = net.batch_norm(p + "bn2", x, kTorchNormRelu);
   x = net.convolution(p + "conv3", x, {block.width, {1}});
-  return net.batch_norm(p + "bn3", x, kNormRelu, shortcut);
+  return net.batch_norm(p + "bn3", x, kTorchNormRelu, shortcut);
 }
 
 }  // namespace
@@ -46,7 +45,7 @@ Graph build_torchvision_resnet(const NetworkOptions& options) {
   if (!stages) fail<UsageError>("torchvision has no ResNet with {} layers", options.num_layers);
   GraphBuilder net(options.name, Naming::kPyTorch, options.input);
   std::size_t x = net.convolution("conv1", GraphBuilder::kImages, {stages->stem_width, {7, 2, 3}});
-  x = net.max_pool("maxpool", net.batch_norm("bn1", x, kNormRelu), {3, 2, 1});
+  x = net.max_pool("maxpool", net.batch_norm("bn1", x, kTorchNormRelu), {3, 2, 1});
   for (std::size_t stage = 0; stage < stages->units.size(); ++stage) {
     for (int unit = 0; unit < stages->units[stage]; ++unit) {
       x = residual_block(net, x,
@@ -97,9 +96,9 @@ Graph build_torchvision_alexnet(const NetworkOptions& options) {
 Graph build_convnet(const NetworkOptions& options) {
   GraphBuilder net(options.name, Naming::kPyTorch, options.input);
   std::size_t x = net.convolution("conv1", GraphBuilder::kImages, {32, {3, 1, 1}});
-  x = net.max_pool("pool1", net.batch_norm("bn1", x, kNormRelu), {2, 2});
+  x = net.max_pool("pool1", net.batch_norm("bn1", x, kTorchNormRelu), {2, 2});
   x = net.convolution("conv2", x, {64, {3, 1, 1}});
-  x = net.max_pool("pool2", net.batch_norm("bn2", x, kNormRelu), {2, 2});
+  x = net.max_pool("pool2", net.batch_norm("bn2", x, kTorchNormRelu), {2, 2});
   x = net.dropout("dropout", net.dense("fc1", x, {128, kRelu}), options.dropout.value_or(0));
   return net.finish(net.dense("fc2", x, {options.classes}));
 }

@@ -5,12 +5,17 @@ paceline_library(train
           device_slice.cpp flags.cpp foreign_flags.cpp memory_check.cpp model.cpp rate_choice.cpp
           run_description.cpp schedule.cpp schedule_choice.cpp settings.cpp trainer.cpp
           training_run.cpp
+
+          dealer.cpp pass_queue.cpp position.cpp program_state.cpp sample_log.cpp stepper.cpp
+          validation.cpp
   PUBLIC paceline_data paceline_kvstore paceline_nn
-  PRIVATE paceline_gpus paceline_program nlohmann_json::nlohmann_json)
+  PRIVATE paceline_gpus paceline_program paceline_run_directory nlohmann_json::nlohmann_json
+          ZLIB::ZLIB)
+target_compile_options(paceline_train PRIVATE -O1)
 
 paceline_program(paceline-worker
   SOURCES interrupt_watcher.cpp main.cpp
-  LIBRARIES paceline_train paceline_cpu_device paceline_gpus paceline_program
+  LIBRARIES paceline_train paceline_cpu_device paceline_gpus paceline_paced_device paceline_program
             paceline_run_directory)
 
 add_subdirectory(selftest)

@@ -10,6 +10,7 @@ struct BatchView {
   const std::uint8_t* images = nullptr;  // NHWC
   const std::int32_t* labels = nullptr;
   const std::uint64_t* seeds = nullptr;
+  const std::uint64_t* ids = nullptr;  // their numbers in the data set; null if it is synthetic
 };
 
 }  // namespace paceline

@@ -6,9 +6,6 @@
 namespace paceline {
 namespace {
 
-constexpr double kLargestCount = 1e15;
-constexpr int kMaxThreads = 1024;
-
 void refuse_foreign_flags(CommandLine& line) {
   line.refuse_all({"--min-random-scale", "--max-random-scale", "--min-crop-size", "--max-crop-size",
                    "--max-random-rotate-angle", "--max-random-shear-ratio"},

@@ -7,6 +7,10 @@
 
 namespace paceline {
 
+// Bounds that several flags share.
+inline constexpr double kLargestCount = 1e15;
+inline constexpr int kMaxThreads = 1024;
+
 class CommandLine;
 
 // The part of the worker's command line that describes its input. What is empty was not given.

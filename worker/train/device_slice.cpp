@@ -8,6 +8,7 @@ DeviceSlice::DeviceSlice(Device& device, const Graph& graph, ReplicaOptions opti
                          Sharing sharing)
     : device_(&device),
       image_bytes_(graph.input().size()),
+      parameter_floats_(graph.parameter_floats()),
       weights_(array(store, sharing.weights, graph.parameter_floats())),
       gradients_(options.trains ? array(store, sharing.gradients, graph.parameter_floats())
                                 : nullptr),
@@ -35,6 +36,11 @@ float* DeviceSlice::array(KVStore& store, bool shared, std::size_t floats) {
 
 void DeviceSlice::set_weights(std::span<const float> flat) {
   uploads_->copy(flat.data(), weights_, flat.size_bytes());
+  uploads_->synchronize();
+}
+
+void DeviceSlice::get_weights(std::span<float> flat) {
+  uploads_->copy(weights_, flat.data(), flat.size_bytes());
   uploads_->synchronize();
 }
 
@@ -81,6 +87,35 @@ void DeviceSlice::scale_loss(float factor) {
 void DeviceSlice::backward(std::size_t first_layer, std::size_t end_layer) {
   if (live() == 0) return;
   for (std::size_t layer = end_layer; layer-- > first_layer;) replica_->backward(*compute_, layer);
+}
+
+void DeviceSlice::set_aside(std::span<const Parameter> parameters) {
+  if (live() == 0) return;
+  if (!aside_) aside_ = device_->allocate(parameter_floats_ * sizeof(float));
+  for (const Parameter& parameter : parameters) {
+    float* sum = reinterpret_cast<float*>(aside_.get()) + parameter.offset;
+    const float* gradient = gradients_ + parameter.offset;
+    if (has_aside_) {
+      const std::array<const void*, 2> terms{sum, gradient};
+      compute_->sum(terms, DType::kFloat32, 1, sum, parameter.count, nullptr);
+    } else {
+      compute_->copy(gradient, sum, parameter.count * sizeof(float));
+    }
+  }
+  has_aside_ = true;
+}
+
+void DeviceSlice::merge(const Parameter& parameter, float factor) {
+  if (!has_gradients()) return;
+  float* gradient = gradients_ + parameter.offset;
+  std::vector<const void*> terms;
+  if (live() > 0) terms.push_back(gradient);
+  if (has_aside_) terms.push_back(reinterpret_cast<float*>(aside_.get()) + parameter.offset);
+  compute_->sum(terms, DType::kFloat32, factor, gradient, parameter.count, nullptr);
+}
+
+void DeviceSlice::note_work(Accounts& accounts) {
+  if (has_gradients()) compute_->then(accounts.device_work());
 }
 
 void DeviceSlice::mark(std::size_t bucket) {

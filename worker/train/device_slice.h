@@ -5,6 +5,7 @@
 #include <span>
 
 #include "common/mapping.h"
+#include "worker/kvstore/accounts.h"
 #include "worker/kvstore/kvstore.h"
 #include "worker/nn/replica.h"
 #include "worker/train/batch_view.h"
@@ -25,16 +26,29 @@ class DeviceSlice {
 
   // Blocks until `flat` is in the weights.
   void set_weights(std::span<const float> flat);
+  void get_weights(std::span<float> flat);
 
   // Queues a copy of the next pass's samples, beside the pass that may be running.
   void upload(const BatchView& samples);
   void await_upload() { uploads_->synchronize(); }
 
-  // These only enqueue, and do nothing for a pass without samples. `total` counts the worker's.
+  // These only enqueue, and do nothing for a pass without samples. `total` counts the worker's, in
+  // the whole step.
   void begin(bool training, int total);
   void forward(std::size_t first_layer, std::size_t end_layer);
   void scale_loss(float factor);  // for the backward that follows
   void backward(std::size_t first_layer, std::size_t end_layer);
+
+  // For a step of several passes. After each but the last, `set_aside` adds its gradients to a sum
+  // that takes device memory from the first use on. In the last, `merge` makes a parameter's
+  // gradient `factor` times the sum of all. Both only enqueue.
+  void begin_step() { has_aside_ = false; }
+  void set_aside(std::span<const Parameter> parameters);
+  void merge(const Parameter& parameter, float factor);
+  bool has_gradients() const { return live() > 0 || has_aside_; }
+
+  // Tells `accounts` when the work queued so far is done.
+  void note_work(Accounts& accounts);
 
   // Marks the present point of the pass, for views made after it.
   void mark(std::size_t bucket);
@@ -59,9 +73,12 @@ class DeviceSlice {
 
   Device* device_;
   std::size_t image_bytes_;
+  std::size_t parameter_floats_;
   std::vector<Memory> arrays_;
   float* weights_;
   float* gradients_;
+  Memory aside_;
+  bool has_aside_ = false;
   std::array<Inputs, 2> inputs_;  // the running pass's, and the next one's
   Pass pass_;
   Memory metrics_;

@@ -1,6 +1,7 @@
 #include "worker/train/feed.h"
 
 #include <algorithm>
+#include <deque>
 
 #include "common/random.h"
 #include "worker/data/batch_buffers.h"
@@ -20,8 +21,10 @@ class FileFeed final : public Feed {
   void take(const std::function<void(const BatchView&)>& use) override {
     const Batch batch = loader_.next();
     on_skip_(batch.skipped);
-    use({batch.count, batch.images, batch.labels, batch.seeds});
+    use({batch.count, batch.images, batch.labels, batch.seeds, batch.ids});
   }
+
+  InputUsage take_usage() override { return loader_.take_usage(); }
 
  private:
   Loader loader_;
@@ -32,10 +35,10 @@ class FileFeed final : public Feed {
 class SyntheticFeed final : public Feed {
  public:
   SyntheticFeed(const LoaderOptions& options, int classes, std::uint64_t first, Device& device)
-      : count_(options.batch), buffers_(options.shape, options.batch, 1) {
+      : buffers_(options.shape, options.batch, 1) {
     const BatchBuffers::Arrays arrays = buffers_.arrays(0);
     std::uint8_t* pixel = arrays.images;
-    for (int i = 0; i < count_; ++i) {
+    for (int i = 0; i < options.batch; ++i) {
       arrays.seeds[i] = sample_seed(options.seed, 0, first + i);
       Random random(arrays.seeds[i]);
       arrays.labels[i] = static_cast<std::int32_t>(random.below(classes));
@@ -45,16 +48,19 @@ class SyntheticFeed final : public Feed {
     pin_ = device.pin(buffers_.block());
   }
 
-  // An epoch of synthetic data has only full batches.
-  void request(std::uint64_t /*epoch*/, Range /*positions*/) override {}
+  void request(std::uint64_t /*epoch*/, Range positions) override {
+    counts_.push_back(static_cast<int>(positions.size()));
+  }
 
   void take(const std::function<void(const BatchView&)>& use) override {
     const BatchBuffers::Arrays arrays = buffers_.arrays(0);
-    use({count_, arrays.images, arrays.labels, arrays.seeds});
+    const int count = counts_.front();
+    counts_.pop_front();
+    use({count, arrays.images, arrays.labels, arrays.seeds});
   }
 
  private:
-  int count_;
+  std::deque<int> counts_;  // of the open requests
   BatchBuffers buffers_;
   Memory pin_;
 };

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "common/input_usage.h"
 #include "worker/data/loader.h"
 #include "worker/device/device.h"
 #include "worker/train/batch_view.h"
@@ -25,6 +26,9 @@ class Feed {
   // Waits for the oldest request, and lends it to `use`. Damaged samples are left out, so it may
   // have fewer than were asked for, or none.
   virtual void take(const std::function<void(const BatchView&)>& use) = 0;
+
+  // What loading has cost since the last call.
+  virtual InputUsage take_usage() { return {}; }
 };
 
 struct Feeds {

@@ -6,19 +6,14 @@
 namespace paceline {
 
 void add_foreign_flags(CommandLine& line) {
-  line.refuse_unless("--gc-type", "none", "Gradients travel uncompressed.");
-  line.refuse_unless("--wire-dtype", "float32", "Gradients and weights travel as float32.");
-
   line.refuse_all({"--gpu", "--num_gpus"},
                   "The nearest is --gpus, which takes a list such as 0,1.");
-  line.refuse_all({"--gc-threshold", "--fp16-allreduce"},
-                  "Gradients travel as uncompressed float32.");
-  line.refuse_all({"--model-prefix", "--save-period", "--train_dir"},
-                  "The final weights go to the directory given by --out.");
-  line.refuse_all({"--load-epoch", "--resume", "--start-epoch", "--pretrained"},
-                  "The nearest is --init-from FILE, which starts from saved weights.");
-  line.refuse_all({"--monitor", "--profile-worker-suffix", "--profile-server-suffix"},
-                  "The nearest is --disp-batches, which sets how often metrics.jsonl gets a line.");
+  line.refuse("--train_dir", "Checkpoints and the final weights go to the directory of --out.");
+  line.refuse("--pretrained", "The nearest is --init-from FILE, which starts from saved weights.");
+  line.refuse("--monitor",
+              "The nearest is --disp-batches, which sets how often metrics.jsonl gets a line.");
+  line.refuse_all({"--profile-worker-suffix", "--profile-server-suffix"},
+                  "The nearest is --trace.");
   line.refuse_all({"--fusion-threshold-mb", "--cycle-time-ms", "--p3"},
                   "Tensors are split, fused and sent by priority without tuning.");
   line.refuse_all({"--world-size", "--dist-url", "--dist-backend", "--multiprocessing-distributed"},
@@ -44,6 +39,8 @@ void add_foreign_flags(CommandLine& line) {
                                                    {"--data_dir", "--data-train"},
                                                    {"--train-dir", "--data-train"},
                                                    {"--val-dir", "--data-val"},
+                                                   {"--fp16-allreduce", "--wire-dtype float16"},
+                                                   {"--start-epoch", "--resume"},
                                                    {"--use_fp16", "--dtype float16"},
                                                    {"--variable_update", "--kv-store"}};
   for (const auto& [name, ours] : renamed) line.refuse(name, "The nearest is " + ours + ".");

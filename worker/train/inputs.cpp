@@ -24,7 +24,10 @@ constexpr int kThreadsPerCore = 8;
 constexpr int kMostThreads = 512;
 
 std::vector<std::string> initial_class_names(const Flags& flags) {
-  if (flags.init_from.empty()) return {};
+  if (flags.init_from.empty() || flags.new_classifier) return {};
+  if (std::error_code ignored; std::filesystem::is_directory(flags.init_from, ignored)) {
+    return class_names_of_model(std::filesystem::path(flags.init_from) / kModelFile);
+  }
   return class_names_of_model(std::filesystem::path(flags.init_from).replace_filename(kModelFile));
 }
 
@@ -116,8 +119,8 @@ void Inputs::doubt_validation_classes() {
   const int expected = training_ ? training_->classes() : flags_->num_classes.value_or(found);
   if (is_named(validation_.get()) == others_named || found == expected) return;
   reporter_.warn(fmt::format(
-      "{} has {} classes and {} has {}, but no names to match them by. {}", flags_->data_val, found,
-      training_ ? flags_->data_train : "the model", expected,
+      "{} has {} and {} has {}, but no names to match them by. {}", flags_->data_val,
+      format_count(found, "class"), training_ ? flags_->data_train : "the model", expected,
       others_named ? "Its labels are taken as they are." : "--class-names gives them."));
 }
 
@@ -157,8 +160,9 @@ void Inputs::check(const Settings& settings) const {
 }
 
 double Inputs::memory_needed(const Settings& settings) const {
-  const double batch = static_cast<double>(settings.network.input.size()) * settings.batch;
-  return batch * Feed::kDepth * (validation_ ? 2 : 1) + cache_bytes(settings);
+  const auto batches = static_cast<double>(Loader::memory_needed(
+      {.shape = settings.network.input, .batch = settings.batch, .depth = Feed::kDepth}));
+  return batches * (validation_ ? 2 : 1) + cache_bytes(settings);
 }
 
 LoaderOptions Inputs::pool_options(const Settings& settings, std::vector<std::string> gpus) const {

@@ -22,6 +22,11 @@ class Inputs {
   // Fills in what defaults take from the data.
   void add_to(Circumstances& circumstances) const;
 
+  // Of the training set's labels; none without such a set.
+  std::optional<std::uint64_t> fingerprint() const {
+    return training_ ? std::optional(training_->fingerprint()) : std::nullopt;
+  }
+
   // Throws Error if the data does not suit the network, or the cache does not fit in memory.
   void check(const Settings& settings) const;
 

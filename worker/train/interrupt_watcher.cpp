@@ -1,8 +1,19 @@
 #include "worker/train/interrupt_watcher.h"
 
 #include <cstdlib>
+#include <future>
+
+#include "common/checkpoint_options.h"
 
 namespace paceline {
+namespace {
+
+// Beyond the time for a last checkpoint, for the scheduler to end the job by itself.
+constexpr Seconds kSlack{2};
+// For the scheduler to hear that we give up. A frozen one would keep us until the timeout.
+constexpr Seconds kParting{1};
+
+}  // namespace
 
 InterruptWatcher::~InterruptWatcher() {
   closing_ = true;
@@ -21,18 +32,43 @@ void InterruptWatcher::watch() {
     const int signal = signals_.take();
     if (signal == 0) continue;
     const std::lock_guard lock(mutex_);
-    const std::string cause = describe_interruption(signal);
-    if (store_ != nullptr) {
-      // A frozen scheduler would keep us until the timeout.
-      std::thread([this, cause] {
-        store_->abort(cause);
-        wakeup_.signal();
-      }).detach();
-      wait_readable(Seconds(2), {signals_.fd(), wakeup_.fd()});
-    }
-    print_error(cause);
+    const std::string error = store_ != nullptr ? stop(signal) : describe_interruption(signal);
+    // The run had just finished.
+    if (error.empty()) continue;
+    print_error(error);
     std::_Exit(kExitSignalBase + signal);
   }
+}
+
+std::string InterruptWatcher::stop(int signal) {
+  const Time start = Clock::now();
+  const Seconds allowed(store_->stop_timeout());
+  // A worker that runs alone writes its files within these calls, and a disk may hang.
+  std::promise<std::string> promise;
+  std::future<std::string> error = promise.get_future();
+  std::thread asker([store = store_, signal, promise = std::move(promise)]() mutable {
+    store->request_stop(signal);
+    promise.set_value(store->await_end());
+  });
+  const auto ends_within = [&](Seconds patience) {
+    return error.wait_for(patience) == std::future_status::ready;
+  };
+
+  const Seconds limit = allowed + (store_->num_servers() > 0 ? kSlack : Seconds(0));
+  while (!ends_within(Seconds(0.02))) {
+    const Seconds waited = Clock::now() - start;
+    const bool again = signals_.take() != 0 && waited > kSameSignal;
+    if (again || waited > limit) {
+      asker.detach();
+      std::thread([store = store_, signal] {
+        store->abort(describe_interruption(signal));
+      }).detach();
+      ends_within(kParting);
+      return describe_interruption(signal);
+    }
+  }
+  asker.join();
+  return error.get();
 }
 
 }  // namespace paceline

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <csignal>
 #include <mutex>
+#include <string>
 #include <thread>
 
 #include "common/program.h"
@@ -11,8 +12,9 @@
 
 namespace paceline {
 
-// On Ctrl-C or SIGTERM, fails the job and ends the process at once, however long the step under way
-// would take. Must be made before any other thread.
+// On Ctrl-C or SIGTERM, asks the job to stop with a last checkpoint, and ends the process when it
+// has. A second signal, or the end of the time allowed, ends it at once, however long the step
+// under way would take. Must be made before any other thread.
 class InterruptWatcher {
  public:
   InterruptWatcher() : thread_([this] { watch(); }) {}
@@ -20,8 +22,8 @@ class InterruptWatcher {
   InterruptWatcher& operator=(const InterruptWatcher&) = delete;
   ~InterruptWatcher();
 
-  // Names the store to abort, while it lives. Its end never returns after an interrupt, so the
-  // error that the abort causes is not reported a second time.
+  // Names the store to stop, while it lives. Its end never returns after an interrupt, so the
+  // error that the stop causes is not reported a second time.
   class Guard {
    public:
     Guard(InterruptWatcher& watcher, KVStore& store) : watcher_(&watcher) { watcher.set(&store); }
@@ -36,6 +38,8 @@ class InterruptWatcher {
  private:
   void set(KVStore* store);
   void watch();
+  // Returns the error that the job ended with, if any.
+  std::string stop(int signal);
 
   SignalQueue signals_{SIGINT, SIGTERM, SIGHUP};
   Wakeup wakeup_;

@@ -5,6 +5,7 @@
 
 #include "common/host_resources.h"
 #include "common/units.h"
+#include "worker/kvstore/accounts.h"
 
 namespace paceline {
 namespace {
@@ -34,7 +35,11 @@ void time_training_set(const StepPlan& plan, Feed& feed, KVStore& store) {
     }
     const Step step = plan.step(number);
     if (number % stride == first) {
-      const std::uint64_t samples = take_count(feed);
+      const std::uint64_t samples = [&] {
+        const Accounts::Waiting waiting = store.accounts().wait(Wait::kInput);
+        return take_count(feed);
+      }();
+      store.accounts().add(feed.take_usage());
       const Time now = Clock::now();
       store.report(StepReport{.step = number,
                               .epoch = step.epoch,

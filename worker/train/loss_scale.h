@@ -15,9 +15,11 @@ class LossScale {
   static constexpr float kLargest = 0x1p24F;
   static constexpr int kStepsToGrow = 2000;
 
-  explicit LossScale(float initial) : value_(initial) {}
+  explicit LossScale(float initial, int clean_steps = 0)
+      : value_(initial), clean_steps_(clean_steps) {}
 
   float value() const { return value_; }
+  int clean_steps() const { return clean_steps_; }  // since it last changed
 
   // Throws Error if gradients overflow with no scale left to take away.
   void after_step(bool overflowed) {
@@ -36,7 +38,7 @@ class LossScale {
 
  private:
   float value_;
-  int clean_steps_ = 0;
+  int clean_steps_;
 };
 
 }  // namespace paceline

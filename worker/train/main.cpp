@@ -7,6 +7,7 @@
 #include "common/run_directory.h"
 #include "worker/device/cpu/cpu_device.h"
 #include "worker/device/gpus.h"
+#include "worker/device/paced/paced_device.h"
 #include "worker/train/interrupt_watcher.h"
 #include "worker/train/training_run.h"
 
@@ -30,15 +31,23 @@ int worker_main(const std::vector<std::string>& arguments) {
   if (!flags) return 0;
   StoreConfig config{.type = flags->kv_store,
                      .member = flags->member,
-                     .shared_memory = flags->transport == "auto"};
+                     .shared_memory = flags->transport == "auto",
+                     .wire_type = flags->wire_dtype,
+                     .compression = {flags->two_bit ? "2bit" : "none", flags->gc_threshold},
+                     .checkpoints = flags->checkpoints,
+                     .trace = flags->trace,
+                     .metrics_port = flags->metrics_port,
+                     .metrics_host = flags->metrics_host};
   InterruptWatcher watcher;
   // A wrong store or a missing GPU should leave no directory behind.
   StoreType::choose(config.type, config.member);
+  validate(config.checkpoints);
   std::vector<std::unique_ptr<Device>> devices;
   if (!flags->gpus.empty() && !flags->test_io) devices = open_worker_gpus(*flags);
   std::optional<RunClaim> claim;
   if (config.member.scheduler_host.empty()) {
-    config.run_directory = claim.emplace(flags->out, flags->overwrite).path();
+    config.run_directory =
+        claim.emplace(flags->out, flags->overwrite, flags->checkpoints.resume).path();
   }
 
   KVStore store(config);
@@ -46,7 +55,11 @@ int worker_main(const std::vector<std::string>& arguments) {
   run_training(*flags, store, [&](int threads) {
     std::vector<Device*> made;
     for (int index = 0; index < flags->devices(); ++index) {
-      if (flags->gpus.empty()) devices.push_back(make_cpu_device({index, threads}));
+      if (flags->paced_rate) {
+        devices.push_back(make_paced_device(*flags->paced_rate));
+      } else if (flags->gpus.empty()) {
+        devices.push_back(make_cpu_device({index, threads}));
+      }
       made.push_back(devices[index].get());
     }
     return made;

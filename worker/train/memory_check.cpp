@@ -22,6 +22,12 @@ std::string format_size(double bytes) {
   return format_bytes(static_cast<std::uint64_t>(std::min(bytes, 1e19)));
 }
 
+// Whether steps take several passes from the start, which needs a second copy of the gradients.
+bool accumulates(const Settings& settings, const Circumstances& job) {
+  const std::uint64_t sharers = job.async ? 1 : job.workers;
+  return settings.plan.steps > 0 && settings.plan.batch > settings.batch * sharers;
+}
+
 Needs estimate(const Graph& graph, const Flags& flags, const Settings& settings,
                const Circumstances& job, double feeds) {
   const bool trains = settings.plan.steps > 0;
@@ -33,10 +39,12 @@ Needs estimate(const Graph& graph, const Flags& flags, const Settings& settings,
       sizeof(float);
 
   // In copies of the model. Several devices' gradients are summed into one more.
-  const double on_cpus = trains ? 2 * devices + (devices > 1 ? 1 : 0) : devices;
+  const double on_cpus =
+      trains ? (accumulates(settings, job) ? 3 : 2) * devices + (devices > 1 ? 1 : 0) : devices;
   // GPUs need a pinned copy to exchange through, and a sum on the host needs one for each of them.
   const double for_gpus = 1 + (trains && devices > 1 && !job.reduces_on_device ? devices : 0);
-  const double replicas = here * (flags.gpus.empty() ? on_cpus : for_gpus);
+  const double residuals = trains && flags.two_bit ? 1 : 0;
+  const double replicas = here * (residuals + (flags.gpus.empty() ? on_cpus : for_gpus));
   // Servers are taken to be spread as the workers are.
   const double shards = here / job.workers * (1 + (trains ? state_arrays(settings.optimizer) : 0));
   // Over TCP a server keeps each worker's gradient until the round is complete.
@@ -47,7 +55,9 @@ Needs estimate(const Graph& graph, const Flags& flags, const Settings& settings,
   const double saving = !job.alone ? shards + 1 : job.reduces_on_device ? 5 : 2 + shards;
 
   const int device_batch = (settings.batch + devices - 1) / devices;
-  const auto replica = static_cast<double>(Replica::memory_needed(graph, device_batch, trains));
+  // A paced device never touches its activations.
+  const auto replica = static_cast<double>(
+      flags.paced_rate ? 0 : Replica::memory_needed(graph, device_batch, trains));
   // Two batches on the devices.
   const double images = static_cast<double>(graph.input().size()) * settings.batch * 2;
   return {.parameters = model * (replicas + shards + received),
@@ -85,8 +95,10 @@ void require_device_room(const Graph& graph, const Flags& flags, const Settings&
                         2 * static_cast<double>(graph.input().size());
   const double model = static_cast<double>(graph.parameter_floats()) * sizeof(float);
   // In copies of the model: weights, gradients, and weights rounded to 16 bits.
-  const double copies = (trains ? 2 : 1) + (flags.dtype == DType::kFloat32 ? 0 : 0.5);
-  const bool resident = job.alone && job.reduces_on_device;
+  const double copies = (trains ? 2 : 1) + (accumulates(settings, job) ? 1 : 0) +
+                        (flags.dtype == DType::kFloat32 ? 0 : 0.5);
+  const bool resident =
+      job.alone && job.reduces_on_device && !flags.two_bit && flags.wire_dtype == DType::kFloat32;
 
   // By name, as a GPU may be given twice.
   std::map<std::string, Needs> needs;

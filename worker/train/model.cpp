@@ -22,7 +22,9 @@ Model::Model(const Graph& graph, const Flags& flags, const Settings& settings,
       tickets_(buckets_.size()),
       slices_(devices.size()),
       threads_(devices.size(), !devices.front()->shares_host_memory()),
-      loss_scale_(settings.loss_scale) {
+      loss_scale_(settings.loss_scale),
+      // Under a bound each step refreshes, so the weights of a reply would never be used.
+      replies_with_weights_(!flags.max_staleness) {
   const int count = static_cast<int>(devices.size());
   threads_.for_each([&](std::size_t index) {
     const Range share = slice_of({0, static_cast<std::uint64_t>(settings.batch)}, count, index);
@@ -50,16 +52,41 @@ void Model::initialize(std::span<const float> flat) {
   // So that a store whose keys live on a device makes their state now, not in the first step.
   if (settings_->plan.steps > 0) store_->set_optimizer(settings_->optimizer);
   store_->init(keys);
-  pull();
+  // A worker that joins has to wait for its turn.
+  if (!store_->joined_late()) pull();
+}
+
+Outputs Model::weights_of(const Parameter& parameter) const {
+  Outputs outputs;
+  for (const auto& slice : slices_) outputs.push_back(slice->weights(parameter));
+  return outputs;
 }
 
 void Model::pull() {
   for (const Parameter& parameter : graph_->parameters()) {
-    Outputs outputs;
-    for (const auto& slice : slices_) outputs.push_back(slice->weights(parameter));
-    store_->pull(parameter.name, std::move(outputs));
+    store_->pull(parameter.name, weights_of(parameter));
   }
   store_->wait_all();
+}
+
+// A push of weight zero changes nothing, and unlike a pull its reply is compensated for staleness.
+void Model::refresh(std::uint64_t step, double learning_rate) {
+  for (std::size_t bucket = 0; bucket < buckets_.size(); ++bucket) {
+    std::vector<PushPull> items;
+    for (const Parameter& parameter : parameters_of(bucket)) {
+      items.push_back({.key = parameter.name,
+                       .outputs = weights_of(parameter),
+                       .options = options_for(parameter, bucket, step, learning_rate)});
+      items.back().options.weight = 0;
+    }
+    tickets_[bucket] = store_->pushpull(std::move(items));
+  }
+}
+
+std::vector<float> Model::weights() {
+  std::vector<float> flat(graph_->parameter_floats());
+  slices_.front()->get_weights(flat);
+  return flat;
 }
 
 void Model::upload(const BatchView& batch) {
@@ -78,13 +105,23 @@ std::size_t Model::first_layer(std::size_t bucket) const {
   return bucket < buckets_.size() ? buckets_[bucket].first_layer : graph_->layers().size();
 }
 
-void Model::forward(bool training) {
+std::span<const Parameter> Model::parameters_of(std::size_t bucket) const {
+  const auto& [layer, first, end] = buckets_[bucket];
+  return std::span(graph_->parameters()).subspan(first, end - first);
+}
+
+void Model::note_work() {
+  for (const auto& slice : slices_) slice->note_work(store_->accounts());
+}
+
+void Model::run_forward(bool training, int total) {
   live_ = uploaded_;
   threads_.for_each([&](std::size_t index) {
-    slices_[index]->begin(training, live_);
+    slices_[index]->begin(training, total);
     slices_[index]->forward(0, first_layer(0));
   });
   for (std::size_t bucket = 0; bucket < buckets_.size(); ++bucket) {
+    if (!tickets_[bucket].done()) note_work();
     tickets_[bucket].wait();
     threads_.for_each([&](std::size_t index) {
       slices_[index]->forward(first_layer(bucket), first_layer(bucket + 1));
@@ -92,25 +129,59 @@ void Model::forward(bool training) {
   }
 }
 
-void Model::evaluate() { forward(false); }
+void Model::evaluate() { run_forward(false, uploaded_); }
 
-// Forward has waited for every reply of the step before, so all workers change the scale together.
+// Every reply of the last step is in, so all sync workers change the scale together.
 void Model::adjust_loss_scale() {
-  if (!loss_scale_) return;
+  if (!std::exchange(exchanging_, false) || !loss_scale_) return;
   loss_scale_->after_step(std::ranges::any_of(tickets_, &Ticket::overflowed));
-  for (const auto& slice : slices_) slice->scale_loss(loss_scale_->value());
+}
+
+void Model::settle() {
+  store_->wait_all();
+  adjust_loss_scale();
 }
 
 void Model::train(std::uint64_t step, double learning_rate) {
-  forward(true);
+  forward({});
+  backward(step, learning_rate);
+}
+
+void Model::forward(const PassRole& role) {
+  role_ = role;
+  if (role.first) {
+    step_samples_ = 0;
+    for (const auto& slice : slices_) slice->begin_step();
+  }
+  step_samples_ += uploaded_;
+  // Damaged samples may yet be missing from later passes, which `backward` makes up for.
+  run_forward(true, role.first && role.last ? uploaded_ : static_cast<int>(role.share));
   adjust_loss_scale();
+  if (loss_scale_) {
+    for (const auto& slice : slices_) slice->scale_loss(loss_scale_->value());
+  }
+}
+
+void Model::backward(std::uint64_t step, double learning_rate) {
+  const bool merges = role_.last && !role_.first && step_samples_ > 0;
+  const float factor =
+      merges ? static_cast<float>(role_.share) / static_cast<float>(step_samples_) : 1;
   for (std::size_t bucket = buckets_.size(); bucket-- > 0;) {
     threads_.for_each([&](std::size_t index) {
-      slices_[index]->backward(first_layer(bucket), first_layer(bucket + 1));
-      slices_[index]->mark(bucket);
+      DeviceSlice& slice = *slices_[index];
+      slice.backward(first_layer(bucket), first_layer(bucket + 1));
+      if (merges) {
+        for (const Parameter& parameter : parameters_of(bucket)) slice.merge(parameter, factor);
+      }
+      if (role_.last) slice.mark(bucket);
     });
-    exchange(bucket, step, learning_rate);
+    if (role_.last) exchange(bucket, step, learning_rate);
   }
+  if (!role_.last) {
+    threads_.for_each([&](std::size_t index) { slices_[index]->set_aside(graph_->parameters()); });
+  }
+  exchanging_ = role_.last;
+  note_work();
 }
 
 Optimizer Model::optimizer_for(const Parameter& parameter, double learning_rate) const {
@@ -128,20 +199,24 @@ Optimizer Model::optimizer_for(const Parameter& parameter, double learning_rate)
   return optimizer;
 }
 
+PushOptions Model::options_for(const Parameter& parameter, std::size_t bucket, std::uint64_t step,
+                               double learning_rate) const {
+  return {.priority = -static_cast<int>(bucket),
+          .weight = static_cast<double>(step_samples_),
+          .reduction = Reduction::kMean,
+          .optimizer = optimizer_for(parameter, learning_rate),
+          .step = step};
+}
+
 void Model::exchange(std::size_t bucket, std::uint64_t step, double learning_rate) {
   std::vector<PushPull> items;
-  for (std::size_t i = buckets_[bucket].first_parameter; i < buckets_[bucket].end_parameter; ++i) {
-    const Parameter& parameter = graph_->parameters()[i];
+  for (const Parameter& parameter : parameters_of(bucket)) {
     PushPull item{.key = parameter.name,
-                  .options = {.priority = -static_cast<int>(bucket),
-                              .weight = static_cast<double>(live_),
-                              .reduction = Reduction::kMean,
-                              .optimizer = optimizer_for(parameter, learning_rate),
-                              .step = step}};
+                  .options = options_for(parameter, bucket, step, learning_rate)};
     for (const auto& slice : slices_) {
-      if (slice->live() > 0)
-        item.values.push_back(slice->gradient(parameter, slice->event(bucket)));
-      item.outputs.push_back(slice->weights(parameter, slice->event(bucket)));
+      const Event* ready = slice->event(bucket);
+      if (slice->has_gradients()) item.values.push_back(slice->gradient(parameter, ready));
+      if (replies_with_weights_) item.outputs.push_back(slice->weights(parameter, ready));
     }
     items.push_back(std::move(item));
   }

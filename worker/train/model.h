@@ -11,24 +11,16 @@
 #include "worker/train/device_slice.h"
 #include "worker/train/launch_threads.h"
 #include "worker/train/loss_scale.h"
+#include "worker/train/score.h"
 #include "worker/train/settings.h"
 
 namespace paceline {
 
-// Sums over some samples.
-struct Score {
-  std::uint64_t samples = 0;
-  double loss = 0;
-  std::uint64_t top_1 = 0;
-  std::uint64_t top_k = 0;
-
-  Score& operator+=(const Score& other) {
-    samples += other.samples;
-    loss += other.loss;
-    top_1 += other.top_1;
-    top_k += other.top_k;
-    return *this;
-  }
+// A pass's place in its step.
+struct PassRole {
+  std::uint64_t share = 0;  // the samples asked for in all of the step's passes
+  bool first = true;
+  bool last = true;
 };
 
 // A network on a worker's devices, tied to the store. Every pass is `upload`, then `train` or
@@ -47,6 +39,15 @@ class Model {
   // Replaces the weights with the store's, and waits for them.
   void pull();
 
+  // Asks for the weights that an async step should start from now. Nothing may be under way. Each
+  // layer of the next pass waits only for its own.
+  void refresh(std::uint64_t step, double learning_rate);
+
+  const Graph& graph() const { return *graph_; }
+
+  // As the last reply or pull left them. For when nothing is under way.
+  std::vector<float> weights();
+
   // Returns once `batch` may be reused. It may be empty.
   void upload(const BatchView& batch);
 
@@ -55,19 +56,41 @@ class Model {
   void train(std::uint64_t step, double learning_rate);
   void evaluate();
 
+  // The two halves of `train`, also for a step of several passes, whose gradients are sent by the
+  // last as one mean. Once `forward` has returned, the step before has been applied.
+  void forward(const PassRole& role);
+  void backward(std::uint64_t step, double learning_rate);
+
+  // Before a wait: it does not count as one until the work queued so far is done.
+  void note_work();
+
+  // Waits for the exchange.
+  void settle();
+
   // Waits for the devices, but not for the exchange.
   Score finish();
 
   // Of the latest step.
   float loss_scale() const { return loss_scale_ ? loss_scale_->value() : 1; }
 
+  // With the overflows of every applied step taken in.
+  const std::optional<LossScale>& loss_scale_state() const { return loss_scale_; }
+  // Does nothing unless both this run and the one that saved it scale the loss.
+  void restore(const std::optional<LossScale>& saved) {
+    if (loss_scale_ && saved) loss_scale_ = saved;
+  }
+
  private:
   // Bucket b is used by the layers from first_layer(b) up to first_layer(b + 1).
   std::size_t first_layer(std::size_t bucket) const;
-  void forward(bool training);
+  std::span<const Parameter> parameters_of(std::size_t bucket) const;
+  void run_forward(bool training, int total);
+  Outputs weights_of(const Parameter& parameter) const;
   void adjust_loss_scale();
   void exchange(std::size_t bucket, std::uint64_t step, double learning_rate);
   Optimizer optimizer_for(const Parameter& parameter, double learning_rate) const;
+  PushOptions options_for(const Parameter& parameter, std::size_t bucket, std::uint64_t step,
+                          double learning_rate) const;
 
   const Graph* graph_;
   const Settings* settings_;
@@ -77,8 +100,12 @@ class Model {
   std::vector<std::unique_ptr<DeviceSlice>> slices_;
   LaunchThreads threads_;
   std::optional<LossScale> loss_scale_;
+  bool replies_with_weights_;
+  bool exchanging_ = false;  // the loss scale has yet to hear of the last step
   int uploaded_ = 0;
   int live_ = 0;
+  PassRole role_;
+  int step_samples_ = 0;  // in this step's passes so far
 };
 
 // Fails the job with `error`, and returns once the store has let go of a model's memory.

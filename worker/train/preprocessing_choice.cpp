@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/error.h"
+#include "common/units.h"
 
 namespace paceline {
 namespace {
@@ -16,8 +17,8 @@ std::vector<float> per_channel(const char* flag, const std::vector<double>& give
       given.empty() ? std::move(fallback) : std::vector<float>(given.begin(), given.end());
   if (values.size() == 1) values.assign(channels, float{values.front()});
   if (std::ssize(values) != channels) {
-    fail<UsageError>("{} has {} values, but the images have {} channels", flag, values.size(),
-                     channels);
+    fail<UsageError>("{} has {} values, but the images have {}", flag, values.size(),
+                     format_count(channels, "channel"));
   }
   return values;
 }

@@ -5,6 +5,7 @@
 #include "common/json.h"
 #include "common/units.h"
 #include "worker/nn/describe.h"
+#include "worker/train/initial_weights.h"
 
 namespace paceline {
 namespace {
@@ -17,9 +18,20 @@ std::string describe(const Graph& graph, const Flags& flags) {
     if (!is_running_statistic(parameter.kind)) count += parameter.count;
   }
   const ImageShape input = graph.input();
-  return fmt::format("{}, {} parameters, input {}x{}x{}, {} classes{}", graph.name(), count,
-                     input.channels, input.height, input.width, graph.classes(),
+  return fmt::format("{}, {} parameters, input {}x{}x{}, {}{}", graph.name(), count, input.channels,
+                     input.height, input.width, format_count(graph.classes(), "class"),
                      flags.dropout ? fmt::format(", dropout {}", *flags.dropout) : "");
+}
+
+std::string describe_weights(const Flags& flags, const KVStore& store) {
+  if (store.resumed()) return "from the checkpoint";
+  if (flags.load_epoch)
+    return "from " + params_path(flags.model_prefix, *flags.load_epoch).string();
+  if (!flags.init_from.empty()) {
+    return "from " + flags.init_from + (flags.new_classifier ? ", with a new classifier" : "");
+  }
+  return fmt::format("{} initializer{}", flags.initializer,
+                     flags.zero_init_residual ? ", residual branches zero" : "");
 }
 
 std::string describe_batch(const Flags& flags, const Settings& settings, const KVStore& store) {
@@ -28,12 +40,16 @@ std::string describe_batch(const Flags& flags, const Settings& settings, const K
   const std::uint64_t least = slice_of(batch, flags.devices(), flags.devices() - 1).size();
   return fmt::format("{}{} per device, {} per worker, {} over the job{}",
                      most == least ? "" : fmt::format("{} or ", least), most, settings.batch,
-                     batch.size() * store.num_workers(),
+                     settings.plan.batch * (store.type().async ? store.num_workers() : 1),
                      store.type().async ? " (each worker's is an update of its own)" : "");
 }
 
 std::string describe_devices(const Flags& flags, const Settings& settings,
                              std::span<Device* const> devices) {
+  if (flags.paced_rate) {
+    return fmt::format("a paced device, which computes nothing, at {:g} images/s",
+                       *flags.paced_rate);
+  }
   if (flags.gpus.empty()) {
     return fmt::format("{} with {}", format_count(devices.size(), "CPU device"),
                        format_count(settings.compute_threads, "thread"));
@@ -79,10 +95,7 @@ RunDescription describe_run(const Flags& flags, const Settings& settings, const 
     run.settings.push_back({name, value, true});
   };
   shared("network", describe(graph, flags));
-  local("weights", !flags.init_from.empty()
-                       ? "from " + flags.init_from
-                       : fmt::format("{} initializer{}", flags.initializer,
-                                     flags.zero_init_residual ? ", residual branches zero" : ""));
+  local("weights", describe_weights(flags, store));
   for (const Setting& setting : inputs.describe(settings)) run.settings.push_back(setting);
   local("batch", describe_batch(flags, settings, store));
   shared("length",
@@ -93,7 +106,19 @@ RunDescription describe_run(const Flags& flags, const Settings& settings, const 
   shared("learning rate", settings.schedule.describe());
   if (flags.top_k > 0) shared("top-k", std::to_string(flags.top_k));
   local("store", store.type().name);
+  if (flags.two_bit) {
+    shared("wire", fmt::format("gradients in 2 bits with threshold {}, weights in {}",
+                               flags.gc_threshold, name_of(flags.wire_dtype)));
+  } else if (flags.wire_dtype != DType::kFloat32) {
+    shared("wire", std::string(name_of(flags.wire_dtype)));
+  }
+  if (flags.max_staleness) shared("staleness", fmt::format("at most {}", *flags.max_staleness));
   local("each worker", describe_devices(flags, settings, devices));
+  if (flags.paced_rate) {
+    local("paced-rate", fmt::format("{:g}", *flags.paced_rate));
+    // Rates may differ, but a paced worker must not get into a job that learns.
+    shared("gradients", "made up, because of --paced-rate");
+  }
   if (!flags.gpus.empty()) {
     local("arithmetic",
           fmt::format("{}{}", name_of(flags.dtype), flags.deterministic ? ", deterministic" : ""));

@@ -60,7 +60,7 @@ Schedule choose_schedule(const Flags& flags, const RateBasis& basis, const StepP
   const double run = flags.num_epochs ? schedule.epochs
                                       : static_cast<double>(plan.steps) /
                                             static_cast<double>(plan.steps_per_epoch());
-  const bool large = static_cast<double>(plan.batch) > kReferenceBatch;
+  const bool large = basis.samples_at_once() > kReferenceBatch;
   schedule.warmup_epochs =
       flags.warmup_epochs.value_or(large ? std::min(kWarmupEpochs, run / 10) : 0);
   if (flags.warmup_strategy == "power2") schedule.warmup_power = 2;

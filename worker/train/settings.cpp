@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/error.h"
+#include "common/units.h"
 #include "worker/train/loss_scale.h"
 #include "worker/train/preprocessing_choice.h"
 #include "worker/train/rate_choice.h"
@@ -12,7 +13,7 @@ namespace paceline {
 namespace {
 
 constexpr std::uint64_t kBenchmarkSteps = 50;
-constexpr std::uint64_t kMostSamples = std::uint64_t{1} << 53;
+constexpr std::uint64_t kMostSamples = StepPlan::kMostSamples;
 
 struct FamilyDefaults {
   ImageShape shape;  // without data
@@ -45,7 +46,8 @@ NetworkOptions choose_network(const Flags& flags, const Circumstances& data) {
   const int depth = network.input.height <= 28 ? 110 : 50;
   network.num_layers = flags.num_layers.value_or(network.name == "resnet" ? depth : 0);
   if (flags.top_k > network.classes) {
-    fail<UsageError>("--top-k {} is more than the {} classes", flags.top_k, network.classes);
+    fail<UsageError>("--top-k {} is more than the {}", flags.top_k,
+                     format_count(network.classes, "class"));
   }
   return network;
 }
@@ -60,6 +62,13 @@ std::uint64_t choose_plan(const Flags& flags, const Circumstances& job, Settings
   }
   StepPlan& plan = settings.plan;
   plan.batch = static_cast<std::uint64_t>(settings.batch) * (job.async ? 1 : job.workers);
+  if (job.global_batch && *job.global_batch != plan.batch) {
+    settings.warnings.push_back(
+        fmt::format("a step takes {} samples, as before the checkpoint, and not {}. --batch-size "
+                    "only limits how many a worker takes at once.",
+                    *job.global_batch, plan.batch));
+    plan.batch = *job.global_batch;
+  }
   plan.samples = std::max<std::uint64_t>(job.samples, 1);
   if (flags.benchmark) {
     const std::uint64_t whole = flags.num_examples.value_or(defaults.samples) / plan.batch;
@@ -76,7 +85,9 @@ std::uint64_t choose_plan(const Flags& flags, const Circumstances& job, Settings
     fail<UsageError>("a run takes at most {} samples, not {} epochs of {}", kMostSamples, epochs,
                      plan.samples);
   }
-  plan.steps = std::min(epochs * plan.steps_per_epoch(), limit.value_or(kMostSamples));
+  plan.end_epoch = epochs;
+  plan.most_steps = limit.value_or(kMostSamples);
+  plan.steps = std::min(epochs * plan.steps_per_epoch(), plan.most_steps);
   return epochs;
 }
 
@@ -104,11 +115,30 @@ Settings choose_settings(const Flags& flags, const Circumstances& circumstances)
       choose_preprocessing(flags, settings.network, circumstances.native_shape);
   const std::uint64_t epochs = choose_plan(flags, circumstances, settings);
   const RateBasis basis{network, settings.plan.batch,
-                        circumstances.async ? circumstances.workers : 1};
+                        circumstances.async ? circumstances.workers : 1, flags.two_bit};
   settings.optimizer = choose_optimizer(flags, basis);
+  settings.optimizer.compensates_staleness = circumstances.async;
   settings.schedule = choose_schedule(flags, basis, settings.plan, epochs);
-  for (const auto& warning : {doubt_rate(flags, basis), doubt_factor(flags), doubt_scale(flags)}) {
+  if (circumstances.warmup_epochs && !flags.warmup_epochs) {
+    settings.schedule.warmup_epochs = *circumstances.warmup_epochs;
+  }
+  for (const auto& warning : {doubt_rate(flags, basis), doubt_factor(flags), doubt_scale(flags),
+                              doubt_compression(flags)}) {
     if (warning) settings.warnings.push_back(*warning);
+  }
+  if (const DType before = circumstances.dtype.value_or(flags.dtype); before != flags.dtype) {
+    settings.warnings.push_back(fmt::format("--dtype was {} before the checkpoint, and is now {}.",
+                                            name_of(before), name_of(flags.dtype)));
+  }
+  if (flags.paced_rate && !flags.data_val.empty()) {
+    settings.warnings.emplace_back(
+        "a paced device computes nothing, so --data-val is not validated.");
+  }
+  if (epochs > 0 && flags.load_epoch.value_or(0) >= epochs) {
+    settings.warnings.push_back(
+        fmt::format("--load-epoch is {} and the run ends at epoch {}, so nothing is trained. Raise "
+                    "--num-epochs.",
+                    *flags.load_epoch, epochs));
   }
   settings.loss_scale = flags.loss_scale;
   if (flags.dtype == DType::kFloat16 && !flags.loss_scale) settings.loss_scale = LossScale::kUsual;

@@ -16,7 +16,7 @@ namespace paceline {
 
 // What defaults depend on, besides the flags.
 struct Circumstances {
-  int workers = 1;
+  int workers = 1;        // for whom the global batch is meant
   int local_workers = 1;  // on this host, which share its cores and memory
   bool async = false;
   bool alone = false;                      // with no daemons
@@ -25,6 +25,10 @@ struct Circumstances {
   std::uint64_t samples = 0;               // to train on; zero without such data
   int classes = 0;                         // of the data; zero without any
   std::optional<ImageShape> native_shape;  // of raw images
+  // Those of the run that is resumed.
+  std::optional<std::uint64_t> global_batch;
+  std::optional<double> warmup_epochs;
+  std::optional<DType> dtype;
 };
 
 struct Preprocessing {
@@ -38,7 +42,7 @@ struct Preprocessing {
 struct Settings {
   NetworkOptions network;
   Preprocessing preprocessing;
-  int batch = 0;  // per worker
+  int batch = 0;  // the most that a worker takes in one pass
   StepPlan plan;
   Optimizer optimizer;  // the schedule gives its rate
   Schedule schedule;

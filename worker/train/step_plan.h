@@ -13,11 +13,17 @@ struct Step {
   Range positions;  // in that epoch's order
 };
 
-// Which samples each step takes. Only an epoch's last step may be short.
+// Which samples each step takes while nothing is owed; see position.h. Only an epoch's last step
+// may be short.
 struct StepPlan {
+  static constexpr std::uint64_t kMostSamples = std::uint64_t{1} << 53;  // in a run
+
   std::uint64_t samples = 1;  // in an epoch
   std::uint64_t batch = 1;    // in a step: all workers' in sync mode, one worker's in async
-  std::uint64_t steps = 0;    // in the run
+  std::uint64_t steps = 0;    // in the run, if it starts at the first and nothing is owed
+  // The run ends at whichever it reaches first.
+  std::uint64_t end_epoch = 0;
+  std::uint64_t most_steps = kMostSamples;
 
   std::uint64_t steps_per_epoch() const { return (samples + batch - 1) / batch; }
 

@@ -1,120 +1,162 @@
 #include "worker/train/trainer.h"
 
-#include <fmt/core.h>
-
-#include <algorithm>
 #include <utility>
 
-#include "common/host_resources.h"
+#include "common/console.h"
+#include "common/error.h"
+#include "worker/train/initial_weights.h"
+#include "worker/train/validation.h"
 
 namespace paceline {
+namespace {
+
+Dealer make_dealer(const StepPlan& plan, const Position& start, KVStore& store) {
+  if (!store.type().async) return {plan, start};
+  return {plan, start, [&store](std::uint64_t limit) { return store.lease_below(limit); },
+          store.checkpoints() ? store.checkpoint_steps() : 0};
+}
+
+}  // namespace
+
+Trainer::Trainer(const Flags& flags, const Settings& settings, const Feeds& feeds, Model& model,
+                 KVStore& store, ProgramState start)
+    : flags_(&flags),
+      settings_(&settings),
+      feeds_(feeds),
+      model_(&model),
+      store_(&store),
+      state_(std::move(start)),
+      dealer_(make_dealer(settings.plan, state_.position, store)),
+      stepper_(flags, settings, dealer_, feeds.training, model, store) {
+  if (flags.paced_rate) feeds_.validation = nullptr;
+  if (state_.position.ends_run(settings.plan)) state_.phase = Phase::kValidating;
+  model.restore(state_.loss_scale);
+}
 
 void Trainer::run() {
-  // In async mode a fast worker's first push could come before a slow one's first pull.
-  store_->barrier();
-  for (std::uint64_t epoch = 0; epoch < settings_->plan.epochs(); ++epoch) {
-    train_epoch(epoch);
-    validate(epoch);
-    if (store_->type().async) store_->barrier();
+  const StepPlan& plan = settings_->plan;
+  if (flags_->max_staleness) store_->set_max_staleness(*flags_->max_staleness);
+  if (store_->type().async && !store_->joined_late()) {
+    store_->start_leases(state_.position.step, {});
   }
-  if (settings_->plan.steps == 0) validate(0);
+  regroup();
+  epoch_start_ = Clock::now();
+  stepper_.restart_clock();
+  while (!terms_.stop) {
+    const Position& position = dealer_.settled();
+    if (state_.phase == Phase::kTraining) {
+      train();
+    } else if (state_.phase == Phase::kValidating) {
+      validate_epoch();
+    } else if (position.ends_run(plan)) {
+      if (position.step != state_.saved_step && wants_checkpoint(true)) checkpoint(position);
+      return;
+    } else {
+      if (position.ends_epoch(plan)) dealer_.begin_next_epoch();
+      state_.phase = Phase::kTraining;
+      epoch_start_ = Clock::now();
+      stepper_.restart_clock();
+    }
+  }
+  checkpoint(dealer_.settled());
 }
 
-// Sync workers all take every step, each its slice. Async ones lease whole steps when they are
-// free.
-void Trainer::look_ahead() {
-  const bool async = store_->type().async;
-  while (!exhausted_ && std::ssize(ahead_) < Feed::kDepth) {
-    const std::uint64_t number = async ? store_->lease() : next_number_++;
-    exhausted_ = number >= settings_->plan.steps;
-    if (exhausted_) return;
-    const Step& step = ahead_.emplace_back(settings_->plan.step(number));
-    feeds_.training->request(
-        step.epoch,
-        async ? step.positions : slice_of(step.positions, store_->num_workers(), store_->rank()));
-  }
-}
-
-void Trainer::train_epoch(std::uint64_t epoch) {
-  const Time start = last_step_end_ = Clock::now();
-  for (look_ahead(); !ahead_.empty() && ahead_.front().epoch == epoch; look_ahead()) take_step();
-  report_running_step();
-  store_->wait_all();
-  if (store_->type().async) {
-    // So that all workers validate, and go on from, the same weights.
-    store_->barrier();
-    model_->pull();
-  }
-  const Time end = Clock::now();
-  store_->report(EpochReport{epoch, end - start, end - last_step_end_});
-}
-
-void Trainer::take_step() {
-  const Step step = ahead_.front();
-  ahead_.pop_front();
-  feeds_.training->take([&](const BatchView& batch) { model_->upload(batch); });
-  report_running_step();
+void Trainer::regroup() {
+  const std::uint64_t step = stepper_.take_reached().value_or(dealer_.settled().step);
+  terms_ = store_->regroup(step, encode(state_at(dealer_.anchor())));
+  if (terms_.joined) join();
+  if (!dealer_.settle(terms_)) stepper_.drop_prefetched();
+  // Async workers then validate, and go on from, the same weights.
+  if (terms_.joined || store_->type().async) model_->pull();
+  if (terms_.repeat_validation) state_.phase = Phase::kValidating;
 
   const StepPlan& plan = settings_->plan;
-  const Schedule& schedule = settings_->schedule;
-  const double begin = plan.progress(step.epoch, step.positions.begin);
-  const double rate = schedule.rate(begin, plan.progress(step.epoch, step.positions.end));
-  model_->train(step.number, rate);
-
-  const Step before = plan.step(step.number == 0 ? 0 : step.number - 1);
-  const int drops_before = schedule.drops(plan.progress(before.epoch, before.positions.begin));
-  running_ = {.step = step.number,
-              .epoch = step.epoch,
-              .learning_rate = rate,
-              .rate_dropped = schedule.drops(begin) > drops_before};
-}
-
-void Trainer::report_running_step() {
-  if (!running_) return;
-  StepReport report = *std::exchange(running_, std::nullopt);
-  const Score score = model_->finish();
-  const Time now = Clock::now();
-  report.samples = score.samples;
-  report.duration = now - std::exchange(last_step_end_, now);
-  report.metrics = metrics_of(score);
-  if (settings_->loss_scale) {
-    report.metrics.push_back(
-        {"loss-scale", model_->loss_scale() * static_cast<double>(score.samples)});
+  const Position& position = dealer_.settled();
+  bool due = terms_.checkpoint;
+  if (state_.phase == Phase::kTraining && (position.ends_epoch(plan) || position.ends_run(plan))) {
+    end_epoch();
+    // The run's last checkpoint follows its validation; the others are written during theirs.
+    due = due || (!position.ends_run(plan) && wants_checkpoint(false));
+  } else if (state_.phase == Phase::kTraining && store_->type().async) {
+    due = due || (position == dealer_.anchor() && is_due(position.step));
   }
-  report.resident_bytes = resident_bytes();
-  store_->report(report);
+  if (due && !terms_.stop) checkpoint(position);
 }
 
-void Trainer::validate(std::uint64_t epoch) {
+void Trainer::join() {
+  state_ = decode_program_state(terms_.state);
+  dealer_ = make_dealer(settings_->plan, state_.position, *store_);
+  model_->restore(state_.loss_scale);
+  epoch_start_ = Clock::now();
+  stepper_.restart_clock();
+}
+
+void Trainer::train() {
+  const bool ran_out = stepper_.run(dealer_.settled().epoch, [this](std::uint64_t step) {
+    if (!store_->type().async && is_due(step)) checkpoint(dealer_.before(step));
+  });
+  regroup();
+  if (ran_out) return;
+  // The pass that was uploaded has left the queue, whatever the terms.
+  stepper_.drop_prefetched();
+  dealer_.rewind();
+}
+
+void Trainer::end_epoch() {
+  const Position& position = dealer_.settled();
+  const Time end = Clock::now();
+  store_->report(EpochReport{position.epoch, end - epoch_start_, end - stepper_.last_step_end()});
+  state_.phase = Phase::kValidating;
+  if (position.ends_epoch(settings_->plan)) save_weights(position.epoch + 1);
+}
+
+void Trainer::validate_epoch() {
+  state_.phase = Phase::kValidated;
   if (feeds_.validation == nullptr) return;
-  const Range share =
-      slice_of({0, feeds_.validation_samples}, store_->num_workers(), store_->rank());
-  const auto batch = static_cast<std::uint64_t>(settings_->batch);
-  std::uint64_t requested = share.begin;
-  Score total;
-  for (std::uint64_t taken = share.begin; taken < share.end; taken += batch) {
-    for (; requested < std::min(share.end, taken + Feed::kDepth * batch); requested += batch) {
-      feeds_.validation->request(0, {requested, std::min(requested + batch, share.end)});
-    }
-    feeds_.validation->take([&](const BatchView& samples) { model_->upload(samples); });
-    if (taken > share.begin) total += model_->finish();
-    // Nothing else here would notice that the job has failed.
-    store_->wait_all();
-    model_->evaluate();
+  const Range share = slice_of({0, feeds_.validation_samples}, terms_.members, terms_.place);
+  if (const auto score = validate(*model_, *feeds_.validation, share, settings_->batch, *store_)) {
+    store_->report(
+        ValidationReport{dealer_.settled().epoch, score->samples, metrics_of(*score, *flags_)});
+  } else {
+    state_.phase = Phase::kValidating;
   }
-  if (share.size() > 0) total += model_->finish();
-  store_->report(ValidationReport{epoch, total.samples, metrics_of(total)});
+  regroup();
 }
 
-std::vector<Metric> Trainer::metrics_of(const Score& score) const {
-  std::vector<Metric> metrics{{"accuracy", static_cast<double>(score.top_1)}};
-  if (flags_->top_k > 0) {
-    metrics.push_back(
-        {fmt::format("top_k_accuracy_{}", flags_->top_k), static_cast<double>(score.top_k)});
+void Trainer::save_weights(std::uint64_t epochs) {
+  if (flags_->model_prefix.empty() || terms_.place != 0) return;
+  if (epochs % flags_->save_period.value_or(1) != 0) return;
+  const std::vector<float> weights = model_->weights();
+  try {
+    save_params(model_->graph(), weights, params_path(flags_->model_prefix, epochs));
+  } catch (const std::exception& error) {
+    warn(fmt::format("--model-prefix: {}. Training goes on.", explain(error)));
   }
-  metrics.push_back({"cross-entropy", score.loss});
-  if (flags_->nll_loss) metrics.push_back({"nll-loss", score.loss});
-  return metrics;
+}
+
+bool Trainer::is_due(std::uint64_t step) const {
+  const std::uint64_t period = store_->checkpoint_steps();
+  return period > 0 && step % period == 0 && step != state_.saved_step;
+}
+
+// Unless asked, a run on synthetic data is not interrupted for one, and a paced run keeps none.
+bool Trainer::wants_checkpoint(bool last) const {
+  if (store_->checkpoint_steps() > 0) return true;
+  return !flags_->benchmark || (last && !flags_->paced_rate);
+}
+
+void Trainer::checkpoint(const Position& position) {
+  if (!store_->checkpoints() || settings_->plan.steps == 0) return;
+  state_.saved_step = position.step;
+  model_->note_work();
+  store_->checkpoint(position.step, encode(state_at(position)));
+}
+
+ProgramState Trainer::state_at(const Position& position) const {
+  ProgramState state = state_;
+  state.position = position;
+  state.loss_scale = model_->loss_scale_state();
+  return state;
 }
 
 }  // namespace paceline

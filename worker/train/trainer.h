@@ -1,43 +1,46 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
-#include <optional>
-#include <vector>
 
 #include "common/clock.h"
-#include "worker/train/feed.h"
-#include "worker/train/model.h"
+#include "worker/train/dealer.h"
+#include "worker/train/program_state.h"
+#include "worker/train/stepper.h"
 
 namespace paceline {
 
-// The loop over epochs and steps. The arguments outlive it.
+// The course of a run: epochs, validation and checkpoints, with a regroup between any two. What
+// follows a regroup depends only on the program state and the terms, so a worker can join at any of
+// them, and a run can be resumed at any. The arguments outlive it.
 class Trainer {
  public:
   Trainer(const Flags& flags, const Settings& settings, const Feeds& feeds, Model& model,
-          KVStore& store)
-      : flags_(&flags), settings_(&settings), feeds_(feeds), model_(&model), store_(&store) {}
+          KVStore& store, ProgramState start);
 
   void run();
 
  private:
-  void look_ahead();
-  void take_step();
-  void report_running_step();
-  void train_epoch(std::uint64_t epoch);
-  void validate(std::uint64_t epoch);
-  std::vector<Metric> metrics_of(const Score& score) const;
+  void regroup();
+  void join();
+  void train();
+  void end_epoch();
+  void validate_epoch();
+  void save_weights(std::uint64_t epochs);
+  void checkpoint(const Position& position);
+  bool is_due(std::uint64_t step) const;
+  bool wants_checkpoint(bool last) const;
+  ProgramState state_at(const Position& position) const;
 
   const Flags* flags_;
   const Settings* settings_;
   Feeds feeds_;
   Model* model_;
   KVStore* store_;
-  std::deque<Step> ahead_;  // asked of the feed
-  std::uint64_t next_number_ = 0;
-  bool exhausted_ = false;
-  std::optional<StepReport> running_;  // on the devices now
-  Time last_step_end_;
+  ProgramState state_;  // but the dealer has the position, and the model the loss scale
+  Terms terms_;
+  Dealer dealer_;
+  Stepper stepper_;
+  Time epoch_start_ = Clock::now();
 };
 
 }  // namespace paceline

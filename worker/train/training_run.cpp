@@ -22,8 +22,10 @@ class TrainingRun {
   TrainingRun(const Flags& flags, KVStore& store) : flags_(flags), store_(store) {}
 
   void run(const DeviceSource& make_devices) {
+    if (store_.resumed()) saved_ = decode_program_state(store_.resumed()->program_state);
     const Circumstances circumstances = open_data();
     settings_ = choose_settings(flags_, circumstances);
+    const ProgramState start = starting_state();
     inputs_->check(settings_);
     if (flags_.test_io) return time_loader(flags_, settings_, *inputs_, store_);
     graph_ = build_network(settings_.network);
@@ -32,7 +34,9 @@ class TrainingRun {
     const std::vector<Device*> devices = make_devices(settings_.compute_threads);
     require_device_room(graph_, flags_, settings_, circumstances, devices);
     // A barrier too, so no worker takes memory before all have seen how much is free.
-    store_.describe(describe_run(flags_, settings_, graph_, store_, *inputs_, devices));
+    RunDescription description = describe_run(flags_, settings_, graph_, store_, *inputs_, devices);
+    description.total_steps = start.position.last_step(settings_.plan);
+    store_.describe(description);
 
     std::vector<std::string> addresses;
     for (const Device* device : devices) addresses.push_back(device->pci_address());
@@ -40,7 +44,7 @@ class TrainingRun {
     const Feeds feeds = inputs_->make_feeds(settings_, devices.front(), addresses);
     model_ = std::make_unique<Model>(graph_, flags_, settings_, devices, store_);
     initialize_weights();
-    Trainer(flags_, settings_, feeds, *model_, store_).run();
+    Trainer(flags_, settings_, feeds, *model_, store_, start).run();
     // Saving the weights needs memory of its own.
     model_.reset();
     store_.close();
@@ -49,7 +53,7 @@ class TrainingRun {
  private:
   Circumstances open_data() {
     const bool alone = store_.num_servers() == 0;
-    Circumstances found{.workers = store_.num_workers(),
+    Circumstances found{.workers = store_.planned_workers(),
                         .local_workers = store_.num_local_workers(),
                         .async = store_.type().async,
                         .alone = alone,
@@ -57,25 +61,53 @@ class TrainingRun {
                         .cores = available_cores()};
     inputs_ = std::make_unique<Inputs>(flags_, store_);
     inputs_->add_to(found);
+    if (saved_) {
+      found.global_batch = saved_->global_batch;
+      found.warmup_epochs = saved_->warmup_epochs;
+      found.dtype = saved_->dtype;
+    }
     return found;
   }
 
+  ProgramState starting_state() const {
+    const StepPlan& plan = settings_.plan;
+    ProgramState state{.identity = {flags_.seed, store_.type().async, plan.samples,
+                                    inputs_->fingerprint(), flags_.paced_rate.has_value()},
+                       .global_batch = plan.batch};
+    if (saved_) {
+      // A run that only validates needs no position.
+      if (plan.steps > 0) require_same_run(saved_->identity, state.identity);
+      state = *saved_;
+    } else if (flags_.load_epoch.value_or(0) > 0) {
+      state.position = {.epoch = *flags_.load_epoch - 1, .cursor = plan.samples};
+      state.phase = Phase::kValidated;
+    }
+    state.warmup_epochs = settings_.schedule.warmup_epochs;
+    state.dtype = flags_.dtype;
+    return state;
+  }
+
   void initialize_weights() {
-    if (store_.rank() != 0) return model_->initialize({});
+    if (store_.rank() != 0 || store_.joined_late() || saved_) return model_->initialize({});
     const Mapping memory = Mapping::anonymous(graph_.parameter_floats() * sizeof(float));
     const std::span flat(reinterpret_cast<float*>(memory.bytes().data()),
                          graph_.parameter_floats());
-    if (flags_.init_from.empty()) {
+    if (flags_.load_epoch) {
+      load_weights(graph_, params_path(flags_.model_prefix, *flags_.load_epoch), flat);
+      return model_->initialize(flat);
+    }
+    if (flags_.init_from.empty() || flags_.new_classifier) {
       initialize_parameters(graph_, {flags_.initializer, flags_.seed, flags_.zero_init_residual},
                             flat);
-    } else {
-      load_weights(graph_, flags_.init_from, flat);
     }
+    if (!flags_.init_from.empty())
+      load_weights(graph_, flags_.init_from, flat, flags_.new_classifier);
     model_->initialize(flat);
   }
 
   const Flags& flags_;
   KVStore& store_;
+  std::optional<ProgramState> saved_;  // in the checkpoint that the job goes on from
   std::unique_ptr<Inputs> inputs_;
   Settings settings_;
   Graph graph_;

@@ -129,6 +129,12 @@ TEST_CASE_METHOD(Photos, "classes that cannot be matched with the model's are po
   CHECK_THAT(runs.launch("-n 1", validate).output, Says("has 2 classes and the model has 3"));
 }
 
+TEST_CASE_METHOD(Photos, "a single class is doubted and counted in the singular") {
+  const Run run =
+      runs.train("", put("train", {"ant"}, 2), words(kSmall + std::string("--num-epochs 1")));
+  CHECK_THAT(run.output, Says("only one class folder") && Says(", 1 class\n"));
+}
+
 TEST_CASE_METHOD(Photos, "timing the loader reads every sample and saves no model") {
   std::vector<ImageRecord> records;
   for (int i = 0; i < 50; ++i) records.push_back({static_cast<float>(1 + i % 3), image(0)});
@@ -161,16 +167,14 @@ TEST_CASE_METHOD(Photos, "waiting for an index shows progress and outlasts the t
   struct flock whole = {};
   whole.l_type = F_WRLCK;
   REQUIRE(::fcntl(lock.get(), F_OFD_SETLK, &whole) == 0);
-  const std::jthread other_builder([&] {
-    std::this_thread::sleep_for(std::chrono::seconds(5));
-    lock = {};
-  });
-  const Run run = runs.launch(
-      "-n 2 --timeout 3",
+  Process job(runs.launch_command(
+      "-n 2 --timeout 2 --start-timeout 60",
       words(std::string("env"), {"PACELINE_CACHE_DIR=" + cache.native(), "paceline-worker",
-                                 "--test-io", "1", "--data-train", put("train", {"a"}, 3)}));
-  CHECK(run.status == 0);
-  CHECK_THAT(run.output, Says("Waiting for another process to index"));
+                                 "--test-io", "1", "--data-train", put("train", {"a"}, 3)})));
+  job.await_output("Waiting for another process to index");
+  std::this_thread::sleep_for(std::chrono::milliseconds(2500));
+  lock = {};
+  CHECK(job.finish().status == 0);
 }
 
 }  // namespace

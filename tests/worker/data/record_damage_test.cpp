@@ -1,12 +1,14 @@
+#include <sys/fsuid.h>
+
 #include <algorithm>
 #include <fstream>
 
+#include "common/crc32c.h"
 #include "common/error.h"
 #include "tests/support/catch.h"
 #include "tests/support/temp_dir.h"
 #include "tests/worker/data/contents.h"
 #include "tests/worker/data/pictures.h"
-#include "worker/data/crc32c.h"
 #include "worker/data/tfrecord.h"
 
 namespace paceline::test {
@@ -135,6 +137,43 @@ TEST_CASE("a TFRecord label that is no class is refused and names its record") {
   const auto offsets = write_tfrecord(dir / "a", {{.label = 1}, {.label = GENERATE(-1.0F, 1e9F)}});
   CHECK_THROWS_WITH(open_dataset(DataSource{.path = dir / "a", .skip_damaged = true}),
                     Says(describe_record(dir / "a", 1, offsets[1]) + ": its label is"));
+}
+
+TEST_CASE("a TFRecord label that damage puts out of the offset's range costs only its record") {
+  const TempDir dir;
+  const auto offsets = write_tfrecord(dir / "a", {{2, {9}}, {1, {8}}, {1, {7}}});
+  write_tfrecord(dir / "b", {{2, {9}}, {0, {8}}, {1, {7}}});
+  Bytes bytes = read_bytes(dir / "a");
+  *std::ranges::mismatch(bytes, read_bytes(dir / "b")).in1 = 0;
+  write_bytes(dir / "a", bytes);
+  DataSource source{.path = dir / "a", .label_offset = -1};
+  CHECK_THROWS_WITH(open_dataset(source), Says("does not match its checksum"));
+  source.skip_damaged = true;
+  const auto data = open_dataset(source);
+  CHECK(labels_of(*data) == std::vector{1, 0});
+  CHECK(image_of(*data, 1) == Bytes{7});
+  CHECK(data->findings().damage.at(0).place == describe_record(dir / "a", 1, offsets[1]));
+}
+
+TEST_CASE("a stray file that may not be read is left out but a record file is not") {
+  namespace fs = std::filesystem;
+  const Records set(Container::kTfRecord, 2);
+  const fs::path secret = set.dir / GENERATE("notes.txt", "b.tfrecord");
+  write_text(secret, "private");
+  fs::permissions(secret, fs::perms::none);
+  fs::permissions(set.dir.path(), fs::perms::all);
+  // Root may read anything, unless this thread goes to files as somebody else.
+  constexpr uid_t kNobody = 65534;
+  const std::shared_ptr<void> restore(nullptr,
+                                      [was = ::setfsuid(kNobody)](void*) { ::setfsuid(was); });
+  if (!std::ifstream(set.path)) SKIP_TEST("other users cannot reach temporary folders");
+  if (secret.extension() == ".tfrecord") {
+    CHECK_THROWS_WITH(open_dataset(set.dir.path()), Says("b.tfrecord") && Says("denied"));
+    return;
+  }
+  const auto data = open_dataset(set.dir.path());
+  CHECK(data->size() == 2);
+  CHECK_THAT(data->findings().warnings.at(0), Says("may not be read") && Says("notes.txt"));
 }
 
 TEST_CASE("a TFRecord beyond 4 GiB is read") {

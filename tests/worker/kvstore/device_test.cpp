@@ -6,6 +6,7 @@
 #include "tests/support/catch.h"
 #include "tests/support/late_device.h"
 #include "worker/kvstore/kvstore.h"
+#include "worker/kvstore/pipeline.h"
 
 namespace paceline {
 namespace {
@@ -108,6 +109,39 @@ TEST_CASE("late streams give the bits of a plain sum and update on every path") 
       CHECK(std::memcmp(replica.weights.get(), expected.data(), expected.size()) == 0);
     }
   }
+}
+
+TEST_CASE("a push that is ready leaves while a later and more urgent one awaits its values") {
+  const auto device = test::make_late_device(0, GENERATE(false, true));
+  const auto stream = device->make_stream();
+  const auto early = device->make_event();
+  const auto late = device->make_event();
+  Arena arena([](std::uint32_t, std::size_t bytes) { return Mapping::anonymous(bytes); });
+  KeyTable keys({}, arena);
+  const Floats value{1};
+  Pipeline pipeline(true, arena,
+                    {[&](const std::vector<Transfer>& sent) { pipeline.finished({sent[0].key}); },
+                     [&](const std::exception_ptr& failure) { pipeline.cancel(failure); }});
+  keys.add(std::vector<KeyInit>{{"last layer", value}, {"first layer", value}});
+  const auto push = [&](const char* key, const Event& ready, int priority) {
+    const TensorView view(value.data(), 1, DType::kFloat32, device.get(), &ready);
+    return pipeline.submit(keys.pushpull({{key, view, {}, {.priority = priority}}}));
+  };
+
+  std::promise<void> computed;
+  stream->record(*early);
+  stream->then([&](const std::string&) { computed.get_future().wait(); });
+  stream->record(*late);
+  // The pipeline's thread is held until it has both calls to choose from.
+  std::promise<void> submitted;
+  pipeline.restore_state(keys, {}, [&] { submitted.get_future().wait(); });
+  const Ticket ready = push("last layer", *early, 0);
+  const Ticket urgent = push("first layer", *late, 1);
+  submitted.set_value();
+  CHECK(ready.done(std::chrono::seconds(20)));
+  CHECK_FALSE(urgent.done());
+  computed.set_value();
+  urgent.wait();
 }
 
 TEST_CASE("a key that lives on a device refuses a gradient that is not finite") {

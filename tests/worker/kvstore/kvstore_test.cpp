@@ -8,17 +8,12 @@
 #include "common/safetensors.h"
 #include "tests/support/catch.h"
 #include "tests/support/temp_dir.h"
+#include "tests/worker/kvstore/pulled.h"
 
 namespace paceline {
 namespace {
 
 using Floats = std::vector<float>;
-
-Floats pulled(KVStore& store, const Key& key, std::size_t count) {
-  Floats values(count);
-  store.pull(key, values).wait();
-  return values;
-}
 
 static_assert(!std::is_convertible_v<Floats, Values>, "a temporary would dangle");
 static_assert(!std::is_convertible_v<const Floats&, Outputs>);

@@ -168,8 +168,8 @@ TEST_CASE("outside training a sample's logits depend on neither its batch nor th
 }
 
 TEST_CASE("a replica that cannot fit is an error") {
-  CHECK_THROWS_WITH(Rig({"convnet", 0, {1, 200, 200}, 3}, std::numeric_limits<int>::max()),
-                    Says("out of memory"));
+  // Its activations are beyond a 47-bit address space, however much the system overcommits.
+  CHECK_THROWS_WITH(Rig({"convnet", 0, {1, 200, 200}, 3}, 1 << 24), Says("out of memory"));
 }
 
 }  // namespace

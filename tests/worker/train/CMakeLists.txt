@@ -1,3 +1,3 @@
 paceline_test(train
-  SOURCES settings_test.cpp training_run_test.cpp
+  SOURCES position_test.cpp settings_test.cpp training_run_test.cpp
   LIBRARIES paceline_cpu_device paceline_sample_files paceline_train)

@@ -83,20 +83,47 @@ TEST_CASE("a rate that looks unscaled is used but draws a warning") {
   CHECK(choose("--batch-size 1024 --lr 0.001 --optimizer adam").warnings.empty());
 }
 
-TEST_CASE("async defaults shrink the effective rate by the number of workers") {
-  const auto effective = [](const std::string& line, int workers) {
-    Circumstances job = kMnist;
-    job.workers = workers;
-    job.async = true;
-    const Settings settings = choose(line, job);
-    CHECK(settings.warnings.empty() == (line.find("--lr") == std::string::npos));
-    return settings.schedule.base / (1 - settings.optimizer.momentum) * workers;
-  };
-  for (const int workers : {1, 2, 4, 10, 64}) {
-    CHECK(effective("", workers) == Approx(0.25));
-    CHECK(effective("--mom 0.9", workers) == Approx(0.25));
-  }
-  CHECK(effective("--mom 0.9 --lr 0.025", 4) == Approx(1));
+TEST_CASE("async defaults divide the sync job's rate among the workers") {
+  Circumstances job = kMnist;
+  job.workers = GENERATE(1, 2, 4, 10, 64);
+  const Settings sync = choose("", job);
+  job.async = true;
+  const Settings async = choose("", job);
+  CHECK(async.schedule.base * job.workers == Approx(std::min(sync.schedule.base, 0.03)));
+  CHECK(async.schedule.warmup_epochs == sync.schedule.warmup_epochs);
+  CHECK(async.optimizer.momentum == sync.optimizer.momentum);
+  CHECK((async.optimizer.compensates_staleness && !sync.optimizer.compensates_staleness));
+  CHECK(async.warnings.empty());
+  CHECK(choose("--lr 0.3", job).warnings.size() == 1);
+}
+
+TEST_CASE("2bit trades momentum for rate unless told otherwise") {
+  const Settings usual = choose("--gc-type 2bit");
+  CHECK((usual.optimizer.momentum == 0 && usual.warnings.empty()));
+  CHECK(usual.schedule.base == Approx(0.5));
+  const Settings told = choose("--gc-type 2bit --mom 0.9");
+  CHECK(told.schedule.base == Approx(0.1));
+  CHECK_THAT(told.warnings.at(0), Says("delays large gradients"));
+}
+
+TEST_CASE("a resumed run keeps its global batch and rates with any number of workers") {
+  const Settings first = choose("--batch-size 512 --max-steps 2000");
+  Circumstances job = kImageNet;
+  job.workers = GENERATE(1, 2, 5);
+  job.global_batch = first.plan.batch;
+  job.warmup_epochs = first.schedule.warmup_epochs;
+  const Settings resumed = choose("--batch-size 512", job);
+  CHECK((resumed.plan.batch == 1024 && resumed.batch == 512));
+  CHECK(resumed.schedule.describe() == first.schedule.describe());
+  CHECK(resumed.warnings.empty() == (job.workers == 2));
+}
+
+TEST_CASE("a resumed run with another type draws a warning") {
+  Circumstances job = kImageNet;
+  job.dtype = DType::kBFloat16;
+  CHECK(choose("--gpus 0 --dtype bfloat16", job).warnings.empty());
+  CHECK_THAT(choose("--gpus 0", job).warnings.at(0),
+             Says("--dtype was bfloat16 before the checkpoint, and is now float32"));
 }
 
 TEST_CASE("flags that would have no effect or look mistaken draw a warning") {
@@ -108,25 +135,32 @@ TEST_CASE("flags that would have no effect or look mistaken draw a warning") {
 }
 
 TEST_CASE("flags that cannot hold are usage errors with the cause") {
-  const auto [line, text] = GENERATE(
-      table<std::string, std::string>({{"--network resnet51", "not 'resnet51'"},
-                                       {"--kv-store horovod", "unknown store type"},
-                                       {"--gpus 0,x", "--gpus"},
-                                       {"--gpus 0 --cpu-devices 1", "not both"},
-                                       {"--gpus 0,1,2 --batch-size 2", "without a sample"},
-                                       {"--dtype float16", "computes in float32"},
-                                       {"--max-random-h 9", "Paceline has no --max-random-h"},
-                                       {"-a resnet50", "The nearest is --network"},
-                                       {"--benchmark 1", "makes its own data"},
-                                       {"--image-shape 224,224", "channels,height,width"},
-                                       {"--rgb-mean 1,2", "has 2 values"},
-                                       {"--batch-size 2 --cpu-devices 3", "without a sample"},
-                                       {"--num-examples 5", "holds 1281167"},
-                                       {"--top-k 1001", "1000 classes"},
-                                       {"--optimizer adam --mom 0.5", "belongs to sgd"},
-                                       {"--lr-step-epochs 3,x", "not 'x'"},
-                                       {"--lr-schedule cosine --lr-step-epochs 3", "ask for step"},
-                                       {"--random-resized-crop 1 --pad-size 4", "does not go"}}));
+  const auto [line, text] = GENERATE(table<std::string, std::string>(
+      {{"--network resnet51", "not 'resnet51'"},
+       {"--kv-store horovod", "unknown store type"},
+       {"--gpus 0,x", "--gpus"},
+       {"--paced-rate 9 --gpus 0", "drop it or --gpus"},
+       {"--paced-rate 9 --cpu-devices 2", "drop it or --cpu-devices"},
+       {"--gc-threshold 1", "needs --gc-type 2bit"},
+       {"--max-staleness 3", "needs --kv-store dist_async"},
+       {"--load-epoch 3", "needs --model-prefix"},
+       {"--new-classifier", "needs --init-from"},
+       {"--scheduler 127.0.0.1:9 --trace", "Give --trace to paceline launch"},
+       {"--gpus 0 --cpu-devices 1", "not both"},
+       {"--gpus 0,1,2 --batch-size 2", "without a sample"},
+       {"--dtype float16", "computes in float32"},
+       {"--max-random-h 9", "Paceline has no --max-random-h"},
+       {"-a resnet50", "The nearest is --network"},
+       {"--benchmark 1", "makes its own data"},
+       {"--image-shape 224,224", "channels,height,width"},
+       {"--rgb-mean 1,2", "has 2 values"},
+       {"--batch-size 2 --cpu-devices 3", "without a sample"},
+       {"--num-examples 5", "holds 1281167"},
+       {"--top-k 1001", "1000 classes"},
+       {"--optimizer adam --mom 0.5", "belongs to sgd"},
+       {"--lr-step-epochs 3,x", "not 'x'"},
+       {"--lr-schedule cosine --lr-step-epochs 3", "ask for step"},
+       {"--random-resized-crop 1 --pad-size 4", "does not go"}}));
   CHECK_THROWS_AS(choose(line), UsageError);
   CHECK_THROWS_WITH(choose(line), Says(text));
 }

@@ -1,6 +1,7 @@
 #include "worker/train/training_run.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "common/safetensors.h"
@@ -9,7 +10,9 @@
 #include "tests/support/temp_dir.h"
 #include "tests/support/toy_data.h"
 #include "tests/support/words.h"
+#include "worker/nn/initializer.h"
 #include "worker/train/loss_scale.h"
+#include "worker/train/model.h"
 
 namespace paceline {
 namespace {
@@ -61,6 +64,83 @@ TEST_CASE("a loss scale that does not overflow changes no bit") {
   const std::string run =
       std::string("--num-epochs 2 --cpu-devices 2 --kv-store ") + GENERATE("local", "nccl");
   CHECK((rig.train(run) == rig.train(run + " --loss-scale 1024", {}, true)));
+}
+
+// How two steps change the weights, if each asks for `share` samples and gets passes of these
+// sizes.
+std::vector<float> step_in_passes(const std::string& line, const std::vector<int>& passes,
+                                  int share) {
+  const Flags flags = *parse_flags(test::words("--benchmark --batch-size 12 " + line));
+  const Settings settings = choose_settings(flags, {});
+  const Graph graph = build_network(settings.network);
+  const std::size_t size = graph.input().size();
+  Random random(0);
+  std::vector<std::uint8_t> images(settings.batch * size);
+  std::ranges::generate(images, [&] { return static_cast<std::uint8_t>(random.bits()); });
+  std::vector<std::int32_t> labels(settings.batch);
+  std::vector<std::uint64_t> seeds(settings.batch);
+  std::ranges::generate(labels, [&] { return static_cast<std::int32_t>(random.below(10)); });
+  std::ranges::generate(seeds, [&] { return random.bits(); });
+
+  std::vector<std::unique_ptr<Device>> owners;
+  std::vector<Device*> devices;
+  for (int index = 0; index < flags.cpu_devices; ++index) {
+    devices.push_back(owners.emplace_back(test::make_late_device(index, false)).get());
+  }
+  KVStore store({.type = "device"});
+  Model model(graph, flags, settings, devices, store);
+  std::vector<float> first(graph.parameter_floats());
+  initialize_parameters(graph, {}, first);
+  model.initialize(first);
+  // Twice, so that what the first step sets aside would show in the second.
+  for (std::uint64_t step = 0; step < 2; ++step) {
+    std::size_t at = 0;
+    for (const int& count : passes) {
+      model.upload({count, images.data() + at * size, labels.data() + at, seeds.data() + at});
+      model.forward(
+          {static_cast<std::uint64_t>(share), &count == &passes.front(), &count == &passes.back()});
+      model.backward(step, 0.01);
+      model.finish();
+      at += count;
+    }
+  }
+  model.settle();
+  const std::vector<float> last = model.weights();
+  std::vector<float> change;
+  for (const Parameter& parameter : graph.parameters()) {
+    for (std::size_t i = parameter.offset; i < parameter.offset + parameter.count; ++i) {
+      change.push_back(last[i] - first[i]);
+    }
+  }
+  return change;
+}
+
+bool nearly_equal(const std::vector<float>& got, const std::vector<float>& expected) {
+  double error = 0;
+  double size = 0;
+  for (std::size_t i = 0; i < got.size(); ++i) {
+    error += std::pow(got[i] - expected[i], 2);
+    size += std::pow(expected[i], 2);
+  }
+  return size > 0 && error < 1e-7 * size;
+}
+
+TEST_CASE("a step in several passes moves the weights as one pass does") {
+  const std::string mlp = std::string("--network mlp --image-shape 1,6,6 ") +
+                          GENERATE("--cpu-devices 1", "--cpu-devices 3 --loss-scale 64");
+  const std::vector<float> whole = step_in_passes(mlp, {12}, 12);
+  CHECK(nearly_equal(step_in_passes(mlp, {6, 6}, 12), whole));
+  CHECK(nearly_equal(step_in_passes(mlp, {1, 10, 1}, 12), whole));
+  // Damaged samples leave passes short or empty.
+  CHECK(nearly_equal(step_in_passes(mlp, {0, 7, 5, 0}, 20), whole));
+  CHECK_FALSE(nearly_equal(step_in_passes(mlp, {6, 5}, 11), whole));
+}
+
+TEST_CASE("passes treat batch norm and dropout as devices do") {
+  const std::string convnet = "--network convnet --image-shape 1,12,12 --dropout 0.3 ";
+  const std::vector<float> passes = step_in_passes(convnet, {4, 4, 4}, 15);
+  CHECK(nearly_equal(passes, step_in_passes(convnet + "--cpu-devices 3", {12}, 12)));
+  CHECK_FALSE(nearly_equal(passes, step_in_passes(convnet, {12}, 12)));
 }
 
 TEST_CASE("the loss scale halves on overflow and doubles after a run of clean steps") {

@@ -96,8 +96,8 @@ int pack_main(const std::vector<std::string>& arguments) {
            },
        .warn = [&](const std::string& text) { console.print("warning: " + printable(text)); }});
   display.clear();
-  const std::string found = fmt::format("{} of {} {}", format_count(result.images, "image"),
-                                        result.classes, result.classes == 1 ? "class" : "classes");
+  const std::string found =
+      format_count(result.images, "image") + " of " + format_count(result.classes, "class");
   if (options->output.empty()) {
     console.print_output(fmt::format("{} can be read; {} damaged.", found, result.skipped));
     return result.skipped == 0 ? 0 : kExitFailure;

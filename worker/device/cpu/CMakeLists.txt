@@ -1,9 +1,5 @@
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
-# Debian's package file for oneDNN demands OpenCL's headers, which the CPU engine does not need.
-find_path(PACELINE_DNNL_INCLUDE oneapi/dnnl/dnnl.hpp REQUIRED)
-find_library(PACELINE_DNNL_LIBRARY dnnl REQUIRED)
-
 paceline_library(cpu_device
   SOURCES adaptive_average_pool.cpp add.cpp batch_norm.cpp channel_arrays.cpp channel_loops.cpp
           convolution.cpp cpu_device.cpp cpu_kernel.cpp cpu_stream.cpp dense.cpp

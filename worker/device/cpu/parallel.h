@@ -30,7 +30,10 @@ void for_each_part(std::size_t count, std::size_t unit, const Work& work) {
     return;
   }
   std::exception_ptr failure;
+  // ThreadSanitizer cannot see libgomp start and join its threads, so there the parts run in turn.
+#ifndef __SANITIZE_THREAD__
 #pragma omp parallel for schedule(static)
+#endif
   for (std::size_t i = 0; i < parts; ++i) {
     try {
       work(Part{i, units * i / parts * unit, std::min(count, units * (i + 1) / parts * unit)});

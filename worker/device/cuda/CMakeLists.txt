@@ -61,6 +61,8 @@ paceline_library(cuda_host
           nccl_group.cpp neighbours.cpp softmax_loss.cpp trial.cpp
   PUBLIC paceline_device "${PACELINE_CUDNN_LIBRARY}"
   PRIVATE ${CMAKE_DL_LIBS})
+# The tests take single objects from it, without the kernels that the others call.
+set_target_properties(paceline_cuda_host PROPERTIES UNITY_BUILD OFF)
 target_include_directories(paceline_cuda_host SYSTEM
   PUBLIC ${CUDAToolkit_INCLUDE_DIRS} "${PACELINE_CUDNN_INCLUDE}")
 if(PACELINE_NCCL_INCLUDE)

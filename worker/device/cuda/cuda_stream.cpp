@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/job_news.h"
 #include "worker/device/cuda/edges.h"
 
 namespace paceline::cuda {
@@ -17,6 +18,7 @@ Index piece_at(std::size_t first, std::size_t count) {
 
 std::string failure_of(int ordinal, cudaError_t status) {
   if (status == cudaSuccess) return {};
+  tell_launcher({JobNews::Kind::kMishap});
   // The text of an error is a call into CUDA, which a callback must not make.
   return fmt::format(
       "gpu:{0} failed with CUDA error {1}.\nRun paceline selftest --gpus {0}, and see dmesg for "

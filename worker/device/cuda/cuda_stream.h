@@ -37,6 +37,9 @@ class CudaStream final : public Stream {
   void narrow(const float* from, DType type, void* to, std::size_t count) override;
   void update(const UpdateStep& step, const UpdateArrays& arrays,
               const std::uint32_t* skip) override;
+  std::uintptr_t dlpack_handle() const override {
+    return reinterpret_cast<std::uintptr_t>(handle());
+  }
 
  private:
   Gpu* gpu_;

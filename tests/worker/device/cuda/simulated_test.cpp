@@ -199,6 +199,15 @@ TEST_CASE("float16 lowers a loss scale that overflows and still learns") {
   CHECK(run.number("/val_accuracy") > 0.9);
 }
 
+TEST_CASE("a run that is resumed in another type says so") {
+  Rig rig;
+  const std::string flags = "--network mlp --gpus 0 --max-steps ";
+  const Run first = rig.train("", flags + "1 --dtype bfloat16");
+  const Words more = words(flags + "2 --batch-size 12 --resume", {first.directory});
+  CHECK_THAT(simulate(rig.runs.train_command("", rig.data, more)).output,
+             Says("--dtype was bfloat16 before the checkpoint, and is now float32"));
+}
+
 TEST_CASE("deterministic runs on GPUs give equal bytes") {
   Rig rig;
   const std::string flags = "--gpus 0,1 --dtype bfloat16 --deterministic --dropout 0.2";

@@ -58,6 +58,7 @@ struct Update {
       case UpdateRule::kNag:
         return o.momentum == 0 ? plain_sgd_rule(o, w, g) : nag_rule(o, w, g, m[i]);
       case UpdateRule::kAdam:
+      case UpdateRule::kTorchAdam:
         return adam_rule(step, w, g, m[i], arrays.second_moment[i]);
       case UpdateRule::kAdamW:
         return adamw_rule(step, w, g, m[i], arrays.second_moment[i]);

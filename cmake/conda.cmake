@@ -1,0 +1,22 @@
+# A conda environment's libraries go with its own compiler, and the system's with the system's. Left
+# to itself, CMake takes some of each. CMAKE_PREFIX_PATH may still name any environment.
+function(paceline_choose_conda_prefixes)
+  string(REPLACE ":" ";" folders "$ENV{PATH}")
+  string(REPLACE ":" ";" wanted "$ENV{CMAKE_PREFIX_PATH}")
+  list(APPEND wanted ${CMAKE_PREFIX_PATH})
+  cmake_path(GET CMAKE_CXX_COMPILER PARENT_PATH compilers)
+  foreach(folder IN LISTS compilers folders)
+    cmake_path(GET folder PARENT_PATH prefix)
+    if(NOT IS_DIRECTORY "${prefix}/conda-meta")
+      continue()
+    elseif(folder STREQUAL compilers)
+      list(APPEND CMAKE_PREFIX_PATH "${prefix}")
+    elseif(NOT prefix IN_LIST wanted)
+      list(APPEND CMAKE_IGNORE_PREFIX_PATH "${prefix}")
+    endif()
+  endforeach()
+  set(CMAKE_PREFIX_PATH "${CMAKE_PREFIX_PATH}" PARENT_SCOPE)
+  set(CMAKE_IGNORE_PREFIX_PATH "${CMAKE_IGNORE_PREFIX_PATH}" PARENT_SCOPE)
+endfunction()
+
+paceline_choose_conda_prefixes()

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <vector>
+
+namespace paceline {
+
+// The checkpoints/ of a run directory. Whatever happens, a checkpoint in it has its name only while
+// it is whole. All but `list` are for the holder of the run's claim.
+class CheckpointFolder {
+ public:
+  explicit CheckpointFolder(const std::filesystem::path& run_directory);
+
+  // The newest first, without those that were given up.
+  std::vector<std::filesystem::path> list() const;
+
+  std::optional<std::uint64_t> newest_step() const;
+
+  // On its disk; the largest number if that is not known.
+  std::uint64_t free_bytes() const;
+
+  // On a disk that is too full for another checkpoint, none would ever be saved again. So if
+  // `free_bytes` are too few for one like the newest, removes as many of the oldest as it takes,
+  // and returns them. The newest stays, and so do all if their room would not be enough.
+  std::vector<std::filesystem::path> make_room(std::uint64_t free_bytes) const;
+
+  // Lets `write` fill a temporary folder, names that after the step, and then removes those that
+  // were given up and all but the newest `keep`. If it throws, nothing has changed.
+  std::filesystem::path publish(
+      std::uint64_t step, int keep,
+      const std::function<void(const std::filesystem::path&)>& write) const;
+
+  // Those newer than `checkpoint`, or all if that is empty, no longer count. They stay on the disk
+  // until another is published.
+  void give_up_all_after(const std::filesystem::path& checkpoint) const;
+
+  // The newest of those, or an empty path.
+  std::filesystem::path newest_given_up() const;
+
+  // Renames a damaged one, so that it is neither tried again nor kept in place of a good one.
+  // Does nothing with another folder's.
+  void set_aside(const std::filesystem::path& checkpoint) const;
+
+  // Removes what a killed process left half written or half removed.
+  void clear_leftovers() const;
+
+ private:
+  void remove(const std::filesystem::path& checkpoint) const;
+
+  std::filesystem::path path_;
+};
+
+// The bytes of its files, in whole blocks, as a disk stores them.
+std::uint64_t room_taken_by(const std::filesystem::path& checkpoint);
+
+// Whether `path` is meant as one checkpoint, whole or not.
+bool is_checkpoint(const std::filesystem::path& path);
+
+// The checkpoints that a user's `path` stands for, the newest first: it is one of them, a run
+// directory or its checkpoints/. Throws CannotResume if there are none.
+std::vector<std::filesystem::path> require_checkpoints(const std::filesystem::path& path);
+
+// The run directory that holds `checkpoint`; empty if it lies elsewhere.
+std::filesystem::path run_of(const std::filesystem::path& checkpoint);
+
+// False unless both exist.
+bool same_file(const std::filesystem::path& one, const std::filesystem::path& other);
+
+}  // namespace paceline

@@ -1,0 +1,55 @@
+#pragma once
+
+// What the scheduler and the members tell their launcher as data, in marked lines on standard
+// error. Without a launcher nothing is printed.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace paceline {
+
+inline constexpr char kNewsMark = '\x04';
+
+struct MemberId {
+  bool worker = true;
+  int rank = 0;
+
+  bool operator==(const MemberId&) const = default;
+};
+
+struct JobNews {
+  enum class Kind : std::uint8_t {
+    // From the scheduler, while the job goes on.
+    kStarted,  // all members have been welcomed
+    kGaveUp,   // on these workers
+
+    // From the scheduler, when the job fails because these members...
+    kReported,  // ...gave an error of their own
+    kVanished,  // ...closed their connection, to it or to another member
+    kSilent,    // ...stopped answering it or another member
+    kAbsent,    // ...never joined
+    kTooFew,    // ...or because workers were lost, and too few are left
+
+    // From a member that has yet to join.
+    kCutOff,  // it cannot reach the scheduler, and keeps trying
+    // From anybody: the error that follows is a mishap, which another try may not meet.
+    kMishap,
+  };
+
+  Kind kind = Kind::kStarted;
+  std::vector<MemberId> members;
+
+  bool operator==(const JobNews&) const = default;
+};
+
+// With the mark, and without a newline.
+std::string to_line(const JobNews& news);
+std::optional<JobNews> parse_news(std::string_view line);
+
+// Any thread may call.
+void tell_launcher(const JobNews& news);
+
+}  // namespace paceline

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <cstddef>
+#include <string>
+
+namespace paceline {
+
+struct UnixAddress {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  socklen_t size = sizeof(address);
+
+  sockaddr* get() { return reinterpret_cast<sockaddr*>(&address); }
+};
+
+// Such a name is no file, and is found only from the same host and network namespace.
+inline UnixAddress abstract_address(const std::string& name) {
+  UnixAddress result;
+  const std::size_t size =
+      name.copy(&result.address.sun_path[1], sizeof(sockaddr_un::sun_path) - 1);
+  result.size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + size);
+  return result;
+}
+
+}  // namespace paceline

@@ -1,0 +1,31 @@
+# Everything that ./run needs, for users without root. See docs/install.md.
+name: paceline
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - binutils
+  - c-compiler
+  - cxx-compiler
+  - cmake >=3.22
+  - ninja
+  - ccache
+  - patchelf
+  - pkg-config
+  - catch2 >=3
+  - cli11
+  - cppzmq
+  - dlpack
+  - fmt
+  - libboost-devel
+  - libhwy
+  - libjpeg-turbo
+  - libpng
+  - libprotobuf
+  - libsodium
+  - nlohmann_json
+  - onednn >=3
+  - zlib
+  - python >=3.10
+  - pip
+  - pybind11

@@ -1,0 +1,28 @@
+#pragma once
+
+// Plain TCP between two probes: whether it connects, and how fast it is.
+
+#include <span>
+#include <string>
+
+#include "common/clock.h"
+#include "common/endpoint.h"
+
+namespace paceline {
+
+struct LinkProbe {
+  std::string token;  // a connection that does not start with it is closed
+  Seconds patience;
+
+  // Answers other probes, until the process ends.
+  [[noreturn]] void serve(std::span<const FileDescriptor> listeners) const;
+
+  // These throw Error with the reason.
+  // The shortest of a few.
+  Seconds round_trip(const Endpoint& peer) const;
+  // Bytes of payload a second, over all peers at once, for `length` after a warm-up.
+  double send_rate(std::span<const Endpoint> peers, Seconds length) const;
+  double receive_rate(std::span<const Endpoint> peers, Seconds length) const;
+};
+
+}  // namespace paceline

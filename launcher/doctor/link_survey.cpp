@@ -1,0 +1,161 @@
+#include "launcher/doctor/link_survey.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "common/units.h"
+
+namespace paceline {
+namespace {
+
+// That one host connects to.
+constexpr std::size_t kMostTargets = 128;
+// A host is measured against so many at once, so that its own link is the limit and not one of
+// theirs.
+constexpr std::size_t kPeers = 3;
+
+class LinkSurvey {
+ public:
+  LinkSurvey(std::span<const Station> stations, const wire::Probe& common, Expedition& expedition,
+             Seconds patience)
+      : stations_(stations), common_(common), expedition_(expedition), patience_(patience) {}
+
+  void reach() {
+    std::vector<Expedition::Errand> errands;
+    std::vector<std::vector<Target>> targets;
+    for (std::size_t from = 1; from < stations_.size(); ++from) {
+      wire::Probe& probe =
+          errands.emplace_back(Expedition::Errand{stations_[from].post, common_}).probe;
+      probe.mutable_reach();
+      for (const Target& target : targets.emplace_back(targets_of(from)))
+        *probe.mutable_reach()->add_targets() = *target.address;
+    }
+    const std::vector<wire::Finding> findings = expedition_.run(errands, patience_);
+    for (std::size_t from = 1; from < stations_.size(); ++from)
+      note_contacts(from, targets[from - 1], findings[from - 1]);
+  }
+
+  // Groups of neighbours in the list work at the same time, and within a group each takes its turn.
+  void load() {
+    const std::size_t hosts = stations_.size() - 1;
+    const std::size_t groups = std::max<std::size_t>(hosts / (kPeers + 1), 1);
+    for (std::size_t turn = 0; turn * groups < hosts; ++turn) {
+      std::vector<Expedition::Errand> errands;
+      std::vector<HostCheckup*> measured;
+      for (std::size_t group = 0; group < groups; ++group) {
+        const std::size_t begin = 1 + group * hosts / groups;
+        const std::size_t end = 1 + (group + 1) * hosts / groups;
+        const std::size_t from = begin + turn;
+        if (from >= end) continue;
+        const wire::Probe probe = load_for(from, begin, end);
+        if (probe.load().peers().empty()) continue;
+        errands.push_back({stations_[from].post, probe});
+        measured.push_back(stations_[from].checkup);
+      }
+      const std::vector<wire::Finding> findings = expedition_.run(errands, patience_);
+      for (std::size_t index = 0; index < findings.size(); ++index)
+        note_rates(*measured[index], findings[index]);
+    }
+  }
+
+ private:
+  struct Target {
+    std::size_t station;
+    const wire::ProbeAddress* address;
+  };
+
+  // The scheduler, and then the hosts that follow in the list.
+  std::vector<Target> targets_of(std::size_t from) const {
+    std::vector<Target> targets;
+    const std::size_t hosts = stations_.size() - 1;
+    for (std::size_t step = 0; step < hosts; ++step) {
+      const std::size_t to = step == 0 ? 0 : 1 + (from - 1 + step) % hosts;
+      for (const wire::ProbeAddress& address : stations_[to].ports) {
+        if (targets.size() < kMostTargets) targets.push_back({to, &address});
+      }
+    }
+    return targets;
+  }
+
+  void note_contacts(std::size_t from, const std::vector<Target>& targets,
+                     const wire::Finding& finding) {
+    constexpr std::size_t kMostListed = 3;
+    HostCheckup& host = *stations_[from].checkup;
+    host.problems.insert(host.problems.end(), finding.problems().begin(), finding.problems().end());
+    std::vector<double> trips;
+    std::vector<std::string> failures;
+    for (int index = 0; index < std::min<int>(finding.contacts_size(), std::ssize(targets));
+         ++index) {
+      const wire::Finding::Contact& contact = finding.contacts(index);
+      const auto [to, address] = targets[index];
+      if (!contact.error().empty()) {
+        failures.push_back(fmt::format(
+            "{} at {} ({})", to == 0 ? "the scheduler" : stations_[to].checkup->name,
+            Endpoint{address->host(), static_cast<std::uint16_t>(address->port())}.text(),
+            contact.error()));
+      } else if (stations_[to].loopback != stations_[from].loopback) {
+        trips.push_back(contact.round_trip_seconds());
+        open_.emplace(std::pair(from, to), address);
+      }
+    }
+    std::ranges::sort(trips);
+    if (!trips.empty()) host.round_trip = Seconds(trips[trips.size() / 2]);
+    if (failures.empty()) return;
+    if (const std::size_t count = failures.size(); count > kMostListed) {
+      failures.resize(kMostListed);
+      failures.push_back(fmt::format("{} more", count - kMostListed));
+    }
+    host.problems.push_back(
+        fmt::format("it cannot reach {}.\n  Open the job's ports on every host, or choose another "
+                    "network with --interface.",
+                    format_list(failures)));
+  }
+
+  wire::Probe load_for(std::size_t from, std::size_t begin, std::size_t end) const {
+    wire::Probe probe = common_;
+    std::set<std::string> used;
+    const auto consider = [&](std::size_t to) {
+      const auto link = open_.find({from, to});
+      if (link != open_.end() && used.size() < kPeers && used.insert(stations_[to].loopback).second)
+        *probe.mutable_load()->add_peers() = *link->second;
+    };
+    for (std::size_t to = begin; to < end; ++to) consider(to);
+    // Only where it is free: no other group may be using it.
+    if (end - begin + 1 == stations_.size()) consider(0);
+    return probe;
+  }
+
+  static void note_rates(HostCheckup& host, const wire::Finding& finding) {
+    for (const std::string& problem : finding.problems())
+      host.problems.push_back("measuring its link failed: " + problem);
+    if (finding.cores() == 0 || !finding.problems().empty()) return;
+    host.sends = finding.sent_bytes_per_second();
+    host.receives = finding.received_bytes_per_second();
+    if (*host.sends == 0 || *host.receives == 0)
+      host.problems.emplace_back(
+          "it connects, but no large packet gets through.\n  Give all hosts and switches the same "
+          "MTU.");
+  }
+
+  std::span<const Station> stations_;
+  const wire::Probe& common_;
+  Expedition& expedition_;
+  Seconds patience_;
+  // Links that work, from one station to another.
+  std::map<std::pair<std::size_t, std::size_t>, const wire::ProbeAddress*> open_;
+};
+
+}  // namespace
+
+void survey_links(std::span<const Station> stations, const wire::Probe& common,
+                  Expedition& expedition, Seconds patience) {
+  LinkSurvey survey(stations, common, expedition, patience);
+  survey.reach();
+  survey.load();
+}
+
+}  // namespace paceline

@@ -1,0 +1,123 @@
+#include "launcher/doctor/probe.h"
+
+#include <functional>
+#include <future>
+
+#include "common/error.h"
+#include "common/host_resources.h"
+#include "common/interfaces.h"
+#include "common/member_config.h"
+#include "common/output_queue.h"
+#include "common/secret.h"
+#include "launcher/agent_line.h"
+#include "launcher/child.h"
+#include "launcher/doctor/decode_probe.h"
+#include "launcher/doctor/link_probe.h"
+#include "proto/doctor.pb.h"
+
+namespace paceline {
+namespace {
+
+using Addresses = google::protobuf::RepeatedPtrField<wire::ProbeAddress>;
+
+// One problem does not hide the next.
+void check(wire::Finding& finding, const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    finding.add_problems(error.what());
+  }
+}
+
+std::vector<Endpoint> endpoints_of(const Addresses& addresses) {
+  std::vector<Endpoint> all;
+  for (const wire::ProbeAddress& address : addresses)
+    all.push_back({address.host(), static_cast<std::uint16_t>(address.port())});
+  return all;
+}
+
+// Takes the ports that the job's members would.
+void open_ports(const wire::Probe::Survey& task, std::vector<FileDescriptor>& listeners) {
+  const std::string address = task.address().empty()
+                                  ? local_address_towards({task.scheduler(), kDefaultSchedulerPort})
+                                  : task.address();
+  try {
+    while (listeners.size() < task.ports()) {
+      listeners.push_back(listen_within({address, static_cast<std::uint16_t>(task.first_port())},
+                                        static_cast<std::uint16_t>(task.last_port())));
+    }
+  } catch (const Error& error) {
+    fail("{}\n  End what uses those ports, or choose others with --port.", error.what());
+  }
+}
+
+std::vector<FileDescriptor> survey(const wire::Probe::Survey& task, wire::Finding& finding) {
+  finding.set_machine(machine_identity());
+  finding.set_memory_bytes(available_memory());
+  if (!task.program().empty()) check(finding, [&] { find_program(task.program()); });
+  for (const std::string& file : task.files()) {
+    check(finding, [&] {
+      if (::access(file.c_str(), R_OK) != 0) fail_errno("cannot read {}", file);
+    });
+  }
+  std::vector<FileDescriptor> listeners;
+  check(finding, [&] { open_ports(task, listeners); });
+  for (const FileDescriptor& listener : listeners) {
+    const Endpoint bound = bound_endpoint(listener);
+    wire::ProbeAddress& address = *finding.add_listening();
+    address.set_host(bound.host);
+    address.set_port(bound.port);
+  }
+  return listeners;
+}
+
+// All at once, so that many closed ports take no longer than one.
+void reach(const wire::Probe::Reach& task, const LinkProbe& link, wire::Finding& finding) {
+  std::vector<std::future<Seconds>> trips;
+  for (const Endpoint& target : endpoints_of(task.targets()))
+    trips.push_back(
+        std::async(std::launch::async, [&link, target] { return link.round_trip(target); }));
+  for (std::future<Seconds>& trip : trips) {
+    wire::Finding::Contact& contact = *finding.add_contacts();
+    try {
+      contact.set_round_trip_seconds(trip.get().count());
+    } catch (const Error& error) {
+      contact.set_error(error.what());
+    }
+  }
+}
+
+}  // namespace
+
+int probe_command() {
+  const std::optional<std::string> bytes = from_base64(environment_variable(kProbeVariable));
+  wire::Probe probe;
+  if (!bytes || !probe.ParseFromString(*bytes) || probe.task_case() == wire::Probe::TASK_NOT_SET)
+    fail<UsageError>("the probe is for paceline doctor, which starts it");
+  const LinkProbe link{probe.token(), Seconds(probe.patience_seconds())};
+  const Seconds length(probe.seconds());
+  wire::Finding finding;
+  std::vector<FileDescriptor> listeners;
+  check(finding, [&] {
+    if (probe.has_survey()) {
+      listeners = survey(probe.survey(), finding);
+    } else if (probe.has_reach()) {
+      reach(probe.reach(), link, finding);
+    } else if (probe.has_load()) {
+      const std::vector<Endpoint> peers = endpoints_of(probe.load().peers());
+      finding.set_sent_bytes_per_second(link.send_rate(peers, length));
+      finding.set_received_bytes_per_second(link.receive_rate(peers, length));
+    } else {
+      const auto& command = probe.decode().command();
+      const DecodeRate rate = time_decoding({command.begin(), command.end()}, length);
+      finding.set_images_per_second(rate.images_per_second);
+      finding.set_data(rate.data);
+    }
+  });
+  finding.set_cores(available_cores());
+  write_fully(STDOUT_FILENO, to_agent_line(finding.SerializeAsString()));
+  if (!listeners.empty()) link.serve(listeners);
+  return 0;
+}
+
+}  // namespace paceline

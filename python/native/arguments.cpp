@@ -1,0 +1,200 @@
+#include "python/native/arguments.h"
+
+#include <pybind11/stl.h>
+
+#include <cstring>
+#include <string_view>
+
+#include "common/error.h"
+#include "python/native/foreign_gpu.h"
+#include "python/native/waiting.h"
+
+namespace paceline::python {
+namespace {
+
+template <typename Value>
+Value field(py::handle object, const char* name) {
+  const py::object value = object.attr(name);
+  try {
+    return value.cast<Value>();
+  } catch (const py::cast_error&) {
+    throw py::type_error(fmt::format("{} cannot be {}", name, std::string(py::repr(value))));
+  }
+}
+
+// A list or a tuple has one tensor for each device, and None has none.
+py::tuple per_device(py::handle tensors) {
+  if (tensors.is_none()) return py::make_tuple();
+  if (py::isinstance<py::list>(tensors) || py::isinstance<py::tuple>(tensors)) {
+    return py::reinterpret_borrow<py::object>(tensors);
+  }
+  return py::make_tuple(tensors);
+}
+
+std::optional<Optimizer> optimizer_of(py::handle request) {
+  const py::object optimizer = request.attr("optimizer");
+  return optimizer.is_none() ? std::nullopt : std::optional(read_optimizer(optimizer));
+}
+
+PushOptions read_options(py::handle push) {
+  const auto reduction = field<std::string>(push, "reduction");
+  if (reduction != "sum" && reduction != "mean") {
+    fail<UsageError>("there is no reduction '{}'. Choose sum or mean.", reduction);
+  }
+  return {.priority = field<int>(push, "priority"),
+          .weight = field<double>(push, "weight"),
+          .reduction = reduction == "mean" ? Reduction::kMean : Reduction::kSum,
+          .optimizer = optimizer_of(push),
+          .step = field<std::optional<std::uint64_t>>(push, "step")};
+}
+
+std::string value_of(const Key& key) { return fmt::format("the value for key '{}'", key.name()); }
+
+}  // namespace
+
+Key read_key(py::handle key) {
+  if (py::isinstance<py::str>(key)) return std::string(py::reinterpret_borrow<py::str>(key));
+  if (PyIndex_Check(key.ptr()) == 0 || py::isinstance<py::bool_>(key)) {
+    throw py::type_error(fmt::format("a key is a string or an integer, not {}", type_name(key)));
+  }
+  return std::string(py::str(key.attr("__index__")()));
+}
+
+UpdateRule rule_named(const std::string& name) {
+  if (name == "assign") return UpdateRule::kAssign;
+  if (name == "sgd") return UpdateRule::kSgd;
+  if (name == "nag") return UpdateRule::kNag;
+  if (name == "adam") return UpdateRule::kAdam;
+  if (name == "torch_adam") return UpdateRule::kTorchAdam;
+  if (name == "adamw") return UpdateRule::kAdamW;
+  if (name == "running_average") return UpdateRule::kRunningAverage;
+  fail<UsageError>(
+      "the store has no rule '{}'. Choose sgd, nag, adam, torch_adam, adamw, running_average or "
+      "assign.",
+      name);
+}
+
+KeyArray array_named(const std::string& name) {
+  if (name == "values") return KeyArray::kValues;
+  if (name == "first_moment") return KeyArray::kFirstMoment;
+  if (name == "second_moment") return KeyArray::kSecondMoment;
+  if (name == "updates") return KeyArray::kUpdates;
+  fail<UsageError>(
+      "a key has no array '{}'. Choose values, first_moment, second_moment or updates.", name);
+}
+
+Optimizer read_optimizer(py::handle optimizer) {
+  return {.rule = rule_named(field<std::string>(optimizer, "rule")),
+          .learning_rate = field<float>(optimizer, "learning_rate"),
+          .momentum = field<float>(optimizer, "momentum"),
+          .weight_decay = field<float>(optimizer, "weight_decay"),
+          .beta1 = field<float>(optimizer, "beta1"),
+          .beta2 = field<float>(optimizer, "beta2"),
+          .epsilon = field<float>(optimizer, "epsilon"),
+          .rescale = field<float>(optimizer, "rescale"),
+          .skips_overflow = field<bool>(optimizer, "skips_overflow"),
+          .compensates_staleness = field<bool>(optimizer, "compensates_staleness"),
+          .rounds_as_torch = field<bool>(optimizer, "rounds_as_torch")};
+}
+
+const Tensor& Arguments::take(py::handle object, const std::string& what) {
+  const Tensor& tensor = tensors_.emplace_back(borrow(object, what));
+  if (tensor.gpu != nullptr) gpus_[tensor.view.device] = tensor.gpu;
+  return tensor;
+}
+
+TensorView Arguments::copy(py::handle object, const std::string& what) {
+  const Tensor tensor = borrow(object, what);
+  const MutableTensorView& view = tensor.view;
+  const std::size_t bytes = view.count * size_of(view.type);
+  void* copied = copies_.emplace_back(std::make_unique_for_overwrite<std::byte[]>(bytes)).get();
+  if (bytes > 0 && tensor.gpu != nullptr) {
+    tensor.gpu->copy_to_host(view.data, copied, bytes);
+  } else if (bytes > 0) {
+    without_gil([&] { std::memcpy(copied, view.data, bytes); });
+  }
+  return {copied, view.count, view.type};
+}
+
+template <typename View>
+void Arguments::set_event(View& view) {
+  if (view.device == nullptr) return;
+  std::unique_ptr<Event>& event = events_[view.device];
+  if (!event) event = gpus_.at(view.device)->mark();
+  view.ready = event.get();
+}
+
+Values Arguments::read_values(const Key& key, py::handle tensors, bool copies) {
+  Values values;
+  for (const py::handle object : per_device(tensors)) {
+    values.push_back(copies ? copy(object, value_of(key))
+                            : TensorView(take(object, value_of(key)).view));
+  }
+  return values;
+}
+
+Outputs Arguments::read_outputs(const Key& key, py::handle tensors) {
+  const std::string what = fmt::format("the output for key '{}'", key.name());
+  Outputs outputs;
+  for (const py::handle object : per_device(tensors)) {
+    const Tensor& tensor = take(object, what);
+    if (!tensor.writable) fail<UsageError>("{} is read-only", what);
+    outputs.push_back(tensor.view);
+  }
+  return outputs;
+}
+
+std::vector<PushPull> Arguments::read_pushes(const py::iterable& pushes, bool copies) {
+  std::vector<PushPull> bucket;
+  for (const py::handle push : pushes) {
+    const Key key = read_key(push.attr("key"));
+    bucket.push_back({key, read_values(key, py::object(push.attr("value")), copies),
+                      read_outputs(key, py::object(push.attr("out"))), read_options(push)});
+  }
+  for (PushPull& push : bucket) {
+    for (TensorView& value : push.values) set_event(value);
+    for (MutableTensorView& output : push.outputs) set_event(output);
+  }
+  return bucket;
+}
+
+std::vector<Pull> Arguments::read_pulls(const py::iterable& pulls) {
+  std::vector<Pull> bucket;
+  for (const py::handle pull : pulls) {
+    const auto [name, tensors] = pull.cast<std::pair<py::object, py::object>>();
+    const Key key = read_key(name);
+    bucket.push_back({key, read_outputs(key, tensors)});
+  }
+  for (Pull& pull : bucket) {
+    for (MutableTensorView& output : pull.outputs) set_event(output);
+  }
+  return bucket;
+}
+
+std::vector<KeyInit> Arguments::read_inits(const py::iterable& inits) {
+  std::vector<KeyInit> keys;
+  for (const py::handle init : inits) {
+    const Key key = read_key(py::object(init.attr("key")));
+    const Tensor& value = take(py::object(init.attr("value")), value_of(key));
+    const TensorLayout layout{field<std::optional<Shape>>(init, "shape").value_or(value.shape),
+                              field<std::vector<std::uint32_t>>(init, "axis_order")};
+    keys.push_back({key, value.view, layout, optimizer_of(init),
+                    field<std::string>(init, "counter_name"), field<bool>(init, "saved")});
+  }
+  for (KeyInit& key : keys) set_event(key.value);
+  return keys;
+}
+
+TensorView Arguments::read_value(const Key& key, py::handle tensor) {
+  TensorView value = take(tensor, value_of(key)).view;
+  set_event(value);
+  return value;
+}
+
+MutableTensorView Arguments::read_output(const Key& key, py::handle tensor) {
+  MutableTensorView output = read_outputs(key, py::make_tuple(tensor)).front();
+  set_event(output);
+  return output;
+}
+
+}  // namespace paceline::python

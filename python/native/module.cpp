@@ -1,0 +1,74 @@
+#include <string_view>
+
+#include "common/checkpoint_options.h"
+#include "common/program.h"
+#include "common/version.h"
+#include "python/native/bindings.h"
+#include "python/native/ending.h"
+
+namespace paceline::python {
+namespace {
+
+template <typename Thrown>
+py::handle bind_error(py::module_& module, const char* name, py::handle bases) {
+  const py::handle type = py::register_local_exception<Thrown>(module, name, bases);
+  type.attr("__module__") = "paceline";
+  return type;
+}
+
+void bind_errors(py::module_& module) {
+  const py::handle error = bind_error<Error>(module, "Error", PyExc_RuntimeError);
+  bind_error<UsageError>(module, "UsageError", py::make_tuple(error, py::handle(PyExc_ValueError)));
+  bind_error<JobStopped>(module, "JobStopped", error);
+  bind_error<JobOver>(module, "JobOver", error);
+  bind_error<CannotResume>(module, "CannotResume", error);
+}
+
+void bind_ending(py::module_& module) {
+  module.attr("EXIT_JOB_STOPPED") = kExitJobStopped;
+  module.attr("EXIT_CANNOT_RESUME") = kExitCannotResume;
+  module.def("abort_job", &abort_job);
+  module.def("note_exiting", &note_exiting);
+  module.def("set_exit_status", &set_exit_status);
+  module.def("print_error", [](const std::string& message) { print_error(message); });
+}
+
+std::shared_ptr<Session> open_store(const std::string& type, const std::string& wire_dtype,
+                                    bool save_model, bool shared_memory, bool host_reduction) {
+  StoreConfig config{.type = type,
+                     .member = MemberConfig::from_environment(),
+                     .shared_memory = shared_memory,
+                     .save_model = save_model,
+                     .wire_type = parse_dtype(wire_dtype)};
+  config.host_reduction = host_reduction;
+  return Session::open(std::move(config));
+}
+
+void bind_module(py::module_& module) {
+  const std::string_view build = build_name();
+  module.attr("__version__") = std::string(build.substr(0, build.find('+')));
+  bind_errors(module);
+  bind_ending(module);
+
+  StoreClass store(module, "Store", py::module_local());
+  store.def(py::init(&open_store));
+  store.def_property_readonly("type", [](const Session& self) { return self.facts().type().name; });
+  store.def_property_readonly("is_async",
+                              [](const Session& self) { return self.facts().type().async; });
+  bind_fact<&KVStore::rank>(store, "rank");
+  bind_fact<&KVStore::num_workers>(store, "num_workers");
+  bind_fact<&KVStore::local_rank>(store, "local_rank");
+  bind_fact<&KVStore::num_local_workers>(store, "num_local_workers");
+  bind_fact<&KVStore::num_servers>(store, "num_servers");
+  bind_fact<&KVStore::num_local_servers>(store, "num_local_servers");
+  store.def("close", &Session::close);
+  store.def("abort", &Session::abort);
+  bind_exchange(module, store);
+  bind_reports(store);
+  bind_recovery(store);
+}
+
+}  // namespace
+}  // namespace paceline::python
+
+PYBIND11_MODULE(_native, module) { paceline::python::bind_module(module); }

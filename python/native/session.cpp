@@ -1,0 +1,216 @@
+#include "python/native/session.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <iterator>
+
+#include "common/error.h"
+#include "python/native/ending.h"
+#include "worker/kvstore/tensor_checks.h"
+
+namespace paceline::python {
+
+std::shared_ptr<Session> Session::open(StoreConfig config) {
+  const bool in_job = !config.member.scheduler_host.empty();
+  StoreType::choose(config.type, config.member);
+  validate(config.compression);
+  auto opened = start([in_job, config = std::move(config)] {
+    auto store = std::make_shared<KVStore>(config);
+    if (in_job) close_at_exit(store);
+    return store;
+  });
+  try {
+    await(opened);
+  } catch (const py::error_already_set&) {
+    if (in_job) abort_job("interrupted while it waited for the job to start");
+    throw;
+  }
+  auto session = std::make_shared<Session>(opened.get());
+  static auto& of_jobs = *new std::vector<std::shared_ptr<Session>>;
+  if (in_job) of_jobs.push_back(session);
+  return session;
+}
+
+Session::Session(std::shared_ptr<KVStore> store) : store_(std::move(store)), process_(::getpid()) {}
+
+Session::~Session() {
+  // The store's threads do not exist in a child, so it cannot be stopped there.
+  if (in_child()) {
+    static auto& inherited = *new std::vector<std::shared_ptr<KVStore>>;
+    inherited.push_back(store_);
+    return;
+  }
+  // Outputs are still due, and the tensors must outlive their use.
+  without_gil([&] {
+    for (const Held& held : held_) {
+      while (!held.ticket.done(Seconds(1))) continue;
+    }
+    store_.reset();
+  });
+}
+
+bool Session::in_child() const { return ::getpid() != process_; }
+
+KVStore& Session::store() const {
+  if (in_child()) {
+    fail(
+        "this store belongs to process {}, and cannot be used in its forked child.\n  Call it from "
+        "the training loop, not from a DataLoader's worker or a multiprocessing.Process.",
+        process_);
+  }
+  return *store_;
+}
+
+void Session::give_up(const char* name, const py::error_already_set& error) {
+  abort(fmt::format("interrupted by {} in {}", type_name(error.value()), name));
+}
+
+void Session::declare(std::vector<KeyInit> keys, std::unique_ptr<Arguments> arguments) {
+  try {
+    run([keys = std::move(keys)](KVStore& store) { store.init(keys); }, "init");
+  } catch (const py::error_already_set&) {
+    // The call goes on, and no ticket tells for how long.
+    static auto& abandoned = *new std::vector<std::unique_ptr<Arguments>>;
+    abandoned.push_back(std::move(arguments));
+    throw;
+  }
+}
+
+void Session::init(const py::iterable& keys) {
+  store();
+  auto arguments = std::make_unique<Arguments>();
+  std::vector<KeyInit> inits = arguments->read_inits(keys);
+  declare(std::move(inits), std::move(arguments));
+}
+
+void Session::broadcast(const py::iterable& keys, const py::iterable& pulls, int priority) {
+  store();
+  auto values = std::make_unique<Arguments>();
+  auto outputs = std::make_unique<Arguments>();
+  std::vector<KeyInit> inits = values->read_inits(keys);
+  std::vector<Pull> bucket = outputs->read_pulls(pulls);
+  invariant(inits.size() == bucket.size(), "a broadcast has outputs for each key");
+  for (std::size_t i = 0; i < inits.size(); ++i) {
+    check_tensors<MutableTensorView>(inits[i].key.name(), inits[i].value.count, bucket[i].outputs);
+  }
+  std::erase_if(bucket, [](const Pull& pull) { return pull.outputs.empty(); });
+  declare(std::move(inits), std::move(values));
+  const Ticket ticket = submit(std::move(bucket), std::move(outputs), [&](auto all) {
+    return store_->pull_bucket(std::move(all), priority);
+  });
+  wait(ticket);
+  ticket.wait();
+  // Without rounds, a fast worker's push could come before a slow one's pull.
+  if (store_->type().async) run([](KVStore& store) { store.barrier(); }, "broadcast");
+}
+
+// The store would wait for that itself, but deaf to signals.
+void Session::await_room(const std::string& key) {
+  for (;;) {
+    const auto found = unfinished_.find(key);
+    if (found == unfinished_.end()) return;
+    std::deque<Ticket>& tickets = found->second;
+    while (!tickets.empty() && tickets.front().done()) tickets.pop_front();
+    if (tickets.size() < kMostCallsPerKey) return;
+    wait(Ticket(tickets.front()));
+  }
+}
+
+template <typename Bucket, typename Submit>
+Ticket Session::submit(Bucket bucket, std::unique_ptr<Arguments> arguments, Submit call) {
+  std::vector<std::string> keys;
+  for (const auto& item : bucket) keys.push_back(item.key.name());
+  for (const std::string& key : keys) await_room(key);
+  Ticket ticket;
+  without_gil([&] { ticket = call(std::move(bucket)); });
+  held_.push_back({ticket, std::move(arguments)});
+  for (const std::string& key : keys) unfinished_[key].push_back(ticket);
+  if (held_.size() > 2 * held_after_release_) release_finished();
+  return ticket;
+}
+
+Ticket Session::exchange(const py::iterable& pushes) {
+  store();
+  auto arguments = std::make_unique<Arguments>();
+  std::vector<PushPull> bucket = arguments->read_pushes(pushes);
+  return submit(std::move(bucket), std::move(arguments),
+                [&](auto all) { return store_->pushpull(std::move(all)); });
+}
+
+void Session::push_copies(const py::iterable& pushes) {
+  // With no other worker to wait for, waiting is cheaper than a copy.
+  const bool copies = store().num_servers() > 0;
+  auto arguments = std::make_unique<Arguments>();
+  std::vector<PushPull> bucket = arguments->read_pushes(pushes, copies);
+  const Ticket ticket = submit(std::move(bucket), std::move(arguments),
+                               [&](auto all) { return store_->pushpull(std::move(all)); });
+  if (!copies && wait(ticket)) ticket.wait();
+}
+
+Ticket Session::pull(const py::iterable& pulls, int priority) {
+  store();
+  auto arguments = std::make_unique<Arguments>();
+  std::vector<Pull> bucket = arguments->read_pulls(pulls);
+  return submit(std::move(bucket), std::move(arguments),
+                [&](auto all) { return store_->pull_bucket(std::move(all), priority); });
+}
+
+Ticket Session::inspect(py::handle name, KeyArray array, py::handle out) {
+  store();
+  auto arguments = std::make_unique<Arguments>();
+  const Key key = read_key(name);
+  const MutableTensorView output = arguments->read_output(key, out);
+  return submit(std::vector<Pull>{{key, {}}}, std::move(arguments),
+                [&](const auto&) { return store_->inspect(key, array, output); });
+}
+
+Ticket Session::overwrite(py::handle name, KeyArray array, py::handle value, UpdateRule rule,
+                          std::optional<std::uint64_t> updates) {
+  store();
+  auto arguments = std::make_unique<Arguments>();
+  const Key key = read_key(name);
+  const TensorView view = arguments->read_value(key, value);
+  return submit(std::vector<Pull>{{key, {}}}, std::move(arguments),
+                [&](const auto&) { return store_->overwrite(key, array, view, rule, updates); });
+}
+
+bool Session::wait(const Ticket& ticket, Seconds limit) {
+  store();
+  if (!ticket.done()) {
+    if (limit <= Seconds(0)) return false;
+    if (!await([&](Seconds patience) { return ticket.wait_for(patience); }, limit)) return false;
+  }
+  release_finished();
+  return true;
+}
+
+void Session::release_finished() {
+  const auto finished = std::partition(held_.begin(), held_.end(),
+                                       [](const Held& held) { return !held.ticket.done(); });
+  // A tensor's end may run any Python code, also calls of this session, so it comes last.
+  const std::vector<Held> released(std::make_move_iterator(finished),
+                                   std::make_move_iterator(held_.end()));
+  held_.erase(finished, held_.end());
+  held_after_release_ = held_.size();
+}
+
+void Session::wait_all() {
+  run([](KVStore& store) { store.wait_all(); });
+  release_finished();
+}
+
+void Session::close() {
+  // A child may run its parent's clean-up, which must leave the job alone.
+  if (in_child()) return;
+  if (store_->num_servers() > 0) note_closed();
+  run([](KVStore& store) { store.close(); }, "close");
+  release_finished();
+}
+
+void Session::abort(const std::string& cause) {
+  if (in_child()) return;
+  await(start([shared = store_, cause] { shared->abort(cause); }), kParting);
+}
+
+}  // namespace paceline::python

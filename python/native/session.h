@@ -1,0 +1,88 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "python/native/arguments.h"
+#include "python/native/waiting.h"
+#include "worker/kvstore/kvstore.h"
+
+namespace paceline::python {
+
+// A store as Python uses it: it keeps the tensors of unfinished calls alive, and none of its waits
+// holds the GIL or delays a signal. Calls come with the GIL, which guards its members.
+class Session {
+ public:
+  // The session of a job is never destroyed, because only the exit tells whether it went well.
+  static std::shared_ptr<Session> open(StoreConfig config);
+
+  explicit Session(std::shared_ptr<KVStore> store);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session();
+
+  // For what never changes or blocks. A forked child may read those too.
+  const KVStore& facts() const { return *store_; }
+
+  // For calls that do not block. Throws in a forked child, as do all that follow.
+  KVStore& store() const;
+
+  // Runs `call(store)`, which may block, and which owns what it uses. It goes on if a signal ends
+  // the wait. Given a `name`, it is one that the script could not take up again, and the job fails.
+  template <typename Call>
+  auto run(Call call, const char* name = nullptr) {
+    store();
+    auto result = start([shared = store_, call = std::move(call)] { return call(*shared); });
+    try {
+      await(result);
+    } catch (const py::error_already_set& error) {
+      if (name != nullptr) give_up(name, error);
+      throw;
+    }
+    return result.get();
+  }
+
+  void init(const py::iterable& keys);
+  void broadcast(const py::iterable& keys, const py::iterable& pulls, int priority);
+  Ticket exchange(const py::iterable& pushes);
+  void push_copies(const py::iterable& pushes);
+  Ticket pull(const py::iterable& pulls, int priority);
+  Ticket inspect(py::handle name, KeyArray array, py::handle out);
+  Ticket overwrite(py::handle name, KeyArray array, py::handle value, UpdateRule rule,
+                   std::optional<std::uint64_t> updates);
+
+  // Whether the ticket was done within `limit`.
+  bool wait(const Ticket& ticket, Seconds limit = kForEver);
+  void wait_all();
+  void close();
+  void abort(const std::string& cause);
+
+ private:
+  struct Held {
+    Ticket ticket;
+    std::unique_ptr<Arguments> arguments;
+  };
+
+  void declare(std::vector<KeyInit> keys, std::unique_ptr<Arguments> arguments);
+  template <typename Bucket, typename Submit>
+  Ticket submit(Bucket bucket, std::unique_ptr<Arguments> arguments, Submit call);
+  void await_room(const std::string& key);
+  void release_finished();
+  void give_up(const char* name, const py::error_already_set& error);
+  bool in_child() const;
+
+  std::shared_ptr<KVStore> store_;
+  pid_t process_;
+  std::vector<Held> held_;
+  std::size_t held_after_release_ = 0;
+  std::unordered_map<std::string, std::deque<Ticket>> unfinished_;  // by key, the oldest first
+};
+
+}  // namespace paceline::python

@@ -1,0 +1,26 @@
+"""Parameter-server training. See `paceline.kvstore`, and `paceline.torch` for PyTorch models."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__all__ = [
+    "CannotResume",
+    "Error",
+    "JobOver",
+    "JobStopped",
+    "UsageError",
+    "__version__",
+    "kvstore",
+]
+
+if TYPE_CHECKING:
+    from paceline import kvstore
+    from paceline._native import CannotResume, Error, JobOver, JobStopped, UsageError, __version__
+else:
+    # The `paceline` command passes through here, and needs neither NumPy nor the module.
+    def __getattr__(name):
+        if name in ("kvstore", "torch"):
+            return import_module(f"paceline.{name}")
+        if name in __all__:
+            return getattr(import_module("paceline._native"), name)
+        raise AttributeError(f"module 'paceline' has no attribute '{name}'")

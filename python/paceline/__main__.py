@@ -1,0 +1,43 @@
+"""The commands that pip installs. Each becomes the program of its name, which the package holds."""
+
+import os
+import signal
+import sys
+import sysconfig
+from pathlib import Path
+from typing import NoReturn
+
+
+def become(name: str) -> NoReturn:
+    program = Path(__file__).parent / "bin" / name
+    # Python ignores these, and every process of a job would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    # So that a job can name `python` where the environment is not active.
+    folders = os.get_exec_path()
+    if (scripts := sysconfig.get_path("scripts")) not in folders:
+        os.environ["PATH"] = os.pathsep.join([*folders, scripts])
+    try:
+        os.execv(program, [str(program), *sys.argv[1:]])
+    except OSError as error:
+        sys.exit(f"error: cannot run {program}: {error.strerror}. Install Paceline again.")
+
+
+def launcher() -> NoReturn:
+    become("paceline")
+
+
+def scheduler() -> NoReturn:
+    become("paceline-scheduler")
+
+
+def server() -> NoReturn:
+    become("paceline-server")
+
+
+def worker() -> NoReturn:
+    become("paceline-worker")
+
+
+if __name__ == "__main__":
+    launcher()

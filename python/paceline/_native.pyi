@@ -1,0 +1,117 @@
+from collections.abc import Sequence
+from typing import Any
+
+from paceline._requests import Key, KeyInit, Optimizer, PushPull, Tensor
+
+__version__: str
+EXIT_JOB_STOPPED: int
+EXIT_CANNOT_RESUME: int
+
+def abort_job(cause: str) -> None: ...
+def note_exiting(cause: str) -> None: ...
+def set_exit_status(status: int) -> None: ...
+def print_error(message: str) -> None: ...
+
+class Error(RuntimeError):
+    """A failure that the user can act on. The text names the cause."""
+
+class UsageError(Error, ValueError):
+    """A wrong setting."""
+
+class JobStopped(Error):
+    """The job was stopped because of another member. The text is that member's cause."""
+
+class JobOver(Error):
+    """The job ended well before this worker could enter it."""
+
+class CannotResume(Error):
+    """No checkpoint is fit to continue from."""
+
+class Ticket:
+    """Stands for pushes and pulls under way. It may be dropped."""
+
+    def wait(self) -> None:
+        """Returns once the outputs hold the new values, for the host and for every stream."""
+
+    def overflowed(self) -> bool:
+        """Waits, and tells whether any worker's values were left out under `skips_overflow`."""
+
+    def done(self, timeout: float = 0.0) -> bool:
+        """Whether `wait` would return or raise within `timeout` seconds."""
+
+class Store:
+    def __init__(
+        self,
+        type: str,
+        wire_dtype: str,
+        save_model: bool,
+        shared_memory: bool,
+        host_reduction: bool,
+    ) -> None: ...
+    type: str
+    is_async: bool
+    rank: int
+    num_workers: int
+    local_rank: int
+    num_local_workers: int
+    num_servers: int
+    num_local_servers: int
+    members: int
+    place: int
+    planned_workers: int
+    min_workers: int
+    joined_late: bool
+    checkpoints: bool
+    checkpoint_steps: int
+    resumed: tuple[int, str] | None
+    stop_requested: bool
+    def allocate(self, shape: Sequence[int]) -> memoryview: ...
+    def init(self, keys: Sequence[KeyInit]) -> None: ...
+    def broadcast(
+        self, keys: Sequence[KeyInit], outs: Sequence[tuple[Key, Tensor]], priority: int
+    ) -> None: ...
+    def set_optimizer(self, optimizer: Optimizer) -> None: ...
+    def set_gradient_compression(self, type: str, threshold: float) -> None: ...
+    def exchange(self, calls: Sequence[PushPull]) -> Ticket: ...
+    def push_copies(self, calls: Sequence[PushPull]) -> None: ...
+    def pull(self, outs: Sequence[tuple[Key, Tensor]], priority: int) -> Ticket: ...
+    def inspect(self, key: Key, array: str, out: Tensor) -> Ticket: ...
+    def overwrite(
+        self, key: Key, array: str, value: Tensor, rule: str, updates: int | None
+    ) -> Ticket: ...
+    def wait_all(self) -> None: ...
+    def barrier(self) -> None: ...
+    def close(self) -> None: ...
+    def abort(self, cause: str) -> None: ...
+    def describe(
+        self,
+        settings: Sequence[tuple[str, str, bool]],
+        warnings: Sequence[str],
+        total_steps: int,
+        log_every: int,
+        model_json: str,
+    ) -> None: ...
+    def report_step(
+        self,
+        step: int,
+        epoch: int,
+        samples: int,
+        seconds: float,
+        learning_rate: float,
+        metrics: Sequence[tuple[str, float]],
+        ended: float | None,
+    ) -> None: ...
+    def report_epoch(self, epoch: int, seconds: float, idle: float) -> None: ...
+    def report_validation(
+        self, epoch: int, samples: int, metrics: Sequence[tuple[str, float]]
+    ) -> None: ...
+    def warn(self, text: str) -> None: ...
+    def add_wait(self, cause: str, since: float) -> None: ...
+    def begin_step(self, step: int) -> bool: ...
+    def regroup(self, step: int, state: str) -> dict[str, Any]: ...
+    def lease(self) -> int: ...
+    def lease_below(self, limit: int) -> int | None: ...
+    def start_leases(self, next_lease: int, open_leases: Sequence[int]) -> None: ...
+    def set_max_staleness(self, updates: int) -> None: ...
+    def checkpoint(self, step: int, program_state: str) -> None: ...
+    def request_stop(self, signal: int) -> None: ...

@@ -1,0 +1,96 @@
+"""The calls of a store by which a training loop regroups, takes checkpoints and stops."""
+
+from collections.abc import Sequence
+from signal import SIGTERM
+
+from paceline import _native
+from paceline._requests import Debt, Resumed, Terms
+
+
+class Recovery:
+    """A loop that makes these calls, all from one thread, can lose and gain workers, stop at a
+    signal and be resumed. It reports a step only once all its pushes are done."""
+
+    _store: _native.Store
+
+    def begin_step(self, step: int) -> bool:
+        """Before each step. If False, it has not begun: report the earlier ones, and regroup."""
+        return self._store.begin_step(step)
+
+    def regroup(self, step: int, state: str = "") -> Terms:
+        """Collective. Applies the losses, joins and the stop that are pending.
+
+        `step` is the next. `state`, up to 1 MiB, is for joiners, who enter by their first call.
+        """
+        fields = self._store.regroup(step, state)
+        fields["lost"] = tuple(Debt(*debt) for debt in fields["lost"])
+        fields["open_leases"] = tuple(fields["open_leases"])
+        return Terms(**fields)
+
+    @property
+    def members(self) -> int:
+        """How many workers take part under the latest terms."""
+        return self._store.members
+
+    @property
+    def place(self) -> int:
+        """This worker's among the members."""
+        return self._store.place
+
+    @property
+    def planned_workers(self) -> int:
+        """For whom the global batch is meant."""
+        return self._store.planned_workers
+
+    @property
+    def min_workers(self) -> int:
+        """Zero: the loss of a worker ends the job."""
+        return self._store.min_workers
+
+    @property
+    def joined_late(self) -> bool:
+        return self._store.joined_late
+
+    def lease(self) -> int:
+        """The next of the numbers 0, 1, 2..., each of which goes to one worker of the job."""
+        return self._store.lease()
+
+    def lease_below(self, limit: int) -> int | None:
+        """Async. The lowest free batch, which is this worker's until it reports it or regroups."""
+        return self._store.lease_below(limit)
+
+    def start_leases(self, next_lease: int, open_leases: Sequence[int] = ()) -> None:
+        """Async, before the first regroup and lease: the batches that are still to do."""
+        self._store.start_leases(next_lease, open_leases)
+
+    def set_max_staleness(self, updates: int) -> None:
+        """Async. Makes `begin_step` wait. All workers set it, and pull after each `begin_step`."""
+        self._store.set_max_staleness(updates)
+
+    @property
+    def checkpoints(self) -> bool:
+        """Whether the job takes any."""
+        return self._store.checkpoints
+
+    @property
+    def checkpoint_steps(self) -> int:
+        """Every how many steps the job wants one; zero: not by count."""
+        return self._store.checkpoint_steps
+
+    def checkpoint(self, step: int, program_state: str = "{}") -> None:
+        """Collective. Saves the store as of `step` steps, with the program's JSON."""
+        self._store.checkpoint(step, program_state)
+
+    @property
+    def resumed(self) -> Resumed | None:
+        """If the job goes on from a checkpoint, `init` gives the keys their saved values."""
+        found = self._store.resumed
+        return None if found is None else Resumed(*found)
+
+    def request_stop(self, signal: int = SIGTERM) -> None:
+        """Has the job stop at its next regroup. Any thread or signal handler may call."""
+        self._store.request_stop(signal)
+
+    @property
+    def stop_requested(self) -> bool:
+        return self._store.stop_requested

@@ -1,0 +1,92 @@
+"""The calls of a store that feed the job's log, summary, verdict and report."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+from paceline import _native
+from paceline._requests import Wait
+
+Item = TypeVar("Item")
+
+
+class Reports:
+    """Every worker makes the same reports, but in async mode only the steps that it took.
+
+    `metrics` are sums over this worker's samples. The summary takes "accuracy" and "cross-entropy".
+    """
+
+    _store: _native.Store
+
+    def describe(
+        self,
+        settings: Mapping[str, object] | None = None,
+        *,
+        local_settings: Mapping[str, object] | None = None,
+        warnings: Sequence[str] = (),
+        total_steps: int = 0,
+        log_every: int = 20,
+        model_json: str = "",
+    ) -> None:
+        """Collective. Fails the job if the workers' `settings` differ; `local_settings` may."""
+        listed = [
+            (name, str(value), local)
+            for local, group in ((False, settings), (True, local_settings))
+            for name, value in (group or {}).items()
+        ]
+        self._store.describe(listed, warnings, total_steps, log_every, model_json)
+
+    def report_step(
+        self,
+        step: int,
+        *,
+        samples: int,
+        seconds: float,
+        epoch: int = 0,
+        learning_rate: float = 0.0,
+        metrics: Mapping[str, float] | None = None,
+        ended: float | None = None,
+    ) -> None:
+        """Steps count from 0. `seconds` have passed since the one before ended, without validation.
+
+        `ended` is a `time.monotonic()`, for a step that is reported some time after its end.
+        """
+        self._store.report_step(step, epoch, samples, seconds, learning_rate, _sums(metrics), ended)
+
+    def report_epoch(self, epoch: int, *, seconds: float, idle: float = 0.0) -> None:
+        """`idle` is the part of `seconds` after this worker's last step."""
+        self._store.report_epoch(epoch, seconds, idle)
+
+    def report_validation(self, epoch: int, *, samples: int, metrics: Mapping[str, float]) -> None:
+        self._store.report_validation(epoch, samples, _sums(metrics))
+
+    def warn(self, text: str) -> None:
+        """Puts a warning in the job's log. Workers need not make the same ones."""
+        self._store.warn(text)
+
+    def add_wait(self, cause: Wait, since: float) -> None:
+        """Enters a wait from `since`, a `time.monotonic()`, until now.
+
+        The store enters its own waits. The rest of a step counts as computing.
+        """
+        self._store.add_wait(cause, since)
+
+    @contextmanager
+    def waiting(self, cause: Wait) -> Iterator[None]:
+        """Enters the time in a `with` block as a wait."""
+        since = time.monotonic()
+        yield
+        self.add_wait(cause, since)
+
+    def timed(self, batches: Iterable[Item]) -> Iterator[Item]:
+        """Yields a loader's batches, and enters the waits for them as waits for input."""
+        since = time.monotonic()
+        for batch in batches:
+            self.add_wait("input", since)
+            yield batch
+            since = time.monotonic()
+
+
+def _sums(metrics: Mapping[str, float] | None) -> list[tuple[str, float]]:
+    return [(name, float(total)) for name, total in (metrics or {}).items()]

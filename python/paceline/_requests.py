@@ -1,0 +1,108 @@
+"""The arguments of a store's calls, and what it answers."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+# An integer is the same key as its decimal string.
+Key: TypeAlias = str | int
+
+# Contiguous float32, float16 or bfloat16 elements, on the host or on a CUDA device, in any object
+# that has DLPack or the buffer protocol. Only their number must match the key, not their shape.
+Tensor: TypeAlias = Any
+
+Rule: TypeAlias = Literal["assign", "sgd", "nag", "adam", "torch_adam", "adamw", "running_average"]
+# What the store holds for each element: w, m, v, and the number of updates under the present rule.
+KeyArray: TypeAlias = Literal["values", "first_moment", "second_moment", "updates"]
+Reduction: TypeAlias = Literal["sum", "mean"]
+Wait: TypeAlias = Literal["input", "copies", "exchange", "peers"]
+
+
+@dataclass(frozen=True, slots=True)
+class Optimizer:
+    """What the store does with g, the pushed values after reduction. With d = g + weight_decay * w:
+
+    assign           w = g
+    sgd              m = momentum * m + d;  w -= lr * m
+    nag              m = momentum * m + d;  w -= lr * (d + momentum * m)
+    adam             MXNet's: moments of d; epsilon is added before the bias correction
+    torch_adam       PyTorch's: moments of d; epsilon is added after the bias correction
+    adamw            PyTorch's: moments of g; w shrinks by lr * weight_decay
+    running_average  w = momentum * w + (1 - momentum) * g
+    """
+
+    rule: Rule = "sgd"
+    learning_rate: float = 0.01
+    momentum: float = 0.0
+    weight_decay: float = 0.0
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-8
+    rescale: float = 1.0  # MXNet's rescale_grad
+    # For loss scaling. Values that are not finite are left out, and `Ticket.overflowed` says so,
+    # where they would otherwise fail the job.
+    skips_overflow: bool = False
+    compensates_staleness: bool = False  # in async mode
+    rounds_as_torch: bool = False  # round at the points where PyTorch does on a CPU
+
+
+@dataclass(frozen=True, slots=True)
+class KeyInit:
+    """A key for `KVStore.init_keys`. Only worker 0's value is read."""
+
+    key: Key
+    value: Tensor
+    optimizer: Optimizer | None = None  # None: the store's
+    shape: tuple[int, ...] | None = None  # in memory, row-major; None: the value's
+    axis_order: tuple[int, ...] = ()  # axis i in the model file is axis_order[i] in memory
+    counter_name: str = ""  # the model file also holds the key's update count under this name
+    saved: bool = True  # False: the model file lacks the key's values
+
+
+@dataclass(frozen=True, slots=True)
+class PushPull:
+    """One key's share of `KVStore.exchange`. A list of tensors has one for each device."""
+
+    key: Key
+    value: Tensor | list[Tensor] | None  # None needs a weight of zero
+    out: Tensor | list[Tensor] | None = None  # may be the value itself; None: only push
+    priority: int = 0  # larger goes first
+    weight: float = 1.0  # zero takes part in the round without values
+    reduction: Reduction = "sum"  # "mean" divides by the sum of the workers' weights
+    optimizer: Optimizer | None = None  # for this push, in place of the key's or the store's
+    step: int | None = None  # for messages; None: the number of earlier pushes
+
+
+@dataclass(frozen=True, slots=True)
+class Debt:
+    """A lost worker owes its share of the steps from `first_step` up to `Terms.step`."""
+
+    rank: int
+    place: int  # under the terms that end
+    first_step: int
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """What holds from a regroup on."""
+
+    generation: int  # grows with each change of membership
+    step: int  # sync: the next; async: how many are finished
+    members: int
+    place: int  # from 0, in order of rank
+    members_before: int
+    lost: tuple[Debt, ...]
+    joined: bool  # this worker enters now, and must pull
+    state: str  # for a joiner: what another worker brought to this regroup
+    checkpoint: bool  # take one before the next push
+    stop: bool  # then close the store, which raises JobStopped
+    repeat_validation: bool
+    next_lease: int  # async: the batches to do are `open_leases`, and all from this one on
+    open_leases: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Resumed:
+    """The checkpoint that a job goes on from."""
+
+    step: int
+    program_state: str

@@ -1,0 +1,323 @@
+"""A key-value store of tensors, shared by the workers of a job.
+
+    kv = paceline.kvstore.create("dist_device_sync")
+    kv.broadcast("w", weights, out=weights)
+    kv.set_optimizer(paceline.kvstore.Optimizer("sgd", learning_rate=0.1))
+    kv.pushpull("w", gradient, out=weights)
+
+The calls with MXNet's names need no waiting: when one returns, its values may be changed and its
+outputs read. `exchange` and `fetch` return a `Ticket` at once instead.
+"""
+
+import atexit
+import operator
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from types import TracebackType
+from typing import Any, Literal, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from paceline import _ending, _membership, _mxnet, _native
+from paceline._native import Error, JobOver, JobStopped, Ticket, UsageError
+from paceline._recovery import Recovery
+from paceline._reports import Reports
+from paceline._requests import (
+    Debt,
+    Key,
+    KeyArray,
+    KeyInit,
+    Optimizer,
+    PushPull,
+    Reduction,
+    Resumed,
+    Rule,
+    Tensor,
+    Terms,
+    Wait,
+)
+
+__all__ = [
+    "Debt",
+    "Error",
+    "JobOver",
+    "JobStopped",
+    "KVStore",
+    "Key",
+    "KeyArray",
+    "KeyInit",
+    "Optimizer",
+    "PushPull",
+    "Reduction",
+    "Resumed",
+    "Rule",
+    "Tensor",
+    "Terms",
+    "Ticket",
+    "UsageError",
+    "Wait",
+    "create",
+    "current",
+]
+
+
+class KVStore(Reports, Recovery):
+    """Made by `create`. Any thread may call, but no forked child.
+
+    Calls on one key take effect in the order made. Those marked "collective" are made by every
+    worker in the same order, and block until all have. A wrong argument raises TypeError or Error
+    and changes nothing. Once the job has failed, every call and every wait raises its cause.
+    """
+
+    def __init__(self, store: _native.Store) -> None:
+        self._store = store
+        self._process = os.getpid()
+        self._before_close: list[Callable[[], object]] = []
+
+    @property
+    def type(self) -> str:
+        return self._store.type
+
+    @property
+    def is_async(self) -> bool:
+        """Whether each push is an update of its own."""
+        return self._store.is_async
+
+    @property
+    def rank(self) -> int:
+        return self._store.rank
+
+    @property
+    def num_workers(self) -> int:
+        """At the start of the job; see `members`."""
+        return self._store.num_workers
+
+    @property
+    def local_rank(self) -> int:
+        """Among the workers on this host."""
+        return self._store.local_rank
+
+    @property
+    def num_local_workers(self) -> int:
+        return self._store.num_local_workers
+
+    @property
+    def num_servers(self) -> int:
+        """Zero if this worker runs alone, without a job."""
+        return self._store.num_servers
+
+    @property
+    def num_local_servers(self) -> int:
+        return self._store.num_local_servers
+
+    def init(self, key: Key | Sequence[Key], value: Tensor) -> None:
+        """Collective. Creates keys, once each, with worker 0's values."""
+        self.init_keys(_mxnet.inits(key, value))
+
+    def broadcast(
+        self, key: Key | Sequence[Key], value: Tensor, out: Tensor, priority: int = 0
+    ) -> None:
+        """Collective. `init`, and then `pull`."""
+        self._store.broadcast(_mxnet.inits(key, value), _mxnet.pair(key, out), priority)
+
+    def push(self, key: Key | Sequence[Key], value: Tensor, priority: int = 0) -> None:
+        """Sends a copy of each key's value, or the sum of a list. Waits for no other worker."""
+        pushes = [PushPull(k, v, None, priority) for k, v in _mxnet.group(key, value)]
+        self._store.push_copies(pushes)
+
+    def pull(
+        self,
+        key: Key | Sequence[Key],
+        out: Tensor = None,
+        priority: int = 0,
+        ignore_sparse: bool = True,
+    ) -> None:
+        """Fills `out` with the values that follow this worker's earlier pushes."""
+        if not ignore_sparse:
+            _mxnet.refuse("pull(ignore_sparse=False)")
+        if out is None:
+            raise TypeError("pull needs `out`, the tensors to fill")
+        self.fetch(key, out, priority).wait()
+
+    def pushpull(
+        self, key: Key | Sequence[Key], value: Tensor, out: Tensor = None, priority: int = 0
+    ) -> None:
+        """A push and a pull in one round trip. Without `out`, the results replace the values."""
+        values = _mxnet.group(key, value)
+        outs = values if out is None else _mxnet.group(key, out)
+        calls = [PushPull(k, v, o, priority) for (k, v), (_, o) in zip(values, outs, strict=True)]
+        self._store.exchange(calls).wait()
+
+    def set_optimizer(self, optimizer: Optimizer | Any) -> None:
+        """For this worker's later pushes; in sync mode all workers must agree.
+
+        Takes an `Optimizer`, or MXNet's SGD, NAG or Adam. State such as momentum is kept while the
+        rule stays the same. Until this is called, a round's sum replaces the value.
+        """
+        self._store.set_optimizer(_mxnet.optimizer(optimizer))
+
+    def set_gradient_compression(self, compression_params: Mapping[str, Any]) -> None:
+        """Such as {"type": "2bit", "threshold": 0.5}, for later pushes. All workers must agree."""
+        self._store.set_gradient_compression(*_mxnet.compression(compression_params))
+
+    @staticmethod
+    def is_capable(capability: str) -> bool:
+        if capability.lower() != "optimizer":
+            raise UsageError(f"there is no capability '{capability}'; the only one is 'optimizer'")
+        return True
+
+    def row_sparse_pull(self, *args: object, **kwargs: object) -> NoReturn:
+        _mxnet.refuse("row_sparse_pull")
+
+    def save_optimizer_states(self, *args: object, **kwargs: object) -> NoReturn:
+        _mxnet.refuse("save_optimizer_states")
+
+    def load_optimizer_states(self, *args: object, **kwargs: object) -> NoReturn:
+        _mxnet.refuse("load_optimizer_states")
+
+    def _set_updater(self, updater: object) -> NoReturn:
+        _mxnet.refuse("_set_updater")
+
+    def allocate(self, shape: int | Sequence[int]) -> NDArray[np.float32]:
+        """Zeroed host memory that is exchanged without a copy, as is any contiguous part of it.
+
+        `torch.from_numpy` makes a tensor of it. It is freed only with the store, which it keeps.
+        """
+        sides = [
+            operator.index(side) for side in (shape if isinstance(shape, Sequence) else [shape])
+        ]
+        return np.frombuffer(self._store.allocate(sides), np.float32).reshape(sides)
+
+    def init_keys(self, keys: Sequence[KeyInit]) -> None:
+        """Collective. `init`, with layouts and rules of the keys' own."""
+        self._store.init(keys)
+
+    def exchange(self, bucket: PushPull | Sequence[PushPull]) -> Ticket:
+        """Starts pushes, and the pulls that follow them. The keys of a bucket differ.
+
+        The store keeps the tensors alive, but until the ticket is done, the values must stay
+        unchanged and the outputs untouched. CUDA tensors are taken after the work that is queued on
+        their library's current stream. In sync mode a push is done when every worker has pushed the
+        key and the update is applied. Blocks while 16 earlier calls on a key are unfinished.
+        """
+        return self._store.exchange([bucket] if isinstance(bucket, PushPull) else bucket)
+
+    def fetch(self, key: Key | Sequence[Key], out: Tensor, priority: int = 0) -> Ticket:
+        """Starts a `pull`. Until the ticket is done, `out` must stay untouched."""
+        return self._store.pull(_mxnet.group(key, out), priority)
+
+    def inspect(self, key: Key, array: KeyArray, out: Tensor) -> Ticket:
+        """Starts a pull of any of a key's arrays, in float32 whatever the wire type.
+
+        It is in no round, so one worker may make it alone.
+        """
+        return self._store.inspect(key, array, out)
+
+    def overwrite(
+        self,
+        key: Key,
+        array: KeyArray,
+        value: Tensor,
+        rule: Rule = "assign",
+        updates: int | None = None,
+    ) -> Ticket:
+        """Sets one of a key's arrays, outside any round. State is set for `rule`.
+
+        Other workers must have no reply for the key on its way. With the values, the key's update
+        count becomes `updates`, or else the number of this worker's pushes.
+        """
+        return self._store.overwrite(key, array, value, rule, updates)
+
+    def wait_all(self) -> None:
+        """Waits for all of this worker's pushes and pulls."""
+        self._store.wait_all()
+
+    def barrier(self) -> None:
+        """Collective. In async mode it first waits for this worker's pushes."""
+        self._store.barrier()
+
+    _barrier = barrier
+
+    def before_close(self, callback: Callable[[], object]) -> None:
+        """Has `callback` run once, after those given earlier, before the store closes.
+
+        It does not run once the job is known to have failed. At exit the status is not yet known,
+        so it must make no collective call, which a worker that goes on training would never join.
+        """
+        self._before_close.append(callback)
+
+    def _finish(self) -> None:
+        while self._before_close and os.getpid() == self._process:
+            try:
+                self._before_close.pop(0)()
+            except BaseException as error:
+                self.abort(error)
+                raise
+
+    def _finish_at_exit(self) -> None:
+        if not _ending.has_failed():
+            self._finish()
+
+    def close(self) -> None:
+        """Finishes this worker's pushes and leaves the job, which ends when all have left.
+
+        A script need not call it: the store is closed at exit, if the exit is a success. While an
+        exception is being handled, as in a `finally`, that too is left to the exit.
+        """
+        if sys.exc_info()[1] is None or self.num_servers == 0:
+            self._finish()
+            self._store.close()
+
+    def abort(self, cause: str | BaseException) -> None:
+        """Fails the job with a text, or with an exception's traceback, unless it has ended."""
+        self._before_close.clear()
+        self._store.abort(cause if isinstance(cause, str) else _ending.describe(cause))
+
+    def __enter__(self) -> "KVStore":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
+        if error is None or _ending.is_success(error):
+            self._finish()
+            self._store.close()
+        else:
+            self.abort(error)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a KVStore belongs to the process that created it, and cannot be pickled")
+
+
+_of_job: list[KVStore] = []
+
+
+def create(
+    name: str | None = None,
+    *,
+    wire_dtype: Literal["float32", "float16", "bfloat16"] = "float32",
+    save_model: bool = True,
+    shared_memory: bool = True,
+    host_reduction: bool = True,
+) -> KVStore:
+    """Joins the job that the launcher started, and blocks until all of it has.
+
+    name: local, device, dist_sync, dist_device_sync, dist_async or dist_device_async. None means
+        dist_device_sync in a job, and otherwise device, a store for one worker alone.
+    wire_dtype: how pushed and pulled values travel.
+    save_model: whether the run directory gets the final values of all keys.
+    shared_memory: False uses TCP even for servers on this host.
+    host_reduction: whether the workers of a host sum their pushes before these cross the network.
+    """
+    store = KVStore(
+        _membership.join(name or "", wire_dtype, save_model, shared_memory, host_reduction)
+    )
+    if store.num_servers > 0:
+        _of_job.append(store)
+        atexit.register(store._finish_at_exit)
+    return store
+
+
+def current() -> KVStore | None:
+    """The store by which this worker has joined its job, if it has."""
+    return _of_job[0] if _of_job else None

@@ -1,0 +1,107 @@
+"""Lets `step()` return while new weights are still on their way.
+
+Until a parameter's have been put in place, its class is one that does so at its first use: in its
+module's forward, in any PyTorch operation, or when it is saved, copied or printed.
+"""
+
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import nn
+
+from paceline.torch._forwards import forwards, uncompiled
+
+# Puts the new weights in place. The argument tells whether they are wanted for a training pass.
+Arrive = Callable[[bool], None]
+
+_PROPERTIES = "device dtype grad grad_fn is_cpu is_cuda is_leaf layout ndim requires_grad shape"
+_METHODS = "dim element_size is_complex is_contiguous is_floating_point numel size stride"
+_NEED_NO_VALUES = {
+    *(getattr(torch.Tensor, name).__get__ for name in _PROPERTIES.split()),
+    *(getattr(torch.Tensor, name) for name in _METHODS.split()),
+    torch.Tensor.grad.__set__,  # type: ignore[union-attr]
+}
+_ESCAPE_AUTOGRAD = {torch.Tensor.data.__get__, torch.Tensor.detach}  # type: ignore[attr-defined]
+
+
+class _Arrivals:
+    def __init__(self) -> None:
+        self.training = False  # the latest forward since step() was a training pass
+        self._expected: dict[int, Arrive] = {}
+        self._lock = threading.RLock()
+
+    def expect(self, parameter: nn.Parameter, arrive: Arrive) -> bool:
+        """Returns False, and does nothing, if a use of the parameter could go unnoticed."""
+        # The parameter and the object that this asks through are its storage's only usual owners.
+        storage = parameter.untyped_storage()
+        aliased = torch._C._storage_Use_Count(storage._cdata) > 2
+        if aliased or forwards.compiled or type(parameter) is not nn.Parameter:
+            return False
+        self.training = False
+        self._expected[id(parameter)] = arrive
+        parameter.__class__ = AwaitedParameter
+        return True
+
+    def settle(self, parameter: object, for_training: bool) -> None:
+        """Does nothing unless `parameter` is awaited."""
+        if type(parameter) is not AwaitedParameter:
+            return
+        with self._lock:
+            if (arrive := self._expected.get(id(parameter))) is not None:
+                with torch._C.DisableTorchFunctionSubclass():
+                    arrive(for_training)
+                del self._expected[id(parameter)]
+            parameter.__class__ = nn.Parameter  # type: ignore[assignment]
+
+    def settle_all_in(self, values: Iterable[object], for_training: bool) -> None:
+        for value in values:
+            if isinstance(value, list | tuple):
+                self.settle_all_in(value, for_training)
+            else:
+                self.settle(value, for_training)
+
+    def before_forward(self, module: nn.Module, _: tuple[Any, ...]) -> None:
+        """For extensions, TorchScript and compiled code, which read a tensor unannounced."""
+        if not self._expected:
+            return
+        self.training = module.training and torch.is_grad_enabled()
+        if isinstance(module, torch.jit.ScriptModule) or uncompiled(module) is not module:
+            self.settle_all_in(module.parameters(), self.training)
+        else:
+            self.settle_all_in(module._parameters.values(), self.training)
+
+
+arrivals = _Arrivals()
+
+
+class AwaitedParameter(nn.Parameter):
+    """A parameter that still holds the weights from before the last step."""
+
+    @classmethod
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def __torch_function__(
+        cls,
+        function: Callable[..., Any],
+        types: object,
+        arguments: tuple[Any, ...] = (),
+        keywords: dict[str, Any] | None = None,
+    ) -> Any:
+        keywords = keywords or {}
+        if function in _NEED_NO_VALUES:
+            with torch._C.DisableTorchFunctionSubclass():
+                return function(*arguments, **keywords)
+        training = arrivals.training and torch.is_grad_enabled()
+        arrivals.settle_all_in(
+            (*arguments, *keywords.values()), training and function not in _ESCAPE_AUTOGRAD
+        )
+        return function(*arguments, **keywords)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        arrivals.settle(self, for_training=False)
+        return self.__deepcopy__(memo)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        arrivals.settle(self, for_training=False)
+        return self.__reduce_ex__(protocol)

@@ -1,0 +1,99 @@
+"""What the optimizers of one process have in common."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import torch
+from torch import nn
+
+from paceline import kvstore
+from paceline.kvstore import KeyInit, KVStore, Optimizer, PushPull, UsageError
+from paceline.torch._forwards import forwards
+from paceline.torch._keys import KeyNames
+from paceline.torch._progress import Progress
+from paceline.torch._replica import Replica
+
+_FINISHED = "workers that have finished"
+_ADD = Optimizer("sgd", learning_rate=-1.0)
+
+_jobs: dict[KVStore, "Job"] = {}
+
+
+def find_store(wanted: KVStore | str | None) -> KVStore:
+    """A process has one store with servers, so one that the script has made is used."""
+    if isinstance(wanted, KVStore):
+        return wanted
+    store = kvstore.current() or next(iter(_jobs), None)
+    if store is None:
+        return kvstore.create(wanted)
+    if wanted is not None and ("async" in wanted) != store.is_async:
+        raise UsageError(f"store '{wanted}' was asked for, but this process has a {store.type} one")
+    return store
+
+
+class Job:
+    """Lasts until its store closes. Worker 0, or in async mode the last, then saves the models."""
+
+    @staticmethod
+    def of(store: KVStore, settings: Mapping[str, object]) -> "Job":
+        """Collective. The first call describes the run."""
+        if store not in _jobs:
+            _jobs[store] = Job(store, settings)
+        return _jobs[store]
+
+    def __init__(self, store: KVStore, settings: Mapping[str, object]) -> None:
+        if store.joined_late or store.resumed is not None or store.min_workers > 0:
+            raise UsageError(
+                "DistributedOptimizer supports none of --min-workers, --join and --resume.\n"
+                "  Save and load the state_dict of the model and of the optimizer in the script."
+            )
+        unsaved = "DistributedOptimizer takes no checkpoints: use torch.save in the script"
+        store.describe(
+            settings,
+            local_settings={"framework": f"PyTorch {torch.__version__}"},
+            warnings=[unsaved] if store.checkpoint_steps > 0 else [],
+        )
+        if store.is_async:
+            store.init_keys([KeyInit(_FINISHED, np.zeros(1, np.float32), _ADD, saved=False)])
+        self.store = store
+        self.names = KeyNames()
+        self.progress = Progress(store)
+        # For each open optimizer, oldest first: brings its model up to date.
+        self.synchronizers: list[Callable[[], None]] = []
+        self._replicas: list[Replica] = []
+        forwards.listen(self.progress.before_forward)
+        store.before_close(self._end)
+
+    def replica_of(self, model: nn.Module) -> Replica:
+        """Collective."""
+        wanted = {id(parameter) for parameter in model.parameters()}
+        for replica in reversed(self._replicas):
+            known = replica.parameter_ids()
+            if known == wanted:
+                return replica
+            if replica.optimizers > 0 and not known.isdisjoint(wanted):
+                raise UsageError(
+                    "this model shares some of its parameters with that of another "
+                    "DistributedOptimizer.\n  Give both the whole model, or close() the other."
+                )
+        prefix = f"model{len(self._replicas)}." if self._replicas else ""
+        self._replicas.append(Replica(self.store, self.names, prefix, model))
+        return self._replicas[-1]
+
+    def _end(self) -> None:
+        forwards.forget(self.progress.before_forward)
+        del _jobs[self.store]
+        self.progress.flush()
+        saves = self._is_last() if self.store.is_async else self.store.rank == 0
+        for synchronize in self.synchronizers:
+            synchronize()
+        if saves and self.store.num_servers > 0:
+            for replica in self._replicas:
+                replica.file.save()
+
+    def _is_last(self) -> bool:
+        """Async. A barrier would not do: a worker that exits with an error must not wait."""
+        self.store.wait_all()
+        count = np.ones(1, np.float32)
+        self.store.exchange(PushPull(_FINISHED, count, count)).wait()
+        return bool(count[0] == self.store.num_workers)

@@ -1,0 +1,45 @@
+"""Makes the workers' GradScalers skip the same steps, although each sees only its own gradients."""
+
+from collections.abc import Iterable
+
+import torch
+
+from paceline.kvstore import Error, KVStore
+from paceline.torch._backward import Census
+from paceline.torch._keys import KeyNames
+
+
+class Overflows:
+    """If one worker's gradients are not finite after a backward pass, no worker's are."""
+
+    def __init__(self, store: KVStore, names: KeyNames) -> None:
+        self._store = store
+        self._census = Census(store, names.take("overflows"), store.num_workers)
+        self._culprits: list[int] | None = None  # None: not compared since the last step
+
+    def share(self, parameters: Iterable[torch.Tensor]) -> None:
+        """Collective."""
+        gradients = [each.grad for each in parameters if each.grad is not None]
+        # An infinity or a NaN survives any sum.
+        sums = [gradient.sum(dtype=torch.float32) for gradient in gradients]
+        finite = (
+            not sums or torch.stack([each.to(sums[0].device) for each in sums]).isfinite().all()
+        )
+        mine = [0.0] * self._store.num_workers
+        mine[self._store.rank] = float(not finite)
+        self._culprits = [rank for rank, flag in enumerate(self._census.of(mine)) if flag]
+        if self._culprits and gradients:
+            gradients[0].fill_(torch.inf)
+
+    def before_step(self, parameters: Iterable[torch.Tensor], step: int) -> None:
+        """Raises if an overflow was not skipped, and names the worker that really had it."""
+        if self._culprits is None:
+            self.share(parameters)
+        self._census.end_step()
+        culprits, self._culprits = self._culprits, None
+        if culprits:
+            raise Error(
+                f"worker {culprits[0]} has a NaN or an infinity in its gradients in step {step}, "
+                "which was not applied.\n  If training diverged, lower the learning rate or "
+                "lengthen the warm-up."
+            )

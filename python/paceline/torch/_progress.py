@@ -1,0 +1,130 @@
+"""Tells the scheduler of a script's steps, for the log, the summary and the verdict."""
+
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, SupportsFloat
+
+import torch
+from torch import nn
+
+from paceline.kvstore import KVStore
+from paceline.torch._forwards import uncompiled
+from paceline.torch.host_input import watch_input
+
+
+@dataclass
+class _Step:
+    began: float
+    ended: float = 0.0
+    learning_rate: float = 0.0
+    # Three counts of its samples, the most trusted first.
+    stated: int = 0
+    loaded: int = 0
+    forwarded: int = 0
+    # Tensors are read a step later, when that no longer waits for their device.
+    metrics: defaultdict[str, list[SupportsFloat]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
+
+
+class Progress:
+    """A step lasts from one `step()` to the next, less any evaluation between them."""
+
+    def __init__(self, store: KVStore) -> None:
+        self.model: nn.Module | None = None  # whose batches count
+        # By the id of a model: the module that takes its batches. A ModuleList is never called.
+        self._entries: dict[int, nn.Module] = {}
+        self._store = store
+        self._input = watch_input(store)
+        self._epoch_began = time.monotonic()
+        self._step = _Step(self._epoch_began)
+        self._unreported: _Step | None = None  # a script may still record its loss
+        self._under_way = False  # the step has had a forward or a backward pass
+        self._evaluating = False
+        self._steps = 0
+        self._epoch = 0
+
+    def before_forward(self, module: nn.Module, arguments: tuple[Any, ...]) -> None:
+        if not self._is_entry(module):
+            return
+        if torch.is_grad_enabled():
+            if self._evaluating:
+                self._step.began = time.monotonic()
+            self._under_way, self._evaluating = True, False
+            batch = next((each for each in arguments if isinstance(each, torch.Tensor)), None)
+            self._step.forwarded += len(batch) if batch is not None and batch.dim() > 0 else 0
+        elif not module.training and not self._under_way:
+            self._evaluating = True
+            self._input.take_samples()
+
+    def record(self, samples: int, metrics: Mapping[str, SupportsFloat]) -> None:
+        self._step.loaded += self._input.take_samples()
+        begun = self._under_way or self._step.loaded > 0
+        step = self._step if begun or self._unreported is None else self._unreported
+        step.stated += samples
+        for name, value in metrics.items():
+            step.metrics[name].append(_number(name, value))
+
+    def end_step(self, learning_rate: float) -> None:
+        self.flush()
+        step = self._unreported = self._step
+        step.loaded += self._input.take_samples()
+        step.learning_rate = learning_rate
+        step.ended = time.monotonic()
+        self._step = _Step(step.ended)
+        self._under_way = self._evaluating = False
+
+    def end_epoch(self, samples: int, validation: Mapping[str, SupportsFloat]) -> None:
+        sums = {name: float(_number(name, mean)) * samples for name, mean in validation.items()}
+        trained_until = self._step.began
+        self.flush()
+        self._store.report_epoch(self._epoch, seconds=max(trained_until - self._epoch_began, 0))
+        if validation and samples == 0:
+            self._store.warn("end_epoch() was given no `samples`, so its validation does not count")
+        # The scheduler waits for all workers' reports, also if worker 0 has validated alone.
+        if validation or self._store.rank > 0:
+            self._store.report_validation(self._epoch, samples=samples, metrics=sums)
+        self._input.take_samples()
+        self._epoch += 1
+        self._epoch_began = self._step.began = time.monotonic()
+        self._evaluating = False
+
+    def flush(self) -> None:
+        step, self._unreported = self._unreported, None
+        if step is None:
+            return
+        samples = step.stated or step.loaded or step.forwarded
+        self._store.report_step(
+            self._steps,
+            samples=samples,
+            seconds=step.ended - step.began,
+            epoch=self._epoch,
+            learning_rate=step.learning_rate,
+            metrics={
+                name: samples * sum(map(float, values)) / len(values)
+                for name, values in step.metrics.items()
+            },
+            ended=step.ended,
+        )
+        self._steps += 1
+
+    def _is_entry(self, module: nn.Module) -> bool:
+        """Whether it is the model, or else the first of its parts that had a training pass."""
+        if self.model is None:
+            return False
+        model = id(self.model)
+        wanted = model not in self._entries and torch.is_grad_enabled()
+        whole = module is self.model or uncompiled(module) is self.model
+        if whole or (wanted and any(module is part for part in self.model.modules())):
+            self._entries[model] = module
+        return self._entries.get(model) is module
+
+
+def _number(name: str, value: SupportsFloat) -> SupportsFloat:
+    if not isinstance(value, torch.Tensor):
+        return float(value)
+    if value.numel() != 1:
+        raise ValueError(f"'{name}' must be one number, and has the shape {tuple(value.shape)}")
+    return value.detach().clone()

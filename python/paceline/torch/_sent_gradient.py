@@ -1,0 +1,58 @@
+"""What `.grad` is once the gradient has gone to the servers."""
+
+from typing import Any, NoReturn
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from paceline.kvstore import UsageError
+
+ADVICE = (
+    'Pass update="workers", where .grad is the mean over the workers, or local_gradients=True, '
+    "where it is this worker's own until step()."
+)
+
+
+class SentGradient(torch.Tensor):
+    """Has no values, so whatever would read or change them is refused where it happens."""
+
+    parameter_name: str
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @staticmethod
+    def of(name: str, parameter: torch.Tensor) -> "SentGradient":
+        sent: SentGradient = torch.Tensor._make_wrapper_subclass(
+            SentGradient,
+            parameter.shape,
+            parameter.stride(),
+            dtype=parameter.dtype,
+            device=parameter.device,
+        )
+        sent.parameter_name = name
+        return sent
+
+    def __repr__(self, *, tensor_contents: object = None) -> str:
+        return f"<the gradient of '{self.parameter_name}', which has gone to the servers>"
+
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, function: Any, types: object, arguments: object = (), keywords: object = None
+    ) -> NoReturn:
+        leaves = tree_leaves((arguments, keywords))
+        name = next(leaf for leaf in leaves if isinstance(leaf, SentGradient)).parameter_name
+        if torch._C._current_autograd_node() is not None:
+            raise second_gradient(name)
+        scales = "_amp_foreach" in str(function)
+        what = "GradScaler cannot unscale it" if scales else "it cannot be read, clipped or changed"
+        raise UsageError(
+            f"backward() has sent the gradient of '{name}' to the servers, which update the "
+            f"weights at once, so {what} ({function}).\n  {ADVICE}"
+        )
+
+
+def second_gradient(name: str) -> UsageError:
+    return UsageError(
+        f"'{name}' got a second gradient before step(), but the servers update the weights with "
+        "its first.\n  To accumulate, run all but the last backward() under optimizer.no_sync(). "
+        "To skip steps, or to share it between reentrant checkpoints, pass local_gradients=True."
+    )

@@ -1,0 +1,103 @@
+"""Times a script's DataLoaders, so that the verdict can tell waits for input from computing."""
+
+import functools
+import os
+import threading
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch.utils.data import dataloader
+
+from paceline.kvstore import KVStore
+
+
+class InputWatch:
+    """Sees only the thread that made it. A loader that another thread reads holds no device up."""
+
+    def __init__(self, store: KVStore) -> None:
+        self._store = store
+        self._owner = (os.getpid(), threading.get_ident())
+        self._samples = 0
+        self._loading = False  # a data set may read a loader of its own
+
+    def take_samples(self) -> int:
+        """Those of the batches that were loaded since the last call."""
+        samples, self._samples = self._samples, 0
+        return samples
+
+    def load(self, call: Callable[[], Any]) -> Any:
+        if self._loading or self._owner != (os.getpid(), threading.get_ident()):
+            return call()
+        began, queued = time.monotonic(), _mark_stream()
+        self._loading = True
+        try:
+            loaded = call()
+        finally:
+            self._loading = False
+        if queued is None:
+            self._store.add_wait("input", began)
+        elif (idle := _idle_since(queued)) > 0:
+            self._store.add_wait("input", max(began, time.monotonic() - idle))
+        self._samples += _size_of(loaded)
+        return loaded
+
+
+_watches: list[InputWatch] = []  # the last is in force
+
+
+def watch_input(store: KVStore) -> InputWatch:
+    """From now until the store closes. It covers loaders that exist already."""
+    _wrap_loaders()
+    watch = InputWatch(store)
+    _watches.append(watch)
+    store.before_close(lambda: _watches.remove(watch))
+    return watch
+
+
+@functools.cache
+def _wrap_loaders() -> None:
+    # DataLoader has no hooks. Making an iterator counts too, since it starts the processes.
+    _wrap(dataloader.DataLoader, "__iter__")
+    _wrap(dataloader._BaseDataLoaderIter, "__next__")
+
+
+def _wrap(owner: type, name: str) -> None:
+    method = getattr(owner, name)
+
+    @functools.wraps(method)
+    def timed(self: object) -> Any:
+        return _watches[-1].load(lambda: method(self)) if _watches else method(self)
+
+    setattr(owner, name, timed)
+
+
+def _mark_stream() -> Any:
+    """An event after the work that the GPU has been given; None if the script uses no GPU."""
+    cuda: Any = torch.cuda
+    if not cuda.is_initialized():
+        return None
+    event = cuda.Event(enable_timing=True)
+    event.record()
+    return event
+
+
+def _idle_since(queued: Any) -> float:
+    """A GPU runs behind the script, so it waits for a batch only once it has run out of work."""
+    if not queued.query():
+        return 0.0
+    now = _mark_stream()
+    now.synchronize()
+    return float(queued.elapsed_time(now)) / 1000
+
+
+def _size_of(batch: object) -> int:
+    """The length of its first tensor; zero if it has none."""
+    if isinstance(batch, torch.Tensor):
+        return len(batch) if batch.dim() > 0 else 0
+    if isinstance(batch, Mapping):
+        batch = list(batch.values())
+    if not isinstance(batch, list | tuple):
+        return 0
+    return next((size for size in map(_size_of, batch) if size > 0), 0)

@@ -1,0 +1,48 @@
+#include "scheduler/anteroom.h"
+
+#include <utility>
+
+#include "common/console.h"
+#include "common/error.h"
+#include "common/member_config.h"
+#include "proto/control.pb.h"
+
+namespace paceline {
+namespace {
+
+// Room for every member to come and go a few times. Whatever comes later waits in the channel.
+constexpr std::size_t kLongestBacklog = std::size_t{8} * (kMaxWorkers + kMaxServers);
+
+void attend(Channel& channel, const std::string& heartbeat, Anteroom::Backlog& backlog) {
+  while (auto delivery = channel.receive()) {
+    wire::ToScheduler message;
+    const bool parsed = message.ParseFromString(delivery->header);
+    if (parsed && (message.has_join() || message.has_heartbeat()))
+      channel.send(delivery->peer, heartbeat);
+    if (!message.has_heartbeat()) backlog.emplace_back(std::move(*delivery));
+  }
+  for (LinkEvent& event : channel.take_events()) backlog.emplace_back(std::move(event));
+}
+
+}  // namespace
+
+Anteroom::Anteroom(Channel& channel, Seconds timeout, Backlog& backlog)
+    : thread_([this, &channel, timeout, &backlog](const std::stop_token& stop) {
+        try {
+          wire::ToMember answer;
+          answer.mutable_heartbeat()->set_timeout_seconds(timeout.count());
+          while (!stop.stop_requested() && backlog.size() < kLongestBacklog) {
+            channel.wait(Seconds(1), {closing_.fd()});
+            attend(channel, answer.SerializeAsString(), backlog);
+          }
+        } catch (const std::exception& error) {
+          warn("cannot answer members before the checkpoint is read: " + explain(error));
+        }
+      }) {}
+
+Anteroom::~Anteroom() {
+  thread_.request_stop();
+  closing_.signal();
+}
+
+}  // namespace paceline

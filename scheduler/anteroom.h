@@ -1,0 +1,30 @@
+#pragma once
+
+#include <thread>
+#include <variant>
+#include <vector>
+
+#include "common/channel.h"
+#include "common/wakeup.h"
+
+namespace paceline {
+
+// Keeps members waiting while the scheduler reads a checkpoint, however long that takes. It answers
+// them on a thread of its own, and has the channel to itself for as long as it lives.
+class Anteroom {
+ public:
+  // What came meanwhile, in order, without heartbeats.
+  using Backlog = std::vector<std::variant<Delivery, LinkEvent>>;
+
+  // `timeout` is the job's. `backlog` may be read once this has gone.
+  Anteroom(Channel& channel, Seconds timeout, Backlog& backlog);
+  Anteroom(const Anteroom&) = delete;
+  Anteroom& operator=(const Anteroom&) = delete;
+  ~Anteroom();
+
+ private:
+  Wakeup closing_;
+  std::jthread thread_;
+};
+
+}  // namespace paceline

@@ -1,0 +1,58 @@
+#include "scheduler/verdict/analyst.h"
+
+#include <map>
+#include <string>
+
+namespace paceline::verdict {
+
+Analyst::Analyst(const Roster& roster, bool alone, bool trace, Time start)
+    : job_{.async = roster.mode() == wire::ASYNC, .alone = alone, .program = Program::kOther},
+      ledger_(job_.async) {
+  if (trace) trace_.emplace(roster.joined(wire::WORKER) + roster.joined(wire::SERVER), start);
+  for (const Member* worker : roster.of(wire::WORKER)) enter(*worker);
+  if (alone) return;
+  for (const Member* server : roster.of(wire::SERVER)) enter(*server);
+}
+
+void Analyst::describe(const wire::RunDescription& description) {
+  job_.loader_only = description.loader_only();
+  std::map<std::string, std::string> settings;
+  for (const wire::Setting& setting : description.settings())
+    settings[setting.name()] = setting.value();
+  job_.paced = settings.contains("paced-rate");
+  if (settings.contains("network") && settings.contains("store")) job_.program = Program::kTrainer;
+  if (!settings["framework"].starts_with("PyTorch")) return;
+  job_.program = Program::kPyTorch;
+  job_.updates_in_workers = settings["update"].starts_with("on the workers");
+}
+
+void Analyst::add_key(std::uint64_t elements, bool saved) {
+  // A PyTorch job's model file has keys of its own, which travel only at its start and its end.
+  if (!saved || job_.program != Program::kPyTorch) job_.elements += elements;
+}
+
+void Analyst::enter(const Member& member) {
+  const wire::Join& join = member.join;
+  (member.is_worker() ? job_.workers : job_.servers)[member.rank] = {
+      join.host(), join.loopback().empty() ? join.host() : join.loopback(),
+      join.machine().empty() ? join.host() : join.machine(), member.sharers};
+  if (member.is_worker()) ledger_.worker_entered(member.rank);
+  if (trace_) trace_->enter(member.is_worker(), member.rank, member.name());
+}
+
+std::optional<Verdict> Analyst::add(const Member& member, const wire::Account& account, Time now) {
+  if (trace_) trace_->add(member.is_worker(), member.rank, account, now);
+  if (!member.is_worker()) {
+    ledger_.add_server(member.rank, account);
+    return std::nullopt;
+  }
+  ledger_.add_worker(member.rank, account);
+  return watch_.review(ledger_, job_);
+}
+
+std::optional<Verdict> Analyst::conclude() {
+  ledger_.close();
+  return judge(break_down(ledger_.stretch(), job_), job_);
+}
+
+}  // namespace paceline::verdict

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "scheduler/roster.h"
+#include "scheduler/verdict/ledger.h"
+#include "scheduler/verdict/trace.h"
+#include "scheduler/verdict/watch.h"
+
+namespace paceline::verdict {
+
+// Follows a job's members and their accounts, to tell why it is no faster. It touches no file or
+// clock.
+class Analyst {
+ public:
+  Analyst(const Roster& roster, bool alone, bool trace, Time start);
+
+  void describe(const wire::RunDescription& description);
+  void add_key(std::uint64_t elements, bool saved);
+  void enter(const Member& member);
+  void lose(const Member& worker) { ledger_.worker_gone(worker.rank); }
+
+  // Returns a verdict if it is news.
+  std::optional<Verdict> add(const Member& member, const wire::Account& account, Time now);
+
+  // On the run since its last change of membership. None if no step was timed. No account follows.
+  std::optional<Verdict> conclude();
+
+  const JobOutline& job() const { return job_; }
+  const Ledger& ledger() const { return ledger_; }
+  // Null unless one was asked for.
+  const Trace* trace() const { return trace_ ? &*trace_ : nullptr; }
+
+ private:
+  JobOutline job_;
+  Ledger ledger_;
+  VerdictWatch watch_;
+  std::optional<Trace> trace_;
+};
+
+}  // namespace paceline::verdict

@@ -1,0 +1,151 @@
+#include "scheduler/verdict/breakdown.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "scheduler/verdict/link_loads.h"
+
+namespace paceline::verdict {
+namespace {
+
+// Shares `wait` between two stages that run side by side, by how far each outlasts `hidden`.
+// Returns the first one's part.
+double first_part(double wait, double first, double second, double hidden) {
+  if (std::max(first, second) > hidden) {
+    first = std::max(first - hidden, 0.0);
+    second = std::max(second - hidden, 0.0);
+  }
+  return first + second > 0 ? wait * first / (first + second) : 0;
+}
+
+std::optional<InputLoad> load_of_input(const WorkerSums& sums) {
+  // With a smaller share of waiting, the pool may be resting, and its pace is not its best.
+  constexpr double kSaturated = 0.05;
+  const wire::InputAccount& loader = sums.loader;
+  if (loader.samples() == 0 || loader.active() <= 0 || sums.samples == 0) return std::nullopt;
+  const double batches = static_cast<double>(loader.samples()) / (sums.samples / sums.steps);
+  const double blocked = std::min(loader.blocked(), loader.occupied());
+  const double runnable = loader.occupied() - blocked;
+  const double threads = std::max(loader.threads(), 1U);
+  const double cores = std::clamp<double>(loader.cores(), 1, threads);
+  InputLoad load{.decode = std::min(runnable / cores, loader.active()) / batches,
+                 .working = std::min(loader.working(), loader.occupied()) / batches,
+                 .blocked = blocked / batches,
+                 .bytes = static_cast<double>(loader.bytes()) / batches,
+                 .loader = loader};
+  if (sums.input > kSaturated * sums.seconds && loader.occupied() > 0) {
+    load.whole = loader.active() / batches;
+    load.read = load.whole * blocked / loader.occupied();
+  } else {
+    load.whole = std::max(load.decode, loader.occupied() / threads / batches);
+    load.read = load.blocked / threads;
+  }
+  return load;
+}
+
+// The wait for the exchange is left under kNetwork.
+WorkerLoad load_of_worker(int rank, const WorkerSums& sums) {
+  WorkerLoad load{.rank = rank,
+                  .steps = sums.steps,
+                  .batch = sums.samples / sums.steps,
+                  .step = sums.seconds / sums.steps,
+                  .input = load_of_input(sums)};
+  // Replies come to some workers before others, and that alone makes nobody a straggler.
+  const double for_others =
+      std::clamp(std::min(sums.longer_wait, sums.shorter_work), 0.0, sums.exchange);
+  ByCause& parts = load.parts;
+  parts[Cause::kCompute] = std::max(
+      sums.seconds - sums.input - sums.copies - sums.exchange - sums.peers - sums.checkpoint, 0.0);
+  parts[Cause::kCopies] = sums.copies;
+  parts[Cause::kCheckpoint] = sums.checkpoint;
+  parts[Cause::kNetwork] = sums.exchange - for_others;
+  parts[Cause::kStraggler] = sums.peers + for_others;
+  for (const Cause cause : kCauses) parts[cause] /= sums.steps;
+  const double input = sums.input / sums.steps;
+  if (load.input) {
+    parts[Cause::kRead] = first_part(input, load.input->read, load.input->decode, load.devices());
+  }
+  parts[Cause::kDecode] = std::max(input - parts[Cause::kRead], 0.0);
+  return load;
+}
+
+void split_exchange(WorkerLoad& worker, const Breakdown& job, bool crosses_hosts) {
+  const double wait = worker.parts[Cause::kNetwork];
+  const double server = job.server_time();
+  const double link = job.link_time();
+  // What neither explains is latency.
+  const double latency = std::max(wait - link - server, 0.0);
+  double for_server = crosses_hosts ? 0 : latency;
+  for_server +=
+      first_part(wait - latency, server, link, std::max(std::max(server, link) - wait, 0.0));
+  worker.parts[Cause::kServer] = for_server;
+  worker.parts[Cause::kNetwork] = std::max(wait - for_server, 0.0);
+}
+
+bool crosses_hosts(const JobOutline& job) {
+  return std::ranges::any_of(job.workers, [&](const auto& worker) {
+    return std::ranges::any_of(job.servers, [&](const auto& server) {
+      return server.second.network != worker.second.network;
+    });
+  });
+}
+
+}  // namespace
+
+double Breakdown::link_time() const {
+  return links.empty() ? 0 : std::ranges::max(links, {}, &LinkLoad::busy).busy;
+}
+
+double Breakdown::server_time() const {
+  return servers.empty() ? 0 : std::ranges::max(servers, {}, &ServerLoad::busy).busy;
+}
+
+double Breakdown::typical_compute() const {
+  std::vector<double> times;
+  for (const WorkerLoad& worker : workers) times.push_back(worker.parts[Cause::kCompute]);
+  std::ranges::sort(times);
+  return times.empty() ? 0 : times[(times.size() - 1) / 2];
+}
+
+Breakdown break_down(const Period& period, const JobOutline& job) {
+  Breakdown result;
+  double steps_per_second = 0;
+  for (const auto& [rank, sums] : period.workers) {
+    if (sums.seconds <= 0 || !job.workers.contains(rank)) continue;
+    WorkerLoad& worker = result.workers.emplace_back(load_of_worker(rank, sums));
+    worker.host = job.workers.at(rank).host;
+    result.counts_samples = result.counts_samples || worker.batch > 0;
+    steps_per_second += 1 / worker.step;
+  }
+  if (result.workers.empty()) return result;
+  const auto workers = static_cast<double>(result.workers.size());
+  result.step = workers / steps_per_second;
+  for (WorkerLoad& worker : result.workers) {
+    if (!result.counts_samples) worker.batch = job.async ? 1 : 1 / workers;
+    result.rate += worker.batch / worker.step;
+  }
+
+  for (const auto& [rank, sums] : period.servers) {
+    if (sums.pushes <= 0 || !job.servers.contains(rank)) continue;
+    const double steps = sums.pushes / workers;
+    // It is also kept busy between steps, as by a validation on its host.
+    const double busy = std::min(sums.busy / steps, result.step);
+    result.servers.push_back(
+        {rank, job.servers.at(rank).host, busy, std::min(sums.working / steps, busy), sums.cores});
+  }
+  add_link_loads(period, job, result);
+
+  const bool remote = crosses_hosts(job);
+  double network_wait = result.step;
+  for (WorkerLoad& worker : result.workers) {
+    split_exchange(worker, result, remote);
+    network_wait = std::min(network_wait, worker.parts[Cause::kNetwork]);
+  }
+  // A small model's messages fit in the kernel's buffers, where no meter sees them wait.
+  if (!result.links.empty()) {
+    result.links.front().busy = std::max(result.links.front().busy, network_wait);
+  }
+  return result;
+}
+
+}  // namespace paceline::verdict

@@ -1,0 +1,84 @@
+#pragma once
+
+// A period's accounts, as the time that each part of the job takes in one step. In async mode a
+// step here is one step of every worker. Durations are seconds, and bytes are per step.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "scheduler/verdict/cause.h"
+#include "scheduler/verdict/ledger.h"
+
+namespace paceline::verdict {
+
+// How long a loader needs for a batch, whether or not the devices wait for it.
+struct InputLoad {
+  double whole = 0;
+  double read = 0;     // on account of reads alone
+  double decode = 0;   // and of decoding alone
+  double working = 0;  // processor time, summed over the threads
+  double blocked = 0;  // by reads, likewise
+  double bytes = 0;
+  wire::InputAccount loader;  // what it is
+};
+
+struct WorkerLoad {
+  int rank = 0;
+  std::string host;
+  double steps = 0;  // in the period
+  double batch = 0;  // if the program counts no samples, its share of a step
+  double step = 0;
+  ByCause parts;  // of the step
+  std::optional<InputLoad> input;
+
+  double devices() const { return parts[Cause::kCompute] + parts[Cause::kCopies]; }
+  double input_wait() const { return parts[Cause::kRead] + parts[Cause::kDecode]; }
+  double own() const { return devices() + input_wait() + parts[Cause::kCheckpoint]; }
+  double exchange() const { return parts[Cause::kNetwork] + parts[Cause::kServer]; }
+};
+
+struct ServerLoad {
+  int rank = 0;
+  std::string host;
+  double busy = 0;  // at work, or kept from it
+  double working = 0;
+  int cores = 0;
+};
+
+// One host's link, or its loopback if members there use TCP among themselves.
+struct LinkLoad {
+  std::string host;
+  bool loopback = false;
+  std::vector<int> workers;  // behind it
+  std::vector<int> servers;
+  double sent = 0;
+  double received = 0;
+  double busy = 0;          // for which it held up the fuller direction
+  double metered = 0;       // of that; the rest is inferred from the workers' waits
+  double typical_busy = 0;  // of its connections
+
+  double bytes() const { return sent > received ? sent : received; }
+};
+
+struct Breakdown {
+  std::vector<WorkerLoad> workers;  // none if the period has no steps
+  std::vector<ServerLoad> servers;
+  std::vector<LinkLoad> links;  // first the one that most likely sets the pace
+  bool counts_samples = false;
+  double step = 0;
+  double rate = 0;  // samples a second
+  // The traffic with all servers of one worker, or of those that reduce together, were it all to go
+  // over TCP. Zero if none does.
+  double push_bytes = 0;
+  double reply_bytes = 0;
+
+  double link_time() const;    // of the slowest
+  double server_time() const;  // likewise
+  // That of the middle worker; of the faster, if two are in the middle.
+  double typical_compute() const;
+};
+
+Breakdown break_down(const Period& period, const JobOutline& job);
+
+}  // namespace paceline::verdict

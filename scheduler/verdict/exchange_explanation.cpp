@@ -1,0 +1,231 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <map>
+
+#include "common/units.h"
+#include "scheduler/verdict/explanation.h"
+
+namespace paceline::verdict {
+namespace {
+
+std::string bytes_text(double bytes) { return format_bytes(static_cast<std::uint64_t>(bytes)); }
+
+std::string format_link_rate(double bits) {
+  return bits < 1e9 ? format_figure(bits / 1e6) + " Mbit/s" : format_figure(bits / 1e9) + " Gbit/s";
+}
+
+Option scale_link(const Case& facts, const char* change, double amount, std::string text,
+                  double factor) {
+  Option option{change, amount, std::move(text), facts.before};
+  option.stages.link *= factor;
+  return option;
+}
+
+// The links that are as slow as the first, and carry as much.
+std::vector<const LinkLoad*> limiting_links(const Breakdown& breakdown) {
+  constexpr double kAlike = 0.8;
+  const LinkLoad& first = breakdown.links.front();
+  std::vector<const LinkLoad*> links;
+  for (const LinkLoad& link : breakdown.links) {
+    if (link.typical_busy >= kAlike * first.typical_busy &&
+        link.bytes() >= kAlike * first.bytes()) {
+      links.push_back(&link);
+    }
+  }
+  return links;
+}
+
+// With a server on each worker's host, that host's share of the keys never crosses a link.
+void offer_servers(const Case& facts, Explanation& result) {
+  const Breakdown& breakdown = facts.breakdown;
+  const LinkLoad& limit = breakdown.links.front();
+  // If some workers reduce together, so will those that now have every server on their own host.
+  const bool reduces = std::ranges::any_of(
+      facts.job.workers, [](const auto& worker) { return worker.second.sharers > 1; });
+  std::map<std::string, double> hosts;  // the workers on each that would use its link
+  double workers = 0;
+  for (const WorkerLoad& worker : breakdown.workers) {
+    double& local = hosts[facts.job.workers.at(worker.rank).network];
+    if (reduces && local > 0) continue;
+    ++local;
+    ++workers;
+  }
+  const auto count = static_cast<double>(hosts.size());
+  double bytes = 0;
+  for (const auto& [network, local] : hosts) {
+    const double own = local * (count - 1) / count;
+    const double served = (workers - local) / count;
+    bytes = std::max({bytes, own * breakdown.push_bytes + served * breakdown.reply_bytes,
+                      own * breakdown.reply_bytes + served * breakdown.push_bytes});
+  }
+  if (bytes > 0.85 * limit.bytes()) return;
+  const auto servers = static_cast<double>(facts.job.servers.size());
+  if (servers == 1 && breakdown.workers.size() > 1) {
+    result.finding.evidence += " Every worker's traffic goes to the only server, which is there.";
+  }
+  // With -s, a host that is listed several times gets several servers.
+  const std::string how =
+      breakdown.workers.size() > hosts.size() ? "no `-s`" : fmt::format("`-s {}`", count);
+  Option option =
+      scale_link(facts, "servers", count,
+                 count == 1 ? "with the server on the workers' host"
+                            : fmt::format("add servers; with one on each worker's host ({})", how),
+                 bytes / limit.bytes());
+  option.stages.server *= std::min(servers / count, 1.0);
+  result.options.push_back(std::move(option));
+}
+
+void offer_wire_type(const Case& facts, Explanation& result) {
+  const Breakdown& breakdown = facts.breakdown;
+  const double narrow = 2 * static_cast<double>(facts.job.elements);
+  if (breakdown.reply_bytes < 1.5 * narrow) return;
+  // Pushes of 2 bits stay as they are, but then replies are the fuller direction.
+  result.options.push_back(scale_link(facts, "wire-dtype", 16,
+                                      fmt::format("with {}", facts.spelling().narrow_wire), 0.5));
+}
+
+void offer_faster_link(const Case& facts, double rate, bool several, Explanation& result) {
+  // What TCP makes of a link's stated rate.
+  constexpr double kGoodput = 0.94;
+  constexpr std::array kGigabits{1.0, 2.5, 10.0, 25.0, 100.0, 200.0, 400.0, 800.0};
+  const LinkLoad& limit = facts.breakdown.links.front();
+  const double needed = std::max(8 * limit.bytes() / facts.breakdown.typical_compute(), 1.5 * rate);
+  const auto* speed = std::ranges::find_if(
+      kGigabits, [&](double gigabits) { return gigabits * 1e9 * kGoodput >= needed; });
+  if (speed == kGigabits.end()) return;
+  result.options.push_back(
+      scale_link(facts, "link", *speed * 1e9,
+                 several ? fmt::format("with links of {:g} Gbit/s", *speed)
+                         : fmt::format("with a link of {:g} Gbit/s for {}", *speed, limit.host),
+                 rate / (*speed * 1e9 * kGoodput)));
+}
+
+// For a cost that comes once a step.
+void offer_larger_batch(const Case& facts, Explanation& result) {
+  Option& option =
+      result.options.emplace_back(Option{"batch", 2 * facts.breakdown.workers.front().batch,
+                                         "with batches of twice the size", facts.before});
+  for (Stages::Worker& worker : option.stages.workers) {
+    worker = {2 * worker.batch, 2 * worker.devices, 2 * worker.input};
+  }
+}
+
+}  // namespace
+
+Explanation explain_network(const Case& facts) {
+  const Breakdown& breakdown = facts.breakdown;
+  Explanation result{.subject = "the network"};
+  if (breakdown.links.empty() || breakdown.link_time() <= 0) {
+    result.finding.evidence = "The run was too short to measure its links.";
+    return result;
+  }
+  const LinkLoad& limit = breakdown.links.front();
+  const std::vector<const LinkLoad*> links = limiting_links(breakdown);
+  Finding& finding = result.finding;
+  for (const LinkLoad* link : links) {
+    finding.hosts.push_back(link->host);
+    finding.workers.insert(finding.workers.end(), link->workers.begin(), link->workers.end());
+    finding.servers.insert(finding.servers.end(), link->servers.begin(), link->servers.end());
+  }
+  const double rate = 8 * limit.bytes() / breakdown.link_time();
+  finding.evidence = fmt::format(
+      "The {} of {} sends {} and receives {} a step, which takes {} at {}; computing takes {}.",
+      limit.loopback ? "loopback" : "link", limit.host, bytes_text(limit.sent),
+      bytes_text(limit.received), format_time(breakdown.link_time()), format_link_rate(rate),
+      format_time(breakdown.typical_compute()));
+  if (links.size() == 2) {
+    finding.evidence += fmt::format(" That of {} is as full.", links.back()->host);
+  } else if (links.size() > 2) {
+    finding.evidence += fmt::format(" Those of {} more hosts are as full.", links.size() - 1);
+  }
+  if (3 * limit.metered < limit.busy) {
+    finding.evidence += " Little of that was seen to queue, so some may be latency or coding.";
+  }
+  if (facts.job.updates_in_workers) {
+    finding.evidence +=
+        R"( With `update="servers"`, that could overlap the next forward pass too.)";
+  }
+  if (limit.loopback) {
+    result.options.push_back(scale_link(facts, "transport", 0,
+                                        fmt::format("with {}", facts.spelling().shared_memory), 0));
+  } else {
+    offer_servers(facts, result);
+  }
+  offer_wire_type(facts, result);
+  if (!limit.loopback) offer_faster_link(facts, rate, links.size() > 1, result);
+  return result;
+}
+
+Explanation explain_server(const Case& facts) {
+  const Breakdown& breakdown = facts.breakdown;
+  Explanation result{.subject = facts.job.alone ? "the update on the host" : "a busy server"};
+  if (breakdown.server_time() <= 0) {
+    if (!facts.job.alone) {
+      result.finding.evidence = "The run was too short to measure its servers.";
+      return result;
+    }
+    const WorkerLoad& worker = breakdown.workers.front();
+    result.finding.workers = {worker.rank};
+    result.finding.evidence = fmt::format(
+        "This worker is its own server, and waits {} a step for that; computing takes {}.",
+        format_time(worker.exchange()), format_time(worker.devices()));
+    offer_larger_batch(facts, result);
+    return result;
+  }
+  const ServerLoad& worst = *std::ranges::max_element(breakdown.servers, {}, &ServerLoad::busy);
+  const auto wait = [](const WorkerLoad& worker) { return worker.parts[Cause::kServer]; };
+  const double shortest_wait = wait(*std::ranges::min_element(breakdown.workers, {}, wait));
+  if (worst.busy < 0.5 * shortest_wait) {
+    result.subject = "the servers' replies";
+    result.finding.servers = {worst.rank};
+    result.finding.evidence = fmt::format(
+        "Every worker waits {} a step or more, but {}, the busiest, needs only {}. The rest goes "
+        "to "
+        "passing messages and coding values, so more servers would not help.",
+        format_time(shortest_wait), name_members("server", {worst.rank}, facts.job.servers),
+        format_time(worst.busy));
+    offer_larger_batch(facts, result);
+    return result;
+  }
+  double after_relief = 0;
+  for (const ServerLoad& server : breakdown.servers) {
+    const bool guilty = server.busy > 0.7 * worst.busy;
+    if (guilty) result.finding.servers.push_back(server.rank);
+    after_relief = std::max(after_relief, guilty ? server.working : server.busy);
+  }
+  const bool starved = worst.working < 0.6 * worst.busy;
+  result.finding.evidence =
+      fmt::format("{} needs {} for a step's updates, {}; computing takes {}.",
+                  name_members("Server", {worst.rank}, facts.job.servers), format_time(worst.busy),
+                  starved ? fmt::format("because it gets a core for only {} of that time",
+                                        format_percent(worst.working / worst.busy))
+                          : fmt::format("on {}", format_count(std::max(worst.cores, 1), "core")),
+                  format_time(breakdown.typical_compute()));
+  if (std::vector<int> others = result.finding.servers; others.size() > 1) {
+    std::erase(others, worst.rank);
+    result.finding.evidence +=
+        fmt::format(" As busy: {}.", name_members("server", others, facts.job.servers));
+  }
+  Option option{.stages = facts.before};
+  if (starved) {
+    option.change = "server-cores";
+    option.amount = 1;
+    option.text = fmt::format("with a core kept free for {}",
+                              name_members("server", result.finding.servers, facts.job.servers));
+    option.stages.server = after_relief;
+  } else {
+    const double factor = std::clamp(std::ceil(worst.busy / breakdown.typical_compute()), 2.0, 8.0);
+    option.change = "servers";
+    option.amount = factor * static_cast<double>(facts.job.servers.size());
+    option.text =
+        fmt::format("with {0} servers (`-s {0}`), each on cores of its own", option.amount);
+    option.stages.server /= factor;
+  }
+  result.options.push_back(std::move(option));
+  return result;
+}
+
+}  // namespace paceline::verdict

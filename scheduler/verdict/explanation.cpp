@@ -1,0 +1,62 @@
+#include "scheduler/verdict/explanation.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "common/units.h"
+
+namespace paceline::verdict {
+
+std::string Case::speed(double rate) const {
+  return format_figure(rate) + (breakdown.counts_samples ? " samples/s" : " steps/s");
+}
+
+const Spelling& Case::spelling() const {
+  static constexpr Spelling kTrainer{"`--kv-store dist_async`", "`--wire-dtype bfloat16`",
+                                     "shared memory, which `--transport tcp` turns off",
+                                     "a loader that keeps up", "the bound of `--max-staleness`"};
+  static constexpr Spelling kPyTorch{R"(a store of type `"dist_async"`)",
+                                     R"(a store from `kvstore.create(wire_dtype="bfloat16")`)",
+                                     "shared memory, which `shared_memory=False` turns off",
+                                     "a DataLoader that keeps up (more `num_workers`, cores for "
+                                     "them, and `persistent_workers=True`)",
+                                     "the bound on staleness"};
+  static constexpr Spelling kOther{
+      "a store of type `dist_async`", "bfloat16 as the store's wire type",
+      "the store's shared memory turned on", "a loader that keeps up", "the bound on staleness"};
+  if (job.program == Program::kTrainer) return kTrainer;
+  return job.program == Program::kPyTorch ? kPyTorch : kOther;
+}
+
+std::string format_figure(double value) {
+  if (!(value > 0) || !std::isfinite(value)) return "0";
+  const int place = static_cast<int>(std::floor(std::log10(value))) - 2;
+  const double unit = std::pow(10.0, place);
+  std::string text = fmt::format("{:.{}f}", std::round(value / unit) * unit, std::max(-place, 0));
+  for (auto at = std::ssize(text) - 3; place >= 0 && at > 0; at -= 3) text.insert(at, ",");
+  return text;
+}
+
+std::string format_percent(double share) { return fmt::format("{:.0f}%", 100 * share); }
+
+std::string format_time(double seconds) {
+  return seconds < 1 ? format_figure(seconds * 1000) + " ms" : format_figure(seconds) + " s";
+}
+
+std::string name_members(const char* role, const std::vector<int>& ranks,
+                         const std::map<int, Whereabouts>& members) {
+  constexpr std::size_t kMostNamed = 4;
+  std::vector<std::string> names;
+  for (const int rank : ranks) {
+    if (names.size() == kMostNamed) {
+      names.push_back(fmt::format("{} more", ranks.size() - kMostNamed));
+      break;
+    }
+    names.push_back(fmt::format("{} ({})", rank, members.at(rank).host));
+  }
+  return fmt::format("{}{} {}", role, ranks.size() == 1 ? "" : "s", format_list(names));
+}
+
+}  // namespace paceline::verdict

@@ -1,0 +1,63 @@
+#pragma once
+
+// For each cause, who has it, the evidence, and what would help.
+
+#include <string>
+#include <vector>
+
+#include "scheduler/verdict/forecast.h"
+#include "scheduler/verdict/verdict.h"
+
+namespace paceline::verdict {
+
+struct Option {
+  std::string change;
+  double amount = 0;
+  std::string text;  // such as "with 4 cores for decoding"
+  Stages stages;     // after the change
+};
+
+struct Explanation {
+  Finding finding;              // without its headline and remedies
+  std::string subject;          // what is waited for, such as "image decoding"
+  std::vector<Option> options;  // the most practical first, which keeps all workers
+};
+
+// The changes that each kind of program makes in its own way. Each follows "with".
+struct Spelling {
+  const char* async;
+  const char* narrow_wire;
+  const char* shared_memory;
+  const char* loader;  // one that the verdict cannot look into
+  const char* staleness_bound;
+};
+
+struct Case {
+  const Breakdown& breakdown;
+  const JobOutline& job;
+  const Stages& before;  // which options change
+
+  // Such as "1,030 samples/s".
+  std::string speed(double rate) const;
+  const Spelling& spelling() const;
+};
+
+Explanation explain_input(Cause cause, const Case& facts);
+Explanation explain_network(const Case& facts);
+Explanation explain_server(const Case& facts);
+Explanation explain_checkpoints(const Case& facts);
+Explanation explain_straggler(const Case& facts);
+
+// A stage or a worker that takes this many times the typical computing is too slow.
+inline constexpr double kTooSlow = 1.2;
+
+// To three digits, such as "1,030" or "4.25".
+std::string format_figure(double value);
+std::string format_percent(double share);
+std::string format_time(double seconds);
+
+// Such as "workers 1 (gpu-02) and 3 (gpu-04)". Of many, it names the first few.
+std::string name_members(const char* role, const std::vector<int>& ranks,
+                         const std::map<int, Whereabouts>& members);
+
+}  // namespace paceline::verdict

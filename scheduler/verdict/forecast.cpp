@@ -1,0 +1,92 @@
+#include "scheduler/verdict/forecast.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace paceline::verdict {
+namespace {
+
+// Even a batch that is ready takes a moment to fetch.
+constexpr double kNoticeable = 0.02;
+
+// A step that shows what the exchange costs.
+struct Witness {
+  double devices = 0;
+  double waits = 0;  // for the exchange
+  double unevenness = 0;
+  double checkpoints = 0;
+};
+
+// In sync mode only the slowest worker's does. In async mode it is the mean of all steps taken.
+Witness witness_of(const Breakdown& job, bool async) {
+  if (!async) {
+    const WorkerLoad& slowest = *std::ranges::max_element(job.workers, {}, &WorkerLoad::own);
+    return {slowest.devices(), slowest.exchange(), slowest.parts[Cause::kStraggler],
+            slowest.parts[Cause::kCheckpoint]};
+  }
+  Witness mean;
+  for (const WorkerLoad& worker : job.workers) {
+    const double weight = job.step / worker.step / static_cast<double>(job.workers.size());
+    mean.devices += weight * worker.devices();
+    mean.waits += weight * worker.exchange();
+    mean.unevenness += weight * worker.parts[Cause::kStraggler];
+    mean.checkpoints += weight * worker.parts[Cause::kCheckpoint];
+  }
+  return mean;
+}
+
+}  // namespace
+
+Forecast::Forecast(const Breakdown& job, bool async)
+    : now_{.async = async, .link = job.link_time(), .server = job.server_time()} {
+  for (const WorkerLoad& worker : job.workers) {
+    const double waits = worker.input_wait();
+    // A loader that is waited for sets the pace, whatever it says of itself.
+    const double input = waits > std::max(worker.exchange(), kNoticeable * worker.step)
+                             ? worker.devices() + waits + worker.exchange()
+                         : worker.input ? worker.input->whole
+                                        : 0;
+    now_.workers.push_back({worker.batch, worker.devices(), std::min(input, worker.step)});
+  }
+  const Witness witness = witness_of(job, async);
+  double& slower = now_.link >= now_.server && !job.links.empty() ? now_.link : now_.server;
+  slower = std::max(slower, witness.waits);
+  if (witness.devices > 0 && slower > 0) {
+    exposed_ = std::min({std::max(witness.devices + witness.waits - slower, 0.0) / witness.devices,
+                         std::sqrt(witness.waits / slower), 1.0});
+    // Only a run in which the exchange is the longer has seen it stand still.
+    const double filling =
+        slower > witness.devices ? std::min(exposed_ * witness.devices / 2, slower) : 0;
+    stalled_ = filling / slower;
+    unhidden_ = exposed_ - filling / witness.devices;
+  }
+  now_.unevenness = witness.unevenness;
+  now_.checkpoints = witness.checkpoints;
+  if (const double modelled = unscaled_rate(now_); modelled > 0) scale_ = job.rate / modelled;
+}
+
+// While the exchange is the longer, it stands still for a time. That is computing which it cannot
+// overlap, or the filling of its own pipeline. One run cannot tell which, so each gets half.
+//
+// While computing is the longer, only the first layers' share of the exchange shows. That is about
+// as large as `exposed_` in a network whose parameters come first, and far smaller in others.
+double Forecast::step_of(const Stages::Worker& worker, double exchange) const {
+  return std::max({worker.input, exchange + unhidden_ * worker.devices + stalled_ * exchange,
+                   worker.devices + exposed_ * exposed_ * exchange, 1e-9});
+}
+
+double Forecast::unscaled_rate(const Stages& stages) const {
+  const double exchange = std::max(stages.link, stages.server);
+  double samples = 0;
+  double slowest = 1e-9;
+  double sum_of_rates = 0;
+  for (const Stages::Worker& worker : stages.workers) {
+    const double step = step_of(worker, exchange) + stages.unevenness + stages.checkpoints;
+    samples += worker.batch;
+    slowest = std::max(slowest, step);
+    sum_of_rates += worker.batch / step;
+  }
+  return stages.async ? sum_of_rates : samples / slowest;
+}
+
+}  // namespace paceline::verdict

@@ -1,0 +1,148 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "proto/accounts.pb.h"
+
+namespace paceline::verdict {
+
+// Where a member runs.
+struct Whereabouts {
+  std::string host;
+  std::string network;  // equal for members that share a link
+  std::string machine;  // equal for members that share cores and memory
+  int sharers = 1;      // the workers among whom one worker's traffic is divided
+};
+
+// What the workers run, which decides how a change is spelled.
+enum class Program : std::uint8_t { kTrainer, kPyTorch, kOther };
+
+// What a verdict needs to know of a job, besides its accounts.
+struct JobOutline {
+  bool async = false;
+  bool alone = false;  // one worker that is its own server
+  bool paced = false;
+  bool loader_only = false;
+  std::uint64_t elements = 0;          // of all keys
+  std::map<int, Whereabouts> workers;  // by rank; also those that have gone
+  std::map<int, Whereabouts> servers;
+  Program program = Program::kTrainer;
+  bool updates_in_workers = false;  // so a step waits for all of its exchange
+};
+
+// All durations below are sums in seconds.
+
+struct LinkSums {
+  double bytes_sent = 0;
+  double bytes_received = 0;
+  double limited = 0;
+};
+
+struct WorkerSums {
+  double steps = 0;
+  double samples = 0;
+  double seconds = 0;
+  double input = 0;
+  double copies = 0;
+  double exchange = 0;
+  double peers = 0;
+  double checkpoint = 0;
+  // In sync mode, against the other workers in the same step:
+  double longer_wait = 0;   // for the exchange, than the shortest
+  double shorter_work = 0;  // than the longest
+  wire::InputAccount loader;
+  std::map<int, LinkSums> links;  // by server
+};
+
+struct ServerSums {
+  double seconds = 0;
+  double busy = 0;
+  double working = 0;
+  double pushes = 0;
+  double staleness_sum = 0;
+  double staleness_count = 0;
+  double staleness_most = 0;
+  int cores = 0;
+  std::map<int, LinkSums> links;  // by worker
+};
+
+// The accounts of some stretch of a run.
+struct Period {
+  std::map<int, WorkerSums> workers;
+  std::map<int, ServerSums> servers;
+
+  // Means over the workers.
+  double steps() const;
+  double seconds() const;
+};
+
+// Adds up the members' accounts, leaving out warm-up. Its memory depends on the size of the job,
+// and not on its length. It reads no clock.
+class Ledger {
+ public:
+  explicit Ledger(bool async) : async_(async) {}
+
+  // Each begins a new stretch, if this one has any steps. The steps around it are not timed.
+  void worker_entered(int rank);
+  void worker_gone(int rank);
+
+  void add_worker(int rank, const wire::Account& account);
+  void add_server(int rank, const wire::Account& account);
+
+  // Counts the steps that some workers have not reported, and never will.
+  void close();
+
+  bool is_present(int worker) const { return workers_.contains(worker); }
+  // Whether every worker that is present has a step in the window.
+  bool window_is_whole() const;
+  std::size_t open_steps() const { return open_.size(); }
+
+  const Period& run() const { return run_; }
+  // Since the last change of membership, or up to it if little has happened since.
+  const Period& stretch() const;
+  const Period& window() const { return window_; }
+  void begin_window() { window_ = {}; }
+
+ private:
+  struct Worker {
+    std::uint64_t steps = 0;
+    double seconds = 0;
+    bool disturbed = false;       // by a change of membership, since its last steps
+    std::uint64_t calm_from = 0;  // the count of steps from which that is over
+    std::uint64_t next_step = 0;
+    wire::InputTrial trial;
+  };
+  struct Server {
+    wire::ServerAccount last;
+    bool warm = false;
+  };
+  struct OpenStep {
+    std::vector<std::pair<int, wire::StepTimes>> workers;
+    bool warm = true;
+  };
+
+  template <typename Action>
+  void for_periods(Action action) {
+    for (Period* period : {&run_, &stretch_, &window_}) action(*period);
+  }
+  void add_step(int rank, Worker& worker, const wire::StepTimes& times);
+  void settle(const OpenStep& step);
+  void settle_complete_steps();
+  void begin_stretch();
+
+  bool async_;
+  bool stepped_ = false;           // any worker
+  std::map<int, Worker> workers_;  // that are present
+  std::map<int, Server> servers_;
+  std::map<std::uint64_t, OpenStep> open_;
+  Period run_;
+  Period earlier_stretch_;
+  Period stretch_;
+  Period window_;
+};
+
+}  // namespace paceline::verdict

@@ -1,0 +1,122 @@
+#include "scheduler/verdict/link_loads.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <utility>
+
+namespace paceline::verdict {
+namespace {
+
+// One connection, in one step.
+struct Flow {
+  double up = 0;  // bytes to the server
+  double down = 0;
+  double busy = 0;
+};
+
+struct Gathered {
+  LinkLoad load;
+  std::set<int> workers;
+  std::set<int> servers;
+  std::map<int, double> busy;  // with each worker's traffic
+  double bytes = 0;
+
+  void add(const std::string& host, int worker, double sent, double received, double time) {
+    load.host = host;
+    load.sent += sent;
+    load.received += received;
+    // Connections that run at once share a link evenly, so they end together.
+    busy[worker] = std::max(busy[worker], time);
+    // Workers that reduce together each use only some of their connections.
+    bytes += sent + received;
+    if (bytes > 0) load.typical_busy += (time - load.typical_busy) * (sent + received) / bytes;
+  }
+
+  // In sync mode all workers' do. In async mode they meet only by chance.
+  double busy_time(bool async, double step) const {
+    double idle = 1;
+    for (const auto& [worker, time] : busy) {
+      idle = async ? idle * (1 - time / step) : std::min(idle, 1 - time / step);
+    }
+    return (1 - idle) * step;
+  }
+};
+
+// The server's counts cover the same time as its count of steps. The worker's do not, and give only
+// the time for each byte.
+Flow flow_of(const LinkSums& at_server, double steps, const WorkerSums& worker, int server) {
+  Flow flow{at_server.bytes_received / steps, at_server.bytes_sent / steps,
+            at_server.limited / steps};
+  const auto at_worker = worker.links.find(server);
+  if (at_worker != worker.links.end() && at_worker->second.bytes_sent > 0) {
+    const LinkSums& sums = at_worker->second;
+    flow.busy = std::max(flow.busy, flow.up * sums.limited / sums.bytes_sent);
+  }
+  return flow;
+}
+
+// All connections over a slow link are slow, while the other links have only one that is. Of links
+// that are alike in this, the one that carries the most is the limit.
+void put_limit_first(std::vector<LinkLoad>& links) {
+  constexpr double kAlike = 0.8;
+  if (links.empty()) return;
+  const double most = std::ranges::max(links, {}, &LinkLoad::typical_busy).typical_busy;
+  const auto limit = std::ranges::max_element(links, {}, [&](const LinkLoad& link) {
+    return link.typical_busy >= kAlike * most ? link.bytes() : -1;
+  });
+  std::rotate(links.begin(), limit, limit + 1);
+}
+
+}  // namespace
+
+void add_link_loads(const Period& period, const JobOutline& job, Breakdown& breakdown) {
+  // Below this many bytes for each element, a connection carries only headers.
+  constexpr double kHeaders = 0.1;
+  const auto workers = static_cast<double>(breakdown.workers.size());
+  const auto servers = static_cast<double>(job.servers.size());
+  std::map<std::pair<std::string, bool>, Gathered> links;
+  double connections = 0;  // in async mode, weighted by their workers' paces
+  for (const ServerLoad& server : breakdown.servers) {
+    const ServerSums& sums = period.servers.at(server.rank);
+    for (const WorkerLoad& worker : breakdown.workers) {
+      const auto counted = sums.links.find(worker.rank);
+      const int sharers = job.workers.at(worker.rank).sharers;
+      // A worker that reduces with others may have nothing for some server.
+      const bool idle = counted == sums.links.end();
+      if (idle && sharers == 1) continue;
+      Flow flow = flow_of(idle ? LinkSums() : counted->second, sums.pushes / workers,
+                          period.workers.at(worker.rank), server.rank);
+      // In a short period the count of steps is off by a part of one.
+      if (const double excess = flow.busy / breakdown.step; excess > 1) {
+        flow = {flow.up / excess, flow.down / excess, breakdown.step};
+      }
+      const std::string& near = job.workers.at(worker.rank).network;
+      const std::string& far = job.servers.at(server.rank).network;
+      const bool loopback = near == far;
+      if (loopback && flow.down * servers < kHeaders * static_cast<double>(job.elements)) continue;
+      Gathered& workers_link = links[{near, loopback}];
+      workers_link.add(worker.host, worker.rank, flow.up, flow.down, flow.busy);
+      workers_link.workers.insert(worker.rank);
+      Gathered& servers_link = links[{far, loopback}];
+      if (!loopback) servers_link.add(server.host, worker.rank, flow.down, flow.up, flow.busy);
+      servers_link.servers.insert(server.rank);
+      breakdown.push_bytes += flow.up * servers;
+      breakdown.reply_bytes += flow.down * servers;
+      connections += breakdown.step / worker.step / sharers;
+    }
+  }
+  if (connections == 0) return;
+  breakdown.push_bytes /= connections;
+  breakdown.reply_bytes /= connections;
+  for (auto& [key, link] : links) {
+    link.load.busy = link.load.metered = link.busy_time(job.async, breakdown.step);
+    link.load.loopback = key.second;
+    link.load.workers.assign(link.workers.begin(), link.workers.end());
+    link.load.servers.assign(link.servers.begin(), link.servers.end());
+    breakdown.links.push_back(std::move(link.load));
+  }
+  put_limit_first(breakdown.links);
+}
+
+}  // namespace paceline::verdict

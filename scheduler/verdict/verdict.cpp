@@ -1,0 +1,261 @@
+#include "scheduler/verdict/verdict.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <utility>
+
+#include "common/console.h"
+#include "scheduler/verdict/explanation.h"
+
+namespace paceline::verdict {
+namespace {
+
+// A cause is large from this share of the time. If all together take kLargeTogether, the largest is
+// named in any case.
+constexpr double kLarge = 0.10;
+constexpr double kLargeTogether = 0.15;
+// A standing cause stays down to this share of those limits.
+constexpr double kHysteresis = 0.7;
+// In async mode nobody waits for a slow worker, so even a very slow one costs little.
+constexpr double kLargeAsyncStraggler = 0.05;
+
+// Less time than this is at the mercy of one hiccup.
+constexpr double kTellingSeconds = 1;
+
+constexpr std::array kFaults{Cause::kRead,   Cause::kDecode,     Cause::kNetwork,
+                             Cause::kServer, Cause::kCheckpoint, Cause::kStraggler};
+
+ByCause shares_of(const WorkerLoad& worker, double typical_compute) {
+  ByCause shares = worker.parts;
+  const double excess = std::max(shares[Cause::kCompute] - typical_compute, 0.0);
+  // Where batches come late, that is also why some come later than others.
+  const Cause input = shares[Cause::kRead] > shares[Cause::kDecode] ? Cause::kRead : Cause::kDecode;
+  if (shares[input] > shares[Cause::kStraggler]) {
+    shares[input] += std::exchange(shares[Cause::kStraggler], 0);
+  }
+  shares[Cause::kCompute] -= excess;
+  shares[Cause::kStraggler] += excess;
+  for (const Cause cause : kCauses) shares[cause] /= worker.step;
+  return shares;
+}
+
+// A sync job goes at the pace of its slowest worker, so what holds that one up holds up all, and
+// the others' waits for it are no cause of their own.
+ByCause shares_of(const Breakdown& breakdown, bool async) {
+  const double typical = breakdown.typical_compute();
+  if (!async) {
+    return shares_of(*std::ranges::max_element(breakdown.workers, {}, &WorkerLoad::own), typical);
+  }
+  ByCause mean;
+  for (const WorkerLoad& worker : breakdown.workers) {
+    const ByCause shares = shares_of(worker, typical);
+    for (const Cause cause : kCauses) {
+      mean[cause] += shares[cause] / static_cast<double>(breakdown.workers.size());
+    }
+  }
+  return mean;
+}
+
+// How long a step would take on account of each cause alone.
+ByCause stages_of(const Breakdown& breakdown) {
+  ByCause stages;
+  const auto raise = [&](Cause cause, double time) {
+    stages[cause] = std::max(stages[cause], time);
+  };
+  for (const WorkerLoad& worker : breakdown.workers) {
+    raise(Cause::kStraggler, worker.parts[Cause::kCompute]);
+    if (!worker.input) continue;
+    raise(Cause::kRead, worker.input->read);
+    raise(Cause::kDecode, worker.input->decode);
+  }
+  raise(Cause::kNetwork, breakdown.link_time());
+  raise(Cause::kServer, breakdown.server_time());
+  return stages;
+}
+
+// Stages run side by side, so the slowest hides the others. One that is hidden is named too if it
+// would be large once the first was gone.
+std::vector<Cause> large_causes(const Breakdown& breakdown, const JobOutline& job,
+                                const ByCause& shares, const std::set<Cause>& standing) {
+  const ByCause stages = stages_of(breakdown);
+  const double typical = breakdown.typical_compute();
+  std::vector<Cause> causes(kFaults.begin(), kFaults.end());
+  // With no devices and no exchange, the rest of a step is bookkeeping.
+  if (job.loader_only) causes = {Cause::kRead, Cause::kDecode};
+  std::ranges::stable_sort(causes, std::greater(), [&](Cause cause) { return shares[cause]; });
+  const Cause first = causes.front();
+  double lost = 0;
+  for (const Cause cause : causes) lost += shares[cause];
+  const auto ease = [&](Cause cause) { return standing.contains(cause) ? kHysteresis : 1; };
+  const auto too_slow = [&](Cause cause) {
+    return stages[cause] - typical > (kTooSlow - 1) * ease(cause) * typical;
+  };
+  const auto shows = [&](Cause cause) {
+    const bool unawaited = job.async && cause == Cause::kStraggler && too_slow(cause);
+    return shares[cause] >= (unawaited ? kLargeAsyncStraggler : kLarge) * ease(cause) ||
+           (cause == first && lost >= kLargeTogether * ease(cause));
+  };
+  if (std::ranges::none_of(causes, shows)) return {};
+  std::erase_if(causes, [&](Cause cause) {
+    const bool hidden =
+        too_slow(cause) && stages[cause] - typical > kLarge * ease(cause) * breakdown.step;
+    return !shows(cause) && (job.loader_only || !hidden);
+  });
+  return causes;
+}
+
+Explanation explain(Cause cause, const Case& facts) {
+  if (cause == Cause::kNetwork) return explain_network(facts);
+  if (cause == Cause::kServer) return explain_server(facts);
+  if (cause == Cause::kCheckpoint) return explain_checkpoints(facts);
+  if (cause == Cause::kStraggler) return explain_straggler(facts);
+  return explain_input(cause, facts);
+}
+
+std::string capitalised(std::string text) {
+  text.front() = static_cast<char>(std::toupper(static_cast<unsigned char>(text.front())));
+  return text;
+}
+
+std::string headline(const Finding& finding, const std::string& subject, const JobOutline& job,
+                     bool first) {
+  const std::string share = format_percent(finding.share);
+  if (job.loader_only)
+    return fmt::format("The loader waits {} of the time for {}.", share, subject);
+  if (!first && finding.share < kLargeAsyncStraggler) {
+    return fmt::format("Hidden behind that, devices would also wait for {}.", subject);
+  }
+  if (finding.cause == Cause::kStraggler && job.async && !finding.workers.empty()) {
+    return fmt::format("The job loses {} of its speed to {}.", share, subject);
+  }
+  return first ? fmt::format("Devices are idle {} of the time, waiting for {}.", share, subject)
+               : fmt::format("They wait another {} of the time for {}.", share, subject);
+}
+
+void add_hosts(Finding& finding, const JobOutline& job) {
+  if (!finding.hosts.empty()) return;
+  const auto add = [&](const std::string& host) {
+    if (std::ranges::count(finding.hosts, host) == 0) finding.hosts.push_back(host);
+  };
+  for (const int rank : finding.workers) add(job.workers.at(rank).host);
+  for (const int rank : finding.servers) add(job.servers.at(rank).host);
+}
+
+// The remedies for each later cause come on top of the first remedy for the one before.
+std::vector<Finding> findings_of(const std::vector<Cause>& causes, const ByCause& shares,
+                                 const Breakdown& breakdown, const JobOutline& job) {
+  const Forecast forecast(breakdown, job.async);
+  Stages stages = forecast.now();
+  bool changed = false;
+  std::vector<Finding> findings;
+  for (const Cause cause : causes) {
+    const Case facts{breakdown, job, stages};
+    const Explanation explanation = explain(cause, facts);
+    Finding& finding = findings.emplace_back(explanation.finding);
+    finding.cause = cause;
+    finding.share = shares[cause];
+    finding.headline = headline(finding, explanation.subject, job, findings.size() == 1);
+    add_hosts(finding, job);
+    for (const Option& option : explanation.options) {
+      const double rate = forecast.rate(option.stages);
+      const std::string text =
+          fmt::format("{}{}: about {}.", changed ? "then " : "", option.text, facts.speed(rate));
+      finding.remedies.push_back({option.change, option.amount, capitalised(text), rate});
+      if (option.change == "servers" && job.servers.size() == 1 && !changed) {
+        finding.evidence += fmt::format(" Having only one costs {} of the speed.",
+                                        format_percent(std::max(1 - breakdown.rate / rate, 0.0)));
+      }
+    }
+    if (explanation.options.empty()) continue;
+    stages = explanation.options.front().stages;
+    changed = true;
+  }
+  return findings;
+}
+
+Finding healthy(const ByCause& shares, const Breakdown& breakdown, const JobOutline& job) {
+  const Stages none;
+  const Case facts{breakdown, job, none};
+  Finding finding{.share = shares[Cause::kCompute]};
+  if (job.loader_only) {
+    finding.headline = fmt::format("The loader keeps up with {}.", facts.speed(breakdown.rate));
+    finding.evidence = "It is seldom waited for, so it could give more.";
+    return finding;
+  }
+  finding.headline =
+      fmt::format("The job is compute-bound: devices compute for {} of the time, at {}.",
+                  format_percent(finding.share), facts.speed(breakdown.rate));
+  const Cause next = std::ranges::max(kFaults, {}, [&](Cause cause) { return shares[cause]; });
+  finding.evidence = shares[next] < 0.01 ? "No wait takes as much as 1%."
+                                         : fmt::format("The largest wait, {}, takes {}.",
+                                                       name_of(next), format_percent(shares[next]));
+  finding.evidence += " For more speed it takes more or faster devices.";
+  return finding;
+}
+
+std::vector<std::string> notes_on(const Verdict& verdict, const ByCause& shares,
+                                  const Breakdown& breakdown, const JobOutline& job) {
+  std::vector<std::string> notes;
+  const WorkerLoad& most_timed =
+      *std::ranges::max_element(breakdown.workers, {}, &WorkerLoad::steps);
+  if (const double seconds = most_timed.steps * most_timed.step; seconds < kTellingSeconds) {
+    notes.push_back(fmt::format("Only {} were timed, so this may be chance. Run for longer.",
+                                format_time(seconds)));
+  }
+  if (const double copies = shares[Cause::kCopies]; copies >= 0.01) {
+    notes.push_back(fmt::format(
+        "Copies to and between devices, and reduction, take {} of the time.{}",
+        format_percent(copies), copies >= kLarge ? " A larger batch would spread that cost." : ""));
+  }
+  const auto compute = [](const WorkerLoad& worker) { return worker.parts[Cause::kCompute]; };
+  const WorkerLoad& slowest = *std::ranges::max_element(breakdown.workers, {}, compute);
+  if (!job.loader_only && compute(slowest) > kTooSlow * breakdown.typical_compute() &&
+      std::ranges::count(verdict.findings, Cause::kStraggler, &Finding::cause) == 0) {
+    notes.push_back(fmt::format("{} computes for {} a step, and a typical worker for {}.",
+                                name_members("Worker", {slowest.rank}, job.workers),
+                                format_time(compute(slowest)),
+                                format_time(breakdown.typical_compute())));
+  }
+  return notes;
+}
+
+}  // namespace
+
+std::string Finding::advice() const {
+  std::string text;
+  for (const Remedy& remedy : remedies) text += (text.empty() ? "" : " ") + remedy.text;
+  return text;
+}
+
+std::vector<std::string> Verdict::lines(const std::string& title) const {
+  std::vector<std::string> result;
+  for (const Finding& finding : findings) {
+    result.push_back(result.empty()
+                         ? fmt::format("{}{}: {}", title, paced ? " (paced)" : "", finding.headline)
+                         : "  " + finding.headline);
+    result.push_back("  " + finding.evidence);
+    for (const Remedy& remedy : finding.remedies) result.push_back("  - " + remedy.text);
+  }
+  for (const std::string& note : notes) result.push_back("  " + note);
+  for (std::string& line : result) line = printable(line);
+  return result;
+}
+
+std::optional<Verdict> judge(const Breakdown& breakdown, const JobOutline& job,
+                             const std::set<Cause>& standing) {
+  if (breakdown.workers.empty()) return std::nullopt;
+  const ByCause shares = shares_of(breakdown, job.async);
+  Verdict verdict{.findings = findings_of(large_causes(breakdown, job, shares, standing), shares,
+                                          breakdown, job),
+                  .rate = breakdown.rate,
+                  .counts_samples = breakdown.counts_samples,
+                  .paced = job.paced};
+  if (verdict.findings.empty()) verdict.findings.push_back(healthy(shares, breakdown, job));
+  verdict.notes = notes_on(verdict, shares, breakdown, job);
+  return verdict;
+}
+
+}  // namespace paceline::verdict

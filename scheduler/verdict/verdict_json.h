@@ -1,0 +1,14 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include "scheduler/verdict/verdict.h"
+
+namespace paceline::verdict {
+
+nlohmann::ordered_json to_json(const Verdict& verdict);
+
+// The totals of the whole run. Null if no step was timed.
+nlohmann::ordered_json accounts_json(const Ledger& ledger, const JobOutline& job);
+
+}  // namespace paceline::verdict

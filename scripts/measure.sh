@@ -1,0 +1,66 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2154
+# Sourced by ./run: the commands bench and parity, which set Paceline beside other systems.
+
+# build_for_torch [PACKAGE...]
+build_for_torch() {
+  install_packages "${build_packages[@]}" "${python_packages[@]}" "$@"
+  "$root/scripts/peers.sh" torch
+  use_torch_python
+  build paceline_programs paceline_python
+}
+
+run_bench() {
+  case "${1:-}" in
+    gpu)
+      install_packages "${build_packages[@]}"
+      build_programs
+      exec python3 "$root/bench/gpu.py" --build "$build_dir" "${@:2}"
+      ;;
+    torch)
+      build_for_torch iproute2
+      exec python3 "$root/bench/torch_speed.py" --build "$build_dir" "${@:2}"
+      ;;
+    accounting | async_and_elastic | checkpoint | plan_check | verdicts | wire_accuracy | worker_loss)
+      install_packages "${build_packages[@]}" dataset-fashion-mnist iproute2 python3-fusepy
+      build_programs
+      exec python3 "$root/bench/$1.py" "${@:2}"
+      ;;
+    scaling | links | curve) install_packages iproute2 iperf3 ;;
+  esac
+  install_packages "${build_packages[@]}" python3-venv
+  "$root/scripts/peers.sh"
+  build_programs
+  exec python3 "$root/bench/compare.py" "$@"
+}
+
+run_parity() {
+  local checks="$root/tests/parity" torch="$root/.peers/torch/bin/python"
+  install_packages "${build_packages[@]}" python3-venv
+  case "${1:-}" in
+    ddp)
+      build_for_torch dataset-fashion-mnist
+      exec "$torch" "$checks/check_ddp.py" --build "$build_dir" "${@:2}"
+      ;;
+    loader)
+      "$root/scripts/peers.sh"
+      build paceline_programs pixels_probe
+      exec "$torch" "$checks/check_loader.py" --build "$build_dir" "${@:2}"
+      ;;
+    params)
+      install_packages dataset-fashion-mnist
+      "$root/scripts/peers.sh" mxnet
+      build_programs
+      exec "$root/.peers/mxnet/bin/python" "$checks/check_params.py" --build "$build_dir" "${@:2}"
+      ;;
+    telemetry)
+      install_packages dataset-fashion-mnist
+      "$root/scripts/peers.sh" tensorboard promtool
+      build_programs
+      exec python3 "$checks/check_telemetry.py" --build "$build_dir" "${@:2}"
+      ;;
+  esac
+  "$root/scripts/peers.sh" torch
+  build paceline_programs logits_probe
+  exec "$torch" "$checks/check_torchvision.py" --build "$build_dir" "$@"
+}

@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# Behind `./run wheel`. Builds the Python package for the python3 on PATH, and has auditwheel add the
+# libraries that another Linux host may lack.
+# Usage: scripts/wheel.sh FOLDER
+set -euo pipefail
+
+root="$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")"
+destination="$1"
+stage="$(mktemp -d)"
+trap 'rm -rf "$stage"' EXIT
+
+python3 -m venv "$stage/tools"
+PATH="$stage/tools/bin:$PATH"
+export PIP_DISABLE_PIP_VERSION_CHECK=1
+pip install --quiet 'auditwheel>=6.2' patchelf pybind11 wheel
+pip wheel --verbose --no-deps --wheel-dir "$stage/plain" "$root"
+
+# NVIDIA's libraries belong with the host's driver, and would be fifty times the size of the rest.
+auditwheel repair --exclude 'libcudnn*' --exclude 'libcublas*' --wheel-dir "$stage/repaired" \
+  "$stage"/plain/*.whl 2>"$stage/repair.log" || {
+  cat "$stage/repair.log" >&2
+  exit 1
+}
+
+wheel unpack --dest "$stage/tree" "$stage"/repaired/*.whl >/dev/null
+tree="$(echo "$stage"/tree/*)"
+carried=()
+for library in "$tree"/paceline.libs/*; do
+  # auditwheel turns libz.so.1.2 into libz-DIGEST.so.1.2.
+  name="$(basename "$library" | sed -E 's/-[0-9a-f]{8}\././')"
+  carried+=("/usr/lib/$(g++ -print-multiarch)/$name")
+done
+metadata="$(echo "$tree"/*.dist-info)"
+"$root/scripts/licenses.sh" "$metadata/licenses/carried" "${carried[@]}" /usr/include/dlpack/dlpack.h
+# The build took pybind11 from pip, and not from the system.
+cp "$stage"/tools/lib/python*/site-packages/pybind11-*.dist-info/licenses/LICENSE \
+  "$metadata/licenses/pybind11"
+[[ -e "$tree/paceline/lib/libpaceline-cuda.so" ]] ||
+  echo "warning: this build has no GPU back end, so the wheel trains on CPUs only." >&2
+
+mkdir -p "$destination"
+wheel pack --dest-dir "$destination" "$tree"

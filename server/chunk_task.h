@@ -1,0 +1,43 @@
+#pragma once
+
+// The arithmetic of one turn. Tasks for different chunks may run at once.
+
+#include <cstdint>
+#include <exception>
+#include <span>
+
+#include "server/held_key.h"
+#include "server/rounds.h"
+
+namespace paceline {
+
+// One thread's working space: two arrays as long as a whole chunk.
+struct ChunkScratch {
+  std::span<float> gradient;
+  std::span<float> spare;
+};
+
+struct ChunkTask {
+  ChunkTurn turn;
+  HeldKey* held = nullptr;
+  std::span<RoundEntry* const> entries;  // at least one
+  int async_workers = 0;                 // zero in sync mode
+
+  // Results.
+  bool overflowed = false;
+  Payload coded_reply;             // a round's 16-bit frame, if some worker needs one
+  std::uint64_t bytes_shared = 0;  // read and written
+  std::exception_ptr error;
+
+  const RequestTerms& terms() const { return *entries.front()->request.terms; }
+};
+
+// Updates the chunk, and writes it to every target in shared memory. The key has room for the
+// optimizer's state.
+void run_task(ChunkTask& task, const ChunkScratch& scratch);
+
+// The frame for a request outside any round: a copy of the chunk as it is now.
+Payload read_frame(const HeldKey& held, std::uint32_t slot, RoundEntry& entry, int async_workers,
+                   const ChunkScratch& scratch);
+
+}  // namespace paceline

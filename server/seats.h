@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "server/reply_queue.h"
+
+namespace paceline {
+
+// One worker's place at a server, from its welcome until it is dropped. A rank can pass to another
+// worker, which gets a new seat.
+struct WorkerSeat {
+  std::uint64_t since = 0;  // the generation of its welcome
+  bool guest = false;       // it may read, but takes no part in rounds yet
+  bool left = false;        // it has finished
+  std::uint64_t sequence = 0;
+  std::vector<std::span<std::byte>> segments;
+  std::vector<std::shared_ptr<const void>> segment_owners;
+  ReplyQueue replies;
+};
+
+// The workers that a server knows, by rank.
+class Seats {
+ public:
+  Seats(std::uint32_t workers, std::uint64_t generation);
+
+  // One more than the highest rank that has ever had a seat.
+  std::uint32_t ranks() const { return static_cast<std::uint32_t>(seats_.size()); }
+
+  // Null if the rank is free.
+  WorkerSeat* find(std::uint32_t rank);
+
+  // The seat of whoever names this rank and generation. Throws StrayMessage if it has none.
+  WorkerSeat& of_sender(std::uint32_t rank, std::uint64_t generation);
+
+  // Seats a newcomer at a free rank, or tells whether the worker there is still a guest.
+  void set(std::uint32_t rank, std::uint64_t since, bool guest);
+  void mark_left(std::uint32_t rank);
+  void remove(std::uint32_t rank);
+
+  // How many a sync round waits for.
+  int members() const { return members_; }
+  // How many of those have not finished. At least 1.
+  int active() const { return active_; }
+  // One that has, if any.
+  std::optional<std::uint32_t> departed() const { return departed_; }
+
+ private:
+  void recount();
+
+  std::vector<std::optional<WorkerSeat>> seats_;
+  int members_ = 0;
+  int active_ = 1;
+  std::optional<std::uint32_t> departed_;
+};
+
+}  // namespace paceline

@@ -1,0 +1,36 @@
+#include "server/shard_tally.h"
+
+#include <algorithm>
+
+namespace paceline {
+
+wire::ShardReport ShardTally::report(std::span<const HeldKey> keys) const {
+  wire::ShardReport report;
+  report.set_bytes_received(bytes_received);
+  report.set_bytes_sent(bytes_sent);
+  report.set_bytes_shared(bytes_shared);
+  report.set_pushes_measured(staleness.count);
+  report.set_staleness_sum(staleness.sum);
+  report.set_most_staleness(staleness.most);
+  for (const HeldKey& held : keys) {
+    for (std::uint32_t slot = 0; slot < held.slots(); ++slot) {
+      const std::uint64_t updates = held.updates(slot);
+      const bool fewest = report.chunks() == 0 || updates < report.fewest_updates();
+      if (fewest) report.set_fewest_updates(updates);
+      report.set_most_updates(std::max(report.most_updates(), updates));
+      report.set_chunks(report.chunks() + 1);
+      report.set_bytes(report.bytes() + held.weights(slot).size_bytes());
+    }
+  }
+  return report;
+}
+
+void ShardTally::account(wire::ServerAccount& account) const {
+  account.set_pushes(static_cast<double>(pushes) /
+                     static_cast<double>(std::max<std::uint64_t>(chunks_pushed, 1)));
+  account.set_staleness_sum(staleness.sum);
+  account.set_staleness_count(staleness.count);
+  account.set_staleness_most(staleness.most);
+}
+
+}  // namespace paceline

@@ -1,0 +1,103 @@
+#include "server/snapshot.h"
+
+#include <utility>
+
+#include "common/checkpoint_part.h"
+#include "common/error.h"
+
+namespace paceline {
+
+ShardSnapshot::ShardSnapshot(std::uint64_t number, std::span<const HeldKey> keys)
+    : number_(number) {
+  for (const HeldKey& held : keys) copies_.emplace_back(held.slots());
+}
+
+void ShardSnapshot::preserve(std::uint32_t key, std::uint32_t slot, const HeldKey& held) {
+  if (key >= copies_.size()) return;  // it was declared after the cut
+  Copy& copy = copies_[key][slot];
+  if (std::exchange(copy.made, true)) return;
+  copy.history = held.history(slot);
+  copy.arrays.push_back(copy_payload(held.weights(slot)));
+  for (int array = 0; array < copy.history.arrays; ++array) {
+    copy.arrays.push_back(copy_payload(held.state(slot, array)));
+  }
+  bytes_held_ += copy.arrays.size() * held.weights(slot).size_bytes();
+}
+
+Packet<wire::ToScheduler> ShardSnapshot::next_part(std::span<const HeldKey> keys) {
+  while (key_ < copies_.size() && slot_ == copies_[key_].size()) {
+    ++key_;
+    slot_ = 0;
+  }
+  Packet<wire::ToScheduler> packet;
+  wire::CheckpointPart& part = *packet.header.mutable_checkpoint();
+  part.set_number(number_);
+  part.set_last(key_ == copies_.size());
+  if (part.last()) return packet;
+
+  wire::ChunkStates& states = *part.mutable_states();
+  states.set_key(key_);
+  for (; slot_ < copies_[key_].size() && states.chunks_size() < kChunksPerCheckpointPart; ++slot_) {
+    preserve(key_, slot_, keys[key_]);
+    Copy& copy = copies_[key_][slot_];
+    const auto rule = static_cast<std::uint32_t>(copy.history.rule);
+    const auto arrays = static_cast<std::uint32_t>(copy.arrays.size());
+    if (states.chunks_size() > 0 && (states.rule() != rule || states.arrays() != arrays)) break;
+    states.set_rule(rule);
+    states.set_arrays(arrays);
+    states.add_chunks(keys[key_].chunk(slot_));
+    states.add_updates(copy.history.updates);
+    states.add_updates_under_rule(copy.history.under_rule);
+    for (Payload& array : std::exchange(copy.arrays, {})) {
+      bytes_held_ -= array.values.size_bytes();
+      packet.payloads.push_back(std::move(array));
+    }
+  }
+  return packet;
+}
+
+void restore_chunks(const wire::ChunkStates& states, std::span<const Payload> frames,
+                    std::span<HeldKey> keys) {
+  if (states.key() >= keys.size()) fail("key {} was never initialised", states.key());
+  HeldKey& held = keys[states.key()];
+  const std::size_t arrays = states.arrays();
+  if (!holds_weights(states) || frames.size() != arrays * states.chunks_size()) {
+    fail("the state of key '{}' is malformed", held.name());
+  }
+  for (std::size_t i = 0; i < frames.size(); ++i) {
+    const std::uint32_t slot = held.slot_of(states.chunks(static_cast<int>(i / arrays)));
+    if (frames[i].values.size() != held.weights(slot).size()) {
+      fail("the state of key '{}' has the wrong size", held.name());
+    }
+  }
+  for (int i = 0; i < states.chunks_size(); ++i) {
+    held.restore(held.slot_of(states.chunks(i)),
+                 {.updates = states.updates(i),
+                  .under_rule = states.updates_under_rule(i),
+                  .rule = static_cast<UpdateRule>(states.rule()),
+                  .arrays = static_cast<int>(arrays) - 1},
+                 frames.subspan(i * arrays, arrays));
+  }
+}
+
+std::vector<Packet<wire::ToScheduler>> final_weights(std::span<const HeldKey> keys,
+                                                     const std::shared_ptr<const void>& owner) {
+  // Each message also tells the scheduler that this server is alive, so none may take long.
+  constexpr std::uint32_t kChunksPerMessage = 16;
+  std::vector<Packet<wire::ToScheduler>> packets;
+  for (std::uint32_t number = 0; number < keys.size(); ++number) {
+    const HeldKey& held = keys[number];
+    if (!held.exported()) continue;
+    for (std::uint32_t slot = 0; slot < held.slots(); ++slot) {
+      if (slot % kChunksPerMessage == 0) packets.emplace_back();
+      wire::Weights& weights = *packets.back().header.mutable_weights();
+      weights.set_key(number);
+      weights.set_updates(held.updates(slot));
+      weights.add_chunks(held.chunk(slot));
+      packets.back().payloads.push_back({held.weights(slot), owner});
+    }
+  }
+  return packets;
+}
+
+}  // namespace paceline

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "common/page_pool.h"
+#include "server/chunk_task.h"
+#include "server/snapshot.h"
+#include "server/thread_team.h"
+
+namespace paceline {
+
+// Takes the most urgent turns, each for another chunk, and does their arithmetic on several
+// threads.
+class TaskBatch {
+ public:
+  // `pool` must outlive the batch.
+  TaskBatch(int threads, PagePool& pool);
+
+  // Replaces the tasks with new ones for about `elements`, and returns how many those cover. At
+  // least one turn is taken, if there is any.
+  std::uint64_t gather(Rounds& rounds, std::span<HeldKey> keys, std::uint64_t elements);
+
+  std::span<ChunkTask> tasks() { return tasks_; }
+
+  // `snapshot` may be null. If tasks fail, it throws the error of the most urgent.
+  void run(ShardSnapshot* snapshot);
+
+  // The calling thread's.
+  const ChunkScratch& scratch() const { return scratch_.front(); }
+
+ private:
+  std::vector<ChunkTask> tasks_;
+  std::vector<RoundEntry*> entries_;  // of all tasks
+  std::uint64_t elements_ = 0;
+  std::vector<ChunkScratch> scratch_;  // by thread
+  ThreadTeam team_;
+};
+
+}  // namespace paceline

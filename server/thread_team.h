@@ -1,0 +1,44 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstddef>
+#include <functional>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace paceline {
+
+// Runs the turns of a loop on several threads, the caller's among them. The others sleep in
+// between, and the caller never waits for one that has not yet woken: they share their cores with
+// workers, and may be kept from them for long.
+class ThreadTeam {
+ public:
+  // Gets the turn, and the number of the thread, which is 0 for the caller. Must not throw.
+  using Body = std::function<void(std::size_t turn, int thread)>;
+
+  explicit ThreadTeam(int threads);
+
+  int size() const { return static_cast<int>(helpers_.size()) + 1; }
+
+  // Turns start in order. Returns when all are done. For one caller at a time.
+  void run(std::size_t turns, const Body& body);
+
+ private:
+  void take_turns(std::unique_lock<std::mutex>& lock, int thread);
+
+  std::mutex mutex_;
+  std::condition_variable_any offered_;
+  std::condition_variable done_;
+  const Body* body_ = nullptr;
+  std::size_t turns_ = 0;
+  std::size_t started_ = 0;
+  std::size_t finished_ = 0;
+  std::vector<std::jthread> helpers_;  // last, so that they end first
+};
+
+// How many threads a server should update with, given the cores that its host lets it use and the
+// members that share them. Workers need most of those, for their devices and decoders.
+int usual_server_threads(int cores, int local_workers, int local_servers);
+
+}  // namespace paceline

@@ -1,0 +1,354 @@
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <csignal>
+#include <fstream>
+#include <thread>
+
+#include "common/checkpoint_folder.h"
+#include "common/checkpoint_manifest.h"
+#include "common/params_file.h"
+#include "common/program.h"
+#include "common/small_file.h"
+#include "launcher/agent.h"
+#include "tests/jobs/runs.h"
+#include "tests/support/catch.h"
+#include "tests/support/toy_data.h"
+
+namespace paceline::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Jobs on one data set, in run directories with names. Without `options` the worker runs alone.
+class Jobs {
+ public:
+  explicit Jobs(bool photographs = false)
+      : data_(photographs ? write_toy_recordio(folder_.path(), 101)
+                          : write_toy_idx(folder_.path(), 101)) {}
+  explicit Jobs(fs::path data) : data_(std::move(data)) {}
+
+  fs::path operator/(const std::string& name) const { return folder_ / name; }
+
+  // `recovery` goes to the launcher, or to a worker that runs alone.
+  Words command(const std::string& out, const std::string& options, const Words& recovery,
+                const std::string& flags) const {
+    Words worker{program("paceline-worker"),
+                 "--compute-threads=1",
+                 "--data-train",
+                 data_,
+                 "--data-val",
+                 data_};
+    Words all = options.empty() ? worker : words("launch " + options);
+    if (!options.empty()) all.insert(all.begin(), program("paceline"));
+    all.insert(all.end(), {"--out", folder_ / out});
+    all.insert(all.end(), recovery.begin(), recovery.end());
+    if (!options.empty()) all.insert(all.end(), worker.begin(), worker.end());
+    for (const std::string& word : words(flags)) all.push_back(word);
+    return all;
+  }
+
+  Run attempt(const std::string& out, const std::string& options, const Words& recovery,
+              const std::string& flags) const {
+    return {Process(command(out, options, recovery, flags)).finish(), folder_ / out};
+  }
+
+  Run train(const std::string& out, const std::string& options, const Words& recovery,
+            const std::string& flags) const {
+    Run run = attempt(out, options, recovery, flags);
+    INFO(run.output);
+    REQUIRE(run.status == 0);
+    return run;
+  }
+
+ private:
+  TempDir folder_;
+  fs::path data_;
+};
+
+const Words kAuto{"--resume", "auto"};
+const std::string kMlp = "--network mlp --batch-size 4 --lr 0.01 --disp-batches 3 ";
+const std::string kEndless = kMlp + "--num-epochs 100000 --warmup-epochs 0 --lr-step-epochs 99999 ";
+
+std::string text_of(const fs::path& path) { return read_small_file(path, 1 << 24, "a file"); }
+
+void check_same_story(const Run& run, const Run& calm) {
+  CHECK((run.model_bytes() == calm.model_bytes()));
+  for (const char* field : {"/steps", "/samples", "/val_samples"}) {
+    CHECK(run.number(field) == calm.number(field));
+  }
+  // Workers' sums arrive in any order.
+  for (const char* field : {"/val_loss", "/train_loss"}) {
+    CHECK(run.number(field) == Approx(calm.number(field)));
+  }
+  for (const char* event : {"train", "epoch", "validation"}) {
+    CAPTURE(event);
+    CHECK(run.series(event, "step") == calm.series(event, "step"));
+    CHECK(run.series(event, "samples") == calm.series(event, "samples"));
+  }
+}
+
+// The step of the run's newest checkpoint, which is whole, and which the run has named.
+std::uint64_t named_step(const Run& run) {
+  const std::vector<fs::path> kept = CheckpointFolder(run.directory).list();
+  INFO(run.output);
+  REQUIRE_FALSE(kept.empty());
+  CHECK(run.count("Kept " + kept.front().string()) == 1);
+  return verify_checkpoint(kept.front()).step;
+}
+
+TEST_CASE("40 steps equal 20 and a resume and 20 byte for byte") {
+  struct Case {
+    const char* before;
+    const char* after;
+    const char* flags;
+    const char* flags_after = "";
+  };
+  const Case given = GENERATE(values<Case>({
+      {"-n 2 -s 1", "-n 2 -s 3", "--optimizer sgd --mom 0.9 --lr-step-epochs 2"},
+      {"-n 2 -s 2", "-n 2 -s 1", "--optimizer adam --wire-dtype float16 --loss-scale 16777216"},
+      {"-n 2 -s 1", "-n 2 -s 2", "--optimizer nag --wire-dtype bfloat16", "--transport tcp"},
+      {"-n 2 -s 2", "-n 2 -s 1", "--gc-type 2bit --gc-threshold 0.05"},
+      {"", "", "--optimizer adamw --kv-store device"},
+      {"", "-n 1 -s 2", "--optimizer adam"},
+  }));
+  CAPTURE(given.before, given.after, given.flags);
+  const Jobs jobs(true);
+  const std::string flags = fmt::format(
+      "--network convnet --image-shape 3,16,16 --random-crop 1 --random-mirror 1 --batch-size 4 "
+      "--lr 0.01 --disp-batches 3 --max-steps 40 {} ",
+      given.flags);
+  const Run calm =
+      jobs.train("calm", given.before, words("--checkpoint-steps 20 --keep-checkpoints 9"), flags);
+  const Run run =
+      jobs.train("resumed", given.after, {"--resume", calm.directory / "checkpoints/step-00000020"},
+                 flags + given.flags_after);
+  CHECK(run.number("/resumed_from_step") == 20);
+  check_same_story(run, calm);
+  // Optimizer state, residuals and the program's state too.
+  const auto final_files = [](const Run& ended) {
+    auto files = verify_checkpoint(ended.directory / "checkpoints/step-00000040").files;
+    files.erase("history.json");
+    return files;
+  };
+  CHECK((final_files(run) == final_files(calm)));
+}
+
+TEST_CASE("a signal at any member or at all takes a last checkpoint that resumes exactly") {
+  const std::string target = GENERATE("alone", "launcher", "worker 1", "server 0", "all");
+  CAPTURE(target);
+  const std::string options = target == "alone" ? "" : "-n 2 -s 2";
+  const int signal = target == "alone" ? SIGINT : SIGTERM;
+  const Jobs jobs;
+  Process job(jobs.command("run", options, kAuto, kEndless));
+  job.await_output("Epoch[1] Batch");
+  std::vector<pid_t> pids;
+  if (!options.empty()) {
+    for (const auto& [name, pid] : job.members()) {
+      if (target == name || target == "all") pids.push_back(pid);
+    }
+  }
+  // The launcher first, since the members could end it before it had its own.
+  if (pids.size() != 1) pids.insert(pids.begin(), job.pid());
+  for (const pid_t pid : pids) ::kill(pid, signal);
+  const Run stopped{job.finish(), jobs / "run"};
+  INFO(stopped.output);
+  CHECK(stopped.status == kExitSignalBase + signal);
+  CHECK_THAT(stopped.text("/error"), Says(describe_interruption(signal)));
+  CHECK(stopped.count("error:") == 1);
+  CHECK(stopped.count("abandoned") == 0);
+  CHECK_FALSE(fs::exists(stopped.directory / "model.safetensors"));
+  const std::uint64_t step = named_step(stopped);
+  CHECK(step == stopped.number("/steps"));
+
+  const std::string flags = kEndless + fmt::format("--max-steps {}", step + 5);
+  check_same_story(jobs.train("run", options, kAuto, flags),
+                   jobs.train("calm", options, {"--keep-checkpoints=0"}, flags));
+  CHECK_FALSE(fs::exists(jobs / "calm/checkpoints"));
+}
+
+TEST_CASE(
+    "the launcher waits for a last checkpoint that is still being written when members exit") {
+  const Jobs jobs;
+  Process job(jobs.command("run", "-n 1", {"--stop-timeout", "200"}, kEndless));
+  job.await_output("Saved checkpoint");
+  // The scheduler opens this for each checkpoint, which now takes until somebody writes.
+  const fs::path obstacle = jobs / "run/checkpoints/.given-up";
+  REQUIRE(::mkfifo(obstacle.c_str(), 0600) == 0);
+  const pid_t worker = job.members().at("worker 0");
+  ::kill(worker, SIGTERM);
+  REQUIRE(ends_soon(worker));
+  std::this_thread::sleep_for(kTimeToStop + Seconds(0.5));
+  {
+    const FileDescriptor writer(::open(obstacle.c_str(), O_RDWR | O_CLOEXEC));
+    fs::remove(obstacle);
+  }
+  const Run run{job.finish(), jobs / "run"};
+  CHECK(run.status == kExitSignalBase + SIGTERM);
+  CHECK(named_step(run) == run.number("/steps"));
+}
+
+TEST_CASE("a last checkpoint is abandoned when its time is up or at a second signal") {
+  const bool twice = GENERATE(false, true);
+  const Jobs jobs;
+  Process job(jobs.command("run", "-n 2 -s 1 --timeout 200",
+                           {"--stop-timeout", twice ? "200" : "0.3"}, kEndless));
+  job.await_output("Saved checkpoint");
+  const auto members = job.members();
+  ::kill(members.at("server 0"), SIGSTOP);
+  ::kill(members.at("scheduler 0"), SIGTERM);
+  if (twice) {
+    job.await_output("Stopping");
+    std::this_thread::sleep_for(std::chrono::milliseconds(300));
+    ::kill(members.at("scheduler 0"), SIGTERM);
+  }
+  job.await_output("abandoned");
+  ::kill(members.at("server 0"), SIGCONT);
+  const Run run{job.finish(), jobs / "run"};
+  CHECK(run.status == kExitSignalBase + SIGTERM);
+  CHECK(named_step(run) % 13 == 0);
+}
+
+TEST_CASE("kills during saving and damage and a full disk never cost the run") {
+  const Jobs jobs;
+  const std::string flags = kMlp + "--max-steps 150";
+  const Run calm = jobs.train("calm", "", {"--keep-checkpoints=0"}, flags);
+  const Words often = words("--resume auto --checkpoint-steps 1");
+  const CheckpointFolder folder(jobs / "run");
+  Random random(1);
+  for (int kills = 0; kills < 4; ++kills) {
+    Process job(jobs.command("run", "", often, flags));
+    job.await_output(kills == 0 ? "Saved checkpoint" : "each worker");
+    std::this_thread::sleep_for(std::chrono::milliseconds(random.below(30)));
+    ::kill(job.pid(), SIGKILL);
+    job.finish();
+    REQUIRE_FALSE(folder.list().empty());
+    for (const fs::path& checkpoint : folder.list()) verify_checkpoint(checkpoint);
+  }
+  check_same_story(jobs.train("run", "", often, flags), calm);
+
+  const std::vector<fs::path> kept = folder.list();
+  REQUIRE(kept.size() >= 2);
+  fs::resize_file(kept[0] / "optimizer.safetensors", 1000);
+  Words limited = jobs.command("run", "", often, flags);
+  // In blocks of 512 bytes: room for logs and reports, and none for weights.
+  limited.insert(limited.begin(), {"/bin/sh", "-c", "ulimit -f 150; exec \"$@\"", "sh"});
+  const Run full{Process(limited).finish(), jobs / "run"};
+  CHECK_THAT(full.output, Says("optimizer.safetensors has 1000 bytes") &&
+                              Says("Falling back to " + kept[1].string()) &&
+                              Says("after 150 steps was not saved") &&
+                              Says(kept[1].string() + " is kept"));
+  CHECK(full.number("/steps") == 150);
+  CHECK(folder.list().front() == kept[1]);
+  check_same_story(jobs.train("run", "", often, flags), calm);
+}
+
+TEST_CASE("resuming a finished run changes nothing and another model is refused") {
+  const std::string options = GENERATE("", "-n 2");
+  const Jobs jobs;
+  const Run run = jobs.train("run", options, kAuto, kMlp + "--num-epochs 2");
+  const auto results = [&] {
+    return text_of(run.directory / "summary.json") + text_of(run.directory / "metrics.jsonl") +
+           run.model_bytes();
+  };
+  const std::string before = results();
+  CHECK_THAT(jobs.attempt("run", options, {}, kMlp).output, Says("--resume auto"));
+  const Run other = jobs.attempt("run", options, kAuto, kMlp + "--num-epochs 2 --num-classes 7");
+  CHECK(other.status == kExitCannotResume);
+  CHECK_THAT(other.output, Says("another model: num_classes is 4 there and 7 here"));
+  CHECK((results() == before));
+  const Run reseeded = jobs.attempt("run", options, kAuto, kMlp + "--num-epochs 2 --seed 5");
+  CHECK_THAT(reseeded.output, Says("It has --seed 0") && !Says("To continue"));
+  CHECK((results() == before));
+  CHECK_THAT(jobs.train("run", options, kAuto, kMlp + "--num-epochs 2").output,
+             Says("had already finished"));
+  CHECK((results() == before));
+}
+
+TEST_CASE("a run goes on with other workers and devices and in async mode") {
+  const Jobs jobs;
+  const std::string flags = "--network mlp --lr 0.01 --num-epochs 3 ";
+  const Words keep_all = words("--checkpoint-steps 5 --keep-checkpoints 99");
+  const Run calm = jobs.train("calm", "-n 3", keep_all, flags + "--batch-size 4");
+  const Run fewer =
+      jobs.train("fewer", "-n 2 -s 1", {"--resume", calm.directory / "checkpoints/step-00000009"},
+                 flags + "--batch-size 4 --cpu-devices 2");
+  CHECK(fewer.number("/steps") == 27);
+  CHECK(relative_error(fewer.weights(), calm.weights()) < 1e-5);
+
+  const std::string async = flags + "--batch-size 4 --kv-store dist_async";
+  const Run first = jobs.train("async", "-n 2", keep_all, async);
+  const std::vector<fs::path> kept = CheckpointFolder(first.directory).list();
+  const Run second = jobs.train("more", "-n 3 -s 1", {"--resume", kept.at(kept.size() / 2)}, async);
+  CHECK(second.number("/samples") == 303);
+  CHECK(second.number("/shards/0/most_updates") == first.number("/steps"));
+}
+
+TEST_CASE("the checkpoint of format version 1 opens and trains on") {
+  const fs::path fixture = PACELINE_FIXTURES "/checkpoint-v1";
+  const Jobs jobs(fs::path(PACELINE_FIXTURES "/checkpoint-v1-data/toy-images-idx3-ubyte"));
+  const std::string flags =
+      "--network mlp --optimizer adam --lr 0.001 --gc-type 2bit --gc-threshold "
+      "0.05 --kv-store local --batch-size 8 --num-epochs 2";
+  const Run run = jobs.train("run", "", {"--resume", fixture}, flags);
+  CHECK(run.number("/resumed_from_step") == 20);
+  CHECK(run.number("/samples") == 202);
+  // What the run that took it ended with. Another processor rounds a little differently.
+  CHECK(run.number("/val_loss") == Approx(1.007017).epsilon(3e-4));
+  CHECK(run.number("/train_loss") == Approx(1.022970).epsilon(3e-4));
+}
+
+TEST_CASE("MXNet's flags save params and go on from them") {
+  const Jobs jobs;
+  const std::string prefix = jobs / "saved/mlp";
+  // With no momentum, the weights are all of the state.
+  const std::string flags = kMlp + "--mom 0 --num-epochs 4 --model-prefix " + prefix;
+  const Run calm = jobs.train("calm", "-n 2", {}, flags + " --save-period 2");
+  CHECK_FALSE(fs::exists(prefix + "-0003.params"));
+  CHECK(ParamsReader(prefix + "-0004.params").read_floats("arg:fc3_bias") ==
+        SafetensorsReader(calm.directory / "model.safetensors").read_floats("fc3_bias"));
+  const Run run = jobs.train("later", "-n 2", {}, flags + " --load-epoch 2");
+  CHECK(run.series("epoch", "epoch") == std::vector<double>{2, 3});
+  CHECK((run.weights() == calm.weights()));
+  CHECK_THAT(jobs.attempt("none", "", {}, flags + " --load-epoch 1").output,
+             Says("mlp-0001.params"));
+}
+
+TEST_CASE("a new run starts from params or a checkpoint and may leave out the classifier") {
+  const Jobs jobs;
+  const std::string prefix = jobs / "mlp";
+  const Run first = jobs.train("first", "", {}, kMlp + "--num-epochs 1 --model-prefix " + prefix);
+  const std::string still = "--network mlp --lr 0 --max-steps 1 --init-from ";
+  const fs::path checkpoint = CheckpointFolder(first.directory).list().front();
+  for (const std::string& source :
+       {prefix + "-0001.params", checkpoint.string(), first.directory.string()}) {
+    CHECK((jobs.train("same", "", {"--overwrite"}, still + source).weights() == first.weights()));
+  }
+  const std::string wider = still + prefix + "-0001.params --num-classes 9";
+  CHECK_THAT(jobs.attempt("refused", "", {}, wider).output,
+             Says("'fc3_weight' has shape (4, 64)") && Says("--new-classifier"));
+  const SafetensorsReader before(first.directory / "model.safetensors");
+  const SafetensorsReader after(jobs.train("tuned", "", {}, wider + " --new-classifier").directory /
+                                "model.safetensors");
+  CHECK((after.read_floats("fc2_weight") == before.read_floats("fc2_weight")));
+  const std::vector<float> classifier = after.read_floats("fc3_weight");
+  CHECK(classifier.size() == 9 * 64);
+  CHECK(std::count(classifier.begin(), classifier.end(), 0.0F) == 0);
+
+  // Until it finishes, a run that replaces another has that one's model.
+  const Run second = jobs.train("second", "", {}, kMlp + "--max-steps 2");
+  const std::vector<float> own = second.weights();
+  fs::remove(second.directory / "summary.json");
+  fs::copy_file(first.directory / "model.safetensors", second.directory / "model.safetensors",
+                fs::copy_options::overwrite_existing);
+  CHECK((jobs.train("third", "", {}, still + second.directory.string()).weights() == own));
+
+  fs::resize_file(checkpoint / "model.safetensors", 5);
+  CHECK_THAT(jobs.attempt("damaged", "", {}, still + checkpoint.string()).output,
+             Says("is damaged"));
+}
+
+}  // namespace
+}  // namespace paceline::test

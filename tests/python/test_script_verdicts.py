@@ -1,0 +1,129 @@
+"""What a PyTorch script is told of its speed and its failure. test_hosts.py has the slow link."""
+
+import threading
+from types import SimpleNamespace
+from typing import Any
+
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+from conftest import Job, Launcher
+from paceline.torch import host_input
+
+# Worker 1 rests for most of each step, however long a loaded machine makes the other parts.
+SCRIPT = """
+    import sys, time
+    import torch
+    import paceline.torch
+
+    model = torch.nn.Linear(4, 1)
+    optimizer = paceline.torch.DistributedOptimizer(
+        torch.optim.SGD(model.parameters(), 0.1), model, update=sys.argv[2])
+    woke = time.monotonic()
+
+    def rest(where):
+        global woke
+        if optimizer.store.rank == 1 and where == sys.argv[1]:
+            time.sleep(0.1 + 5 * (time.monotonic() - woke))
+            woke = time.monotonic()
+
+    def collate(samples):
+        rest("loader")
+        return torch.stack(samples)
+
+    data = torch.randn(2 * 8 * 14, 4)
+    sampler = torch.utils.data.DistributedSampler(data, 2, optimizer.store.rank)
+    for batch in torch.utils.data.DataLoader(data, 8, sampler=sampler, collate_fn=collate):
+        optimizer.zero_grad()
+        loss = model(batch).square().mean()
+        rest("model")
+        loss.backward()
+        optimizer.step()
+"""
+
+
+def first_finding(job: Job) -> Any:
+    verdict = job.summary["verdict"]
+    assert "--" not in verdict["text"], "a script has none of paceline-worker's flags"
+    assert "Devices are idle" in (job.run / "report.html").read_text()
+    assert 1 in verdict["findings"][0]["workers"], job.output
+    return verdict["findings"][0]
+
+
+def test_a_slow_loader_is_named(launch: Launcher) -> None:
+    job = launch(SCRIPT, "loader", "workers")
+    assert (job.summary["steps"], job.summary["samples"]) == (14, 2 * 8 * 14)
+    assert job.summary["bottleneck"] == "decode", job.output
+    assert "num_workers" in first_finding(job)["advice"]
+
+
+def test_an_exception_ends_the_job_with_its_traceback_and_a_verdict(launch: Launcher) -> None:
+    # Worker 0 then waits for weights, and both have forked loaders.
+    ending = """
+    for batch in torch.utils.data.DataLoader(data, 8, num_workers=1):
+        model(batch[:, optimizer.store.rank :]).sum().backward()
+        optimizer.step()
+    """
+    job = launch(SCRIPT + ending, "model", "servers", check=False)
+    assert job.status != 0
+    error = job.summary["error"]
+    assert error.startswith("worker 1 "), job.output
+    assert "model(batch[:, optimizer.store.rank :])" in error
+    assert "RuntimeError: mat1 and mat2 shapes cannot be multiplied (8x3 and 4x1)" in error
+    assert job.output.count("Traceback") == 1, job.output
+
+    assert job.summary["bottleneck"] == "straggler", job.output
+    assert 'store of type `"dist_async"`' in first_finding(job)["advice"]
+
+
+class Books:
+    """Stands in for a store."""
+
+    def __init__(self) -> None:
+        self.waits_since: list[float] = []
+        self.close: Any = None
+
+    def add_wait(self, cause: str, since: float) -> None:
+        self.waits_since.append(since)
+
+    def before_close(self, callback: Any) -> None:
+        self.close = callback
+
+
+def test_only_the_training_threads_batches_count_and_only_until_the_end() -> None:
+    books: Any = Books()
+    loader = DataLoader([{"name": "x", "image": torch.zeros(2)}] * 5, 3)
+    batches = iter(loader)
+    watch = host_input.watch_input(books)
+    assert len(next(batches)["name"]) == watch.take_samples() == 3
+    other = threading.Thread(target=lambda: list(loader))
+    other.start()
+    other.join()
+    books.close()
+    assert len(list(loader)) == 2
+    assert (watch.take_samples(), len(books.waits_since)) == (0, 1)
+
+
+@pytest.mark.parametrize("ran_dry", [False, True])
+def test_a_gpu_that_still_has_work_is_not_waiting(
+    monkeypatch: pytest.MonkeyPatch, ran_dry: bool
+) -> None:
+    class Event:
+        """A stand-in for CUDA's."""
+
+        def query(self) -> bool:
+            return ran_dry
+
+        def synchronize(self) -> None:
+            pass
+
+        def elapsed_time(self, later: "Event") -> float:
+            return 20.0
+
+    monkeypatch.setattr(host_input, "_mark_stream", Event)
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(host_input, "time", clock)
+    books: Any = Books()
+    host_input.InputWatch(books).load(lambda: setattr(clock, "now", 0.05))
+    assert books.waits_since == pytest.approx([0.05 - 0.02] * ran_dry)

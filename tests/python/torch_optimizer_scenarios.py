@@ -1,0 +1,285 @@
+"""What scripts do with their optimizers and gradients."""
+
+import copy
+import io
+import random
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn, optim
+from torch.optim import Optimizer
+
+from torch_runs import (
+    Run,
+    WorkerRun,
+    batch,
+    error,
+    losses,
+    perceptron,
+    scenario,
+    sgd,
+    train,
+    weights,
+)
+
+Factory = Callable[[Iterable[Any]], Optimizer]
+
+# A large epsilon tells PyTorch's Adam from MXNet's.
+SERVED: list[Factory] = [
+    partial(optim.SGD, lr=0.1),
+    sgd,
+    partial(optim.SGD, lr=0.1, momentum=0.8, nesterov=True, weight_decay=0.1),
+    partial(optim.SGD, lr=0.01, momentum=0.5, weight_decay=0.1, maximize=True),
+    partial(optim.Adam, lr=0.05, eps=0.01, weight_decay=0.1),
+    partial(optim.Adam, lr=torch.tensor(0.05), eps=0.01, betas=(0.7, 0.9), maximize=True),
+    partial(optim.Adam, lr=0.05, eps=0.01, weight_decay=0.1, decoupled_weight_decay=True),
+    partial(optim.AdamW, lr=0.05, eps=0.01, weight_decay=0.1, fused=True),
+]
+
+
+def trained_with(run: Run, factory: Factory) -> Any:
+    model = perceptron()
+    optimizer = run.wrap(factory(model.parameters()), model)
+    untrained = optimizer.state_dict()["state"]
+    return untrained, train(run, model, optimizer, range(4)), optimizer.state_dict()["state"]
+
+
+@scenario()
+def sgd_adam_and_adamw_give_pytorchs_weights_and_state(run: Run) -> Any:
+    return [trained_with(run, factory) for factory in SERVED]
+
+
+@scenario("workers")
+def any_optimizer_runs_on_the_workers(run: Run) -> Any:
+    others: list[Factory] = [optim.RMSprop, optim.Adagrad, partial(optim.Adam, amsgrad=True)]
+    return [trained_with(run, factory) for factory in others]
+
+
+@scenario()
+def groups_follow_schedulers_made_before_or_after_the_wrapping(run: Run) -> Any:
+    model = perceptron()
+    groups = [{"params": model[0].parameters(), "lr": 0.3}, {"params": [model[2].weight]}]
+    own = sgd(groups)
+    earlier = optim.lr_scheduler.ExponentialLR(own, 0.7)
+    optimizer = run.wrap(own, model)
+    for step in range(3):
+        train(run, model, optimizer, [step])
+        earlier.step()
+    optimizer.add_param_group({"params": model[2].bias, "weight_decay": 0})
+    later = optim.lr_scheduler.OneCycleLR(optimizer, 0.2, total_steps=6)  # also cycles momentum
+    for step in range(3, 7):
+        train(run, model, optimizer, [step])
+        later.step()
+    return weights(model)
+
+
+@scenario()
+def gradients_accumulate_under_no_sync(run: Run) -> Any:
+    model = perceptron()
+    optimizer = run.wrap(sgd(model.parameters()), model)
+    for step in range(4):
+        optimizer.zero_grad()
+        with run.no_sync(optimizer):
+            run.backward(losses(model, 10 + step))
+            run.backward(losses(model, 20 + step))
+        if step != 2:
+            run.backward(losses(model, step))
+        optimizer.step()
+    return weights(model)
+
+
+@scenario("workers", "local")
+def gradients_accumulate_without_no_sync_and_steps_are_skipped(run: Run) -> Any:
+    model = perceptron()
+    optimizer = run.wrap(sgd(model.parameters()), model)
+    for step in range(4):
+        run.backward(losses(model, step))
+        run.backward(losses(model, 10 + step))
+        if step != 2:
+            optimizer.step()
+        model.zero_grad(set_to_none=False)
+    return weights(model)
+
+
+@scenario("workers")
+def clipping_sees_the_mean_and_old_gradients_keep_their_values(run: Run) -> Any:
+    model = perceptron()
+    optimizer = run.wrap(sgd(model[0].parameters()), model)
+    seen = []
+    for step in range(4):
+        model.zero_grad()
+        run.backward(losses(model, step))
+        seen.append((nn.utils.clip_grad_norm_(model.parameters(), 0.05), model[0].weight.grad))
+        optimizer.step()
+    return seen, weights(model)
+
+
+@scenario("workers", "local")
+def an_overflow_on_one_worker_makes_all_scalers_skip(run: Run) -> Any:
+    model = perceptron()
+    optimizer = run.wrap(optim.AdamW(model.parameters(), 0.05, eps=0.01, fused=True), model)
+    scaler = torch.amp.GradScaler("cpu", init_scale=1024, growth_interval=2)
+
+    def scaled(step: int, rank: int) -> torch.Tensor:
+        overflows = (step, rank) in ((0, 0), (3, run.workers - 1))
+        return scaler.scale(error(model(batch(rank, step))) * (1e38 if overflows else 1))
+
+    scales = []
+    for step in range(6):
+        optimizer.zero_grad()
+        run.backward(partial(scaled, step))
+        scaler.step(optimizer)
+        scaler.update()
+        scales.append(scaler.get_scale())
+    assert scales == [512, 512, 1024, 512, 512, 1024]
+    return weights(model)
+
+
+@scenario()
+def a_closure_and_the_step_hooks_run(run: Run) -> Any:
+    model = perceptron()
+    optimizer = run.wrap(sgd(model.parameters()), model)
+    calls = []
+    optimizer.register_step_pre_hook(lambda *_: calls.append(1))
+    optimizer.register_step_post_hook(lambda *_: calls.append(2))
+
+    def closure(step: int) -> Any:
+        optimizer.zero_grad()
+        return run.backward(losses(model, step))
+
+    for step in range(3):
+        assert optimizer.step(partial(closure, step)) > 0
+    return calls, weights(model)
+
+
+@scenario("workers", tolerance=1e-3)
+def a_line_search_sees_the_mean_loss(run: Run) -> Any:
+    model = nn.Linear(4, 3)
+    own = optim.LBFGS(model.parameters(), max_iter=4, line_search_fn="strong_wolfe")
+    optimizer = run.wrap(own, model)
+
+    def closure() -> Any:
+        optimizer.zero_grad()
+        return run.backward(losses(model, 0))
+
+    return optimizer.step(closure), weights(model)
+
+
+def saved(value: Any) -> Any:
+    file = io.BytesIO()
+    torch.save(value, file)
+    file.seek(0)
+    return torch.load(file, weights_only=False)
+
+
+@scenario()
+def training_goes_back_to_a_saved_state(run: Run) -> Any:
+    results = []
+    for factory in (SERVED[1], SERVED[4]):
+        model = perceptron()
+        optimizer = run.wrap(factory(model.parameters()), model)
+        states = []
+        for step in range(3):
+            states.append(saved((model.state_dict(), optimizer.state_dict())))
+            train(run, model, optimizer, [step])
+        for model_state, optimizer_state in (states[2], states[0]):
+            model.load_state_dict(model_state)
+            optimizer.load_state_dict(optimizer_state)
+            results.append(copy.deepcopy(optimizer.state_dict()["state"]))
+            results.append(train(run, model, optimizer, range(5, 8)))
+    return results
+
+
+@scenario()
+def state_passes_to_and_from_a_plain_optimizer(run: Run) -> Any:
+    model = perceptron()
+    own = SERVED[4](model.parameters())
+    first = run.wrap(own, model)
+    train(run, model, first, range(2))
+    run.close(first)
+    own.zero_grad()
+    error(model(batch(0, 9))).backward()  # type: ignore[no-untyped-call]
+    own.step()
+    return train(run, model, run.wrap(own, model), range(2, 5))
+
+
+@scenario()
+def two_optimizers_share_a_model(run: Run) -> Any:
+    model = perceptron()
+    first = run.wrap(sgd(model[0].parameters()), model)
+    second = run.wrap(SERVED[4](model[2].parameters()), model)
+    for step in range(4):
+        model.zero_grad()
+        run.backward(losses(model, step))
+        first.step()
+        second.step()
+    return weights(model)
+
+
+@scenario("workers")
+def gradients_that_are_set_by_hand_are_averaged(run: Run) -> Any:
+    model = perceptron()
+    optimizers = [run.wrap(sgd(layer.parameters()), model) for layer in (model[0], model[2])]
+
+    def gradient(step: int, like: torch.Tensor) -> torch.Tensor:
+        ranks = [run.store.rank] if isinstance(run, WorkerRun) else run.ranks
+        return torch.stack([batch(rank, step, *like.shape) for rank in ranks]).mean(0)
+
+    for step in range(3):
+        for parameter in model.parameters():
+            if parameter.grad is None:
+                parameter.grad = torch.empty_like(parameter)
+            parameter.grad.data.copy_(gradient(step, parameter))
+        optimizers[0].step()
+        model[2].weight.grad.copy_(gradient(10 + step, model[2].weight))
+        model[2].bias.grad = gradient(20 + step, model[2].bias)
+        optimizers[1].step()
+    return weights(model)
+
+
+@scenario("workers")
+def a_fused_optimizer_follows_a_later_change_of_memory_format(run: Run) -> Any:
+    model = nn.Conv2d(3, 4, 3)
+    optimizer = run.wrap(SERVED[7](model.parameters()), model)
+    model.to(memory_format=torch.channels_last)
+    return train(run, model, optimizer, range(3), 2, 3, 5, 5)
+
+
+@scenario("workers", "servers")
+def parameters_that_the_state_dict_lacks_or_converts_start_equal(run: Run) -> Any:
+    def shorten(_: nn.Module, state: dict[str, torch.Tensor], *rest: object) -> None:
+        del state["0.weight"]
+        state["2.weight"] = state["2.weight"].half()
+
+    model = perceptron()
+    model.register_state_dict_post_hook(shorten)
+    optimizer = run.wrap(sgd(model.parameters()), model)
+    train(run, model, optimizer, range(2))
+    run.close(optimizer)
+    run.wrap(sgd(model.parameters()), model)
+    return [parameter.detach() for parameter in model.parameters()]
+
+
+@scenario()
+def random_subsets_of_the_parameters_are_used_and_frozen(run: Run) -> Any:
+    results = []
+    for seed, factory in enumerate((SERVED[1], SERVED[4], SERVED[1])):
+        model = nn.ModuleList(nn.Linear(4, 3) for _ in range(5))
+        model[4].requires_grad_(False)
+        optimizer = run.wrap(factory(model.parameters()), model)
+        choices = random.Random(seed)
+        for step in range(12):
+            optimizer.zero_grad(set_to_none=seed != 2)
+            model[choices.randrange(5)].requires_grad_(choices.random() < 0.7)
+            trainable = [layer for layer in model if layer.weight.requires_grad]
+            terms = {
+                rank: [error(x(batch(rank, step))) for x in trainable if choices.random() < 0.35]
+                for rank in range(run.workers)
+            }
+            sums = {rank: torch.stack(parts).sum() for rank, parts in terms.items() if parts}
+            run.backward(sums.get)
+            optimizer.step()
+        results.append((weights(model), optimizer.state_dict()["state"]))
+    return results

@@ -1,0 +1,3 @@
+paceline_test(report
+  SOURCES page_test.cpp telemetry_test.cpp
+  LIBRARIES paceline_report paceline_job_support)

@@ -1,0 +1,264 @@
+#include "tests/simulation/elastic_job.h"
+
+#include <csignal>
+
+#include "scheduler/metrics.h"
+#include "tests/simulation/elastic_worker.h"
+#include "tests/simulation/simulation.h"
+
+namespace paceline::test {
+namespace {
+
+// So that a stop waits for a regroup.
+struct TakesCheckpoints final : CheckpointHooks {
+  wire::CheckpointTerms terms() const override {
+    wire::CheckpointTerms terms;
+    terms.set_enabled(true);
+    terms.set_stop_seconds(25);
+    return terms;
+  }
+};
+
+class ElasticSimulation final : public Simulation {
+ public:
+  ElasticSimulation(const ElasticScenario& scenario, CheckpointHooks& hooks)
+      : Simulation(scenario.seed,
+                   {.workers = scenario.workers,
+                    .servers = scenario.servers,
+                    .timeout = Seconds(1),
+                    .min_workers = scenario.min_workers,
+                    .rejoin_timeout = Seconds(3)},
+                   &hooks),
+        s_(scenario),
+        metrics_(s_.workers, s_.mode),
+        servers_(s_.servers) {
+    outcome_.uses.assign(kKeys, std::vector<int>(s_.samples));
+    for (int rank = 0; rank < s_.servers; ++rank) {
+      servers_[rank].name = "s" + std::to_string(rank);
+      tell(servers_[rank].name, join(wire::SERVER, rank));
+    }
+    for (int rank = 0; rank < s_.workers; ++rank) add_worker(rank);
+  }
+
+  ElasticOutcome run() {
+    for (; tick_ < kMostTicks && !outcome_.ended; ++tick_) {
+      for (const Event& event : s_.events) {
+        if (first_terms_ && event.tick == tick_ - *first_terms_) happen(event);
+      }
+      for (int rank = 0; rank < s_.servers; ++rank) run_server(rank);
+      for (int index = 0; index < std::ssize(workers_); ++index) run_worker(index);
+      deliver_and_schedule();
+      outcome_.ended = job_.ended() && std::ranges::all_of(servers_, &Server::stopped) &&
+                       std::ranges::count(workers_, Worker::State::kAwake, &Worker::state) == 0;
+    }
+    conclude();
+    return outcome_;
+  }
+
+  void reported(const Member& member, const Packet<wire::ToScheduler>& packet,
+                Time /*now*/) override {
+    const wire::ToScheduler& message = packet.header;
+    if (message.has_step()) {
+      metrics_.add(member.rank, message.step());
+      worker_at(member.peer).reported.insert(message.step().step());
+    }
+    if (message.has_validation()) metrics_.add(message.validation());
+    outcome_.most_staleness = std::max(outcome_.most_staleness, message.shard().most_staleness());
+    if (!message.has_weights()) return;
+    std::ranges::transform(packet.payloads[0].values,
+                           outcome_.uses[message.weights().key()].begin(),
+                           [](float value) { return static_cast<int>(-value); });
+  }
+
+  void lost(const Member& member, Time /*now*/) override {
+    metrics_.lose(member.rank);
+    worker_at(member.peer).given_up = true;
+  }
+
+  void entered(const Member& member, std::uint64_t /*step*/, Time /*now*/) override {
+    metrics_.enter(member.rank);
+  }
+
+  void regrouped(const wire::Terms& /*terms*/, Time /*now*/) override {
+    metrics_.regrouped();
+    if (!first_terms_) first_terms_ = tick_ + 1;
+    for (Worker& worker : workers_) {
+      if (worker.state != Worker::State::kFrozen || !worker.given_up) continue;
+      worker.program->push_rubbish();
+      worker.state = Worker::State::kAwake;
+      worker.woken = true;
+      ++outcome_.woken;
+    }
+  }
+
+ private:
+  static constexpr int kMostTicks = 20'000;
+  static constexpr int kTicksPerHeartbeat = 20;
+
+  struct Server {
+    std::string name;
+    std::unique_ptr<Shard> shard;
+    std::deque<std::pair<int, Packet<wire::ToServer>>> inbox;  // with the sender
+    std::map<int, int> connections;                            // the worker that has each rank
+    bool stopped = false;
+  };
+
+  struct Worker {
+    enum class State : std::uint8_t { kAwake, kFrozen, kKilled, kStopped };
+
+    std::string name;
+    std::unique_ptr<ElasticWorker> program;
+    State state = State::kAwake;
+    bool given_up = false;
+    bool woken = false;
+    std::deque<std::function<void()>> unread;  // while it is frozen
+    std::set<std::string> cut;                 // peers that get no more of what it had sent
+    std::set<std::uint64_t> reported;          // steps that the scheduler has heard of
+  };
+
+  Worker& worker_at(const std::string& peer) { return workers_[number_of(peer)]; }
+
+  // A killed process may not have got all that it sent onto the wire.
+  bool gets_through(const std::string& from, const std::string& to) override {
+    if (!is_worker(from) || worker_at(from).state != Worker::State::kKilled) return true;
+    if (chance(3)) worker_at(from).cut.insert(to);
+    return !worker_at(from).cut.contains(to);
+  }
+
+  void add_worker(int rank) {
+    const std::string name = "w" + std::to_string(workers_.size());
+    workers_.push_back({name, std::make_unique<ElasticWorker>(s_, network_.random(), positions_,
+                                                              [this, name](const auto& message) {
+                                                                tell(name, {message, {}});
+                                                              })});
+    tell(name, join(wire::WORKER, rank, s_.mode));
+  }
+
+  void happen(const Event& event) {
+    if (event.kind == Event::Kind::kJoin) return add_worker(-1);
+    if (event.kind == Event::Kind::kStop) return job_.request_stop(SIGINT);
+    if (event.worker >= std::ssize(workers_)) return;
+    Worker& worker = workers_[event.worker];
+    if (worker.state != Worker::State::kAwake || worker.woken) return;
+    worker.state = Worker::State::kFrozen;
+    if (event.kind == Event::Kind::kFreeze) return;
+    worker.state = Worker::State::kKilled;
+    hang_up(worker.name);
+  }
+
+  static void deliver(Worker& worker, std::function<void()> read) {
+    worker.unread.push_back(std::move(read));
+  }
+
+  void obey(const Order& order) override {
+    if (is_worker(order.peer)) {
+      Worker& worker = worker_at(order.peer);
+      return deliver(worker, [this, &worker, order] { obey_as_worker(worker, order.message); });
+    }
+    Server& server = servers_[number_of(order.peer)];
+    server.stopped = order.message.has_stop();
+    obey_as_server(server.shard, order);
+  }
+
+  void obey_as_worker(Worker& worker, const wire::ToMember& order) {
+    ElasticWorker& program = *worker.program;
+    if (order.has_stop()) worker.state = Worker::State::kStopped;
+    if (order.stop().given_up() && worker.woken) ++outcome_.told;
+    program.obey(order);
+    if (!order.has_welcome()) return;
+    for (int rank = 0; rank < s_.servers; ++rank) {
+      if (!servers_[rank].shard || chance(2) || job_.ended()) continue;
+      share_memory(order, *program.client, program.memory, rank, *servers_[rank].shard);
+    }
+  }
+
+  void run_worker(int index) {
+    Worker& worker = workers_[index];
+    if (worker.state != Worker::State::kAwake) return;
+    ElasticWorker& program = *worker.program;
+    if (tick_ % kTicksPerHeartbeat == 0) beat(worker.name);
+    // One that wakes sends before it reads that it was given up.
+    for (int to = 0; program.client && to < s_.servers; ++to) {
+      Server& server = servers_[to];
+      if (!network_.has_room(worker.name, server.name)) continue;
+      if (const auto request = program.client->next_request(to)) {
+        network_.send(worker.name, server.name, [this, &server, index, request] {
+          if (!gets_through(workers_[index].name, server.name)) return;
+          server.inbox.emplace_back(index, off_the_wire(*request));
+        });
+      }
+    }
+    for (const auto& read : std::exchange(worker.unread, {})) {
+      if (worker.state == Worker::State::kAwake) read();
+    }
+    if (worker.state == Worker::State::kAwake && chance(index == 0 ? s_.slowness : 1)) {
+      program.work();
+    }
+  }
+
+  void run_server(int rank) {
+    Server& server = servers_[rank];
+    if (server.stopped) return;
+    if (tick_ % kTicksPerHeartbeat == 0) beat(server.name);
+    if (!server.shard) return;
+    for (auto& [sender, packet] : std::exchange(server.inbox, {})) {
+      const int seat = static_cast<int>(packet.header.worker());
+      try {
+        server.shard->receive(std::move(packet));
+        server.connections[seat] = sender;
+      } catch (const StrayMessage&) {
+        ++outcome_.strays;
+      }
+    }
+    server.shard->work(network_.random().below(3) * s_.samples);
+    for (const auto& [seat, index] : server.connections) {
+      Worker& worker = workers_[index];
+      if (!network_.has_room(server.name, worker.name)) continue;
+      const auto reply = server.shard->next_reply(seat);
+      if (!reply) continue;
+      network_.send(server.name, worker.name, [&worker, rank, reply] {
+        deliver(worker, [&worker, rank, packet = off_the_wire(*reply)] {
+          worker.program->receive(rank, packet);
+        });
+      });
+    }
+  }
+
+  void conclude() {
+    outcome_.ticks = tick_ - first_terms_.value_or(0);
+    outcome_.error = job_.error();
+    outcome_.samples = metrics_.samples();
+    outcome_.validated = metrics_.last_validation().samples;
+    outcome_.lost = job_.workers_lost();
+    outcome_.entered = job_.workers_entered();
+    outcome_.notices = job_.take_notices();
+    for (const Worker& worker : workers_) {
+      const ElasticWorker& program = *worker.program;
+      if (program.left && !worker.woken) {
+        outcome_.last_weights.push_back(program.memory);
+        outcome_.last_steps.push_back(program.terms.step());
+      }
+      for (const auto& [step, samples] : program.pushed) {
+        if (!worker.given_up || worker.reported.contains(step)) continue;
+        outcome_.unfinished.insert(samples.begin(), samples.end());
+      }
+    }
+  }
+
+  const ElasticScenario& s_;
+  Metrics metrics_;
+  std::vector<ElasticWorker::Position> positions_;
+  std::deque<Worker> workers_;
+  std::vector<Server> servers_;
+  std::optional<int> first_terms_;
+  ElasticOutcome outcome_;
+};
+
+}  // namespace
+
+ElasticOutcome simulate(const ElasticScenario& scenario) {
+  TakesCheckpoints hooks;
+  return ElasticSimulation(scenario, hooks).run();
+}
+
+}  // namespace paceline::test

@@ -1,0 +1,278 @@
+#pragma once
+
+#include <algorithm>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <numeric>
+
+#include "common/random.h"
+#include "tests/simulation/elastic_job.h"
+#include "tests/support/messages.h"
+#include "worker/kvstore/client.h"
+#include "worker/kvstore/step_gate.h"
+
+namespace paceline::test {
+
+// A training loop around the real Client and StepGate, which does one small thing at a time.
+class ElasticWorker {
+ public:
+  // Where the loop is, as a joiner must learn it.
+  struct Position {
+    std::deque<int> remaining;
+    std::map<std::uint64_t, std::vector<int>> batches;  // by step, since the last terms
+    bool validated = false;
+  };
+  using Tell = std::function<void(const wire::ToScheduler&)>;
+
+  // A program's state is an index into `positions`.
+  ElasticWorker(const ElasticScenario& scenario, Random& random, std::vector<Position>& positions,
+                Tell tell)
+      : memory(std::size_t{kKeys} * scenario.samples),
+        s_(&scenario),
+        random_(&random),
+        positions_(&positions),
+        tell_(std::move(tell)) {
+    position_.remaining.resize(s_->samples);
+    std::iota(position_.remaining.begin(), position_.remaining.end(), 0);
+  }
+
+  void obey(const wire::ToMember& order) {
+    if (const auto answer = gate_.hear(order)) tell_(*answer);
+    if (order.has_welcome()) {
+      welcome = order;
+      client = std::make_unique<Client>(order);
+      wire::ToScheduler message;
+      *message.mutable_barrier()->mutable_declaration() = keys();
+      ask(message, &ElasticWorker::initialise);
+    } else if (order.has_release() || order.has_terms() || order.has_lease() ||
+               order.has_permit()) {
+      answer_ = order;
+      asking_ = false;
+    }
+  }
+
+  void work() {
+    if (next_ != nullptr && !asking_) (this->*next_)();
+  }
+
+  void receive(int server, const Packet<wire::ToWorker>& reply) {
+    for (const std::uint32_t key : client->receive(server, reply)) busy_.erase(key);
+  }
+
+  // As if it had computed on, all the while.
+  void push_rubbish() {
+    std::ranges::fill(memory, 1e6F);
+    for (std::uint32_t key = 0; key < kKeys; ++key) {
+      if (!busy_.contains(key)) start(wire::Request::PUSH_PULL, key);
+    }
+    next_ = nullptr;
+  }
+
+  wire::ToMember welcome;
+  std::unique_ptr<Client> client;
+  std::vector<float> memory;
+  wire::Terms terms;
+  std::map<std::uint64_t, std::vector<int>> pushed;  // samples, by step
+  bool left = false;
+
+ private:
+  using Stage = void (ElasticWorker::*)();
+
+  bool async() const { return s_->mode == wire::ASYNC; }
+  std::uint64_t batches() const { return (s_->samples + s_->batch - 1) / s_->batch; }
+  wire::Declaration keys() const {
+    return declaration(std::vector<std::uint64_t>(kKeys, s_->samples), s_->servers);
+  }
+
+  static std::vector<int> slice(const std::vector<int>& batch, std::size_t parts,
+                                std::size_t part) {
+    std::vector<int> samples;
+    for (std::size_t i = part; i < batch.size(); i += parts) samples.push_back(batch[i]);
+    return samples;
+  }
+
+  void ask(const wire::ToScheduler& message, Stage then) {
+    tell_(message);
+    asking_ = true;
+    next_ = then;
+  }
+
+  void start(wire::Request::Kind kind, std::uint32_t key) {
+    const std::size_t offset = std::size_t{key} * s_->samples;
+    Transfer transfer{.kind = kind, .key = key, .optimizer = {.learning_rate = 1}};
+    transfer.priority = static_cast<int>(random_->below(3));
+    transfer.source = transfer.target = &memory[offset];
+    transfer.source_place = transfer.target_place = {0, offset * sizeof(float)};
+    busy_.insert(key);
+    client->start(transfer);
+  }
+
+  void start_all(wire::Request::Kind kind) {
+    for (std::uint32_t key = 0; key < kKeys; ++key) start(kind, key);
+  }
+
+  void initialise() {
+    client->declare(keys(), welcome.welcome().joining());
+    if (welcome.welcome().rank() == 0 && !welcome.welcome().joining()) {
+      start_all(wire::Request::INIT);
+    }
+    next_ = &ElasticWorker::end_init;
+  }
+
+  void end_init() {
+    if (!busy_.empty()) return;
+    wire::ToScheduler message;
+    message.mutable_barrier()->set_initialised(true);
+    ask(message, &ElasticWorker::regroup);
+  }
+
+  // Returns whether all calls are done, and then reports the step that made them.
+  bool settle() {
+    if (!busy_.empty()) return false;
+    if (const auto step = std::exchange(unreported_, std::nullopt)) {
+      wire::ToScheduler message;
+      message.mutable_step()->set_step(*step);
+      message.mutable_step()->set_samples(pushed[*step].size());
+      message.mutable_step()->set_seconds(0.1 * (welcome.welcome().rank() == 0 ? s_->slowness : 1));
+      tell_(message);
+    }
+    return true;
+  }
+
+  void regroup() {
+    if (!settle()) return;
+    wire::ToScheduler message;
+    message.mutable_arrival()->set_step(step_);
+    message.mutable_arrival()->set_program_state(std::to_string(positions_->size()));
+    positions_->push_back(position_);
+    ask(message, &ElasticWorker::adopt);
+  }
+
+  void adopt() {
+    terms = answer_.terms();
+    step_ = terms.step();
+    leases_.clear();
+    if (terms.joined()) position_ = positions_->at(std::stoul(terms.program_state()));
+    for (const wire::Terms::Debt& debt : terms.lost()) {
+      for (std::uint64_t step = debt.first_step(); !async() && step < step_; ++step) {
+        const auto owed = slice(position_.batches.at(step), terms.members_before(), debt.place());
+        position_.remaining.insert(position_.remaining.begin(), owed.begin(), owed.end());
+      }
+    }
+    position_.batches.clear();
+    position_.validated = position_.validated && !terms.repeat_validation();
+    start_all(wire::Request::PULL);
+    const bool trained = async() ? step_ == batches() : position_.remaining.empty();
+    if (terms.stop() || (trained && position_.validated)) {
+      next_ = &ElasticWorker::leave;
+    } else {
+      next_ = trained ? &ElasticWorker::validate : &ElasticWorker::seek_step;
+    }
+  }
+
+  void seek_step() {
+    if (!async()) {
+      next_ = position_.remaining.empty() ? &ElasticWorker::regroup : &ElasticWorker::begin;
+      return;
+    }
+    wire::ToScheduler message;
+    message.mutable_lease_request()->set_limit(batches());
+    ask(message, &ElasticWorker::take_lease);
+  }
+
+  void take_lease() {
+    if (!answer_.lease().none()) leases_.push_back(answer_.lease().number());
+    if (!answer_.lease().none() && leases_.size() < 3) return seek_step();
+    next_ = leases_.empty() ? &ElasticWorker::regroup : &ElasticWorker::begin;
+  }
+
+  void begin() {
+    if (async()) step_ = leases_.front();
+    const StepGate::Way way = gate_.try_begin(step_);
+    if (way == StepGate::Way::kRegroup) next_ = &ElasticWorker::regroup;
+    if (way != StepGate::Way::kOpen) return;
+    next_ = s_->max_staleness ? &ElasticWorker::seek_permit : &ElasticWorker::compute;
+  }
+
+  void seek_permit() {
+    if (!settle()) return;
+    wire::ToScheduler message;
+    message.mutable_permit_request()->set_max_staleness(*s_->max_staleness);
+    ask(message, &ElasticWorker::take_permit);
+  }
+
+  void take_permit() {
+    if (!answer_.permit().granted()) return regroup();
+    start_all(wire::Request::PULL);
+    next_ = &ElasticWorker::compute;
+  }
+
+  void compute() {
+    if (!settle()) return;
+    std::vector<int> batch;
+    if (async()) {
+      leases_.pop_front();
+      const int first = static_cast<int>(step_) * s_->batch;
+      for (int i = first; i < std::min(first + s_->batch, s_->samples); ++i) batch.push_back(i);
+    } else {
+      for (auto& rest = position_.remaining; std::ssize(batch) < s_->batch && !rest.empty();
+           rest.pop_front()) {
+        batch.push_back(rest.front());
+      }
+      position_.batches[step_] = batch;
+      batch = slice(batch, terms.members(), terms.place());
+    }
+    pushed[step_] = batch;
+    unpushed_ = kKeys;
+    next_ = &ElasticWorker::push;
+  }
+
+  void push() {
+    const std::uint32_t key = --unpushed_;
+    const auto values = std::span(memory).subspan(std::size_t{key} * s_->samples, s_->samples);
+    std::ranges::fill(values, 0);
+    for (const int sample : pushed[step_]) values[sample] += 1;
+    start(wire::Request::PUSH_PULL, key);
+    if (unpushed_ > 0) return;
+    unreported_ = step_++;
+    next_ = &ElasticWorker::seek_step;
+  }
+
+  void validate() {
+    if (!settle()) return;
+    wire::ToScheduler message;
+    message.mutable_validation()->set_samples(
+        slice(std::vector<int>(kValidationSamples), terms.members(), terms.place()).size());
+    tell_(message);
+    position_.validated = true;
+    next_ = &ElasticWorker::regroup;
+  }
+
+  void leave() {
+    if (!settle()) return;
+    wire::ToScheduler message;
+    message.mutable_leave()->set_save_model(true);
+    tell_(message);
+    left = true;
+    next_ = nullptr;
+  }
+
+  const ElasticScenario* s_;
+  Random* random_;
+  std::vector<Position>* positions_;
+  Tell tell_;
+  StepGate gate_;
+  Stage next_ = nullptr;
+  bool asking_ = false;
+  wire::ToMember answer_;
+  Position position_;
+  std::uint64_t step_ = 0;
+  std::optional<std::uint64_t> unreported_;
+  std::deque<std::uint64_t> leases_;
+  std::uint32_t unpushed_ = 0;
+  std::set<std::uint32_t> busy_;
+};
+
+}  // namespace paceline::test

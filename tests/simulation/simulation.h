@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "scheduler/job.h"
+#include "server/shard.h"
+#include "tests/simulation/network.h"
+#include "worker/kvstore/client.h"
+
+namespace paceline::test {
+
+// What all simulated jobs have: a clock whose tick is 10 ms, a network, and the scheduler's core.
+// Members go by their role's first letter and a number, such as "w3".
+class Simulation : public JobObserver {
+ protected:
+  Simulation(std::uint64_t seed, const JobConfig& config, CheckpointHooks* hooks = nullptr)
+      : network_(seed), job_(config, *this, hooks) {}
+
+  // An order has reached its member.
+  virtual void obey(const Order& order) = 0;
+  // Asked as a message to the scheduler arrives.
+  virtual bool gets_through(const std::string& /*from*/, const std::string& /*to*/) { return true; }
+
+  static bool is_worker(const std::string& name) { return name.front() == 'w'; }
+  static int number_of(const std::string& name) { return std::stoi(name.substr(1)); }
+  bool chance(std::uint64_t one_in) { return network_.random().below(one_in) == 0; }
+
+  void tell(const std::string& from, Packet<wire::ToScheduler> packet) {
+    network_.send(from, kScheduler, [this, from, packet = std::move(packet)] {
+      if (gets_through(from, kScheduler)) job_.receive(from, packet, now());
+    });
+  }
+
+  void beat(const std::string& from) {
+    Packet<wire::ToScheduler> packet;
+    packet.header.mutable_heartbeat();
+    tell(from, std::move(packet));
+  }
+
+  void hang_up(const std::string& from) {
+    network_.send(from, kScheduler, [this, from] { job_.disconnected(from); });
+  }
+
+  // The turn of the network and the scheduler in a tick.
+  void deliver_and_schedule() {
+    network_.advance();
+    job_.tick(now());
+    for (Order& order : job_.take_orders()) {
+      const std::string peer = order.peer;
+      network_.send(kScheduler, peer, [this, order = std::move(order)] { obey(order); });
+    }
+  }
+
+  // A server has no shard until its welcome.
+  void obey_as_server(std::unique_ptr<Shard>& shard, const Order& order) {
+    if (order.message.has_welcome()) shard = std::make_unique<Shard>(order.message);
+    if (!shard) return;
+    for (auto& packet : shard->obey(order.message)) tell(order.peer, std::move(packet));
+  }
+
+  // `welcome` is the worker's.
+  static void share_memory(const wire::ToMember& welcome, Client& client, std::span<float> memory,
+                           int server, Shard& shard) {
+    wire::Attachment attachment;
+    attachment.set_job(welcome.stamp().job());
+    attachment.set_generation(welcome.stamp().generation());
+    attachment.set_worker(welcome.welcome().rank());
+    shard.attach(attachment, std::as_writable_bytes(memory));
+    client.set_reach(server, 1);
+  }
+
+  Network network_;
+  Job job_;
+  int tick_ = 0;
+
+ private:
+  static constexpr const char* kScheduler = "scheduler";
+
+  Time now() const { return Time(Seconds(tick_ * 0.01)); }
+};
+
+}  // namespace paceline::test

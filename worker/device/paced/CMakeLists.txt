@@ -1,0 +1,1 @@
+paceline_library(paced_device SOURCES paced_device.cpp PUBLIC paceline_cpu_device)

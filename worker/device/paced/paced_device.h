@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+
+#include "worker/device/device.h"
+
+namespace paceline {
+
+// A stand-in for a device that trains on `samples_per_second`, for one replica of one network. It
+// does no arithmetic: each layer takes its share of the time, by multiply-adds, a third of it
+// forward and two thirds backward. Gradients are noise that follows from the samples' seeds, and
+// the metrics are zero. Copies, sums and updates are real, as on the CPU.
+std::unique_ptr<Device> make_paced_device(double samples_per_second);
+
+}  // namespace paceline

@@ -1,0 +1,33 @@
+#include "worker/kvstore/transfer.h"
+
+#include "common/wire_conversion.h"
+#include "worker/kvstore/relay.h"
+
+namespace paceline {
+
+void Place::describe(wire::Place& place) const {
+  place.set_segment(segment);
+  place.set_offset(offset);
+}
+
+void Transfer::describe(std::uint64_t round, wire::Request& request) const {
+  request.set_kind(kind);
+  request.set_key(key);
+  request.set_priority(priority);
+  request.set_round(round);
+  request.set_step(step.value_or(round));
+  if (pushes()) {
+    request.set_weight(weight);
+    request.set_mean(mean);
+    *request.mutable_optimizer() = to_wire(optimizer);
+  } else if (array != KeyArray::kValues) {
+    request.set_array(static_cast<wire::Request::Array>(array));
+    *request.mutable_optimizer() = to_wire(optimizer);
+  }
+  request.set_coding(static_cast<wire::Coding>(coding));
+  request.set_threshold(threshold);
+  request.set_reply_coding(static_cast<wire::Coding>(reply_type));
+  if (relay) request.set_stands_in_for(relay->stands_in_for);
+}
+
+}  // namespace paceline

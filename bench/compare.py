@@ -5,7 +5,6 @@
 
 import argparse
 import io
-import signal
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -13,26 +12,41 @@ from pathlib import Path
 
 import compute
 import exchange
+import links
 import loader
-from processes import BENCH, MeasurementError
+import scaling
+import scaling_curve
+from processes import BUILD, MeasurementError, run_benchmark
 from report import Row, hardware, table
 
 BENCHMARKS: dict[str, Callable[[Path, int], list[Row]]] = {
     "exchange": exchange.measure,
     "compute": compute.measure,
 }
+# These make test hosts, which needs root, and so run only when they are named.
+ON_HOSTS: dict[str, Callable[[Path, int, str], list[Row]]] = {
+    "scaling": scaling.measure,
+    "links": links.measure,
+    "curve": scaling_curve.measure,
+}
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
     parser.add_argument(
-        "benchmark", nargs="?", choices=[*BENCHMARKS, "loader"], help="default: all"
+        "benchmark",
+        nargs="?",
+        choices=[*BENCHMARKS, "loader", *ON_HOSTS],
+        help="default: the first three",
+    )
+    parser.add_argument(
+        "--only", default="", metavar="TEXT", help="of scaling or links, the cases named so"
     )
     parser.add_argument(
         "--images", type=Path, metavar="FOLDER", help="JPEG photographs, which the loader needs"
     )
     parser.add_argument("--repeats", type=int, default=3, help="runs of each side (default: 3)")
-    parser.add_argument("--build", type=Path, default=BENCH.parent / "build", help="build folder")
+    parser.add_argument("--build", type=Path, default=BUILD, help="build folder")
     arguments = parser.parse_args()
     if arguments.repeats < 1:
         parser.error("--repeats must be at least 1")
@@ -45,24 +59,21 @@ def main() -> int:
     arguments = parse_arguments()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
-    # Unwinding is what stops the children.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
     benchmarks = dict(BENCHMARKS)
-    if arguments.images is not None:
+    if arguments.benchmark in ON_HOSTS:
+        on_hosts = ON_HOSTS[arguments.benchmark]
+        benchmarks[arguments.benchmark] = lambda build, runs: on_hosts(build, runs, arguments.only)
+    elif arguments.images is not None:
         benchmarks["loader"] = partial(loader.measure, images=arguments.images)
     elif arguments.benchmark is None:
         print("The loader is left out, as it needs --images FOLDER.")
 
     rows = []
-    try:
-        for name in [arguments.benchmark] if arguments.benchmark else benchmarks:
-            rows += benchmarks[name](arguments.build / "bin", arguments.repeats)
-    except MeasurementError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
+    for name in [arguments.benchmark] if arguments.benchmark else benchmarks:
+        rows += benchmarks[name](arguments.build / "bin", arguments.repeats)
+    if not rows:
+        raise MeasurementError(f"no case has '{arguments.only}' in its name")
 
     print(f"\n{hardware()}; runs of each side: {arguments.repeats}\n\n{table(rows)}\n")
     verdicts = [row.verdict for row in rows]
@@ -72,4 +83,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run_benchmark(main)

@@ -1,14 +1,21 @@
 """Speed and memory of training ResNet-50 on one core, beside PyTorch."""
 
-import json
-import os
 import tempfile
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from processes import BENCH, TUNED_MALLOC, Command, MeasurementError, peer_python, run_together
+from processes import (
+    BENCH,
+    TUNED_MALLOC,
+    Command,
+    MeasurementError,
+    on_cores,
+    peer_python,
+    run_together,
+)
 from report import Row, Target
+from run_files import read_events, read_summary
 
 BATCH = 16
 STEPS = 9
@@ -32,10 +39,6 @@ class Training:
         return f"{self.samples_per_sec:6.2f} images/s {self.peak_mib:6.0f} MiB  {self.setup}"
 
 
-def _on_one_core(*words: str | int | Path) -> list[str | int | Path]:
-    return ["taskset", "-c", max(os.sched_getaffinity(0)), *words]
-
-
 def train_paceline(programs: Path) -> Training:
     flags = (
         f"--network resnet50 --benchmark 1 --batch-size {BATCH} --max-steps {STEPS} "
@@ -43,14 +46,12 @@ def train_paceline(programs: Path) -> Training:
     )
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder) / "run"
-        words = _on_one_core(programs / "paceline-worker", *flags.split(), "--out", out)
+        words = on_cores(1, programs / "paceline-worker", *flags.split(), "--out", out)
         outcome = run_together([Command(words)])
-        summary = json.loads((out / "summary.json").read_text())
-        events = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
+        summary = read_summary(out)
+        events = read_events(out, "train")
     resident = tuple(
-        event["resident_bytes"] / MIB
-        for event in events
-        if event["event"] == "train" and event["step"] > WARM_UP_STEPS
+        event["resident_bytes"] / MIB for event in events if event["step"] > WARM_UP_STEPS
     )
     if len(resident) < STEPS - WARM_UP_STEPS - 1:
         raise MeasurementError(f"only {len(resident)} steps reported their resident set")
@@ -58,7 +59,7 @@ def train_paceline(programs: Path) -> Training:
 
 
 def train_torch(environment: dict[str, str]) -> Training:
-    words = _on_one_core(peer_python("torch"), BENCH / "torch_trainer.py", BATCH, STEPS)
+    words = on_cores(1, peer_python("torch"), BENCH / "torch_trainer.py", BATCH, STEPS)
     outcome = run_together([Command(words, {"OMP_NUM_THREADS": "1", **environment})])
     result = outcome.json()
     return Training(result["samples_per_sec"], outcome.peak_bytes / MIB, result["setup"])

@@ -1,18 +1,18 @@
 """Exchange and update of ResNet-50's keys on one host, beside Gloo and MXNet."""
 
 import os
-import socket
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from mxnet_job import mxnet_members
 from processes import (
     BENCH,
-    TUNED_MALLOC,
     Command,
     MeasurementError,
+    free_port,
     peer_python,
     peer_runs,
     run_together,
@@ -52,21 +52,11 @@ def time_gloo(workers: int) -> Timing:
 
 
 def time_mxnet(workers: int) -> Timing:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    environment = {
-        "DMLC_PS_ROOT_URI": "127.0.0.1",
-        "DMLC_PS_ROOT_PORT": str(port),
-        "DMLC_NODE_HOST": "127.0.0.1",
-        "DMLC_INTERFACE": "lo",
-        "DMLC_NUM_WORKER": str(workers),
-        "DMLC_NUM_SERVER": str(workers),
-        **_threads_each(workers),
-        **TUNED_MALLOC,
-    }
     words = (peer_python("mxnet"), BENCH / "mxnet_member.py", STEPS)
-    roles = ["worker"] * workers + ["server"] * workers + ["scheduler"]
-    members = [Command(words, {**environment, "DMLC_ROLE": role}) for role in roles]
+    members = [
+        Command(words, {**variables, "DMLC_INTERFACE": "lo", **_threads_each(workers)})
+        for _, variables in mxnet_members(["127.0.0.1"] * workers, free_port())
+    ]
     result = run_together(members).json()
     return result["step_ms"], f"{result['setup']}, tuned malloc"
 

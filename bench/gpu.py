@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import signal
 import subprocess
 import sys
 import tempfile
@@ -10,7 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from processes import BENCH, Command, MeasurementError, peer_python, run_together
+from processes import (
+    BENCH,
+    BUILD,
+    Command,
+    MeasurementError,
+    peer_python,
+    run_benchmark,
+    run_together,
+)
 from report import Row, Target, hardware, table
 
 SPEED = Target(1.1)
@@ -122,7 +129,7 @@ def measure(setup: Setup, host: Any, network: str, dtype: str, repeats: int) -> 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./run bench gpu", description=__doc__)
     # In a bundle, the programs lie beside this folder.
-    build = BENCH.parent / "build" if (BENCH.parent / "build").is_dir() else BENCH.parent
+    build = BUILD if BUILD.is_dir() else BENCH.parent
     parser.add_argument("--build", type=Path, default=build, help="the folder that holds bin/")
     parser.add_argument("--gpu", type=int, default=0, help="which GPU (default: 0)")
     parser.add_argument(
@@ -144,7 +151,8 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def compare(arguments: argparse.Namespace) -> int:
+def main() -> int:
+    arguments = parse_arguments()
     setup = Setup(
         programs=arguments.build / "bin",
         python=arguments.python or peer_python("torch-gpu"),
@@ -176,16 +184,5 @@ def compare(arguments: argparse.Namespace) -> int:
     return 1 if any(row.verdict == "MISSED" for row in rows) else 0
 
 
-def main() -> int:
-    # Unwinding is what stops the children.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        return compare(parse_arguments())
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
-    except MeasurementError as error:
-        sys.exit(f"error: {error}")
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    run_benchmark(main)

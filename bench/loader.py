@@ -1,6 +1,5 @@
 """Speed of the input pipeline beside other loaders, and the cost of opening a large data set."""
 
-import json
 import os
 import struct
 import subprocess
@@ -10,8 +9,18 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from processes import BENCH, Command, MeasurementError, peer_python, peer_runs, run_together
+from photographs import link_photographs
+from processes import (
+    BENCH,
+    Command,
+    MeasurementError,
+    on_cores,
+    peer_python,
+    peer_runs,
+    run_together,
+)
 from report import Row, Target
+from run_files import read_events, read_summary
 
 BATCH = 50
 WARM_UP_BATCHES = 3
@@ -30,11 +39,6 @@ MANY_THREADS = Target(0.95)
 LINEAR = Target(1)
 
 
-def _on_cores(count: int, *words: str | int | Path) -> list[str | int | Path]:
-    cores = sorted(os.sched_getaffinity(0))[-count:]
-    return ["taskset", "-c", ",".join(map(str, cores)), *words]
-
-
 class Loading:
     """The same images, as class folders for torchvision and DALI and as RecordIO for MXNet."""
 
@@ -43,27 +47,12 @@ class Loading:
         self._scratch = scratch
         self._folders = scratch / "images"
         self._records = scratch / "images.rec"
-        self._link(images)
+        link_photographs(images, PEER_IMAGES, self._folders)
         run_together([Command([programs / "paceline-pack", self._folders, self._records])])
-
-    def _link(self, images: Path) -> None:
-        """Takes PEER_IMAGES files evenly from `images`, and repeats them if there are fewer."""
-        found = sorted(
-            path.resolve()
-            for folder, _, names in os.walk(images, followlinks=True)
-            for path in (Path(folder, name) for name in names)
-            if path.suffix.lower() in {".jpg", ".jpeg"} and not path.name.startswith(".")
-        )
-        if not found:
-            raise MeasurementError(f"{images} holds no JPEG files")
-        for number in range(PEER_IMAGES):
-            link = self._folders / f"class{number % 10}" / f"{number}.jpg"
-            link.parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to(found[number * len(found) // PEER_IMAGES])
 
     def _test_io(self, cores: int, epochs: int, flags: str, data: Path) -> Path:
         out = self._scratch / "run"
-        words = _on_cores(cores, self._programs / "paceline-worker", "--data-train", data)
+        words = on_cores(cores, self._programs / "paceline-worker", "--data-train", data)
         words += f"--test-io 1 --batch-size {BATCH} --num-epochs {epochs} {flags}".split()
         environment = {"PACELINE_CACHE_DIR": str(self._scratch / "indexes")}
         run_together([Command([*words, "--out", out, "--overwrite"], environment)])
@@ -72,19 +61,18 @@ class Loading:
     def paceline(self, cores: int, flags: str = "", packed: bool = False) -> float:
         epochs = cores * OUR_IMAGES // PEER_IMAGES
         out = self._test_io(cores, epochs, flags, self._records if packed else self._folders)
-        return float(json.loads((out / "summary.json").read_text())["samples_per_sec"])
+        return float(read_summary(out)["samples_per_sec"])
 
     def from_cache(self) -> float:
         """The rate after the epoch that fills the cache."""
         out = self._test_io(1, 1 + CACHED_EPOCHS, "--cache-gb 1", self._folders)
-        events = map(json.loads, (out / "metrics.jsonl").read_text().splitlines())
-        epochs = [event for event in events if event["event"] == "epoch"]
+        epochs = read_events(out, "epoch")
         seconds = epochs[-1]["seconds"] - epochs[0]["seconds"]
         return float(sum(epoch["samples"] for epoch in epochs[1:]) / seconds)
 
     def peer(self, name: str) -> float:
         data = self._records if name == "MXNet" else self._folders
-        words = _on_cores(1, peer_python(PEER_FOLDERS[name]), BENCH / "loader_peers.py", name, data)
+        words = on_cores(1, peer_python(PEER_FOLDERS[name]), BENCH / "loader_peers.py", name, data)
         words += [BATCH, WARM_UP_BATCHES, PEER_IMAGES // BATCH - WARM_UP_BATCHES]
         outcome = run_together([Command(words, {"OMP_NUM_THREADS": "1"})])
         return float(outcome.json()["samples_per_sec"])

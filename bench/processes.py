@@ -5,16 +5,20 @@ import os
 import select
 import shlex
 import signal
+import socket
 import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NoReturn
 
 BENCH = Path(__file__).resolve().parent
+BUILD = BENCH.parent / "build"
+FASHION_MNIST = Path(os.environ.get("PACELINE_FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 TIME_LIMIT_SECONDS = 900
 GRACE_SECONDS = 5
 
@@ -52,6 +56,17 @@ class Outcome:
 
 def peer_python(peer: str) -> Path:
     return BENCH.parent / ".peers" / peer / "bin/python"
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def on_cores(count: int, *words: str | int | Path) -> list[str | int | Path]:
+    """The command, held to the last `count` cores."""
+    cores = sorted(os.sched_getaffinity(0))[-count:]
+    return ["taskset", "-c", ",".join(map(str, cores)), *words]
 
 
 class _Child:
@@ -127,3 +142,16 @@ def peer_runs(peer: str, module: str) -> bool:
         print(f"{module} cannot run here, so nothing is compared with it: {error}")
         return False
     return True
+
+
+def run_benchmark(main: Callable[[], int]) -> NoReturn:
+    """Exits with the status that `main` gives. A signal unwinds it, which stops its processes."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda received, _frame: sys.exit(128 + received))
+    try:
+        sys.exit(main())
+    except MeasurementError as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

@@ -52,7 +52,7 @@ class Row:
             f"{self.what}, {self.unit}",
             _summary(self.ours),
             f"{self.peer} {_summary(self.theirs)}",
-            f"{self.ratio:.2f}x" if self.theirs else "",
+            f"{self.ratio:.3g}x" if self.theirs else "",
             str(self.target or ""),
             self.verdict,
         ]

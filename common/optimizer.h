@@ -45,10 +45,21 @@ struct Optimizer {
   // weights expected when this worker's next gradient arrives. A plain pull gets the true ones.
   bool compensates_staleness = false;
   // For SGD, NAG, AdamW and PyTorch's Adam. Servers and CPU devices round at the points where
-  // PyTorch does on a CPU. Without effect on a GPU.
+  // PyTorch does on a CPU; GPUs round as they otherwise would. See also keeps_state.
   bool rounds_as_torch = false;
 
   bool operator==(const Optimizer&) const = default;
 };
+
+// Whether the state that `last` has left lasts into an update by `next`. In PyTorch, Nesterov's
+// form and decoupled decay are options of one optimizer, and changing them costs no state.
+constexpr bool keeps_state(UpdateRule last, const Optimizer& next) {
+  const auto without_options = [](UpdateRule rule) {
+    if (rule == UpdateRule::kNag) return UpdateRule::kSgd;
+    return rule == UpdateRule::kAdamW ? UpdateRule::kTorchAdam : rule;
+  };
+  return last == next.rule ||
+         (next.rounds_as_torch && without_options(last) == without_options(next.rule));
+}
 
 }  // namespace paceline

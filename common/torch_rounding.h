@@ -2,7 +2,8 @@
 
 // Update rules for one element that round at the same points as PyTorch's optimizers on a CPU with
 // fused multiply-add. They give the same bits, except where PyTorch's square root is not correctly
-// rounded. The compiler must fuse nothing of its own accord.
+// rounded, or Adam's rate, betas or decay have more digits than a float carries. The compiler must
+// fuse nothing of its own accord.
 
 #include <cmath>
 #include <cstdint>

@@ -54,9 +54,9 @@ UpdateArrays HeldKey::arrays_of(std::uint32_t slot) const {
           .count = weights(slot).size()};
 }
 
-HeldKey::History& HeldKey::history_under(std::uint32_t slot, UpdateRule rule) {
+HeldKey::History& HeldKey::history_under(std::uint32_t slot, const Optimizer& optimizer) {
   History& history = histories_[slot];
-  if (std::exchange(history.rule, rule) != rule) clear_state(slot);
+  if (!keeps_state(std::exchange(history.rule, optimizer.rule), optimizer)) clear_state(slot);
   return history;
 }
 
@@ -83,7 +83,7 @@ void HeldKey::write_state(std::uint32_t slot, KeyArray array, UpdateRule rule,
         "is out of range",
         name_);
   }
-  History& history = history_under(slot, rule);
+  History& history = history_under(slot, {.rule = rule});
   if (counts) {
     history.under_rule = static_cast<std::uint64_t>(most);
     return;
@@ -94,7 +94,7 @@ void HeldKey::write_state(std::uint32_t slot, KeyArray array, UpdateRule rule,
 }
 
 void HeldKey::update(std::uint32_t slot, const Optimizer& optimizer, const float* gradient) {
-  History& history = history_under(slot, optimizer.rule);
+  History& history = history_under(slot, optimizer);
   history.arrays = std::max(history.arrays, state_arrays(optimizer));
   ++history.updates;
   UpdateArrays arrays = arrays_of(slot);

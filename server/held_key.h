@@ -58,8 +58,7 @@ class HeldKey {
   // Makes room for this many arrays of state. Pages cost nothing until they are used.
   void reserve(int arrays);
 
-  // State lasts while the rule stays the same, and starts from zero when it changes. There must be
-  // room for it.
+  // State starts from zero unless keeps_state says otherwise. There must be room for it.
   void update(std::uint32_t slot, const Optimizer& optimizer, const float* gradient);
 
   // Writes the weights as momentum alone would leave them after `updates` more updates like the
@@ -72,7 +71,7 @@ class HeldKey {
 
  private:
   void clear_state(std::uint32_t slot);
-  History& history_under(std::uint32_t slot, UpdateRule rule);
+  History& history_under(std::uint32_t slot, const Optimizer& optimizer);
   UpdateArrays arrays_of(std::uint32_t slot) const;
   std::span<float> piece(std::span<float> array, std::uint32_t slot) const;
 

@@ -52,10 +52,10 @@ double reference(const Optimizer& o, double w, const std::vector<double>& gradie
       v = o.beta2 * v + (1 - o.beta2) * d * d;
       const double first = 1 - std::pow(o.beta1, t);
       const double second = 1 - std::pow(o.beta2, t);
+      const double shrink = o.rule == UpdateRule::kAdamW ? 1 - o.learning_rate * o.weight_decay : 1;
       w = o.rule == UpdateRule::kAdam
               ? w - o.learning_rate * std::sqrt(second) / first * m / (std::sqrt(v) + o.epsilon)
-              : w * (1 - o.learning_rate * o.weight_decay) -
-                    o.learning_rate * (m / first) / (std::sqrt(v / second) + o.epsilon);
+              : w * shrink - o.learning_rate * (m / first) / (std::sqrt(v / second) + o.epsilon);
     }
   }
   return w;
@@ -84,7 +84,7 @@ std::vector<float> train(const Optimizer& optimizer, std::size_t piece) {
 
 Optimizer any_optimizer() {
   return {.rule = GENERATE(UpdateRule::kSgd, UpdateRule::kNag, UpdateRule::kAdam,
-                           UpdateRule::kAdamW, UpdateRule::kRunningAverage),
+                           UpdateRule::kAdamW, UpdateRule::kTorchAdam, UpdateRule::kRunningAverage),
           .learning_rate = 0.1F,
           .momentum = GENERATE(0.0F, 0.9F),
           .weight_decay = 0.05F,

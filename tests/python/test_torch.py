@@ -37,13 +37,15 @@ def test_servers_give_the_bits_of_pytorchs_optimizers(launch: Launcher) -> None:
         from torch.optim import SGD, Adam, AdamW
         from paceline.torch import DistributedOptimizer
 
-        def train(kind, options, on_servers):
+        def train(kind, options, later=(), *, on_servers):
             torch.manual_seed(0)
             model = torch.nn.ParameterList([torch.randn(size) for size in (3, 1003)])
             optimizer = kind(model.parameters(), lr=0.03, **options)
             if on_servers:
                 optimizer = DistributedOptimizer(optimizer, model, update="servers")
-            for _ in range(12):
+            for step in range(12):
+                if step == 6:
+                    optimizer.param_groups[0].update(later)
                 optimizer.zero_grad()
                 sum((p * torch.randn(p.shape)).sum() for p in model).backward()
                 optimizer.step()
@@ -63,15 +65,18 @@ def test_servers_give_the_bits_of_pytorchs_optimizers(launch: Launcher) -> None:
             (Adam, {"weight_decay": 0.1}),
             (Adam, {"betas": (0.3, 0.95), "eps": 1e-3}),
             (AdamW, {"weight_decay": 0.1}),
+            (SGD, {"momentum": 0.9}, {"nesterov": True}),
+            (SGD, {"momentum": 0.9, "nesterov": True}, {"nesterov": False}),
+            (Adam, {"weight_decay": 0.1}, {"decoupled_weight_decay": True}),
         ]:
-            served, alone = train(*case, True), train(*case, False)
+            served, alone = train(*case, on_servers=True), train(*case, on_servers=False)
             assert torch.equal(served, alone), case
             print("compared", case)
         """
     job = launch(script, workers=1)
     if "another arithmetic" in job.output:
         pytest.skip("PyTorch uses neither AVX2 nor AVX-512 here")
-    assert job.output.count("compared") == 6
+    assert job.output.count("compared") == 9
 
 
 REPORTED = """

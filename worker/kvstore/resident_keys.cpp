@@ -50,11 +50,11 @@ void ResidentKeys::create(const Part& part, Stream& stream) {
 
 void ResidentKeys::prepare_state(Resident& resident, const Optimizer& optimizer, Stream& stream) {
   const std::size_t bytes = resident.key->count * sizeof(float);
-  if (resident.rule != optimizer.rule) {
+  if (!keeps_state(resident.rule, optimizer)) {
     for (const Memory& array : resident.state) stream.zero(array.get(), bytes);
-    resident.rule = optimizer.rule;
     resident.under_rule = 0;
   }
+  resident.rule = optimizer.rule;
   reserve_state(resident, state_arrays(optimizer), stream);
 }
 

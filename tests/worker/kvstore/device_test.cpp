@@ -184,6 +184,24 @@ TEST_CASE("a push that skips overflow leaves weights and state as if it had not 
   CHECK(train(true) == plain);
 }
 
+TEST_CASE("momentum lasts through a change to Nesterov's form only where PyTorch is followed") {
+  const auto device = test::make_late_device(0, false);
+  const char* store_type = GENERATE("local", "nccl");
+  const bool as_torch = GENERATE(false, true);
+  Floats weights{0};
+  Floats gradient{1};
+  const MutableTensorView view(weights.data(), 1, DType::kFloat32, device.get());
+  const TensorView values(gradient.data(), 1, DType::kFloat32, device.get());
+  KVStore store({.type = store_type});
+  store.init("w", view);
+  for (const UpdateRule rule : {UpdateRule::kSgd, UpdateRule::kNag}) {
+    store.set_optimizer(
+        {.rule = rule, .learning_rate = 1, .momentum = 0.5F, .rounds_as_torch = as_torch});
+    store.pushpull("w", values, view).wait();
+  }
+  CHECK(weights.front() == (as_torch ? -2.75F : -2.5F));
+}
+
 // The stream is held until the push has ended, or has clearly not, so the outcome is no matter of
 // luck.
 TEST_CASE("without the wait for its event a push reads stale values from a late stream") {

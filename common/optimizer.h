@@ -24,7 +24,7 @@ enum class KeyArray : std::uint8_t {
   kValues,
   kFirstMoment,   // m, which is also SGD's momentum
   kSecondMoment,  // v
-  kUpdates,       // t, the number of updates under the present rule. A chunk's elements share one.
+  kUpdates,       // t, the number of updates that made the state. A chunk's elements share one.
 };
 
 // An update rule and its hyperparameters.

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/link_meter.h"
+#include "common/message_growth.h"
 #include "common/send_window.h"
 #include "common/uplink.h"
 
@@ -29,9 +30,7 @@ class PeerLink {
   Seconds patience(Time now) const;
 
   // How much the next message should carry, if the process has `peers` in all.
-  std::uint64_t message_elements(std::size_t peers) const {
-    return window_.message_elements(peers);
-  }
+  std::uint64_t message_elements(std::size_t peers) const;
 
   // Call just before the message is sent.
   void sending(std::vector<Payload>& payloads, Time now);
@@ -41,13 +40,17 @@ class PeerLink {
 
  private:
   std::uint64_t count_unacknowledged() const;
+  std::uint64_t count_in_kernel() const;
+  void judge_last_message();
 
   Uplink* uplink_;
   Uplink::Flow flow_;
   SendWindow window_;
+  MessageGrowth growth_;
   LinkMeter meter_;
   int socket_ = -1;
   bool leaves_host_ = false;
+  bool waited_ = false;  // the window has been found full since the last message
   std::uint64_t last_bytes_ = 0;
   Time last_sent_;
 };

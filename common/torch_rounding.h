@@ -24,7 +24,7 @@ struct TorchAdamStep {
   float rate = 0;
 };
 
-// `number` counts this key's updates under this rule, from 1.
+// `number` counts this key's updates since its state was zero, from 1.
 TorchAdamStep prepare_torch_adam(const Optimizer& optimizer, std::uint64_t number);
 
 // Each rule returns the new weight.

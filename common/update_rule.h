@@ -18,7 +18,7 @@ namespace paceline {
 // An optimizer made ready for one update.
 struct UpdateStep {
   Optimizer optimizer;
-  std::uint64_t number = 0;  // counts this key's updates under this rule, from 1
+  std::uint64_t number = 0;  // counts this key's updates since its state was zero, from 1
   float adam_rate = 0;       // the learning rate with both bias corrections
   float adam_epsilon = 0;    // epsilon on the scale of the uncorrected second moment
 };

@@ -11,7 +11,7 @@ Key: TypeAlias = str | int
 Tensor: TypeAlias = Any
 
 Rule: TypeAlias = Literal["assign", "sgd", "nag", "adam", "torch_adam", "adamw", "running_average"]
-# What the store holds for each element: w, m, v, and the number of updates under the present rule.
+# What the store holds for each element: w, m, v, and the number of updates that made them.
 KeyArray: TypeAlias = Literal["values", "first_moment", "second_moment", "updates"]
 Reduction: TypeAlias = Literal["sum", "mean"]
 Wait: TypeAlias = Literal["input", "copies", "exchange", "peers"]

@@ -154,7 +154,8 @@ class KVStore(Reports, Recovery):
         """For this worker's later pushes; in sync mode all workers must agree.
 
         Takes an `Optimizer`, or MXNet's SGD, NAG or Adam. State such as momentum is kept while the
-        rule stays the same. Until this is called, a round's sum replaces the value.
+        rule stays the same; with `rounds_as_torch`, "sgd" and "nag" count as one rule, as do
+        "torch_adam" and "adamw". Until this is called, a round's sum replaces the value.
         """
         self._store.set_optimizer(_mxnet.optimizer(optimizer))
 

@@ -82,7 +82,7 @@ class KVStore {
   void broadcast(const Key& key, TensorView value, Outputs outputs);
 
   // For this worker's later pushes; in sync mode all workers must agree. State such as momentum is
-  // kept while the rule stays the same. Until this is called, a round's sum replaces the value.
+  // kept as keeps_state says. Until this is called, a round's sum replaces the value.
   void set_optimizer(const Optimizer& optimizer);
 
   // As in MXNet: for this worker's later pushes, and all workers must agree.

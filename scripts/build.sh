@@ -35,9 +35,9 @@ forget_other_environment() {
 build() {
   forget_other_environment
   local options=(--log-level=WARNING)
-  # Files compiled in batches read the libraries' headers once.
+  # Files that are compiled together read the libraries' headers once.
   [[ -e "$build_dir/CMakeCache.txt" ]] || options+=(-G Ninja -DCMAKE_BUILD_TYPE=Release
-    -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=12)
+    -DCMAKE_UNITY_BUILD=ON)
   options+=("${build_options[@]}")
   [[ "${CI:-}" != true ]] || options+=(-DPACELINE_WERROR=ON)
   cmake -S "$root" -B "$build_dir" "${options[@]}"

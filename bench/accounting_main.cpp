@@ -6,12 +6,12 @@
 #include <ctime>
 #include <thread>
 
-#include "common/accounting.h"
-#include "common/error.h"
-#include "common/file_descriptor.h"
-#include "common/host_resources.h"
-#include "common/link_meter.h"
-#include "common/program.h"
+#include "common/base/error.h"
+#include "common/base/file_descriptor.h"
+#include "common/files/host_resources.h"
+#include "common/link/link_meter.h"
+#include "common/program/program.h"
+#include "common/protocol/accounting.h"
 #include "scheduler/verdict/watch.h"
 #include "server/accountant.h"
 #include "worker/kvstore/accounts.h"

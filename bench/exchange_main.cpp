@@ -6,12 +6,12 @@
 #include <numeric>
 #include <vector>
 
-#include "common/clock.h"
-#include "common/command_line.h"
-#include "common/error.h"
-#include "common/program.h"
-#include "common/random.h"
-#include "common/units.h"
+#include "common/base/clock.h"
+#include "common/base/error.h"
+#include "common/base/random.h"
+#include "common/base/units.h"
+#include "common/program/command_line.h"
+#include "common/program/program.h"
 #include "worker/kvstore/kvstore.h"
 #include "worker/nn/networks.h"
 

@@ -6,13 +6,13 @@
 #include <cstring>
 #include <vector>
 
-#include "common/clock.h"
-#include "common/command_line.h"
-#include "common/error.h"
-#include "common/host_resources.h"
-#include "common/page_pool.h"
-#include "common/program.h"
-#include "common/random.h"
+#include "common/base/clock.h"
+#include "common/base/error.h"
+#include "common/base/page_pool.h"
+#include "common/base/random.h"
+#include "common/files/host_resources.h"
+#include "common/program/command_line.h"
+#include "common/program/program.h"
 #include "server/shard.h"
 #include "worker/kvstore/client.h"
 

@@ -1,9 +1,9 @@
 # paceline::kvstore: the store as one shared library, whose users need none of our dependencies.
 
 # Users include these as <paceline/NAME>. What they include is installed with them.
-set(PACELINE_PUBLIC_HEADERS worker/kvstore/kvstore.h worker/device/gpus.h common/program.h)
+set(PACELINE_PUBLIC_HEADERS worker/kvstore/kvstore.h worker/device/gpus.h common/program/program.h)
 
-set(parts paceline_base paceline_device paceline_gpus paceline_kvstore paceline_program)
+set(parts paceline_common paceline_device paceline_gpus paceline_kvstore)
 list(TRANSFORM parts REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
 add_library(paceline_shared SHARED ${objects})
 add_library(paceline::kvstore ALIAS paceline_shared)

@@ -1,5 +1,5 @@
 # Runs at installation. paceline_install_headers(SOURCES HEADER...) copies the headers, and all that
-# they include, side by side into include/paceline, so that names such as common/clock.h cannot meet
+# they include, side by side into include/paceline, so that names such as common/base/clock.h cannot meet
 # those of the user's project.
 function(paceline_install_headers sources)
   set(folder "${CMAKE_INSTALL_PREFIX}/include/paceline")

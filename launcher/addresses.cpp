@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "common/endpoint.h"
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/net/endpoint.h"
 
 namespace paceline {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "common/interfaces.h"
+#include "common/net/interfaces.h"
 
 namespace paceline {
 

@@ -7,11 +7,11 @@
 #include <csignal>
 #include <map>
 
-#include "common/command_line.h"
-#include "common/endpoint.h"
-#include "common/error.h"
-#include "common/program.h"
-#include "common/secret.h"
+#include "common/base/error.h"
+#include "common/net/endpoint.h"
+#include "common/program/command_line.h"
+#include "common/program/program.h"
+#include "common/program/secret.h"
 #include "launcher/agent_host.h"
 #include "launcher/agent_line.h"
 #include "launcher/process_tree.h"

@@ -8,12 +8,12 @@
 #include <algorithm>
 #include <sstream>
 
-#include "common/command_line.h"
-#include "common/error.h"
-#include "common/host_resources.h"
-#include "common/interfaces.h"
-#include "common/program.h"
-#include "common/version.h"
+#include "common/base/error.h"
+#include "common/base/version.h"
+#include "common/files/host_resources.h"
+#include "common/net/interfaces.h"
+#include "common/program/command_line.h"
+#include "common/program/program.h"
 
 namespace paceline {
 namespace {

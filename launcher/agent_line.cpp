@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "common/secret.h"
+#include "common/program/secret.h"
 
 namespace paceline {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "common/command_line.h"
-#include "common/endpoint.h"
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/net/endpoint.h"
+#include "common/program/command_line.h"
 #include "launcher/child.h"
 
 namespace paceline {

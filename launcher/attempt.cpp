@@ -6,9 +6,9 @@
 #include <set>
 #include <utility>
 
-#include "common/error.h"
-#include "common/program.h"
-#include "common/run_directory.h"
+#include "common/base/error.h"
+#include "common/program/program.h"
+#include "common/run/run_directory.h"
 #include "launcher/agent.h"
 #include "launcher/alarms.h"
 #include "launcher/crew.h"

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <vector>
 
-#include "common/console.h"
+#include "common/program/console.h"
 #include "launcher/cause.h"
 #include "launcher/job_plan.h"
 #include "launcher/reception.h"

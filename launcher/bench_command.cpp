@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "launcher/bench_arguments.h"
 #include "launcher/bench_scaling.h"
 #include "launcher/child.h"

@@ -5,10 +5,10 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "common/command_line.h"
-#include "common/console.h"
-#include "common/error.h"
-#include "common/run_directory.h"
+#include "common/base/error.h"
+#include "common/program/command_line.h"
+#include "common/program/console.h"
+#include "common/run/run_directory.h"
 #include "launcher/allocation.h"
 #include "launcher/bench_arguments.h"
 #include "launcher/launch.h"

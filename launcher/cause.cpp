@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "common/program.h"
+#include "common/program/program.h"
 
 namespace paceline {
 namespace {

@@ -4,8 +4,8 @@
 #include <span>
 #include <string>
 
-#include "common/clock.h"
-#include "common/job_news.h"
+#include "common/base/clock.h"
+#include "common/program/job_news.h"
 #include "launcher/child.h"
 
 namespace paceline {

@@ -10,9 +10,9 @@
 #include <thread>
 #include <utility>
 
-#include "common/error.h"
-#include "common/member_config.h"
-#include "common/program.h"
+#include "common/base/error.h"
+#include "common/program/member_config.h"
+#include "common/program/program.h"
 
 namespace paceline {
 namespace {

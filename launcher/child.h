@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "common/clock.h"
-#include "common/file_descriptor.h"
+#include "common/base/clock.h"
+#include "common/base/file_descriptor.h"
 
 namespace paceline {
 

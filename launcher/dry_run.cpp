@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "common/program.h"
-#include "common/secret.h"
+#include "common/program/program.h"
+#include "common/program/secret.h"
 #include "launcher/remote_command.h"
 
 namespace paceline {

@@ -9,7 +9,7 @@
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/signal_set.hpp>
 
-#include "common/program.h"
+#include "common/program/program.h"
 
 namespace paceline {
 

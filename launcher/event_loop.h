@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "common/clock.h"
-#include "common/file_descriptor.h"
+#include "common/base/clock.h"
+#include "common/base/file_descriptor.h"
 
 namespace paceline {
 

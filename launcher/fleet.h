@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "common/console.h"
+#include "common/program/console.h"
 #include "launcher/job_plan.h"
 
 namespace paceline {

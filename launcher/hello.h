@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "common/error.h"
-#include "common/interfaces.h"
-#include "common/version.h"
+#include "common/base/error.h"
+#include "common/base/version.h"
+#include "common/net/interfaces.h"
 #include "proto/agent.pb.h"
 
 namespace paceline {

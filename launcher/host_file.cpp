@@ -6,9 +6,9 @@
 #include <charconv>
 #include <sstream>
 
-#include "common/error.h"
-#include "common/member_config.h"
-#include "common/small_file.h"
+#include "common/base/error.h"
+#include "common/files/small_file.h"
+#include "common/program/member_config.h"
 
 namespace paceline {
 namespace {

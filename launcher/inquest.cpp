@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/program.h"
+#include "common/program/program.h"
 
 namespace paceline {
 

@@ -7,9 +7,9 @@
 #include <map>
 #include <utility>
 
-#include "common/member_config.h"
-#include "common/program.h"
-#include "common/secret.h"
+#include "common/program/member_config.h"
+#include "common/program/program.h"
+#include "common/program/secret.h"
 #include "launcher/job_plan.h"
 #include "launcher/torch_variables.h"
 

@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
-#include "common/endpoint.h"
-#include "common/error.h"
-#include "common/secret.h"
+#include "common/base/error.h"
+#include "common/net/endpoint.h"
+#include "common/program/secret.h"
 #include "launcher/gpu_shares.h"
 #include "launcher/hello.h"
 #include "launcher/name_lookup.h"

@@ -4,10 +4,10 @@
 #include <thread>
 #include <utility>
 
-#include "common/error.h"
-#include "common/program.h"
-#include "common/run_directory.h"
-#include "common/units.h"
+#include "common/base/error.h"
+#include "common/base/units.h"
+#include "common/program/program.h"
+#include "common/run/run_directory.h"
 #include "launcher/agent.h"
 #include "launcher/alarms.h"
 #include "launcher/allocation.h"

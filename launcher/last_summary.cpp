@@ -2,11 +2,11 @@
 
 #include <fstream>
 
-#include "common/atomic_file.h"
-#include "common/console.h"
-#include "common/error.h"
-#include "common/json.h"
-#include "common/run_directory.h"
+#include "common/base/error.h"
+#include "common/base/json.h"
+#include "common/files/atomic_file.h"
+#include "common/program/console.h"
+#include "common/run/run_directory.h"
 
 namespace paceline {
 

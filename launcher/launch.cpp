@@ -2,11 +2,11 @@
 
 #include <fmt/core.h>
 
-#include "common/checkpoint_folder.h"
-#include "common/console.h"
-#include "common/error.h"
-#include "common/program.h"
-#include "common/run_directory.h"
+#include "common/base/error.h"
+#include "common/program/console.h"
+#include "common/program/program.h"
+#include "common/run/checkpoint_folder.h"
+#include "common/run/run_directory.h"
 #include "launcher/allocation.h"
 #include "launcher/dry_run.h"
 #include "launcher/join.h"

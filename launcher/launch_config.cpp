@@ -8,9 +8,9 @@
 #include <filesystem>
 #include <memory>
 
-#include "common/command_line.h"
-#include "common/error.h"
-#include "common/secret.h"
+#include "common/base/error.h"
+#include "common/program/command_line.h"
+#include "common/program/secret.h"
 
 namespace paceline {
 namespace {

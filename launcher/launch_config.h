@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "common/checkpoint_options.h"
-#include "common/endpoint.h"
+#include "common/net/endpoint.h"
+#include "common/program/checkpoint_options.h"
 
 namespace paceline {
 

@@ -1,9 +1,9 @@
 #include <string>
 #include <vector>
 
-#include "common/command_line.h"
-#include "common/error.h"
-#include "common/program.h"
+#include "common/base/error.h"
+#include "common/program/command_line.h"
+#include "common/program/program.h"
 #include "launcher/agent.h"
 #include "launcher/bench_command.h"
 #include "launcher/child.h"

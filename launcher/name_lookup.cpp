@@ -6,8 +6,8 @@
 #include <mutex>
 #include <thread>
 
-#include "common/endpoint.h"
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/net/endpoint.h"
 
 namespace paceline {
 namespace {

@@ -10,8 +10,8 @@
 #include <sstream>
 #include <thread>
 
-#include "common/error.h"
-#include "common/program.h"
+#include "common/base/error.h"
+#include "common/program/program.h"
 
 namespace paceline {
 namespace {

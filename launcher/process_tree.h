@@ -8,7 +8,7 @@
 #include <optional>
 #include <vector>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 
 namespace paceline {
 

@@ -6,10 +6,10 @@
 
 #include <array>
 
-#include "common/console.h"
-#include "common/error.h"
-#include "common/unix_address.h"
-#include "common/version.h"
+#include "common/base/error.h"
+#include "common/base/version.h"
+#include "common/net/unix_address.h"
+#include "common/program/console.h"
 
 namespace paceline {
 namespace {

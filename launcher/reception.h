@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <optional>
 
-#include "common/file_descriptor.h"
+#include "common/base/file_descriptor.h"
 #include "launcher/job_plan.h"
 
 namespace paceline {

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "common/endpoint.h"
-#include "common/error.h"
-#include "common/interfaces.h"
-#include "common/member_config.h"
-#include "common/program.h"
+#include "common/base/error.h"
+#include "common/net/endpoint.h"
+#include "common/net/interfaces.h"
+#include "common/program/member_config.h"
+#include "common/program/program.h"
 
 namespace paceline {
 namespace {

@@ -9,7 +9,7 @@
 #include <thread>
 #include <vector>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 
 namespace paceline {
 

@@ -5,13 +5,13 @@
 #include <fstream>
 #include <thread>
 
-#include "common/command_line.h"
-#include "common/console.h"
-#include "common/error.h"
-#include "common/json.h"
-#include "common/run_directory.h"
-#include "common/scheduler_link.h"
-#include "common/units.h"
+#include "common/base/error.h"
+#include "common/base/json.h"
+#include "common/base/units.h"
+#include "common/link/scheduler_link.h"
+#include "common/program/command_line.h"
+#include "common/program/console.h"
+#include "common/run/run_directory.h"
 
 namespace paceline {
 namespace {

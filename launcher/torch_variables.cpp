@@ -5,7 +5,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "common/endpoint.h"
+#include "common/net/endpoint.h"
 
 namespace paceline {
 namespace {

@@ -5,8 +5,8 @@
 #include <optional>
 #include <utility>
 
-#include "common/error.h"
-#include "common/program.h"
+#include "common/base/error.h"
+#include "common/program/program.h"
 
 namespace paceline {
 

@@ -8,9 +8,9 @@
 #include <utility>
 #include <vector>
 
-#include "common/console.h"
-#include "common/file_descriptor.h"
-#include "common/job_news.h"
+#include "common/base/file_descriptor.h"
+#include "common/program/console.h"
+#include "common/program/job_news.h"
 #include "launcher/traceback.h"
 
 namespace paceline {

@@ -14,7 +14,7 @@ Python_add_library(paceline_native MODULE WITH_SOABI ${sources})
 target_compile_options(paceline_native PRIVATE ${PACELINE_WARNINGS} -Wno-attributes -O1)
 target_include_directories(paceline_native SYSTEM PRIVATE "${PACELINE_DLPACK_INCLUDE}")
 target_link_libraries(paceline_native PRIVATE
-  pybind11::headers paceline_kvstore paceline_gpus paceline_files paceline_program)
+  pybind11::headers paceline_kvstore paceline_gpus paceline_common)
 # Other modules in the process have their own protobuf and fmt, whose templates must not meet ours.
 target_link_options(paceline_native PRIVATE
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map,--as-needed")

@@ -11,12 +11,12 @@ paceline_library(scheduler_core
           verdict/explanation.cpp verdict/forecast.cpp verdict/input_explanation.cpp
           verdict/ledger.cpp verdict/link_loads.cpp verdict/straggler_explanation.cpp
           verdict/trace.cpp verdict/verdict.cpp verdict/verdict_json.cpp verdict/watch.cpp
-  PUBLIC paceline_protocol paceline_report paceline_run_directory
-  PRIVATE paceline_program nlohmann_json::nlohmann_json)
+  PUBLIC paceline_common paceline_report
+  PRIVATE nlohmann_json::nlohmann_json)
 target_compile_options(paceline_scheduler_core PRIVATE -O1)
 
 paceline_program(paceline-scheduler
   SOURCES anteroom.cpp daemon.cpp main.cpp status.cpp
-  LIBRARIES paceline_scheduler_core paceline_transport paceline_program
+  LIBRARIES paceline_scheduler_core paceline_transport paceline_common
             nlohmann_json::nlohmann_json)
 target_compile_options(paceline-scheduler PRIVATE -O1)

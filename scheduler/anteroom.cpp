@@ -2,9 +2,9 @@
 
 #include <utility>
 
-#include "common/console.h"
-#include "common/error.h"
-#include "common/member_config.h"
+#include "common/base/error.h"
+#include "common/program/console.h"
+#include "common/program/member_config.h"
 #include "proto/control.pb.h"
 
 namespace paceline {

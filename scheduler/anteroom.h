@@ -4,8 +4,8 @@
 #include <variant>
 #include <vector>
 
-#include "common/channel.h"
-#include "common/wakeup.h"
+#include "common/base/wakeup.h"
+#include "common/net/channel.h"
 
 namespace paceline {
 

@@ -4,9 +4,9 @@
 #include <string>
 #include <utility>
 
-#include "common/error.h"
-#include "common/packet.h"
-#include "common/wire_conversion.h"
+#include "common/base/error.h"
+#include "common/protocol/packet.h"
+#include "common/protocol/wire_conversion.h"
 
 namespace paceline {
 namespace {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <utility>
 
-#include "common/chunk_layout.h"
+#include "common/protocol/chunk_layout.h"
 
 namespace paceline {
 

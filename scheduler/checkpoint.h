@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "common/checkpoint_manifest.h"
-#include "common/packet.h"
+#include "common/protocol/packet.h"
+#include "common/run/checkpoint_manifest.h"
 
 namespace paceline {
 

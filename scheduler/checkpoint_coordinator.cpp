@@ -7,10 +7,10 @@
 #include <numeric>
 #include <utility>
 
-#include "common/error.h"
-#include "common/units.h"
-#include "common/update_rule.h"
-#include "common/wire_conversion.h"
+#include "common/base/error.h"
+#include "common/base/units.h"
+#include "common/protocol/wire_conversion.h"
+#include "common/tensor/update_rule.h"
 #include "scheduler/checkpoint_fit.h"
 
 namespace paceline {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "common/checkpoint_options.h"
+#include "common/program/checkpoint_options.h"
 #include "scheduler/checkpoint_gathering.h"
 #include "scheduler/checkpoint_handout.h"
 

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <optional>
 
-#include "common/atomic_file.h"
-#include "common/chunk_layout.h"
-#include "common/error.h"
-#include "common/run_directory.h"
-#include "common/safetensors.h"
+#include "common/base/error.h"
+#include "common/files/atomic_file.h"
+#include "common/protocol/chunk_layout.h"
+#include "common/run/run_directory.h"
+#include "common/tensor/safetensors.h"
 
 namespace paceline {
 namespace {

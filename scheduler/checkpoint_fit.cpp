@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "common/json.h"
+#include "common/base/json.h"
 
 namespace paceline {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "common/checkpoint_manifest.h"
+#include "common/run/checkpoint_manifest.h"
 
 namespace paceline {
 

@@ -4,7 +4,7 @@
 #include <set>
 #include <vector>
 
-#include "common/chunk_layout.h"
+#include "common/protocol/chunk_layout.h"
 #include "proto/control.pb.h"
 #include "scheduler/checkpoint.h"
 

@@ -1,7 +1,7 @@
 #include "scheduler/checkpoint_handout.h"
 
-#include "common/checkpoint_part.h"
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/protocol/checkpoint_part.h"
 
 namespace paceline {
 namespace {

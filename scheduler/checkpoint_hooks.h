@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "common/packet.h"
+#include "common/protocol/packet.h"
 #include "proto/control.pb.h"
 
 namespace paceline {

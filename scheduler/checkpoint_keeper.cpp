@@ -2,10 +2,10 @@
 
 #include <utility>
 
-#include "common/error.h"
-#include "common/host_resources.h"
-#include "common/run_directory.h"
-#include "common/units.h"
+#include "common/base/error.h"
+#include "common/base/units.h"
+#include "common/files/host_resources.h"
+#include "common/run/run_directory.h"
 #include "scheduler/report/report.h"
 
 namespace paceline {

@@ -7,8 +7,8 @@
 #include <optional>
 #include <utility>
 
-#include "common/error.h"
-#include "common/update_kernels.h"
+#include "common/base/error.h"
+#include "common/tensor/update_kernels.h"
 #include "scheduler/checkpoint_files.h"
 
 namespace paceline {

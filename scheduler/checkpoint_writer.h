@@ -7,8 +7,8 @@
 #include <thread>
 #include <vector>
 
-#include "common/checkpoint_folder.h"
-#include "common/clock.h"
+#include "common/base/clock.h"
+#include "common/run/checkpoint_folder.h"
 #include "scheduler/checkpoint.h"
 
 namespace paceline {

@@ -6,11 +6,11 @@
 #include <set>
 #include <utility>
 
-#include "common/channel.h"
-#include "common/error.h"
-#include "common/program.h"
-#include "common/run_directory.h"
-#include "common/stray_log.h"
+#include "common/base/error.h"
+#include "common/net/channel.h"
+#include "common/net/stray_log.h"
+#include "common/program/program.h"
+#include "common/run/run_directory.h"
 #include "scheduler/anteroom.h"
 #include "scheduler/checkpoint_keeper.h"
 #include "scheduler/status.h"

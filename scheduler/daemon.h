@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "common/checkpoint_options.h"
-#include "common/file_descriptor.h"
+#include "common/base/file_descriptor.h"
+#include "common/program/checkpoint_options.h"
 #include "scheduler/job.h"
 #include "scheduler/recorder.h"
 

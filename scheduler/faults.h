@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "common/job_news.h"
+#include "common/program/job_news.h"
 #include "scheduler/roster.h"
 
 namespace paceline {

@@ -4,8 +4,8 @@
 #include <csignal>
 #include <utility>
 
-#include "common/error.h"
-#include "common/program.h"
+#include "common/base/error.h"
+#include "common/program/program.h"
 
 namespace paceline {
 

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "common/clock.h"
-#include "common/job_news.h"
-#include "common/packet.h"
+#include "common/base/clock.h"
+#include "common/program/job_news.h"
+#include "common/protocol/packet.h"
 #include "proto/control.pb.h"
 #include "scheduler/barrier.h"
 #include "scheduler/checkpoint_hooks.h"

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "common/error.h"
-#include "common/units.h"
+#include "common/base/error.h"
+#include "common/base/units.h"
 #include "scheduler/job.h"
 #include "scheduler/neighbourhoods.h"
 

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <string>
 
-#include "common/clock.h"
-#include "common/packet.h"
+#include "common/base/clock.h"
+#include "common/protocol/packet.h"
 #include "proto/control.pb.h"
 #include "scheduler/roster.h"
 

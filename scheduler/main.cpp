@@ -2,12 +2,12 @@
 #include <random>
 #include <utility>
 
-#include "common/command_line.h"
-#include "common/endpoint.h"
-#include "common/error.h"
-#include "common/interfaces.h"
-#include "common/program.h"
-#include "common/run_directory.h"
+#include "common/base/error.h"
+#include "common/net/endpoint.h"
+#include "common/net/interfaces.h"
+#include "common/program/command_line.h"
+#include "common/program/program.h"
+#include "common/run/run_directory.h"
 #include "scheduler/daemon.h"
 
 namespace paceline {

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <numeric>
 
-#include "common/error.h"
-#include "common/safetensors.h"
-#include "common/units.h"
-#include "common/update_kernels.h"
-#include "common/wire_conversion.h"
+#include "common/base/error.h"
+#include "common/base/units.h"
+#include "common/protocol/wire_conversion.h"
+#include "common/tensor/safetensors.h"
+#include "common/tensor/update_kernels.h"
 #include "scheduler/checkpoint.h"
 
 namespace paceline {

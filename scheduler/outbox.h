@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "common/packet.h"
+#include "common/protocol/packet.h"
 #include "proto/control.pb.h"
 
 namespace paceline {

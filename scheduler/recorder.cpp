@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "common/atomic_file.h"
-#include "common/error.h"
-#include "common/run_directory.h"
-#include "common/units.h"
-#include "common/wire_conversion.h"
+#include "common/base/error.h"
+#include "common/base/units.h"
+#include "common/files/atomic_file.h"
+#include "common/protocol/wire_conversion.h"
+#include "common/run/run_directory.h"
 #include "scheduler/report/report.h"
 
 namespace paceline {

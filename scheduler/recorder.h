@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "common/console.h"
+#include "common/program/console.h"
 #include "scheduler/job.h"
 #include "scheduler/metrics.h"
 #include "scheduler/model_collector.h"

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <fstream>
 
-#include "common/atomic_file.h"
-#include "common/checkpoint_folder.h"
-#include "common/checkpoint_options.h"
-#include "common/error.h"
-#include "common/run_directory.h"
-#include "common/units.h"
+#include "common/base/error.h"
+#include "common/base/units.h"
+#include "common/files/atomic_file.h"
+#include "common/program/checkpoint_options.h"
+#include "common/run/checkpoint_folder.h"
+#include "common/run/run_directory.h"
 #include "scheduler/checkpoint_files.h"
 
 namespace paceline {

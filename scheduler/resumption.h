@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "common/host_resources.h"
+#include "common/files/host_resources.h"
 #include "scheduler/checkpoint.h"
 #include "scheduler/run_history.h"
 

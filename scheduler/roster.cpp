@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "common/endpoint.h"
-#include "common/error.h"
-#include "common/member_config.h"
-#include "common/packet.h"
-#include "common/units.h"
-#include "common/version.h"
+#include "common/base/error.h"
+#include "common/base/units.h"
+#include "common/base/version.h"
+#include "common/net/endpoint.h"
+#include "common/program/member_config.h"
+#include "common/protocol/packet.h"
 
 namespace paceline {
 namespace {

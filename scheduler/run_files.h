@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "common/chunk_layout.h"
+#include "common/protocol/chunk_layout.h"
 #include "proto/control.pb.h"
 #include "scheduler/metrics.h"
 #include "scheduler/training_log.h"

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "common/error.h"
-#include "common/json.h"
+#include "common/base/error.h"
+#include "common/base/json.h"
 
 namespace paceline {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <chrono>
 
-#include "common/endpoint.h"
-#include "common/json.h"
+#include "common/base/json.h"
+#include "common/net/endpoint.h"
 
 namespace paceline {
 namespace {

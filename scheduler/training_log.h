@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "common/clock.h"
-#include "common/console.h"
+#include "common/base/clock.h"
+#include "common/program/console.h"
 #include "scheduler/metrics.h"
 #include "scheduler/run_history.h"
 

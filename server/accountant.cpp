@@ -8,8 +8,8 @@
 #include <fstream>
 #include <utility>
 
-#include "common/accounting.h"
-#include "common/host_resources.h"
+#include "common/files/host_resources.h"
+#include "common/protocol/accounting.h"
 
 namespace paceline {
 

@@ -6,7 +6,7 @@
 #include <map>
 #include <thread>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 #include "proto/accounts.pb.h"
 
 namespace paceline {

@@ -3,8 +3,8 @@
 #include <memory>
 #include <vector>
 
-#include "common/error.h"
-#include "common/stored_chunk.h"
+#include "common/base/error.h"
+#include "common/tensor/stored_chunk.h"
 
 namespace paceline {
 namespace {

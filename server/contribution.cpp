@@ -4,10 +4,10 @@
 #include <array>
 #include <vector>
 
-#include "common/error.h"
-#include "common/stored_chunk.h"
-#include "common/update_kernels.h"
-#include "common/wire_conversion.h"
+#include "common/base/error.h"
+#include "common/protocol/wire_conversion.h"
+#include "common/tensor/stored_chunk.h"
+#include "common/tensor/update_kernels.h"
 
 namespace paceline {
 namespace {

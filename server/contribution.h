@@ -4,8 +4,8 @@
 #include <span>
 #include <string_view>
 
-#include "common/packet.h"
-#include "common/request_terms.h"
+#include "common/protocol/packet.h"
+#include "common/protocol/request_terms.h"
 
 namespace paceline {
 

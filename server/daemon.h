@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "common/member_config.h"
+#include "common/program/member_config.h"
 
 namespace paceline {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "common/error.h"
-#include "common/update_kernels.h"
+#include "common/base/error.h"
+#include "common/tensor/update_kernels.h"
 
 namespace paceline {
 

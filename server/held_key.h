@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "common/chunk_layout.h"
-#include "common/packet.h"
-#include "common/page_pool.h"
-#include "common/update_rule.h"
+#include "common/base/page_pool.h"
+#include "common/protocol/chunk_layout.h"
+#include "common/protocol/packet.h"
+#include "common/tensor/update_rule.h"
 
 namespace paceline {
 

@@ -1,6 +1,6 @@
-#include "common/command_line.h"
-#include "common/error.h"
-#include "common/program.h"
+#include "common/base/error.h"
+#include "common/program/command_line.h"
+#include "common/program/program.h"
 #include "server/daemon.h"
 
 int main(int argc, char** argv) {

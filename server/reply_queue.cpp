@@ -1,6 +1,6 @@
 #include "server/reply_queue.h"
 
-#include "common/chunk_layout.h"
+#include "common/protocol/chunk_layout.h"
 
 namespace paceline {
 

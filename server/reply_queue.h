@@ -5,8 +5,8 @@
 #include <optional>
 #include <utility>
 
-#include "common/packet.h"
-#include "common/urgency_queue.h"
+#include "common/base/urgency_queue.h"
+#include "common/protocol/packet.h"
 #include "proto/exchange.pb.h"
 
 namespace paceline {

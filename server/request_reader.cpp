@@ -3,7 +3,7 @@
 #include <memory>
 #include <utility>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 namespace paceline {
 void RequestReader::begin(const wire::Request& request, std::uint64_t elements) {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "common/chunk_layout.h"
+#include "common/protocol/chunk_layout.h"
 #include "proto/exchange.pb.h"
 #include "server/contribution.h"
 

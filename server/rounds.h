@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "common/urgency_queue.h"
+#include "common/base/urgency_queue.h"
 #include "server/contribution.h"
 #include "server/staleness.h"
 

@@ -5,10 +5,10 @@
 #include <string>
 #include <utility>
 
-#include "common/error.h"
-#include "common/member_config.h"
-#include "common/units.h"
-#include "common/wire_conversion.h"
+#include "common/base/error.h"
+#include "common/base/units.h"
+#include "common/program/member_config.h"
+#include "common/protocol/wire_conversion.h"
 #include "server/request_reader.h"
 #include "server/seats.h"
 #include "server/shard_tally.h"

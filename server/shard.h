@@ -8,8 +8,8 @@
 #include <span>
 #include <vector>
 
-#include "common/chunk_layout.h"
-#include "common/packet.h"
+#include "common/protocol/chunk_layout.h"
+#include "common/protocol/packet.h"
 #include "proto/control.pb.h"
 #include "proto/exchange.pb.h"
 

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "common/checkpoint_part.h"
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/protocol/checkpoint_part.h"
 
 namespace paceline {
 

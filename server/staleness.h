@@ -14,7 +14,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "common/optimizer.h"
+#include "common/tensor/optimizer.h"
 
 namespace paceline {
 

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 
 namespace paceline {
 

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "common/page_pool.h"
+#include "common/base/page_pool.h"
 #include "server/chunk_task.h"
 #include "server/snapshot.h"
 #include "server/thread_team.h"

@@ -5,9 +5,9 @@
 #include <memory>
 #include <utility>
 
-#include "common/channel.h"
-#include "common/peer_link.h"
-#include "common/wakeup.h"
+#include "common/base/wakeup.h"
+#include "common/link/peer_link.h"
+#include "common/net/channel.h"
 #include "server/shard.h"
 
 namespace paceline {

@@ -6,7 +6,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/bin")
 
 paceline_library(test_support
   SOURCES support/main.cpp support/temp_dir.cpp
-  PUBLIC paceline_base Catch2::Catch2)
+  PUBLIC paceline_common Catch2::Catch2)
 target_compile_options(paceline_test_support PRIVATE -O0)
 set(fixtures "PACELINE_FIXTURES=\"${CMAKE_CURRENT_SOURCE_DIR}/fixtures\"")
 
@@ -40,7 +40,7 @@ function(paceline_fuzzer name)
   target_link_libraries(fuzz_${name} PRIVATE ${ARG_LIBRARIES})
 endfunction()
 
-foreach(folder common files server scheduler worker/device worker/kvstore worker/nn worker/data
+foreach(folder common server scheduler worker/device worker/kvstore worker/nn worker/data
                worker/train launcher simulation jobs cluster scheduler/report fuzz parity python
                package)
   add_subdirectory(${folder})

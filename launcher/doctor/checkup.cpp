@@ -6,9 +6,9 @@
 #include <map>
 #include <sstream>
 
-#include "common/console.h"
-#include "common/json.h"
-#include "common/units.h"
+#include "common/base/json.h"
+#include "common/base/units.h"
+#include "common/program/console.h"
 
 namespace paceline {
 namespace {

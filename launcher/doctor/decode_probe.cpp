@@ -4,10 +4,10 @@
 #include <fstream>
 #include <optional>
 
-#include "common/error.h"
-#include "common/json.h"
-#include "common/program.h"
-#include "common/run_directory.h"
+#include "common/base/error.h"
+#include "common/base/json.h"
+#include "common/program/program.h"
+#include "common/run/run_directory.h"
 #include "launcher/scratch_folder.h"
 #include "launcher/transcript.h"
 #include "launcher/watched_child.h"

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <map>
 
-#include "common/command_line.h"
-#include "common/error.h"
-#include "common/program.h"
-#include "common/units.h"
+#include "common/base/error.h"
+#include "common/base/units.h"
+#include "common/program/command_line.h"
+#include "common/program/program.h"
 #include "launcher/allocation.h"
 #include "launcher/doctor/checkup.h"
 #include "launcher/doctor/doctor_config.h"

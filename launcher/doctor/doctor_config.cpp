@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "common/command_line.h"
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/program/command_line.h"
 
 namespace paceline {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 #include "launcher/launch_config.h"
 
 namespace paceline {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "common/error.h"
-#include "common/program.h"
-#include "common/secret.h"
+#include "common/base/error.h"
+#include "common/program/program.h"
+#include "common/program/secret.h"
 #include "launcher/agent.h"
 #include "launcher/crew.h"
 #include "launcher/doctor/probe.h"

@@ -16,8 +16,8 @@
 #include <thread>
 #include <vector>
 
-#include "common/error.h"
-#include "common/secret.h"
+#include "common/base/error.h"
+#include "common/program/secret.h"
 
 namespace paceline {
 namespace {

@@ -5,8 +5,8 @@
 #include <span>
 #include <string>
 
-#include "common/clock.h"
-#include "common/endpoint.h"
+#include "common/base/clock.h"
+#include "common/net/endpoint.h"
 
 namespace paceline {
 

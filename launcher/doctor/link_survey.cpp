@@ -7,7 +7,7 @@
 #include <set>
 #include <utility>
 
-#include "common/units.h"
+#include "common/base/units.h"
 
 namespace paceline {
 namespace {

@@ -3,12 +3,12 @@
 #include <functional>
 #include <future>
 
-#include "common/error.h"
-#include "common/host_resources.h"
-#include "common/interfaces.h"
-#include "common/member_config.h"
-#include "common/output_queue.h"
-#include "common/secret.h"
+#include "common/base/error.h"
+#include "common/files/host_resources.h"
+#include "common/net/interfaces.h"
+#include "common/program/member_config.h"
+#include "common/program/output_queue.h"
+#include "common/program/secret.h"
 #include "launcher/agent_line.h"
 #include "launcher/child.h"
 #include "launcher/doctor/decode_probe.h"

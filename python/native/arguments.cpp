@@ -5,7 +5,7 @@
 #include <cstring>
 #include <string_view>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "python/native/foreign_gpu.h"
 #include "python/native/waiting.h"
 

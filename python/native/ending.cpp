@@ -8,8 +8,8 @@
 #include <mutex>
 #include <optional>
 
-#include "common/error.h"
-#include "common/program.h"
+#include "common/base/error.h"
+#include "common/program/program.h"
 #include "python/native/waiting.h"
 #include "worker/kvstore/kvstore.h"
 

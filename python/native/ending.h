@@ -7,7 +7,7 @@
 #include <memory>
 #include <string>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 
 namespace paceline {
 class KVStore;

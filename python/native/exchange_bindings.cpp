@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "python/native/bindings.h"
 
 namespace paceline::python {

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "python/native/waiting.h"
 #include "worker/device/gpus.h"
 

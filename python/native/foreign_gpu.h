@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "common/task_thread.h"
+#include "common/base/task_thread.h"
 #include "worker/device/device.h"
 
 namespace paceline::python {

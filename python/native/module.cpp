@@ -1,8 +1,8 @@
 #include <string_view>
 
-#include "common/checkpoint_options.h"
-#include "common/program.h"
-#include "common/version.h"
+#include "common/base/version.h"
+#include "common/program/checkpoint_options.h"
+#include "common/program/program.h"
 #include "python/native/bindings.h"
 #include "python/native/ending.h"
 

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <tuple>
 
-#include "common/error.h"
-#include "common/host_resources.h"
+#include "common/base/error.h"
+#include "common/files/host_resources.h"
 #include "python/native/bindings.h"
 
 namespace paceline::python {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <iterator>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "python/native/ending.h"
 #include "worker/kvstore/tensor_checks.h"
 

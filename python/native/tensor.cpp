@@ -5,7 +5,7 @@
 #include <optional>
 #include <string_view>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "python/native/foreign_gpu.h"
 
 namespace paceline::python {

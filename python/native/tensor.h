@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "common/tensor_layout.h"
+#include "common/tensor/tensor_layout.h"
 #include "worker/kvstore/tensor_view.h"
 
 namespace paceline::python {

@@ -10,7 +10,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 
 namespace paceline::python {
 

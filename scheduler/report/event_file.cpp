@@ -9,8 +9,8 @@
 #include <limits>
 #include <span>
 
-#include "common/console.h"
-#include "common/crc32c.h"
+#include "common/files/crc32c.h"
+#include "common/program/console.h"
 #include "proto/tensorboard.pb.h"
 
 namespace paceline::report {

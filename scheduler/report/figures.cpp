@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "common/units.h"
+#include "common/base/units.h"
 
 namespace paceline::report {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <boost/locale/utf.hpp>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "scheduler/report/figures.h"
 #include "scheduler/report/style.h"
 

@@ -1,6 +1,6 @@
 #include "scheduler/report/json_view.h"
 
-#include "common/json.h"
+#include "common/base/json.h"
 
 namespace paceline::report {
 

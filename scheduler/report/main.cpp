@@ -2,12 +2,12 @@
 
 #include <set>
 
-#include "common/atomic_file.h"
-#include "common/command_line.h"
-#include "common/console.h"
-#include "common/error.h"
-#include "common/program.h"
-#include "common/run_directory.h"
+#include "common/base/error.h"
+#include "common/files/atomic_file.h"
+#include "common/program/command_line.h"
+#include "common/program/console.h"
+#include "common/program/program.h"
+#include "common/run/run_directory.h"
 #include "scheduler/report/report.h"
 #include "scheduler/report/run_reader.h"
 #include "scheduler/report/scaling.h"

@@ -5,9 +5,9 @@
 #include <string>
 #include <thread>
 
-#include "common/clock.h"
-#include "common/endpoint.h"
-#include "common/wakeup.h"
+#include "common/base/clock.h"
+#include "common/base/wakeup.h"
+#include "common/net/endpoint.h"
 
 namespace paceline::report {
 

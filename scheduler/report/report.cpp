@@ -1,9 +1,9 @@
 #include "scheduler/report/report.h"
 
-#include "common/atomic_file.h"
-#include "common/console.h"
-#include "common/error.h"
-#include "common/run_directory.h"
+#include "common/base/error.h"
+#include "common/files/atomic_file.h"
+#include "common/program/console.h"
+#include "common/run/run_directory.h"
 #include "scheduler/report/figures.h"
 #include "scheduler/report/run_reader.h"
 #include "scheduler/report/sections.h"

@@ -4,10 +4,10 @@
 #include <fstream>
 #include <memory>
 
-#include "common/console.h"
-#include "common/error.h"
-#include "common/run_directory.h"
-#include "common/small_file.h"
+#include "common/base/error.h"
+#include "common/files/small_file.h"
+#include "common/program/console.h"
+#include "common/run/run_directory.h"
 
 namespace paceline::report {
 namespace {

@@ -9,8 +9,8 @@
 #include <span>
 #include <tuple>
 
-#include "common/console.h"
-#include "common/run_directory.h"
+#include "common/program/console.h"
+#include "common/run/run_directory.h"
 #include "scheduler/report/chart.h"
 #include "scheduler/report/figures.h"
 #include "scheduler/report/report.h"

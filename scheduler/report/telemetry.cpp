@@ -4,7 +4,7 @@
 #include <cmath>
 #include <mutex>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "scheduler/report/event_file.h"
 #include "scheduler/report/metrics_server.h"
 #include "scheduler/report/prometheus.h"

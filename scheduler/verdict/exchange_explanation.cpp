@@ -5,7 +5,7 @@
 #include <cmath>
 #include <map>
 
-#include "common/units.h"
+#include "common/base/units.h"
 #include "scheduler/verdict/explanation.h"
 
 namespace paceline::verdict {

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <functional>
 
-#include "common/interfaces.h"
-#include "common/units.h"
+#include "common/base/units.h"
+#include "common/net/interfaces.h"
 #include "scheduler/verdict/explanation.h"
 
 namespace paceline::verdict {

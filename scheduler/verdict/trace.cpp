@@ -8,9 +8,9 @@
 #include <limits>
 #include <span>
 
-#include "common/accounting.h"
-#include "common/atomic_file.h"
-#include "common/json.h"
+#include "common/base/json.h"
+#include "common/files/atomic_file.h"
+#include "common/protocol/accounting.h"
 
 namespace paceline::verdict {
 namespace {

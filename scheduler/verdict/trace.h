@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 #include "proto/accounts.pb.h"
 
 namespace paceline::verdict {

@@ -7,7 +7,7 @@
 #include <cctype>
 #include <utility>
 
-#include "common/console.h"
+#include "common/program/console.h"
 #include "scheduler/verdict/explanation.h"
 
 namespace paceline::verdict {

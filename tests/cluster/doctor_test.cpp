@@ -5,8 +5,8 @@
 #include <csignal>
 #include <fstream>
 
-#include "common/endpoint.h"
-#include "common/host_resources.h"
+#include "common/files/host_resources.h"
+#include "common/net/endpoint.h"
 #include "launcher/agent_line.h"
 #include "launcher/doctor/checkup.h"
 #include "proto/agent.pb.h"

@@ -3,7 +3,7 @@
 #include <csignal>
 #include <fstream>
 
-#include "common/member_config.h"
+#include "common/program/member_config.h"
 #include "launcher/process_tree.h"
 #include "tests/cluster/mock_ssh.h"
 #include "tests/support/catch.h"

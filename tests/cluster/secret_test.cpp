@@ -4,9 +4,9 @@
 
 #include <fstream>
 
-#include "common/random.h"
-#include "common/scheduler_link.h"
-#include "common/secret.h"
+#include "common/base/random.h"
+#include "common/link/scheduler_link.h"
+#include "common/program/secret.h"
 #include "launcher/agent_line.h"
 #include "proto/exchange.pb.h"
 #include "tests/cluster/mock_ssh.h"

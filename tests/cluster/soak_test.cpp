@@ -5,9 +5,9 @@
 #include <csignal>
 #include <utility>
 
-#include "common/member_config.h"
-#include "common/program.h"
-#include "common/random.h"
+#include "common/base/random.h"
+#include "common/program/member_config.h"
+#include "common/program/program.h"
 #include "launcher/process_tree.h"
 #include "tests/jobs/runs.h"
 #include "tests/support/catch.h"

@@ -3,8 +3,8 @@
 #include <csignal>
 #include <fstream>
 
-#include "common/endpoint.h"
-#include "common/member_config.h"
+#include "common/net/endpoint.h"
+#include "common/program/member_config.h"
 #include "launcher/agent_line.h"
 #include "proto/agent.pb.h"
 #include "tests/cluster/mock_ssh.h"

@@ -3,7 +3,7 @@
 #include <fstream>
 #include <thread>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "tests/cluster/mock_ssh.h"
 
 namespace paceline::test {

@@ -3,5 +3,5 @@ paceline_fuzzer(messages
   SOURCES messages.cpp
   LIBRARIES paceline_kvstore paceline_launcher_parsers paceline_scheduler_core
             paceline_server_core)
-paceline_fuzzer(manifest SOURCES manifest_fuzzer.cpp LIBRARIES paceline_run_directory)
-paceline_fuzzer(params SOURCES params_fuzzer.cpp LIBRARIES paceline_files)
+paceline_fuzzer(manifest SOURCES manifest_fuzzer.cpp LIBRARIES paceline_common)
+paceline_fuzzer(params SOURCES params_fuzzer.cpp LIBRARIES paceline_train)

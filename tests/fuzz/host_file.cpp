@@ -2,7 +2,7 @@
 
 #include "launcher/host_file.h"
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "launcher/placement.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "worker/data/damage.h"
 #include "worker/data/jpeg_decoder.h"
 

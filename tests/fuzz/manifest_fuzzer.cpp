@@ -1,6 +1,6 @@
 // The input as a checkpoint's manifest, and again with its checksum put right.
 
-#include "common/checkpoint_manifest.h"
+#include "common/run/checkpoint_manifest.h"
 #include "tests/fuzz/memory_file.h"
 
 namespace paceline::test {

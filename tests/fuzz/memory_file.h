@@ -7,8 +7,8 @@
 #include <filesystem>
 #include <span>
 
-#include "common/error.h"
-#include "common/file_descriptor.h"
+#include "common/base/error.h"
+#include "common/base/file_descriptor.h"
 
 namespace paceline::test {
 

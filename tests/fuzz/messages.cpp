@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "launcher/agent_line.h"
 #include "proto/agent.pb.h"
 #include "scheduler/job.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "common/safetensors.h"
+#include "common/tensor/safetensors.h"
 #include "tests/fuzz/memory_file.h"
 
 namespace paceline::test {

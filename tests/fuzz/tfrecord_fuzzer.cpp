@@ -5,7 +5,7 @@
 #include <array>
 #include <bit>
 
-#include "common/crc32c.h"
+#include "common/files/crc32c.h"
 #include "tests/fuzz/memory_file.h"
 #include "worker/data/tfrecord.h"
 

@@ -1,12 +1,12 @@
 paceline_program(store-probe
   SOURCES mxnet_scenarios.cpp store_probe.cpp
-  LIBRARIES paceline_cpu_device paceline_files paceline_kvstore paceline_program)
+  LIBRARIES paceline_cpu_device paceline_common paceline_kvstore)
 
-paceline_program(elastic-probe SOURCES elastic_probe.cpp LIBRARIES paceline_kvstore paceline_program)
+paceline_program(elastic-probe SOURCES elastic_probe.cpp LIBRARIES paceline_kvstore paceline_common)
 
 paceline_library(job_support
   SOURCES process.cpp runs.cpp
-  PUBLIC paceline_files paceline_launcher paceline_sample_files paceline_test_support
+  PUBLIC paceline_common paceline_launcher paceline_sample_files paceline_test_support
   PRIVATE nlohmann_json::nlohmann_json)
 target_compile_options(paceline_job_support PRIVATE -O1)
 set_source_files_properties(process.cpp PROPERTIES COMPILE_DEFINITIONS
@@ -16,8 +16,9 @@ add_dependencies(paceline_job_support elastic-probe store-probe paceline_program
 paceline_test(jobs
   SOURCES elastic_test.cpp failure_test.cpp membership_test.cpp plan_test.cpp
           resume_start_test.cpp scaling_test.cpp store_test.cpp training_test.cpp
+          ../../worker/plan/cost_model.cpp
   LIBRARIES paceline_job_support nlohmann_json::nlohmann_json)
 set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${CMAKE_CURRENT_SOURCE_DIR}/crowds.cmake")
 
-paceline_test(resume SOURCES resume_test.cpp LIBRARIES paceline_job_support paceline_run_directory)
+paceline_test(resume SOURCES resume_test.cpp LIBRARIES paceline_job_support paceline_train)
 set_source_files_properties(resume_test.cpp PROPERTIES COMPILE_DEFINITIONS "${fixtures}")

@@ -12,7 +12,7 @@
 #include <thread>
 #include <utility>
 
-#include "common/program.h"
+#include "common/program/program.h"
 #include "worker/kvstore/kvstore.h"
 
 namespace paceline::test {

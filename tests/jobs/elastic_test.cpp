@@ -7,7 +7,7 @@
 #include <set>
 #include <thread>
 
-#include "common/json.h"
+#include "common/base/json.h"
 #include "tests/jobs/hand_job.h"
 #include "tests/support/catch.h"
 #include "tests/support/sanitizer.h"

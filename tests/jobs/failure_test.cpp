@@ -2,7 +2,7 @@
 #include <fstream>
 #include <thread>
 
-#include "common/endpoint.h"
+#include "common/net/endpoint.h"
 #include "tests/jobs/runs.h"
 #include "tests/support/catch.h"
 #include "tests/support/toy_data.h"

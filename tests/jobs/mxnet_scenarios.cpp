@@ -1,6 +1,6 @@
 #include "tests/jobs/mxnet_scenarios.h"
 
-#include "common/random.h"
+#include "common/base/random.h"
 #include "tests/jobs/probe_tensor.h"
 
 namespace paceline::test {

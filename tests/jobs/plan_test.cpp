@@ -1,11 +1,11 @@
 #include <cmath>
 #include <fstream>
 
-#include "common/cost_model.h"
-#include "common/json.h"
-#include "common/random.h"
+#include "common/base/json.h"
+#include "common/base/random.h"
 #include "tests/jobs/runs.h"
 #include "tests/support/catch.h"
+#include "worker/plan/cost_model.h"
 
 namespace paceline::test {
 namespace {

@@ -10,9 +10,9 @@
 #include <fstream>
 #include <thread>
 
-#include "common/clock.h"
-#include "common/endpoint.h"
-#include "common/error.h"
+#include "common/base/clock.h"
+#include "common/base/error.h"
+#include "common/net/endpoint.h"
 #include "launcher/process_tree.h"
 
 namespace paceline::test {

@@ -5,8 +5,8 @@
 #include <fstream>
 #include <thread>
 
-#include "common/endpoint.h"
-#include "common/small_file.h"
+#include "common/files/small_file.h"
+#include "common/net/endpoint.h"
 #include "tests/jobs/hand_job.h"
 #include "tests/support/catch.h"
 #include "tests/support/toy_data.h"

@@ -7,15 +7,15 @@
 #include <fstream>
 #include <thread>
 
-#include "common/checkpoint_folder.h"
-#include "common/checkpoint_manifest.h"
-#include "common/params_file.h"
-#include "common/program.h"
-#include "common/small_file.h"
+#include "common/files/small_file.h"
+#include "common/program/program.h"
+#include "common/run/checkpoint_folder.h"
+#include "common/run/checkpoint_manifest.h"
 #include "launcher/agent.h"
 #include "tests/jobs/runs.h"
 #include "tests/support/catch.h"
 #include "tests/support/toy_data.h"
+#include "worker/train/config/params_file.h"
 
 namespace paceline::test {
 namespace {

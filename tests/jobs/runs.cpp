@@ -4,9 +4,9 @@
 #include <fstream>
 #include <sstream>
 
-#include "common/error.h"
-#include "common/json.h"
-#include "common/safetensors.h"
+#include "common/base/error.h"
+#include "common/base/json.h"
+#include "common/tensor/safetensors.h"
 
 namespace paceline::test {
 namespace {

@@ -6,10 +6,10 @@
 #include <map>
 #include <thread>
 
-#include "common/console.h"
-#include "common/host_resources.h"
-#include "common/program.h"
-#include "common/random.h"
+#include "common/base/random.h"
+#include "common/files/host_resources.h"
+#include "common/program/console.h"
+#include "common/program/program.h"
 #include "tests/jobs/mxnet_scenarios.h"
 #include "tests/jobs/probe_tensor.h"
 #include "tests/support/late_device.h"

@@ -3,8 +3,8 @@
 #include <fstream>
 #include <list>
 
-#include "common/member_config.h"
-#include "common/random.h"
+#include "common/base/random.h"
+#include "common/program/member_config.h"
 #include "tests/jobs/runs.h"
 #include "tests/support/catch.h"
 #include "tests/support/sanitizer.h"

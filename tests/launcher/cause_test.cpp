@@ -1,6 +1,6 @@
 #include <csignal>
 
-#include "common/random.h"
+#include "common/base/random.h"
 #include "launcher/cause.h"
 #include "launcher/inquest.h"
 #include "launcher/transcript.h"

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <set>
 
-#include "common/random.h"
+#include "common/base/random.h"
 #include "launcher/addresses.h"
 #include "launcher/agent_line.h"
 #include "launcher/allocation.h"

@@ -3,7 +3,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "common/random.h"
+#include "common/base/random.h"
 #include "tests/support/catch.h"
 #include "tests/support/temp_dir.h"
 

@@ -1,4 +1,4 @@
 # For check_torchvision.py, behind `./run parity`, and for the test of examples/predict.py.
 paceline_program(logits_probe
   SOURCES logits_probe.cpp
-  LIBRARIES paceline_nn paceline_cpu_device paceline_files)
+  LIBRARIES paceline_nn paceline_cpu_device paceline_common)

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "common/error.h"
-#include "common/safetensors.h"
+#include "common/base/error.h"
+#include "common/tensor/safetensors.h"
 #include "worker/device/cpu/cpu_device.h"
 #include "worker/nn/networks.h"
 #include "worker/nn/replica.h"

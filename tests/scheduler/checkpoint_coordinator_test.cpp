@@ -1,6 +1,6 @@
 #include <map>
 
-#include "common/wire_conversion.h"
+#include "common/protocol/wire_conversion.h"
 #include "scheduler/checkpoint_coordinator.h"
 #include "scheduler/checkpoint_fit.h"
 #include "tests/scheduler/sample_checkpoint.h"

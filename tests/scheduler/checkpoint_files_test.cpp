@@ -1,6 +1,6 @@
 #include <fstream>
 
-#include "common/small_file.h"
+#include "common/files/small_file.h"
 #include "tests/scheduler/sample_checkpoint.h"
 #include "tests/support/catch.h"
 #include "tests/support/temp_dir.h"

@@ -1,7 +1,7 @@
 #include "scheduler/metrics.h"
 
-#include "common/run_directory.h"
-#include "common/small_file.h"
+#include "common/files/small_file.h"
+#include "common/run/run_directory.h"
 #include "scheduler/run_files.h"
 #include "scheduler/training_log.h"
 #include "tests/support/catch.h"

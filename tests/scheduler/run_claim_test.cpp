@@ -3,7 +3,7 @@
 #include <map>
 #include <thread>
 
-#include "common/small_file.h"
+#include "common/files/small_file.h"
 #include "tests/scheduler/sample_checkpoint.h"
 #include "tests/support/catch.h"
 #include "tests/support/temp_dir.h"

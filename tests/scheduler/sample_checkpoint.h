@@ -5,11 +5,11 @@
 #include <set>
 #include <string>
 
-#include "common/checkpoint_folder.h"
-#include "common/checkpoint_options.h"
-#include "common/error.h"
-#include "common/random.h"
-#include "common/run_directory.h"
+#include "common/base/error.h"
+#include "common/base/random.h"
+#include "common/program/checkpoint_options.h"
+#include "common/run/checkpoint_folder.h"
+#include "common/run/run_directory.h"
 #include "scheduler/checkpoint_files.h"
 #include "scheduler/resumption.h"
 #include "tests/support/catch.h"

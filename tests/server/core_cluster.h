@@ -10,8 +10,8 @@
 #include <memory>
 #include <vector>
 
-#include "common/error.h"
-#include "common/random.h"
+#include "common/base/error.h"
+#include "common/base/random.h"
 #include "server/shard.h"
 #include "tests/support/messages.h"
 #include "worker/kvstore/client.h"

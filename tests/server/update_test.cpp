@@ -5,7 +5,7 @@
 #include <functional>
 #include <latch>
 
-#include "common/update_kernels.h"
+#include "common/tensor/update_kernels.h"
 #include "server/staleness.h"
 #include "server/thread_team.h"
 #include "tests/server/core_cluster.h"

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "common/random.h"
+#include "common/base/random.h"
 #include "tests/simulation/elastic_job.h"
 #include "tests/support/catch.h"
 

@@ -7,7 +7,7 @@
 #include <memory>
 #include <numeric>
 
-#include "common/random.h"
+#include "common/base/random.h"
 #include "tests/simulation/elastic_job.h"
 #include "tests/support/messages.h"
 #include "worker/kvstore/client.h"

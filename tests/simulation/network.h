@@ -7,9 +7,9 @@
 #include <utility>
 #include <vector>
 
-#include "common/error.h"
-#include "common/packet.h"
-#include "common/random.h"
+#include "common/base/error.h"
+#include "common/base/random.h"
+#include "common/protocol/packet.h"
 
 namespace paceline::test {
 

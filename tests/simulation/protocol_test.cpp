@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "common/chunk_layout.h"
-#include "common/random.h"
+#include "common/base/random.h"
+#include "common/protocol/chunk_layout.h"
 #include "tests/simulation/simulated_job.h"
 #include "tests/support/catch.h"
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "common/optimizer.h"
+#include "common/tensor/optimizer.h"
 #include "proto/control.pb.h"
 
 namespace paceline::test {

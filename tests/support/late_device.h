@@ -5,7 +5,7 @@
 #include <memory>
 #include <thread>
 
-#include "common/random.h"
+#include "common/base/random.h"
 #include "worker/device/cpu/cpu_device.h"
 
 namespace paceline::test {

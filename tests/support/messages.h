@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "common/chunk_layout.h"
-#include "common/packet.h"
+#include "common/protocol/chunk_layout.h"
+#include "common/protocol/packet.h"
 #include "proto/control.pb.h"
 
 namespace paceline::test {

@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <string>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 namespace paceline::test {
 

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <vector>
 
-#include "common/random.h"
+#include "common/base/random.h"
 #include "tests/worker/data/sample_files.h"
 
 namespace paceline::test {

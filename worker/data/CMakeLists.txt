@@ -7,7 +7,7 @@ paceline_library(data
           pool_sizer.cpp record_dataset.cpp record_indexing.cpp recordio.cpp relabelling.cpp
           resize_kernel.cpp resizer.cpp sample_decoder.cpp sample_index.cpp split_names.cpp
           text_file.cpp tf_example.cpp tfrecord.cpp pack/image_packer.cpp pack/jpeg_encoder.cpp
-  PUBLIC paceline_files
+  PUBLIC paceline_common
   PRIVATE Boost::headers JPEG::JPEG PNG::PNG ZLIB::ZLIB PkgConfig::Highway)
 set_source_files_properties(colour_kernel.cpp resize_kernel.cpp PROPERTIES
   COMPILE_OPTIONS "-O3;-ffp-contract=off")
@@ -18,4 +18,4 @@ paceline_library(pack
 
 paceline_program(paceline-pack
   SOURCES pack/main.cpp
-  LIBRARIES paceline_pack paceline_program)
+  LIBRARIES paceline_pack paceline_common)

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 namespace paceline {
 namespace {

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "common/image_shape.h"
-#include "common/random.h"
+#include "common/base/random.h"
 #include "worker/data/colour_jitter.h"
 #include "worker/data/geometry.h"
+#include "worker/image_shape.h"
 
 namespace paceline {
 

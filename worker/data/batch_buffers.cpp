@@ -3,8 +3,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "common/error.h"
-#include "common/host_resources.h"
+#include "common/base/error.h"
+#include "common/files/host_resources.h"
 
 namespace paceline {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "common/image_shape.h"
+#include "worker/image_shape.h"
 
 namespace paceline {
 

@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "worker/data/file_scan.h"
 #include "worker/data/text_file.h"
 

@@ -10,7 +10,7 @@
 #include <map>
 #include <sstream>
 
-#include "common/host_resources.h"
+#include "common/files/host_resources.h"
 #include "worker/data/data_order.h"
 #include "worker/data/path_patterns.h"
 

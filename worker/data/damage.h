@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "common/error_types.h"
+#include "common/base/error_types.h"
 
 namespace paceline {
 

@@ -7,9 +7,9 @@
 #include <optional>
 #include <utility>
 
-#include "common/error.h"
-#include "common/file_descriptor.h"
-#include "common/units.h"
+#include "common/base/error.h"
+#include "common/base/file_descriptor.h"
+#include "common/base/units.h"
 #include "worker/data/file_formats.h"
 #include "worker/data/image_format.h"
 #include "worker/data/path_patterns.h"

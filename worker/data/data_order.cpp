@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "common/error.h"
-#include "common/random.h"
+#include "common/base/error.h"
+#include "common/base/random.h"
 
 namespace paceline {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "common/error.h"
-#include "common/random.h"
-#include "common/units.h"
+#include "common/base/error.h"
+#include "common/base/random.h"
+#include "common/base/units.h"
 #include "worker/data/data_files.h"
 #include "worker/data/folder_dataset.h"
 #include "worker/data/idx_dataset.h"

@@ -10,9 +10,9 @@
 #include <string_view>
 #include <vector>
 
-#include "common/image_shape.h"
 #include "worker/data/damage.h"
 #include "worker/data/file_scan.h"
+#include "worker/image_shape.h"
 
 namespace paceline {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <charconv>
 
-#include "common/error.h"
-#include "common/input_file.h"
+#include "common/base/error.h"
+#include "common/files/input_file.h"
 #include "worker/data/idx_stream.h"
 #include "worker/data/image_format.h"
 #include "worker/data/path_patterns.h"

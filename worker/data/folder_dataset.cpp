@@ -6,9 +6,9 @@
 #include <array>
 #include <map>
 
-#include "common/error.h"
-#include "common/input_file.h"
-#include "common/units.h"
+#include "common/base/error.h"
+#include "common/base/units.h"
+#include "common/files/input_file.h"
 #include "worker/data/image_format.h"
 #include "worker/data/index_cache.h"
 #include "worker/data/path_patterns.h"

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "worker/data/idx_stream.h"
 #include "worker/data/image_format.h"
 

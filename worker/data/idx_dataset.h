@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "common/input_file.h"
+#include "common/files/input_file.h"
 #include "worker/data/dataset.h"
 
 namespace paceline {

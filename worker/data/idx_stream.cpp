@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <array>
 
-#include "common/error.h"
-#include "common/host_resources.h"
+#include "common/base/error.h"
+#include "common/files/host_resources.h"
 
 namespace paceline {
 namespace {

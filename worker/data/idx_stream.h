@@ -9,8 +9,8 @@
 #include <span>
 #include <vector>
 
-#include "common/input_file.h"
-#include "common/tensor_layout.h"
+#include "common/files/input_file.h"
+#include "common/tensor/tensor_layout.h"
 
 struct gzFile_s;
 

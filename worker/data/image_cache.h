@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "common/mapping.h"
+#include "common/base/mapping.h"
 #include "worker/data/pixels.h"
 
 namespace paceline {

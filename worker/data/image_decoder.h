@@ -4,10 +4,10 @@
 #include <span>
 #include <vector>
 
-#include "common/image_shape.h"
 #include "worker/data/jpeg_decoder.h"
 #include "worker/data/png_decoder.h"
 #include "worker/data/resizer.h"
+#include "worker/image_shape.h"
 
 namespace paceline {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "worker/data/damage.h"
 #include "worker/data/recordio.h"
 

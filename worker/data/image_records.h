@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "common/input_file.h"
+#include "common/files/input_file.h"
 #include "worker/data/file_scan.h"
 
 namespace paceline {

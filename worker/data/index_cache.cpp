@@ -7,11 +7,11 @@
 #include <chrono>
 #include <thread>
 
-#include "common/clock.h"
-#include "common/error.h"
-#include "common/file_descriptor.h"
-#include "common/member_config.h"
-#include "common/random.h"
+#include "common/base/clock.h"
+#include "common/base/error.h"
+#include "common/base/file_descriptor.h"
+#include "common/base/random.h"
+#include "common/program/member_config.h"
 #include "worker/data/index_file.h"
 
 namespace paceline {

@@ -2,11 +2,11 @@
 
 #include <type_traits>
 
-#include "common/atomic_file.h"
-#include "common/crc32c.h"
-#include "common/error.h"
-#include "common/input_file.h"
-#include "common/random.h"
+#include "common/base/error.h"
+#include "common/base/random.h"
+#include "common/files/atomic_file.h"
+#include "common/files/crc32c.h"
+#include "common/files/input_file.h"
 
 namespace paceline {
 namespace {

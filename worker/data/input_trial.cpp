@@ -4,8 +4,8 @@
 #include <exception>
 #include <vector>
 
-#include "common/host_resources.h"
-#include "common/random.h"
+#include "common/base/random.h"
+#include "common/files/host_resources.h"
 #include "worker/data/pack/image_packer.h"
 #include "worker/data/sample_decoder.h"
 

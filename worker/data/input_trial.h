@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "common/input_usage.h"
 #include "worker/data/loader.h"
+#include "worker/input_usage.h"
 
 namespace paceline {
 

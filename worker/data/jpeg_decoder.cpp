@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "worker/data/damage.h"
 #include "worker/data/huffman_scan.h"
 #include "worker/data/image_format.h"

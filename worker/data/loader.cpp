@@ -13,9 +13,9 @@
 #include <thread>
 #include <utility>
 
-#include "common/error.h"
-#include "common/host_resources.h"
-#include "common/random.h"
+#include "common/base/error.h"
+#include "common/base/random.h"
+#include "common/files/host_resources.h"
 #include "worker/data/batch_buffers.h"
 #include "worker/data/cpu_placement.h"
 #include "worker/data/input_trial.h"

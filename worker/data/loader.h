@@ -6,11 +6,11 @@
 #include <span>
 #include <vector>
 
-#include "common/image_shape.h"
-#include "common/input_usage.h"
 #include "worker/data/augmentation.h"
 #include "worker/data/data_order.h"
 #include "worker/data/dataset.h"
+#include "worker/image_shape.h"
+#include "worker/input_usage.h"
 
 namespace paceline {
 

@@ -9,7 +9,7 @@
 #include <set>
 #include <sstream>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 namespace paceline {
 namespace {

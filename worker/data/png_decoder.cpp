@@ -9,7 +9,7 @@
 #include <new>
 #include <vector>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "worker/data/damage.h"
 #include "worker/data/image_format.h"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "common/error.h"
-#include "common/units.h"
+#include "common/base/error.h"
+#include "common/base/units.h"
 #include "worker/data/class_names.h"
 #include "worker/data/image_records.h"
 #include "worker/data/index_cache.h"

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <thread>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "worker/data/image_records.h"
 #include "worker/data/recordio.h"
 #include "worker/data/tfrecord.h"

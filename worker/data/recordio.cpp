@@ -7,7 +7,7 @@
 #include <cstring>
 #include <string>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "worker/data/damage.h"
 #include "worker/data/text_file.h"
 

@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "common/input_file.h"
+#include "common/files/input_file.h"
 
 namespace paceline {
 

@@ -4,13 +4,13 @@
 #include <span>
 #include <vector>
 
-#include "common/clock.h"
-#include "common/image_shape.h"
-#include "common/random.h"
+#include "common/base/clock.h"
+#include "common/base/random.h"
 #include "worker/data/augmentation.h"
 #include "worker/data/dataset.h"
 #include "worker/data/image_cache.h"
 #include "worker/data/image_decoder.h"
+#include "worker/image_shape.h"
 
 namespace paceline {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "common/error.h"
-#include "common/small_file.h"
+#include "common/base/error.h"
+#include "common/files/small_file.h"
 
 namespace paceline {
 namespace {

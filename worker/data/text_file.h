@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "common/input_file.h"
+#include "common/files/input_file.h"
 
 namespace paceline {
 

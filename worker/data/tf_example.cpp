@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "worker/data/damage.h"
 
 namespace paceline {

@@ -3,8 +3,8 @@
 #include <array>
 #include <cstring>
 
-#include "common/crc32c.h"
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/files/crc32c.h"
 #include "worker/data/damage.h"
 #include "worker/data/recordio.h"
 #include "worker/data/tf_example.h"

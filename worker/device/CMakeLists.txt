@@ -1,4 +1,4 @@
-paceline_library(device SOURCES operation.cpp PUBLIC paceline_base)
+paceline_library(device SOURCES operation.cpp PUBLIC paceline_common)
 add_subdirectory(cpu)
 add_subdirectory(paced)
 
@@ -12,7 +12,7 @@ endif()
 paceline_library(gpus
   SOURCES gpus.cpp library_folder.cpp nvidia_libraries.cpp
   PUBLIC paceline_device
-  PRIVATE paceline_program ${CMAKE_DL_LIBS})
+  PRIVATE paceline_common ${CMAKE_DL_LIBS})
 target_compile_definitions(paceline_gpus PRIVATE PACELINE_CUDA_MAJOR=${PACELINE_CUDA_MAJOR})
 if(NOT TARGET paceline_cuda_module)
   file(REMOVE "${PROJECT_BINARY_DIR}/lib/libpaceline-cuda.so")

@@ -11,8 +11,8 @@
 #include <span>
 #include <string>
 
-#include "common/dtype.h"
-#include "common/update_rule.h"
+#include "common/tensor/dtype.h"
+#include "common/tensor/update_rule.h"
 
 namespace paceline {
 

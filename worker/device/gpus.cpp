@@ -4,9 +4,9 @@
 
 #include <filesystem>
 
-#include "common/command_line.h"
-#include "common/error.h"
-#include "common/member_config.h"
+#include "common/base/error.h"
+#include "common/program/command_line.h"
+#include "common/program/member_config.h"
 #include "worker/device/library_folder.h"
 #include "worker/device/nvidia_libraries.h"
 

@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <link.h>
 
-#include "common/program.h"
+#include "common/program/program.h"
 
 namespace paceline {
 

@@ -11,8 +11,8 @@
 #include <sstream>
 #include <vector>
 
-#include "common/error.h"
-#include "common/member_config.h"
+#include "common/base/error.h"
+#include "common/program/member_config.h"
 #include "worker/device/library_folder.h"
 #include "worker/device/wheel_advice.h"
 

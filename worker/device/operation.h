@@ -6,7 +6,7 @@
 #include <string>
 #include <variant>
 
-#include "common/image_shape.h"
+#include "worker/image_shape.h"
 
 namespace paceline {
 

@@ -8,10 +8,10 @@
 #include <string>
 #include <vector>
 
-#include "common/dtype.h"
-#include "common/image_shape.h"
+#include "common/tensor/dtype.h"
 #include "worker/device/device.h"
 #include "worker/device/operation.h"
+#include "worker/image_shape.h"
 
 namespace paceline {
 

@@ -4,5 +4,5 @@ paceline_library(kvstore
           kvstore.cpp kvstore_arrays.cpp kvstore_recovery.cpp local_cluster.cpp pinned_pages.cpp
           pipeline.cpp relay.cpp remote_cluster.cpp report_encoding.cpp resident_keys.cpp
           residuals.cpp server_links.cpp staging.cpp store_type.cpp transfer.cpp
-  PUBLIC paceline_base
+  PUBLIC paceline_common
   PRIVATE paceline_device paceline_scheduler_core paceline_server_core paceline_transport)

@@ -7,7 +7,7 @@
 #include <optional>
 #include <utility>
 
-#include "common/accounting.h"
+#include "common/protocol/accounting.h"
 #include "proto/accounts.pb.h"
 
 namespace paceline {

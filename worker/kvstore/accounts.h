@@ -7,8 +7,8 @@
 #include <string>
 #include <utility>
 
-#include "common/clock.h"
-#include "common/input_usage.h"
+#include "common/base/clock.h"
+#include "worker/input_usage.h"
 
 namespace paceline {
 

@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "common/page_pool.h"
+#include "common/base/page_pool.h"
 #include "worker/kvstore/transfer.h"
 
 namespace paceline {

@@ -8,8 +8,8 @@
 #include <span>
 #include <vector>
 
-#include "common/chunk_layout.h"
-#include "common/packet.h"
+#include "common/protocol/chunk_layout.h"
+#include "common/protocol/packet.h"
 #include "proto/checkpoint.pb.h"
 #include "worker/kvstore/part.h"
 

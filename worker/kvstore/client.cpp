@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "common/error.h"
-#include "common/stored_chunk.h"
-#include "common/wire_conversion.h"
+#include "common/base/error.h"
+#include "common/protocol/wire_conversion.h"
+#include "common/tensor/stored_chunk.h"
 #include "worker/kvstore/relay.h"
 
 namespace paceline {

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "common/chunk_layout.h"
-#include "common/packet.h"
-#include "common/urgency_queue.h"
+#include "common/base/urgency_queue.h"
+#include "common/protocol/chunk_layout.h"
+#include "common/protocol/packet.h"
 #include "proto/control.pb.h"
 #include "proto/exchange.pb.h"
 #include "worker/kvstore/transfer.h"

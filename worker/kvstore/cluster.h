@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "common/mapping.h"
-#include "common/packet.h"
+#include "common/base/mapping.h"
+#include "common/protocol/packet.h"
 #include "proto/control.pb.h"
 #include "worker/kvstore/transfer.h"
 

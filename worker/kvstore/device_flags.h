@@ -4,7 +4,7 @@
 #include <deque>
 #include <span>
 
-#include "common/mapping.h"
+#include "common/base/mapping.h"
 #include "worker/device/device.h"
 
 namespace paceline {

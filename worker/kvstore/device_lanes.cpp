@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/error_types.h"
+#include "common/base/error_types.h"
 
 namespace paceline {
 namespace {

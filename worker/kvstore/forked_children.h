@@ -6,8 +6,8 @@
 #include <memory>
 #include <span>
 
-#include "common/endpoint.h"
-#include "common/file_descriptor.h"
+#include "common/base/file_descriptor.h"
+#include "common/net/endpoint.h"
 
 namespace paceline {
 

@@ -8,10 +8,10 @@
 #include <thread>
 #include <vector>
 
-#include "common/clock.h"
-#include "common/mailbox.h"
-#include "common/mapping.h"
-#include "common/memory_port.h"
+#include "common/base/clock.h"
+#include "common/base/mailbox.h"
+#include "common/base/mapping.h"
+#include "common/net/memory_port.h"
 #include "worker/kvstore/host_rounds.h"
 #include "worker/kvstore/stall_warning.h"
 

@@ -4,8 +4,8 @@
 #include <memory>
 #include <numeric>
 
-#include "common/error.h"
-#include "common/wire_conversion.h"
+#include "common/base/error.h"
+#include "common/protocol/wire_conversion.h"
 #include "worker/kvstore/relay.h"
 
 namespace paceline {

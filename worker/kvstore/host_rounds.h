@@ -10,8 +10,8 @@
 #include <utility>
 #include <vector>
 
-#include "common/chunk_layout.h"
-#include "common/request_terms.h"
+#include "common/protocol/chunk_layout.h"
+#include "common/protocol/request_terms.h"
 #include "proto/control.pb.h"
 #include "worker/kvstore/transfer.h"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "common/error.h"
-#include "common/scheduler_link.h"
+#include "common/base/error.h"
+#include "common/link/scheduler_link.h"
 
 namespace paceline {
 

@@ -4,9 +4,9 @@
 #include <set>
 #include <utility>
 
-#include "common/error.h"
-#include "common/utf8.h"
-#include "common/wire_conversion.h"
+#include "common/base/error.h"
+#include "common/base/utf8.h"
+#include "common/protocol/wire_conversion.h"
 #include "worker/device/device.h"
 
 namespace paceline {

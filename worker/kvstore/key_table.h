@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "common/chunk_layout.h"
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/protocol/chunk_layout.h"
 #include "proto/keys.pb.h"
 #include "worker/kvstore/arena.h"
 #include "worker/kvstore/part.h"

@@ -6,8 +6,8 @@
 #include <optional>
 #include <utility>
 
-#include "common/console.h"
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/program/console.h"
 #include "worker/kvstore/report_encoding.h"
 #include "worker/kvstore/store_impl.h"
 

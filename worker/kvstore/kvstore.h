@@ -10,9 +10,9 @@
 #include <string_view>
 #include <vector>
 
-#include "common/checkpoint_options.h"
-#include "common/error_types.h"
-#include "common/member_config.h"
+#include "common/base/error_types.h"
+#include "common/program/checkpoint_options.h"
+#include "common/program/member_config.h"
 #include "worker/kvstore/accounts.h"
 #include "worker/kvstore/reports.h"
 #include "worker/kvstore/requests.h"

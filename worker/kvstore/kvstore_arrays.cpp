@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "common/error.h"
-#include "common/update_rule.h"
+#include "common/base/error.h"
+#include "common/tensor/update_rule.h"
 #include "worker/kvstore/store_impl.h"
 
 namespace paceline {

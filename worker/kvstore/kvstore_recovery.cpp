@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "worker/kvstore/accounts.h"
 #include "worker/kvstore/store_impl.h"
 #include "worker/kvstore/terms_encoding.h"

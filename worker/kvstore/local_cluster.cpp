@@ -3,9 +3,9 @@
 #include <optional>
 #include <utility>
 
-#include "common/endpoint.h"
-#include "common/error.h"
-#include "common/host_resources.h"
+#include "common/base/error.h"
+#include "common/files/host_resources.h"
+#include "common/net/endpoint.h"
 #include "scheduler/checkpoint_keeper.h"
 #include "scheduler/job.h"
 #include "server/shard.h"

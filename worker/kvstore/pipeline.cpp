@@ -5,7 +5,7 @@
 #include <set>
 #include <utility>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 namespace paceline {
 namespace {

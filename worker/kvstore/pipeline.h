@@ -14,7 +14,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "common/task_thread.h"
+#include "common/base/task_thread.h"
 #include "worker/kvstore/accounts.h"
 #include "worker/kvstore/key_table.h"
 #include "worker/kvstore/resident_keys.h"

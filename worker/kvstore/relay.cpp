@@ -2,9 +2,9 @@
 
 #include <memory>
 
-#include "common/error.h"
-#include "common/stored_chunk.h"
-#include "common/wire_conversion.h"
+#include "common/base/error.h"
+#include "common/protocol/wire_conversion.h"
+#include "common/tensor/stored_chunk.h"
 
 namespace paceline {
 

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "common/chunk_layout.h"
-#include "common/dtype.h"
+#include "common/protocol/chunk_layout.h"
+#include "common/tensor/dtype.h"
 
 namespace paceline {
 

@@ -4,10 +4,10 @@
 #include <atomic>
 #include <utility>
 
-#include "common/console.h"
-#include "common/error.h"
-#include "common/memory_port.h"
-#include "common/scheduler_link.h"
+#include "common/base/error.h"
+#include "common/link/scheduler_link.h"
+#include "common/net/memory_port.h"
+#include "common/program/console.h"
 #include "worker/kvstore/cluster.h"
 #include "worker/kvstore/forked_children.h"
 #include "worker/kvstore/host_links.h"

@@ -8,8 +8,8 @@
 #include <string>
 #include <utility>
 
-#include "common/optimizer.h"
-#include "common/tensor_layout.h"
+#include "common/tensor/optimizer.h"
+#include "common/tensor/tensor_layout.h"
 #include "worker/kvstore/tensor_view.h"
 
 namespace paceline {

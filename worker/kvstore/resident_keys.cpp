@@ -4,9 +4,9 @@
 #include <set>
 #include <utility>
 
-#include "common/checkpoint_part.h"
-#include "common/error.h"
-#include "common/wire_conversion.h"
+#include "common/base/error.h"
+#include "common/protocol/checkpoint_part.h"
+#include "common/protocol/wire_conversion.h"
 
 namespace paceline {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "common/error.h"
-#include "common/update_kernels.h"
+#include "common/base/error.h"
+#include "common/tensor/update_kernels.h"
 
 namespace paceline {
 

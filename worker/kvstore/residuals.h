@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "common/page_pool.h"
+#include "common/base/page_pool.h"
 #include "worker/kvstore/chunk_states.h"
 
 namespace paceline {

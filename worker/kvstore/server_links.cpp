@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "common/accounting.h"
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/protocol/accounting.h"
 
 namespace paceline {
 namespace {

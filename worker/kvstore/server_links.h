@@ -7,9 +7,9 @@
 #include <thread>
 #include <vector>
 
-#include "common/channel.h"
-#include "common/mailbox.h"
-#include "common/peer_link.h"
+#include "common/base/mailbox.h"
+#include "common/link/peer_link.h"
+#include "common/net/channel.h"
 #include "worker/kvstore/client.h"
 #include "worker/kvstore/stall_warning.h"
 

@@ -7,7 +7,7 @@
 #include <compare>
 #include <cstdint>
 
-#include "common/chunk_layout.h"
+#include "common/protocol/chunk_layout.h"
 
 namespace paceline {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "common/chunk_layout.h"
-#include "common/update_kernels.h"
+#include "common/protocol/chunk_layout.h"
+#include "common/tensor/update_kernels.h"
 
 namespace paceline {
 namespace {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cstddef>
 
-#include "common/clock.h"
-#include "common/console.h"
-#include "common/error.h"
-#include "common/units.h"
+#include "common/base/clock.h"
+#include "common/base/error.h"
+#include "common/base/units.h"
+#include "common/program/console.h"
 
 namespace paceline {
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "common/member_config.h"
+#include "common/program/member_config.h"
 
 namespace paceline {
 

@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "worker/kvstore/tensor_view.h"
 
 namespace paceline {

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "common/dtype.h"
+#include "common/tensor/dtype.h"
 
 namespace paceline {
 

@@ -1,6 +1,6 @@
 #include "worker/kvstore/transfer.h"
 
-#include "common/wire_conversion.h"
+#include "common/protocol/wire_conversion.h"
 #include "worker/kvstore/relay.h"
 
 namespace paceline {

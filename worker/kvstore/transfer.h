@@ -5,8 +5,8 @@
 #include <memory>
 #include <optional>
 
-#include "common/codec.h"
-#include "common/optimizer.h"
+#include "common/tensor/codec.h"
+#include "common/tensor/optimizer.h"
 #include "proto/exchange.pb.h"
 #include "worker/kvstore/slice.h"
 

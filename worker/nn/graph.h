@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "common/image_shape.h"
-#include "common/tensor_layout.h"
+#include "common/tensor/tensor_layout.h"
 #include "worker/device/operation.h"
+#include "worker/image_shape.h"
 
 namespace paceline {
 

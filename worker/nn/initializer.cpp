@@ -7,8 +7,8 @@
 #include <cmath>
 #include <string_view>
 
-#include "common/error.h"
-#include "common/random.h"
+#include "common/base/error.h"
+#include "common/base/random.h"
 #include "worker/nn/networks.h"
 #include "worker/nn/orthogonal.h"
 

@@ -1,6 +1,6 @@
 // The networks of MXNet's image-classification example, under its parameter names.
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "worker/nn/architectures.h"
 #include "worker/nn/graph_builder.h"
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "worker/nn/architectures.h"
 
 namespace paceline {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "common/image_shape.h"
+#include "worker/image_shape.h"
 #include "worker/nn/graph.h"
 
 namespace paceline {

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <span>
 
-#include "common/random.h"
+#include "common/base/random.h"
 
 namespace paceline {
 

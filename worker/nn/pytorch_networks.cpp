@@ -1,6 +1,6 @@
 // torchvision's networks and the demo's, under the names of PyTorch's state dictionaries.
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "worker/nn/architectures.h"
 #include "worker/nn/graph_builder.h"
 

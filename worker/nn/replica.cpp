@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "worker/nn/memory_plan.h"
 
 namespace paceline {

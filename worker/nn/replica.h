@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "common/dtype.h"
+#include "common/tensor/dtype.h"
 #include "worker/device/device.h"
 #include "worker/device/operations.h"
 #include "worker/nn/graph.h"

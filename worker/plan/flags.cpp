@@ -6,9 +6,9 @@
 #include <map>
 #include <set>
 
-#include "common/chunk_layout.h"
-#include "common/command_line.h"
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/program/command_line.h"
+#include "common/protocol/chunk_layout.h"
 
 namespace paceline {
 namespace {

@@ -1,7 +1,7 @@
 #include <unistd.h>
 
-#include "common/output_queue.h"
-#include "common/program.h"
+#include "common/program/output_queue.h"
+#include "common/program/program.h"
 #include "worker/plan/plan_output.h"
 
 int main(int argc, char** argv) {

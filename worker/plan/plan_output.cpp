@@ -4,8 +4,8 @@
 
 #include <set>
 
-#include "common/json.h"
-#include "common/units.h"
+#include "common/base/json.h"
+#include "common/base/units.h"
 #include "worker/plan/recommendation.h"
 
 namespace paceline {

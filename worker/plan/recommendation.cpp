@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "common/member_config.h"
+#include "common/program/member_config.h"
 #include "worker/plan/scenario.h"
 
 namespace paceline {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/cost_model.h"
+#include "worker/plan/cost_model.h"
 
 namespace paceline {
 

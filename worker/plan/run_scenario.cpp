@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <map>
 
-#include "common/error.h"
-#include "common/json.h"
-#include "common/small_file.h"
+#include "common/base/error.h"
+#include "common/base/json.h"
+#include "common/files/small_file.h"
 #include "worker/plan/scenario.h"
 
 namespace paceline {

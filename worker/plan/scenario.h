@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "common/cost_model.h"
 #include "worker/nn/networks.h"
+#include "worker/plan/cost_model.h"
 
 namespace paceline {
 

@@ -1,7 +1,7 @@
 #include "worker/train/data_flags.h"
 
-#include "common/command_line.h"
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/program/command_line.h"
 
 namespace paceline {
 namespace {

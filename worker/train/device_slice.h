@@ -7,7 +7,7 @@
 #include <span>
 #include <string>
 
-#include "common/mapping.h"
+#include "common/base/mapping.h"
 #include "worker/kvstore/accounts.h"
 #include "worker/kvstore/kvstore.h"
 #include "worker/nn/replica.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <deque>
 
-#include "common/random.h"
+#include "common/base/random.h"
 #include "worker/data/batch_buffers.h"
 
 namespace paceline {

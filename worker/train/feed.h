@@ -6,9 +6,9 @@
 #include <span>
 #include <vector>
 
-#include "common/input_usage.h"
 #include "worker/data/loader.h"
 #include "worker/device/device.h"
+#include "worker/input_usage.h"
 #include "worker/train/batch_view.h"
 
 namespace paceline {

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "common/command_line.h"
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/program/command_line.h"
 #include "worker/device/gpus.h"
 #include "worker/kvstore/store_type.h"
 #include "worker/nn/initializer.h"

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "common/checkpoint_options.h"
-#include "common/dtype.h"
-#include "common/member_config.h"
+#include "common/program/checkpoint_options.h"
+#include "common/program/member_config.h"
+#include "common/tensor/dtype.h"
 #include "worker/train/data_flags.h"
 
 namespace paceline {

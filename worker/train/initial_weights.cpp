@@ -7,15 +7,15 @@
 #include <fstream>
 #include <map>
 
-#include "common/checkpoint_folder.h"
-#include "common/checkpoint_manifest.h"
-#include "common/console.h"
-#include "common/error.h"
-#include "common/json.h"
-#include "common/params_file.h"
-#include "common/run_directory.h"
-#include "common/safetensors.h"
-#include "common/update_kernels.h"
+#include "common/base/error.h"
+#include "common/base/json.h"
+#include "common/program/console.h"
+#include "common/run/checkpoint_folder.h"
+#include "common/run/checkpoint_manifest.h"
+#include "common/run/run_directory.h"
+#include "common/tensor/safetensors.h"
+#include "common/tensor/update_kernels.h"
+#include "worker/train/config/params_file.h"
 
 namespace paceline {
 namespace {

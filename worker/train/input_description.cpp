@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <fstream>
 
-#include "common/json.h"
-#include "common/units.h"
+#include "common/base/json.h"
+#include "common/base/units.h"
 
 namespace paceline {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <unordered_set>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 #include "worker/data/damage.h"
 #include "worker/kvstore/kvstore.h"
 

@@ -5,10 +5,10 @@
 
 #include <algorithm>
 
-#include "common/error.h"
-#include "common/host_resources.h"
-#include "common/run_directory.h"
-#include "common/units.h"
+#include "common/base/error.h"
+#include "common/base/units.h"
+#include "common/files/host_resources.h"
+#include "common/run/run_directory.h"
 #include "worker/data/bad_sample_budget.h"
 #include "worker/data/class_names.h"
 #include "worker/data/cpu_placement.h"

@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <future>
 
-#include "common/checkpoint_options.h"
+#include "common/program/checkpoint_options.h"
 
 namespace paceline {
 namespace {

@@ -6,8 +6,8 @@
 #include <string>
 #include <thread>
 
-#include "common/program.h"
-#include "common/wakeup.h"
+#include "common/base/wakeup.h"
+#include "common/program/program.h"
 #include "worker/kvstore/kvstore.h"
 
 namespace paceline {

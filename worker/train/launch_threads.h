@@ -7,7 +7,7 @@
 #include <memory>
 #include <vector>
 
-#include "common/task_thread.h"
+#include "common/base/task_thread.h"
 
 namespace paceline {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "common/host_resources.h"
-#include "common/units.h"
+#include "common/base/units.h"
+#include "common/files/host_resources.h"
 #include "worker/kvstore/accounts.h"
 
 namespace paceline {

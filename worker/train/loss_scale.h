@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 namespace paceline {
 

@@ -2,9 +2,9 @@
 #include <optional>
 #include <vector>
 
-#include "common/error.h"
-#include "common/program.h"
-#include "common/run_directory.h"
+#include "common/base/error.h"
+#include "common/program/program.h"
+#include "common/run/run_directory.h"
 #include "worker/device/cpu/cpu_device.h"
 #include "worker/device/gpus.h"
 #include "worker/device/paced/paced_device.h"

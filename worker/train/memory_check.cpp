@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "common/error.h"
-#include "common/units.h"
+#include "common/base/error.h"
+#include "common/base/units.h"
 #include "worker/nn/memory_plan.h"
 #include "worker/nn/replica.h"
 

@@ -6,10 +6,10 @@
 #include <array>
 #include <stdexcept>
 
-#include "common/checkpoint_options.h"
-#include "common/error.h"
-#include "common/json.h"
-#include "common/units.h"
+#include "common/base/error.h"
+#include "common/base/json.h"
+#include "common/base/units.h"
+#include "common/program/checkpoint_options.h"
 
 namespace paceline {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "common/dtype.h"
+#include "common/tensor/dtype.h"
 #include "worker/train/loss_scale.h"
 #include "worker/train/position.h"
 

@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "common/json.h"
-#include "common/units.h"
+#include "common/base/json.h"
+#include "common/base/units.h"
 #include "worker/nn/describe.h"
 #include "worker/train/initial_weights.h"
 

@@ -5,7 +5,7 @@
 #include <fmt/ranges.h>
 #include <zlib.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 namespace paceline {
 

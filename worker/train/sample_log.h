@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "common/file_descriptor.h"
+#include "common/base/file_descriptor.h"
 #include "worker/train/batch_view.h"
 
 namespace paceline {

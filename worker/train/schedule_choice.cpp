@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "common/command_line.h"
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/program/command_line.h"
 
 namespace paceline {
 namespace {

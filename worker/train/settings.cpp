@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "common/error.h"
-#include "common/units.h"
+#include "common/base/error.h"
+#include "common/base/units.h"
 #include "worker/train/loss_scale.h"
 #include "worker/train/preprocessing_choice.h"
 #include "worker/train/rate_choice.h"

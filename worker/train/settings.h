@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "common/optimizer.h"
+#include "common/tensor/optimizer.h"
 #include "worker/data/augmentation.h"
 #include "worker/nn/networks.h"
 #include "worker/train/flags.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "common/host_resources.h"
+#include "common/files/host_resources.h"
 #include "worker/kvstore/accounts.h"
 
 namespace paceline {

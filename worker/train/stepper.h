@@ -5,7 +5,7 @@
 #include <optional>
 #include <utility>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 #include "worker/train/model.h"
 #include "worker/train/pass_queue.h"
 #include "worker/train/sample_log.h"

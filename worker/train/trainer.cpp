@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "common/console.h"
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/program/console.h"
 #include "worker/train/initial_weights.h"
 #include "worker/train/validation.h"
 

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 #include "worker/train/dealer.h"
 #include "worker/train/program_state.h"
 #include "worker/train/stepper.h"

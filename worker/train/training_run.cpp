@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <memory>
 
-#include "common/error.h"
-#include "common/host_resources.h"
-#include "common/mapping.h"
+#include "common/base/error.h"
+#include "common/base/mapping.h"
+#include "common/files/host_resources.h"
 #include "worker/nn/initializer.h"
 #include "worker/train/initial_weights.h"
 #include "worker/train/loader_timing.h"

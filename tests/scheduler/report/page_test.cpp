@@ -2,10 +2,10 @@
 #include <cmath>
 #include <csignal>
 
-#include "common/program.h"
-#include "common/random.h"
-#include "common/run_directory.h"
-#include "common/utf8.h"
+#include "common/base/random.h"
+#include "common/base/utf8.h"
+#include "common/program/program.h"
+#include "common/run/run_directory.h"
 #include "scheduler/report/html.h"
 #include "scheduler/report/report.h"
 #include "scheduler/report/run_reader.h"

@@ -8,8 +8,8 @@
 #include <cstring>
 #include <map>
 
-#include "common/crc32c.h"
-#include "common/run_directory.h"
+#include "common/files/crc32c.h"
+#include "common/run/run_directory.h"
 #include "proto/tensorboard.pb.h"
 #include "scheduler/report/metrics_server.h"
 #include "tests/jobs/runs.h"

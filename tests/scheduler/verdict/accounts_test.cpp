@@ -2,8 +2,8 @@
 
 #include <fstream>
 
-#include "common/accounting.h"
-#include "common/json.h"
+#include "common/base/json.h"
+#include "common/protocol/accounting.h"
 #include "scheduler/verdict/trace.h"
 #include "tests/support/catch.h"
 #include "tests/support/temp_dir.h"

@@ -3,7 +3,7 @@
 #include <fstream>
 #include <set>
 
-#include "common/json.h"
+#include "common/base/json.h"
 #include "tests/cluster/test_hosts.h"
 #include "tests/support/sanitizer.h"
 #include "tests/support/toy_data.h"

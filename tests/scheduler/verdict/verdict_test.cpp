@@ -1,7 +1,7 @@
 #include <cmath>
 #include <limits>
 
-#include "common/random.h"
+#include "common/base/random.h"
 #include "scheduler/verdict/explanation.h"
 #include "tests/scheduler/verdict/imagined_job.h"
 #include "tests/support/catch.h"

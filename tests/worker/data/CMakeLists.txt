@@ -2,7 +2,7 @@ find_package(PNG REQUIRED)
 
 paceline_library(sample_files
   SOURCES sample_files.cpp
-  PUBLIC paceline_base
+  PUBLIC paceline_common
   PRIVATE JPEG::JPEG PNG::PNG ZLIB::ZLIB)
 
 paceline_test(data
@@ -19,7 +19,7 @@ paceline_test(input SOURCES input_jobs_test.cpp LIBRARIES paceline_job_support)
 paceline_fuzzer(idx SOURCES ../../fuzz/idx_fuzzer.cpp LIBRARIES paceline_data)
 paceline_fuzzer(jpeg SOURCES ../../fuzz/jpeg_fuzzer.cpp LIBRARIES paceline_data)
 paceline_fuzzer(recordio SOURCES ../../fuzz/recordio_fuzzer.cpp LIBRARIES paceline_data)
-paceline_fuzzer(safetensors SOURCES ../../fuzz/safetensors_fuzzer.cpp LIBRARIES paceline_files)
+paceline_fuzzer(safetensors SOURCES ../../fuzz/safetensors_fuzzer.cpp LIBRARIES paceline_common)
 paceline_fuzzer(tfrecord SOURCES ../../fuzz/tfrecord_fuzzer.cpp LIBRARIES paceline_data)
 
-paceline_program(pixels_probe SOURCES pixels_probe.cpp LIBRARIES paceline_data paceline_program)
+paceline_program(pixels_probe SOURCES pixels_probe.cpp LIBRARIES paceline_data paceline_common)

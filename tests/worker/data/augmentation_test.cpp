@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "common/error_types.h"
+#include "common/base/error_types.h"
 #include "tests/support/catch.h"
 #include "tests/worker/data/pictures.h"
 

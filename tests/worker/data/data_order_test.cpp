@@ -6,7 +6,7 @@
 #include <set>
 #include <vector>
 
-#include "common/random.h"
+#include "common/base/random.h"
 #include "tests/support/catch.h"
 
 namespace paceline {

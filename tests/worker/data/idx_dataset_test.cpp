@@ -1,4 +1,4 @@
-#include "common/error_types.h"
+#include "common/base/error_types.h"
 #include "tests/support/catch.h"
 #include "tests/support/temp_dir.h"
 #include "tests/worker/data/pictures.h"

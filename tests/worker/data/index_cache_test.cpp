@@ -3,7 +3,7 @@
 #include <atomic>
 #include <thread>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "tests/support/catch.h"
 #include "tests/support/temp_dir.h"
 #include "tests/worker/data/contents.h"

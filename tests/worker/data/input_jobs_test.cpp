@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "common/file_descriptor.h"
+#include "common/base/file_descriptor.h"
 #include "tests/jobs/runs.h"
 #include "tests/support/catch.h"
 #include "tests/support/toy_data.h"

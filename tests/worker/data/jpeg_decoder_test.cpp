@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "common/error_types.h"
+#include "common/base/error_types.h"
 #include "tests/support/catch.h"
 #include "tests/worker/data/pictures.h"
 

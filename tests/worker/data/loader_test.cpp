@@ -7,8 +7,8 @@
 #include <set>
 #include <thread>
 
-#include "common/error.h"
-#include "common/host_resources.h"
+#include "common/base/error.h"
+#include "common/files/host_resources.h"
 #include "tests/support/catch.h"
 #include "tests/support/sanitizer.h"
 #include "tests/support/temp_dir.h"

@@ -5,11 +5,11 @@
 #include <cstdint>
 #include <span>
 
-#include "common/image_shape.h"
-#include "common/random.h"
+#include "common/base/random.h"
 #include "tests/worker/data/sample_files.h"
 #include "worker/data/geometry.h"
 #include "worker/data/pixels.h"
+#include "worker/image_shape.h"
 
 namespace paceline::test {
 

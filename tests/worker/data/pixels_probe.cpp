@@ -1,9 +1,9 @@
 // pixels_probe DATA OUTPUT writes, for each sample in order, its label as an int32 and the 224x224
 // RGB pixels that validation sees. It serves tests/parity/check_loader.py.
 
-#include "common/atomic_file.h"
-#include "common/error.h"
-#include "common/program.h"
+#include "common/base/error.h"
+#include "common/files/atomic_file.h"
+#include "common/program/program.h"
 #include "worker/data/loader.h"
 
 int main(int argc, char** argv) {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <fstream>
 
-#include "common/crc32c.h"
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/files/crc32c.h"
 #include "tests/support/catch.h"
 #include "tests/support/temp_dir.h"
 #include "tests/worker/data/contents.h"

@@ -13,7 +13,7 @@
 // Needs <cstdio>.
 #include <jpeglib.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 namespace paceline::test {
 namespace {

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "common/image_shape.h"
+#include "worker/image_shape.h"
 
 namespace paceline::test {
 

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "common/random.h"
+#include "common/base/random.h"
 #include "tests/support/catch.h"
 #include "tests/worker/device/kernel_rig.h"
 

@@ -2,7 +2,7 @@
 
 #ifdef STAND_IN_MODULE
 
-#include "common/error_types.h"
+#include "common/base/error_types.h"
 #include "worker/device/gpu_module.h"
 
 extern "C" const char* stand_in_greeting();

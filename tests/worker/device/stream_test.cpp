@@ -4,7 +4,7 @@
 #include <limits>
 #include <thread>
 
-#include "common/error_types.h"
+#include "common/base/error_types.h"
 #include "tests/support/catch.h"
 #include "tests/worker/device/kernel_rig.h"
 

@@ -1,7 +1,7 @@
 #include <cmath>
 #include <vector>
 
-#include "common/safetensors.h"
+#include "common/tensor/safetensors.h"
 #include "tests/support/catch.h"
 #include "tests/support/temp_dir.h"
 #include "tests/worker/kvstore/pulled.h"

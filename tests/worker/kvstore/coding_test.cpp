@@ -7,8 +7,8 @@
 #include <cstring>
 #include <limits>
 
-#include "common/codec.h"
-#include "common/random.h"
+#include "common/base/random.h"
+#include "common/tensor/codec.h"
 #include "server/shard.h"
 #include "tests/support/catch.h"
 #include "tests/support/late_device.h"

@@ -2,7 +2,7 @@
 #include <limits>
 #include <numeric>
 
-#include "common/update_kernels.h"
+#include "common/tensor/update_kernels.h"
 #include "tests/support/catch.h"
 #include "tests/support/late_device.h"
 #include "worker/kvstore/kvstore.h"

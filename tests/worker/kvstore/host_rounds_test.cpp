@@ -5,7 +5,7 @@
 #include <limits>
 #include <numeric>
 
-#include "common/stored_chunk.h"
+#include "common/tensor/stored_chunk.h"
 #include "tests/server/core_cluster.h"
 #include "tests/support/catch.h"
 

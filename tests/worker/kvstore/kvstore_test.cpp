@@ -4,8 +4,8 @@
 #include <limits>
 #include <thread>
 
-#include "common/random.h"
-#include "common/safetensors.h"
+#include "common/base/random.h"
+#include "common/tensor/safetensors.h"
 #include "tests/support/catch.h"
 #include "tests/support/temp_dir.h"
 #include "tests/worker/kvstore/pulled.h"

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <future>
 
-#include "common/mapping.h"
-#include "common/random.h"
+#include "common/base/mapping.h"
+#include "common/base/random.h"
 #include "tests/support/catch.h"
 #include "tests/support/late_device.h"
 #include "worker/kvstore/kvstore.h"

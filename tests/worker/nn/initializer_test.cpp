@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "common/error_types.h"
+#include "common/base/error_types.h"
 #include "tests/support/catch.h"
 #include "worker/nn/networks.h"
 #include "worker/nn/orthogonal.h"

@@ -4,7 +4,7 @@
 #include <limits>
 #include <map>
 
-#include "common/random.h"
+#include "common/base/random.h"
 #include "tests/support/catch.h"
 #include "worker/nn/networks.h"
 #include "worker/nn/replica.h"

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "common/error_types.h"
+#include "common/base/error_types.h"
 #include "tests/support/catch.h"
 #include "worker/nn/describe.h"
 

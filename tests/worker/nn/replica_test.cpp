@@ -5,7 +5,7 @@
 #include <limits>
 #include <numeric>
 
-#include "common/random.h"
+#include "common/base/random.h"
 #include "tests/support/catch.h"
 #include "worker/device/cpu/cpu_device.h"
 #include "worker/nn/initializer.h"

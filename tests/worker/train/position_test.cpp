@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 
-#include "common/random.h"
+#include "common/base/random.h"
 #include "tests/support/catch.h"
 #include "worker/train/dealer.h"
 #include "worker/train/program_state.h"

@@ -1,6 +1,6 @@
 #include "worker/train/settings.h"
 
-#include "common/error_types.h"
+#include "common/base/error_types.h"
 #include "tests/support/catch.h"
 #include "tests/support/words.h"
 #include "worker/train/buckets.h"

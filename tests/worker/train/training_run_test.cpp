@@ -6,7 +6,7 @@
 #include <csignal>
 #include <map>
 
-#include "common/safetensors.h"
+#include "common/tensor/safetensors.h"
 #include "tests/support/catch.h"
 #include "tests/support/late_device.h"
 #include "tests/support/temp_dir.h"

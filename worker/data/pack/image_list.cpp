@@ -5,7 +5,7 @@
 #include <optional>
 #include <unordered_set>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "worker/data/file_scan.h"
 #include "worker/data/text_file.h"
 

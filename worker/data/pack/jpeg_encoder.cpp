@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "worker/data/jpeg_failure.h"
 
 namespace paceline {

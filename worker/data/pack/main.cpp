@@ -1,11 +1,11 @@
 #include <csignal>
 
-#include "common/command_line.h"
-#include "common/console.h"
-#include "common/error.h"
-#include "common/host_resources.h"
-#include "common/program.h"
-#include "common/units.h"
+#include "common/base/error.h"
+#include "common/base/units.h"
+#include "common/files/host_resources.h"
+#include "common/program/command_line.h"
+#include "common/program/console.h"
+#include "common/program/program.h"
 #include "worker/data/pack/packing.h"
 
 namespace paceline {

@@ -4,8 +4,8 @@
 #include <limits>
 #include <memory>
 
-#include "common/error.h"
-#include "common/units.h"
+#include "common/base/error.h"
+#include "common/base/units.h"
 #include "worker/data/bad_sample_budget.h"
 #include "worker/data/class_names.h"
 #include "worker/data/data_order.h"

@@ -1,6 +1,6 @@
 #include "worker/data/pack/record_writer.h"
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "worker/data/class_names.h"
 
 namespace paceline {

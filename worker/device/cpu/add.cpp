@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <array>
 
-#include "common/update_kernels.h"
+#include "common/tensor/update_kernels.h"
 #include "worker/device/cpu/cpu_kernel.h"
 #include "worker/device/cpu/parallel.h"
 

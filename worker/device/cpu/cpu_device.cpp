@@ -7,7 +7,7 @@
 #include <utility>
 #include <variant>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "worker/device/cpu/cpu_kernel.h"
 #include "worker/device/cpu/cpu_stream.h"
 #include "worker/device/cpu/host_memory.h"

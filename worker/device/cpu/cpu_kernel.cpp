@@ -1,6 +1,6 @@
 #include "worker/device/cpu/cpu_kernel.h"
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "worker/device/cpu/cpu_stream.h"
 
 namespace paceline::cpu {

@@ -10,8 +10,8 @@
 #include <utility>
 #include <vector>
 
-#include "common/error.h"
-#include "common/update_kernels.h"
+#include "common/base/error.h"
+#include "common/tensor/update_kernels.h"
 
 namespace paceline::cpu {
 namespace {

@@ -1,6 +1,6 @@
 #include <array>
 
-#include "common/update_kernels.h"
+#include "common/tensor/update_kernels.h"
 #include "worker/device/cpu/linear_kernel.h"
 #include "worker/device/cpu/onednn.h"
 

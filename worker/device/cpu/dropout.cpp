@@ -1,4 +1,4 @@
-#include "common/random.h"
+#include "common/base/random.h"
 #include "worker/device/cpu/cpu_kernel.h"
 #include "worker/device/cpu/parallel.h"
 

@@ -6,7 +6,7 @@
 #include <memory>
 #include <new>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 namespace paceline::cpu {
 namespace {

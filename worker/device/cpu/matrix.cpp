@@ -4,7 +4,7 @@
 
 #include <utility>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 namespace paceline::cpu {
 

@@ -1,4 +1,4 @@
-#include "common/error.h"
+#include "common/base/error.h"
 #include "worker/device/cpu/channel_arrays.h"
 #include "worker/device/cpu/channel_loops.h"
 #include "worker/device/cpu/cpu_kernel.h"

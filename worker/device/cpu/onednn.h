@@ -7,9 +7,9 @@
 #include <map>
 #include <utility>
 
-#include "common/image_shape.h"
 #include "worker/device/cpu/host_memory.h"
 #include "worker/device/operation.h"
+#include "worker/image_shape.h"
 
 namespace paceline::cpu {
 

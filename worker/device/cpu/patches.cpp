@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "common/update_kernels.h"
+#include "common/tensor/update_kernels.h"
 
 namespace paceline::cpu {
 namespace {

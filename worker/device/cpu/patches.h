@@ -2,8 +2,8 @@
 
 #include <cstddef>
 
-#include "common/image_shape.h"
 #include "worker/device/operation.h"
+#include "worker/image_shape.h"
 
 namespace paceline::cpu {
 

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "worker/device/cpu/cpu_kernel.h"
 
 namespace paceline::cpu {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <utility>
 
-#include "common/console.h"
+#include "common/program/console.h"
 #include "worker/device/cuda/convolution_plans.h"
 #include "worker/device/cuda/trial.h"
 

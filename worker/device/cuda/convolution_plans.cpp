@@ -7,7 +7,7 @@
 #include <tuple>
 #include <utility>
 
-#include "common/units.h"
+#include "common/base/units.h"
 #include "worker/device/cuda/plan_trial.h"
 #include "worker/device/cuda/workspace_limit.h"
 

@@ -6,9 +6,9 @@
 #include <cstdint>
 #include <vector>
 
-#include "common/dtype.h"
-#include "common/image_shape.h"
+#include "common/tensor/dtype.h"
 #include "worker/device/operation.h"
+#include "worker/image_shape.h"
 
 namespace paceline::cuda {
 

@@ -4,9 +4,9 @@
 #include <set>
 #include <utility>
 
-#include "common/console.h"
-#include "common/member_config.h"
-#include "common/units.h"
+#include "common/base/units.h"
+#include "common/program/console.h"
+#include "common/program/member_config.h"
 #include "worker/device/cuda/cuda_kernel.h"
 #include "worker/device/cuda/edges.h"
 #include "worker/device/cuda/nccl_group.h"

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "common/job_news.h"
+#include "common/program/job_news.h"
 #include "worker/device/cuda/edges.h"
 
 namespace paceline::cuda {

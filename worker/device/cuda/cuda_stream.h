@@ -3,7 +3,7 @@
 #include <mutex>
 #include <optional>
 
-#include "common/task_thread.h"
+#include "common/base/task_thread.h"
 #include "worker/device/cuda/gpu.h"
 #include "worker/device/cuda/launch.h"
 

@@ -3,10 +3,10 @@
 // What cuDNN's calls for batch norm and local response norm take, which are outside its graph API.
 // None of this needs a driver or a GPU.
 
-#include "common/dtype.h"
-#include "common/image_shape.h"
+#include "common/tensor/dtype.h"
 #include "worker/device/cuda/cudnn_library.h"
 #include "worker/device/operation.h"
+#include "worker/image_shape.h"
 
 namespace paceline::cuda {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/units.h"
+#include "common/base/units.h"
 #include "worker/device/cuda/edges.h"
 #include "worker/device/cuda/layer_context.h"
 

@@ -7,7 +7,7 @@
 #include <mutex>
 #include <string>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "worker/device/gpu_module.h"
 
 namespace paceline::cuda {

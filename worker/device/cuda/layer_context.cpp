@@ -1,6 +1,6 @@
 #include "worker/device/cuda/layer_context.h"
 
-#include "common/units.h"
+#include "common/base/units.h"
 #include "worker/device/cuda/cublas_library.h"
 #include "worker/device/wheel_advice.h"
 

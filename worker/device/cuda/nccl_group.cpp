@@ -9,7 +9,7 @@
 #include <future>
 #include <utility>
 
-#include "common/member_config.h"
+#include "common/program/member_config.h"
 #include "worker/device/cuda/cuda_stream.h"
 #include "worker/device/cuda/library_function.h"
 

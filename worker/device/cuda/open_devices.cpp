@@ -5,8 +5,8 @@
 #include <set>
 #include <vector>
 
-#include "common/member_config.h"
-#include "common/units.h"
+#include "common/base/units.h"
+#include "common/program/member_config.h"
 #include "worker/device/cuda/cuda_device.h"
 #include "worker/device/cuda/layer_context.h"
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "common/random.h"
+#include "common/base/random.h"
 #include "worker/device/cuda/trial.h"
 
 namespace paceline::cuda {

@@ -5,10 +5,10 @@
 #include <utility>
 #include <vector>
 
-#include "common/error.h"
-#include "common/mapping.h"
-#include "common/random.h"
-#include "common/update_kernels.h"
+#include "common/base/error.h"
+#include "common/base/mapping.h"
+#include "common/base/random.h"
+#include "common/tensor/update_kernels.h"
 #include "worker/device/cpu/cpu_stream.h"
 #include "worker/device/operation_cost.h"
 #include "worker/device/operations.h"

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "common/error.h"
-#include "common/host_resources.h"
+#include "common/base/error.h"
+#include "common/files/host_resources.h"
 #include "worker/device/cpu/cpu_device.h"
 #include "worker/device/gpus.h"
 

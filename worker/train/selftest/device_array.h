@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "common/error.h"
-#include "common/random.h"
+#include "common/base/error.h"
+#include "common/base/random.h"
 #include "worker/device/device.h"
 
 namespace paceline::selftest {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 #include "worker/device/operations.h"
 #include "worker/train/selftest/device_array.h"
 

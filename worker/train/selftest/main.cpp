@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <optional>
 
-#include "common/command_line.h"
-#include "common/error.h"
-#include "common/program.h"
+#include "common/base/error.h"
+#include "common/program/command_line.h"
+#include "common/program/program.h"
 #include "worker/device/cpu/cpu_device.h"
 #include "worker/device/gpus.h"
 #include "worker/nn/networks.h"

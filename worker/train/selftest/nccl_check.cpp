@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <deque>
 
-#include "common/member_config.h"
-#include "common/units.h"
+#include "common/base/units.h"
+#include "common/program/member_config.h"
 #include "worker/train/selftest/check.h"
 #include "worker/train/selftest/device_array.h"
 

@@ -4,8 +4,8 @@
 #include <cstring>
 #include <limits>
 
-#include "common/mapping.h"
-#include "common/update_kernels.h"
+#include "common/base/mapping.h"
+#include "common/tensor/update_kernels.h"
 #include "worker/train/selftest/check.h"
 #include "worker/train/selftest/device_array.h"
 

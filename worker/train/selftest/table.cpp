@@ -7,9 +7,9 @@
 #include <csignal>
 #include <cstdio>
 
-#include "common/error.h"
-#include "common/mapping.h"
-#include "common/program.h"
+#include "common/base/error.h"
+#include "common/base/mapping.h"
+#include "common/program/program.h"
 
 namespace paceline::selftest {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <cmath>
 
-#include "common/clock.h"
-#include "common/error.h"
-#include "common/mapping.h"
-#include "common/random.h"
+#include "common/base/clock.h"
+#include "common/base/error.h"
+#include "common/base/mapping.h"
+#include "common/base/random.h"
 #include "worker/device/cpu/cpu_device.h"
 #include "worker/nn/initializer.h"
 #include "worker/train/model.h"

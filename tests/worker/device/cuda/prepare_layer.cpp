@@ -7,7 +7,7 @@
 #include <map>
 #include <string>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "worker/device/gpus.h"
 #include "worker/device/operations.h"
 

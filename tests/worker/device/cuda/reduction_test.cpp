@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "common/random.h"
+#include "common/base/random.h"
 #include "tests/support/catch.h"
 #include "tests/worker/device/cuda/simulation/run_on_host.h"
 

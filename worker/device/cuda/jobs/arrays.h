@@ -2,7 +2,7 @@
 
 // Jobs that treat each element by itself.
 
-#include "common/random.h"
+#include "common/base/random.h"
 #include "worker/device/cuda/jobs/grid.h"
 
 namespace paceline::cuda::jobs {

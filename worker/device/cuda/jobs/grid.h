@@ -8,8 +8,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "common/dtype.h"
-#include "common/update_rule.h"
+#include "common/tensor/dtype.h"
+#include "common/tensor/update_rule.h"
 
 #ifdef __CUDA_ARCH__
 #define PACELINE_UNROLL _Pragma("unroll")

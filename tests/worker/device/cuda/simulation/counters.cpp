@@ -4,7 +4,7 @@
 #include <map>
 #include <mutex>
 
-#include "common/member_config.h"
+#include "common/program/member_config.h"
 
 namespace paceline::simulation {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <thread>
 
-#include "common/random.h"
+#include "common/base/random.h"
 #include "tests/worker/device/cuda/simulation/convolution.h"
 
 namespace paceline::simulation {

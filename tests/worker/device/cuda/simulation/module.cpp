@@ -3,7 +3,7 @@
 
 #include <dlfcn.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "tests/worker/device/cuda/simulation/simulation.h"
 #include "worker/device/cuda/open_devices.h"
 

@@ -9,8 +9,8 @@
 #include <set>
 #include <utility>
 
-#include "common/member_config.h"
-#include "common/random.h"
+#include "common/base/random.h"
+#include "common/program/member_config.h"
 #include "tests/worker/device/cuda/simulation/counters.h"
 #include "tests/worker/device/cuda/simulation/simulation.h"
 

@@ -12,7 +12,7 @@
 #include <string_view>
 #include <vector>
 
-#include "common/dtype.h"
+#include "common/tensor/dtype.h"
 #include "worker/device/cpu/cpu_stream.h"
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier): the name is CUDA's

@@ -1,0 +1,7 @@
+#include "common/base/version.h"
+
+namespace paceline {
+
+const char* build_name() { return PACELINE_BUILD; }
+
+}  // namespace paceline

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <string_view>
+
+#include "common/base/file_descriptor.h"
+
+namespace paceline {
+
+// A file that appears whole or not at all, also across a crash. Until commit() returns, whatever
+// was at the path stays as it was. Every failure is an Error that names the path.
+class AtomicFile {
+ public:
+  // The folder must exist.
+  explicit AtomicFile(std::filesystem::path path);
+  // Removes what was written, unless it was committed.
+  ~AtomicFile();
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+
+  // Appends, without buffering.
+  void write(std::span<const std::byte> bytes);
+
+  // Syncs the content to the disk and moves it to the path. Call it once, last.
+  void commit();
+
+ private:
+  std::filesystem::path path_;
+  std::filesystem::path temporary_;  // empty once committed
+  FileDescriptor file_;
+};
+
+void write_file_atomically(const std::filesystem::path& path, std::string_view content);
+
+// Makes the names in a folder durable. Some file systems cannot, and what the names stand for is
+// whole either way, so a failure is not reported.
+void sync_folder(const std::filesystem::path& path);
+
+}  // namespace paceline

@@ -1,0 +1,80 @@
+#include "common/link/peer_link.h"
+
+#include <linux/sockios.h>
+#include <linux/tcp.h>
+#include <netinet/in.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+
+#include "common/net/endpoint.h"
+
+namespace paceline {
+
+void PeerLink::connected(int socket) {
+  socket_ = socket;
+  tcp_info info{};
+  socklen_t size = sizeof(info);
+  // Where the kernel does not tell the path's delay, windows cannot be sized, and TCP is left
+  // alone.
+  if (::getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size) != 0) return;
+  flow_.round_trip = std::chrono::microseconds(info.tcpi_min_rtt);
+  leaves_host_ = info.tcpi_min_rtt > 0 && leaves_host(socket);
+  if (leaves_host_) replace_bbr(socket);
+}
+
+bool PeerLink::open(Time now) {
+  if (!window_.open()) return false;
+  const bool was_full = flow_.full;
+  const std::uint64_t allowance = (window_.messages() - 1) * last_bytes_;
+  const bool admitted =
+      uplink_->admits(flow_, allowance, now, [this] { return count_unacknowledged(); });
+  if (flow_.full != was_full) meter_.hold(flow_.full);
+  waited_ |= flow_.full;
+  return admitted;
+}
+
+std::uint64_t PeerLink::message_elements(std::size_t peers) const {
+  return std::max(window_.message_elements(peers), growth_.elements());
+}
+
+std::uint64_t PeerLink::count_unacknowledged() const {
+  // In this order, a message that is being written counts twice rather than not at all.
+  const std::uint64_t unwritten = window_.unwritten();
+  return unwritten + count_in_kernel();
+}
+
+std::uint64_t PeerLink::count_in_kernel() const {
+  int held = 0;
+  return ::ioctl(socket_, SIOCOUTQ, &held) == 0 ? held : 0;
+}
+
+Seconds PeerLink::patience(Time now) const {
+  // A slow or frozen peer is asked after less often.
+  constexpr Seconds kShortestSleep{0.001};
+  constexpr int kLooksInAWait = 32;
+  if (!flow_.full) return Seconds::max();
+  return std::max({kShortestSleep, flow_.room_from - now, (now - last_sent_) / kLooksInAWait});
+}
+
+void PeerLink::judge_last_message() {
+  const bool written = window_.unwritten() == 0;
+  const bool kept_up = !std::exchange(waited_, false) && count_in_kernel() == 0;
+  // An empty kernel says nothing of a message that ZeroMQ has yet to write.
+  if (written || !kept_up) growth_.note(last_bytes_, kept_up);
+}
+
+void PeerLink::sending(std::vector<Payload>& payloads, Time now) {
+  if (payloads.empty()) return;
+  if (leaves_host_) {
+    judge_last_message();
+    last_bytes_ = size_in_bytes(payloads);
+    last_sent_ = now;
+    uplink_->add(flow_, last_bytes_, now);
+  }
+  window_.charge(payloads);
+  meter_.sending(payloads);
+}
+
+}  // namespace paceline

@@ -1,0 +1,61 @@
+#pragma once
+
+// TCP addresses and listeners. Failures throw Error with the address and the system's reason.
+
+#include <cstdint>
+#include <string>
+
+#include "common/base/file_descriptor.h"
+
+namespace paceline {
+
+struct Endpoint {
+  std::string host;
+  std::uint16_t port = 0;
+
+  // "host:port", with an IPv6 address in brackets.
+  std::string text() const;
+};
+
+// Whether a numeric address leads back to the machine that uses it.
+inline bool is_loopback_address(const std::string& address) {
+  return address.starts_with("127.") || address.starts_with("::ffff:127.") || address == "::1";
+}
+
+// The same place with a numeric host, IPv4 if it has one.
+Endpoint resolve(const Endpoint& endpoint);
+
+bool is_loopback(const Endpoint& endpoint);
+
+// The numeric address from which this machine would reach `peer`. Sends nothing.
+std::string local_address_towards(const Endpoint& peer);
+
+// Port 0 takes any free one.
+FileDescriptor listen_on(const Endpoint& endpoint);
+
+// On the first free port from the endpoint's up to `last_port`.
+FileDescriptor listen_within(const Endpoint& endpoint, std::uint16_t last_port);
+
+Endpoint bound_endpoint(const FileDescriptor& socket);
+
+// The address at the other end of a connection, or "" if it has closed.
+std::string peer_address(int socket);
+
+// Whether a connection is open, and its ends are on two hosts.
+bool leaves_host(int socket);
+
+// Listening beyond loopback needs a secret, or the user's consent to do without. Throws UsageError
+// unless it is `allowed` in one of those ways.
+void require_consent_to_listen(const Endpoint& endpoint, bool allowed);
+
+// Keeps unsent data out of the kernel's first-in first-out queue. Connections accepted from a
+// listener inherit it.
+void keep_queues_short(int socket);
+
+// If the connection uses BBR, gives it CUBIC or Reno. On a full link, BBR all but stops it for
+// 200 ms in every 10 s to measure the path's delay. The caller must keep queues short by itself.
+void replace_bbr(int socket);
+
+std::string host_name();
+
+}  // namespace paceline

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "common/base/error.h"
+
+namespace paceline {
+
+// Words for what a daemon turns away, so few that a stranger cannot fill its log: the first ten,
+// and then one whenever the count has doubled.
+class StrayLog {
+ public:
+  // The line to print, or "".
+  std::string note(std::string_view what) {
+    constexpr std::uint64_t kAlwaysShown = 10;
+    constexpr std::size_t kLongest = 400;
+    std::string line(what.substr(0, kLongest));
+    for (char& letter : line) {
+      if (static_cast<unsigned char>(letter) < ' ') letter = ' ';
+    }
+    if (++count_ <= kAlwaysShown) return line;
+    return std::has_single_bit(count_) ? fmt::format("{} ({} such events so far)", line, count_)
+                                       : "";
+  }
+
+ private:
+  std::uint64_t count_ = 0;
+};
+
+inline std::string describe_stranger(const std::string& address) {
+  return fmt::format("turned away a connection{} that failed the handshake",
+                     address.empty() ? "" : " from " + address);
+}
+
+}  // namespace paceline

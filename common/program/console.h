@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "common/base/clock.h"
+#include "common/program/output_queue.h"
+
+namespace paceline {
+
+// Lines on standard error, with one status line that stays below them. For one thread at a time.
+// Only destruction waits for the reader. Lines beyond 32 MiB unread are dropped and counted.
+class Console {
+ public:
+  enum class Status : std::uint8_t {
+    kHidden,
+    kDrawn,    // redrawn in place on a terminal
+    kRelayed,  // written as a line that starts with kStatusMark, for the launcher to draw
+  };
+
+  static constexpr char kStatusMark = '\x01';
+
+  // kDrawn if standard error is a terminal that can redraw, else kHidden.
+  static Status natural_status();
+
+  explicit Console(Status mode) : mode_(mode) {}
+  Console(const Console&) = delete;
+  Console& operator=(const Console&) = delete;
+  ~Console();
+
+  void print(std::string_view line);
+
+  // Writes a line to standard output, without tearing the status line.
+  void print_output(std::string_view line);
+
+  bool draws_status() const { return mode_ == Status::kDrawn; }
+
+  // An empty text removes the line.
+  void show_status(std::string_view text);
+
+  // Removes the status line and gives the output a moment to appear, before the process stops.
+  void settle();
+
+ private:
+  void write_line(int fd, std::string_view line);
+  void report_dropped();
+  void draw();
+
+  Status mode_;
+  std::string status_;
+  std::uint64_t dropped_ = 0;
+  OutputQueue queue_;
+};
+
+// Such as "[##########          ]  50%".
+std::string progress_bar(double fraction);
+
+// Shows how far a long activity is: as a bar in the status line, and unless that is drawn here, as
+// a line now and then. A brief activity is never shown.
+class ProgressDisplay {
+ public:
+  explicit ProgressDisplay(Console& console) : console_(&console) {}
+
+  // May be called as often as is convenient.
+  void show(std::string_view activity, double fraction, Time now);
+  void clear();
+
+ private:
+  Console* console_;
+  std::string activity_;
+  Time start_;
+  Time next_bar_;
+  Time next_line_;
+};
+
+// With control characters spelled out, so that a file's name cannot forge or disturb lines.
+std::string printable(std::string_view text);
+
+// Prints "warning: ..." on standard error. Any thread may call.
+void warn(std::string_view text);
+
+}  // namespace paceline

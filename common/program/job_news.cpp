@@ -1,0 +1,51 @@
+#include "common/program/job_news.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <sstream>
+
+#include "common/program/output_queue.h"
+#include "common/program/program.h"
+
+namespace paceline {
+namespace {
+
+// In the order of JobNews::Kind.
+constexpr std::array<std::string_view, 9> kKinds{"started",  "gave-up", "reported",
+                                                 "vanished", "silent",  "absent",
+                                                 "too-few",  "cut-off", "mishap"};
+
+}  // namespace
+
+std::string to_line(const JobNews& news) {
+  std::string line = fmt::format("{}{}", kNewsMark, kKinds.at(static_cast<std::size_t>(news.kind)));
+  for (const MemberId& member : news.members)
+    line += fmt::format(" {}{}", member.worker ? 'w' : 's', member.rank);
+  return line;
+}
+
+std::optional<JobNews> parse_news(std::string_view line) {
+  if (!line.starts_with(kNewsMark)) return std::nullopt;
+  std::istringstream words{std::string(line.substr(1))};
+  std::string name;
+  words >> name;
+  const auto* kind = std::ranges::find(kKinds, name);
+  if (kind == kKinds.end()) return std::nullopt;
+  JobNews news{static_cast<JobNews::Kind>(kind - kKinds.begin())};
+  for (char role = 0; words >> role;) {
+    MemberId& member = news.members.emplace_back(MemberId{role == 'w'});
+    if ((role != 'w' && role != 's') || !(words >> member.rank)) return std::nullopt;
+  }
+  return news;
+}
+
+void tell_launcher(const JobNews& news) {
+  // The CUDA module calls this too, and should not need all that MemberConfig does.
+  if (const char* marks = std::getenv(kMarkErrorsVariable); marks != nullptr && *marks != 0)
+    write_fully(STDERR_FILENO, to_line(news) + "\n");
+}
+
+}  // namespace paceline

@@ -1,0 +1,68 @@
+#include "common/program/member_config.h"
+
+#include <charconv>
+#include <cstdlib>
+#include <string_view>
+
+#include "common/base/error.h"
+#include "common/program/secret.h"
+
+namespace paceline {
+namespace {
+
+constexpr int kHighestPort = 65535;
+
+int whole_number(std::string_view what, std::string_view text, int lowest, int highest) {
+  int value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size() || value < lowest ||
+      value > highest) {
+    fail<UsageError>("{} must be a whole number from {} to {}, not '{}'", what, lowest, highest,
+                     text);
+  }
+  return value;
+}
+
+std::string secret_from_environment() {
+  const std::string secret = environment_variable(kSecretVariable);
+  const std::string file = environment_variable(kSecretFileVariable);
+  warn_if_guessable(secret, kSecretVariable);
+  return secret.empty() && !file.empty() ? read_secret_file(file) : secret;
+}
+
+}  // namespace
+
+std::string environment_variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+int number_variable(const char* name, int lowest, int highest, int otherwise) {
+  const std::string text = environment_variable(name);
+  return text.empty() ? otherwise : whole_number(name, text, lowest, highest);
+}
+
+MemberConfig MemberConfig::from_environment() {
+  return {.scheduler_host = environment_variable("DMLC_PS_ROOT_URI"),
+          .scheduler_port = static_cast<std::uint16_t>(
+              number_variable("DMLC_PS_ROOT_PORT", 1, kHighestPort, kDefaultSchedulerPort)),
+          .rank = number_variable("PACELINE_RANK", 0, kMaxWorkers - 1, -1),
+          .workers = number_variable("DMLC_NUM_WORKER", 1, kMaxWorkers, 0),
+          .servers = number_variable("DMLC_NUM_SERVER", 1, kMaxServers, 0),
+          .secret = secret_from_environment()};
+}
+
+void MemberConfig::set_scheduler(const std::string& address) {
+  std::string_view host = address;
+  const std::size_t colon = host.rfind(':');
+  if (colon != std::string_view::npos && (host.find(':') == colon || host[colon - 1] == ']')) {
+    scheduler_port = static_cast<std::uint16_t>(
+        whole_number("the scheduler's port", host.substr(colon + 1), 1, kHighestPort));
+    host = host.substr(0, colon);
+  }
+  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  if (host.empty()) fail<UsageError>("the scheduler's address '{}' names no host", address);
+  scheduler_host = host;
+}
+
+}  // namespace paceline

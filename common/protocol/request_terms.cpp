@@ -1,0 +1,110 @@
+#include "common/protocol/request_terms.h"
+
+#include <cmath>
+
+#include "common/base/error.h"
+#include "common/program/member_config.h"
+#include "common/protocol/wire_conversion.h"
+#include "proto/exchange.pb.h"
+
+namespace paceline {
+namespace {
+
+static_assert(static_cast<int>(Coding::kTwoBit) == wire::TWO_BIT);
+static_assert(static_cast<int>(KeyArray::kUpdates) == wire::Request::UPDATES);
+
+void check_codings(const wire::Request& request) {
+  const wire::Coding source = request.source().type();
+  const wire::Coding target = request.target().type();
+  for (const wire::Coding coding : {request.coding(), request.reply_coding(), source, target}) {
+    if (!wire::Coding_IsValid(coding)) fail("unknown coding {}", static_cast<int>(coding));
+  }
+  if (request.reply_coding() == wire::TWO_BIT) fail("a reply cannot be 2bit");
+  if (source == wire::TWO_BIT || target == wire::TWO_BIT) {
+    fail("2bit values cannot lie in shared memory");
+  }
+  if (request.kind() == wire::Request::INIT &&
+      (request.coding() != wire::FLOAT32 || source != wire::FLOAT32)) {
+    fail("initial values must be float32");
+  }
+  if (request.coding() != wire::TWO_BIT) return;
+  if (!std::isfinite(request.threshold()) || request.threshold() <= 0) {
+    fail("a threshold of {}", request.threshold());
+  }
+}
+
+}  // namespace
+
+RequestTerms read_terms(const wire::Request& request, int worker) {
+  const auto kind = request.kind();
+  if (!wire::Request::Kind_IsValid(kind)) fail("unknown request {}", static_cast<int>(kind));
+  if (!std::isfinite(request.weight()) || request.weight() < 0) {
+    fail("a weight of {}", request.weight());
+  }
+  if (!wire::Request::Array_IsValid(request.array())) fail("unknown array of a key");
+  if (request.stands_in_for() >= kMaxWorkers) {
+    fail("it stands in for {} workers", request.stands_in_for());
+  }
+  check_codings(request);
+  const bool pushes = kind == wire::Request::PUSH || kind == wire::Request::PUSH_PULL;
+  if (pushes && request.array() != wire::Request::VALUES) fail("only values can be pushed");
+  return {.worker = worker,
+          .voices = 1 + static_cast<int>(request.stands_in_for()),
+          .priority = request.priority(),
+          .step = request.step(),
+          .initialises = kind == wire::Request::INIT,
+          .pushes = pushes,
+          .pulls = kind == wire::Request::PULL || kind == wire::Request::PUSH_PULL,
+          .array = static_cast<KeyArray>(request.array()),
+          .mean = request.mean(),
+          .weight = request.weight(),
+          .optimizer = from_wire(request.optimizer()),
+          .coding = static_cast<Coding>(request.coding()),
+          .threshold = request.coding() == wire::TWO_BIT ? request.threshold() : 0,
+          .reply_type = static_cast<DType>(request.reply_coding()),
+          .shared_source = request.has_source(),
+          .source_type = static_cast<DType>(request.source().type()),
+          .target_type = static_cast<DType>(request.target().type())};
+}
+
+float* locate(const wire::Place& place, std::uint64_t elements,
+              std::span<const std::span<std::byte>> segments) {
+  if (place.segment() >= segments.size()) fail("unknown shared segment {}", place.segment());
+  const std::span<std::byte> segment = segments[place.segment()];
+  if (place.offset() % alignof(float) != 0 || place.offset() > segment.size() ||
+      elements > (segment.size() - place.offset()) / sizeof(float)) {
+    fail("offset {} does not fit shared segment {}", place.offset(), place.segment());
+  }
+  return reinterpret_cast<float*>(segment.data() + place.offset());
+}
+
+void require_agreement(const RequestTerms& first, const RequestTerms& other, std::string_view key) {
+  if (first.optimizer != other.optimizer || first.mean != other.mean) {
+    const auto text = [](const RequestTerms& terms) {
+      return fmt::format("worker {} asks for the {} with {}", terms.worker,
+                         terms.mean ? "mean" : "sum", describe(terms.optimizer));
+    };
+    fail("workers disagree on how to update key '{}' in step {}.\n  {}, but\n  {}.", key,
+         first.step, text(first), text(other));
+  }
+  if (first.coding != other.coding || first.threshold != other.threshold ||
+      first.reply_type != other.reply_type) {
+    const auto text = [](const RequestTerms& terms) {
+      return fmt::format(
+          "worker {} sends {}{} and asks for {}", terms.worker, name_of(terms.coding),
+          terms.coding == Coding::kTwoBit ? fmt::format(" (threshold {})", terms.threshold) : "",
+          name_of(terms.reply_type));
+    };
+    fail("workers disagree on the wire type of key '{}' in step {}.\n  {}, but\n  {}.", key,
+         first.step, text(first), text(other));
+  }
+}
+
+std::string missing_push_message(std::uint32_t worker, std::string_view key, std::uint64_t number) {
+  return fmt::format(
+      "worker {} has finished, but others still wait for its push number {} of key '{}'.\n  In "
+      "sync mode every worker must push a key equally often.",
+      worker, number, key);
+}
+
+}  // namespace paceline

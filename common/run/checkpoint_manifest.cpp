@@ -1,0 +1,227 @@
+#include "common/run/checkpoint_manifest.h"
+
+#include <zlib.h>
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <set>
+
+#include "common/base/error.h"
+#include "common/base/json.h"
+#include "common/base/units.h"
+#include "common/base/version.h"
+#include "common/files/input_file.h"
+#include "common/protocol/chunk_layout.h"
+
+namespace paceline {
+namespace {
+
+static_assert(kChunkElements == 16384, "version 1 counts updates by chunks of this size");
+
+constexpr const char* kFormat = "paceline-checkpoint";
+constexpr std::uint64_t kMostManifestBytes = std::uint64_t{256} << 20;
+constexpr int kDeepest = 16;
+// In the order of UpdateRule.
+constexpr std::array kRules = {"assign",          "sgd",       "nag", "adam", "adamw",
+                               "running-average", "torch-adam"};
+static_assert(kRules.size() == static_cast<std::size_t>(UpdateRule::kTorchAdam) + 1);
+
+std::string hex(std::uint32_t crc) { return fmt::format("{:08x}", crc); }
+
+std::string checksum_line(std::string_view rest) {
+  Checksum checksum;
+  checksum.add(std::as_bytes(std::span(rest)));
+  return fmt::format("{{\"crc32\": \"{}\",\n", hex(checksum.crc));
+}
+
+Json to_json(const ManifestKey& key) {
+  Json json{{"name", key.name}, {"shape", key.layout.shape}};
+  if (!key.layout.axis_order.empty()) json["axis_order"] = key.layout.axis_order;
+  if (!key.layout.file_shape.empty()) json["file_shape"] = key.layout.file_shape;
+  if (!key.counter_name.empty()) json["counter"] = key.counter_name;
+  json["state_arrays"] = key.state_arrays;
+  if (!key.residuals.empty()) json["residuals"] = key.residuals;
+  Json& updates = json["updates"] = Json::array();
+  for (const UpdateCounts& counts : key.counts) {
+    updates.push_back(Json::array(
+        {kRules.at(static_cast<std::size_t>(counts.rule)), counts.updates, counts.under_rule}));
+  }
+  return json;
+}
+
+std::uint64_t count_of(const Json& json,
+                       std::uint64_t most = std::numeric_limits<std::uint64_t>::max()) {
+  if (!json.is_number_unsigned() || json.get<std::uint64_t>() > most) {
+    fail("{:.40} stands where a count up to {} belongs", json.dump(), most);
+  }
+  return json.get<std::uint64_t>();
+}
+
+const Json& list_of(const Json& json) {
+  if (!json.is_array()) fail("{:.40} stands where a list belongs", json.dump());
+  return json;
+}
+
+template <typename Count>
+std::vector<Count> counts_in(const Json& object, const char* field, std::uint64_t most) {
+  std::vector<Count> counts;
+  if (!object.contains(field)) return counts;
+  for (const Json& item : list_of(object[field])) {
+    counts.push_back(static_cast<Count>(count_of(item, most)));
+  }
+  return counts;
+}
+
+UpdateCounts parse_counts(const Json& json) {
+  const std::string name = json.at(0);
+  const auto rule = std::find(kRules.begin(), kRules.end(), name);
+  if (rule == kRules.end()) fail("'{:.40}' is no update rule", name);
+  return {static_cast<UpdateRule>(rule - kRules.begin()), count_of(json.at(1)),
+          count_of(json.at(2))};
+}
+
+ManifestKey parse_key(const Json& json) {
+  constexpr std::uint64_t kMostAxes = 1000;
+  ManifestKey key{
+      .name = json.at("name"),
+      .counter_name = json.value("counter", ""),
+      .layout = {counts_in<std::uint64_t>(json, "shape", kMaxKeyElements),
+                 counts_in<std::uint32_t>(json, "axis_order", kMostAxes),
+                 counts_in<std::uint64_t>(json, "file_shape", kMaxKeyElements)},
+      .state_arrays = static_cast<int>(count_of(json.at("state_arrays"), kMostStateArrays)),
+      .residuals = counts_in<int>(json, "residuals", std::numeric_limits<int>::max())};
+  validate(key.layout);
+  for (const Json& counts : list_of(json.at("updates"))) key.counts.push_back(parse_counts(counts));
+  const std::uint64_t elements = element_count(key.layout.shape);
+  const std::uint64_t chunks = (elements + kChunkElements - 1) / kChunkElements;
+  if (elements > kMaxKeyElements || (key.counts.size() != 1 && key.counts.size() != chunks)) {
+    fail("the updates of key '{}' do not fit its shape", key.name);
+  }
+  return key;
+}
+
+Checksum parse_checksum(const Json& json) {
+  const std::string crc = json.at("crc32");
+  if (crc.size() != 8 || crc.find_first_not_of("0123456789abcdef") != std::string::npos) {
+    fail("'{:.40}' is no CRC-32", crc);
+  }
+  return {count_of(json.at("bytes")), static_cast<std::uint32_t>(std::stoul(crc, nullptr, 16))};
+}
+
+Manifest from_json(const Json& json) {
+  if (json.at("format") != kFormat) fail("it is not a checkpoint's");
+  const std::uint64_t version = count_of(json.at("version"));
+  if (version > kCheckpointVersion) {
+    fail<NewerFormat>(
+        "it has format version {}, and this build reads up to version {}.\n  Use the Paceline "
+        "that wrote it ({:.40}), or a later one.",
+        version, kCheckpointVersion, json.value("written_by", "unknown"));
+  }
+  Manifest manifest{.step = count_of(json.at("step"))};
+  for (const Json& setting : list_of(json.at("settings"))) {
+    manifest.settings.emplace_back(setting.at(0), setting.at(1));
+  }
+  for (const Json& file : list_of(json.at("files"))) {
+    const std::string name = file.at("name");
+    if (name.empty() || name.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
+      fail("'{:.40}' is no name of a file", name);
+    }
+    manifest.files[name] = parse_checksum(file);
+  }
+  std::set<std::string> names;
+  for (const Json& key : list_of(json.at("keys"))) {
+    const std::string& name = manifest.keys.emplace_back(parse_key(key)).name;
+    if (!names.insert(name).second) fail("it has key '{}' twice", name);
+  }
+  return manifest;
+}
+
+void verify_file(const std::filesystem::path& path, const Checksum& expected) {
+  const std::string name = path.filename();
+  if (std::error_code error; !std::filesystem::exists(path, error) && !error) {
+    fail("{} is missing", name);
+  }
+  const InputFile file(path);
+  if (file.size() != expected.bytes) {
+    fail("{} has {} bytes in place of {}", name, file.size(), expected.bytes);
+  }
+  std::vector<std::byte> buffer(std::size_t{256} << 10);
+  Checksum checksum;
+  while (const std::size_t count = file.read_some(checksum.bytes, buffer)) {
+    checksum.add(std::span(buffer).first(count));
+  }
+  if (checksum != expected) fail("{} does not match its checksum", name);
+}
+
+}  // namespace
+
+void Checksum::add(std::span<const std::byte> more) {
+  // zlib takes a null pointer as a request to start again.
+  if (more.empty()) return;
+  crc = static_cast<std::uint32_t>(
+      ::crc32_z(crc, reinterpret_cast<const Bytef*>(more.data()), more.size()));
+  bytes += more.size();
+}
+
+std::string seal_manifest(std::string_view rest) { return checksum_line(rest).append(rest); }
+
+std::string format_manifest(const Manifest& manifest) {
+  std::string text = fmt::format(
+      " \"format\": \"{}\",\n \"version\": {},\n \"written_by\": \"{}\",\n \"step\": {}", kFormat,
+      kCheckpointVersion, build_name(), manifest.step);
+  // An item to a line.
+  const auto add_list = [&](const char* name, const auto& items, const auto& convert) {
+    text += fmt::format(",\n \"{}\": [", name);
+    for (const auto& item : items) {
+      text += (text.back() == '[' ? "\n  " : ",\n  ") + to_text(convert(item), -1);
+      text.pop_back();
+    }
+    text += "]";
+  };
+  add_list("settings", manifest.settings, [](const auto& setting) {
+    return Json::array({setting.first, setting.second});
+  });
+  add_list("files", manifest.files, [](const auto& file) {
+    return Json{
+        {"name", file.first}, {"bytes", file.second.bytes}, {"crc32", hex(file.second.crc)}};
+  });
+  add_list("keys", manifest.keys, to_json);
+  return seal_manifest(text + "}\n");
+}
+
+Manifest parse_manifest(std::string_view text) {
+  // The checksum comes first, so that a flipped bit is never taken for a newer version.
+  const std::size_t line_end = text.find('\n');
+  if (line_end == std::string_view::npos ||
+      !text.starts_with(checksum_line(text.substr(line_end + 1)))) {
+    fail("{} does not match its checksum", kManifestFile);
+  }
+  try {
+    if (nests_deeper_than(kDeepest, text)) fail("it is nested too deeply");
+    return from_json(Json::parse(text));
+  } catch (const NewerFormat&) {
+    throw;
+  } catch (const Error& error) {
+    fail("{} is malformed: {}", kManifestFile, error.what());
+  } catch (const Json::exception& error) {
+    fail("{} is malformed: {:.200}", kManifestFile, error.what());
+  }
+}
+
+Manifest verify_checkpoint(const std::filesystem::path& folder) {
+  if (std::error_code error; !std::filesystem::exists(folder / kManifestFile, error) && !error) {
+    fail("{} is missing", kManifestFile);
+  }
+  const InputFile file(folder / kManifestFile);
+  if (file.size() > kMostManifestBytes) {
+    fail("{} is larger than {}", kManifestFile, format_bytes(kMostManifestBytes));
+  }
+  std::string text(file.size(), '\0');
+  file.read(0, std::as_writable_bytes(std::span(text)));
+  Manifest manifest = parse_manifest(text);
+  for (const auto& [name, checksum] : manifest.files) verify_file(folder / name, checksum);
+  return manifest;
+}
+
+}  // namespace paceline

@@ -1,0 +1,83 @@
+#pragma once
+
+// manifest.json, which lists what a checkpoint holds. docs/checkpoints.md has the format.
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "common/base/error_types.h"
+#include "common/tensor/optimizer.h"
+#include "common/tensor/tensor_layout.h"
+
+namespace paceline {
+
+inline constexpr std::uint64_t kCheckpointVersion = 1;
+inline constexpr const char* kManifestFile = "manifest.json";
+inline constexpr int kMostStateArrays = 8;
+
+// The checkpoint may be sound, but a later release wrote it.
+class NewerFormat : public Error {
+ public:
+  using Error::Error;
+};
+
+// The length and the CRC-32 of some bytes.
+struct Checksum {
+  std::uint64_t bytes = 0;
+  std::uint32_t crc = 0;
+
+  void add(std::span<const std::byte> more);
+  bool operator==(const Checksum&) const = default;
+};
+
+// The updates that a chunk has had. Chunks of a key differ only if some skipped an update.
+struct UpdateCounts {
+  UpdateRule rule = UpdateRule::kAssign;
+  std::uint64_t updates = 0;
+  std::uint64_t under_rule = 0;
+
+  bool operator==(const UpdateCounts&) const = default;
+};
+
+struct ManifestKey {
+  std::string name;
+  std::string counter_name;
+  TensorLayout layout;
+  int state_arrays = 0;
+  std::vector<int> residuals;        // the workers that have one
+  std::vector<UpdateCounts> counts;  // by chunk, or one for all
+
+  bool operator==(const ManifestKey&) const = default;
+};
+
+using NamedValues = std::vector<std::pair<std::string, std::string>>;
+
+struct Manifest {
+  std::uint64_t step = 0;
+  NamedValues settings;
+  std::map<std::string, Checksum> files;
+  std::vector<ManifestKey> keys;
+
+  bool operator==(const Manifest&) const = default;
+};
+
+std::string format_manifest(const Manifest& manifest);
+
+// Puts the line with the checksum before `rest`, which is all of a manifest but that line.
+std::string seal_manifest(std::string_view rest);
+
+// Throws NewerFormat, or Error that says what is wrong with the text.
+Manifest parse_manifest(std::string_view text);
+
+// The manifest of the checkpoint in `folder`, once every file that it lists has been found whole.
+// Throws as above.
+Manifest verify_checkpoint(const std::filesystem::path& folder);
+
+}  // namespace paceline

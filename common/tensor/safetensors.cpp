@@ -1,0 +1,232 @@
+#include "common/tensor/safetensors.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+#include <numeric>
+
+#include "common/base/error.h"
+#include "common/base/json.h"
+#include "common/files/atomic_file.h"
+#include "common/tensor/dtype.h"
+
+namespace paceline {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+using nlohmann::json;
+using namespace std::string_view_literals;
+
+constexpr std::uint64_t kLengthBytes = 8;
+constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // the reference library's limit
+constexpr const char* kMetadata = "__metadata__";
+
+std::uint64_t element_bytes(const TensorHeader& tensor) {
+  static constexpr std::pair<std::string_view, int> kSizes[] = {
+      {"BOOL", 1}, {"U8", 1},  {"I8", 1},  {"F8_E4M3", 1}, {"F8_E5M2", 1},
+      {"U16", 2},  {"I16", 2}, {"F16", 2}, {"BF16", 2},    {"U32", 4},
+      {"I32", 4},  {"F32", 4}, {"U64", 8}, {"I64", 8},     {"F64", 8}};
+  for (const auto& [dtype, bytes] : kSizes) {
+    if (dtype == tensor.dtype) return bytes;
+  }
+  fail("tensor '{}' has unknown type '{}'", tensor.name, tensor.dtype);
+}
+
+std::uint64_t tensor_bytes(const TensorHeader& tensor) {
+  return element_count({element_count(tensor.shape), element_bytes(tensor)});
+}
+
+// Names the formats that people mistake for this one.
+[[noreturn]] void refuse_other_format(std::string_view start) {
+  if (start.starts_with("PK\3\4") || start.starts_with("\x80\2") || start.starts_with("\x80\4")) {
+    fail(
+        "it is a PyTorch checkpoint (a zip or a pickle).\n"
+        "Convert it with safetensors.torch.save_file(state_dict, path).");
+  }
+  if (start.starts_with("\x12\1\0\0\0\0\0\0"sv)) fail("it is an MXNet .params file");
+  if (start.starts_with("version https://")) {
+    fail("it is a Git LFS pointer.\nFetch the file itself with `git lfs pull`.");
+  }
+  fail("it does not start with a safetensors header");
+}
+
+std::string read_header(const InputFile& file) {
+  std::array<char, 16> buffer{};
+  const std::string_view start(buffer.data(),
+                               file.read_some(0, std::as_writable_bytes(std::span(buffer))));
+  if (start.empty()) fail("it is empty");
+  if (start.size() <= kLengthBytes || start[kLengthBytes] != '{') refuse_other_format(start);
+  std::uint64_t length = 0;
+  std::memcpy(&length, start.data(), kLengthBytes);
+  if (length > kMaxHeaderBytes) {
+    fail("its header claims {} bytes; the limit is {}", length, kMaxHeaderBytes);
+  }
+  if (length > file.size() - kLengthBytes) fail("it is cut short inside its header");
+  std::string text(length, '\0');
+  file.read(kLengthBytes, std::as_writable_bytes(std::span(text)));
+  return text;
+}
+
+json parse_header(const std::string& text) {
+  if (nests_deeper_than(8, text)) fail("its header is nested too deeply");
+  json header = json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (!header.is_object()) fail("its header is not valid JSON");
+  return header;
+}
+
+struct Entry {
+  TensorHeader tensor;
+  std::uint64_t begin = 0;  // from the end of the header
+  std::uint64_t end = 0;
+};
+
+Entry parse_entry(const std::string& name, const json& fields) {
+  const auto has_counts = [&](const char* key) {
+    return fields.contains(key) && fields[key].is_array() &&
+           std::all_of(fields[key].begin(), fields[key].end(),
+                       [](const json& value) { return value.is_number_unsigned(); });
+  };
+  if (!fields.contains("dtype") || !fields["dtype"].is_string() || !has_counts("shape") ||
+      !has_counts("data_offsets") || fields["data_offsets"].size() != 2) {
+    fail("tensor '{}' lacks a valid dtype, shape or data_offsets", name);
+  }
+  Entry entry{{name, fields["dtype"].get<std::string>(), fields["shape"].get<Shape>()},
+              fields["data_offsets"][0].get<std::uint64_t>(),
+              fields["data_offsets"][1].get<std::uint64_t>()};
+  const std::uint64_t bytes = tensor_bytes(entry.tensor);
+  if (entry.end < entry.begin || entry.end - entry.begin != bytes) {
+    fail("tensor '{}' of shape ({}) needs {} bytes, but lies at {} to {}", name,
+         fmt::join(entry.tensor.shape, ", "), bytes, entry.begin, entry.end);
+  }
+  return entry;
+}
+
+// In file order. The format allows neither gaps nor overlaps.
+std::vector<Entry> parse_entries(const json& header, std::uint64_t data_bytes) {
+  std::vector<Entry> entries;
+  for (const auto& item : header.items()) {
+    if (item.key() != kMetadata) entries.push_back(parse_entry(item.key(), item.value()));
+  }
+  std::stable_sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) {
+    return std::pair(a.begin, a.end) < std::pair(b.begin, b.end);
+  });
+  std::uint64_t covered = 0;
+  for (const Entry& entry : entries) {
+    if (entry.begin != covered) fail("tensor '{}' overlaps or leaves a gap", entry.tensor.name);
+    if (entry.end > data_bytes) fail("it is cut short inside tensor '{}'", entry.tensor.name);
+    covered = entry.end;
+  }
+  if (covered != data_bytes) fail("{} bytes follow its last tensor", data_bytes - covered);
+  return entries;
+}
+
+template <typename T>
+std::vector<T> read_array(const InputFile& file, std::uint64_t offset, std::uint64_t count) {
+  std::vector<T> values(count);
+  file.read(offset, std::as_writable_bytes(std::span(values)));
+  return values;
+}
+
+// Padded so that the data starts on a multiple of 8.
+std::string format_header(const std::vector<TensorHeader>& tensors,
+                          const std::vector<std::size_t>& order) {
+  json header;
+  header[kMetadata]["format"] = "pt";
+  std::uint64_t offset = 0;
+  for (const std::size_t index : order) {
+    const TensorHeader& tensor = tensors[index];
+    if (header.contains(tensor.name)) fail("the tensor name '{}' is already taken", tensor.name);
+    const std::uint64_t end = offset + tensor_bytes(tensor);
+    header[tensor.name] = {
+        {"dtype", tensor.dtype}, {"shape", tensor.shape}, {"data_offsets", {offset, end}}};
+    offset = end;
+  }
+  try {
+    std::string text = header.dump();
+    text.resize((text.size() + 7) / 8 * 8, ' ');
+    return text;
+  } catch (const json::type_error&) {
+    fail("a tensor's name is not valid UTF-8");
+  }
+}
+
+}  // namespace
+
+void write_safetensors(const std::filesystem::path& path, const std::vector<TensorHeader>& tensors,
+                       const std::function<std::span<const std::byte>(std::size_t index)>& bytes_of,
+                       const std::function<void(std::span<const std::byte>)>& watch) {
+  std::vector<std::size_t> order(tensors.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) {
+    return element_bytes(tensors[a]) > element_bytes(tensors[b]);
+  });
+  const std::string header = format_header(tensors, order);
+  const std::uint64_t length = header.size();
+
+  AtomicFile file(path);
+  const auto write = [&](std::span<const std::byte> bytes) {
+    constexpr std::size_t kPiece = std::size_t{1} << 20;
+    for (std::size_t at = 0; at < bytes.size(); at += kPiece) {
+      const auto piece = bytes.subspan(at, std::min(kPiece, bytes.size() - at));
+      if (watch) watch(piece);
+      file.write(piece);
+    }
+  };
+  write(std::as_bytes(std::span(&length, 1)));
+  write(std::as_bytes(std::span(header)));
+  for (const std::size_t index : order) {
+    const std::span<const std::byte> bytes = bytes_of(index);
+    if (bytes.size() != tensor_bytes(tensors[index])) {
+      fail("cannot write {}: tensor '{}' has {} bytes, but its shape needs {}", path.native(),
+           tensors[index].name, bytes.size(), tensor_bytes(tensors[index]));
+    }
+    write(bytes);
+  }
+  file.commit();
+}
+
+SafetensorsReader::SafetensorsReader(const std::filesystem::path& path) : file_(path) {
+  try {
+    const std::string text = read_header(file_);
+    const std::uint64_t data_start = kLengthBytes + text.size();
+    for (Entry& entry : parse_entries(parse_header(text), file_.size() - data_start)) {
+      index_by_name_[entry.tensor.name] = tensors_.size();
+      offsets_.push_back(data_start + entry.begin);
+      tensors_.push_back(std::move(entry.tensor));
+    }
+  } catch (const Error& error) {
+    fail("cannot read {} as safetensors: {}", path.native(), error.what());
+  }
+}
+
+const TensorHeader* SafetensorsReader::find(std::string_view name) const {
+  const auto found = index_by_name_.find(name);
+  return found == index_by_name_.end() ? nullptr : &tensors_[found->second];
+}
+
+std::vector<float> SafetensorsReader::read_floats(std::string_view name) const {
+  const TensorHeader* tensor = find(name);
+  if (tensor == nullptr) fail("{} has no tensor '{}'", file_.path().native(), name);
+  const std::uint64_t offset = offsets_[tensor - tensors_.data()];
+  const std::uint64_t count = element_count(tensor->shape);
+
+  if (tensor->dtype == "F32") return read_array<float>(file_, offset, count);
+  if (tensor->dtype == "F64") {
+    const auto doubles = read_array<double>(file_, offset, count);
+    return {doubles.begin(), doubles.end()};
+  }
+  if (tensor->dtype != "F16" && tensor->dtype != "BF16") {
+    fail("tensor '{}' in {} has type {}; F32, F64, F16 or BF16 is needed", name,
+         file_.path().native(), tensor->dtype);
+  }
+  std::vector<float> values(count);
+  widen(read_array<std::uint16_t>(file_, offset, count).data(),
+        tensor->dtype == "F16" ? DType::kFloat16 : DType::kBFloat16, values);
+  return values;
+}
+
+}  // namespace paceline

@@ -1,0 +1,58 @@
+#pragma once
+
+// The safetensors format: a 64-bit length, a JSON header of that length, then the tensors' bytes.
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/files/input_file.h"
+#include "common/tensor/tensor_layout.h"
+
+namespace paceline {
+
+struct TensorHeader {
+  std::string name;
+  std::string dtype;  // as the format spells it: "F32", "BF16", "I64"...
+  Shape shape;
+
+  bool operator==(const TensorHeader&) const = default;
+};
+
+// Writes the file atomically; equal arguments give equal bytes. `bytes_of(i)` gives the row-major
+// values of `tensors[i]`, which need only last until its next call. It is called once for each
+// tensor: wider types first, which keeps all of them aligned, and otherwise in the order given.
+// `watch` sees all of the file's bytes in order, 1 MiB at a time, and may throw to give it up.
+void write_safetensors(const std::filesystem::path& path, const std::vector<TensorHeader>& tensors,
+                       const std::function<std::span<const std::byte>(std::size_t index)>& bytes_of,
+                       const std::function<void(std::span<const std::byte>)>& watch = {});
+
+// Reads a file that may be damaged, or of another format: the constructor checks every size in the
+// header against the file, and throws Error. Headers are limited to 100 MB.
+class SafetensorsReader {
+ public:
+  explicit SafetensorsReader(const std::filesystem::path& path);
+
+  // In the order of their bytes in the file.
+  const std::vector<TensorHeader>& tensors() const { return tensors_; }
+
+  // Null if there is no such tensor.
+  const TensorHeader* find(std::string_view name) const;
+
+  // The values of an F32, F64, F16 or BF16 tensor. Throws Error for any other, or a missing one.
+  std::vector<float> read_floats(std::string_view name) const;
+
+ private:
+  InputFile file_;
+  std::vector<TensorHeader> tensors_;
+  std::vector<std::uint64_t> offsets_;  // of each tensor, from the start of the file
+  std::map<std::string, std::size_t, std::less<>> index_by_name_;
+};
+
+}  // namespace paceline

@@ -1,7 +1,0 @@
-#include "common/version.h"
-
-namespace paceline {
-
-const char* build_name() { return PACELINE_BUILD; }
-
-}  // namespace paceline

@@ -1,0 +1,145 @@
+#include "worker/plan/cost_model.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "common/base/error.h"
+#include "common/protocol/chunk_layout.h"
+
+namespace paceline {
+namespace {
+
+constexpr double kBackwardShare = 2.0 / 3;
+constexpr double kNegligible = 0.05;
+// What a connection holds that an urgent chunk cannot overtake: two messages, and the kernel's
+// part.
+constexpr double kQueuedBytes = 2.5 * kChunkElements * sizeof(float);
+
+double seconds_for(double amount, double rate) { return rate > 0 ? amount / rate : 0; }
+
+void validate(const ModelledJob& job) {
+  std::vector<double> figures{job.batch,
+                              job.compute_seconds,
+                              job.link_bytes_per_second,
+                              job.round_trip_seconds,
+                              job.server_elements_per_second,
+                              job.input_samples_per_second};
+  for (const LayerCost& layer : job.layers)
+    figures.insert(figures.end(), {layer.elements, layer.work});
+  if (!std::ranges::all_of(figures, [](double x) { return std::isfinite(x) && x >= 0; })) {
+    fail("the cost model takes no negative or infinite figure");
+  }
+  if (job.workers < 1 || job.workers_per_host < 1 || job.compute_seconds == 0 ||
+      std::min(job.shared_servers, job.dedicated_servers) < 0 ||
+      job.shared_servers + job.dedicated_servers == 0) {
+    fail("the cost model needs a worker, a server and a step that takes time");
+  }
+}
+
+// What the exchange costs the busiest link.
+struct Traffic {
+  double bytes = 0;        // one way, for each element of the model
+  double chunk_bytes = 0;  // in and then out, for each element of one chunk on its server
+  double peers = 0;        // connections that share the link
+};
+
+Traffic traffic_of(const ModelledJob& job) {
+  const auto reply = static_cast<double>(size_of(job.wire_type));
+  const double push = job.two_bit ? 0.25 : reply;
+  const double servers = job.shared_servers + job.dedicated_servers;
+  const int hosts = (job.workers + job.workers_per_host - 1) / job.workers_per_host;
+  Traffic most;
+  const auto add_host = [&](int own_workers, int own_servers) {
+    const double others = job.workers - own_workers;
+    const double as_worker = own_workers * (1 - own_servers / servers);
+    const double as_server = others * own_servers / servers;
+    most.bytes = std::max(
+        {most.bytes, as_worker * push + as_server * reply, as_worker * reply + as_server * push});
+    most.chunk_bytes = std::max(most.chunk_bytes, own_servers > 0 ? others * (push + reply) : 0);
+    most.peers = std::max(most.peers, own_workers * (servers - own_servers) + others * own_servers);
+  };
+  const int crowd = std::min(job.workers, job.workers_per_host);
+  const int fewest = job.shared_servers / hosts;
+  add_host(crowd, (job.shared_servers + hosts - 1) / hosts);
+  add_host(crowd, fewest);
+  if (hosts > 1) add_host(job.workers - (hosts - 1) * crowd, fewest);
+  if (job.dedicated_servers > 0) add_host(0, 1);
+  return most;
+}
+
+// A link or a server, which serves the first layers first.
+struct Stage {
+  double seconds_per_element = 0;
+  double queued_seconds = 0;  // the most that a layer waits behind less urgent ones
+  double chunk_seconds = 0;   // for each element of a chunk, which no other server can share
+  double latency_seconds = 0;
+};
+
+// Backward leaves a layer, and all layers up to it then go through the stage. Only then can forward
+// pass it, and backward come back to it. The longest such cycle is the step.
+double longest_cycle(const ModelledJob& job, const Stage& stage) {
+  double elements = 0;
+  double work = 0;
+  for (const LayerCost& layer : job.layers) {
+    elements += layer.elements;
+    work += layer.work;
+  }
+  double longest = job.compute_seconds;
+  double computing = 0;  // of this layer and those after it
+  double backlog = 0;    // of those after it, as backward leaves it
+  for (auto layer = job.layers.rbegin(); layer != job.layers.rend(); ++layer) {
+    const double share =
+        work > 0 ? layer->work / work : 1.0 / static_cast<double>(job.layers.size());
+    computing += share * job.compute_seconds;
+    backlog = std::max(0.0, backlog - kBackwardShare * share * job.compute_seconds);
+    if (layer->elements == 0) continue;
+    const double one_chunk =
+        std::min<double>(layer->elements, kChunkElements) * stage.chunk_seconds;
+    const double exchange = std::max(
+        one_chunk, elements * stage.seconds_per_element + std::min(backlog, stage.queued_seconds));
+    longest = std::max(longest, computing + exchange + stage.latency_seconds);
+    backlog += layer->elements * stage.seconds_per_element;
+    elements -= layer->elements;
+  }
+  return longest;
+}
+
+}  // namespace
+
+std::vector<LayerCost> even_layers(double elements) {
+  constexpr std::size_t kLayers = 100;
+  return std::vector(kLayers, LayerCost{elements / kLayers, 1});
+}
+
+// A full frame of 1,514 bytes carries 1,448.
+double payload_rate(double bits_per_second) { return bits_per_second / 8 * 1448 / 1514; }
+
+std::string_view name_of(Limit limit) {
+  constexpr std::array kNames{"compute", "input", "network", "server"};
+  return kNames.at(static_cast<std::size_t>(limit));
+}
+
+Prediction predict(const ModelledJob& job) {
+  validate(job);
+  const Traffic traffic = traffic_of(job);
+  const double per_byte = seconds_for(1, job.link_bytes_per_second);
+  const Stage link{traffic.bytes * per_byte, traffic.peers * kQueuedBytes * per_byte,
+                   traffic.chunk_bytes * per_byte, traffic.bytes > 0 ? job.round_trip_seconds : 0};
+  const double per_round = seconds_for(job.workers, job.server_elements_per_second);
+  const Stage server{per_round / (job.shared_servers + job.dedicated_servers), 0, per_round};
+
+  // In the order of Limit.
+  const std::array steps{job.compute_seconds, seconds_for(job.batch, job.input_samples_per_second),
+                         longest_cycle(job, link), longest_cycle(job, server)};
+  const auto* longest = std::ranges::max_element(steps);
+  Prediction prediction{*longest, job.workers * job.batch / *longest,
+                        job.compute_seconds / *longest};
+  if (prediction.efficiency < 1 - kNegligible) {
+    prediction.limit = static_cast<Limit>(longest - steps.begin());
+  }
+  for (const LayerCost& layer : job.layers) prediction.link_bytes += layer.elements * traffic.bytes;
+  return prediction;
+}
+
+}  // namespace paceline

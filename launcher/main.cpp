@@ -4,13 +4,13 @@
 #include "common/base/error.h"
 #include "common/program/command_line.h"
 #include "common/program/program.h"
-#include "launcher/agent.h"
-#include "launcher/bench_command.h"
-#include "launcher/child.h"
+#include "launcher/agent/agent.h"
+#include "launcher/commands/bench_command.h"
+#include "launcher/commands/launch.h"
+#include "launcher/commands/status_command.h"
 #include "launcher/doctor/doctor.h"
 #include "launcher/doctor/probe.h"
-#include "launcher/launch.h"
-#include "launcher/status_command.h"
+#include "launcher/process/child.h"
 
 namespace paceline {
 namespace {

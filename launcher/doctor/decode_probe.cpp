@@ -8,9 +8,9 @@
 #include "common/base/json.h"
 #include "common/program/program.h"
 #include "common/run/run_directory.h"
-#include "launcher/scratch_folder.h"
-#include "launcher/transcript.h"
-#include "launcher/watched_child.h"
+#include "launcher/process/scratch_folder.h"
+#include "launcher/process/watched_child.h"
+#include "launcher/supervise/transcript.h"
 
 namespace paceline {
 namespace {

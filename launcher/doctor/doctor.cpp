@@ -7,12 +7,12 @@
 #include "common/base/units.h"
 #include "common/program/command_line.h"
 #include "common/program/program.h"
-#include "launcher/allocation.h"
+#include "launcher/agent/hello.h"
 #include "launcher/doctor/checkup.h"
 #include "launcher/doctor/doctor_config.h"
 #include "launcher/doctor/link_survey.h"
-#include "launcher/gpu_shares.h"
-#include "launcher/hello.h"
+#include "launcher/hosts/allocation.h"
+#include "launcher/hosts/gpu_shares.h"
 
 namespace paceline {
 namespace {

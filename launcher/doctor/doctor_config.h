@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "common/base/clock.h"
-#include "launcher/launch_config.h"
+#include "launcher/hosts/launch_config.h"
 
 namespace paceline {
 

@@ -5,9 +5,9 @@
 #include "common/base/error.h"
 #include "common/program/program.h"
 #include "common/program/secret.h"
-#include "launcher/agent.h"
-#include "launcher/crew.h"
+#include "launcher/agent/agent.h"
 #include "launcher/doctor/probe.h"
+#include "launcher/supervise/crew.h"
 
 namespace paceline {
 

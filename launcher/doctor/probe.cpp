@@ -9,10 +9,10 @@
 #include "common/program/member_config.h"
 #include "common/program/output_queue.h"
 #include "common/program/secret.h"
-#include "launcher/agent_line.h"
-#include "launcher/child.h"
+#include "launcher/agent/agent_line.h"
 #include "launcher/doctor/decode_probe.h"
 #include "launcher/doctor/link_probe.h"
+#include "launcher/process/child.h"
 #include "proto/doctor.pb.h"
 
 namespace paceline {

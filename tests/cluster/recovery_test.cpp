@@ -4,7 +4,7 @@
 #include <fstream>
 
 #include "common/program/member_config.h"
-#include "launcher/process_tree.h"
+#include "launcher/process/process_tree.h"
 #include "tests/cluster/mock_ssh.h"
 #include "tests/support/catch.h"
 #include "tests/support/toy_data.h"

@@ -6,8 +6,8 @@
 #include <map>
 #include <sstream>
 
-#include "launcher/torch_variables.h"
-#include "launcher/traceback.h"
+#include "launcher/plan/torch_variables.h"
+#include "launcher/supervise/traceback.h"
 #include "tests/cluster/mock_ssh.h"
 #include "tests/support/catch.h"
 

@@ -7,7 +7,7 @@
 #include "common/base/random.h"
 #include "common/link/scheduler_link.h"
 #include "common/program/secret.h"
-#include "launcher/agent_line.h"
+#include "launcher/agent/agent_line.h"
 #include "proto/exchange.pb.h"
 #include "tests/cluster/mock_ssh.h"
 #include "tests/jobs/hand_job.h"

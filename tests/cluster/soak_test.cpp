@@ -8,7 +8,7 @@
 #include "common/base/random.h"
 #include "common/program/member_config.h"
 #include "common/program/program.h"
-#include "launcher/process_tree.h"
+#include "launcher/process/process_tree.h"
 #include "tests/jobs/runs.h"
 #include "tests/support/catch.h"
 #include "tests/support/toy_data.h"

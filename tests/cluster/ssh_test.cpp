@@ -5,7 +5,7 @@
 
 #include "common/net/endpoint.h"
 #include "common/program/member_config.h"
-#include "launcher/agent_line.h"
+#include "launcher/agent/agent_line.h"
 #include "proto/agent.pb.h"
 #include "tests/cluster/mock_ssh.h"
 #include "tests/support/catch.h"

@@ -1,7 +1,7 @@
-paceline_fuzzer(host_file SOURCES host_file.cpp LIBRARIES paceline_launcher_parsers)
+paceline_fuzzer(host_file SOURCES host_file.cpp LIBRARIES paceline_launcher)
 paceline_fuzzer(messages
   SOURCES messages.cpp
-  LIBRARIES paceline_kvstore paceline_launcher_parsers paceline_scheduler_core
+  LIBRARIES paceline_kvstore paceline_launcher paceline_scheduler_core
             paceline_server_core)
 paceline_fuzzer(manifest SOURCES manifest_fuzzer.cpp LIBRARIES paceline_common)
 paceline_fuzzer(params SOURCES params_fuzzer.cpp LIBRARIES paceline_train)

@@ -1,9 +1,9 @@
 // Any bytes are refused, or give hosts that ssh cannot mistake for options and that can be placed.
 
-#include "launcher/host_file.h"
+#include "launcher/hosts/host_file.h"
 
 #include "common/base/error.h"
-#include "launcher/placement.h"
+#include "launcher/hosts/placement.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace paceline;

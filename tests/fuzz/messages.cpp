@@ -5,7 +5,7 @@
 #include <array>
 
 #include "common/base/error.h"
-#include "launcher/agent_line.h"
+#include "launcher/agent/agent_line.h"
 #include "proto/agent.pb.h"
 #include "scheduler/job.h"
 #include "scheduler/metrics.h"

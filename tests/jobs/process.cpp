@@ -13,7 +13,7 @@
 #include "common/base/clock.h"
 #include "common/base/error.h"
 #include "common/net/endpoint.h"
-#include "launcher/process_tree.h"
+#include "launcher/process/process_tree.h"
 
 namespace paceline::test {
 namespace {

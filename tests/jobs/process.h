@@ -8,7 +8,7 @@
 #include <string>
 #include <utility>
 
-#include "launcher/child.h"
+#include "launcher/process/child.h"
 #include "tests/support/temp_dir.h"
 #include "tests/support/words.h"
 

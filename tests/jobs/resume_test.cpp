@@ -11,7 +11,7 @@
 #include "common/program/program.h"
 #include "common/run/checkpoint_folder.h"
 #include "common/run/checkpoint_manifest.h"
-#include "launcher/agent.h"
+#include "launcher/agent/agent.h"
 #include "tests/jobs/runs.h"
 #include "tests/support/catch.h"
 #include "tests/support/toy_data.h"

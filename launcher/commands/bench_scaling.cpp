@@ -1,0 +1,128 @@
+#include "launcher/commands/bench_scaling.h"
+
+#include <algorithm>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "common/base/error.h"
+#include "common/program/command_line.h"
+#include "common/program/console.h"
+#include "common/run/run_directory.h"
+#include "launcher/commands/bench_arguments.h"
+#include "launcher/commands/launch.h"
+#include "launcher/hosts/allocation.h"
+#include "launcher/process/scratch_folder.h"
+
+namespace paceline {
+namespace {
+
+constexpr int kUntimedSteps = 3;
+constexpr int kLocalWorkers = 4;
+
+struct ScalingOptions {
+  std::vector<double> sizes;
+  int steps = 10;
+  bool json = false;
+};
+
+struct ScalingPoint {
+  int workers = 0;
+  int servers = 0;
+  double samples_per_second = 0;
+  double step_ms = 0;
+  std::string bottleneck;
+};
+
+// Returns false if it printed the help.
+bool take_options(std::vector<std::string>& words, ScalingOptions& options) {
+  CommandLine flags(
+      "paceline bench scaling",
+      "Trains for a few steps with 1, 2, 4... workers, up to -n, and prints the efficiency: the\n"
+      "job's samples/sec over workers x the rate of one. -n defaults to the hosts of -H, or to 4.\n"
+      "It also takes the flags of `paceline launch` that choose hosts, and those of\n"
+      "paceline-worker, such as --network (resnet50), --batch-size, and --gpus or --paced-rate.\n"
+      "Without --data-train the data is synthetic. --out keeps the runs, for `paceline report`.");
+  flags.numbers("--sizes", options.sizes, true, {1, kMaxWorkers}, "worker counts, such as 3,6");
+  flags.number("--steps", options.steps, {1, 1e5}, "to time at each size, after three others (10)");
+  flags.toggle("--json", options.json, "print a line of JSON for each size");
+  return flags.parse(take_flags(words, {"--sizes", "--steps"}, {"--json", "-h", "--help"}));
+}
+
+std::set<int> choose_sizes(const ScalingOptions& options, int most) {
+  std::set<int> sizes{1};
+  for (const double size : options.sizes) sizes.insert(static_cast<int>(size));
+  if (!options.sizes.empty()) return sizes;
+  for (int size = 2; size < most; size *= 2) sizes.insert(size);
+  sizes.insert(most);
+  return sizes;
+}
+
+ScalingPoint read_point(const std::filesystem::path& directory) {
+  std::ifstream file(directory / kSummaryFile);
+  const auto summary = nlohmann::json::parse(file, nullptr, false);
+  if (!summary.is_object() || !summary.value("samples_per_sec", nlohmann::json()).is_number()) {
+    fail("the run was too short to be timed. It needs more than {} steps of data.", kUntimedSteps);
+  }
+  const nlohmann::json& bottleneck = summary.at("bottleneck");
+  return {summary.at("workers"), summary.at("servers"), summary.at("samples_per_sec"),
+          summary.at("step_ms"), bottleneck.is_string() ? bottleneck : ""};
+}
+
+std::string line_of(const ScalingPoint& point, double rate_of_one, bool paced, bool json) {
+  const double efficiency = point.samples_per_second / (point.workers * rate_of_one);
+  if (!json) {
+    return fmt::format("{:7}  {:7}  {:11.1f}  {:9.1f}  {:9.1f}%  {}", point.workers, point.servers,
+                       point.samples_per_second, point.step_ms, 100 * efficiency, point.bottleneck);
+  }
+  return nlohmann::ordered_json{{"workers", point.workers},
+                                {"servers", point.servers},
+                                {"samples_per_sec", point.samples_per_second},
+                                {"step_ms", point.step_ms},
+                                {"efficiency", efficiency},
+                                {"bottleneck", point.bottleneck},
+                                {"paced", paced}}
+      .dump();
+}
+
+}  // namespace
+
+int bench_scaling(std::vector<std::string> arguments) {
+  ScalingOptions options;
+  if (!take_options(arguments, options)) return 0;
+  if (has_flag(arguments, {"--max-steps"})) fail<UsageError>("use --steps, not --max-steps");
+  if (!has_flag(arguments, {"--network"})) arguments.emplace_back("--network=resnet50");
+  if (!has_flag(arguments, {"--data-train"})) arguments.emplace_back("--benchmark=1");
+  const bool paced = has_flag(arguments, {"--paced-rate"});
+  LaunchConfig config = launch_for_bench("paceline-worker", arguments, kLocalWorkers);
+  if (config.launcher != Launcher::kLocal && !has_flag(arguments, {"-n", "--num-workers"})) {
+    config.workers = static_cast<int>(find_hosts(config).entries.size());
+  }
+  std::optional<ScratchFolder> scratch;
+  if (config.out.empty()) config.out = scratch.emplace("bench").path();
+  const bool async = std::ranges::any_of(
+      arguments, [](const std::string& word) { return word.find("_async") != std::string::npos; });
+
+  double rate_of_one = 0;
+  for (const int workers : choose_sizes(options, config.workers)) {
+    LaunchConfig run = config;
+    run.workers = workers;
+    // The yardstick must not pay for a network.
+    if (workers == 1) run.servers = 0;
+    run.out = std::filesystem::path(config.out) / fmt::format("workers-{}", workers);
+    run.command.push_back(
+        fmt::format("--max-steps={}", (kUntimedSteps + options.steps) * (async ? workers : 1)));
+    if (const int status = launch(run); status != 0) return status;
+    const ScalingPoint point = read_point(run.out);
+    if (workers == 1) rate_of_one = point.samples_per_second;
+    std::string text;
+    if (workers == 1 && !options.json) {
+      if (paced) text = "Devices are paced: they take the time, and do no arithmetic.\n";
+      text += "Workers  Servers  Samples/sec  ms a step  Efficiency  Limit\n";
+    }
+    write_fully(STDOUT_FILENO, text + line_of(point, rate_of_one, paced, options.json) + "\n");
+  }
+  return 0;
+}
+
+}  // namespace paceline

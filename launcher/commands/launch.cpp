@@ -1,0 +1,63 @@
+#include "launcher/commands/launch.h"
+
+#include <fmt/core.h>
+
+#include "common/base/error.h"
+#include "common/program/console.h"
+#include "common/program/program.h"
+#include "common/run/checkpoint_folder.h"
+#include "common/run/run_directory.h"
+#include "launcher/commands/dry_run.h"
+#include "launcher/commands/join.h"
+#include "launcher/hosts/allocation.h"
+#include "launcher/supervise/last_summary.h"
+#include "launcher/supervise/supervisor.h"
+
+namespace paceline {
+namespace {
+
+// For a job that has failed for good: the scheduler cannot tell whether a restart follows.
+void say_how_to_continue(const LaunchConfig& config, const std::filesystem::path& directory) {
+  try {
+    const std::optional<std::uint64_t> step = CheckpointFolder(directory).newest_step();
+    if (!step) return;
+    const std::string way = config.checkpoints.resume == kResumeAuto
+                                ? "run the same command again"
+                                : "pass --resume " + directory.string();
+    print_aside(printable(fmt::format("To continue from step {}, {}", *step, way)));
+  } catch (const Error& error) {
+    warn(error.what());
+  }
+}
+
+}  // namespace
+
+int launch(const LaunchConfig& config) {
+  if (config.joins()) return join_job(config);
+  const JobPlan plan(config, find_hosts(config));
+  if (config.dry_run) {
+    write_fully(STDOUT_FILENO, describe_dry_run(plan));
+    return 0;
+  }
+  RunClaim claim(config.out, config.overwrite, config.checkpoints.resume);
+  const Cause cause = supervise(plan, claim.path());
+  if (cause.status == 0) return 0;
+  if (claim.undo_false_start()) {
+    print_error(cause.message);
+    return cause.status;
+  }
+  if (cause.status != kExitUsage && cause.status != kExitCannotResume)
+    say_how_to_continue(config, claim.path());
+  print_error(cause.message);
+  // A long run's report takes a while, for which whoever has interrupted us may not wait.
+  const bool interrupted = cause.status > kExitSignalBase && !cause.transient;
+  redraw_report(claim.path(), Seconds(interrupted ? 3 : 30));
+  return cause.status;
+}
+
+int launch_command(const std::vector<std::string>& arguments) {
+  const std::optional<LaunchConfig> config = parse_launch_flags(arguments);
+  return config ? launch(*config) : 0;
+}
+
+}  // namespace paceline

@@ -1,0 +1,101 @@
+#include "launcher/process/process_tree.h"
+
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+#include <map>
+#include <sstream>
+#include <thread>
+
+#include "common/base/error.h"
+#include "common/program/program.h"
+
+namespace paceline {
+namespace {
+
+// Passes signals on to `child`, and kills what it leaves behind.
+int keep(pid_t child, const sigset_t& signals, Seconds patience) {
+  constexpr timespec kTick{.tv_nsec = 500'000'000};
+  AwakeClock clock;
+  Seconds moved{0};
+  int status = 0;
+  while (::waitpid(child, &status, WNOHANG) == 0) {
+    const int signal = ::sigtimedwait(&signals, nullptr, &kTick);
+    if (signal > 0 && signal != SIGCHLD) ::kill(child, signal);
+    const Seconds now = clock.advance(Clock::now());
+    siginfo_t stop{};
+    if (::waitid(P_PID, child, &stop, WSTOPPED | WNOHANG | WNOWAIT) != 0 || stop.si_pid == 0)
+      moved = now;
+    if (now - moved > patience) ::kill(child, SIGKILL);
+  }
+  // Some may be stuck in the kernel, and then die when they can.
+  for (int round = 0; round < 100 && signal_descendants(SIGKILL) > 0; ++round) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  while (::waitpid(-1, nullptr, WNOHANG) > 0) continue;
+  return WIFEXITED(status) ? WEXITSTATUS(status) : kExitSignalBase + WTERMSIG(status);
+}
+
+}  // namespace
+
+std::optional<Descendant> look_up_process(pid_t pid) {
+  std::string text;
+  if (pid <= 0 || !std::getline(std::ifstream(fmt::format("/proc/{}/stat", pid)), text, '\0'))
+    return std::nullopt;
+  // The fields follow the name, which may hold anything.
+  Descendant process{pid};
+  char state = 0;
+  std::istringstream(text.substr(text.rfind(')') + 1)) >> state >> process.parent;
+  process.ended = state == 'Z';
+  return process;
+}
+
+std::vector<Descendant> descendants_of(pid_t ancestor) {
+  std::multimap<pid_t, Descendant> children;
+  std::error_code ignored;
+  for (std::filesystem::directory_iterator entry("/proc", ignored), end; entry != end;
+       entry.increment(ignored)) {
+    const auto pid = static_cast<pid_t>(std::strtol(entry->path().filename().c_str(), nullptr, 10));
+    if (const auto process = look_up_process(pid)) children.emplace(process->parent, *process);
+  }
+  std::vector<Descendant> found;
+  for (std::size_t next = 0; next <= found.size(); ++next) {
+    const pid_t parent = next == 0 ? ancestor : found[next - 1].pid;
+    while (const auto child = children.extract(parent)) found.push_back(child.mapped());
+  }
+  return found;
+}
+
+int signal_descendants(int signal) {
+  int alive = 0;
+  for (const Descendant& process : descendants_of(::getpid())) {
+    // One that looks ended may still have threads.
+    if (::kill(process.pid, signal) == 0 && !process.ended) ++alive;
+  }
+  return alive;
+}
+
+int run_with_keeper(const std::function<int(const std::function<bool()>&)>& body,
+                    Seconds patience) {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGCHLD}) sigaddset(&signals, signal);
+  if (under_nohup()) sigdelset(&signals, SIGHUP);
+  std::signal(SIGCHLD, SIG_DFL);
+  ::sigprocmask(SIG_BLOCK, &signals, nullptr);
+  ::prctl(PR_SET_CHILD_SUBREAPER, 1);
+  const pid_t keeper = ::getpid();
+  const pid_t child = ::fork();
+  if (child < 0) fail_errno("cannot start a process");
+  if (child > 0) return keep(child, signals, patience);
+  ::setsid();
+  ::prctl(PR_SET_CHILD_SUBREAPER, 1);
+  // So that it notices even if it has been stopped.
+  ::prctl(PR_SET_PDEATHSIG, SIGCONT);
+  return body([keeper] { return ::getppid() == keeper; });
+}
+
+}  // namespace paceline

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "launcher/agent/agent_line.h"
+#include "launcher/process/watched_child.h"
+#include "proto/agent.pb.h"
+
+namespace paceline {
+
+// The launcher's end of one host: the copy of the working directory, and then the agent.
+class Site {
+ public:
+  struct Plan {
+    std::optional<Command> copy;
+    Command agent;
+    Seconds timeout;
+    Seconds start_timeout;
+    bool persistent = false;  // tries again and again for the shorter of those
+  };
+
+  struct Events {
+    std::function<void(const wire::FromAgent&)> heard;     // all but the hello and heartbeats
+    std::function<void(const std::string& line)> printed;  // by ssh, rsync or a login script
+  };
+
+  Site(EventLoop& loop, Plan plan, Events events)
+      : loop_(&loop), plan_(std::move(plan)), events_(std::move(events)) {}
+
+  // Throws Error if the program cannot be run.
+  void open();
+
+  // Each returns why the host is out of reach from now on, once; otherwise "".
+  std::string reap();
+  std::string tick();  // also keeps heartbeats going
+
+  void assign(const wire::Assignment& assignment);
+  void suspend(bool suspended);
+  void kill(std::size_t member);
+  // Has the members stopped, or the second time killed. Gives up on a host that has none yet.
+  void stop();
+  // The agent, if it still runs, ends its members when it misses us.
+  void hang_up();
+
+  // Where somebody else could write `heartbeat_line` for us now, or -1.
+  int idle_pipe() const { return orders_ && orders_->unwritten() == 0 ? orders_->fd() : -1; }
+  static std::string heartbeat_line();
+
+  bool opened() const { return child_ != nullptr; }
+  bool running() const { return connected() || retry_at_; }
+  bool copying() const { return copying_; }
+  const std::optional<wire::Hello>& hello() const { return hello_; }
+
+ private:
+  bool connected() const { return opened() && child_->running(); }
+  void run(const Command& command);
+  void hear(bool errors, std::string_view bytes);
+  void send(const wire::ToAgent& order);
+  std::string with_last_words(const std::string& cause) const;
+
+  EventLoop* loop_;
+  Plan plan_;
+  Events events_;
+  std::unique_ptr<WatchedChild> child_;
+  std::unique_ptr<PipeWriter> orders_;
+  std::string program_;
+  AgentLineReader output_;
+  AgentLineReader errors_;
+  std::deque<std::string> last_words_;
+  std::optional<wire::Hello> hello_;
+  std::optional<Seconds> first_tried_;
+  std::optional<Seconds> retry_at_;
+  Seconds started_{0};
+  Seconds heard_{0};
+  Seconds spoke_{0};
+  bool copying_ = false;
+  bool assigned_ = false;
+  bool abandoned_ = false;
+};
+
+}  // namespace paceline

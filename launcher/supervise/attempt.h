@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <vector>
+
+#include "common/program/console.h"
+#include "launcher/plan/job_plan.h"
+#include "launcher/supervise/cause.h"
+#include "launcher/supervise/reception.h"
+
+namespace paceline {
+
+// The signals that the loop of an attempt must watch.
+inline std::vector<int> attempt_signals() { return {SIGINT, SIGTERM, SIGHUP, SIGTSTP, SIGCHLD}; }
+
+// What outlasts an attempt.
+struct AttemptSetting {
+  EventLoop& loop;
+  Console& console;
+  Reception& reception;
+  const std::filesystem::path& directory;
+};
+
+struct AttemptOutcome {
+  Cause cause;
+  // Posts that a restart under --min-workers could not reach, or whose members never joined.
+  std::vector<std::size_t> unreachable;
+  // A host was lost, so its members may take a moment longer to end.
+  bool leftovers = false;
+};
+
+// Reaches every host, starts the scheduler here and the members there, and returns when none is
+// left. When the job fails, the rest are stopped, and killed if they dawdle. SIGINT, SIGTERM and
+// SIGHUP do the same, after a last checkpoint. Ctrl-Z suspends them all.
+AttemptOutcome run_attempt(const JobPlan& plan, const AttemptSetting& setting);
+
+}  // namespace paceline

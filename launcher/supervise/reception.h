@@ -1,0 +1,31 @@
+#pragma once
+
+// How `paceline launch --join` learns a job's address, secret and command: from the job's launcher,
+// over an abstract Unix socket that is named after the run directory. So the secret reaches no
+// disk. Each side checks that the other runs as the same user.
+
+#include <filesystem>
+#include <optional>
+
+#include "common/base/file_descriptor.h"
+#include "launcher/plan/job_plan.h"
+
+namespace paceline {
+
+class Reception {
+ public:
+  // If the socket cannot be had, nobody can join in this way.
+  explicit Reception(const std::filesystem::path& run_directory);
+
+  // Answers those who have asked. Between calls, as during a restart, they wait.
+  void serve(const JobPlan& plan, const Endpoint& scheduler);
+
+ private:
+  FileDescriptor listener_;
+};
+
+// Waits while the job starts or restarts. Nothing if no launcher on this machine runs that job, or
+// it ends first. Throws Error if it refuses.
+std::optional<wire::Invitation> ask_for_invitation(const std::filesystem::path& run_directory);
+
+}  // namespace paceline

@@ -1,0 +1,113 @@
+#include "launcher/supervise/supervisor.h"
+
+#include <csignal>
+#include <optional>
+
+#include "common/base/error.h"
+#include "common/base/units.h"
+#include "common/program/program.h"
+#include "common/run/run_directory.h"
+#include "launcher/agent/agent.h"
+#include "launcher/supervise/attempt.h"
+#include "launcher/supervise/last_summary.h"
+
+namespace paceline {
+namespace {
+
+class Supervisor {
+ public:
+  Supervisor(const JobPlan& plan, const std::filesystem::path& directory)
+      : plan_(plan), directory_(directory), reception_(directory) {}
+
+  Cause run() {
+    Cause cause;
+    try {
+      cause = run_attempts();
+    } catch (const std::exception& error) {
+      cause = {kExitFailure, explain(error)};
+    }
+    if (cause.status != 0) write_last_summary(directory_, cause.message, plan_);
+    return cause;
+  }
+
+ private:
+  Cause run_attempts() {
+    const int most = plan_.config().max_restarts;
+    for (;;) {
+      AttemptOutcome outcome = attempt();
+      Cause& cause = outcome.cause;
+      if (cause.status == 0 || !cause.transient || most == 0) return cause;
+      // A batch system signals every process in turn, and the members may be quick to stop.
+      if (cause.status == kExitSignalBase + SIGTERM) {
+        if (const int signal = pause(Seconds(0.5))) return interruption_by(signal);
+      }
+      if (plan_.restarts() == most) {
+        cause.message += fmt::format("\n  The job has had the {} that --max-restarts allows.",
+                                     format_count(most, "restart"));
+        return cause;
+      }
+      console_.show_status("");
+      console_.print("warning: " + cause.message);
+      // Whoever watches the directory should not take the job for failed.
+      set_summary_aside(directory_, cause.message, plan_);
+      plan_ = plan_.restarted();
+      console_.print(fmt::format("Restart {} of at most {}", plan_.restarts(), most));
+      if (const int signal = pause(outcome.leftovers ? kTimeToStop + Seconds(0.5) : Seconds(0)))
+        return interruption_by(signal);
+    }
+  }
+
+  // Every restart asks every host, so one that has come back is used again.
+  AttemptOutcome attempt() {
+    for (JobPlan plan = plan_;;) {
+      AttemptOutcome outcome = run_attempt(plan, {loop_, console_, reception_, directory_});
+      if (outcome.unreachable.empty()) return outcome;
+      std::optional<JobPlan> smaller = plan.without(outcome.unreachable);
+      if (!smaller) {
+        outcome.cause.message +=
+            fmt::format("\n  The hosts that answer have fewer workers than --min-workers {}.",
+                        plan.config().min_workers);
+        return outcome;
+      }
+      std::vector<std::string> hosts;
+      for (const std::size_t post : outcome.unreachable)
+        hosts.push_back(plan.posts()[post].host.label());
+      console_.print("warning: " + outcome.cause.message);
+      console_.print(fmt::format("Leaving out {}: the job goes on with {} and {}",
+                                 format_list(hosts),
+                                 format_count(smaller->config().workers, "worker"),
+                                 format_count(smaller->config().servers, "server")));
+      set_summary_aside(directory_, outcome.cause.message, plan);
+      plan = std::move(*smaller);
+    }
+  }
+
+  // Returns the signal that cut it short, or 0.
+  int pause(Seconds length) {
+    int received = 0;
+    const Seconds end = loop_.now() + length;
+    loop_.run(
+        [&](int signal) {
+          if (signal == SIGTSTP) std::raise(SIGSTOP);
+          if (signal != SIGTSTP && signal != SIGCHLD) received = signal;
+        },
+        [&] { return received == 0 && loop_.now() < end; });
+    return received;
+  }
+
+  JobPlan plan_;
+  const std::filesystem::path& directory_;
+  // Before the loop, so that signals have their usual effect again while its last lines wait for a
+  // reader.
+  Console console_{Console::natural_status()};
+  EventLoop loop_{attempt_signals()};
+  Reception reception_;
+};
+
+}  // namespace
+
+Cause supervise(const JobPlan& plan, const std::filesystem::path& run_directory) {
+  return Supervisor(plan, run_directory).run();
+}
+
+}  // namespace paceline

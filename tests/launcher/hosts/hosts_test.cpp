@@ -1,0 +1,226 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include "common/base/random.h"
+#include "launcher/agent/agent_line.h"
+#include "launcher/hosts/addresses.h"
+#include "launcher/hosts/allocation.h"
+#include "launcher/hosts/gpu_shares.h"
+#include "launcher/hosts/placement.h"
+#include "launcher/remote/remote_command.h"
+#include "tests/support/catch.h"
+
+namespace paceline {
+namespace {
+
+using Ranks = std::vector<int>;
+
+HostList hosts_of(const std::string& text) { return parse_hosts(text, "hosts"); }
+
+std::string random_text(Random& random, std::string_view alphabet) {
+  std::string text(random.below(12), ' ');
+  for (char& letter : text) letter = alphabet[random.below(alphabet.size())];
+  return text;
+}
+
+TEST_CASE("host files read as users of MXNet and Horovod and MPI write them") {
+  const HostList list = hosts_of(
+      "a\nme@b:2201 slots=8\nc slots = 2 max_slots=4\n[fd00::1]:22\nfd00::2\tcpu=1\nc slots=3 # "
+      "again");
+  CHECK(list.hosts == std::vector<Host>{{"a"},
+                                        {"b", "me", 2201, 8},
+                                        {"c", "", 0, 5},
+                                        {"fd00::1", "", 22},
+                                        {"fd00::2", "", 0, 1}});
+  CHECK(list.entries == std::vector<std::size_t>{0, 1, 2, 3, 4, 2});
+  CHECK(hosts_of("slots slots=2").hosts == std::vector<Host>{{"slots", "", 0, 2}});
+}
+
+TEST_CASE("a host file reads the same however it was saved") {
+  const std::string text = GENERATE(as<std::string>(), "a\r\nb slots=2\r\n", "a\rb slots=2",
+                                    "\xEF\xBB\xBF"
+                                    "a\nb slots=2\n\x1A",
+                                    "\n  # caf\xE9\n a \t\n\n\nb\xC2\xA0slots=2  ",
+                                    std::string("\xFF\xFE"
+                                                "a\0\n\0b\0 \0s\0l\0o\0t\0s\0=\0"
+                                                "2\0",
+                                                24));
+  CHECK(hosts_of(text).hosts == std::vector<Host>{{"a"}, {"b", "", 0, 2}});
+}
+
+TEST_CASE("a bad line of a host file is refused with its number") {
+  const auto [line, text] =
+      GENERATE(table<std::string, std::string>({{"-oProxyCommand=x", "starts with a dash"},
+                                                {"-l@a", "starts with a dash"},
+                                                {"me@-a", "starts with a dash"},
+                                                {"a;reboot", "is not a host name"},
+                                                {"$(id)@a", "is not a user name"},
+                                                {"a\x1b[2J", "a\\x1b"},
+                                                {"a b", "one host on a line"},
+                                                {"a:4", "a slots=4"},
+                                                {"a:", "the ssh port"},
+                                                {"a:70000", "the ssh port"},
+                                                {"a slots=0", "from 1 to"},
+                                                {"a slots=", "from 1 to"},
+                                                {"a slots=1 slots=2", "twice"},
+                                                {"slots=2", "name is missing"},
+                                                {"[a]", "IPv6"},
+                                                {"[::1", "IPv6"},
+                                                {"[::1]22", "IPv6"},
+                                                {"@a", "user name is missing"}}));
+  CHECK_THROWS_WITH(hosts_of("good\r\n\r\n" + line), Says("hosts, line 3: ") && Says(text));
+}
+
+TEST_CASE("servers and then workers go round the hosts as in MXNet") {
+  const HostList three = hosts_of("a\nb\nc");
+  const auto apart = place(three, 2, 1);
+  CHECK(apart[0].members() == "server 0");
+  CHECK(apart[2].members() == "worker 1");
+  CHECK(place(three, 3, 3)[1].members() == "server 1 and worker 1");
+  const auto by_default = place(hosts_of("a\na\nb\nc"), 3, 0);
+  REQUIRE(by_default.size() == 2);
+  CHECK(by_default[0].members() == "server 0, worker 0 and worker 1");
+  CHECK(by_default[1].members() == "server 1 and worker 2");
+}
+
+TEST_CASE("while the slots last every worker is placed once and gets GPUs of its own") {
+  Random random(GENERATE(range(0, 100)));
+  HostList list;
+  int slots = 0;
+  for (std::uint64_t lines = 1 + random.below(6); lines > 0; --lines) {
+    const int more = 1 + static_cast<int>(random.below(8));
+    list.add({std::to_string(random.below(4)), "", 0, more});
+    slots += more;
+  }
+  const int workers = 1 + static_cast<int>(random.below(slots));
+  // Some entries are one machine under two names.
+  std::vector<GpuHost> hosts;
+  for (const Post& post : place(list, workers, static_cast<int>(random.below(4)))) {
+    hosts.push_back({post, std::to_string(random.below(3)), slots});
+  }
+  const GpuChoice choice = choose_gpu_shares(hosts, {"train"});
+  std::multiset<int> ranks;
+  std::set<std::pair<std::string, int>> given;
+  for (const GpuHost& host : hosts) {
+    const std::size_t before = given.size();
+    for (const int rank : host.post.workers) {
+      ranks.insert(rank);
+      CHECK(choice.by_worker.at(rank).size() >= host.post.host.slots / host.post.workers.size());
+      for (const int gpu : choice.by_worker.at(rank))
+        CHECK(given.emplace(host.machine, gpu).second);
+    }
+    CHECK(static_cast<int>(given.size() - before) ==
+          (host.post.workers.empty() ? 0 : host.post.host.slots));
+  }
+  CHECK(std::ssize(ranks) == workers);
+  for (int rank = 0; rank < workers; ++rank) CHECK(ranks.contains(rank));
+}
+
+TEST_CASE("a loopback address is never advertised to another host") {
+  const std::vector<Interface> ours{
+      {"lo", "127.0.0.1"}, {"eth0", "192.0.2.1"}, {"ib0", "10.0.0.1"}};
+  const std::vector<Interface> theirs{
+      {"lo", "127.0.0.1"}, {"eno1", "192.0.2.2"}, {"ib0", "10.0.0.2"}};
+  const Route route = [](const std::string& to) {
+    return to.starts_with("10.") ? "10.0.0.1" : "192.0.2.1";
+  };
+  std::vector<HostNetwork> hosts{{"debian", "127.0.1.1", {{true, ours}}},
+                                 {"node", "192.0.2.2", {{false, theirs}}}};
+  const Addresses plain = choose_addresses(hosts, ours, "", route);
+  CHECK(plain.scheduler == "192.0.2.1");
+  CHECK(plain.hosts == std::vector<std::string>{"", "192.0.2.2"});
+  for (const char* wanted : {"ib0", "10.0.0.0/8", "absent,ib0"}) {
+    const Addresses fast = choose_addresses(hosts, ours, wanted, route);
+    CHECK(fast.scheduler == "10.0.0.1");
+    CHECK(fast.hosts == std::vector<std::string>{"10.0.0.1", "10.0.0.2"});
+  }
+  CHECK_THROWS_WITH(choose_addresses(hosts, ours, "eth0", route),
+                    Says("node has no interface 'eth0'") && Says("eno1 (192.0.2.2)"));
+  CHECK_THROWS_WITH(choose_addresses(hosts, ours, "lo", route), Says("other hosts cannot reach"));
+  CHECK_THROWS_WITH(
+      choose_addresses(hosts, ours, "", [](const std::string&) { return "127.0.1.1"; }),
+      Says("no address but loopback"));
+
+  hosts[1] = {"alias", "", {{false, theirs, "10.0.0.2"}}};
+  CHECK(choose_addresses(hosts, ours, "", route).scheduler == "10.0.0.1");
+}
+
+TEST_CASE("quoted words come back from a shell as they were") {
+  const std::string shell = GENERATE("sh", "tcsh");
+  std::filesystem::path path;
+  try {
+    path = find_program(shell);
+  } catch (const std::exception&) {
+    SKIP_TEST("it needs tcsh");
+  }
+  Random random(2);
+  std::vector<std::string> words{"printf", "<%s>"};
+  std::string expected;
+  for (int count = 0; count < 100; ++count) {
+    expected += "<" + words.emplace_back(random_text(random, "a '\"\\$`!*?~;&|<>(){}#=%\t")) + ">";
+  }
+  CHECK(output_of({path, {"-fc", join_for_shell(words)}}, Seconds(60)) == expected);
+}
+
+TEST_CASE("an agent's messages survive noise and any cutting of the stream") {
+  Random random(GENERATE(range(0, 50)));
+  std::string stream;
+  std::vector<std::string> sent;
+  for (int count = 0; count < 8; ++count) {
+    stream += random_text(random, "ab@ \n\r") +
+              to_agent_line(sent.emplace_back(random_text(random, {"a\n\0\xff@", 5})));
+    if (random.below(2) == 0) stream.insert(stream.size() - 1, "\r");
+  }
+  AgentLineReader reader;
+  std::vector<std::string> got;
+  for (std::size_t at = 0, size = 0; at < stream.size(); at += size) {
+    size = random.below(30);
+    for (const auto& line : reader.add(std::string_view(stream).substr(at, size))) {
+      if (line.message) got.push_back(line.bytes);
+    }
+  }
+  CHECK(got == sent);
+}
+
+TEST_CASE("Slurm's counts expand to one for each node") {
+  CHECK(parse_slurm_counts("72(x2),36") == Ranks{72, 72, 36});
+  CHECK(parse_slurm_counts("").empty());
+  CHECK_THROWS_WITH(parse_slurm_counts("8(x"), Says("SLURM_JOB_CPUS_PER_NODE"));
+}
+
+TEST_CASE("leaving hosts out moves nobody else and leaves ranks without gaps") {
+  Random random(GENERATE(range(0, 100)));
+  const auto up_to = [&](int most) { return static_cast<int>(random.below(most + 1)); };
+  HostList list;
+  for (int host = up_to(5); host >= 0; --host) list.add({"host" + std::to_string(host)});
+  const std::vector<Post> posts = place(list, 1 + up_to(8), up_to(3));
+  std::vector<Host> spares(up_to(1), {"spare"});
+  const std::size_t spare_count = spares.size();
+  std::vector<std::size_t> lost;
+  for (std::size_t post = 0; post < posts.size(); ++post) {
+    if (up_to(2) == 0) lost.push_back(post);
+  }
+  const std::vector<Post> left = leave_out(posts, lost, spares);
+  CHECK(left.size() == posts.size() - lost.size() + std::min(lost.size(), spare_count));
+  for (std::size_t post = 0; post < posts.size(); ++post) {
+    const auto now = std::ranges::find(left, posts[post].host, &Post::host);
+    REQUIRE((now == left.end()) == (std::ranges::count(lost, post) == 1));
+    if (now != left.end()) CHECK(now->workers.size() == posts[post].workers.size());
+  }
+  for (const auto role : {&Post::servers, &Post::workers}) {
+    std::vector<int> ranks;
+    for (const Post& post : left)
+      ranks.insert(ranks.end(), (post.*role).begin(), (post.*role).end());
+    std::ranges::sort(ranks);
+    std::vector<int> expected(ranks.size());
+    std::iota(expected.begin(), expected.end(), 0);
+    CHECK(ranks == expected);
+    if (role == &Post::servers) CHECK(ranks.empty() == left.empty());
+  }
+}
+
+}  // namespace
+}  // namespace paceline

@@ -9,7 +9,7 @@ include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 
-foreach(folder proto common server scheduler scheduler/report worker/device worker/kvstore
+foreach(folder proto common server scheduler worker/device worker/kvstore
                worker/nn worker/data worker/train worker/plan launcher bench python)
   add_subdirectory(${folder})
 endforeach()

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "scheduler/checkpoint_coordinator.h"
-#include "scheduler/checkpoint_writer.h"
-#include "scheduler/recorder.h"
+#include "scheduler/checkpoint/checkpoint_coordinator.h"
+#include "scheduler/checkpoint/checkpoint_writer.h"
+#include "scheduler/record/recorder.h"
 #include "scheduler/resumption.h"
 
 namespace paceline {

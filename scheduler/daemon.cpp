@@ -13,7 +13,7 @@
 #include "common/run/run_directory.h"
 #include "scheduler/anteroom.h"
 #include "scheduler/checkpoint_keeper.h"
-#include "scheduler/status.h"
+#include "scheduler/job/status.h"
 
 namespace paceline {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "common/base/file_descriptor.h"
 #include "common/program/checkpoint_options.h"
-#include "scheduler/job.h"
-#include "scheduler/recorder.h"
+#include "scheduler/job/job.h"
+#include "scheduler/record/recorder.h"
 
 namespace paceline {
 

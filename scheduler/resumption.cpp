@@ -9,7 +9,7 @@
 #include "common/program/checkpoint_options.h"
 #include "common/run/checkpoint_folder.h"
 #include "common/run/run_directory.h"
-#include "scheduler/checkpoint_files.h"
+#include "scheduler/checkpoint/checkpoint_files.h"
 
 namespace paceline {
 namespace {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "common/files/host_resources.h"
-#include "scheduler/checkpoint.h"
-#include "scheduler/run_history.h"
+#include "scheduler/checkpoint/checkpoint.h"
+#include "scheduler/record/run_history.h"
 
 namespace paceline {
 

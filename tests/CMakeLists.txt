@@ -41,7 +41,7 @@ function(paceline_fuzzer name)
 endfunction()
 
 foreach(folder common server scheduler worker/device worker/kvstore worker/nn worker/data
-               worker/train launcher simulation jobs cluster scheduler/report fuzz parity python
+               worker/train launcher simulation jobs cluster fuzz parity python
                package)
   add_subdirectory(${folder})
 endforeach()

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "scheduler/roster.h"
+#include "scheduler/job/roster.h"
 #include "scheduler/verdict/ledger.h"
 #include "scheduler/verdict/trace.h"
 #include "scheduler/verdict/watch.h"

@@ -1,7 +1,12 @@
-paceline_test(scheduler SOURCES job_test.cpp metrics_test.cpp LIBRARIES paceline_scheduler_core)
-paceline_test(checkpoint
-  SOURCES checkpoint_coordinator_test.cpp checkpoint_files_test.cpp checkpoint_folder_test.cpp
-          run_claim_test.cpp
-  LIBRARIES paceline_scheduler_core)
+paceline_test(scheduler SOURCES job record LIBRARIES paceline_scheduler_core)
+paceline_test(checkpoint SOURCES checkpoint LIBRARIES paceline_scheduler_core)
+paceline_test(report SOURCES report telemetry LIBRARIES paceline_report paceline_job_support)
 
-add_subdirectory(verdict)
+add_library(slow_reads MODULE verdict/slow_reads.cpp)
+paceline_test(verdict
+  SOURCES verdict/accounts_test.cpp verdict/advice_test.cpp verdict/provoked_test.cpp
+          verdict/verdict_test.cpp ../cluster/mock_ssh.cpp ../cluster/test_hosts.cpp
+  LIBRARIES paceline_job_support paceline_kvstore paceline_scheduler_core
+            nlohmann_json::nlohmann_json)
+target_compile_definitions(verdict_test PRIVATE SLOW_READS="$<TARGET_FILE:slow_reads>")
+add_dependencies(verdict_test slow_reads)

@@ -2,7 +2,7 @@
 
 #include <csignal>
 
-#include "scheduler/metrics.h"
+#include "scheduler/record/metrics.h"
 #include "tests/simulation/elastic_worker.h"
 #include "tests/simulation/simulation.h"
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <utility>
 
-#include "scheduler/job.h"
+#include "scheduler/job/job.h"
 #include "server/shard.h"
 #include "tests/simulation/network.h"
 #include "worker/kvstore/client.h"

@@ -7,7 +7,7 @@
 #include "common/files/host_resources.h"
 #include "common/net/endpoint.h"
 #include "scheduler/checkpoint_keeper.h"
-#include "scheduler/job.h"
+#include "scheduler/job/job.h"
 #include "server/shard.h"
 #include "worker/kvstore/client.h"
 #include "worker/kvstore/cluster.h"

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/program/checkpoint_options.h"
+#include "scheduler/checkpoint/checkpoint_gathering.h"
+#include "scheduler/checkpoint/checkpoint_handout.h"
+
+namespace paceline {
+
+// A checkpoint to go on from.
+struct ResumePoint {
+  std::string name;  // for messages
+  Checkpoint checkpoint;
+};
+
+// Gathers a job's checkpoints, one at a time, and hands out the one that it resumes. Like Job, it
+// touches no socket, file or clock.
+class CheckpointCoordinator final : public CheckpointHooks {
+ public:
+  struct Config {
+    int servers = 1;
+    CheckpointOptions options;
+  };
+  struct History {
+    std::uint64_t steps = 0;  // that it tells of
+    std::string text;
+  };
+  struct Events {
+    std::function<History()> history;  // of the run so far
+    std::function<void(Checkpoint)> gathered;
+    std::function<void(const std::string&)> warn;
+    std::function<std::uint64_t()> free_memory;  // bytes
+  };
+
+  CheckpointCoordinator(const Config& config, std::optional<ResumePoint> resumed, Events events);
+  CheckpointCoordinator(const CheckpointCoordinator&) = delete;
+  CheckpointCoordinator& operator=(const CheckpointCoordinator&) = delete;
+
+  wire::CheckpointTerms terms() const override { return terms_; }
+  void worker_entered(int rank, std::uint64_t taken) override;
+  void worker_gone(int rank) override;
+  void worker_lost(int rank) override;
+  void regrouped(std::uint64_t taken) override;
+  void agreed(const wire::Barrier& barrier) override;
+  bool restoring() const override { return !handout_.done(); }
+  void receive(wire::Role role, int rank, const Packet<wire::ToScheduler>& packet) override;
+  std::vector<Parcel> take_parcels() override;
+
+  // Whether the job failed because the checkpoint is another model's.
+  bool refused() const { return refused_; }
+
+ private:
+  void describe(const wire::RunDescription& description);
+  void declare(const wire::Declaration& declaration);
+  void check_memory();
+  void claim(std::uint32_t number, bool required);
+  void hand_out();
+  void require_all_claimed();
+  [[noreturn]] void refuse(const std::string& difference);
+  void advance();
+  void tell_gathered(int worker);
+
+  bool resident_ = false;  // the one worker keeps keys on its device
+  Events events_;
+  wire::CheckpointTerms terms_;
+  ChunkLayout layout_;
+  Checkpoint blank_;  // what is known of the job, with no values
+
+  std::uint64_t most_bytes_ = 0;  // that a checkpoint of the declared keys may take
+  bool warned_of_memory_ = false;
+
+  std::optional<ResumePoint> resumed_;         // without its keys
+  std::map<std::string, KeyState> unclaimed_;  // its keys that the job has not declared
+  std::map<std::uint32_t, KeyState> claimed_;  // those to hand out at the next barrier
+  Handout handout_;
+  bool refused_ = false;
+
+  std::map<int, std::uint64_t> workers_;  // the last checkpoint that each takes no part in
+  std::uint64_t gathered_ = 0;            // the number of the last one
+  std::optional<Gathering> gathering_;    // the next
+  // When the first worker, and when the last, had begun to send it.
+  std::optional<History> early_history_;
+  std::optional<History> late_history_;
+  std::uint64_t unsound_from_ = 1;  // checkpoints that a lost worker has spoiled
+  std::uint64_t unsound_to_ = 0;
+  std::vector<Parcel> parcels_;
+};
+
+}  // namespace paceline

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <filesystem>
+
+#include "scheduler/checkpoint/checkpoint.h"
+
+namespace paceline {
+
+// Writes and syncs the files of a checkpoint in `folder`, and returns their size. Needs memory for
+// twice the largest key. Throws Error, also soon after `abandoned` is set.
+std::uint64_t write_checkpoint(const Checkpoint& checkpoint, const std::filesystem::path& folder,
+                               const std::atomic<bool>& abandoned);
+
+// Throws NewerFormat, or Error that says what is damaged.
+Checkpoint read_checkpoint(const std::filesystem::path& folder);
+
+}  // namespace paceline

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "scheduler/job/roster.h"
+
+namespace paceline {
+
+// Which workers reduce among themselves before they push: those that ask to and can share memory,
+// if their pushes would cross a network.
+class Neighbourhoods {
+ public:
+  // The members have their ranks, and outlive it.
+  Neighbourhoods(const Roster& roster, int min_workers);
+
+  // Sets the member's neighbours.
+  void introduce(const Member& member, wire::Welcome& welcome) const;
+
+  // A line for the log, on what is done or why it cannot be; "" if there is nothing to gain.
+  std::string describe() const;
+
+ private:
+  using Home = std::pair<std::string, std::uint32_t>;  // a host, and a user
+
+  std::map<Home, std::vector<const Member*>> groups_;  // of two or more, in order of rank
+  std::string obstacle_;
+};
+
+}  // namespace paceline

@@ -1,0 +1,82 @@
+#include "scheduler/job/status.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "common/base/json.h"
+#include "common/net/endpoint.h"
+
+namespace paceline {
+namespace {
+
+const char* phase_of(const Job& job) {
+  switch (job.phase()) {
+    case Job::Phase::kGathering:
+      return "gathering";
+    case Job::Phase::kRunning:
+      return job.stopping() ? "stopping" : job.short_of_workers() ? "short of workers" : "running";
+    case Job::Phase::kFailed:
+      return "failed";
+    default:
+      return "finishing";
+  }
+}
+
+Json describe(const Job& job, const Member& member) {
+  const char* state = member.dismissed || member.left        ? "done"
+                      : member.standing != Standing::kMember ? "joining"
+                      : job.waits_at_barrier(member)         ? "waiting"
+                                                             : "active";
+  Json entry{{"role", member.is_worker() ? "worker" : "server"},
+             {"rank", member.rank < 0 ? Json() : Json(member.rank)},
+             {"host", member.join.host()},
+             {"state", state},
+             {"silent_seconds", (job.awake() - member.heard).count()}};
+  if (member.is_worker()) {
+    entry["step"] = member.pace.step;
+    entry["samples_per_sec"] = member.pace.rate();
+  } else {
+    const wire::ServerAddress& address = member.join.address();
+    entry["address"] = Endpoint{address.host(), static_cast<std::uint16_t>(address.port())}.text();
+  }
+  return entry;
+}
+
+}  // namespace
+
+std::string status_json(const Job& job) {
+  Json members = Json::array();
+  double rate = 0;
+  for (const wire::Role role : {wire::WORKER, wire::SERVER}) {
+    for (const Member* member : job.roster().of(role)) {
+      members.push_back(describe(job, *member));
+      if (member->is_active() && !job.short_of_workers()) rate += member->pace.rate();
+    }
+  }
+  const Seconds now = std::chrono::system_clock::now().time_since_epoch();
+  const bool gathering = job.phase() == Job::Phase::kGathering;
+  const int joiners =
+      static_cast<int>(std::ranges::count_if(job.roster().of(wire::WORKER), &Member::is_joiner));
+  return to_text(
+      {{"phase", phase_of(job)},
+       {"scheduler", job.config().address},
+       {"mode", name_of(job.roster().mode())},
+       {"workers", gathering ? job.config().workers : job.roster().joined(wire::WORKER) - joiners},
+       {"min_workers", job.config().min_workers},
+       {"short_of_workers", job.short_of_workers()},
+       {"stopping", job.stopping()},
+       {"generation", job.generation()},
+       {"workers_lost", job.workers_lost()},
+       {"workers_joined", job.workers_entered()},
+       {"servers", job.config().servers},
+       {"missing", gathering ? job.roster().missing() : ""},
+       {"seconds", job.awake().count()},
+       {"unix_time", now.count()},
+       {"step", job.steps()},
+       {"total_steps", job.total_steps()},
+       {"samples_per_sec", rate},
+       {"members", members}},
+      -1);
+}
+
+}  // namespace paceline

@@ -1,0 +1,266 @@
+#include "scheduler/record/run_files.h"
+
+#include <algorithm>
+#include <chrono>
+#include <numeric>
+#include <utility>
+
+#include "common/base/error.h"
+#include "common/base/json.h"
+#include "common/files/atomic_file.h"
+#include "common/program/console.h"
+#include "common/run/run_directory.h"
+#include "scheduler/verdict/analyst.h"
+#include "scheduler/verdict/verdict_json.h"
+
+namespace paceline {
+namespace {
+
+using verdict::Analyst;
+using verdict::JobOutline;
+using verdict::Verdict;
+using verdict::Whereabouts;
+
+constexpr const char* kAccuracy = "accuracy";
+constexpr const char* kCrossEntropy = "cross-entropy";
+
+Json or_null(std::optional<double> value, double scale = 1) {
+  return value ? Json(*value * scale) : Json();
+}
+
+void add_means(Json& line, const Tally& tally) {
+  line["samples"] = tally.samples;
+  for (const auto& [name, mean] : tally.means()) line[name == kCrossEntropy ? "loss" : name] = mean;
+}
+
+std::optional<double> loss_of(const Tally& tally) {
+  const std::optional<double> loss = tally.mean(kCrossEntropy);
+  return loss ? loss : tally.mean("loss");
+}
+
+void add_metrics(Json& summary, const Metrics& metrics) {
+  summary["steps"] = metrics.steps();
+  summary["samples"] = metrics.samples();
+  summary["samples_per_sec"] = or_null(metrics.samples_per_second());
+  summary["step_ms"] = or_null(metrics.mean_step_seconds(), 1000);
+  summary["val_accuracy"] = or_null(metrics.last_validation().mean(kAccuracy));
+  summary["val_samples"] = metrics.last_validation().samples;
+  summary["skipped_samples"] = metrics.skipped_samples();
+  summary["val_loss"] = or_null(loss_of(metrics.last_validation()));
+  summary["train_accuracy"] = or_null(metrics.last_epoch().mean(kAccuracy));
+  summary["train_loss"] = or_null(loss_of(metrics.last_epoch()));
+}
+
+Json to_json(const ShardSummary& shard) {
+  const wire::ShardReport& report = shard.report;
+  return {{"host", shard.host},
+          {"chunks", report.chunks()},
+          {"bytes", report.bytes()},
+          {"fewest_updates", report.fewest_updates()},
+          {"most_updates", report.most_updates()},
+          {"bytes_received", report.bytes_received()},
+          {"bytes_sent", report.bytes_sent()},
+          {"bytes_shared", report.bytes_shared()}};
+}
+
+Json settings_of(const RunFacts& facts) {
+  Json settings = Json::object();
+  for (const wire::Setting& setting : facts.description.settings()) {
+    settings[setting.name()] = setting.value();
+  }
+  return settings;
+}
+
+Json list_members(const std::map<int, Whereabouts>& members) {
+  Json list = Json::array();
+  for (const auto& [rank, where] : members) list.push_back({{"rank", rank}, {"host", where.host}});
+  return list;
+}
+
+Json placement_of(const RunFacts& facts) {
+  constexpr std::size_t kMostKeys = 64;
+  const ChunkLayout& layout = facts.layout;
+  std::vector<std::uint32_t> keys(layout.keys());
+  std::iota(keys.begin(), keys.end(), 0);
+  Json servers = Json::array();
+  std::uint64_t elements = 0;
+  for (int rank = 0; rank < std::ssize(facts.shards); ++rank) {
+    std::uint64_t chunks = 0;
+    for (const std::uint32_t key : keys) chunks += layout.chunks_on(key, rank).size();
+    servers.push_back({{"rank", rank},
+                       {"host", facts.shards[rank].host},
+                       {"bytes", layout.load(rank) * sizeof(float)},
+                       {"chunks", chunks}});
+    elements += layout.load(rank);
+  }
+  std::ranges::stable_sort(keys, std::greater(), [&](auto key) { return layout.elements(key); });
+  keys.resize(std::min(keys.size(), kMostKeys));
+  Json largest = Json::array();
+  for (const std::uint32_t key : keys) {
+    Json parts = Json::array();
+    for (int rank = 0; rank < layout.servers(); ++rank) {
+      parts.push_back(layout.elements_on(key, rank) * sizeof(float));
+    }
+    largest.push_back({{"name", facts.key_names[key]},
+                       {"bytes", layout.elements(key) * sizeof(float)},
+                       {"bytes_by_server", parts}});
+  }
+  return {{"keys_total", layout.keys()},
+          {"elements", elements},
+          {"servers", servers},
+          {"keys", largest}};
+}
+
+std::string line_of(const std::string& event, RunMoment moment, const Json& fields) {
+  Json line{{"event", event}, {"seconds", moment.since_start.count()}, {"step", moment.steps}};
+  line.update(fields);
+  return to_text(line, -1);
+}
+
+Json resumed_from(const RunFacts& facts) {
+  return facts.resumed_from ? Json(*facts.resumed_from) : Json();
+}
+
+}  // namespace
+
+std::optional<Staleness> staleness_of(const RunFacts& facts) {
+  double sum = 0;
+  double pushes = 0;
+  std::uint64_t most = 0;
+  for (const ShardSummary& shard : facts.shards) {
+    sum += static_cast<double>(shard.report.staleness_sum());
+    pushes += static_cast<double>(shard.report.pushes_measured());
+    most = std::max(most, shard.report.most_staleness());
+  }
+  return pushes > 0 ? std::optional(Staleness{sum / pushes, most}) : std::nullopt;
+}
+
+RunFiles::RunFiles(std::filesystem::path directory, bool continues,
+                   std::function<void(const std::string& line)> listener)
+    : directory_(std::move(directory)),
+      metrics_(directory_ / kMetricsFile, continues ? std::ios::app : std::ios::out),
+      listener_(std::move(listener)) {
+  if (!metrics_) fail_errno("cannot write {}", (directory_ / kMetricsFile).string());
+  std::error_code error;
+  const std::uintmax_t size = file_size(directory_ / kMetricsFile, error);
+  if (!error) metrics_bytes_ = size;
+}
+
+void RunFiles::append(const std::string& line) {
+  if (listener_) listener_(line);
+  if (!metrics_) return;
+  if (metrics_ << line << std::flush) {
+    metrics_bytes_ += line.size();
+  } else {
+    warn(fmt::format("cannot write {} any more; is the disk full?",
+                     (directory_ / kMetricsFile).string()));
+  }
+}
+
+void RunFiles::record_start(const RunFacts& facts, const Analyst& analyst, RunMoment moment) {
+  const JobOutline& job = analyst.job();
+  append(
+      line_of("start", moment,
+              {{"mode", facts.mode},
+               {"paced", job.paced},
+               {"total_steps", facts.description.total_steps()},
+               {"restarts", facts.restarts},
+               {"resumed_from_step", resumed_from(facts)},
+               {"unix_time", Seconds(std::chrono::system_clock::now().time_since_epoch()).count()},
+               {"alone", job.alone},
+               {"workers", list_members(job.workers)},
+               {"servers", list_members(job.servers)},
+               {"settings", settings_of(facts)}}));
+}
+
+void RunFiles::record_placement(const RunFacts& facts, RunMoment moment) {
+  append(line_of("placement", moment, placement_of(facts)));
+}
+
+std::string RunFiles::accounts_line(const Analyst& analyst, RunMoment moment) {
+  const Json accounts = accounts_json(analyst.ledger(), analyst.job());
+  return accounts.is_null() ? "" : line_of("account", moment, accounts);
+}
+
+void RunFiles::record_accounts(const Analyst& analyst, RunMoment moment) {
+  if (const std::string line = accounts_line(analyst, moment); !line.empty()) append(line);
+}
+
+void RunFiles::record_verdict(const Verdict& verdict, bool final, RunMoment moment) {
+  Json fields{{"final", final}};
+  fields.update(to_json(verdict));
+  append(line_of("verdict", moment, fields));
+}
+
+void RunFiles::record_note(const std::string& event, const std::string& text, int workers,
+                           RunMoment moment) {
+  append(line_of(event, moment, {{"workers", workers}, {"text", text}}));
+}
+
+void RunFiles::record_window(const LogWindow& window, Seconds since_start) {
+  Json line{{"event", "train"},
+            {"seconds", since_start.count()},
+            {"epoch", window.last.epoch},
+            {"batch", window.last_batch},
+            {"step", window.last.number + 1},
+            {"lr", window.last.learning_rate},
+            {"samples_per_sec", or_null(window.samples_per_second)},
+            {"resident_bytes", window.last.resident_bytes}};
+  add_means(line, window.tally);
+  append(to_text(line, -1));
+}
+
+void RunFiles::record_epoch(const char* event, const JobEpoch& epoch, std::uint64_t steps,
+                            Seconds since_start) {
+  Json line{
+      {"event", event}, {"seconds", since_start.count()}, {"epoch", epoch.epoch}, {"step", steps}};
+  add_means(line, epoch.tally);
+  append(to_text(line, -1));
+}
+
+void RunFiles::record_skip(const wire::SkippedSample& sample, Seconds since_start,
+                           std::uint64_t steps) {
+  append(to_text(Json{{"event", "skipped"},
+                      {"seconds", since_start.count()},
+                      {"step", steps},
+                      {"place", sample.place()},
+                      {"reason", sample.reason()},
+                      {"samples", sample.samples()}},
+                 -1));
+}
+
+void RunFiles::write_summary(const RunFacts& facts, const Metrics* metrics, const Analyst* analyst,
+                             const Verdict* verdict) const {
+  Json summary = blank_summary(facts.workers, facts.servers);
+  if (facts.error.empty()) {
+    summary["status"] = "ok";
+  } else {
+    summary["error"] = facts.error;
+  }
+  if (metrics != nullptr) add_metrics(summary, *metrics);
+  summary["mode"] = facts.mode;
+  summary["seconds"] = facts.seconds;
+  summary["shards"] = Json::array();
+  std::uint64_t updates = 0;
+  for (const ShardSummary& shard : facts.shards) {
+    summary["shards"].push_back(to_json(shard));
+    updates = std::max(updates, shard.report.most_updates());
+  }
+  // A program that reports no steps of its own still updates the servers.
+  if (summary["steps"] == 0) summary["steps"] = updates;
+  summary["restarts"] = facts.restarts;
+  summary["resumed_from_step"] = resumed_from(facts);
+  const std::optional<Staleness> staleness = staleness_of(facts);
+  summary["staleness"] =
+      staleness ? Json{{"mean", staleness->mean}, {"most", staleness->most}} : Json();
+  summary["settings"] = settings_of(facts);
+  if (verdict != nullptr) summary["bottleneck"] = name_of(verdict->bottleneck());
+  summary["paced"] = analyst != nullptr && analyst->job().paced;
+  summary["verdict"] = verdict != nullptr ? to_json(*verdict) : Json();
+  summary["accounts"] =
+      analyst != nullptr ? accounts_json(analyst->ledger(), analyst->job()) : Json();
+  summary["placement"] = placement_of(facts);
+  write_file_atomically(directory_ / kSummaryFile, to_text(summary, 2));
+}
+
+}  // namespace paceline

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <fstream>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/protocol/chunk_layout.h"
+#include "proto/control.pb.h"
+#include "scheduler/record/metrics.h"
+#include "scheduler/record/training_log.h"
+
+namespace paceline {
+
+namespace verdict {
+class Analyst;
+struct Verdict;
+}  // namespace verdict
+
+struct ShardSummary {
+  std::string host;
+  wire::ShardReport report;
+};
+
+// What a summary says, besides the metrics.
+struct RunFacts {
+  int workers = 0;
+  int servers = 0;  // zero when the worker runs alone
+  std::string mode;
+  std::string error;  // empty: the run succeeded
+  double seconds = 0;
+  wire::RunDescription description;
+  std::vector<ShardSummary> shards;
+  int restarts = 0;
+  std::optional<std::uint64_t> resumed_from;  // a step
+  ChunkLayout layout{1};
+  std::vector<std::string> key_names;
+};
+
+// In async mode, the updates to a chunk between a worker's read and the arrival of its gradient.
+struct Staleness {
+  double mean = 0;
+  std::uint64_t most = 0;
+};
+
+// None if the servers have measured none, or not yet reported.
+std::optional<Staleness> staleness_of(const RunFacts& facts);
+
+// Where in a run something happened.
+struct RunMoment {
+  std::uint64_t steps = 0;
+  Seconds since_start{};
+};
+
+// Writes the JSON files of a run directory.
+class RunFiles {
+ public:
+  // A run that `continues` adds to its metrics.jsonl. `listener` hears each new line of that.
+  explicit RunFiles(std::filesystem::path directory, bool continues = false,
+                    std::function<void(const std::string& line)> listener = {});
+
+  // Each adds a line to metrics.jsonl. A full disk costs those lines and a warning, not the run.
+  void record_window(const LogWindow& window, Seconds since_start);
+  void record_epoch(const char* event, const JobEpoch& epoch, std::uint64_t steps,
+                    Seconds since_start);
+  void record_skip(const wire::SkippedSample& sample, Seconds since_start, std::uint64_t steps = 0);
+  void record_start(const RunFacts& facts, const verdict::Analyst& analyst, RunMoment moment);
+  void record_placement(const RunFacts& facts, RunMoment moment);
+  void record_accounts(const verdict::Analyst& analyst,
+                       RunMoment moment);  // unless no step was timed
+  void record_verdict(const verdict::Verdict& verdict, bool final, RunMoment moment);
+  void record_note(const std::string& event, const std::string& text, int workers,
+                   RunMoment moment);
+
+  // The line that record_accounts would add, or none.
+  static std::string accounts_line(const verdict::Analyst& analyst, RunMoment moment);
+
+  // `metrics` and `analyst` are null if the job never started.
+  void write_summary(const RunFacts& facts, const Metrics* metrics,
+                     const verdict::Analyst* analyst = nullptr,
+                     const verdict::Verdict* verdict = nullptr) const;
+
+  const std::filesystem::path& directory() const { return directory_; }
+  std::uint64_t metrics_bytes() const { return metrics_bytes_; }
+
+ private:
+  void append(const std::string& line);
+
+  std::filesystem::path directory_;
+  std::ofstream metrics_;
+  std::uint64_t metrics_bytes_ = 0;
+  std::function<void(const std::string&)> listener_;
+};
+
+}  // namespace paceline

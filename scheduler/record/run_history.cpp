@@ -1,0 +1,71 @@
+#include "scheduler/record/run_history.h"
+
+#include <cmath>
+
+#include "common/base/error.h"
+#include "common/base/json.h"
+
+namespace paceline {
+namespace {
+
+Json to_json(const Tally& tally) { return {{"samples", tally.samples}, {"sums", tally.sums}}; }
+
+Tally parse_tally(const Json& json) {
+  Tally tally{.samples = json.at("samples")};
+  for (const Json& sum : json.at("sums")) {
+    // JSON has null for whatever is not finite.
+    tally.add(sum.at(0), sum.at(1).is_null() ? std::nan("") : sum.at(1).get<double>());
+  }
+  return tally;
+}
+
+}  // namespace
+
+std::string format_history(const RunHistory& history) {
+  const RunProgress& progress = history.progress;
+  Json open_epochs = Json::array();
+  for (const auto& [epoch, tally] : progress.open_epochs) {
+    open_epochs.push_back(Json::array({epoch, to_json(tally)}));
+  }
+  return to_text({{"steps", progress.steps},
+                  {"samples", progress.samples},
+                  {"skipped_samples", progress.skipped_samples},
+                  {"skipped_places", progress.skipped_places},
+                  {"last_epoch", to_json(progress.last_epoch)},
+                  {"last_validation", to_json(progress.last_validation)},
+                  {"open_epochs", open_epochs},
+                  {"epoch", history.epoch ? Json(*history.epoch) : Json()},
+                  {"batch", history.batch},
+                  {"window", to_json(history.window)},
+                  {"seconds", history.seconds},
+                  {"metrics_bytes", history.metrics_bytes}},
+                 -1);
+}
+
+RunHistory parse_history(const std::string& text) {
+  try {
+    const Json json = Json::parse(text);
+    RunHistory history{.batch = json.at("batch"),
+                       .window = parse_tally(json.at("window")),
+                       .seconds = json.at("seconds"),
+                       .metrics_bytes = json.at("metrics_bytes")};
+    if (!json.at("epoch").is_null()) history.epoch = json["epoch"].get<std::uint64_t>();
+    RunProgress& progress = history.progress;
+    progress.steps = json.at("steps");
+    progress.samples = json.at("samples");
+    progress.skipped_samples = json.at("skipped_samples");
+    for (const Json& place : json.at("skipped_places")) {
+      progress.skipped_places.insert(place.get<std::string>());
+    }
+    progress.last_epoch = parse_tally(json.at("last_epoch"));
+    progress.last_validation = parse_tally(json.at("last_validation"));
+    for (const Json& open : json.at("open_epochs")) {
+      progress.open_epochs[open.at(0).get<std::uint64_t>()] = parse_tally(open.at(1));
+    }
+    return history;
+  } catch (const Json::exception& error) {
+    fail("its history is malformed: {:.200}", error.what());
+  }
+}
+
+}  // namespace paceline

@@ -1,0 +1,414 @@
+#include "scheduler/job/job.h"
+
+#include <csignal>
+
+#include "tests/support/catch.h"
+#include "tests/support/messages.h"
+
+namespace paceline {
+namespace {
+
+// Two workers, "a" and "b", and a server, "s".
+struct Rig {
+  struct Hooks final : CheckpointHooks {
+    wire::CheckpointTerms offered;
+    wire::CheckpointTerms terms() const override { return offered; }
+  };
+
+  int min_workers = 0;
+  JobObserver observer;
+  Hooks hooks;
+  Job job{{.workers = 2,
+           .servers = 1,
+           .timeout = Seconds(5),
+           .start_timeout = Seconds(10),
+           .min_workers = min_workers},
+          observer,
+          &hooks};
+  Time now;
+
+  void hear(const std::string& peer, const Packet<wire::ToScheduler>& packet) {
+    job.receive(peer, packet, now);
+  }
+
+  void start() {
+    hear("a", test::join(wire::WORKER, 0));
+    hear("b", test::join(wire::WORKER, 1));
+    hear("s", test::join(wire::SERVER, 0));
+    job.take_orders();
+  }
+
+  void pass(int seconds, const std::vector<std::string>& alive) {
+    Packet<wire::ToScheduler> heartbeat;
+    heartbeat.header.mutable_heartbeat();
+    for (int i = 0; i < 2 * seconds; ++i) {
+      now += Seconds(0.5);
+      for (const std::string& peer : alive) hear(peer, heartbeat);
+      job.tick(now);
+    }
+  }
+
+  // The last order for `peer` since this was last asked, apart from heartbeats.
+  wire::ToMember last_order(const std::string& peer) {
+    wire::ToMember last;
+    for (const Order& order : job.take_orders()) {
+      if (order.peer == peer && !order.message.has_heartbeat()) last = order.message;
+    }
+    return last;
+  }
+
+  void acknowledge() {
+    Packet<wire::ToScheduler> packet;
+    packet.header.mutable_membership_ack()->set_generation(job.generation());
+    hear("s", packet);
+  }
+
+  void arrive(const std::string& peer, std::uint64_t step) {
+    Packet<wire::ToScheduler> packet;
+    packet.header.mutable_arrival()->set_step(step);
+    hear(peer, packet);
+  }
+
+  void signal(const std::string& peer, int number) {
+    Packet<wire::ToScheduler> packet;
+    packet.header.mutable_stop_request()->set_signal(number);
+    hear(peer, packet);
+  }
+
+  // Until the workers have their first terms, in a job that takes checkpoints.
+  void start_stepping() {
+    hooks.offered.set_enabled(true);
+    start();
+    for (const char* peer : {"a", "b"}) arrive(peer, 0);
+    job.take_orders();
+    job.take_news();
+  }
+
+  void report_step(const std::string& peer) {
+    Packet<wire::ToScheduler> packet;
+    packet.header.mutable_step();
+    hear(peer, packet);
+  }
+
+  // With a server, the failure is that of the link to it.
+  void fail(const std::string& peer, std::optional<int> server = {}, bool silent = false) {
+    Packet<wire::ToScheduler> packet;
+    wire::Failure& failure = *packet.header.mutable_failure();
+    failure.set_cause("it broke.\n  Mend it.");
+    if (server) failure.set_server(*server);
+    failure.set_silent(silent);
+    hear(peer, packet);
+  }
+
+  // Until only the server's acknowledgement keeps "c" from being a member.
+  void bring_in_joiner() {
+    hear("c", test::join(wire::WORKER, -1));
+    acknowledge();
+    for (const char* peer : {"c", "a", "b"}) arrive(peer, 0);
+  }
+
+  std::string refusal(const Packet<wire::ToScheduler>& join) {
+    job.take_orders();
+    hear("stranger", join);
+    return job.take_orders().at(0).message.stop().error();
+  }
+};
+
+Packet<wire::ToScheduler> init(const std::vector<std::uint64_t>& sizes) {
+  Packet<wire::ToScheduler> packet;
+  *packet.header.mutable_barrier()->mutable_declaration() = test::declaration(sizes, 1);
+  return packet;
+}
+
+TEST_CASE("members get the ranks they ask for and the rest fill the gaps") {
+  Rig rig;
+  rig.hear("any", test::join(wire::WORKER, -1));
+  rig.hear("s", test::join(wire::SERVER, -1));
+  rig.hear("zero", test::join(wire::WORKER, 0));
+  std::map<std::string, std::uint32_t> ranks;
+  for (const Order& order : rig.job.take_orders()) {
+    if (order.message.has_welcome()) ranks[order.peer] = order.message.welcome().rank();
+  }
+  CHECK(ranks == std::map<std::string, std::uint32_t>{{"any", 1}, {"zero", 0}, {"s", 0}});
+}
+
+TEST_CASE("a member that does not fit is told why and the job goes on") {
+  Rig rig;
+  rig.hear("a", test::join(wire::WORKER, 0));
+  CHECK_THAT(rig.refusal(test::join(wire::WORKER, 0)), Says("rank 0 is taken"));
+  CHECK_THAT(rig.refusal(test::join(wire::WORKER, 1, wire::ASYNC)),
+             Says("its store is async, and the job is sync"));
+  auto join = test::join(wire::WORKER, 1);
+  join.header.mutable_join()->set_workers(3);
+  CHECK_THAT(rig.refusal(join), Says("it expects 3 workers, and the job has 2"));
+  join.header.mutable_join()->set_workers(2);
+  join.header.mutable_join()->set_reduces_on_device(true);
+  CHECK_THAT(rig.refusal(join),
+             Says("its store is dist_device_sync, and that of worker 0 (host) is dist_sync"));
+  join.header.mutable_join()->set_build("0.0.1");
+  CHECK_THAT(rig.refusal(join), Says("it is build 0.0.1"));
+  join.header.mutable_join()->set_protocol(99);
+  CHECK_THAT(rig.refusal(join), Says("protocol version 99"));
+  rig.hear("s", test::join(wire::SERVER, 0));
+  CHECK_THAT(rig.refusal(test::join(wire::SERVER, -1)), Says("already has its 1 server"));
+  rig.job.disconnected("stranger");
+  CHECK(rig.job.phase() == Job::Phase::kGathering);
+}
+
+TEST_CASE("a server on loopback is refused to workers on other hosts") {
+  Rig rig;
+  auto server = test::join(wire::SERVER, 0);
+  server.header.mutable_join()->mutable_address()->set_host("127.0.1.1");
+  auto distant = test::join(wire::WORKER, 1);
+  distant.header.mutable_join()->set_loopback("elsewhere");
+  rig.hear("s", server);
+  rig.hear("a", test::join(wire::WORKER, 0));
+  rig.hear("b", distant);
+  CHECK_THAT(rig.job.error(),
+             Says("127.0.1.1, a loopback address, which worker 1 (host) cannot reach"));
+}
+
+TEST_CASE("a member started by hand may be replaced until the job starts") {
+  JobObserver observer;
+  Job job({.keeps_places_open = true}, observer);
+  job.receive("first", test::join(wire::WORKER, 0, wire::ASYNC), {});
+  job.disconnected("first");
+  job.receive("second", test::join(wire::WORKER, 0), {});
+  job.receive("server", test::join(wire::SERVER, 0), {});
+  CHECK(job.phase() == Job::Phase::kRunning);
+  job.disconnected("second");
+  CHECK(job.phase() == Job::Phase::kFailed);
+}
+
+TEST_CASE("messages out of turn are dropped and noted") {
+  Rig rig;
+  rig.hear("stranger", init({4}));
+  rig.start();
+  rig.hear("s", init({4}));
+  rig.hear("a", test::join(wire::WORKER, 0));
+  rig.hear("a", init({4}));
+  rig.hear("a", init({4}));
+  CHECK(rig.job.take_notices().size() == 4);
+  rig.hear("b", init({4}));
+  CHECK(rig.job.phase() == Job::Phase::kRunning);
+  CHECK(rig.job.take_orders().back().message.has_release());
+}
+
+TEST_CASE("a member whose heartbeats are queued behind other messages still gets answers") {
+  Rig rig;
+  rig.start();
+  Packet<wire::ToScheduler> report;
+  report.header.mutable_step();
+  for (int i = 0; i < 20; ++i) rig.job.receive("a", report, rig.now += Seconds(0.5));
+  CHECK(rig.job.take_orders().size() == 4);
+}
+
+TEST_CASE("members that never join are named") {
+  Rig rig;
+  rig.hear("a", test::join(wire::WORKER, 0));
+  rig.pass(11, {"a"});
+  CHECK(rig.job.error() == "worker 1 and server 0 did not join within 10 s.");
+}
+
+TEST_CASE("a silent member ends the job but a slow one does not") {
+  Rig rig;
+  rig.start();
+  rig.pass(100, {"a", "b", "s"});
+  REQUIRE_FALSE(rig.job.ended());
+  rig.job.take_orders();
+  rig.pass(6, {"a", "s"});
+  CHECK_THAT(rig.job.error(), Says("worker 1 (host) has been silent for 5 s"));
+  const auto orders = rig.job.take_orders();
+  CHECK(std::ranges::count_if(orders, [](const Order& o) { return o.message.has_stop(); }) == 3);
+}
+
+TEST_CASE("time for which the whole job was suspended is held against nobody") {
+  Rig rig;
+  rig.start();
+  rig.job.tick(rig.now += Seconds(3600));
+  rig.pass(1, {"a", "b", "s"});
+  CHECK_FALSE(rig.job.ended());
+}
+
+TEST_CASE("workers that initialise different keys are told the difference") {
+  Rig rig;
+  rig.start();
+  rig.hear("b", init({4, 6}));
+  rig.hear("a", init({4, 5}));
+  CHECK_THAT(rig.job.error(), Says("Worker 1 (host) initialises key 'key1', float32 (6)") &&
+                                  Says("worker 0 (host) initialises key 'key1', float32 (5)"));
+}
+
+TEST_CASE("a barrier that a departed worker can never reach ends the job") {
+  Packet<wire::ToScheduler> leave;
+  leave.header.mutable_leave();
+  const bool leaves_first = GENERATE(false, true);
+  Rig rig;
+  rig.start();
+  if (leaves_first) rig.hear("b", leave);
+  rig.hear("a", init({4}));
+  if (!leaves_first) rig.hear("b", leave);
+  CHECK_THAT(rig.job.error(), Says("worker 1 (host) has finished, but others still wait"));
+}
+
+TEST_CASE("a barrier goes on without a lost worker unless it needs its first values") {
+  const std::string lost = GENERATE("a", "b");
+  const std::string other = lost == "a" ? "b" : "a";
+  Rig rig{.min_workers = 1};
+  rig.start();
+  rig.hear(other, init({4}));
+  rig.job.disconnected(lost);
+  if (lost == "b") {
+    CHECK(rig.last_order("a").has_release());
+  } else {
+    CHECK_THAT(rig.job.error(), Says("worker 0 (host) exited") && Says("its first values"));
+  }
+}
+
+TEST_CASE("an error before the first step and a lost server end a job that could lose a worker") {
+  Rig rig{.min_workers = 1};
+  rig.start_stepping();
+  JobNews expected{JobNews::Kind::kReported, {{true, 1}}};
+  SECTION("a worker's own") { rig.fail("b"); }
+  SECTION("a server's own") {
+    rig.fail("s");
+    expected = {JobNews::Kind::kReported, {{false, 0}}};
+  }
+  SECTION("a link that a server closed") {
+    rig.report_step("b");
+    rig.fail("b", 0);
+    expected = {JobNews::Kind::kVanished, {{false, 0}}};
+  }
+  SECTION("a server that the scheduler misses too") {
+    rig.report_step("b");
+    rig.pass(4, {"a", "b"});
+    rig.fail("b", 0, true);
+    expected = {JobNews::Kind::kSilent, {{false, 0}}};
+  }
+  SECTION("a host with a worker and a server") {
+    rig.pass(6, {"a"});
+    expected = {JobNews::Kind::kSilent, {{false, 0}}};
+  }
+  CHECK(rig.job.phase() == Job::Phase::kFailed);
+  CHECK(rig.job.take_news() == std::vector{expected});
+  CHECK(rig.last_order("a").stop().error() == rig.job.error());
+}
+
+TEST_CASE("an error in training costs only its worker while the job can spare one") {
+  Rig rig{.min_workers = 1};
+  rig.start_stepping();
+  for (const char* peer : {"a", "b"}) rig.report_step(peer);
+  GENERATE(false, true) ? rig.fail("b", 0, true) : rig.fail("b");
+  CHECK(rig.last_order("b").stop().error() ==
+        "the job went on without this worker, which failed: it broke.");
+  CHECK(rig.job.take_news() == std::vector{JobNews{JobNews::Kind::kGaveUp, {{true, 1}}}});
+  REQUIRE_FALSE(rig.job.ended());
+  rig.fail("a");
+  CHECK(rig.job.error() == "worker 0 (host): it broke.\n  Mend it.");
+  CHECK(rig.job.take_news() == std::vector{JobNews{JobNews::Kind::kReported, {{true, 0}}}});
+}
+
+TEST_CASE("a joiner that fails or is interrupted as it enters or just after goes alone") {
+  Rig rig{.min_workers = 1};
+  rig.start_stepping();
+  rig.bring_in_joiner();
+  const bool entered = GENERATE(false, true);
+  if (entered) rig.acknowledge();
+  REQUIRE(rig.last_order("c").has_terms() == entered);
+  SECTION("its own error") { rig.fail("c"); }
+  SECTION("a server that it cannot reach") { rig.fail("c", 0, true); }
+  SECTION("Ctrl-C") { rig.signal("c", SIGINT); }
+  rig.pass(1, {"a", "b", "c", "s"});
+  CHECK(rig.last_order("c").stop().given_up());
+  rig.acknowledge();
+  if (entered) {
+    for (const char* peer : {"a", "b"}) rig.arrive(peer, 0);
+  }
+  const wire::Terms terms = rig.last_order("a").terms();
+  CHECK(terms.members() == 2);
+  CHECK_FALSE(terms.stop());
+}
+
+TEST_CASE("a stop is at once unless a checkpoint can be taken") {
+  Rig rig;
+  const bool checkpoints = GENERATE(false, true);
+  const bool steps = GENERATE(false, true);
+  rig.hooks.offered.set_enabled(checkpoints);
+  rig.start();
+  if (steps) rig.arrive("a", 0);
+  rig.signal("s", SIGTERM);
+  CHECK(rig.job.stop_signal() == SIGTERM);
+  CHECK(rig.job.error() == (checkpoints && steps ? "" : "interrupted by SIGTERM"));
+}
+
+TEST_CASE("SIGTERM or a hangup drops workers that the job can do without and otherwise stops it") {
+  Rig rig{.min_workers = 1};
+  rig.start_stepping();
+  const int signal = GENERATE(SIGTERM, SIGHUP);
+  rig.signal("b", signal);
+  const std::string also = GENERATE("", "a", "s");
+  if (!also.empty()) rig.signal(also, signal);
+  rig.pass(1, {"a", "b", "s"});
+  CHECK_FALSE(rig.job.ended());
+  CHECK(rig.job.stop_signal() == (also.empty() ? 0 : signal));
+  CHECK(rig.last_order("b").stop().given_up() == also.empty());
+}
+
+TEST_CASE("a joiner is welcomed after the servers know of it and fails alone") {
+  Rig rig{.min_workers = 1};
+  rig.start();
+  for (const char* peer : {"a", "b"}) rig.hear(peer, init({4}));
+  rig.job.take_orders();
+  rig.hear("c", test::join(wire::WORKER, -1));
+  CHECK_FALSE(rig.last_order("c").has_welcome());
+  rig.acknowledge();
+  const wire::Welcome welcome = rig.last_order("c").welcome();
+  CHECK(welcome.joining());
+  CHECK(welcome.rank() == 2);
+
+  const bool arrives = GENERATE(false, true);
+  arrives ? rig.arrive("c", 0) : rig.hear("c", init({5}));
+  CHECK_THAT(rig.last_order("c").stop().error(),
+             Says(arrives ? "has not described and initialised"
+                          : "it initialises key 'key0', float32 (5)"));
+  CHECK(rig.job.phase() == Job::Phase::kRunning);
+  CHECK(rig.job.roster().joined(wire::WORKER) == 2);
+}
+
+TEST_CASE("only a job with a minimum takes joiners") {
+  Rig rig;
+  rig.start();
+  CHECK_THAT(rig.refusal(test::join(wire::WORKER, -1)), Says("--min-workers"));
+}
+
+TEST_CASE("workers that meet for different things end the job and do not wait for ever") {
+  Rig rig;
+  rig.start();
+  rig.arrive("a", 3);
+  GENERATE(false, true) ? rig.arrive("b", 4) : rig.hear("b", init({4}));
+  CHECK_THAT(rig.job.error(), Says("workers disagree") && Says("worker 0 (host) regroups"));
+}
+
+TEST_CASE("a lost worker's batches are leased again and a slow one gets none to hold up the end") {
+  Leases leases;
+  leases.start(10, {7});
+  CHECK(leases.take(0, 100, {}) == 7);
+  CHECK(leases.take(1, 100, {}) == 10);
+  CHECK(leases.take(0, 100, {}) == 11);
+  leases.finish(1, 10);
+  leases.take_back(0);
+  CHECK(leases.take(1, 100, {}) == 7);
+  wire::Terms terms;
+  leases.settle(terms);
+  CHECK(terms.step() == 10);
+  CHECK(terms.next_lease() == 11);
+  CHECK(terms.open_leases().size() == 1);
+
+  const Leases::Speeds slow{.own = 1, .fastest = 3, .total = 10};
+  CHECK(leases.take(2, 20, slow) == 7);
+  CHECK_FALSE(leases.take(2, 20, slow));
+  CHECK(leases.take(2, 100, slow) == 11);
+}
+
+}  // namespace
+}  // namespace paceline

@@ -14,7 +14,7 @@
 #include "common/program/command_line.h"
 #include "common/program/program.h"
 #include "server/shard.h"
-#include "worker/kvstore/client.h"
+#include "worker/kvstore/exchange/client.h"
 
 namespace paceline {
 namespace {

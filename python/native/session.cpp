@@ -7,7 +7,7 @@
 
 #include "common/base/error.h"
 #include "python/native/ending.h"
-#include "worker/kvstore/tensor_checks.h"
+#include "worker/kvstore/staging/tensor_checks.h"
 
 namespace paceline::python {
 

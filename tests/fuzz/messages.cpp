@@ -12,7 +12,7 @@
 #include "scheduler/record/model_collector.h"
 #include "server/shard.h"
 #include "tests/support/messages.h"
-#include "worker/kvstore/client.h"
+#include "worker/kvstore/exchange/client.h"
 
 namespace paceline {
 namespace {

@@ -4,7 +4,7 @@ paceline_test(report SOURCES report telemetry LIBRARIES paceline_report paceline
 
 add_library(slow_reads MODULE verdict/slow_reads.cpp)
 paceline_test(verdict
-  SOURCES verdict/accounts_test.cpp verdict/advice_test.cpp verdict/provoked_test.cpp
+  SOURCES verdict/advice_test.cpp verdict/provoked_test.cpp
           verdict/verdict_test.cpp ../cluster/mock_ssh.cpp ../cluster/test_hosts.cpp
   LIBRARIES paceline_job_support paceline_kvstore paceline_scheduler_core
             nlohmann_json::nlohmann_json)

@@ -14,7 +14,7 @@
 #include "common/base/random.h"
 #include "server/shard.h"
 #include "tests/support/messages.h"
-#include "worker/kvstore/client.h"
+#include "worker/kvstore/exchange/client.h"
 
 namespace paceline::test {
 

@@ -7,7 +7,7 @@
 #include "tests/server/core_cluster.h"
 #include "tests/support/catch.h"
 #include "tests/support/messages.h"
-#include "worker/kvstore/client.h"
+#include "worker/kvstore/exchange/client.h"
 
 namespace paceline {
 namespace {

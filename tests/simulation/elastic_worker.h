@@ -10,8 +10,8 @@
 #include "common/base/random.h"
 #include "tests/simulation/elastic_job.h"
 #include "tests/support/messages.h"
-#include "worker/kvstore/client.h"
-#include "worker/kvstore/step_gate.h"
+#include "worker/kvstore/control/step_gate.h"
+#include "worker/kvstore/exchange/client.h"
 
 namespace paceline::test {
 

@@ -9,7 +9,7 @@
 #include "scheduler/job/job.h"
 #include "server/shard.h"
 #include "tests/simulation/network.h"
-#include "worker/kvstore/client.h"
+#include "worker/kvstore/exchange/client.h"
 
 namespace paceline::test {
 

@@ -8,7 +8,7 @@
 
 #include "common/base/error.h"
 #include "common/program/console.h"
-#include "worker/kvstore/report_encoding.h"
+#include "worker/kvstore/control/report_encoding.h"
 #include "worker/kvstore/store_impl.h"
 
 namespace paceline {

@@ -4,8 +4,8 @@
 
 #include "common/base/error.h"
 #include "worker/kvstore/accounts.h"
+#include "worker/kvstore/control/terms_encoding.h"
 #include "worker/kvstore/store_impl.h"
-#include "worker/kvstore/terms_encoding.h"
 
 namespace paceline {
 namespace {

@@ -11,11 +11,11 @@
 #include <span>
 #include <string>
 
-#include "worker/kvstore/cluster.h"
-#include "worker/kvstore/job_status.h"
-#include "worker/kvstore/key_table.h"
+#include "worker/kvstore/cluster/cluster.h"
+#include "worker/kvstore/control/job_status.h"
 #include "worker/kvstore/kvstore.h"
-#include "worker/kvstore/pipeline.h"
+#include "worker/kvstore/staging/key_table.h"
+#include "worker/kvstore/staging/pipeline.h"
 
 namespace paceline {
 

@@ -1,0 +1,366 @@
+#include "worker/kvstore/exchange/host_rounds.h"
+
+#include <cmath>
+#include <functional>
+#include <limits>
+#include <numeric>
+
+#include "common/tensor/stored_chunk.h"
+#include "tests/server/core_cluster.h"
+#include "tests/support/catch.h"
+
+namespace paceline::test {
+namespace {
+
+using Sizes = std::vector<std::uint64_t>;
+const Sizes kSizes{1, 13 * kChunkElements + 5, 700, kChunkElements};
+
+// The cores of a job whose hosts have `counts` workers, with every message delivered by hand.
+class Hosts {
+ public:
+  struct Worker {
+    Client client;
+    std::optional<HostRounds> rounds;
+    std::vector<int> neighbours;
+    Floats memory;  // all keys, and then as much again to spare
+    Floats residual;
+    std::vector<std::uint32_t> finished;
+    std::shared_ptr<std::atomic<bool>> overflowed = std::make_shared<std::atomic<bool>>();
+  };
+
+  // With `shared`, server 0 reaches the workers' memory.
+  Hosts(const std::vector<int>& counts, int servers, bool shared = false, Sizes sizes = kSizes)
+      : sizes_(std::move(sizes)) {
+    for (const std::uint64_t size : sizes_) starts_.push_back(starts_.back() + size);
+    const int total = std::accumulate(counts.begin(), counts.end(), 0);
+    for (int rank = 0; rank < servers; ++rank) shards_.emplace_back(welcome(rank, total, servers));
+    for (const int count : counts) {
+      std::vector<int> ranks(count);
+      std::iota(ranks.begin(), ranks.end(), static_cast<int>(workers.size()));
+      for (const int rank : ranks) add(welcome(rank, total, servers), ranks);
+    }
+    for (int rank = 0; rank < total; ++rank) share(rank, shared);
+    settle(0);
+  }
+
+  std::span<float> values(int rank, std::uint32_t key) {
+    return std::span(workers[rank].memory).subspan(starts_[key], sizes_[key]);
+  }
+  Floats values(int rank) const {
+    return {workers[rank].memory.begin(),
+            workers[rank].memory.begin() + std::ssize(workers[rank].residual)};
+  }
+  void fill(int rank, std::uint64_t seed) {
+    std::ranges::copy(random_floats(starts_.back(), derive_seed(seed, rank)),
+                      workers[rank].memory.begin());
+  }
+
+  // In place. Odd keys have no other spare array, as when the store has copied their values.
+  void start(int rank, std::uint32_t key, Transfer transfer) {
+    Worker& worker = workers[rank];
+    const std::uint64_t spare = starts_[key] + (key % 2 == 0 ? starts_.back() : 0);
+    transfer.key = key;
+    transfer.source = transfer.target = values(rank, key).data();
+    transfer.source_place = transfer.target_place = Place{0, starts_[key] * sizeof(float)};
+    transfer.spare = &worker.memory[spare];
+    transfer.spare_place = Place{0, spare * sizeof(float)};
+    transfer.residual = &worker.residual[starts_[key]];
+    transfer.overflowed = worker.overflowed;
+    for (; transfer.slice < count_slices(sizes_[key]); ++transfer.slice) {
+      worker.rounds ? worker.rounds->start(transfer) : worker.client.start(transfer);
+    }
+  }
+
+  // Changes how the worker's chunks are stored, which may round them.
+  void convert(int rank, DType from, DType to) {
+    Floats spare(kChunkElements);
+    for (std::uint32_t key = 0; key < sizes_.size(); ++key) {
+      for (std::span<float> rest = values(rank, key); !rest.empty();) {
+        const std::span<float> room = rest.first(std::min(rest.size(), spare.size()));
+        const std::span<const float> loaded = load_chunk(room, from, spare);
+        store_chunk(Floats(loaded.begin(), loaded.end()), to, room.data());
+        rest = rest.subspan(room.size());
+      }
+    }
+  }
+
+  // Every worker pushes every key, in an order and at times that follow from `seed`.
+  void step(std::uint64_t seed, const std::function<Transfer(int rank)>& transfer_of) {
+    std::vector<std::pair<int, std::uint32_t>> pushes;
+    for (int rank = 0; rank < std::ssize(workers); ++rank) {
+      workers[rank].finished.clear();
+      for (std::uint32_t key = 0; key < sizes_.size(); ++key) pushes.emplace_back(rank, key);
+    }
+    for (Random random(seed); !pushes.empty();) {
+      const auto next = pushes.begin() + static_cast<std::ptrdiff_t>(random.below(pushes.size()));
+      start(next->first, next->second, transfer_of(next->first));
+      pushes.erase(next);
+      for (auto turns = random.below(6); turns > 0; --turns)
+        turn(static_cast<int>(random.below(workers.size())));
+    }
+    settle(seed);
+    std::size_t slices = 0;
+    for (const std::uint64_t size : sizes_) slices += count_slices(size);
+    for (const Worker& worker : workers) REQUIRE(worker.finished.size() == slices);
+  }
+
+  void settle(std::size_t first) {
+    for (bool busy = true; std::exchange(busy, false);) {
+      for (std::size_t i = 0; i < workers.size(); ++i) {
+        busy = turn(static_cast<int>((first + i) % workers.size())) || busy;
+      }
+    }
+  }
+
+  // Passes one of the worker's messages each way with each peer. Returns whether there was any.
+  bool turn(int rank) {
+    Worker& worker = workers[rank];
+    bool busy = worker.rounds && pass_notes(worker);
+    for (int server = 0; server < std::ssize(shards_); ++server) {
+      if (auto request = worker.client.next_request(server)) {
+        count(*request);
+        if (!request->header.requests().empty())
+          sent_keys.push_back(request->header.requests(0).key());
+        shards_[server].receive(std::move(*request));
+        shards_[server].work(~0ULL);
+        busy = true;
+      }
+      const auto reply = shards_[server].next_reply(rank);
+      if (!reply) continue;
+      count(*reply);
+      for (const SliceId slice : worker.client.receive(server, *reply)) {
+        worker.rounds ? worker.rounds->answered(slice) : worker.finished.push_back(slice.key);
+      }
+      busy = true;
+    }
+    return busy;
+  }
+
+  bool pass_notes(Worker& worker) {
+    bool busy = false;
+    for (const int neighbour : worker.neighbours) {
+      const auto note = worker.rounds->next_note(neighbour);
+      if (!note) continue;
+      workers[neighbour].rounds->receive(*note);
+      busy = true;
+    }
+    for (const Transfer& transfer : worker.rounds->take_transfers()) worker.client.start(transfer);
+    for (const SliceId slice : worker.rounds->take_finished()) worker.finished.push_back(slice.key);
+    return busy;
+  }
+
+  std::deque<Worker> workers;
+  std::uint64_t words_on_the_wire = 0;
+  std::vector<std::uint32_t> sent_keys;  // the first of each message
+
+ private:
+  void add(wire::ToMember greeting, const std::vector<int>& neighbours) {
+    Worker& worker = workers.emplace_back(Worker{.client = Client(greeting),
+                                                 .neighbours = neighbours,
+                                                 .memory = Floats(2 * starts_.back()),
+                                                 .residual = Floats(starts_.back())});
+    const wire::Declaration keys = declaration(sizes_, static_cast<int>(shards_.size()));
+    worker.client.declare(keys);
+    if (neighbours.size() == 1) return;
+    for (const int rank : neighbours) greeting.mutable_welcome()->add_neighbours()->set_rank(rank);
+    worker.rounds.emplace(greeting.welcome()).declare(keys);
+  }
+
+  void share(int rank, bool with_server) {
+    const auto memory = std::as_writable_bytes(std::span(workers[rank].memory));
+    for (const int neighbour : workers[rank].neighbours) {
+      if (neighbour != rank) workers[neighbour].rounds->attach(rank, 0, memory);
+    }
+    if (!with_server) return;
+    wire::Attachment attachment;
+    attachment.set_job(1);
+    attachment.set_worker(rank);
+    shards_[0].attach(attachment, memory);
+    workers[rank].client.set_reach(0, 1);
+  }
+
+  template <typename Header>
+  void count(const Packet<Header>& packet) {
+    for (const Payload& payload : packet.payloads) words_on_the_wire += payload.values.size();
+  }
+
+  Sizes sizes_;
+  std::deque<Shard> shards_;
+  Sizes starts_{0};
+};
+
+// Three steps with uneven weights, some of them zero. Returns what all workers end with.
+Floats train(Hosts hosts, Transfer transfer, std::uint64_t timing) {
+  for (std::uint64_t step = 0; step < 3; ++step) {
+    for (int rank = 0; rank < std::ssize(hosts.workers); ++rank) hosts.fill(rank, step);
+    hosts.step(derive_seed(timing, step), [&](int rank) {
+      transfer.weight = step == 1 && rank < 3 ? 0 : static_cast<double>((rank + step) % 4);
+      return transfer;
+    });
+  }
+  for (int rank = 1; rank < std::ssize(hosts.workers); ++rank) {
+    CHECK(same_bytes(hosts.values(rank), hosts.values(0)));
+  }
+  return hosts.values(0);
+}
+
+double largest_difference(const Floats& a, const Floats& b) {
+  double largest = 0;
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    const double difference = std::abs(a[i] - b[i]);
+    if (!(difference <= largest)) largest = difference;
+  }
+  return largest;
+}
+
+TEST_CASE("hosts of unequal counts get the result of lone workers whatever the timing") {
+  Transfer transfer =
+      push_pull(GENERATE(kSum, kMomentum), GENERATE(DType::kFloat32, DType::kFloat16));
+  transfer.mean = GENERATE(false, true);
+  const Floats reduced = train({{3, 1, 2}, 2}, transfer, 1);
+  CHECK(largest_difference(reduced, train({{1, 1, 1, 1, 1, 1}, 2}, transfer, 1)) <
+        (transfer.coding == Coding::kFloat32 ? 1e-5 : 0.03));
+  CHECK(same_bytes(reduced, train({{3, 1, 2}, 3, true}, transfer, 2)));
+  CHECK(same_bytes(reduced, train({{3, 1, 2}, 1}, transfer, 3)));
+}
+
+TEST_CASE("the types that workers store their chunks in only round those chunks") {
+  constexpr DType kWide = DType::kFloat32;
+  const int seed = GENERATE(range(0, 24));
+  Random random(seed);
+  const auto any_type = [&] { return static_cast<DType>(random.below(3)); };
+  Transfer transfer = push_pull(kMomentum, any_type());
+  std::vector<std::pair<DType, DType>> types(3);
+  for (auto& [source, target] : types) source = any_type(), target = any_type();
+  CAPTURE(seed);
+  Hosts plain({2, 1}, 2, seed % 2 == 0);
+  Hosts stored({2, 1}, 2, seed % 2 == 0);
+  for (int rank = 0; rank < 3; ++rank) {
+    for (Hosts* hosts : {&plain, &stored}) {
+      hosts->fill(rank, seed);
+      hosts->convert(rank, kWide, types[rank].first);
+    }
+    plain.convert(rank, types[rank].first, kWide);
+  }
+  plain.step(seed, [&](int) { return transfer; });
+  stored.step(seed + 1, [&](int rank) {
+    std::tie(transfer.source_type, transfer.target_type) = types[rank];
+    return transfer;
+  });
+  for (int rank = 0; rank < 3; ++rank) {
+    plain.convert(rank, kWide, types[rank].second);
+    for (Hosts* hosts : {&plain, &stored}) hosts->convert(rank, types[rank].second, kWide);
+    CHECK(same_bytes(stored.values(rank), plain.values(rank)));
+  }
+}
+
+TEST_CASE("a key of several slices is summed whole by hosts and servers") {
+  Hosts hosts({2, 1}, 3, true, {5, kSliceElements + 9 * kChunkElements + 1});
+  for (int step = 0; step < 2; ++step) {
+    Floats expected(hosts.values(0).size());
+    for (int rank = 0; rank < 3; ++rank) {
+      hosts.fill(rank, step);
+      std::ranges::transform(expected, hosts.values(rank), expected.begin(), std::plus());
+    }
+    hosts.step(step, [](int) { return push_pull(kSum); });
+    for (int rank = 0; rank < 3; ++rank) CHECK(same_bytes(hosts.values(rank), expected));
+  }
+}
+
+TEST_CASE("a host sends and gets each value once however many workers it has") {
+  const int count = GENERATE(1, 2, 5);
+  Hosts hosts({count, count}, 2);
+  for (int rank = 0; rank < 2 * count; ++rank) std::ranges::fill(hosts.workers[rank].memory, rank);
+  hosts.step(count, [](int) { return push_pull(kSum); });
+  CHECK(hosts.words_on_the_wire == 4 * hosts.values(0).size());
+  CHECK(same_bytes(hosts.values(1), Floats(hosts.values(1).size(), count * (2 * count - 1))));
+}
+
+TEST_CASE("a worker that only pushes relays the reply to those that pull") {
+  Hosts hosts({2}, 1);
+  for (Hosts::Worker& worker : hosts.workers) std::ranges::fill(worker.memory, 1);
+  hosts.step(0, [](int rank) {
+    Transfer transfer = push_pull(kSum);
+    if (rank == 0) transfer.kind = wire::Request::PUSH;
+    return transfer;
+  });
+  CHECK(same_bytes(hosts.values(1), Floats(hosts.values(1).size(), 2)));
+  CHECK(hosts.values(0, 0)[0] == 1);
+  CHECK(hosts.values(0, 2)[0] == 1);
+}
+
+TEST_CASE("an overwrite counts the pushes that a neighbour has relayed") {
+  Hosts hosts({2}, 1);
+  for (const int step : {0, 1, 2}) hosts.step(step, [](int) { return push_pull(kSum); });
+  for (Hosts::Worker& worker : hosts.workers) {
+    worker.rounds->start({.kind = wire::Request::INIT});
+    CHECK(worker.rounds->take_transfers().at(0).step == 3U);
+  }
+}
+
+TEST_CASE("a host compresses the sum of its workers as one worker would") {
+  Transfer transfer = push_pull(kSum);
+  transfer.coding = Coding::kTwoBit;
+  transfer.threshold = 0.5F;
+  Hosts hosts({2}, 1);
+  for (const float expected : {0.0F, 0.5F}) {
+    for (Hosts::Worker& worker : hosts.workers) std::ranges::fill(worker.memory, 0.2F);
+    hosts.step(0, [&](int) { return transfer; });
+    CHECK(same_bytes(hosts.values(0), Floats(hosts.values(0).size(), expected)));
+  }
+}
+
+TEST_CASE("an urgent key overtakes a large one that a host has begun to send") {
+  Hosts hosts({2}, 1);
+  const auto push = [&](std::uint32_t key, int priority) {
+    Transfer transfer = push_pull(kSum);
+    transfer.priority = priority;
+    for (const int rank : {0, 1}) hosts.start(rank, key, transfer);
+    for (const int rank : {0, 1, 0}) hosts.pass_notes(hosts.workers[rank]);
+    hosts.sent_keys.clear();
+    for (const int rank : {0, 1}) hosts.turn(rank);
+    return hosts.sent_keys;
+  };
+  CHECK(push(1, 0) == std::vector<std::uint32_t>{1, 1});
+  CHECK(std::ranges::count(push(2, 1), 2) == 1);
+}
+
+TEST_CASE("a value that is not finite is traced to its worker or reported to all") {
+  Hosts hosts({3, 1}, 1);
+  Transfer transfer = push_pull(kMomentum);
+  const int culprit = GENERATE(0, 1, 2);
+  hosts.values(culprit, 1).back() = std::numeric_limits<float>::infinity();
+  SECTION("as an error") {
+    CHECK_THROWS_WITH(hosts.step(0, [&](int) { return transfer; }),
+                      Says(fmt::format("worker {} pushed a NaN", culprit)));
+  }
+  SECTION("as an overflow") {
+    transfer.optimizer.skips_overflow = true;
+    hosts.step(0, [&](int) { return transfer; });
+    for (const Hosts::Worker& worker : hosts.workers) CHECK(*worker.overflowed);
+    CHECK(hosts.values(culprit, 1).back() == 0);
+  }
+}
+
+TEST_CASE("workers of one host that disagree on an update are named") {
+  Hosts hosts({2}, 1);
+  CHECK_THROWS_WITH(hosts.step(0, [](int rank) { return push_pull(rank == 0 ? kSum : kMomentum); }),
+                    Says("workers disagree") && Says("worker 0 asks") && Says("worker 1 asks"));
+}
+
+TEST_CASE("a push does not wait for a worker of its host that has left") {
+  Hosts hosts({3}, 1);
+  const int leaver = GENERATE(0, 1, 2);
+  const std::uint32_t key = GENERATE(0U, 1U);
+  const bool leaves_first = GENERATE(false, true);
+  const auto run = [&] {
+    hosts.workers[leaver].rounds->leave();
+    if (leaves_first) hosts.settle(0);
+    hosts.start((leaver + 1) % 3, key, push_pull(kSum));
+    hosts.settle(0);
+  };
+  CHECK_THROWS_WITH(run(), Says(fmt::format("worker {} has finished", leaver)));
+}
+
+}  // namespace
+}  // namespace paceline::test

@@ -1,0 +1,196 @@
+#include "worker/kvstore/cluster/host_links.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <utility>
+
+#include "common/base/error.h"
+
+namespace paceline {
+namespace {
+
+constexpr int kLongestSleepMs = 200;
+
+// For waits that come once in a job.
+void await_flag(const std::atomic<bool>& flag, const std::atomic<bool>& ended) {
+  while (!flag && !ended) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+}
+
+}  // namespace
+
+HostLinks::HostLinks(const wire::ToMember& welcome, MemoryPort port, Events events)
+    : events_(std::move(events)),
+      job_(welcome.stamp().job()),
+      rank_(welcome.welcome().rank()),
+      timeout_(welcome.welcome().timeout_seconds()),
+      stall_(timeout_),
+      port_(std::move(port)),
+      rounds_(welcome.welcome()) {
+  std::array<int, 2> ends{};
+  if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends.data()) != 0) {
+    fail_errno("cannot create a Unix socket");
+  }
+  inbox_ = FileDescriptor(ends[0]);
+  inbox_entry_ = FileDescriptor(ends[1]);
+  for (const wire::Neighbour& neighbour : welcome.welcome().neighbours()) {
+    if (neighbour.rank() != rank_) neighbours_[neighbour.rank()].port = neighbour.memory_port();
+  }
+  thread_ = std::thread([this] { run(); });
+}
+
+void HostLinks::stop() {
+  closing_ = true;
+  calls_.wakeup()->signal();
+  if (thread_.joinable()) thread_.join();
+}
+
+void HostLinks::meet(const std::atomic<bool>& ended) {
+  wire::Attachment attachment;
+  attachment.set_inbox(true);
+  offer(attachment, inbox_entry_, ended);
+  // Or this worker could leave with no way to say so.
+  for (const auto& [rank, neighbour] : neighbours_) await_flag(neighbour.met, ended);
+}
+
+void HostLinks::leave(const std::atomic<bool>& ended) {
+  post([this](HostRounds& rounds) {
+    rounds.leave();
+    leaving_ = true;
+  });
+  await_flag(left_, ended);
+}
+
+void HostLinks::share(std::uint32_t segment, const FileDescriptor& file,
+                      const std::atomic<bool>& ended) {
+  wire::Attachment attachment;
+  attachment.set_segment(segment);
+  offer(attachment, file, ended);
+}
+
+void HostLinks::offer(const wire::Attachment& attachment, const FileDescriptor& file,
+                      const std::atomic<bool>& ended) {
+  wire::Attachment signed_attachment = attachment;
+  signed_attachment.set_job(job_);
+  signed_attachment.set_worker(rank_);
+  for (const auto& entry : neighbours_) {
+    const Neighbour& neighbour = entry.second;
+    AwakeClock clock;
+    // One that has died is for the scheduler to name.
+    const auto keep_waiting = [&] {
+      return !ended && !neighbour.left && clock.advance(Clock::now()) < 2 * timeout_;
+    };
+    std::string problem = "its socket cannot be found";
+    try {
+      if (offer_memory(neighbour.port, signed_attachment.SerializeAsString(), file, keep_waiting)) {
+        continue;
+      }
+      while (keep_waiting()) std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    } catch (const Error& error) {
+      problem = error.what();
+    }
+    if (ended || neighbour.left) continue;
+    fail(
+        "cannot share memory with worker {} on this host: {}\n  Create the store without "
+        "host_reduction.",
+        entry.first, problem);
+  }
+}
+
+void HostLinks::run() {
+  AwakeClock clock;
+  try {
+    for (bool last = false; !last;) {
+      wait();
+      last = closing_;
+      const Seconds awake = clock.advance(Clock::now());
+      turn(awake);
+      stall_.check(rounds_.in_flight(), awake);
+    }
+  } catch (const std::exception& error) {
+    events_.broken(error.what());
+  }
+}
+
+void HostLinks::wait() const {
+  std::vector<pollfd> items{
+      {calls_.wakeup()->fd(), POLLIN, 0}, {port_.fd(), POLLIN, 0}, {inbox_.get(), POLLIN, 0}};
+  for (const auto& [rank, neighbour] : neighbours_) {
+    if (!neighbour.unsent.empty()) items.push_back({neighbour.inbox.get(), POLLOUT, 0});
+  }
+  ::poll(items.data(), items.size(), closing_ ? 0 : kLongestSleepMs);
+}
+
+void HostLinks::turn(Seconds awake) {
+  port_.serve([this](const auto& header, const auto& file) { accept(header, file); });
+  // In this order, because a key's declaration is posted before any neighbour can push it.
+  const std::vector<wire::ToNeighbour> notes = read_notes();
+  for (const auto& call : calls_.take()) call(rounds_);
+  for (const wire::ToNeighbour& note : notes) {
+    rounds_.receive(note);
+    if (note.leaving()) neighbours_.at(note.worker()).left = true;
+  }
+  if (auto transfers = rounds_.take_transfers(); !transfers.empty()) {
+    events_.exchange(std::move(transfers));
+  }
+  // A program may exit once its calls are done, so the neighbours hear first.
+  if (!send_notes()) return;
+  left_ = leaving_;
+  if (auto slices = rounds_.take_finished(); !slices.empty()) {
+    stall_.note_progress(awake);
+    events_.finished(std::move(slices));
+  }
+}
+
+void HostLinks::accept(const std::string& header, const FileDescriptor& file) {
+  wire::Attachment attachment;
+  if (!attachment.ParseFromString(header) || attachment.job() != job_ ||
+      !neighbours_.contains(attachment.worker())) {
+    fail("the memory belongs to another job");
+  }
+  if (!attachment.inbox()) {
+    rounds_.attach(attachment.worker(), attachment.segment(),
+                   memory_.emplace_back(Mapping::shared(file)).bytes());
+    return;
+  }
+  Neighbour& neighbour = neighbours_.at(attachment.worker());
+  neighbour.inbox = FileDescriptor(::fcntl(file.get(), F_DUPFD_CLOEXEC, 0));
+  if (!neighbour.inbox) fail_errno("cannot keep a descriptor");
+  neighbour.met = true;
+}
+
+std::vector<wire::ToNeighbour> HostLinks::read_notes() const {
+  std::vector<wire::ToNeighbour> notes;
+  std::array<char, HostRounds::kLongestNote> bytes{};
+  for (ssize_t size = 0; (size = ::recv(inbox_.get(), bytes.data(), bytes.size(), 0)) > 0;) {
+    if (!notes.emplace_back().ParseFromArray(bytes.data(), static_cast<int>(size))) {
+      fail("a worker on this host sent a malformed message");
+    }
+  }
+  return notes;
+}
+
+bool HostLinks::send_notes() {
+  bool all_sent = true;
+  for (auto& [rank, neighbour] : neighbours_) {
+    std::string& note = neighbour.unsent;
+    while (neighbour.inbox) {
+      if (note.empty()) {
+        const std::optional<wire::ToNeighbour> next = rounds_.next_note(rank);
+        if (!next) break;
+        note = next->SerializeAsString();
+      }
+      if (::send(neighbour.inbox.get(), note.data(), note.size(), MSG_NOSIGNAL) < 0) {
+        if (errno == EAGAIN || errno == EINTR) break;
+        if (errno != EPIPE && errno != ECONNRESET) fail_errno("cannot write to worker {}", rank);
+      }
+      note.clear();
+    }
+    all_sent = all_sent && note.empty();
+  }
+  return all_sent;
+}
+
+}  // namespace paceline

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "common/base/clock.h"
+#include "common/base/mailbox.h"
+#include "common/base/mapping.h"
+#include "common/net/memory_port.h"
+#include "worker/kvstore/cluster/stall_warning.h"
+#include "worker/kvstore/exchange/host_rounds.h"
+
+namespace paceline {
+
+// HostRounds on a thread of its own, with the memory and the inboxes of the other workers of this
+// host. It does not watch them: the loss of one ends the job, and the scheduler says so.
+class HostLinks {
+ public:
+  // These run on that thread, which ends after `broken`.
+  struct Events {
+    std::function<void(std::vector<Transfer>)> exchange;
+    std::function<void(std::vector<SliceId>)> finished;
+    std::function<void(const std::string& cause)> broken;
+  };
+
+  // `port` is the one that `welcome` lists for this worker.
+  HostLinks(const wire::ToMember& welcome, MemoryPort port, Events events);
+  HostLinks(const HostLinks&) = delete;
+  HostLinks& operator=(const HostLinks&) = delete;
+  // The neighbours' memory goes with it, so the client must have stopped.
+  ~HostLinks() { stop(); }
+
+  // These two block until every neighbour has answered or left, or the job has `ended`. They throw
+  // Error if one refuses. The first comes once, before any other call.
+  void meet(const std::atomic<bool>& ended);
+  void share(std::uint32_t segment, const FileDescriptor& file, const std::atomic<bool>& ended);
+
+  // Blocks until the neighbours have been told, since the program may exit next, or the job has
+  // `ended`. Nothing is in flight.
+  void leave(const std::atomic<bool>& ended);
+
+  // Runs `call` on the thread, after earlier ones.
+  void post(std::function<void(HostRounds&)> call) { calls_.post(std::move(call)); }
+
+  // Makes the calls that were posted. No event follows.
+  void stop();
+
+ private:
+  struct Neighbour {
+    std::string port;
+    FileDescriptor inbox;
+    std::string unsent;  // a note for which that had no room
+    std::atomic<bool> met = false;
+    std::atomic<bool> left = false;
+  };
+
+  void offer(const wire::Attachment& attachment, const FileDescriptor& file,
+             const std::atomic<bool>& ended);
+  void run();
+  void wait() const;
+  void turn(Seconds awake);
+  void accept(const std::string& header, const FileDescriptor& file);
+  std::vector<wire::ToNeighbour> read_notes() const;
+  // Returns whether nothing is left to send.
+  bool send_notes();
+
+  Events events_;
+  std::uint64_t job_;
+  std::uint32_t rank_;
+  Seconds timeout_;
+  StallWarning stall_;
+  MemoryPort port_;
+  FileDescriptor inbox_;
+  FileDescriptor inbox_entry_;                     // its other end, which all neighbours write to
+  std::map<std::uint32_t, Neighbour> neighbours_;  // by rank, without this worker
+  std::vector<Mapping> memory_;
+  HostRounds rounds_;
+  Mailbox<std::function<void(HostRounds&)>> calls_;
+  bool leaving_ = false;
+  std::atomic<bool> left_ = false;
+  std::atomic<bool> closing_ = false;
+  std::thread thread_;
+};
+
+}  // namespace paceline

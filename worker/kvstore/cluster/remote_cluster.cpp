@@ -1,0 +1,199 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
+#include "common/base/error.h"
+#include "common/link/scheduler_link.h"
+#include "common/net/memory_port.h"
+#include "common/program/console.h"
+#include "worker/kvstore/cluster/cluster.h"
+#include "worker/kvstore/cluster/forked_children.h"
+#include "worker/kvstore/cluster/host_links.h"
+#include "worker/kvstore/cluster/server_links.h"
+#include "worker/kvstore/kvstore.h"
+
+namespace paceline {
+namespace {
+
+class RemoteCluster final : public Cluster {
+ public:
+  RemoteCluster(const StoreConfig& config, wire::Join join, ClusterEvents events,
+                std::optional<MemoryPort> port)
+      : events_(std::move(events)),
+        port_(std::move(port)),
+        shared_memory_(config.shared_memory),
+        secret_(config.member.secret),
+        fork_rules_{
+            withhold_connections({config.member.scheduler_host, config.member.scheduler_port})},
+        scheduler_(config.member, std::move(join),
+                   SchedulerLink::PacketHandler([this](Packet<wire::ToMember> order) {
+                     if (order.header.has_stop()) stopped_ = true;
+                     if (auto answer = events_.order(std::move(order)))
+                       scheduler_.send({std::move(*answer), {}});
+                   })) {}
+
+  // Each of the two threads calls on the other.
+  ~RemoteCluster() override {
+    if (host_) host_->stop();
+  }
+
+  void send(Packet<wire::ToScheduler> packet) override {
+    if (packet.header.has_leave() && host_) host_->leave(stopped_);
+    scheduler_.send(std::move(packet));
+  }
+
+  void connect(const wire::ToMember& welcome) override {
+    welcome_ = welcome;
+    for (int rank = 0; shared_memory_ && rank < welcome.welcome().servers_size(); ++rank) {
+      if (!welcome.welcome().servers(rank).memory_port().empty()) sharing_.push_back(rank);
+    }
+    for (const wire::ServerAddress& server : welcome.welcome().servers()) {
+      fork_rules_.push_back(
+          withhold_connections({server.host(), static_cast<std::uint16_t>(server.port())}));
+    }
+    // The scheduler may know of a deeper cause than a lost server, so its answer ends the store.
+    const auto broken = [this](const std::string& cause) {
+      wire::ToScheduler message;
+      message.mutable_failure()->set_cause(cause);
+      tell(std::move(message));
+    };
+    const auto cut = [this](const std::string& cause, int server, bool silent) {
+      wire::ToScheduler message;
+      message.mutable_failure()->set_cause(cause);
+      message.mutable_failure()->set_server(server);
+      message.mutable_failure()->set_silent(silent);
+      tell(std::move(message));
+    };
+    const auto account = [this](wire::Account links) {
+      wire::ToScheduler message;
+      *message.mutable_account() = std::move(links);
+      tell(std::move(message));
+    };
+    ServerLinks::Events events{events_.finished, broken, cut, account};
+    if (port_ && !welcome.welcome().neighbours().empty()) {
+      host_ = std::make_unique<HostLinks>(
+          welcome, std::move(*port_),
+          HostLinks::Events{
+              [this](std::vector<Transfer> transfers) { exchange(std::move(transfers)); },
+              events_.finished, broken});
+      events.finished = [this](std::vector<SliceId> slices) {
+        host_->post([slices = std::move(slices)](HostRounds& rounds) {
+          for (const SliceId slice : slices) rounds.answered(slice);
+        });
+      };
+    }
+    port_.reset();
+    servers_ = std::make_unique<ServerLinks>(welcome, secret_, std::move(events));
+    if (host_) host_->meet(stopped_);
+  }
+
+  Mapping map_segment(std::uint32_t number, std::size_t bytes) override {
+    try {
+      if (!sharing_.empty() || host_) {
+        FileDescriptor file = make_shared_file(bytes);
+        Mapping mapping = Mapping::shared(file);
+        // This may throw, and a server must not keep a segment whose number is then used again.
+        if (host_) host_->share(number, file, stopped_);
+        std::erase_if(sharing_, [&](int server) { return !share(server, number, file); });
+        if (!sharing_.empty() || host_) {
+          fork_rules_.push_back(privatise_in_children(mapping.bytes(), std::move(file)));
+          return mapping;
+        }
+      }
+    } catch (const Error& error) {
+      if (host_) throw;
+      warn(fmt::format("no shared memory, so using TCP: {}", error.what()));
+      sharing_.clear();
+    }
+    return Mapping::anonymous(bytes);
+  }
+
+  void declare(const wire::Declaration& declaration) override {
+    servers_->post([declaration, joining = welcome_.welcome().joining()](Client& client) {
+      client.declare(declaration, joining);
+    });
+    if (host_) host_->post([declaration](HostRounds& rounds) { rounds.declare(declaration); });
+  }
+
+  void start(std::vector<Transfer> transfers) override {
+    if (!host_) return exchange(std::move(transfers));
+    host_->post([transfers = std::move(transfers)](HostRounds& rounds) {
+      for (const Transfer& transfer : transfers) rounds.start(transfer);
+    });
+  }
+
+  void mark_snapshot(std::uint64_t number) override {
+    servers_->post([number](Client& client) { client.mark_snapshot(number); });
+  }
+
+ private:
+  void exchange(std::vector<Transfer> transfers) {
+    servers_->post([transfers = std::move(transfers)](Client& client) {
+      for (const Transfer& transfer : transfers) client.start(transfer);
+    });
+  }
+
+  bool share(int server, std::uint32_t number, const FileDescriptor& file) {
+    const wire::ServerAddress& address = welcome_.welcome().servers(server);
+    wire::Attachment attachment;
+    attachment.set_job(welcome_.stamp().job());
+    attachment.set_worker(welcome_.welcome().rank());
+    attachment.set_generation(welcome_.stamp().generation());
+    attachment.set_segment(number);
+    AwakeClock clock;
+    const Seconds timeout(welcome_.welcome().timeout_seconds());
+    try {
+      if (offer_memory(address.memory_port(), attachment.SerializeAsString(), file,
+                       [&] { return !stopped_ && clock.advance(Clock::now()) < timeout * 2; })) {
+        servers_->post([=](Client& client) { client.set_reach(server, number + 1); });
+        return true;
+      }
+      if (number == 0 && is_loopback({address.host(), 0})) fail("its socket cannot be found");
+    } catch (const Error& error) {
+      if (stopped_) return false;
+      warn(fmt::format("no shared memory with server {}, so using TCP: {}", server, error.what()));
+    }
+    return false;
+  }
+
+  ClusterEvents events_;
+  std::optional<MemoryPort> port_;  // for this host's other workers, until the welcome
+  bool shared_memory_;
+  std::string secret_;
+  std::vector<ForkRule> fork_rules_;
+  wire::ToMember welcome_;
+  std::vector<int> sharing_;  // servers that have taken every segment so far
+  std::atomic<bool> stopped_ = false;
+  SchedulerLink scheduler_;
+  std::unique_ptr<HostLinks> host_;  // null unless this worker reduces with others
+  std::unique_ptr<ServerLinks> servers_;
+};
+
+std::optional<MemoryPort> open_port_for_neighbours(const StoreConfig& config) {
+  if (!config.host_reduction || !config.shared_memory) return std::nullopt;
+  try {
+    make_shared_file(1);
+    return MemoryPort();
+  } catch (const Error& error) {
+    warn(fmt::format("no shared memory, so this worker pushes by itself: {}", error.what()));
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<Cluster> join_cluster(const StoreConfig& config, wire::Join join,
+                                      ClusterEvents events) {
+  await_route_to_scheduler(config.member);
+  const StoreType type = StoreType::choose(config.type, config.member);
+  join.set_reduces_on_device(type.reduces_on_device);
+  std::optional<MemoryPort> port = open_port_for_neighbours(config);
+  if (port) join.set_memory_port(port->name());
+  join.set_user(::getuid());
+  return std::make_unique<RemoteCluster>(config, std::move(join), std::move(events),
+                                         std::move(port));
+}
+
+}  // namespace paceline

@@ -1,0 +1,155 @@
+#include "worker/kvstore/cluster/server_links.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/base/error.h"
+#include "common/protocol/accounting.h"
+
+namespace paceline {
+namespace {
+
+struct CutLink : Error {
+  CutLink(const std::string& cause, int rank, bool is_silent)
+      : Error(cause), server(rank), silent(is_silent) {}
+
+  int server;
+  bool silent;
+};
+
+}  // namespace
+
+ServerLinks::ServerLinks(const wire::ToMember& welcome, const std::string& secret, Events events)
+    : events_(std::move(events)),
+      timeout_(welcome.welcome().timeout_seconds()),
+      stall_(timeout_),
+      account_period_(account_period(static_cast<int>(welcome.welcome().workers()))),
+      client_(welcome) {
+  for (const wire::ServerAddress& address : welcome.welcome().servers()) {
+    const Endpoint endpoint{address.host(), static_cast<std::uint16_t>(address.port())};
+    const auto rank = static_cast<std::uint32_t>(servers_.size());
+    channel_.dial(
+        endpoint, std::to_string(rank),
+        Protection::of_server(secret, welcome.stamp().job(), rank, welcome.welcome().encrypted()));
+    channel_.send(std::to_string(rank), "");  // or the server might take us for an idle stranger
+    servers_.push_back(
+        {fmt::format("server {} ({}) at {}", rank, address.host_name(), endpoint.text()),
+         PeerLink(uplink_, calls_.wakeup())});
+  }
+  thread_ = std::thread([this] { run(); });
+}
+
+ServerLinks::~ServerLinks() {
+  closing_ = true;
+  calls_.wakeup()->signal();
+  thread_.join();
+}
+
+void ServerLinks::run() {
+  AwakeClock clock;
+  try {
+    while (!closing_) {
+      channel_.wait(longest_sleep(), {calls_.wakeup()->fd()});
+      awake_ = clock.advance(Clock::now());
+      for (const auto& call : calls_.take()) call(client_);
+      send();
+      receive();
+      watch();
+      give_account();
+    }
+  } catch (const CutLink& cut) {
+    events_.cut ? events_.cut(cut.what(), cut.server, cut.silent) : events_.broken(cut.what());
+  } catch (const std::exception& error) {
+    events_.broken(error.what());
+  }
+}
+
+Seconds ServerLinks::longest_sleep() const {
+  const Time now = Clock::now();
+  Seconds least = heartbeat_period(timeout_) / 2;
+  for (const Server& server : servers_) least = std::min(least, server.flow.patience(now));
+  return least;
+}
+
+void ServerLinks::send() {
+  for (int rank = 0; rank < std::ssize(servers_); ++rank) {
+    PeerLink& flow = servers_[rank].flow;
+    while (flow.open(Clock::now())) {
+      auto request = client_.next_request(rank, flow.message_elements(servers_.size()));
+      if (!request) break;
+      flow.sending(request->payloads, Clock::now());
+      channel_.send(std::to_string(rank), request->header.SerializeAsString(),
+                    std::move(request->payloads));
+    }
+  }
+}
+
+void ServerLinks::receive() {
+  // A flood of replies must not hold up urgent pushes.
+  constexpr int kMostAtOnce = 16;
+  for (int count = 0; count < kMostAtOnce; ++count) {
+    auto delivery = channel_.receive();
+    if (!delivery) return;
+    const int rank = std::stoi(delivery->peer);
+    servers_[rank].heard = awake_;
+    servers_[rank].probed = false;
+    if (delivery->header.empty()) continue;
+    stall_.note_progress(awake_);
+    Packet<wire::ToWorker> packet{.payloads = std::move(delivery->payloads)};
+    if (!packet.header.ParseFromString(delivery->header)) {
+      fail("server {} sent a malformed message", rank);
+    }
+    if (auto slices = client_.receive(rank, packet); !slices.empty()) {
+      events_.finished(std::move(slices));
+    }
+  }
+}
+
+void ServerLinks::watch() {
+  for (const LinkEvent& event : channel_.take_events()) {
+    const int rank = std::stoi(event.peer);
+    Server& server = servers_[rank];
+    if (event.kind == LinkEvent::Kind::kDown) {
+      throw CutLink("lost the connection to " + server.name, rank, false);
+    }
+    if (event.kind == LinkEvent::Kind::kRefused) fail("{} refused the connection", server.name);
+    server.connected = true;
+    server.flow.connected(channel_.descriptor(event.peer));
+    server.heard = awake_;
+  }
+  for (int rank = 0; rank < std::ssize(servers_); ++rank) check_pulse(rank);
+  stall_.check(client_.in_flight(), awake_);
+}
+
+void ServerLinks::check_pulse(int rank) {
+  Server& server = servers_[rank];
+  if (!server.connected) {
+    if (awake_ <= timeout_) return;
+    throw CutLink(fmt::format("cannot reach {} within {:g} s.\n  Open that port, or choose another "
+                              "network with --interface.",
+                              server.name, timeout_.count()),
+                  rank, true);
+  }
+  if (client_.in_flight() == 0) server.heard = awake_;
+  if (awake_ - server.heard > timeout_) {
+    throw CutLink(fmt::format("{} has been silent for {:g} s: it is frozen, or cannot be reached.",
+                              server.name, timeout_.count()),
+                  rank, true);
+  }
+  if (awake_ - server.heard > heartbeat_period(timeout_) && !std::exchange(server.probed, true)) {
+    channel_.send(std::to_string(rank), "");
+  }
+}
+
+void ServerLinks::give_account() {
+  const Time now = Clock::now();
+  if (!events_.account || now - accounted_ < account_period_) return;
+  wire::Account account;
+  account.set_seconds((now - std::exchange(accounted_, now)).count());
+  for (int rank = 0; rank < std::ssize(servers_); ++rank) {
+    servers_[rank].flow.add_to(account, rank);
+  }
+  if (!account.links().empty()) events_.account(std::move(account));
+}
+
+}  // namespace paceline

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "common/base/mailbox.h"
+#include "common/link/peer_link.h"
+#include "common/net/channel.h"
+#include "worker/kvstore/cluster/stall_warning.h"
+#include "worker/kvstore/exchange/client.h"
+
+namespace paceline {
+
+// A Client on a thread of its own, connected to every server. While it waits for replies, it
+// probes quiet servers with an empty message, which they answer in kind.
+class ServerLinks {
+ public:
+  // These run on that thread, which ends after `broken` or `cut`.
+  struct Events {
+    std::function<void(std::vector<SliceId>)> finished;
+    std::function<void(const std::string& cause)> broken;
+    // If set, in place of `broken` when the link to a server has closed or fallen silent.
+    std::function<void(const std::string& cause, int server, bool silent)> cut;
+    std::function<void(wire::Account)> account;  // of the links; may be empty
+  };
+
+  ServerLinks(const wire::ToMember& welcome, const std::string& secret, Events events);
+  ServerLinks(const ServerLinks&) = delete;
+  ServerLinks& operator=(const ServerLinks&) = delete;
+  ~ServerLinks();
+
+  // Runs `call` on the thread, after earlier ones.
+  void post(std::function<void(Client&)> call) { calls_.post(std::move(call)); }
+
+ private:
+  struct Server {
+    std::string name;  // such as "server 1 (gpu-07) at 192.0.2.7:9092"
+    PeerLink flow;
+    bool connected = false;
+    Seconds heard{0};     // or when we began to wait
+    bool probed = false;  // since then
+  };
+
+  void run();
+  void receive();
+  Seconds longest_sleep() const;
+  void send();
+  void watch();
+  void check_pulse(int rank);
+  void give_account();
+
+  Events events_;
+  Seconds timeout_;
+  Seconds awake_{0};
+  StallWarning stall_;
+  Seconds account_period_;
+  Time accounted_ = Clock::now();
+  Client client_;
+  Mailbox<std::function<void(Client&)>> calls_;
+  Uplink uplink_;
+  std::vector<Server> servers_;
+  Channel channel_;
+  std::atomic<bool> closing_ = false;
+  std::thread thread_;
+};
+
+}  // namespace paceline

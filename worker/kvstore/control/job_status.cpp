@@ -1,0 +1,101 @@
+#include "worker/kvstore/control/job_status.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/base/error.h"
+#include "common/link/scheduler_link.h"
+
+namespace paceline {
+
+std::exception_ptr JobStatus::hear(const wire::ToMember& order) {
+  const std::lock_guard lock(mutex_);
+  changed_.notify_all();
+  stop_is_due_ = stop_is_due_ || order.regroup().to_stop() || order.terms().stop();
+  entered_ = entered_ || order.has_terms() || (order.has_welcome() && !order.welcome().joining());
+  if (order.terms().joined()) gathered_ = order.terms().checkpoints_taken();
+  if (order.checkpoint().gathered()) gathered_ = std::max(gathered_, order.checkpoint().number());
+  if (!order.has_stop()) {
+    if (!order.has_hold() && !order.has_regroup() && !order.has_checkpoint()) {
+      answers_.push_back(order);
+    }
+    return nullptr;
+  }
+  stopped_ = true;
+  try {
+    throw_if_failed(order.stop());
+  } catch (const Error&) {
+    if (!failure_) failure_ = std::current_exception();
+  }
+  return failure_;
+}
+
+std::optional<wire::ToScheduler> JobStatus::answer(const wire::ToMember& order) {
+  const std::lock_guard lock(mutex_);
+  return gate_.hear(order);
+}
+
+bool JobStatus::record_failure(std::exception_ptr failure) {
+  const std::lock_guard lock(mutex_);
+  if (failure_ || stopped_) return false;
+  failure_ = std::move(failure);
+  changed_.notify_all();
+  return true;
+}
+
+void JobStatus::throw_unless_running() const {
+  if (failure_) std::rethrow_exception(failure_);
+  if (stopped_ && !entered_) fail<JobOver>("The job was done before this worker could join it.");
+  if (stopped_) fail("the store is closed");
+}
+
+void JobStatus::require_running() const {
+  const std::lock_guard lock(mutex_);
+  throw_unless_running();
+}
+
+wire::ToMember JobStatus::await_answer() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return failure_ || stopped_ || !answers_.empty(); });
+  throw_unless_running();
+  wire::ToMember answer = std::move(answers_.front());
+  answers_.pop_front();
+  return answer;
+}
+
+bool JobStatus::begin_step(std::uint64_t step) {
+  for (std::unique_lock lock(mutex_);; changed_.wait(lock)) {
+    throw_unless_running();
+    const StepGate::Way way = gate_.try_begin(step);
+    if (way != StepGate::Way::kHeld) return way == StepGate::Way::kOpen;
+  }
+}
+
+void JobStatus::await_gathered(std::uint64_t checkpoint) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return failure_ || stopped_ || gathered_ >= checkpoint; });
+  throw_unless_running();
+}
+
+bool JobStatus::stop_is_due() const {
+  const std::lock_guard lock(mutex_);
+  return stop_is_due_;
+}
+
+std::exception_ptr JobStatus::await_stop() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return stopped_; });
+  return failure_;
+}
+
+bool JobStatus::stopped() const {
+  const std::lock_guard lock(mutex_);
+  return stopped_;
+}
+
+std::exception_ptr JobStatus::failure() const {
+  const std::lock_guard lock(mutex_);
+  return failure_;
+}
+
+}  // namespace paceline

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <exception>
+#include <mutex>
+#include <optional>
+
+#include "proto/control.pb.h"
+#include "worker/kvstore/control/step_gate.h"
+
+namespace paceline {
+
+// What a store has heard from the scheduler, and whether the job still runs. Any thread may call.
+class JobStatus {
+ public:
+  // Returns the failure that the order brings, if any.
+  std::exception_ptr hear(const wire::ToMember& order);
+
+  // Takes every order before `hear` does, and returns what to answer.
+  std::optional<wire::ToScheduler> answer(const wire::ToMember& order);
+
+  // Only the first failure counts. Returns whether this was it, in a job that had not ended.
+  bool record_failure(std::exception_ptr failure);
+
+  // Throws the failure, or Error if this worker has left.
+  void require_running() const;
+
+  // The scheduler's next answer. Throws as above.
+  wire::ToMember await_answer();
+
+  // False if the worker must regroup first. Waits while the scheduler settles that. Throws as
+  // above.
+  bool begin_step(std::uint64_t step);
+
+  // Until the scheduler has all of that checkpoint. Throws as above.
+  void await_gathered(std::uint64_t checkpoint);
+
+  // Returns the failure, if any, once the scheduler has said its last word or is lost.
+  std::exception_ptr await_stop();
+
+  bool stop_is_due() const;  // at the next regroup
+  bool stopped() const;
+  std::exception_ptr failure() const;
+
+ private:
+  void throw_unless_running() const;
+
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<wire::ToMember> answers_;
+  std::exception_ptr failure_;
+  StepGate gate_;
+  std::uint64_t gathered_ = 0;
+  bool entered_ = false;
+  bool stop_is_due_ = false;
+  bool stopped_ = false;
+};
+
+}  // namespace paceline

@@ -1,0 +1,79 @@
+#include "worker/kvstore/control/report_encoding.h"
+
+namespace paceline {
+namespace {
+
+template <typename Report, typename Encoded>
+void encode_samples(const Report& report, Encoded& out) {
+  out.set_epoch(report.epoch);
+  out.set_samples(report.samples);
+  for (const Metric& metric : report.metrics) {
+    wire::Metric& added = *out.add_metrics();
+    added.set_name(metric.name);
+    added.set_sum(metric.sum);
+  }
+}
+
+}  // namespace
+
+wire::ToScheduler encode(const RunDescription& description) {
+  wire::ToScheduler message;
+  wire::RunDescription& out = *message.mutable_barrier()->mutable_description();
+  for (const Setting& setting : description.settings) {
+    wire::Setting& added = *out.add_settings();
+    added.set_name(setting.name);
+    added.set_value(setting.value);
+    added.set_local(setting.local);
+  }
+  for (const std::string& warning : description.warnings) out.add_warnings(warning);
+  out.set_total_steps(description.total_steps);
+  out.set_log_every(description.log_every);
+  out.set_model_json(description.model_json);
+  out.set_loader_only(description.loader_only);
+  return message;
+}
+
+wire::ToScheduler encode(const StepReport& report) {
+  wire::ToScheduler message;
+  wire::StepReport& out = *message.mutable_step();
+  encode_samples(report, out);
+  out.set_step(report.step);
+  out.set_seconds(report.duration.count());
+  out.set_learning_rate(report.learning_rate);
+  out.set_rate_dropped(report.rate_dropped);
+  out.set_resident_bytes(report.resident_bytes);
+  return message;
+}
+
+wire::ToScheduler encode(const EpochReport& report) {
+  wire::ToScheduler message;
+  wire::EpochReport& out = *message.mutable_epoch();
+  out.set_epoch(report.epoch);
+  out.set_seconds(report.duration.count());
+  out.set_idle_seconds(report.idle.count());
+  return message;
+}
+
+wire::ToScheduler encode(const ValidationReport& report) {
+  wire::ToScheduler message;
+  encode_samples(report, *message.mutable_validation());
+  return message;
+}
+
+wire::ToScheduler encode(const InputReport& report) {
+  wire::ToScheduler message;
+  wire::InputReport& out = *message.mutable_input();
+  out.set_activity(report.activity);
+  out.set_fraction(report.fraction);
+  for (const std::string& warning : report.warnings) out.add_warnings(warning);
+  for (const SkippedSample& sample : report.skipped) {
+    wire::SkippedSample& added = *out.add_skipped();
+    added.set_place(sample.place);
+    added.set_reason(sample.reason);
+    added.set_samples(sample.samples);
+  }
+  out.set_most_skipped(report.most_skipped);
+  return message;
+}
+
+}  // namespace paceline

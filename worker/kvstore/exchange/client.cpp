@@ -1,0 +1,203 @@
+#include "worker/kvstore/exchange/client.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/base/error.h"
+#include "common/protocol/wire_conversion.h"
+#include "common/tensor/stored_chunk.h"
+#include "worker/kvstore/exchange/relay.h"
+
+namespace paceline {
+namespace {
+
+bool reaches(std::uint32_t reach, const std::optional<Place>& place) {
+  return place && place->segment < reach;
+}
+
+// Whether a server reads the pushed values where they lie. Only this worker has the residual.
+bool reads_in_place(std::uint32_t reach, const Transfer& transfer) {
+  return transfer.coding != Coding::kTwoBit && reaches(reach, transfer.source_place);
+}
+
+// Those of `chunks`, which ascend, that the transfer carries.
+std::span<const std::uint32_t> chunks_of(const Transfer& transfer,
+                                         std::span<const std::uint32_t> chunks) {
+  const Relay* relay = transfer.relay.get();
+  const std::uint32_t first = relay != nullptr ? relay->first_chunk : transfer.slice * kSliceChunks;
+  const std::uint32_t end = relay != nullptr ? relay->end_chunk : first + kSliceChunks;
+  return {std::ranges::lower_bound(chunks, first), std::ranges::lower_bound(chunks, end)};
+}
+
+}  // namespace
+
+Client::Client(const wire::ToMember& welcome)
+    : rank_(welcome.welcome().rank()),
+      stamp_(welcome.stamp()),
+      layout_(welcome.welcome().servers_size()),
+      servers_(layout_.servers()) {}
+
+void Client::declare(const wire::Declaration& declaration, bool joining) {
+  for (const wire::Key& key : declaration.keys()) {
+    const std::uint32_t number = layout_.add_key(element_count(layout_of(key).shape));
+    keys_.push_back({key.name(), std::vector<Slice>(count_slices(layout_.elements(number))),
+                     std::vector<bool>(layout_.chunks(number))});
+  }
+  if (rank_ != 0 || joining) return;
+  for (Server& server : servers_) {
+    if (!server.declaration) server.declaration.emplace();
+    server.declaration->MergeFrom(declaration);
+    server.declaration->set_layout(layout_.fingerprint());
+  }
+}
+
+void Client::mark_snapshot(std::uint64_t number) {
+  for (Server& server : servers_) server.snapshot = number;
+}
+
+void Client::start(const Transfer& transfer) {
+  Key& key = keys_[transfer.key];
+  invariant(transfer.slice < key.slices.size() && key.slices[transfer.slice].unanswered == 0,
+            "the slice cannot start a transfer");
+  Slice& slice = key.slices[transfer.slice];
+  slice.transfer = transfer;
+  if (key.in_flight++ == 0) ++in_flight_;
+  if (transfer.pushes()) stamp_.set_step(std::max(stamp_.step(), slice.step()));
+  for (int server = 0; server < layout_.servers(); ++server) {
+    const auto chunks = chunks_of(transfer, layout_.chunks_on(transfer.key, server));
+    slice.unanswered += static_cast<std::uint32_t>(chunks.size());
+    if (!chunks.empty()) servers_[server].queue.push(transfer.priority, {transfer.id(), chunks});
+  }
+}
+
+void Client::describe(const Slice& slice, const Server& server, wire::Request& request) {
+  const Transfer& transfer = slice.transfer;
+  transfer.describe(slice.pushes, request);
+  if (reads_in_place(server.reach, transfer)) {
+    transfer.source_place->describe(transfer.source_type, *request.mutable_source());
+  }
+  if (reaches(server.reach, transfer.target_place)) {
+    transfer.target_place->describe(transfer.target_type, *request.mutable_target());
+  }
+}
+
+Payload Client::frame_for(const Slice& slice, Extent extent) {
+  const Transfer& transfer = slice.transfer;
+  const std::span<const float> room(transfer.source + extent.offset, extent.count);
+  if (transfer.coding == coding_of(transfer.source_type)) {
+    return {stored_words(room, transfer.source_type), nullptr};
+  }
+  const std::span<const float> values = load_chunk(room, transfer.source_type, spare_);
+  if (transfer.coding == Coding::kFloat32) return copy_payload(values);
+  const std::uint64_t count = coded_words(transfer.coding, extent.count);
+  const std::shared_ptr<float[]> memory(new float[count]);
+  const std::span<float> words(memory.get(), count);
+  // Values that are not finite travel, and the server treats them as it does in float32.
+  if (transfer.coding == Coding::kTwoBit) {
+    encode_two_bit(values, transfer.gain, transfer.threshold,
+                   {transfer.residual + extent.offset, extent.count}, words);
+  } else if (!encode(values, static_cast<DType>(transfer.coding), words) &&
+             !transfer.optimizer.skips_overflow) {
+    require_fit(values, fmt::format("worker {}'s gradient for key '{}' in step {}", rank_,
+                                    keys_[transfer.key].name, slice.step()));
+  }
+  return {words, memory};
+}
+
+void Client::put_in_place(std::span<const float> frame, const Transfer& transfer, Extent extent) {
+  const std::span<float> room(transfer.target + extent.offset, extent.count);
+  const Coding coding = coding_of(transfer.reply_type);
+  if (transfer.reply_type == transfer.target_type) return copy_streaming(frame, room.data());
+  if (transfer.target_type == DType::kFloat32) return decode(frame, coding, 0, room);
+  if (coding != Coding::kFloat32) {
+    const std::span<float> widened = std::span(spare_).first(room.size());
+    decode(frame, coding, 0, widened);
+    frame = widened;
+  }
+  store_chunk(frame, transfer.target_type, room.data());
+}
+
+std::optional<Packet<wire::ToServer>> Client::next_request(int server,
+                                                           std::uint64_t most_elements) {
+  Server& peer = servers_[server];
+  if (peer.queue.empty() && !peer.declaration && peer.snapshot == 0) return std::nullopt;
+  Packet<wire::ToServer> packet;
+  *packet.header.mutable_stamp() = stamp_;
+  packet.header.mutable_stamp()->set_sequence(peer.sent++);
+  packet.header.set_worker(rank_);
+  packet.header.set_snapshot(std::exchange(peer.snapshot, 0));
+  if (auto declaration = std::exchange(peer.declaration, std::nullopt)) {
+    *packet.header.mutable_declaration() = std::move(*declaration);
+  }
+
+  wire::Request* request = nullptr;
+  SliceId described;
+  std::uint64_t elements = 0;
+  std::uint64_t uncoded = 0;
+  for (std::size_t taken = 0; taken < kMessageChunks && !peer.queue.empty(); ++taken) {
+    Cursor& cursor = peer.queue.top();
+    Key& key = keys_[cursor.slice.key];
+    const Slice& slice = key.slices[cursor.slice.index];
+    const Transfer& transfer = slice.transfer;
+    const std::uint32_t chunk = cursor.chunks.front();
+    const Extent extent = layout_.extent(transfer.key, chunk);
+    const bool framed = !reads_in_place(peer.reach, transfer);
+    // A sum that stays in place takes time too, which the server could use.
+    if (transfer.has_values() && (framed || transfer.relay)) {
+      const std::uint64_t before = elements;
+      elements += coded_words(transfer.coding, extent.count);
+      uncoded += extent.count;
+      if (elements > most_elements && uncoded > layout_.bulk(server) && before > 0) break;
+      if (transfer.relay) transfer.relay->gather(extent, key.name, slice.step());
+      if (framed) packet.payloads.push_back(frame_for(slice, extent));
+    }
+    if (request == nullptr || described != cursor.slice) {
+      request = packet.header.add_requests();
+      described = cursor.slice;
+      describe(slice, peer, *request);
+    }
+    request->add_chunks(chunk);
+    key.awaited[chunk] = true;
+    cursor.chunks = cursor.chunks.subspan(1);
+    if (cursor.chunks.empty()) peer.queue.pop();
+  }
+  return packet;
+}
+
+std::vector<SliceId> Client::receive(int server, const Packet<wire::ToWorker>& packet) {
+  const wire::Stamp& stamp = packet.header.stamp();
+  if (stamp.job() != stamp_.job() || stamp.sequence() != servers_[server].received++) {
+    fail("messages from server {} were lost", server);
+  }
+  std::vector<SliceId> finished;
+  auto frame = packet.payloads.begin();
+  for (const wire::Reply& reply : packet.header.replies()) {
+    if (reply.key() >= keys_.size()) fail("server {} answered for an unknown key", server);
+    Key& key = keys_[reply.key()];
+    for (const std::uint32_t chunk : reply.chunks()) {
+      if (chunk >= key.awaited.size() || !key.awaited[chunk]) {
+        fail("server {} answered out of turn", server);
+      }
+      Slice& slice = key.slices[chunk / kSliceChunks];
+      const Transfer& transfer = slice.transfer;
+      if (reply.overflowed() && transfer.overflowed) *transfer.overflowed = true;
+      const Extent extent = layout_.extent(reply.key(), chunk);
+      if (reply.frames()) {
+        if (!transfer.pulls() || frame == packet.payloads.end() ||
+            frame->values.size() != coded_words(coding_of(transfer.reply_type), extent.count)) {
+          fail("server {} sent values that do not fit their chunk", server);
+        }
+        put_in_place((frame++)->values, transfer, extent);
+      }
+      if (transfer.relay) transfer.relay->spread(extent, transfer.target);
+      key.awaited[chunk] = false;
+      if (--slice.unanswered > 0) continue;
+      if (transfer.pushes()) ++slice.pushes;
+      if (--key.in_flight == 0) --in_flight_;
+      finished.push_back(transfer.id());
+    }
+  }
+  return finished;
+}
+
+}  // namespace paceline

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/base/urgency_queue.h"
+#include "common/protocol/chunk_layout.h"
+#include "common/protocol/packet.h"
+#include "proto/control.pb.h"
+#include "proto/exchange.pb.h"
+#include "worker/kvstore/exchange/transfer.h"
+
+namespace paceline {
+
+// The core of a worker's side of the exchange: it cuts transfers into messages by urgency, and puts
+// replies in place. Each chunk is encoded as it leaves and decoded as it arrives, so no chunk waits
+// for the coding of another. It touches no socket or clock. For one thread at a time.
+class Client {
+ public:
+  explicit Client(const wire::ToMember& welcome);
+
+  // Worker 0 also passes the keys on to the servers, unless it is joining a running job.
+  void declare(const wire::Declaration& declaration, bool joining = false);
+
+  // Tells every server, ahead of later requests, to take checkpoint `number`.
+  void mark_snapshot(std::uint64_t number);
+
+  // The server has attached this worker's first `segments` segments.
+  void set_reach(int server, std::uint32_t segments) { servers_[server].reach = segments; }
+
+  // The slice exists, and has no transfer in flight.
+  void start(const Transfer& transfer);
+
+  // The most urgent chunks for `server`, as one message. Its payload is one chunk, or at most
+  // `most_elements` 4-byte words, or at most the layout's `bulk`. Throws Error for a value that is
+  // too large for its coding.
+  std::optional<Packet<wire::ToServer>> next_request(
+      int server, std::uint64_t most_elements = kMessageElements);
+
+  // Returns the slices whose transfers this ends. Throws Error for a reply that makes no sense.
+  std::vector<SliceId> receive(int server, const Packet<wire::ToWorker>& packet);
+
+  std::size_t in_flight() const { return in_flight_; }  // keys
+
+ private:
+  struct Slice {
+    Transfer transfer;
+    std::uint64_t pushes = 0;  // finished
+    std::uint32_t unanswered = 0;
+
+    std::uint64_t step() const { return transfer.step.value_or(pushes); }
+  };
+  struct Key {
+    std::string name;
+    std::vector<Slice> slices;
+    std::vector<bool> awaited;    // by chunk
+    std::uint32_t in_flight = 0;  // slices
+  };
+  struct Cursor {
+    SliceId slice;
+    std::span<const std::uint32_t> chunks;  // that have yet to go to this server
+  };
+  struct Server {
+    UrgencyQueue<Cursor> queue;
+    std::optional<wire::Declaration> declaration;  // not yet sent
+    std::uint64_t snapshot = 0;                    // likewise, unless zero
+    std::uint32_t reach = 0;
+    std::uint64_t sent = 0;
+    std::uint64_t received = 0;
+  };
+
+  static void describe(const Slice& slice, const Server& server, wire::Request& request);
+  Payload frame_for(const Slice& slice, Extent extent);
+  void put_in_place(std::span<const float> frame, const Transfer& transfer, Extent extent);
+
+  std::uint32_t rank_;
+  wire::Stamp stamp_;
+  ChunkLayout layout_;
+  std::vector<Key> keys_;
+  std::vector<Server> servers_;
+  std::size_t in_flight_ = 0;
+  std::vector<float> spare_ = std::vector<float>(kChunkElements);
+};
+
+}  // namespace paceline

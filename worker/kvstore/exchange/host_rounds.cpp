@@ -1,0 +1,245 @@
+#include "worker/kvstore/exchange/host_rounds.h"
+
+#include <algorithm>
+#include <memory>
+#include <numeric>
+
+#include "common/base/error.h"
+#include "common/protocol/wire_conversion.h"
+#include "worker/kvstore/exchange/relay.h"
+
+namespace paceline {
+namespace {
+
+// Each piece costs two notes for every neighbour.
+constexpr std::uint64_t kFewestChunksInPiece = 4;
+// A push takes under 200 bytes of a note.
+constexpr int kMostItemsInNote = 64;
+
+}  // namespace
+
+HostRounds::HostRounds(const wire::Welcome& welcome) {
+  for (const wire::Neighbour& neighbour : welcome.neighbours()) {
+    neighbours_.push_back({.rank = neighbour.rank()});
+  }
+  self_ = place_of(welcome.rank());
+}
+
+std::size_t HostRounds::place_of(std::uint32_t rank) const {
+  const auto found = std::ranges::find(neighbours_, rank, &Neighbour::rank);
+  if (found == neighbours_.end()) fail("worker {} is not on this host", rank);
+  return found - neighbours_.begin();
+}
+
+HostRounds::Slice& HostRounds::slice_at(SliceId id) {
+  if (id.key >= slices_.size()) fail("key number {} was never initialised", id.key);
+  if (id.index >= slices_[id.key].size()) fail("key number {} has no slice {}", id.key, id.index);
+  return slices_[id.key][id.index];
+}
+
+void HostRounds::declare(const wire::Declaration& declaration) {
+  for (const wire::Key& declared : declaration.keys()) {
+    const std::uint32_t number = layout_.add_key(element_count(layout_of(declared).shape));
+    std::vector<Slice>& slices = slices_.emplace_back();
+    for (std::uint32_t index = 0; index < count_slices(layout_.elements(number)); ++index) {
+      const std::uint64_t elements = slice_extent(layout_.elements(number), index).count;
+      const std::uint64_t chunks = (elements + kChunkElements - 1) / kChunkElements;
+      slices.push_back({declared.name(), {number, index}, chunks, assign_pieces(elements, chunks)});
+    }
+  }
+}
+
+// To the neighbours that relay the least so far.
+std::vector<std::size_t> HostRounds::assign_pieces(std::uint64_t elements, std::uint64_t chunks) {
+  std::vector<std::size_t> relayers(neighbours_.size());
+  std::iota(relayers.begin(), relayers.end(), 0);
+  std::ranges::stable_sort(relayers, {}, [&](std::size_t i) { return neighbours_[i].load; });
+  relayers.resize(std::clamp<std::uint64_t>(chunks / kFewestChunksInPiece, 1, neighbours_.size()));
+  for (const std::size_t i : relayers) neighbours_[i].load += elements / relayers.size();
+  return relayers;
+}
+
+void HostRounds::attach(std::uint32_t rank, std::uint32_t segment, std::span<std::byte> memory) {
+  Neighbour& neighbour = neighbours_[place_of(rank)];
+  if (segment + 1 == neighbour.segments.size()) neighbour.segments.pop_back();
+  if (segment != neighbour.segments.size()) fail("segments came out of order");
+  neighbour.segments.push_back(memory);
+}
+
+wire::ToNeighbour& HostRounds::note_for(std::size_t neighbour) {
+  auto& notes = neighbours_[neighbour].notes;
+  if (notes.empty() ||
+      notes.back().pushes_size() + notes.back().relayed_size() >= kMostItemsInNote) {
+    notes.emplace_back().set_worker(neighbours_[self_].rank);
+  }
+  return notes.back();
+}
+
+std::optional<wire::ToNeighbour> HostRounds::next_note(std::uint32_t rank) {
+  auto& notes = neighbours_[place_of(rank)].notes;
+  if (notes.empty()) return std::nullopt;
+  wire::ToNeighbour note = std::move(notes.front());
+  notes.pop_front();
+  return note;
+}
+
+void HostRounds::start(const Transfer& transfer) {
+  Slice& slice = slice_at(transfer.id());
+  if (!transfer.pushes()) {
+    // The client counts only the pushes that it has relayed.
+    transfers_.emplace_back(transfer).step = transfer.step.value_or(slice.rounds);
+    return;
+  }
+  invariant(!slice.own && transfer.spare != nullptr, "the slice cannot start a push");
+  slice.own = transfer;
+  slice.awaited = slice.relayers;
+  ++pushing_[transfer.key];
+  wire::Request request;
+  transfer.describe(slice.rounds, request);
+  request.set_slice(transfer.slice);
+  if (transfer.has_values()) {
+    transfer.source_place.value().describe(transfer.source_type, *request.mutable_source());
+  }
+  if (transfer.pulls()) {
+    transfer.target_place.value().describe(transfer.target_type, *request.mutable_target());
+  }
+  for (const std::size_t relayer : slice.relayers) {
+    if (relayer == self_) {
+      record(slice, self_,
+             {read_terms(request, static_cast<int>(neighbours_[self_].rank)), transfer.source,
+              transfer.target});
+    } else {
+      *note_for(relayer).add_pushes() = request;
+    }
+  }
+  require_round_can_end(slice);
+}
+
+HostRounds::Push HostRounds::read_push(const wire::Request& request,
+                                       const Neighbour& sender) const {
+  const std::uint64_t elements = layout_.elements(request.key());
+  Push push{read_terms(request, static_cast<int>(sender.rank))};
+  if (push.terms.weight > 0) push.source = locate(request.source(), elements, sender.segments);
+  if (push.terms.pulls) push.target = locate(request.target(), elements, sender.segments);
+  return push;
+}
+
+void HostRounds::receive(const wire::ToNeighbour& note) {
+  const std::size_t sender = place_of(note.worker());
+  for (const wire::ToNeighbour::Relayed& relayed : note.relayed()) {
+    note_relayed(slice_at({relayed.key(), relayed.slice()}), sender, relayed.overflowed());
+  }
+  for (const wire::Request& request : note.pushes()) {
+    Slice& slice = slice_at({request.key(), request.slice()});
+    record(slice, sender, read_push(request, neighbours_[sender]));
+    require_round_can_end(slice);
+  }
+  if (!note.leaving()) return;
+  neighbours_[sender].left = true;
+  for (const std::vector<Slice>& slices : slices_) {
+    for (const Slice& slice : slices) require_round_can_end(slice);
+  }
+}
+
+void HostRounds::record(Slice& slice, std::size_t neighbour, const Push& push) {
+  slice.pushes.resize(neighbours_.size());
+  if (slice.pushes[neighbour] || std::ranges::count(slice.relayers, self_) == 0) {
+    fail("worker {} pushed key '{}' out of turn", neighbours_[neighbour].rank, slice.name);
+  }
+  slice.pushes[neighbour] = push;
+  if (!std::ranges::all_of(slice.pushes, &std::optional<Push>::has_value)) return;
+  for (const std::optional<Push>& other : slice.pushes) {
+    require_agreement(slice.pushes.front()->terms, other->terms, slice.name);
+  }
+  transfers_.push_back(combine(slice));
+  slice.pushes.clear();
+}
+
+// The host acts as one worker. For a mean it sends its own, so that 16 bits can hold it.
+Transfer HostRounds::combine(Slice& slice) const {
+  Transfer transfer = *slice.own;
+  const auto relay = std::make_shared<Relay>();
+  const std::uint64_t piece = std::ranges::find(slice.relayers, self_) - slice.relayers.begin();
+  const auto start_of = [&](std::uint64_t number) {
+    return static_cast<std::uint32_t>(std::uint64_t{slice.id.index} * kSliceChunks +
+                                      slice.chunks * number / slice.relayers.size());
+  };
+  relay->first_chunk = start_of(piece);
+  relay->end_chunk = start_of(piece + 1);
+  relay->stands_in_for = static_cast<std::uint32_t>(neighbours_.size() - 1);
+  relay->must_be_finite =
+      transfer.optimizer.rule != UpdateRule::kAssign && !transfer.optimizer.skips_overflow;
+  transfer.source = relay->sum = transfer.spare;
+  transfer.source_place = transfer.spare_place;
+  transfer.source_type = DType::kFloat32;
+
+  double weight = 0;
+  for (const std::optional<Push>& push : slice.pushes) weight += push->terms.weight;
+  const bool averages = transfer.mean && transfer.coding != Coding::kTwoBit;
+  for (std::size_t i = 0; i < slice.pushes.size(); ++i) {
+    const Push& push = *slice.pushes[i];
+    transfer.priority = std::max(transfer.priority, push.terms.priority);
+    if (push.target != nullptr && i != self_) {
+      relay->targets.push_back({push.target, push.terms.target_type});
+    }
+    if (push.terms.weight == 0) continue;
+    const auto factor = static_cast<float>(push.terms.weight / (averages ? weight : 1));
+    relay->sources.push_back({push.source, push.terms.source_type, factor, push.terms.worker});
+  }
+  // The others may want more bits of the reply than this worker does.
+  if (const DType own = std::exchange(transfer.target_type, DType::kFloat32);
+      own != DType::kFloat32) {
+    relay->targets.push_back({transfer.target, own});
+  }
+  transfer.weight = transfer.mean || weight == 0 ? weight : 1;
+  transfer.gain = transfer.unscale;
+  if (!transfer.pulls() && !relay->targets.empty()) {
+    transfer.kind = wire::Request::PUSH_PULL;
+    transfer.target = transfer.spare;
+    transfer.target_place = transfer.spare_place;
+  }
+  transfer.overflowed = slice.overflowed = std::make_shared<std::atomic<bool>>();
+  transfer.relay = relay;
+  return transfer;
+}
+
+void HostRounds::answered(SliceId id) {
+  Slice& slice = slice_at(id);
+  if (!slice.own) return finished_.push_back(id);
+  for (std::size_t i = 0; i < neighbours_.size(); ++i) {
+    if (i == self_) continue;
+    wire::ToNeighbour::Relayed& relayed = *note_for(i).add_relayed();
+    relayed.set_key(id.key);
+    relayed.set_slice(id.index);
+    relayed.set_overflowed(*slice.overflowed);
+  }
+  note_relayed(slice, self_, *slice.overflowed);
+}
+
+void HostRounds::note_relayed(Slice& slice, std::size_t neighbour, bool overflowed) {
+  if (std::erase(slice.awaited, neighbour) == 0) {
+    fail("worker {} answered for key '{}' out of turn", neighbours_[neighbour].rank, slice.name);
+  }
+  if (overflowed && slice.own->overflowed) *slice.own->overflowed = true;
+  if (!slice.awaited.empty()) return;
+  finished_.push_back(slice.id);
+  slice.own.reset();
+  ++slice.rounds;
+  if (--pushing_.at(slice.id.key) == 0) pushing_.erase(slice.id.key);
+}
+
+void HostRounds::leave() {
+  for (std::size_t i = 0; i < neighbours_.size(); ++i) {
+    if (i != self_) note_for(i).set_leaving(true);
+  }
+}
+
+void HostRounds::require_round_can_end(const Slice& slice) const {
+  for (std::size_t i = 0; i < neighbours_.size(); ++i) {
+    const bool missed = !slice.pushes.empty() && !slice.pushes[i];
+    if (!neighbours_[i].left || (!missed && std::ranges::count(slice.awaited, i) == 0)) continue;
+    throw Error(missing_push_message(neighbours_[i].rank, slice.name, slice.rounds + 1));
+  }
+}
+
+}  // namespace paceline

@@ -1,0 +1,34 @@
+#include "worker/kvstore/exchange/transfer.h"
+
+#include "common/protocol/wire_conversion.h"
+#include "worker/kvstore/exchange/relay.h"
+
+namespace paceline {
+
+void Place::describe(DType type, wire::Place& place) const {
+  place.set_segment(segment);
+  place.set_offset(offset);
+  place.set_type(static_cast<wire::Coding>(type));
+}
+
+void Transfer::describe(std::uint64_t round, wire::Request& request) const {
+  request.set_kind(kind);
+  request.set_key(key);
+  request.set_priority(priority);
+  request.set_round(round);
+  request.set_step(step.value_or(round));
+  if (pushes()) {
+    request.set_weight(weight);
+    request.set_mean(mean);
+    *request.mutable_optimizer() = to_wire(optimizer);
+  } else if (array != KeyArray::kValues) {
+    request.set_array(static_cast<wire::Request::Array>(array));
+    *request.mutable_optimizer() = to_wire(optimizer);
+  }
+  request.set_coding(static_cast<wire::Coding>(coding));
+  request.set_threshold(threshold);
+  request.set_reply_coding(static_cast<wire::Coding>(reply_type));
+  if (relay) request.set_stands_in_for(relay->stands_in_for);
+}
+
+}  // namespace paceline

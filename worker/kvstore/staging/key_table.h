@@ -1,0 +1,75 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/base/error.h"
+#include "common/protocol/chunk_layout.h"
+#include "proto/keys.pb.h"
+#include "worker/kvstore/requests.h"
+#include "worker/kvstore/staging/arena.h"
+#include "worker/kvstore/staging/part.h"
+#include "worker/kvstore/staging/tensor_checks.h"
+
+namespace paceline {
+
+// A store's keys. It checks the arguments of calls against them, and throws Error for a wrong one.
+// Any thread may call.
+class KeyTable {
+ public:
+  struct Rules {
+    int servers = 1;
+    bool async = false;
+    bool resident = false;  // keys that start on a device stay there, unless values are coded
+    DType wire_type = DType::kFloat32;
+    GradientCompression compression;
+  };
+
+  struct Added {
+    wire::Declaration declaration;
+    std::vector<Part> parts;  // that set the initial values
+  };
+
+  KeyTable(const Rules& rules, Arena& arena);
+
+  // Adds all of `keys`, or none.
+  Added add(std::span<const KeyInit> keys);
+
+  void set_optimizer(const Optimizer& optimizer);
+  void set_compression(const GradientCompression& compression);
+
+  // Whether a key that is added now, from a device, stays there.
+  bool makes_resident() const;
+
+  // How values travel, in words that are equal for workers that agree.
+  std::string describe_coding() const;
+
+  // It lives as long as the table.
+  const KeyInfo& info(std::uint32_t number) const;
+
+  Part pull(const Key& key, Outputs outputs, int priority) const;
+  std::vector<Part> pull(std::vector<Pull> bucket, int priority) const;
+  Part part_on_servers(const Key& key, KeyArray array, Values values, Outputs outputs) const;
+  std::vector<Part> pushpull(std::vector<PushPull> bucket) const;
+
+ private:
+  wire::Key declare(const KeyInit& init) const;
+  Part part_for(const Key& key, std::vector<TensorView> values,
+                std::vector<MutableTensorView> outputs) const;
+  void choose_coding(Transfer& transfer) const;
+  bool compresses() const { return rules_.compression.type != "none"; }
+  bool codes_values() const { return compresses() || rules_.wire_type != DType::kFloat32; }
+
+  Rules rules_;
+  Arena* arena_;
+  mutable std::mutex mutex_;
+  ChunkLayout layout_;
+  std::map<std::string, KeyInfo> keys_;
+  std::vector<const KeyInfo*> by_number_;
+  Optimizer optimizer_{.rule = UpdateRule::kAssign};
+};
+
+}  // namespace paceline

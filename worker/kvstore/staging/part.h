@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "worker/kvstore/exchange/transfer.h"
+#include "worker/kvstore/tensor_view.h"
+
+namespace paceline {
+
+// What a store knows of a key. It never changes after init.
+struct KeyInfo {
+  std::uint32_t number = 0;
+  std::string name;
+  std::uint64_t count = 0;
+  std::optional<Optimizer> optimizer;
+  // In the arena. It carries the values out, and the reply lands on top of them. Either may be
+  // stored in 16 bits; see stored_chunk.h.
+  std::span<float> staging;
+  Device* home = nullptr;  // not null: the weights and their state stay on this device
+};
+
+// One key's share of a call.
+struct Part {
+  // Where the values are summed into the key's staging array.
+  enum class Gather : std::uint8_t { kNowhere, kOnDevice, kOnHost };
+
+  const KeyInfo* key = nullptr;
+  std::vector<TensorView> values;
+  std::vector<MutableTensorView> outputs;
+  Transfer transfer;      // what its slices have in common
+  bool resident = false;  // handled on the key's home, with no exchange
+  Gather gather = Gather::kNowhere;
+};
+
+// One slice of a part that is exchanged.
+struct PartSlice {
+  const Part* part = nullptr;
+  std::uint32_t index = 0;
+
+  Extent extent() const { return slice_extent(part->key->count, index); }
+};
+
+}  // namespace paceline

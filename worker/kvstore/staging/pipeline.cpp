@@ -1,0 +1,251 @@
+#include "worker/kvstore/staging/pipeline.h"
+
+#include <algorithm>
+#include <limits>
+#include <set>
+#include <utility>
+
+#include "common/base/error.h"
+
+namespace paceline {
+namespace {
+
+constexpr int kAtOnce = std::numeric_limits<int>::max();
+
+// A device runs far behind its caller, and a stream's waits are served in the order queued. So
+// calls that wait for one begin in the order made: an urgent one whose values come late would
+// otherwise hold up those that are ready.
+int begin_priority(std::span<const Part> parts, int priority) {
+  const auto waits = [](const Part& part) {
+    return std::ranges::any_of(part.values, std::identity(), &TensorView::ready) ||
+           std::ranges::any_of(part.outputs, std::identity(), &MutableTensorView::ready);
+  };
+  return std::ranges::any_of(parts, waits) ? kAtOnce - 1 : priority;
+}
+
+}  // namespace
+
+Pipeline::Pipeline(bool reduces_on_device, Arena& arena, Hooks hooks)
+    : hooks_(std::move(hooks)), staging_(reduces_on_device, arena, lanes_), resident_(lanes_) {}
+
+void Pipeline::Call::form_groups() {
+  std::uint64_t room = 0;
+  for (const Part& part : std::span(parts).first(exchanged)) {
+    for (std::uint32_t index = 0; index < count_slices(part.key->count); ++index) {
+      const PartSlice slice{&part, index};
+      if (slice.extent().count > room) {
+        groups.emplace_back();
+        room = kSliceElements;
+      }
+      room -= slice.extent().count;
+      groups.back().slices.push_back(slice);
+      ++groups.back().in_flight;
+      group_of[{part.key->number, index}] = groups.size() - 1;
+    }
+  }
+  unsent = unanswered = groups.size();
+  branches = groups.size() + (exchanged < parts.size() ? 1 : 0);
+}
+
+void Pipeline::stop() {
+  thread_.stop();
+  lanes_.drain();
+}
+
+void Pipeline::post(int priority, std::function<void()> stage) {
+  thread_.post(priority, [this, stage = std::move(stage)] {
+    if (const std::lock_guard lock(mutex_); cancelled_) return;
+    try {
+      stage();
+    } catch (const std::exception&) {
+      hooks_.failed(std::current_exception());
+    }
+  });
+}
+
+void Pipeline::after(const BusyStreams& streams, int priority, std::function<void()> stage) {
+  if (streams.empty()) return stage();
+  const auto step = [left = std::make_shared<std::size_t>(streams.size()),
+                     stage = std::move(stage)](const std::string& failure) {
+    if (!failure.empty()) throw Error(failure);
+    if (--*left == 0) stage();
+  };
+  for (Stream* stream : streams) {
+    stream->then([this, priority, step](const std::string& failure) {
+      post(priority, [step, failure] { step(failure); });
+    });
+  }
+}
+
+void Pipeline::await(std::unique_lock<std::mutex>& lock, const std::function<bool()>& ready) {
+  if (!failure_ && !ready()) {
+    const auto waiting = hooks_.accounts->wait(Wait::kExchange);
+    changed_.wait(lock, [&] { return failure_ || ready(); });
+  }
+  if (failure_) std::rethrow_exception(failure_);
+}
+
+Ticket Pipeline::submit(std::vector<Part> parts) {
+  std::erase_if(parts, [](const Part& part) { return part.key->count == 0; });
+  if (parts.empty()) return {};
+  const auto call = std::make_shared<Call>();
+  const auto resident = std::stable_partition(parts.begin(), parts.end(),
+                                              [](const Part& part) { return !part.resident; });
+  call->exchanged = resident - parts.begin();
+  call->priority = std::numeric_limits<int>::min();
+  for (const Part& part : parts) call->priority = std::max(call->priority, part.transfer.priority);
+  for (Part& part : parts) {
+    if (part.transfer.optimizer.skips_overflow) part.transfer.overflowed = call->overflowed;
+  }
+  call->parts = std::move(parts);
+  call->form_groups();
+  const Transfer& first = call->parts.front().transfer;
+  call->times = hooks_.accounts->begin_call(first.key, first.pushes());
+  Ticket ticket(
+      call->promise.get_future().share(), call->times,
+      call->exchanged == 0 ? call->queued.emplace().get_future().share() : Ticket::Queued());
+
+  const auto has_room = [&](const Part& part) {
+    const auto queue = queues_.find(part.key->number);
+    return queue == queues_.end() || queue->second.size() < kMostCallsPerKey;
+  };
+  std::unique_lock lock(mutex_);
+  await(lock, [&] { return std::ranges::all_of(call->parts, has_room); });
+  for (const Part& part : call->parts) {
+    auto& queue = queues_[part.key->number];
+    if (!queue.empty()) ++call->blocked;
+    queue.push_back(call);
+  }
+  if (call->blocked == 0)
+    post(begin_priority(call->parts, call->priority), [this, call] { begin(call); });
+  return ticket;
+}
+
+void Pipeline::begin(const CallPtr& call) {
+  call->times->begun();
+  const std::span<Part> exchanged = std::span(call->parts).first(call->exchanged);
+  const std::span<Part> resident = std::span(call->parts).subspan(call->exchanged);
+  if (!exchanged.empty()) {
+    after(staging_.hold(exchanged), call->priority, [this, call] { gather(call); });
+  }
+  if (resident.empty()) return;
+  const BusyStreams busy = resident_.begin(resident);
+  if (call->queued) {
+    call->events = std::make_shared<DeviceEvents>(lanes_.mark(busy));
+    std::exchange(call->queued, std::nullopt)->set_value(call->events);
+  }
+  after(busy, call->priority, [this, call, resident] {
+    resident_.end(resident);
+    end_branch(call);
+  });
+}
+
+void Pipeline::gather(const CallPtr& call) {
+  const BusyStreams waiting = staging_.begin(std::span(call->parts).first(call->exchanged));
+  for (const Group& group : call->groups) {
+    BusyStreams busy = waiting;
+    staging_.begin_gather(group.slices, busy);
+    after(busy, call->priority, [this, call, &group] { send(call, group); });
+  }
+}
+
+void Pipeline::send(const CallPtr& call, const Group& group) {
+  std::vector<Transfer> transfers;
+  for (const PartSlice& slice : group.slices) {
+    Transfer& transfer = transfers.emplace_back(staging_.end_gather(slice));
+    if (transfer.coding != Coding::kTwoBit) continue;
+    transfer.residual = residuals_.of(*slice.part->key).data();
+  }
+  if (--call->unsent == 0) call->times->sent();
+  hooks_.exchange(std::move(transfers));
+}
+
+void Pipeline::finished(const std::vector<SliceId>& slices) {
+  const std::lock_guard lock(mutex_);
+  if (cancelled_) return;
+  for (const SliceId slice : slices) {
+    const CallPtr call = queues_.at(slice.key).front();
+    Group& group = call->groups[call->group_of.at(slice)];
+    if (--group.in_flight > 0) continue;
+    if (--call->unanswered == 0) call->times->answered();
+    post(call->priority, [this, call, &group] {
+      after(staging_.scatter(group.slices), call->priority, [this, call] { end_branch(call); });
+    });
+  }
+}
+
+void Pipeline::end_branch(const CallPtr& call) {
+  if (--call->branches > 0) return;
+  const std::lock_guard lock(mutex_);
+  for (const Part& part : call->parts) {
+    auto& queue = queues_.at(part.key->number);
+    queue.pop_front();
+    if (queue.empty()) {
+      queues_.erase(part.key->number);
+    } else if (const CallPtr next = queue.front(); --next->blocked == 0) {
+      post(begin_priority(next->parts, next->priority), [this, next] { begin(next); });
+    }
+  }
+  call->events.reset();
+  call->times->done();
+  call->promise.set_value(*call->overflowed);
+  changed_.notify_all();
+}
+
+void Pipeline::cancel(std::exception_ptr failure) {
+  if (const std::lock_guard lock(mutex_); std::exchange(cancelled_, true)) return;
+  thread_.post(kAtOnce, [this, failure = std::move(failure)] {
+    lanes_.drain();
+    const std::lock_guard lock(mutex_);
+    failure_ = failure;
+    std::set<CallPtr> calls;
+    for (const auto& [key, queue] : queues_) calls.insert(queue.begin(), queue.end());
+    for (const CallPtr& call : calls) {
+      call->events.reset();
+      if (call->queued) call->queued->set_exception(failure);
+      call->promise.set_exception(failure);
+    }
+    queues_.clear();
+    changed_.notify_all();
+  });
+}
+
+void Pipeline::wait_all() {
+  std::unique_lock lock(mutex_);
+  await(lock, [&] { return !cancelled_ && queues_.empty(); });
+}
+
+std::vector<States> Pipeline::copy_state() {
+  const auto copy = std::make_shared<std::optional<std::vector<States>>>();
+  post(kAtOnce, [this, copy] {
+    std::vector<States> packets;
+    residuals_.copy_to(packets);
+    resident_.copy_to(packets);
+    const std::lock_guard lock(mutex_);
+    *copy = std::move(packets);
+    changed_.notify_all();
+  });
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return failure_ || copy->has_value(); });
+  if (failure_) std::rethrow_exception(failure_);
+  return std::move(**copy);
+}
+
+void Pipeline::restore_state(const KeyTable& keys, States states, std::function<void()> done) {
+  post(kAtOnce, [this, &keys, states = std::move(states), done = std::move(done)] {
+    const KeyInfo& key = keys.info(states.header.key());
+    if (states.header.residual()) {
+      residuals_.restore(key, states);
+    } else if (key.home != nullptr) {
+      resident_.restore(key, states);
+    }
+    done();
+  });
+}
+
+std::size_t Pipeline::pending() const {
+  const std::lock_guard lock(mutex_);
+  return queues_.size();
+}
+
+}  // namespace paceline

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <vector>
+
+#include "worker/kvstore/staging/chunk_states.h"
+#include "worker/kvstore/staging/device_lanes.h"
+#include "worker/kvstore/staging/part.h"
+
+namespace paceline {
+
+// Keys whose weights and optimizer state never leave their device. It computes
+// what a server with one worker would; on a CPU, bit for bit. For one thread.
+class ResidentKeys {
+ public:
+  explicit ResidentKeys(DeviceLanes& lanes) : lanes_(&lanes) {}
+
+  // Queues the reduction, the update and the copies to the outputs.
+  BusyStreams begin(std::span<const Part> parts);
+
+  // Once those streams have caught up: throws Error if a gradient was not finite, or notes that in
+  // the transfer if it skips overflow. If the gradient is a sum over several devices, the key's
+  // slices before the bad one have then been updated.
+  void end(std::span<const Part> parts);
+
+  // Parts that hand every key's weights to the exchange, which saves them. Optimizer state is
+  // dropped, to make room.
+  std::vector<Part> hand_over();
+
+  // Weights and state, as a server would hold them. Both block until the device has done its part,
+  // and no call is under way.
+  void copy_to(std::vector<States>& packets);
+  void restore(const KeyInfo& key, const States& states);
+
+ private:
+  struct Resident {
+    const KeyInfo* key = nullptr;
+    Memory weights;
+    std::vector<Memory> state;
+    UpdateRule rule = UpdateRule::kAssign;
+    std::uint64_t pushes = 0;
+    std::uint64_t updates = 0;
+    std::uint64_t under_rule = 0;
+    DeviceFlag nonfinite;  // of the last gradient
+
+    float* values() const { return reinterpret_cast<float*>(weights.get()); }
+    // The weights, then the state.
+    float* array(std::size_t index) const {
+      return index == 0 ? values() : reinterpret_cast<float*>(state[index - 1].get());
+    }
+  };
+
+  // Pushes that need a sum: those whose values adjoin and fit in one slice together, or one push of
+  // any size.
+  struct Run {
+    Lane* lane = nullptr;
+    std::vector<TensorView> values;
+    std::vector<const Part*> parts;
+  };
+
+  void create(const Part& part, Lane& lane);
+  static void prepare_state(Resident& resident, const Optimizer& optimizer, Stream& stream);
+  static void reserve_state(Resident& resident, std::size_t arrays, Stream& stream);
+  WeightUpdate update_for(const Part& part, Extent extent, const void* gradient, DType type) const;
+  void sum_and_update(const Run& run, BusyStreams& busy);
+  void deliver(std::span<const Part> parts, BusyStreams& busy);
+
+  DeviceLanes* lanes_;
+  std::map<std::uint32_t, Resident> keys_;
+};
+
+}  // namespace paceline

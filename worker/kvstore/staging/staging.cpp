@@ -1,0 +1,264 @@
+#include "worker/kvstore/staging/staging.h"
+
+#include <algorithm>
+
+#include "common/protocol/chunk_layout.h"
+#include "common/tensor/update_kernels.h"
+
+namespace paceline {
+namespace {
+
+// One tensor on each device, and the host array that matches them.
+template <typename View>
+struct Run {
+  std::vector<View> views;
+  float* host = nullptr;
+  DType stored = DType::kFloat32;
+  const DeviceFlag* too_large = nullptr;
+};
+
+template <typename View>
+void append(std::vector<Run<View>>& runs, Run<View> next) {
+  Run<View>* last = runs.empty() ? nullptr : &runs.back();
+  if (last == nullptr || last->stored != DType::kFloat32 || next.stored != DType::kFloat32 ||
+      last->host + last->views.front().count != next.host || !extend(last->views, next.views)) {
+    runs.push_back(std::move(next));
+  }
+}
+
+// Small float32 tensors stay as they are: they are copied together, and need no kernel.
+DType type_for_bus(DType own, DType wire, std::uint64_t count) {
+  return own != DType::kFloat32 || count < kChunkElements ? own : wire;
+}
+
+// The first device among the views whose memory the host cannot reach, or null.
+template <typename View>
+Device* far_device(const std::vector<View>& views) {
+  const auto far = std::ranges::find_if_not(views, on_host<View>);
+  return far == views.end() ? nullptr : far->device;
+}
+
+// Whether the device may round a value that is too large, which must be refused.
+bool may_not_fit(const Part& part) {
+  return part.transfer.source_type == DType::kFloat16 && !part.transfer.optimizer.skips_overflow &&
+         (part.values.size() > 1 || part.values.front().type != DType::kFloat16);
+}
+
+void sum_on_host(std::span<const TensorView> values, std::span<float> total) {
+  const DType type = values.front().type;
+  if (values.size() == 1 && type == DType::kFloat32) {
+    copy_streaming({static_cast<const float*>(values.front().data), total.size()}, total.data());
+    return;
+  }
+  std::vector<float> widened(type == DType::kFloat32 ? 0 : values.size() * kChunkElements);
+  std::vector<Term> terms(values.size());
+  for (std::uint64_t first = 0; first < total.size(); first += kChunkElements) {
+    const std::uint64_t count = std::min<std::uint64_t>(kChunkElements, total.size() - first);
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const void* from = element_at(values[i], first);
+      if (type != DType::kFloat32) {
+        widen(from, type, {&widened[i * kChunkElements], count});
+        from = &widened[i * kChunkElements];
+      }
+      terms[i].values = static_cast<const float*>(from);
+    }
+    weighted_sum(terms, total.subspan(first, count));
+  }
+}
+
+}  // namespace
+
+template <typename View>
+bool Staging::lies_in_arena(const View& view) const {
+  return view.type == DType::kFloat32 && on_host(view) && arena_->locate(view.data, view.count);
+}
+
+bool Staging::sums_on_device(const Part& part) const {
+  const auto& values = part.values;
+  // A lone tensor needs no sum, so the store's type does not matter.
+  return (reduces_on_device_ || (values.size() == 1 && !on_host(values.front()))) &&
+         std::ranges::all_of(values, [](const TensorView& view) { return view.device != nullptr; });
+}
+
+BusyStreams Staging::hold(std::span<const Part> parts) {
+  BusyStreams gates;
+  lanes_->begin_call();
+  for (const Part& part : parts) {
+    if (part.transfer.has_values() && sums_on_device(part)) lanes_->hold(part.values, gates);
+  }
+  return gates;
+}
+
+BusyStreams Staging::begin(std::span<Part> parts) {
+  for (Part& part : parts) {
+    const std::span<float> staging = part.key->staging;
+    part.transfer.spare = staging.data();
+    part.transfer.spare_place = arena_->locate(staging.data(), staging.size());
+    if (part.transfer.has_values()) choose_source(part);
+    if (part.transfer.pulls()) choose_target(part);
+  }
+  pin(parts);
+  BusyStreams busy;
+  lanes_->begin_call();
+  for (const Part& part : parts) {
+    const bool by_device = part.gather == Part::Gather::kOnDevice;
+    lanes_->await_ready(part.values, by_device ? &lanes_->of(*part.values.front().device) : nullptr,
+                        busy);
+    lanes_->await_ready(part.outputs, nullptr, busy);
+  }
+  return busy;
+}
+
+void Staging::choose_source(Part& part) const {
+  Transfer& transfer = part.transfer;
+  const TensorView& first = part.values.front();
+  const bool alone = part.values.size() == 1;
+  if (alone && lies_in_arena(first)) {
+    transfer.source = static_cast<const float*>(first.data);
+  } else {
+    transfer.source = part.key->staging.data();
+    part.gather = sums_on_device(part) ? Part::Gather::kOnDevice : Part::Gather::kOnHost;
+  }
+  transfer.source_place = arena_->locate(transfer.source, first.count);
+  if (part.gather != Part::Gather::kOnDevice || on_host(first) || !transfer.pushes()) return;
+  const bool two_bit = transfer.coding == Coding::kTwoBit;
+  transfer.source_type =
+      type_for_bus(alone ? first.type : DType::kFloat32,
+                   two_bit ? DType::kFloat32 : static_cast<DType>(transfer.coding), first.count);
+}
+
+void Staging::choose_target(Part& part) const {
+  Transfer& transfer = part.transfer;
+  const std::vector<MutableTensorView>& outputs = part.outputs;
+  const auto direct =
+      std::ranges::find_if(outputs, [&](const auto& view) { return lies_in_arena(view); });
+  // Devices copy from the staging array, which is pinned.
+  const bool in_place = direct != outputs.end() && far_device(outputs) == nullptr;
+  transfer.target = in_place ? static_cast<float*>(direct->data) : part.key->staging.data();
+  transfer.target_place = arena_->locate(transfer.target, part.key->count);
+  if (std::ranges::any_of(outputs, on_host<MutableTensorView>)) return;
+  transfer.target_type = type_for_bus(outputs.front().type, transfer.reply_type, part.key->count);
+}
+
+// A key that is only initialised and pulled once, as for a broadcast, is not worth pinning.
+void Staging::pin(std::span<const Part> parts) {
+  Device* device = nullptr;
+  std::vector<std::span<std::byte>> ranges;
+  for (const Part& part : parts) {
+    Device* far = far_device(part.outputs);
+    if (far == nullptr && part.gather == Part::Gather::kOnDevice) far = far_device(part.values);
+    if (far == nullptr) continue;
+    const Transfer& transfer = part.transfer;
+    if (transfer.pushes() || (transfer.pulls() && !pulled_.insert(transfer.key).second)) {
+      device = far;
+      ranges.push_back(std::as_writable_bytes(part.key->staging));
+    }
+  }
+  if (device != nullptr) pinned_.cover(*device, std::move(ranges));
+}
+
+void Staging::begin_gather(std::span<const PartSlice> slices, BusyStreams& busy) {
+  std::vector<Run<TensorView>> runs;
+  for (const PartSlice& slice : slices) {
+    const Part& part = *slice.part;
+    const Extent extent = slice.extent();
+    if (part.gather == Part::Gather::kOnDevice) {
+      append(runs, {slices_of(part.values, extent), &part.key->staging[extent.offset],
+                    part.transfer.source_type, may_not_fit(part) ? &too_large(slice) : nullptr});
+    }
+    for (std::size_t i = 0; part.gather == Part::Gather::kOnHost && i < part.values.size(); ++i) {
+      const TensorView& value = part.values[i];
+      if (on_host(value)) continue;
+      Stream& stream = lanes_->of(*value.device).outward();
+      stream.copy(element_at(value, extent.offset),
+                  const_cast<std::byte*>(element_at(host_view(part, i), extent.offset)),
+                  extent.count * size_of(value.type));
+      busy.insert(&stream);
+    }
+  }
+  for (const auto& run : runs)
+    reduce_on_device(run.views, {run.host, run.stored, run.too_large}, busy);
+}
+
+const DeviceFlag& Staging::too_large(const PartSlice& slice) {
+  Lane& lane = lanes_->of(*slice.part->values.front().device);
+  const auto [place, is_new] =
+      too_large_.try_emplace({&lane, {slice.part->key->number, slice.index}});
+  if (is_new) place->second = lane.flags().add();
+  return place->second;
+}
+
+void Staging::reduce_on_device(std::span<const TensorView> values, const Lane::Download& to,
+                               BusyStreams& busy) {
+  const TensorView& first = values.front();
+  Lane& lane = lanes_->of(*first.device);
+  busy.insert(&lane.outward());
+  lane.download(lanes_->collect(lane, values, 0, first.count, busy), first.type, first.count, to);
+}
+
+// The value itself if the host can reach it, and otherwise the place for a copy.
+TensorView Staging::host_view(const Part& part, std::size_t index) {
+  const TensorView& value = part.values[index];
+  if (on_host(value)) return value;
+  HostCopy& copy = host_copies_[{part.key->number, index}];
+  if (copy.memory.bytes().empty()) {
+    copy.memory = Mapping::anonymous(value.count * sizeof(float));
+    copy.pin = value.device->pin(copy.memory.bytes());
+  }
+  return {copy.memory.bytes().data(), value.count, value.type};
+}
+
+Transfer Staging::end_gather(const PartSlice& slice) {
+  const Part& part = *slice.part;
+  const Extent extent = slice.extent();
+  const std::span<float> staging = part.key->staging.subspan(extent.offset, extent.count);
+  Transfer transfer = part.transfer;
+  transfer.slice = slice.index;
+  if (part.gather == Part::Gather::kOnHost) {
+    std::vector<TensorView> values;
+    for (std::size_t i = 0; i < part.values.size(); ++i) values.push_back(host_view(part, i));
+    sum_on_host(slices_of(std::move(values), extent), staging);
+  }
+  // Whoever rounds it on the host can then name the value. That all but ends the job, so it may
+  // block.
+  if (may_not_fit(part) && too_large(slice).is_set()) {
+    transfer.source_type = DType::kFloat32;
+    BusyStreams busy;
+    reduce_on_device(slices_of(part.values, extent), {staging.data()}, busy);
+    for (Stream* stream : busy) stream->synchronize();
+  }
+  return transfer;
+}
+
+BusyStreams Staging::scatter(std::span<const PartSlice> slices) {
+  std::vector<Run<MutableTensorView>> runs;
+  for (const PartSlice& slice : slices) {
+    const Transfer& transfer = slice.part->transfer;
+    if (!transfer.pulls()) continue;
+    float* result = transfer.target + slice.extent().offset;
+    std::vector<MutableTensorView> on_devices;
+    for (const MutableTensorView& output : slices_of(slice.part->outputs, slice.extent())) {
+      if (output.data == result) continue;
+      if (output.device == nullptr) {
+        narrow({result, output.count}, output.type, output.data);
+      } else {
+        on_devices.push_back(output);
+      }
+    }
+    if (!on_devices.empty()) append(runs, {std::move(on_devices), result, transfer.target_type});
+  }
+  BusyStreams busy;
+  for (const auto& run : runs) {
+    const std::span outputs(run.views);
+    // The result crosses to the first device once, and the others copy it from there.
+    for (const auto& output : outputs.first(reduces_on_device_ ? 1 : outputs.size())) {
+      Lane& lane = lanes_->of(*output.device);
+      lane.deliver(run.host, run.stored, output);
+      busy.insert(&lane.inward());
+    }
+    if (reduces_on_device_) lanes_->spread(outputs, busy);
+  }
+  return busy;
+}
+
+}  // namespace paceline

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "worker/kvstore/staging/arena.h"
+#include "worker/kvstore/staging/device_lanes.h"
+#include "worker/kvstore/staging/part.h"
+#include "worker/kvstore/staging/pinned_pages.h"
+
+namespace paceline {
+
+// Moves tensors, slice by slice, between the caller's memory and the one array for each key that
+// travels. Float32 tensors in the arena are used where they lie. Between a GPU and the host, values
+// take 16 bits if they have no more on the GPU or on the wire. For one thread.
+class Staging {
+ public:
+  Staging(bool reduces_on_device, const Arena& arena, DeviceLanes& lanes)
+      : reduces_on_device_(reduces_on_device), arena_(&arena), lanes_(&lanes) {}
+
+  // Streams that must catch up before `begin`; see DeviceLanes::hold.
+  BusyStreams hold(std::span<const Part> parts);
+
+  // Completes each part's transfer, and has the returned streams wait for the ready events.
+  BusyStreams begin(std::span<Part> parts);
+
+  // Queues the devices' share of bringing the values in, and adds to `busy`.
+  void begin_gather(std::span<const PartSlice> slices, BusyStreams& busy);
+
+  // Once those streams have caught up: does the host's share, and returns the slice's transfer.
+  Transfer end_gather(const PartSlice& slice);
+
+  // Fills the outputs from the transfers' targets. Those on devices are done once the streams are.
+  BusyStreams scatter(std::span<const PartSlice> slices);
+
+ private:
+  struct HostCopy {
+    Mapping memory;
+    Memory pin;
+  };
+
+  template <typename View>
+  bool lies_in_arena(const View& view) const;
+  bool sums_on_device(const Part& part) const;
+  void choose_source(Part& part) const;
+  void choose_target(Part& part) const;
+  void pin(std::span<const Part> parts);
+  void reduce_on_device(std::span<const TensorView> values, const Lane::Download& to,
+                        BusyStreams& busy);
+  const DeviceFlag& too_large(const PartSlice& slice);
+  TensorView host_view(const Part& part, std::size_t index);
+
+  bool reduces_on_device_;
+  const Arena* arena_;
+  DeviceLanes* lanes_;
+  PinnedPages pinned_;
+  std::set<std::uint32_t> pulled_;                             // keys
+  std::map<std::pair<Lane*, SliceId>, DeviceFlag> too_large_;  // for float16
+  // For sums on the host of values that it cannot reach; by key, and place in the list.
+  std::map<std::pair<std::uint32_t, std::size_t>, HostCopy> host_copies_;
+};
+
+}  // namespace paceline

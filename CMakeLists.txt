@@ -10,7 +10,8 @@ include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 
 foreach(folder proto common server scheduler worker/device worker/kvstore
-               worker/nn worker/data worker/train worker/plan launcher bench python)
+               worker/nn worker/data worker/train worker/pack worker/plan
+               launcher bench python)
   add_subdirectory(${folder})
 endforeach()
 

@@ -5,3 +5,7 @@ paceline_fuzzer(messages
             paceline_server_core)
 paceline_fuzzer(manifest SOURCES manifest_fuzzer.cpp LIBRARIES paceline_common)
 paceline_fuzzer(params SOURCES params_fuzzer.cpp LIBRARIES paceline_train)
+paceline_fuzzer(safetensors SOURCES safetensors_fuzzer.cpp LIBRARIES paceline_common)
+foreach(format idx jpeg recordio tfrecord)
+  paceline_fuzzer(${format} SOURCES ${format}_fuzzer.cpp LIBRARIES paceline_data)
+endforeach()

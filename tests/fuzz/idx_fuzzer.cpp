@@ -1,7 +1,7 @@
 // The input as an IDX file, plain or gzip.
 
 #include "tests/fuzz/memory_file.h"
-#include "worker/data/idx_stream.h"
+#include "worker/data/formats/idx_stream.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace paceline;

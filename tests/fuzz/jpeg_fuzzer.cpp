@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "common/base/error.h"
-#include "worker/data/damage.h"
-#include "worker/data/jpeg_decoder.h"
+#include "worker/data/image/damage.h"
+#include "worker/data/image/jpeg_decoder.h"
 
 namespace paceline {
 namespace {

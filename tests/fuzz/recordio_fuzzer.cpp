@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "tests/fuzz/memory_file.h"
-#include "worker/data/image_records.h"
-#include "worker/data/recordio.h"
+#include "worker/data/formats/image_records.h"
+#include "worker/data/formats/recordio.h"
 
 namespace paceline::test {
 namespace {

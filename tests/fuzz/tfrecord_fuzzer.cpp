@@ -7,7 +7,7 @@
 
 #include "common/files/crc32c.h"
 #include "tests/fuzz/memory_file.h"
-#include "worker/data/tfrecord.h"
+#include "worker/data/formats/tfrecord.h"
 
 namespace paceline::test {
 namespace {

@@ -22,3 +22,4 @@ set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${CMAKE_CURRENT_SOURC
 
 paceline_test(resume SOURCES resume_test.cpp LIBRARIES paceline_job_support paceline_train)
 set_source_files_properties(resume_test.cpp PROPERTIES COMPILE_DEFINITIONS "${fixtures}")
+paceline_test(input SOURCES input_test.cpp LIBRARIES paceline_job_support)

@@ -4,7 +4,7 @@
 #include <deque>
 
 #include "common/base/random.h"
-#include "worker/data/batch_buffers.h"
+#include "worker/data/loader/batch_buffers.h"
 
 namespace paceline {
 namespace {

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "worker/data/loader.h"
+#include "worker/data/loader/loader.h"
 #include "worker/device/device.h"
 #include "worker/input_usage.h"
 #include "worker/train/batch_view.h"

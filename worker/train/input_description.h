@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "worker/data/dataset.h"
+#include "worker/data/dataset/dataset.h"
 #include "worker/train/settings.h"
 
 namespace paceline {

@@ -9,10 +9,10 @@
 #include "common/base/units.h"
 #include "common/files/host_resources.h"
 #include "common/run/run_directory.h"
-#include "worker/data/bad_sample_budget.h"
-#include "worker/data/class_names.h"
-#include "worker/data/cpu_placement.h"
-#include "worker/data/index_cache.h"
+#include "worker/data/dataset/bad_sample_budget.h"
+#include "worker/data/dataset/class_names.h"
+#include "worker/data/dataset/index_cache.h"
+#include "worker/data/loader/cpu_placement.h"
 #include "worker/train/input_description.h"
 
 namespace paceline {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "worker/data/image_cache.h"
+#include "worker/data/loader/image_cache.h"
 #include "worker/kvstore/kvstore.h"
 #include "worker/train/feed.h"
 #include "worker/train/input_reporter.h"

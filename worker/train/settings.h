@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "common/tensor/optimizer.h"
-#include "worker/data/augmentation.h"
+#include "worker/data/augment/augmentation.h"
 #include "worker/nn/networks.h"
 #include "worker/train/flags.h"
 #include "worker/train/schedule.h"

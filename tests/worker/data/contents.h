@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "tests/worker/data/sample_files.h"
-#include "worker/data/dataset.h"
+#include "worker/data/dataset/dataset.h"
 
 namespace paceline::test {
 

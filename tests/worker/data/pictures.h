@@ -7,8 +7,8 @@
 
 #include "common/base/random.h"
 #include "tests/worker/data/sample_files.h"
-#include "worker/data/geometry.h"
-#include "worker/data/pixels.h"
+#include "worker/data/image/geometry.h"
+#include "worker/data/image/pixels.h"
 #include "worker/image_shape.h"
 
 namespace paceline::test {

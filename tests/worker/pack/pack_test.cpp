@@ -1,0 +1,176 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "common/base/error.h"
+#include "tests/support/catch.h"
+#include "tests/support/temp_dir.h"
+#include "tests/worker/data/contents.h"
+#include "tests/worker/data/pictures.h"
+#include "worker/data/formats/recordio.h"
+#include "worker/data/image/jpeg_decoder.h"
+#include "worker/pack/packing.h"
+
+namespace paceline::test {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::string_literals;
+
+struct Packing {
+  Bytes put_image(const std::string& path, ImageShape shape = {3, 12, 16}) {
+    Bytes file = encode_jpeg(shape, picture(shape, random));
+    write_bytes(dir / path, file);
+    return file;
+  }
+
+  PackResult run() {
+    return pack(options, {[](std::string_view /*activity*/, double /*fraction*/) {},
+                          [&](const std::string& text) { warnings.push_back(text); }});
+  }
+
+  Bytes pack_list(const std::string& text) {
+    options.source = dir / "a.lst";
+    write_text(options.source, text);
+    run();
+    return read_bytes(options.output);
+  }
+
+  std::unique_ptr<Dataset> packed() const {
+    return open_dataset(dir / "out/a.rec", dir / "out/a.idx");
+  }
+
+  TempDir dir;
+  Random random{1};
+  PackOptions options{
+      .source = dir / "in", .output = dir / "out/a.rec", .overwrite = true, .threads = 3};
+  std::vector<std::string> warnings;
+};
+
+TEST_CASE_METHOD(Packing, "class folders pack unchanged and mixed and alike on any threads") {
+  const std::vector<std::string> names = {" padded ", "\"quoted\"", "plain"};
+  std::vector<std::pair<int, Bytes>> expected;
+  for (int i = 0; i < 90; ++i) {
+    Bytes file = put_image(fmt::format("in/{}/{}.jpg", names[i % 3], i));
+    // Bytes after the image that look like a marker make a record of several parts.
+    file.resize(file.size() / 4 * 4 + 4);
+    if (i % 2 == 0) file.insert(file.end(), {0x0A, 0x23, 0xD7, 0xCE});
+    write_bytes(dir / fmt::format("in/{}/{}.jpg", names[i % 3], i), file);
+    expected.emplace_back(i % 3, file);
+  }
+  CHECK(run().images == 90);
+  const auto data = packed();
+  std::vector<std::pair<int, Bytes>> found;
+  for (std::uint64_t i = 0; i < data->size(); ++i)
+    found.emplace_back(data->label(i), image_of(*data, i));
+  CHECK(std::ranges::is_permutation(found, expected));
+  CHECK_FALSE(std::ranges::is_sorted(labels_of(*data)));
+  CHECK(data->findings().class_names == names);
+
+  const Bytes first = read_bytes(options.output);
+  options.threads = 1;
+  run();
+  CHECK(read_bytes(options.output) == first);
+}
+
+TEST_CASE_METHOD(Packing, "resizing shrinks the stored pixels whatever their EXIF orientation") {
+  const ImageShape shape{3, 60, 90};
+  const Bytes pixels = picture(shape, random);
+  for (int turn = 1; turn <= 8; ++turn) {
+    write_bytes(dir / fmt::format("in/a/{}.jpg", turn),
+                with_exif(encode_jpeg(shape, pixels), exif_orientation(turn)));
+  }
+  const Bytes small = put_image("in/b/small.jpg", {3, 20, 20});
+  options.shuffle = false;
+  options.image = {.resize = 30, .centre_crop = GENERATE(false, true)};
+  run();
+  const auto data = packed();
+  const bool square = options.image.centre_crop;
+  const Size size{square ? 30 : 45, 30};
+  const Bytes expected =
+      reference_resize(shape, pixels, square ? Box{15, 0, 60, 60} : Box{0, 0, 90, 60}, size);
+  for (int i = 0; i < 8; ++i) {
+    const Bytes file = image_of(*data, i);
+    JpegDecoder decoder;
+    REQUIRE(decoder.open(file) == size);
+    CHECK(difference(to_bytes(decoder.decode({0, 0, size.width, 30}, 1, 3)), expected).mean < 3);
+  }
+  CHECK(image_of(*data, 8) == small);
+}
+
+TEST_CASE_METHOD(Packing, "a list reads the same however it was saved") {
+  put_image("x/a b.jpg");
+  put_image("é.jpg");
+  const Bytes clean = pack_list("7\t1.000000\tx/a b.jpg\n3\t0.000000\té.jpg\n");
+  CHECK(labels_of(*packed()) == std::vector{1, 0});
+  const Bytes index = read_bytes(dir / "out/a.idx");
+  CHECK_THAT(std::string(index.begin(), index.end()), Says("7\t0\n3\t"));
+  CHECK(pack_list("\xEF\xBB\xBF"
+                  "7\t1\tx\\a b.jpg\r\n\r\n \t\r\n3\t0\té.jpg\t\r\n\r\n") == clean);
+  CHECK(pack_list("7  1 x/a b.jpg \r3 0 é.jpg") == clean);
+  CHECK(pack_list("\"7\"\t\"1\"\t\"x/a b.jpg\"\n3\t0\t" + (dir / "é.jpg").native()) == clean);
+  std::string wide = "\xFF\xFE";
+  for (const char letter : "7\t1\tx/a b.jpg\r\n3\t0\t\xE9.jpg\r\n"s) wide += {letter, '\0'};
+  CHECK(pack_list(wide) == clean);
+  CHECK(warnings.empty());
+}
+
+TEST_CASE_METHOD(Packing, "a list is refused by line for a label that would change or a bad form") {
+  put_image("a.jpg");
+  pack_list("0\t16777215\ta.jpg\n");
+  CHECK(packed()->label(0) == 16777215);
+  for (const char* label : {"16777217", "25130987", "1.5", "-1", "nan", "cat"}) {
+    CHECK_THROWS_WITH(pack_list("0\t0\ta.jpg\n\n1\t"s + label + "\ta.jpg\n"),
+                      Says("line 3 of") && Says(label));
+  }
+  CHECK_THROWS_WITH(pack_list("a.jpg 1\n"), Says("line 1 of"));
+  CHECK_THROWS_WITH(pack_list("4\t0\ta.jpg\n4\t1\ta.jpg\n"), Says("repeats the key 4"));
+  CHECK_THROWS_WITH(pack_list("\r\n"), Says("lists no images"));
+}
+
+TEST_CASE_METHOD(Packing, "further labels are stored only on request") {
+  const Bytes image = put_image("a.jpg");
+  options.all_labels = GENERATE(false, true);
+  pack_list("0\t2\t0.5\t7\ta.jpg\n");
+  Bytes payload;
+  read_record(InputFile(options.output), 0, kRecordLimit, payload);
+  CHECK(payload.size() - image.size() == (options.all_labels ? 36 : 24));
+  CHECK(packed()->label(0) == 2);
+  CHECK(image_of(*packed(), 0) == image);
+}
+
+TEST_CASE_METHOD(Packing, "damaged images are named and left out until there are too many") {
+  for (int i = 0; i < 4; ++i) put_image(fmt::format("in/b/{}.jpg", i));
+  Bytes cut = put_image("in/a/cut.jpg", {3, 64, 64});
+  cut.resize(cut.size() - 100);
+  write_bytes(dir / "in/a/cut.jpg", cut);
+  write_text(dir / "in/a/empty.jpg", "");
+  options.shuffle = false;
+  CHECK(run().skipped == 2);
+  CHECK(packed()->size() == 4);
+  CHECK_THAT(warnings.at(0), Says("in/a/cut.jpg: the JPEG cannot be decoded"));
+
+  const Bytes before = read_bytes(options.output);
+  put_image("in/a/9.jpg");
+  options.max_bad_samples = 1;
+  CHECK_THROWS_WITH(run(), Says("--max-bad-samples"));
+  options.overwrite = false;
+  CHECK_THROWS_WITH(run(), Says("--overwrite"));
+  CHECK(read_bytes(options.output) == before);
+  CHECK(std::distance(fs::directory_iterator(dir / "out"), {}) == 3);
+}
+
+TEST_CASE_METHOD(Packing, "a file of class names numbers the folders") {
+  put_image("in/cat/1.jpg");
+  options.class_names = dir / "names";
+  write_text(options.class_names, "dog\r\ncat\r\nant\r\n");
+  run();
+  CHECK(packed()->label(0) == 1);
+  CHECK(packed()->classes() == 3);
+  options.class_names.clear();
+  pack_list("0\t5\tin/cat/1.jpg\n");
+  CHECK_FALSE(fs::exists(dir / "out/a.classes"));
+}
+
+}  // namespace
+}  // namespace paceline::test

@@ -1,0 +1,68 @@
+#include "worker/data/dataset/dataset.h"
+
+#include <algorithm>
+
+#include "common/base/error.h"
+#include "common/base/random.h"
+#include "common/base/units.h"
+#include "worker/data/dataset/data_files.h"
+#include "worker/data/dataset/folder_dataset.h"
+#include "worker/data/dataset/idx_dataset.h"
+#include "worker/data/dataset/record_dataset.h"
+#include "worker/data/dataset/relabelling.h"
+
+namespace paceline {
+namespace {
+
+std::unique_ptr<Dataset> open_as_stored(const DataSource& source) {
+  DataFiles files = find_data_files(source.path, source.split);
+  if (!source.index_path.empty() && files.format != DataFormat::kRecordIo) {
+    fail("{} is not a RecordIO file, so it takes no index ({})", source.path, source.index_path);
+  }
+  if (files.format == DataFormat::kIdx) return open_idx_dataset(InputFile(files.paths.front()));
+  if (files.format == DataFormat::kFolders) return open_folder_dataset(std::move(files), source);
+  return open_record_dataset(std::move(files), source);
+}
+
+}  // namespace
+
+Dataset::Dataset(std::vector<std::int32_t> labels, Findings findings)
+    : labels_(std::move(labels)),
+      findings_(std::move(findings)),
+      classes_(static_cast<int>(findings_.class_names.size())),
+      fingerprint_(labels_.size()) {
+  invariant(!labels_.empty(), "a data set has no samples");
+  for (const std::int32_t label : labels_) {
+    invariant(label >= 0 && label < kLabelLimit, "a reader let a bad label through");
+    classes_ = std::max(classes_, label + 1);
+    fingerprint_ = derive_seed(fingerprint_, label);
+  }
+}
+
+std::unique_ptr<Dataset> open_dataset(const DataSource& source) {
+  std::unique_ptr<Dataset> data = open_as_stored(source);
+  if (!source.skip_damaged && !data->findings().damage.empty()) {
+    const Damage& first = data->findings().damage.front();
+    fail("cannot use {}: {}", first.place, first.reason);
+  }
+  return relabel(std::move(data), source);
+}
+
+std::unique_ptr<Dataset> open_dataset(const std::filesystem::path& path,
+                                      const std::filesystem::path& index_path) {
+  return open_dataset(DataSource{.path = path, .index_path = index_path});
+}
+
+void check_labels(const Dataset& dataset, int classes) {
+  if (dataset.classes() <= classes) return;
+  for (std::uint64_t sample = 0; sample < dataset.size(); ++sample) {
+    if (dataset.label(sample) < classes) continue;
+    fail(
+        "{} has label {}, but with {} a label lies between 0 and {}.\n"
+        "The highest label in this data set is {}.",
+        dataset.describe_sample(sample), dataset.label(sample), format_count(classes, "class"),
+        classes - 1, dataset.classes() - 1);
+  }
+}
+
+}  // namespace paceline

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "worker/data/formats/file_scan.h"
+#include "worker/data/image/damage.h"
+#include "worker/image_shape.h"
+
+namespace paceline {
+
+// What opening a data set found, besides its samples.
+struct Findings {
+  std::vector<std::string> class_names;  // by label; none if the data names no classes
+  std::vector<Damage> damage;            // left out of the samples
+  std::vector<std::string> warnings;
+};
+
+// Labelled images, numbered from 0 and never none. Any number of threads may use it at once.
+class Dataset {
+ public:
+  virtual ~Dataset() = default;
+
+  std::uint64_t size() const { return labels_.size(); }
+  int label(std::uint64_t sample) const { return labels_[sample]; }
+
+  // The highest label plus one, or the number of class names if that is more.
+  int classes() const { return classes_; }
+
+  // A hash of the count and of the labels in order, to compare the copies on different hosts.
+  std::uint64_t fingerprint() const { return fingerprint_; }
+
+  const Findings& findings() const { return findings_; }
+
+  // The shape of every image, where the file holds raw pixels (IDX).
+  virtual std::optional<ImageShape> native_shape() const { return std::nullopt; }
+
+  // Where a sample is, for messages: "record 7 of train.rec (at byte 81920)".
+  virtual std::string describe_sample(std::uint64_t sample) const = 0;
+
+  // The stored bytes of a sample: pixels in native_shape() if there is one, otherwise an image
+  // file. They last until `buffer` is next changed. Throws Damaged, which need not name the sample,
+  // or another Error.
+  virtual std::span<const std::uint8_t> read(std::uint64_t sample,
+                                             std::vector<std::uint8_t>& buffer) const = 0;
+
+ protected:
+  // Each label is in [0, kLabelLimit).
+  explicit Dataset(std::vector<std::int32_t> labels, Findings findings = {});
+
+ private:
+  std::vector<std::int32_t> labels_;
+  Findings findings_;
+  int classes_ = 0;
+  std::uint64_t fingerprint_ = 0;
+};
+
+// Which files to take from a folder that holds both kinds.
+enum class Split : std::uint8_t { kTraining, kValidation };
+
+// Hears, on the opening thread and several times a second, what takes time and which fraction of
+// it is done. It may throw, to give up.
+using Progress = std::function<void(std::string_view activity, double fraction)>;
+
+struct DataSource {
+  std::string path;        // a file, a folder, a pattern, or several of them with ';' between
+  std::string index_path;  // RecordIO's .idx files, likewise; or empty
+  Split split = Split::kTraining;
+  int label_offset = 0;  // added to the labels of data that does not name its classes
+  // If there are any, classes that the data names are numbered as here, and others left out.
+  std::vector<std::string> class_names;
+  bool skip_damaged = false;          // otherwise the first damaged record is an Error
+  std::filesystem::path index_cache;  // the folder for built indexes; empty: none is kept
+  Progress progress;
+};
+
+// Opens RecordIO, TFRecord, class folders or IDX, told apart by content, and reads all the labels.
+// Throws Error.
+std::unique_ptr<Dataset> open_dataset(const DataSource& source);
+std::unique_ptr<Dataset> open_dataset(const std::filesystem::path& path,
+                                      const std::filesystem::path& index_path = {});
+
+// Throws Error, naming the first such sample, if a label is `classes` or more.
+void check_labels(const Dataset& dataset, int classes);
+
+}  // namespace paceline

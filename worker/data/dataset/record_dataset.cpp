@@ -1,0 +1,176 @@
+#include "worker/data/dataset/record_dataset.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/base/error.h"
+#include "common/base/units.h"
+#include "worker/data/dataset/class_names.h"
+#include "worker/data/dataset/index_cache.h"
+#include "worker/data/dataset/path_patterns.h"
+#include "worker/data/dataset/record_indexing.h"
+#include "worker/data/formats/image_records.h"
+#include "worker/data/formats/recordio.h"
+#include "worker/data/formats/tfrecord.h"
+
+namespace paceline {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Beyond this many files, each is opened for one read, which spares the process's descriptors.
+constexpr std::size_t kMostOpenFiles = 128;
+
+// The number of the record at `offset` within its file, the damaged ones counted.
+std::uint64_t record_number(const SampleIndex& index, std::size_t part, std::uint64_t offset) {
+  const std::uint64_t begin = part == 0 ? 0 : index.parts[part - 1].end;
+  const std::span offsets = std::span(index.offsets).subspan(begin, index.parts[part].end - begin);
+  const std::vector<Gap>& gaps = index.parts[part].gaps;
+  return (std::ranges::lower_bound(offsets, offset) - offsets.begin()) +
+         (std::ranges::lower_bound(gaps, offset, {}, &Gap::offset) - gaps.begin());
+}
+
+std::uint64_t longest_record(const SampleIndex& index) {
+  std::uint64_t longest = 0;
+  std::uint64_t sample = 0;
+  for (const SampleIndex::Part& part : index.parts) {
+    auto gap = part.gaps.begin();
+    for (; sample < part.end; ++sample) {
+      const std::uint64_t offset = index.offsets[sample];
+      while (gap != part.gaps.end() && gap->offset < offset) ++gap;
+      std::uint64_t end = sample + 1 < part.end ? index.offsets[sample + 1] : part.stamp.size;
+      if (gap != part.gaps.end()) end = std::min(end, gap->offset);
+      longest = std::max(longest, end - offset);
+    }
+  }
+  return longest;
+}
+
+std::vector<Damage> list_damage(const SampleIndex& index, const DataFiles& files) {
+  std::vector<Damage> list;
+  std::optional<std::uint64_t> longest;
+  for (std::size_t part = 0; part < index.parts.size(); ++part) {
+    for (const Gap& gap : index.parts[part].gaps) {
+      Damage& damage = list.emplace_back();
+      damage.place =
+          describe_record(files.paths[part], record_number(index, part, gap.offset), gap.offset);
+      damage.reason = gap.reason;
+      // How many records a stretch held is unknown, but hardly fewer than this.
+      if (!longest) longest = longest_record(index);
+      if (*longest > 0 && gap.bytes / *longest > 1) {
+        damage.samples = gap.bytes / *longest;
+        damage.reason +=
+            fmt::format(" ({} bytes are lost, or about {} records)", gap.bytes, damage.samples);
+      }
+    }
+  }
+  return list;
+}
+
+// An .idx file that was cut short between two lines looks whole.
+void doubt_listings(const SampleIndex& index, const DataSource& source, DataFiles& files) {
+  std::vector<std::uint8_t> unused;
+  std::uint64_t begin = 0;
+  for (const SampleIndex::Part& part : index.parts) {
+    if (std::exchange(begin, part.end) == part.end || !part.gaps.empty()) continue;
+    const InputFile file(files.paths[part.root]);
+    const std::uint64_t end = read_record(file, index.offsets[part.end - 1], 0, unused).next_offset;
+    if (end >= file.size()) continue;
+    files.warnings.push_back(fmt::format("{} lists nothing of {} from byte {} on.",
+                                         source.index_path, file.path().native(), end));
+  }
+}
+
+// From the .classes files beside the records, if all have one and these agree.
+std::vector<std::string> find_class_names(const SampleIndex& index, DataFiles& files) {
+  std::vector<std::string> names;
+  fs::path named;
+  fs::path missing;
+  for (const fs::path& records : files.paths) {
+    const fs::path path = class_names_beside(records);
+    if (std::error_code ignored; !fs::exists(path, ignored)) {
+      if (missing.empty()) missing = path;
+      continue;
+    }
+    std::vector<std::string> found = read_class_names(path);
+    if (!names.empty() && found != names) {
+      fail("{} and {} number their classes differently.\nPack both with the same --class-names.",
+           named.native(), records.native());
+    }
+    names = std::move(found);
+    named = records;
+  }
+  if (names.empty()) return {};
+  if (!missing.empty()) {
+    files.warnings.push_back(fmt::format("{} is not used: {} is missing.",
+                                         class_names_beside(named).native(), missing.native()));
+    return {};
+  }
+  if (const std::int32_t highest = std::ranges::max(index.labels); highest >= std::ssize(names)) {
+    files.warnings.push_back(fmt::format("{} is not used: it has no name for label {}.",
+                                         class_names_beside(files.paths.front()).native(),
+                                         highest));
+    return {};
+  }
+  return names;
+}
+
+class RecordDataset final : public Dataset {
+ public:
+  RecordDataset(DataFiles files, SampleIndex index, Findings findings)
+      : Dataset(std::move(index.labels), std::move(findings)),
+        files_(std::move(files)),
+        index_(std::move(index)) {
+    if (files_.paths.size() > kMostOpenFiles) return;
+    for (const fs::path& path : files_.paths) open_.emplace_back(path);
+  }
+
+  std::string describe_sample(std::uint64_t sample) const override {
+    const std::size_t part = index_.part_of(sample);
+    const std::uint64_t offset = index_.offsets[sample];
+    return describe_record(files_.paths[part], record_number(index_, part, offset), offset);
+  }
+
+  std::span<const std::uint8_t> read(std::uint64_t sample,
+                                     std::vector<std::uint8_t>& buffer) const override {
+    const std::size_t part = index_.part_of(sample);
+    const std::uint64_t offset = index_.offsets[sample];
+    const auto read_image =
+        files_.format == DataFormat::kTfRecord ? read_tfrecord_image : read_image_record;
+    if (open_.empty()) return read_image(InputFile(files_.paths[part]), offset, buffer);
+    return read_image(open_[part], offset, buffer);
+  }
+
+ private:
+  DataFiles files_;
+  SampleIndex index_;
+  std::vector<InputFile> open_;
+};
+
+}  // namespace
+
+std::unique_ptr<Dataset> open_record_dataset(DataFiles files, const DataSource& source) {
+  const std::vector<fs::path> listings =
+      source.index_path.empty() ? std::vector<fs::path>() : expand_paths(source.index_path);
+  SampleIndex index =
+      cached_index(files, listings, source, [&] { return index_records(files, listings, source); });
+
+  Findings findings{.damage = list_damage(index, files)};
+  if (index.offsets.empty()) {
+    if (findings.damage.empty()) fail("{} is empty", source.path);
+    fail("{} has {}, and no image among them.\nCannot use {}: {}", source.path,
+         format_count(findings.damage.size(), "record"), findings.damage.front().place,
+         findings.damage.front().reason);
+  }
+  for (const SampleIndex::Part& part : index.parts) {
+    if (part.stamp.size == 0) {
+      files.warnings.push_back(fmt::format("{} is empty.", files.paths[part.root].native()));
+    }
+  }
+  if (!listings.empty()) doubt_listings(index, source, files);
+  findings.class_names = find_class_names(index, files);
+  findings.warnings = std::move(files.warnings);
+  return std::make_unique<RecordDataset>(std::move(files), std::move(index), std::move(findings));
+}
+
+}  // namespace paceline

@@ -1,0 +1,62 @@
+#include "worker/data/formats/text_file.h"
+
+#include <algorithm>
+
+#include "common/base/error.h"
+#include "common/files/small_file.h"
+
+namespace paceline {
+namespace {
+
+constexpr std::string_view kBlanks = " \t";
+constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+// The end-of-file mark of DOS, which `copy` still appends.
+constexpr char kControlZ = '\x1A';
+
+// Without a mark, UTF-16 is told by the zero in its first character.
+std::string missing_utf16_mark(std::string_view text) {
+  if (text.size() < 2 || (text[0] == '\0') == (text[1] == '\0')) return "";
+  return text[1] == '\0' ? "\xFF\xFE" : "\xFE\xFF";
+}
+
+}  // namespace
+
+TextFile::TextFile(const InputFile& file) : path_(file.path()) {
+  constexpr std::uint64_t kLimit = std::uint64_t{4} << 30;
+  if (file.size() > kLimit) fail("{} is beyond the limit of 4 GiB for a list", path_);
+  text_.resize(file.size());
+  file.read(0, std::as_writable_bytes(std::span(text_)));
+  text_ = plain_text(text_.insert(0, missing_utf16_mark(text_)));
+  if (text_.ends_with(kControlZ)) text_.pop_back();
+}
+
+std::optional<std::string_view> TextFile::next_line() {
+  while (at_ < text_.size()) {
+    const std::string_view rest = std::string_view(text_).substr(at_);
+    std::string_view line(rest.begin(), std::ranges::find_if(rest, [](char letter) {
+                            return letter == '\n' || letter == '\r';
+                          }));
+    at_ += line.size() + (rest.substr(line.size()).starts_with("\r\n") ? 2 : 1);
+    ++number_;
+    // Files that were joined have a mark at the start of each.
+    if (line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
+    if (line = trimmed(line); !line.empty()) return line;
+  }
+  return std::nullopt;
+}
+
+std::string TextFile::place() const { return fmt::format("line {} of {}", number_, path_); }
+
+std::string_view trimmed(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
+  return text.substr(0, text.find_last_not_of(kBlanks) + 1);
+}
+
+std::string_view take_word(std::string_view& text) {
+  text = trimmed(text);
+  const std::string_view word = text.substr(0, text.find_first_of(kBlanks));
+  text.remove_prefix(word.size());
+  return word;
+}
+
+}  // namespace paceline

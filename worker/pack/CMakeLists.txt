@@ -1,0 +1,5 @@
+paceline_library(pack
+  SOURCES image_list.cpp listed_dataset.cpp packing.cpp record_writer.cpp
+  PUBLIC paceline_data)
+
+paceline_program(paceline-pack SOURCES main.cpp LIBRARIES paceline_pack)

@@ -1,0 +1,133 @@
+#include "worker/pack/packing.h"
+
+#include <algorithm>
+#include <limits>
+#include <memory>
+
+#include "common/base/error.h"
+#include "common/base/units.h"
+#include "worker/data/dataset/bad_sample_budget.h"
+#include "worker/data/dataset/class_names.h"
+#include "worker/data/dataset/path_patterns.h"
+#include "worker/data/formats/image_records.h"
+#include "worker/data/loader/data_order.h"
+#include "worker/pack/listed_dataset.h"
+#include "worker/pack/ordered_pool.h"
+#include "worker/pack/record_writer.h"
+
+namespace paceline {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Packed {
+  std::uint64_t key = 0;
+  std::vector<std::uint8_t> record;
+  std::optional<Damage> damage;
+};
+
+std::unique_ptr<Dataset> open_source(const PackOptions& options, const PackObserver& observer) {
+  std::vector<std::string> names;
+  if (!options.class_names.empty()) names = read_class_names(options.class_names);
+  const fs::path path = options.source;
+  if (const std::string extension = lower_case(path.extension());
+      extension == ".lst" || extension == ".txt" || extension == ".tsv") {
+    return std::make_unique<ListedDataset>(read_image_list(path),
+                                           options.root.empty() ? path.parent_path() : options.root,
+                                           std::move(names));
+  }
+  if (!options.root.empty() || options.all_labels) {
+    fail<UsageError>("--root and --pack-label belong to a .lst file, and {} is none",
+                     options.source);
+  }
+  std::unique_ptr<Dataset> data = open_dataset(DataSource{.path = options.source,
+                                                          .split = options.split,
+                                                          .class_names = names,
+                                                          .skip_damaged = true,
+                                                          .progress = observer.progress});
+  if (data->native_shape()) fail("{} is IDX, which is read as it is", options.source);
+  if (!names.empty() && data->findings().class_names.empty()) {
+    fail<UsageError>("--class-names needs class folders or a .lst file, and {} is neither",
+                     options.source);
+  }
+  return data;
+}
+
+// One thread's way from a position in the output to its record.
+class RecordMaker {
+ public:
+  RecordMaker(const Dataset& data, const PackOptions& options)
+      : data_(data),
+        list_(dynamic_cast<const ListedDataset*>(&data)),
+        options_(options),
+        order_(data.size(), 0, 0),
+        packer_(std::make_shared<ImagePacker>(options.image)) {}
+
+  Packed operator()(std::uint64_t position) {
+    const bool shuffle = options_.shuffle.value_or(list_ == nullptr && !options_.output.empty());
+    const std::uint64_t sample = shuffle ? order_[position] : position;
+    const std::uint64_t key = list_ != nullptr ? list_->line(sample).key : sample;
+    const auto label = static_cast<float>(data_.label(sample));
+    const std::span<const float> labels =
+        options_.all_labels ? list_->line(sample).labels : std::span(&label, 1);
+    try {
+      return {key, make_image_record(key, labels, packer_->prepare(data_.read(sample, stored_)))};
+    } catch (const Damaged& damage) {
+      return {.damage = Damage{data_.describe_sample(sample), damage.what()}};
+    }
+  }
+
+ private:
+  const Dataset& data_;
+  const ListedDataset* list_;
+  const PackOptions& options_;
+  EpochPermutation order_;
+  std::shared_ptr<ImagePacker> packer_;  // as std::function wants to copy
+  std::vector<std::uint8_t> stored_;
+};
+
+}  // namespace
+
+PackResult pack(const PackOptions& options, const PackObserver& observer) {
+  std::optional<RecordWriter> writer;
+  if (!options.output.empty()) writer.emplace(options.output, options.overwrite);
+  const std::unique_ptr<Dataset> data = open_source(options, observer);
+  for (const std::string& warning : data->findings().warnings) observer.warn(warning);
+
+  PackResult result{.classes = data->classes()};
+  const std::uint64_t budget = options.max_bad_samples.value_or(
+      writer ? default_max_bad_samples(data->size()) : std::numeric_limits<std::uint64_t>::max());
+  const auto skip = [&](const Damage& damage) {
+    result.skipped += damage.samples;
+    observer.warn(fmt::format("skipped {}: {}", damage.place, damage.reason));
+    if (result.skipped > budget) {
+      fail(
+          "more than {} cannot be used, so nothing was written.\nCheck the paths, or raise "
+          "--max-bad-samples.",
+          format_count(budget, "image"));
+    }
+  };
+  std::ranges::for_each(data->findings().damage, skip);
+
+  std::vector<OrderedPool<Packed>::Maker> makers;
+  while (std::ssize(makers) < options.threads) makers.emplace_back(RecordMaker(*data, options));
+  OrderedPool<Packed> pool(data->size(), std::move(makers));
+  const std::string activity =
+      fmt::format("{} {}", writer ? "Packing" : "Checking", format_count(data->size(), "image"));
+  for (std::uint64_t done = 0; done < data->size(); ++done) {
+    observer.progress(activity, static_cast<double>(done) / static_cast<double>(data->size()));
+    const Packed packed = pool.take();
+    if (packed.damage) {
+      skip(*packed.damage);
+      continue;
+    }
+    if (writer) writer->add(packed.key, packed.record);
+    ++result.images;
+    result.bytes += packed.record.size();
+  }
+  if (writer && result.images == 0) fail("no image of {} can be used", options.source);
+  if (writer) writer->commit(data->findings().class_names);
+  return result;
+}
+
+}  // namespace paceline

@@ -11,7 +11,7 @@ include(cmake/targets.cmake)
 
 foreach(folder proto common server scheduler worker/device worker/kvstore
                worker/nn worker/data worker/train worker/pack worker/plan
-               launcher bench python)
+               worker/selftest launcher bench python)
   add_subdirectory(${folder})
 endforeach()
 

@@ -5,7 +5,7 @@
 #include "common/base/json.h"
 #include "common/base/units.h"
 #include "worker/nn/describe.h"
-#include "worker/train/initial_weights.h"
+#include "worker/train/config/initial_weights.h"
 
 namespace paceline {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "worker/kvstore/kvstore.h"
 #include "worker/nn/graph.h"
-#include "worker/train/inputs.h"
-#include "worker/train/settings.h"
+#include "worker/train/config/settings.h"
+#include "worker/train/input/inputs.h"
 
 namespace paceline {
 

@@ -7,11 +7,11 @@
 #include "common/base/mapping.h"
 #include "common/files/host_resources.h"
 #include "worker/nn/initializer.h"
-#include "worker/train/initial_weights.h"
-#include "worker/train/loader_timing.h"
-#include "worker/train/memory_check.h"
+#include "worker/train/config/initial_weights.h"
+#include "worker/train/loop/loader_timing.h"
+#include "worker/train/loop/trainer.h"
+#include "worker/train/model/memory_check.h"
 #include "worker/train/run_description.h"
-#include "worker/train/trainer.h"
 
 namespace paceline {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "worker/device/device.h"
 #include "worker/kvstore/kvstore.h"
-#include "worker/train/flags.h"
+#include "worker/train/config/flags.h"
 
 namespace paceline {
 

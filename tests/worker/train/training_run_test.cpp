@@ -13,9 +13,9 @@
 #include "tests/support/toy_data.h"
 #include "tests/support/words.h"
 #include "worker/nn/initializer.h"
-#include "worker/train/loss_scale.h"
-#include "worker/train/model.h"
-#include "worker/train/validation.h"
+#include "worker/train/config/loss_scale.h"
+#include "worker/train/loop/validation.h"
+#include "worker/train/model/model.h"
 
 namespace paceline {
 namespace {

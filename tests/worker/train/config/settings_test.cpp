@@ -1,0 +1,218 @@
+#include "worker/train/config/settings.h"
+
+#include "common/base/error_types.h"
+#include "tests/support/catch.h"
+#include "tests/support/words.h"
+#include "worker/train/model/buckets.h"
+#include "worker/train/model/memory_check.h"
+
+namespace paceline {
+namespace {
+
+const Circumstances kImageNet{.workers = 2, .cores = 8, .samples = 1'281'167, .classes = 1000};
+const Circumstances kMnist{.samples = 60'000, .classes = 10, .native_shape = {{1, 28, 28}}};
+
+Flags flags_of(const std::string& line) {
+  return *parse_flags(test::words("--data-train x " + line));
+}
+
+Settings choose(const std::string& line, const Circumstances& circumstances = kImageNet) {
+  return choose_settings(flags_of(line), circumstances);
+}
+
+double rate_at(const std::string& line, double epoch) {
+  return choose("--lr 1 --num-epochs 90 " + line).schedule.rate(epoch, epoch + 0.01);
+}
+
+TEST_CASE("defaults follow the data and the network") {
+  const Settings large = choose("");
+  CHECK(large.network.name == "resnet50");
+  CHECK(large.plan.batch == 256);
+  CHECK(large.plan.steps == 90 * 5005);
+  CHECK(large.schedule.base == Approx(0.1));
+  CHECK(large.preprocessing.training.random_resized_crop);
+  CHECK(large.preprocessing.validation.resize == 256);
+  CHECK(large.preprocessing.mean[0] == Approx(0.485 * 255));
+  CHECK(large.compute_threads == 8);
+  CHECK(large.warnings.empty());
+  CHECK(choose("--network vgg16").schedule.base == Approx(0.01));
+
+  const Settings small = choose("", kMnist);
+  CHECK(small.network.name == "convnet");
+  CHECK(small.network.classes == 10);
+  CHECK_FALSE(small.preprocessing.training.mirror);
+  CHECK(small.preprocessing.training.resize == 0);
+
+  const Augmentation cifar = choose("--image-shape 3,32,32").preprocessing.training;
+  CHECK((cifar.pad == 4 && cifar.random_crop && cifar.mirror && !cifar.random_resized_crop));
+  const Augmentation none = choose("--augment none").preprocessing.training;
+  CHECK((none.resize == 256 && !none.mirror && !none.random_crop && !none.random_resized_crop));
+}
+
+TEST_CASE("schedules give the rates of their formulas") {
+  CHECK(rate_at("--lr-step-epochs 30,60", 29.99) == 1);
+  CHECK(rate_at("--lr-step-epochs 30,60", 30) == Approx(0.1));
+  CHECK(rate_at("--lr-step-epochs 30,60 --lr-factor 0.5", 60) == 0.25);
+  CHECK(rate_at("--lr-schedule step", 80) == Approx(0.001));
+  CHECK(rate_at("--lr-step-epochs 30 --lr-factor 1", 50) == 1);
+  CHECK(rate_at("--lr-step-epochs pow2", 45) == 0.25);
+  CHECK(rate_at("--lr-step-epochs pow-3", 45) == 0.125);
+  CHECK(rate_at("", 30) == Approx(0.75));
+  CHECK(rate_at("--lr-schedule constant --warmup-epochs 4", 0.99) == Approx(0.25));
+  CHECK(rate_at("--lr-schedule constant --warmup-epochs 4 --warmup-strategy sqrt", 0.99) ==
+        Approx(0.5));
+  CHECK(rate_at("--max-steps 10", 30) == rate_at("", 30));
+}
+
+TEST_CASE("a large batch gets a scaled rate and a warm-up of at most a tenth of the run") {
+  CHECK(choose("--batch-size 1024").schedule.base == Approx(0.8));
+  CHECK(choose("--batch-size 1024").schedule.warmup_epochs == 5);
+  CHECK(choose("--batch-size 1024 --num-epochs 10").schedule.warmup_epochs == 1);
+  CHECK(choose("--batch-size 1024 --max-steps 626").schedule.warmup_epochs == Approx(0.1));
+  CHECK(choose("--batch-size 1024 --num-epochs 10 --max-steps 3").schedule.warmup_epochs == 1);
+  CHECK(choose("--batch-size 1024 --num-epochs 10 --warmup-epochs 5").schedule.warmup_epochs == 5);
+}
+
+TEST_CASE("a rate that looks unscaled is used but draws a warning") {
+  const Settings unscaled = choose("--batch-size 1024 --lr 0.1");
+  CHECK(unscaled.schedule.base == 0.1);
+  REQUIRE(unscaled.warnings.size() == 1);
+  CHECK_THAT(unscaled.warnings[0], Says("global batch of 2048") && Says("about 0.8"));
+  CHECK(choose("--batch-size 8 --lr 0.1").warnings.size() == 1);
+  CHECK(choose("--batch-size 1024 --lr 0.8").warnings.empty());
+  CHECK(choose("--batch-size 1024 --lr 0.001 --optimizer adam").warnings.empty());
+}
+
+TEST_CASE("async defaults divide the sync job's rate among the workers") {
+  Circumstances job = kMnist;
+  job.workers = GENERATE(1, 2, 4, 10, 64);
+  const Settings sync = choose("", job);
+  job.async = true;
+  const Settings async = choose("", job);
+  CHECK(async.schedule.base * job.workers == Approx(std::min(sync.schedule.base, 0.03)));
+  CHECK(async.schedule.warmup_epochs == sync.schedule.warmup_epochs);
+  CHECK(async.optimizer.momentum == sync.optimizer.momentum);
+  CHECK((async.optimizer.compensates_staleness && !sync.optimizer.compensates_staleness));
+  CHECK(async.warnings.empty());
+  CHECK(choose("--lr 0.3", job).warnings.size() == 1);
+}
+
+TEST_CASE("2bit trades momentum for rate unless told otherwise") {
+  const Settings usual = choose("--gc-type 2bit");
+  CHECK((usual.optimizer.momentum == 0 && usual.warnings.empty()));
+  CHECK(usual.schedule.base == Approx(0.5));
+  const Settings told = choose("--gc-type 2bit --mom 0.9");
+  CHECK(told.schedule.base == Approx(0.1));
+  CHECK_THAT(told.warnings.at(0), Says("delays large gradients"));
+}
+
+TEST_CASE("a resumed run keeps its global batch and rates with any number of workers") {
+  const Settings first = choose("--batch-size 512 --max-steps 2000");
+  Circumstances job = kImageNet;
+  job.workers = GENERATE(1, 2, 5);
+  job.global_batch = first.plan.batch;
+  job.warmup_epochs = first.schedule.warmup_epochs;
+  const Settings resumed = choose("--batch-size 512", job);
+  CHECK((resumed.plan.batch == 1024 && resumed.batch == 512));
+  CHECK(resumed.schedule.describe() == first.schedule.describe());
+  CHECK(resumed.warnings.empty() == (job.workers == 2));
+}
+
+TEST_CASE("a resumed run with another type draws a warning") {
+  Circumstances job = kImageNet;
+  job.dtype = DType::kBFloat16;
+  CHECK(choose("--gpus 0 --dtype bfloat16", job).warnings.empty());
+  CHECK_THAT(choose("--gpus 0", job).warnings.at(0),
+             Says("--dtype was bfloat16 before the checkpoint, and is now float32"));
+}
+
+TEST_CASE("flags that would have no effect or look mistaken draw a warning") {
+  CHECK_THAT(choose("--lr-step-epochs 30 --lr-factor 10").warnings.at(0), Says("turns"));
+  CHECK_THAT(choose("--lr-step-epochs pow2 --lr-factor 0.5").warnings.at(0), Says("no effect"));
+  CHECK_THAT(choose("--rgb-std 0.229,0.224,0.225").warnings.at(0), Says("0-255 scale"));
+  CHECK(choose("--rgb-mean 0 --rgb-std 1,1,1").warnings.empty());
+  CHECK_THROWS_WITH(parse_flags({"--benchmark", "--init-from", ""}), Says("an empty one"));
+}
+
+TEST_CASE("flags that cannot hold are usage errors with the cause") {
+  const auto [line, text] = GENERATE(table<std::string, std::string>(
+      {{"--network resnet51", "not 'resnet51'"},
+       {"--kv-store horovod", "unknown store type"},
+       {"--gpus 0,x", "--gpus"},
+       {"--paced-rate 9 --gpus 0", "drop it or --gpus"},
+       {"--paced-rate 9 --cpu-devices 2", "drop it or --cpu-devices"},
+       {"--gc-threshold 1", "needs --gc-type 2bit"},
+       {"--max-staleness 3", "needs --kv-store dist_async"},
+       {"--load-epoch 3", "needs --model-prefix"},
+       {"--new-classifier", "needs --init-from"},
+       {"--scheduler 127.0.0.1:9 --trace", "Give --trace to paceline launch"},
+       {"--gpus 0 --cpu-devices 1", "not both"},
+       {"--gpus 0,1,2 --batch-size 2", "without a sample"},
+       {"--dtype float16", "computes in float32"},
+       {"--max-random-h 9", "Paceline has no --max-random-h"},
+       {"-a resnet50", "The nearest is --network"},
+       {"--benchmark 1", "makes its own data"},
+       {"--image-shape 224,224", "channels,height,width"},
+       {"--rgb-mean 1,2", "has 2 values"},
+       {"--batch-size 2 --cpu-devices 3", "without a sample"},
+       {"--num-examples 5", "holds 1281167"},
+       {"--top-k 1001", "1000 classes"},
+       {"--optimizer adam --mom 0.5", "belongs to sgd"},
+       {"--lr-step-epochs 3,x", "not 'x'"},
+       {"--lr-schedule cosine --lr-step-epochs 3", "ask for step"},
+       {"--random-resized-crop 1 --pad-size 4", "does not go"}}));
+  CHECK_THROWS_AS(choose(line), UsageError);
+  CHECK_THROWS_WITH(choose(line), Says(text));
+}
+
+TEST_CASE("MXNet's flags are accepted where they ask for what happens anyway") {
+  CHECK_NOTHROW(choose("--dtype float32 --gc-type none --loss ce --test-io 0"));
+  CHECK_NOTHROW(parse_flags({"--benchmark", "1", "--gpus", ""}));
+}
+
+TEST_CASE("the steps of an epoch take every position once") {
+  Random random(GENERATE(range(0, 50)));
+  const StepPlan plan{1 + random.below(50), 1 + random.below(20)};
+  std::uint64_t used = 0;
+  for (std::uint64_t number = 0; number < 3 * plan.steps_per_epoch(); ++number) {
+    const Step step = plan.step(number);
+    REQUIRE(step.epoch * plan.samples + step.positions.begin == used);
+    REQUIRE(step.positions.size() > 0);
+    used += step.positions.size();
+  }
+  CHECK(used == 3 * plan.samples);
+}
+
+TEST_CASE("buckets hold every parameter once and never split a layer") {
+  for (const std::string& name : network_names()) {
+    const Graph graph = build_network({name, name == "resnet" ? 50 : 0, {3, 224, 224}, 10});
+    const auto& parameters = graph.parameters();
+    std::size_t next = 0;
+    for (const Bucket& bucket : plan_buckets(graph)) {
+      REQUIRE(bucket.first_parameter == next);
+      CHECK(parameters[next].layer == bucket.first_layer);
+      if (next > 0) CHECK(parameters[next - 1].layer < bucket.first_layer);
+      next = bucket.end_parameter;
+    }
+    CHECK(next == parameters.size());
+  }
+}
+
+TEST_CASE("a model that cannot fit is refused with what would help") {
+  const auto check = [](const std::string& line) {
+    const Settings settings = choose(line);
+    require_room(build_network(settings.network), flags_of(line), settings, {}, 0, 8'000'000'000);
+  };
+  CHECK_NOTHROW(check("--batch-size 16"));
+  CHECK_NOTHROW(check("--batch-size 256 --num-epochs 0"));
+  // Training would fit, in 6 GB, but not saving.
+  CHECK_THROWS_WITH(require_room(build_network({"mlp", 0, {1, 8, 8}, 5'800'000}), flags_of(""),
+                                 choose("--batch-size 1"), {.alone = true}, 0, 8'000'000'000),
+                    Says("saving them 9.0 GB"));
+  CHECK_THROWS_WITH(check("--batch-size 4096"),
+                    Says("8.0 GB is free") && Says("Lower --batch-size"));
+  CHECK_THROWS_WITH(check("--batch-size 1 --num-classes 16000000"), Says("smaller --network"));
+}
+
+}  // namespace
+}  // namespace paceline

@@ -1,0 +1,223 @@
+#include "worker/train/loop/position.h"
+
+#include <map>
+#include <set>
+
+#include "common/base/random.h"
+#include "tests/support/catch.h"
+#include "worker/train/loop/dealer.h"
+#include "worker/train/loop/program_state.h"
+
+namespace paceline {
+namespace {
+
+constexpr std::uint64_t kEpochs = 3;
+
+StepPlan random_plan(Random& random) {
+  return {.samples = 1 + random.below(90), .batch = 1 + random.below(16), .end_epoch = kEpochs};
+}
+
+// How often each sample of each epoch was trained on.
+class Uses {
+ public:
+  explicit Uses(const StepPlan& plan) : samples_(plan.samples), counts_(kEpochs * plan.samples) {}
+
+  void add(const Assignment& done) {
+    for (const Range& range : done.share) {
+      for (std::uint64_t at = range.begin; at < range.end; ++at) {
+        ++counts_.at(done.batch.epoch * samples_ + at);
+      }
+    }
+  }
+  bool each_once() const { return counts_ == std::vector(counts_.size(), 1); }
+
+ private:
+  std::uint64_t samples_;
+  std::vector<int> counts_;
+};
+
+// As a checkpoint or a worker that joins gets it.
+Position through_json(const Position& position, const StepPlan& plan) {
+  const ProgramState state{.identity = {.samples = plan.samples}, .position = position};
+  return decode_program_state(encode(state)).position;
+}
+
+TEST_CASE("with nothing owed a position takes the steps of the plan") {
+  Random random(GENERATE(range(0, 50)));
+  const StepPlan plan = random_plan(random);
+  Position position;
+  CHECK(position.last_step(plan) == kEpochs * plan.steps_per_epoch());
+  for (; !position.ends_run(plan); position = position.after(1, plan)) {
+    if (position.ends_epoch(plan)) position = position.next_epoch();
+    const Step step = plan.step(position.step);
+    const GlobalBatch batch = position.batch(plan);
+    REQUIRE((batch.epoch == step.epoch && batch.positions == Ranges{step.positions}));
+    REQUIRE(batch.used_before == step.positions.begin);
+  }
+  CHECK(position.step == kEpochs * plan.steps_per_epoch());
+}
+
+TEST_CASE("shares and passes cover a step once and fit the planned batch") {
+  Random random(GENERATE(range(0, 100)));
+  Ranges ranges;
+  std::vector<std::uint64_t> expected;
+  for (std::uint64_t at = 0, left = random.below(4); left > 0; --left) {
+    const std::uint64_t begin = at + 1 + random.below(5);
+    ranges.push_back({begin, begin + 1 + random.below(20)});
+    for (at = begin; at < ranges.back().end; ++at) expected.push_back(at);
+  }
+  const int members = 1 + static_cast<int>(random.below(6));
+  const std::uint64_t most = 1 + random.below(8);
+  std::vector<std::uint64_t> taken;
+  for (int place = 0; place < members; ++place) {
+    const Ranges share = share_of(ranges, members, place);
+    CHECK(size_of(share) == slice_of({0, expected.size()}, members, place).size());
+    const std::vector<Range> passes = passes_of(share, most);
+    CHECK_FALSE(passes.empty());
+    for (const Range& pass : passes) {
+      CHECK(pass.size() <= most);
+      for (std::uint64_t at = pass.begin; at < pass.end; ++at) taken.push_back(at);
+    }
+  }
+  CHECK(taken == expected);
+}
+
+TEST_CASE("sync steps use every sample once whoever is lost or joins") {
+  Random random(GENERATE(range(0, 300)));
+  const StepPlan plan = random_plan(random);
+  Uses uses(plan);
+  std::vector<Dealer> dealers(1 + random.below(4), Dealer(plan, {}));
+  Terms terms;
+  for (int regroups = 0;; ++regroups) {
+    REQUIRE(regroups < 10'000);
+    terms.members = static_cast<int>(dealers.size());
+    for (terms.place = 0; terms.place < terms.members; ++terms.place) {
+      Dealer& dealer = dealers[terms.place];
+      dealer.settle(terms);
+      dealer.rewind();
+      REQUIRE(dealer.settled() == dealers.front().settled());
+    }
+    if (dealers.front().settled().ends_run(plan)) break;
+    for (Dealer& dealer : dealers) {
+      if (dealer.settled().ends_epoch(plan)) dealer.begin_next_epoch();
+    }
+
+    const Position start = dealers.front().settled();
+    const std::uint64_t steps = random.below(start.steps_left_in_epoch(plan) + 1);
+    terms = {.step = start.step + steps, .members_before = terms.members};
+    std::vector<Dealer> staying;
+    for (int place = 0; place < terms.members_before; ++place) {
+      const bool lost = !staying.empty() && random.below(4) == 0;
+      const std::uint64_t finished = lost ? random.below(steps + 1) : steps;
+      for (std::uint64_t step = 0; step < finished; ++step) {
+        const Assignment next = dealers[place].deal().value();
+        const bool full = size_of(next.batch.positions) == plan.batch;
+        REQUIRE((full || step + 1 == start.steps_left_in_epoch(plan)));
+        uses.add(next);
+      }
+      if (lost) terms.lost.push_back({.place = place, .first_step = start.step + finished});
+      if (!lost) staying.push_back(dealers[place]);
+    }
+    if (random.below(3) == 0) {
+      staying.emplace_back(plan, through_json(staying.front().anchor(), plan));
+    }
+    dealers = staying;
+  }
+  CHECK(uses.each_once());
+}
+
+TEST_CASE("async steps use every sample once through regroups and resumes") {
+  Random random(GENERATE(range(0, 300)));
+  const StepPlan plan = random_plan(random);
+  const std::uint64_t meet_every = random.below(6);
+  Uses uses(plan);
+  std::uint64_t next = 0;
+  std::set<std::uint64_t> open;
+  const Dealer::Lease lease = [&](std::uint64_t limit) -> std::optional<std::uint64_t> {
+    if (!open.empty()) return open.extract(open.begin()).value();
+    return next < limit ? std::optional(next++) : std::nullopt;
+  };
+  Dealer dealer(plan, {}, lease, meet_every);
+  std::uint64_t finished = 0;
+  for (int regroups = 0;; ++regroups) {
+    REQUIRE(regroups < 10'000);
+    dealer.settle({.next_lease = next, .open_leases = {open.begin(), open.end()}});
+    REQUIRE(dealer.settled().step == finished);
+    if (dealer.settled().ends_run(plan)) break;
+    if (random.below(4) == 0) {
+      dealer = Dealer(plan, through_json(dealer.settled(), plan), lease, meet_every);
+      next = finished;
+      open.clear();
+      continue;
+    }
+    if (dealer.settled().ends_epoch(plan)) dealer.begin_next_epoch();
+    std::set<std::uint64_t> unfinished;
+    for (std::uint64_t left = random.below(9); left > 0; --left) {
+      const std::optional<Assignment> dealt = dealer.deal();
+      if (!dealt) break;
+      if (random.below(4) == 0) {
+        unfinished.insert(dealt->batch.step);
+      } else {
+        uses.add(*dealt);
+        ++finished;
+      }
+    }
+    open.merge(unfinished);
+  }
+  CHECK(uses.each_once());
+}
+
+const ProgramState kState{.identity = {7, true, 100, 0xFEDC'BA98'7654'3210},
+                          .global_batch = 8,
+                          .warmup_epochs = 0.1,
+                          .position = {12, 1, 40, {{3, 5}, {30, 40}}},
+                          .phase = Phase::kValidating,
+                          .loss_scale = LossScale(512, 1999),
+                          .saved_step = 10,
+                          .dtype = DType::kBFloat16};
+
+TEST_CASE("the program state comes back from its text") {
+  const ProgramState state = decode_program_state(encode(kState));
+  CHECK((state.identity == kState.identity && state.position == kState.position));
+  CHECK((state.global_batch == 8 && state.warmup_epochs == 0.1 && state.saved_step == 10));
+  CHECK(state.phase == Phase::kValidating);
+  CHECK(state.dtype == DType::kBFloat16);
+  LossScale scale = state.loss_scale.value();
+  scale.after_step(false);
+  CHECK(scale.value() == 1024);
+}
+
+TEST_CASE("a program state that cannot be is refused with the field named") {
+  const auto [good, bad, text] = GENERATE(table<std::string, std::string, std::string>(
+      {{R"("format":1)", R"("format":2)", "format 2"},
+       {"paceline-worker", "other", "'program'"},
+       {R"("cursor":40)", R"("cursor":101)", "'cursor'"},
+       {R"("step":12)", R"("step":-1)", "'step'"},
+       {"[30,40]", "[30,41]", "'owed'"},
+       {"[30,40]", "[4,9]", "'owed'"},
+       {R"("global_batch":8)", R"("global_batch":0)", "'global_batch'"},
+       {"validating", "resting", "'phase'"},
+       {"bfloat16", "int4", "int4"},
+       {"512.0", "0", "'loss_scale'"},
+       {R"("epoch":1,)", "", "'epoch'"},
+       {"{", "", "--init-from"}}));
+  std::string state = encode(kState);
+  state.replace(state.find(good), good.size(), bad);
+  CHECK_THROWS_WITH(decode_program_state(state), Says(text));
+}
+
+TEST_CASE("a resumed run with another seed or mode or training set is told each difference") {
+  CHECK_NOTHROW(require_same_run(kState.identity, kState.identity));
+  CHECK_THROWS_WITH(require_same_run(kState.identity, {8, false, 100, 0x1234'5678'0000'0000}),
+                    Says("--seed 7, and this run has 8") && Says("was async") &&
+                        Says("labels fedcba98, and this run's is 100 images with labels 12345678"));
+  CHECK_THROWS_WITH(require_same_run(kState.identity, {7, true, 100}),
+                    Says("synthetic") && !Says("--seed"));
+  RunIdentity paced = kState.identity;
+  paced.paced = true;
+  CHECK(decode_program_state(encode({.identity = paced})).identity == paced);
+  CHECK_THROWS_WITH(require_same_run(kState.identity, paced), Says("made-up updates"));
+}
+
+}  // namespace
+}  // namespace paceline

@@ -1,0 +1,101 @@
+// Sums over the devices and broadcasts to them, through each path of the store.
+
+#include <array>
+#include <numeric>
+
+#include "worker/kvstore/kvstore.h"
+#include "worker/selftest/check.h"
+#include "worker/selftest/device_array.h"
+
+namespace paceline::selftest {
+namespace {
+
+// Keys that adjoin, one of an odd size, and one larger than the store's scratch memory.
+constexpr std::array<std::size_t, 4> kSizes{64, 4096, (1 << 21) + 48, 1001};
+constexpr std::size_t kTotal = std::accumulate(kSizes.begin(), kSizes.end(), std::size_t{0});
+
+struct Path {
+  const char* name;
+  const char* store;
+  bool resident;
+};
+
+struct Member {
+  Device* device;
+  DType type;
+  std::unique_ptr<Stream> stream = device->make_stream();
+  std::unique_ptr<Event> ready = device->make_event();
+  DeviceArray gradients{*device, *stream, type, kTotal};
+  DeviceArray weights{*device, *stream, DType::kFloat32, Floats(kTotal)};
+
+  MutableTensorView view(const DeviceArray& array, DType of, std::size_t first,
+                         std::size_t count) const {
+    return {array.data<std::byte>() + first * size_of(of), count, of, device, ready.get()};
+  }
+};
+
+Outcome exchange(const std::vector<Device*>& devices, const Path& path, DType type) {
+  std::vector<Member> members;
+  for (Device* device : devices) members.push_back({device, type});
+  std::vector<DeviceArray> sources;
+  KVStore store({.type = path.store});
+  store.set_optimizer({.learning_rate = 0.5F});
+  Floats expected(kTotal);
+  const Member& root = members.front();
+  for (const std::size_t size : kSizes) {
+    store.init(size, path.resident ? TensorView(root.view(root.weights, DType::kFloat32, 0, size))
+                                   : TensorView(expected.data(), size));
+  }
+
+  Comparison comparison(0);
+  for (std::uint64_t round = 0; round < 2; ++round) {
+    for (std::size_t index = 0; index < members.size(); ++index) {
+      const Floats values = random_values(kTotal, derive_seed(round, index));
+      for (std::size_t i = 0; i < kTotal; ++i) expected[i] -= values[i] / 2;
+      sources.emplace_back(*devices[index], *members[index].stream, type, values);
+    }
+    // The values are still on their way when the store is called, as they are in training.
+    for (std::size_t index = 0; index < members.size(); ++index) {
+      const Member& member = members[index];
+      member.stream->copy(sources[round * members.size() + index].data(), member.gradients.data(),
+                          kTotal * size_of(type));
+      member.stream->record(*member.ready);
+    }
+    std::vector<PushPull> bucket;
+    std::size_t first = 0;
+    for (const std::size_t size : kSizes) {
+      PushPull& item = bucket.emplace_back(PushPull{size});
+      for (const Member& member : members) {
+        item.values.push_back(member.view(member.gradients, type, first, size));
+        item.outputs.push_back(member.view(member.weights, DType::kFloat32, first, size));
+      }
+      first += size;
+    }
+    store.pushpull(std::move(bucket)).wait();
+    for (const Member& member : members) {
+      comparison.add(member.device->name(), member.weights.values(), expected);
+    }
+  }
+  return comparison.outcome(fmt::format("{} devices", devices.size()));
+}
+
+}  // namespace
+
+void add_reduction_checks(const Options& options, std::vector<Check>& checks) {
+  // A deterministic run never uses NCCL.
+  for (const Tuning tuning : {Tuning::kFastest, Tuning::kDeterministic}) {
+    const bool copies = tuning == Tuning::kDeterministic;
+    if (copies && options.gpus.size() < 2) continue;
+    for (const Path& path : {Path{"summed and updated on the devices", "device", true},
+                             Path{"summed on the devices, updated on the host", "device", false},
+                             Path{"summed and updated on the host", "local", false}}) {
+      for (const DType type : options.types) {
+        checks.push_back(
+            {"reduce", type, fmt::format("{}{}", path.name, copies ? ", by copies" : ""),
+             [=](Subjects& subjects) { return exchange(subjects.open(tuning, 2), path, type); }});
+      }
+    }
+  }
+}
+
+}  // namespace paceline::selftest

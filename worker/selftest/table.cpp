@@ -1,0 +1,141 @@
+#include "worker/selftest/table.h"
+
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+
+#include "common/base/error.h"
+#include "common/base/mapping.h"
+#include "common/program/program.h"
+
+namespace paceline::selftest {
+namespace {
+
+// In memory that the parent shares with its children.
+struct Progress {
+  bool opened = false;  // some child has opened the devices
+  std::size_t next = 0;
+  VerdictCounts counts{};
+};
+
+class Table {
+ public:
+  Table(const Options& options, const std::vector<Check>& checks, std::chrono::seconds patience,
+        const RowPrinter& printer)
+      : options_(&options), checks_(&checks), patience_(patience), printer_(printer) {}
+
+  // After an exception it exits, and so destroys no device, which could hang after a fault.
+  void run_here() {
+    Subjects subjects(*options_);
+    if (run_checks(subjects)) return;
+    if (progress_->opened) finish();
+    ::_exit(kExitFailure);
+  }
+
+  // Returns false if the devices cannot be opened.
+  bool run_in_children() {
+    while (!done()) {
+      const int status = run_child();
+      if (status == 0) continue;
+      if (!progress_->opened) {
+        if (WIFEXITED(status)) return false;
+        fail("cannot open the devices: {}", cause_of(status));
+      }
+      // A sanitizer reports its findings through the exit status of a child that has finished.
+      if (done()) fail("after the last check {}", cause_of(status));
+      finish_row({Outcome::kFailed, cause_of(status)});
+    }
+    return true;
+  }
+
+  // Prints the last line, and returns the exit status.
+  int finish() const {
+    printer_.totals(progress_->counts);
+    const auto [passed, failed, skipped, fell_back] = progress_->counts;
+    return failed == 0 && passed + fell_back > 0 ? 0 : kExitFailure;
+  }
+
+ private:
+  bool done() const { return progress_->next == checks_->size(); }
+
+  void finish_row(const Outcome& outcome) {
+    ++progress_->counts[outcome.verdict];
+    printer_.row((*checks_)[progress_->next++], outcome);
+  }
+
+  // Goes on from the next check, and returns false at the first exception.
+  bool run_checks(Subjects& subjects) {
+    try {
+      if (!progress_->opened) {
+        ::alarm(patience_.count());
+        std::vector<std::string> devices;
+        for (const Device* device : subjects.open(Tuning::kDeterministic)) {
+          devices.push_back(device->description());
+        }
+        printer_.heading(devices, checks_->size());
+        progress_->opened = true;
+      }
+      while (!done()) {
+        ::alarm(patience_.count());
+        finish_row((*checks_)[progress_->next].run(subjects));
+      }
+      return true;
+    } catch (const std::exception& error) {
+      if (progress_->opened) {
+        finish_row({Outcome::kFailed, explain(error)});
+      } else {
+        print_error(explain(error));
+      }
+      return false;
+    }
+  }
+
+  // Returns its wait status. The child destroys no device.
+  int run_child() {
+    std::fflush(stdout);
+    const pid_t child = ::fork();
+    if (child < 0) fail_errno("cannot start a process");
+    if (child == 0) {
+      ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+      Subjects subjects(*options_);
+      run_checks(subjects);
+      ::_exit(progress_->opened ? 0 : kExitFailure);
+    }
+    int status = 0;
+    while (::waitpid(child, &status, 0) < 0) {
+      if (errno != EINTR) fail_errno("cannot wait for a process");
+    }
+    return status;
+  }
+
+  std::string cause_of(int status) const {
+    if (!WIFSIGNALED(status)) return fmt::format("it exited with status {}", WEXITSTATUS(status));
+    if (WTERMSIG(status) == SIGALRM) return fmt::format("no answer within {} s", patience_.count());
+    return "it crashed with " + signal_name(WTERMSIG(status));
+  }
+
+  const Options* options_;
+  const std::vector<Check>* checks_;
+  std::chrono::seconds patience_;
+  RowPrinter printer_;
+  Mapping shared_ = Mapping::shared(make_shared_file(sizeof(Progress)));
+  Progress* progress_ = new (shared_.bytes().data()) Progress;
+};
+
+}  // namespace
+
+int run_table(const Options& options, const std::vector<Check>& checks,
+              const Supervision& supervision, const RowPrinter& printer) {
+  Table table(options, checks, supervision.patience, printer);
+  if (supervision.one_process) {
+    table.run_here();
+  } else if (!table.run_in_children()) {
+    return kExitFailure;
+  }
+  return table.finish();
+}
+
+}  // namespace paceline::selftest

@@ -1,0 +1,149 @@
+// Whole networks on one fixed, random batch, through the trainer's own model and store.
+
+#include <cmath>
+
+#include "common/base/clock.h"
+#include "common/base/error.h"
+#include "common/base/mapping.h"
+#include "common/base/random.h"
+#include "worker/device/cpu/cpu_device.h"
+#include "worker/nn/initializer.h"
+#include "worker/selftest/check.h"
+#include "worker/train/model/model.h"
+
+namespace paceline::selftest {
+namespace {
+
+struct Exercise {
+  std::string network;
+  std::optional<int> layers;
+  std::vector<double> shape;  // empty: the network's usual
+  int batch = 0;              // on each device
+  int steps = 0;
+  std::string store = "device";
+};
+
+struct Record {
+  std::vector<double> losses;
+  double images_per_second = 0;  // over the later half of the steps
+  float loss_scale = 1;
+};
+
+Record train(const std::vector<Device*>& devices, const Exercise& exercise, DType type) {
+  Flags flags;
+  flags.network = exercise.network;
+  flags.num_layers = exercise.layers;
+  flags.benchmark = true;
+  flags.image_shape = exercise.shape;
+  if (!exercise.shape.empty()) {
+    flags.num_classes = 10;
+    flags.optimizer = "adam";
+  }
+  flags.batch_size = exercise.batch * static_cast<int>(devices.size());
+  flags.dtype = type;
+  const Settings settings = choose_settings(flags, {});
+  const Graph graph = build_network(settings.network);
+
+  Random random(1);
+  const Mapping pages = Mapping::anonymous(graph.input().size() * settings.batch);
+  const std::span images(reinterpret_cast<std::uint8_t*>(pages.bytes().data()),
+                         pages.bytes().size());
+  for (std::uint8_t& pixel : images) pixel = static_cast<std::uint8_t>(random.bits());
+  std::vector<std::int32_t> labels;
+  std::vector<std::uint64_t> seeds;
+  for (int sample = 0; sample < settings.batch; ++sample) {
+    labels.push_back(static_cast<std::int32_t>(random.below(graph.classes())));
+    seeds.push_back(random.bits());
+  }
+  const Memory pin = devices.front()->pin(pages.bytes());
+  std::vector<float> weights(graph.parameter_floats());
+  initialize_parameters(graph, {}, weights);
+
+  KVStore store({.type = exercise.store});
+  Model model(graph, flags, settings, devices, store);
+  Record record;
+  try {
+    model.initialize(weights);
+    Time start;
+    for (int step = 0; step <= exercise.steps; ++step) {
+      model.upload({settings.batch, images.data(), labels.data(), seeds.data()});
+      if (step < exercise.steps) model.forward({});
+      if (step > 0) record.losses.push_back(model.finish().loss / settings.batch);
+      if (step == exercise.steps / 2) start = Clock::now();
+      if (step < exercise.steps) model.backward(step, 1e-3);
+    }
+    store.wait_all();
+    const int timed = exercise.steps - exercise.steps / 2;
+    record.images_per_second = settings.batch * timed / Seconds(Clock::now() - start).count();
+  } catch (const std::exception& error) {
+    abandon(store, error);
+    throw;
+  }
+  record.loss_scale = model.loss_scale();
+  return record;
+}
+
+Outcome learn(const std::vector<Device*>& devices, const Exercise& exercise, DType type) {
+  if (!devices.front()->operations().computes_in(type)) return unsupported(*devices.front(), type);
+  const Record record = train(devices, exercise, type);
+  // As many devices, because each has batch statistics of its own.
+  std::vector<std::unique_ptr<Device>> owned;
+  std::vector<Device*> references;
+  while (owned.size() < devices.size()) {
+    references.push_back(owned.emplace_back(make_cpu_device({})).get());
+  }
+  Exercise once = exercise;
+  once.steps = 1;
+  const double expected = train(references, once, DType::kFloat32).losses.front();
+  const double first = record.losses.front();
+  const double last = record.losses.back();
+  const bool good = std::abs(first - expected) <= 0.05 * expected && last < 0.9 * first;
+  return {good ? Outcome::kPassed : Outcome::kFailed,
+          fmt::format("loss {:.4f} (CPU {:.4f}) to {:.4f} in {} steps{}", first, expected, last,
+                      exercise.steps,
+                      type == DType::kFloat16 ? fmt::format("; scale {}", record.loss_scale) : "")};
+}
+
+Outcome repeat(const std::vector<Device*>& devices, Exercise exercise, DType type) {
+  if (!devices.front()->operations().computes_in(type)) return unsupported(*devices.front(), type);
+  exercise.steps = 6;
+  const double once = train(devices, exercise, type).losses.back();
+  const double again = train(devices, exercise, type).losses.back();
+  return {once == again ? Outcome::kPassed : Outcome::kFailed,
+          fmt::format("last loss {} and {}", once, again)};
+}
+
+Outcome measure(const std::vector<Device*>& devices, const Exercise& exercise, DType type) {
+  if (!devices.front()->operations().computes_in(type)) return unsupported(*devices.front(), type);
+  const Record record = train(devices, exercise, type);
+  return {std::isfinite(record.losses.back()) ? Outcome::kPassed : Outcome::kFailed,
+          fmt::format("{:.1f} images/s; last loss {:.3f}", record.images_per_second,
+                      record.losses.back())};
+}
+
+}  // namespace
+
+void add_training_checks(const Options& options, std::vector<Check>& checks) {
+  const auto add = [&](const char* group, const std::string& name, Tuning tuning, auto body,
+                       const Exercise& exercise) {
+    for (const DType type : options.types) {
+      checks.push_back({group, type, name, [=](Subjects& subjects) {
+                          return body(subjects.open(tuning), exercise, type);
+                        }});
+    }
+  };
+  const Exercise resnet{"resnet", 8, {3, 12, 12}, 8, 30};
+  add("train", "lenet, updated on the host", Tuning::kFastest, learn,
+      {"lenet", {}, {1, 16, 16}, 8, 30, "local"});
+  add("train", "resnet with 8 layers", Tuning::kFastest, learn, resnet);
+  add("train", "resnet18", Tuning::kFastest, learn, {"resnet18", {}, {3, 48, 48}, 8, 16});
+  add("train", "a deterministic run repeats", Tuning::kDeterministic, repeat, resnet);
+  const bool on_gpus = !options.gpus.empty();
+  const int batch = options.batch > 0 ? options.batch : on_gpus ? 64 : 4;
+  for (const std::string& network : options.networks) {
+    add("speed", fmt::format("{}, {} images on each device", network, batch), Tuning::kFastest,
+        measure, {network, {}, {}, batch, on_gpus ? 30 : 4});
+  }
+}
+
+}  // namespace paceline::selftest

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "worker/train/config/flags.h"
+#include "worker/train/config/rate_choice.h"
+#include "worker/train/config/schedule.h"
+#include "worker/train/config/step_plan.h"
+
+namespace paceline {
+
+// Throws UsageError if the flags ask for two schedules at once.
+Schedule choose_schedule(const Flags& flags, const RateBasis& basis, const StepPlan& plan,
+                         std::uint64_t epochs);
+
+// A warning if --lr-factor and --lr-step-epochs cancel each other.
+std::optional<std::string> doubt_factor(const Flags& flags);
+
+}  // namespace paceline

@@ -1,0 +1,153 @@
+#include "worker/train/config/settings.h"
+
+#include <algorithm>
+
+#include "common/base/error.h"
+#include "common/base/units.h"
+#include "worker/train/config/loss_scale.h"
+#include "worker/train/config/preprocessing_choice.h"
+#include "worker/train/config/rate_choice.h"
+#include "worker/train/config/schedule_choice.h"
+
+namespace paceline {
+namespace {
+
+constexpr std::uint64_t kBenchmarkSteps = 50;
+constexpr std::uint64_t kMostSamples = StepPlan::kMostSamples;
+
+struct FamilyDefaults {
+  ImageShape shape;  // without data
+  int classes = 0;
+  std::uint64_t samples = 0;
+  int batch = 0;
+  std::uint64_t epochs = 0;
+  std::uint64_t log_every = 0;
+};
+
+constexpr FamilyDefaults kSmall{{1, 28, 28}, 10, 60'000, 64, 10, 100};
+constexpr FamilyDefaults kLarge{{3, 224, 224}, 1000, 1'281'167, 128, 90, 20};
+
+const FamilyDefaults& defaults_for(const std::string& network) {
+  return is_small_network(network) ? kSmall : kLarge;
+}
+
+NetworkOptions choose_network(const Flags& flags, const Circumstances& data) {
+  NetworkOptions network{.name = flags.network, .dropout = flags.dropout};
+  if (network.name.empty()) {
+    network.name = flags.num_layers ? "resnet" : data.native_shape ? "convnet" : "resnet50";
+  }
+  const FamilyDefaults& defaults = defaults_for(network.name);
+  network.input = data.native_shape.value_or(flags.benchmark ? defaults.shape : kLarge.shape);
+  if (const auto& sides = flags.image_shape; !sides.empty()) {
+    network.input = {static_cast<int>(sides[0]), static_cast<int>(sides[1]),
+                     static_cast<int>(sides[2])};
+  }
+  network.classes = flags.num_classes.value_or(flags.benchmark ? defaults.classes : data.classes);
+  const int depth = network.input.height <= 28 ? 110 : 50;
+  network.num_layers = flags.num_layers.value_or(network.name == "resnet" ? depth : 0);
+  if (flags.top_k > network.classes) {
+    fail<UsageError>("--top-k {} is more than the {}", flags.top_k,
+                     format_count(network.classes, "class"));
+  }
+  return network;
+}
+
+// Returns the epochs that the schedule spans, which --max-steps does not shorten.
+std::uint64_t choose_plan(const Flags& flags, const Circumstances& job, Settings& settings) {
+  const FamilyDefaults& defaults = defaults_for(settings.network.name);
+  settings.batch = flags.batch_size.value_or(defaults.batch);
+  if (settings.batch < flags.devices()) {
+    fail<UsageError>("--batch-size {} leaves some of the {} devices without a sample",
+                     settings.batch, flags.devices());
+  }
+  StepPlan& plan = settings.plan;
+  plan.batch = static_cast<std::uint64_t>(settings.batch) * (job.async ? 1 : job.workers);
+  if (job.global_batch && *job.global_batch != plan.batch) {
+    settings.warnings.push_back(
+        fmt::format("a step takes {} samples, as before the checkpoint, and not {}. --batch-size "
+                    "only limits how many a worker takes at once.",
+                    *job.global_batch, plan.batch));
+    plan.batch = *job.global_batch;
+  }
+  plan.samples = std::max<std::uint64_t>(job.samples, 1);
+  if (flags.benchmark) {
+    const std::uint64_t whole = flags.num_examples.value_or(defaults.samples) / plan.batch;
+    plan.samples = std::max<std::uint64_t>(whole, 1) * plan.batch;
+  } else if (flags.num_examples && job.samples > 0 && *flags.num_examples != job.samples) {
+    fail<UsageError>("--num-examples is {}, but {} holds {}. Drop the flag to use them all.",
+                     *flags.num_examples, flags.data_train, job.samples);
+  }
+  std::optional<std::uint64_t> limit = flags.max_steps;
+  if (flags.benchmark && !limit && !flags.num_epochs) limit = kBenchmarkSteps;
+  plan.steps = limit.value_or(0);
+  const std::uint64_t epochs = flags.num_epochs.value_or(std::max(defaults.epochs, plan.epochs()));
+  if (epochs > kMostSamples / plan.samples) {
+    fail<UsageError>("a run takes at most {} samples, not {} epochs of {}", kMostSamples, epochs,
+                     plan.samples);
+  }
+  plan.end_epoch = epochs;
+  plan.most_steps = limit.value_or(kMostSamples);
+  plan.steps = std::min(epochs * plan.steps_per_epoch(), plan.most_steps);
+  return epochs;
+}
+
+Optimizer choose_optimizer(const Flags& flags, const RateBasis& basis) {
+  Optimizer optimizer{.weight_decay = flags.weight_decay.value_or(1e-4F)};
+  if (flags.optimizer == "adamw") {
+    optimizer.rule = UpdateRule::kAdamW;
+    optimizer.weight_decay = flags.weight_decay.value_or(0.01F);
+  } else if (flags.optimizer == "adam") {
+    optimizer.rule = UpdateRule::kAdam;
+  } else {
+    optimizer.rule = flags.optimizer == "nag" ? UpdateRule::kNag : UpdateRule::kSgd;
+    optimizer.momentum = flags.momentum.value_or(usual_momentum(basis));
+  }
+  return optimizer;
+}
+
+}  // namespace
+
+Settings choose_settings(const Flags& flags, const Circumstances& circumstances) {
+  Settings settings;
+  settings.network = choose_network(flags, circumstances);
+  const std::string& network = settings.network.name;
+  settings.preprocessing =
+      choose_preprocessing(flags, settings.network, circumstances.native_shape);
+  const std::uint64_t epochs = choose_plan(flags, circumstances, settings);
+  const RateBasis basis{network, settings.plan.batch,
+                        circumstances.async ? circumstances.workers : 1, flags.two_bit};
+  settings.optimizer = choose_optimizer(flags, basis);
+  settings.optimizer.compensates_staleness = circumstances.async;
+  settings.schedule = choose_schedule(flags, basis, settings.plan, epochs);
+  if (circumstances.warmup_epochs && !flags.warmup_epochs) {
+    settings.schedule.warmup_epochs = *circumstances.warmup_epochs;
+  }
+  for (const auto& warning : {doubt_rate(flags, basis), doubt_factor(flags), doubt_scale(flags),
+                              doubt_compression(flags)}) {
+    if (warning) settings.warnings.push_back(*warning);
+  }
+  if (const DType before = circumstances.dtype.value_or(flags.dtype); before != flags.dtype) {
+    settings.warnings.push_back(fmt::format("--dtype was {} before the checkpoint, and is now {}.",
+                                            name_of(before), name_of(flags.dtype)));
+  }
+  if (flags.paced_rate && !flags.data_val.empty()) {
+    settings.warnings.emplace_back(
+        "a paced device computes nothing, so --data-val is not validated.");
+  }
+  if (epochs > 0 && flags.load_epoch.value_or(0) >= epochs) {
+    settings.warnings.push_back(
+        fmt::format("--load-epoch is {} and the run ends at epoch {}, so nothing is trained. Raise "
+                    "--num-epochs.",
+                    *flags.load_epoch, epochs));
+  }
+  settings.loss_scale = flags.loss_scale;
+  if (flags.dtype == DType::kFloat16 && !flags.loss_scale) settings.loss_scale = LossScale::kUsual;
+  settings.decays_biases = is_torchvision(network);
+  settings.decays_norms = !flags.no_wd_norm;
+  settings.log_every = flags.disp_batches.value_or(defaults_for(network).log_every);
+  const int cores = std::max(circumstances.cores / circumstances.local_workers, 1);
+  settings.compute_threads = flags.compute_threads.value_or(std::max(cores / flags.devices(), 1));
+  return settings;
+}
+
+}  // namespace paceline

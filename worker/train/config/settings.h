@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/tensor/optimizer.h"
+#include "worker/data/augment/augmentation.h"
+#include "worker/nn/networks.h"
+#include "worker/train/config/flags.h"
+#include "worker/train/config/schedule.h"
+#include "worker/train/config/step_plan.h"
+
+namespace paceline {
+
+// What defaults depend on, besides the flags.
+struct Circumstances {
+  int workers = 1;        // for whom the global batch is meant
+  int local_workers = 1;  // on this host, which share its cores and memory
+  bool async = false;
+  bool alone = false;  // with no daemons
+  bool reduces_on_device = false;
+  bool updates_on_device = false;
+  int cores = 1;                           // of this host
+  std::uint64_t samples = 0;               // to train on; zero without such data
+  int classes = 0;                         // of the data; zero without any
+  std::optional<ImageShape> native_shape;  // of raw images
+  // Those of the run that is resumed.
+  std::optional<std::uint64_t> global_batch;
+  std::optional<double> warmup_epochs;
+  std::optional<DType> dtype;
+};
+
+struct Preprocessing {
+  Augmentation training;
+  Augmentation validation;
+  std::vector<float> mean;  // per channel, on the 0-255 scale
+  std::vector<float> deviation;
+};
+
+// A run with every default filled in.
+struct Settings {
+  NetworkOptions network;
+  Preprocessing preprocessing;
+  int batch = 0;  // the most that a worker takes in one pass
+  StepPlan plan;
+  Optimizer optimizer;  // the schedule gives its rate
+  Schedule schedule;
+  std::optional<float> loss_scale;  // at the start; none: the loss is not scaled
+  bool decays_biases = false;       // and batch norm's shifts
+  bool decays_norms = true;
+  std::uint64_t log_every = 0;
+  int compute_threads = 1;  // per device
+  std::vector<std::string> warnings;
+};
+
+// Throws UsageError if the flags contradict each other or the data.
+Settings choose_settings(const Flags& flags, const Circumstances& circumstances);
+
+}  // namespace paceline

@@ -1,0 +1,24 @@
+#include "worker/train/input/input_reporter.h"
+
+namespace paceline {
+
+void InputReporter::progress(std::string_view activity, double fraction) {
+  const Time now = Clock::now();
+  if (now < next_progress_ && !activity.empty()) return;
+  next_progress_ = now + Seconds(0.05);
+  store_->report(InputReport{.activity = std::string(activity), .fraction = fraction});
+}
+
+void InputReporter::warn(const std::string& text) {
+  if (store_->rank() == 0) store_->report(InputReport{.warnings = {text}});
+}
+
+void InputReporter::skip(std::span<const Damage> damage) {
+  for (const auto& [place, reason, samples] : damage) {
+    if (!reported_.insert(place).second) continue;
+    store_->report(
+        InputReport{.skipped = {{place, reason, samples}}, .most_skipped = most_skipped_});
+  }
+}
+
+}  // namespace paceline

@@ -1,0 +1,255 @@
+#include "worker/train/input/inputs.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "common/base/error.h"
+#include "common/base/units.h"
+#include "common/files/host_resources.h"
+#include "common/run/run_directory.h"
+#include "worker/data/dataset/bad_sample_budget.h"
+#include "worker/data/dataset/class_names.h"
+#include "worker/data/dataset/index_cache.h"
+#include "worker/data/loader/cpu_placement.h"
+#include "worker/train/input/input_description.h"
+
+namespace paceline {
+namespace {
+
+constexpr double kGigabyte = 1e9;
+// When reads are slow, up to so many threads share a core.
+constexpr int kThreadsPerCore = 8;
+constexpr int kMostThreads = 512;
+
+std::vector<std::string> initial_class_names(const Flags& flags) {
+  if (flags.init_from.empty() || flags.new_classifier) return {};
+  if (std::error_code ignored; std::filesystem::is_directory(flags.init_from, ignored)) {
+    return class_names_of_model(std::filesystem::path(flags.init_from) / kModelFile);
+  }
+  return class_names_of_model(std::filesystem::path(flags.init_from).replace_filename(kModelFile));
+}
+
+std::vector<std::string> given_class_names(const Flags& flags) {
+  if (!flags.class_names.empty()) return read_class_names(flags.class_names);
+  return flags.data_train.empty() ? initial_class_names(flags) : std::vector<std::string>();
+}
+
+bool is_named(const Dataset* data) { return !data->findings().class_names.empty(); }
+
+bool has_label(const Dataset& data, int label) {
+  for (std::uint64_t sample = 0; sample < data.size(); ++sample) {
+    if (data.label(sample) == label) return true;
+  }
+  return false;
+}
+
+int cache_side(const Flags& flags, const Settings& settings) {
+  return flags.cache_side.value_or(settings.preprocessing.validation.resize);
+}
+
+}  // namespace
+
+Inputs::Inputs(const Flags& flags, KVStore& store)
+    : flags_(&flags), store_(&store), reporter_(store), class_names_(given_class_names(flags)) {
+  const bool names_given = !class_names_.empty();
+  training_ = open(flags.data_train, flags.data_train_idx, Split::kTraining);
+  validation_ = open(flags.data_val, flags.data_val_idx, Split::kValidation);
+  if (sets().empty()) return;
+  doubt_labels();
+  doubt_initial_classes();
+  if (validation_ && !names_given) doubt_validation_classes();
+  if (flags.cache_gb > 0 && sets().front()->native_shape()) {
+    reporter_.warn("--cache-gb does nothing for IDX images, which need no decoding.");
+  }
+
+  std::uint64_t samples = 0;
+  for (const Dataset* data : sets()) samples += data->size() + data->findings().damage.size();
+  max_bad_samples_ = flags.max_bad_samples.value_or(default_max_bad_samples(samples));
+  reporter_.limit_skipping(max_bad_samples_);
+  if (store.rank() != 0) return;
+  for (const Dataset* data : sets()) reporter_.skip(data->findings().damage);
+}
+
+std::unique_ptr<Dataset> Inputs::open(const std::string& path, const std::string& index_path,
+                                      Split split) {
+  if (path.empty()) return nullptr;
+  std::unique_ptr<Dataset> data = open_dataset(DataSource{
+      .path = path,
+      .index_path = index_path,
+      .split = split,
+      .label_offset = flags_->label_offset,
+      .class_names = class_names_,
+      .skip_damaged = true,
+      .index_cache = default_index_cache(),
+      .progress = [&](auto activity, double fraction) { reporter_.progress(activity, fraction); }});
+  reporter_.progress("", 1);
+  for (const std::string& warning : data->findings().warnings) reporter_.warn(warning);
+  if (class_names_.empty() && !training_) class_names_ = data->findings().class_names;
+  return data;
+}
+
+void Inputs::doubt_labels() {
+  if (flags_->label_offset != 0 && std::ranges::all_of(sets(), is_named)) {
+    fail<UsageError>(
+        "--label-offset is for numbered labels, and this data names its classes. --class-names "
+        "numbers them as you like.");
+  }
+  if (const Dataset* data = sets().front(); !is_named(data) && !has_label(*data, 0)) {
+    reporter_.warn(fmt::format(
+        "no image of {} is in class 0. If its labels start at 1, pass --label-offset {}.",
+        training_ ? flags_->data_train : flags_->data_val, flags_->label_offset - 1));
+  }
+}
+
+// Weights for another number of classes are refused by their shape.
+void Inputs::doubt_initial_classes() {
+  const std::vector<std::string> before = initial_class_names(*flags_);
+  if (before.size() != class_names_.size() || before == class_names_) return;
+  const auto label = std::ranges::mismatch(before, class_names_).in1 - before.begin();
+  reporter_.warn(fmt::format("class {} is '{}' here and '{}' in {}. --class-names sets the order.",
+                             label, class_names_[label], before[label], flags_->init_from));
+}
+
+// Where only one side has names, the numbers are all that there is to go by.
+void Inputs::doubt_validation_classes() {
+  const bool others_named = training_ && is_named(training_.get());
+  const int found = validation_->classes();
+  const int expected = training_ ? training_->classes() : flags_->num_classes.value_or(found);
+  if (is_named(validation_.get()) == others_named || found == expected) return;
+  reporter_.warn(fmt::format(
+      "{} has {} and {} has {}, but no names to match them by. {}", flags_->data_val,
+      format_count(found, "class"), training_ ? flags_->data_train : "the model", expected,
+      others_named ? "Its labels are taken as they are." : "--class-names gives them."));
+}
+
+std::vector<const Dataset*> Inputs::sets() const {
+  std::vector<const Dataset*> both = {training_.get(), validation_.get()};
+  std::erase(both, nullptr);
+  return both;
+}
+
+void Inputs::add_to(Circumstances& circumstances) const {
+  if (training_) circumstances.samples = training_->size();
+  if (sets().empty()) return;
+  const Dataset& data = *sets().front();
+  circumstances.classes = std::max(data.classes(), static_cast<int>(class_names_.size()));
+  circumstances.native_shape = data.native_shape();
+}
+
+double Inputs::cache_bytes(const Settings& settings) const {
+  const double most = flags_->cache_gb * kGigabyte;
+  const double side = cache_side(*flags_, settings);
+  double bytes = 0;
+  for (const Dataset* data : sets()) {
+    // Photographs are mostly 4:3 or 3:2.
+    const double image = side > 0 ? 1.5 * side * side * settings.network.input.channels : most;
+    if (!data->native_shape()) bytes += image * static_cast<double>(data->size());
+  }
+  return std::min(bytes, most);
+}
+
+void Inputs::check(const Settings& settings) const {
+  for (const Dataset* data : sets()) check_labels(*data, settings.network.classes);
+  if (const std::uint64_t room = available_memory();
+      cache_bytes(settings) * store_->num_local_workers() > static_cast<double>(room)) {
+    fail("--cache-gb {:g} for {} on this host does not fit in the {} that is free",
+         flags_->cache_gb, format_count(store_->num_local_workers(), "worker"), format_bytes(room));
+  }
+}
+
+double Inputs::memory_needed(const Settings& settings) const {
+  const auto batches = static_cast<double>(Loader::memory_needed(
+      {.shape = settings.network.input, .batch = settings.batch, .depth = Feed::kDepth}));
+  return batches * (validation_ ? 2 : 1) + cache_bytes(settings);
+}
+
+LoaderOptions Inputs::pool_options(const Settings& settings, std::vector<std::string> gpus) const {
+  const int available = available_cores();
+  DecodingCores share =
+      choose_decoding_cores({allowed_cpus(), available, store_->num_local_workers(),
+                             store_->num_local_servers(), store_->local_rank(), std::move(gpus)});
+  LoaderOptions options{.shape = settings.network.input,
+                        .seed = flags_->seed,
+                        .batch = settings.batch,
+                        .cpus = std::move(share.cpus),
+                        .skip_damaged = true,
+                        .cache_side = cache_side(*flags_, settings)};
+  if (flags_->data_threads) {
+    options.threads = *flags_->data_threads;
+    options.cores = std::min(options.threads, available);
+    if (options.cores > std::ssize(options.cpus)) options.cpus.clear();
+    return options;
+  }
+  // One thread copies raw images faster than several can share the work.
+  const bool copies = std::ranges::all_of(
+      sets(), [&](const Dataset* data) { return data->native_shape() == options.shape; });
+  options.cores = copies ? 1 : std::min(share.count, kMostThreads);
+  options.threads = copies ? 1 : std::min(options.cores * kThreadsPerCore, kMostThreads);
+  options.on_demand = true;
+  return options;
+}
+
+std::vector<Setting> Inputs::describe(const Settings& settings) const {
+  std::vector<Setting> lines;
+  const Preprocessing& preprocessing = settings.preprocessing;
+  if (flags_->benchmark) lines.push_back({"training set", "one fixed, random batch"});
+  if (training_) {
+    lines.push_back({"training file", flags_->data_train, true});
+    lines.push_back({"training set", describe_input(*training_, preprocessing.training)});
+  }
+  if (validation_) {
+    lines.push_back({"validation file", flags_->data_val, true});
+    lines.push_back({"validation set", describe_input(*validation_, preprocessing.validation)});
+  }
+  lines.push_back(
+      {"pixels", fmt::format("mean {}; deviation {}", fmt::join(preprocessing.mean, ", "),
+                             fmt::join(preprocessing.deviation, ", "))});
+  if (sets().empty()) return lines;
+  const LoaderOptions pool = pool_options(settings, {});
+  lines.push_back(
+      {"decoding",
+       fmt::format("{}{} on {} in each worker; skips up to {}",
+                   pool.on_demand ? "as needed, up to " : "", format_count(pool.threads, "thread"),
+                   format_count(pool.cores, "core"),
+                   format_count(max_bad_samples_, "damaged sample")),
+       true});
+  if (cache_bytes(settings) > 0) {
+    lines.push_back({"image cache", fmt::format("{:g} GB in each worker", flags_->cache_gb), true});
+    lines.push_back({"cached images", pool.cache_side > 0
+                                          ? fmt::format("shorter side at most {}", pool.cache_side)
+                                          : "as stored"});
+  }
+  return lines;
+}
+
+std::string Inputs::describe_json(const Settings& settings) const {
+  return describe_input_json(settings, class_names_, flags_->label_offset);
+}
+
+Feeds Inputs::make_feeds(const Settings& settings, Device* device, std::vector<std::string> gpus) {
+  LoaderOptions options = pool_options(settings, std::move(gpus));
+  if (cache_bytes(settings) > 0) {
+    const auto asked = static_cast<std::uint64_t>(flags_->cache_gb * kGigabyte);
+    options.cache =
+        &cache_.emplace(std::min(asked, available_memory() / store_->num_local_workers()));
+  }
+  const auto skip = [this](std::span<const Damage> damage) { reporter_.skip(damage); };
+  options.augmentation = settings.preprocessing.training;
+  options.shuffle = true;
+  if (training_) {
+    training_feed_ = make_file_feed(*training_, options, device, skip);
+  } else if (flags_->benchmark) {
+    const auto first = static_cast<std::uint64_t>(store_->rank()) * settings.batch;
+    training_feed_ = make_synthetic_feed(options, settings.network.classes, first, *device);
+  }
+  options.augmentation = settings.preprocessing.validation;
+  options.shuffle = false;
+  // The side of the training images must not change what validation sees.
+  options.cache_side = options.augmentation.resize;
+  if (validation_) validation_feed_ = make_file_feed(*validation_, options, device, skip);
+  return {training_feed_.get(), validation_feed_.get(), validation_ ? validation_->size() : 0};
+}
+
+}  // namespace paceline

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "worker/data/loader/image_cache.h"
+#include "worker/kvstore/kvstore.h"
+#include "worker/train/config/settings.h"
+#include "worker/train/input/feed.h"
+#include "worker/train/input/input_reporter.h"
+
+namespace paceline {
+
+// A run's data sets, and the feeds that read them.
+class Inputs {
+ public:
+  // Opens the data. The arguments outlive it.
+  Inputs(const Flags& flags, KVStore& store);
+
+  // Fills in what defaults take from the data.
+  void add_to(Circumstances& circumstances) const;
+
+  // Of the training set's labels; none without such a set.
+  std::optional<std::uint64_t> fingerprint() const {
+    return training_ ? std::optional(training_->fingerprint()) : std::nullopt;
+  }
+
+  // Throws Error if the data does not suit the network, or the cache does not fit in memory.
+  void check(const Settings& settings) const;
+
+  // Bytes of host memory that one worker's feeds will take.
+  double memory_needed(const Settings& settings) const;
+
+  // Lines for the start of a run, and an object with the input's part of model.json.
+  std::vector<Setting> describe(const Settings& settings) const;
+  std::string describe_json(const Settings& settings) const;
+
+  // They last as long as this object. Their batches are pinned for `device` unless it is null, and
+  // decoded beside `gpus`, which are PCI addresses.
+  Feeds make_feeds(const Settings& settings, Device* device, std::vector<std::string> gpus);
+
+ private:
+  std::unique_ptr<Dataset> open(const std::string& path, const std::string& index_path,
+                                Split split);
+  void doubt_labels();
+  void doubt_initial_classes();
+  void doubt_validation_classes();
+  std::vector<const Dataset*> sets() const;
+
+  // The options of the pool and the cache, which all feeds share.
+  LoaderOptions pool_options(const Settings& settings, std::vector<std::string> gpus) const;
+  // About what the cache will come to hold; 0 without one.
+  double cache_bytes(const Settings& settings) const;
+
+  const Flags* flags_;
+  KVStore* store_;
+  InputReporter reporter_;
+  std::vector<std::string> class_names_;
+  std::uint64_t max_bad_samples_ = 0;
+  std::unique_ptr<Dataset> training_;
+  std::unique_ptr<Dataset> validation_;
+  std::optional<CacheMemory> cache_;
+  std::unique_ptr<Feed> training_feed_;
+  std::unique_ptr<Feed> validation_feed_;
+};
+
+}  // namespace paceline

@@ -1,0 +1,87 @@
+#include "worker/train/loop/loader_timing.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/base/units.h"
+#include "common/files/host_resources.h"
+#include "worker/kvstore/accounts.h"
+
+namespace paceline {
+namespace {
+
+// Nothing else keeps the workers together, and the scheduler holds only so many open steps.
+constexpr std::uint64_t kStepsBetweenBarriers = 1024;
+
+std::uint64_t take_count(Feed& feed) {
+  std::uint64_t count = 0;
+  feed.take([&](const BatchView& batch) { count = batch.count; });
+  return count;
+}
+
+void time_training_set(const StepPlan& plan, Feed& feed, KVStore& store) {
+  // In async mode the workers take whole steps in turn.
+  const bool whole = store.type().async;
+  const std::uint64_t stride = whole ? store.num_workers() : 1;
+  const std::uint64_t first = whole ? store.rank() : 0;
+  std::uint64_t requested = first;
+  Time epoch_start = Clock::now();
+  Time last = epoch_start;
+  for (std::uint64_t number = 0; number < plan.steps; ++number) {
+    for (; requested < std::min(plan.steps, number + Feed::kDepth * stride); requested += stride) {
+      const Step step = plan.step(requested);
+      feed.request(step.epoch, whole ? step.positions
+                                     : slice_of(step.positions, store.num_workers(), store.rank()));
+    }
+    const Step step = plan.step(number);
+    if (number % stride == first) {
+      const std::uint64_t samples = [&] {
+        const Accounts::Waiting waiting = store.accounts().wait(Wait::kInput);
+        return take_count(feed);
+      }();
+      store.accounts().add(feed.take_usage());
+      const Time now = Clock::now();
+      store.report(StepReport{.step = number,
+                              .epoch = step.epoch,
+                              .samples = samples,
+                              .duration = now - std::exchange(last, now),
+                              .resident_bytes = resident_bytes()});
+    }
+    if (step.positions.end == plan.samples || number + 1 == plan.steps) {
+      store.report(EpochReport{step.epoch, last - std::exchange(epoch_start, last)});
+    }
+    if ((number + 1) % kStepsBetweenBarriers == 0) store.barrier();
+  }
+}
+
+void read_validation_set(const Feeds& feeds, std::uint64_t batch, KVStore& store) {
+  const Range share = slice_of({0, feeds.validation_samples}, store.num_workers(), store.rank());
+  ValidationReport report;
+  for (std::uint64_t begin = share.begin; begin < share.end; begin += batch) {
+    feeds.validation->request(0, {begin, std::min(begin + batch, share.end)});
+    report.samples += take_count(*feeds.validation);
+    // Nothing else here would notice that the job has failed.
+    store.wait_all();
+  }
+  store.report(report);
+}
+
+}  // namespace
+
+void time_loader(const Flags& flags, const Settings& settings, Inputs& inputs, KVStore& store) {
+  StepPlan plan = settings.plan;
+  if (!flags.num_epochs) plan.steps = std::min(plan.steps, plan.steps_per_epoch());
+  RunDescription run{.settings = inputs.describe(settings),
+                     .total_steps = plan.steps,
+                     .log_every = settings.log_every,
+                     .loader_only = true};
+  run.settings.push_back({"length", "loading alone, " + format_count(plan.steps, "step") + " of " +
+                                        format_count(plan.batch, "sample")});
+  const Feeds feeds = inputs.make_feeds(settings, nullptr, {});
+  store.describe(run);
+  if (feeds.training != nullptr) time_training_set(plan, *feeds.training, store);
+  if (feeds.validation != nullptr) read_validation_set(feeds, settings.batch, store);
+  store.close();
+}
+
+}  // namespace paceline

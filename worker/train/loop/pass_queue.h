@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstddef>
+#include <deque>
+#include <functional>
+
+#include "worker/train/input/feed.h"
+#include "worker/train/loop/dealer.h"
+
+namespace paceline {
+
+// A batch that the devices take at once. A step has several if its share does not fit in one.
+struct PlannedPass {
+  GlobalBatch batch;
+  Range positions;
+  std::uint64_t share = 0;  // the samples in all of the step's passes
+  bool first = true;
+  bool last = true;
+};
+
+// Keeps the feed working on the passes that come next. The arguments outlive it.
+class PassQueue {
+ public:
+  PassQueue(Dealer& dealer, Feed* feed, int batch) : dealer_(&dealer), feed_(feed), batch_(batch) {}
+
+  // Tops the feed up, and returns the next pass. Null if the dealer has nothing.
+  const PlannedPass* peek();
+
+  // Waits for the samples of that pass, and lends them to `use`.
+  void take(const std::function<void(const BatchView&)>& use);
+
+  // Forgets all that was dealt.
+  void drop();
+
+ private:
+  Dealer* dealer_;
+  Feed* feed_;
+  std::uint64_t batch_;
+  std::deque<PlannedPass> passes_;
+  std::size_t requested_ = 0;  // how many of those, from the front
+  std::size_t unwanted_ = 0;   // requests before them
+};
+
+}  // namespace paceline

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "common/tensor/dtype.h"
+#include "worker/train/config/loss_scale.h"
+#include "worker/train/loop/position.h"
+
+namespace paceline {
+
+// What a position refers to, so that a run cannot go on with others.
+struct RunIdentity {
+  std::uint64_t seed = 0;
+  bool async = false;
+  std::uint64_t samples = 0;            // in an epoch
+  std::optional<std::uint64_t> labels;  // their fingerprint; none: synthetic data
+  bool paced = false;                   // so the updates are made up
+
+  bool operator==(const RunIdentity&) const = default;
+};
+
+// What comes next. Validation follows the last step of an epoch, and of the run.
+enum class Phase : std::uint8_t { kTraining, kValidating, kValidated };
+
+// All that the trainer adds to a checkpoint, or hands to a worker that joins. The learning rate
+// follows from the position.
+struct ProgramState {
+  RunIdentity identity;
+  // These two have defaults that follow the number of workers and the length of the run.
+  std::uint64_t global_batch = 1;
+  double warmup_epochs = 0;
+
+  Position position;
+  Phase phase = Phase::kTraining;
+  std::optional<LossScale> loss_scale;
+  std::uint64_t saved_step = 0;  // of the latest checkpoint
+  std::optional<DType> dtype;    // none in a checkpoint from before it was recorded
+};
+
+// JSON.
+std::string encode(const ProgramState& state);
+
+// Throws CannotResume unless `encode` could have written `text`.
+ProgramState decode_program_state(const std::string& text);
+
+// Throws CannotResume with every difference.
+void require_same_run(const RunIdentity& saved, const RunIdentity& now);
+
+}  // namespace paceline

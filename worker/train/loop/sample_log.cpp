@@ -1,0 +1,40 @@
+#include "worker/train/loop/sample_log.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <zlib.h>
+
+#include "common/base/error.h"
+
+namespace paceline {
+
+SampleLog::SampleLog(const std::string& path, int rank, std::size_t image_bytes)
+    : path_(path), rank_(rank), image_bytes_(image_bytes) {
+  if (path.empty()) return;
+  file_ = FileDescriptor(::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+  if (!file_) fail_errno("cannot open --log-samples {}", path);
+}
+
+void SampleLog::note(const BatchView& batch, Samples& samples) const {
+  if (!file_ || batch.ids == nullptr) return;
+  for (int i = 0; i < batch.count; ++i) {
+    samples.ids.push_back(batch.ids[i]);
+    samples.checksums.push_back(crc32_z(0, batch.images + i * image_bytes_, image_bytes_));
+  }
+}
+
+void SampleLog::write(std::uint64_t step, std::uint64_t epoch, const Samples& samples) const {
+  if (!file_) return;
+  const std::string line =
+      fmt::format("{{\"step\":{},\"epoch\":{},\"rank\":{},\"ids\":[{}],\"crc32\":[{}]}}\n", step,
+                  epoch, rank_, fmt::join(samples.ids, ","), fmt::join(samples.checksums, ","));
+  // One write keeps the line whole among other workers'. A short one is followed by its error.
+  for (std::string_view rest = line; !rest.empty();) {
+    const ssize_t written = ::write(file_.get(), rest.data(), rest.size());
+    if (written < 0 && errno != EINTR) fail_errno("cannot write to {}", path_);
+    if (written > 0) rest.remove_prefix(written);
+  }
+}
+
+}  // namespace paceline

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "common/base/file_descriptor.h"
+#include "worker/train/input/batch_view.h"
+
+namespace paceline {
+
+// Appends a line of JSON for each step, with the samples that a worker trained on and the CRC-32 of
+// each one's augmented pixels. The workers of one host may share the file.
+class SampleLog {
+ public:
+  struct Samples {
+    std::vector<std::uint64_t> ids;
+    std::vector<std::uint32_t> checksums;
+  };
+
+  // An empty `path` logs nothing. Throws Error if the file cannot be opened.
+  SampleLog(const std::string& path, int rank, std::size_t image_bytes);
+
+  void note(const BatchView& batch, Samples& samples) const;
+  void write(std::uint64_t step, std::uint64_t epoch, const Samples& samples) const;
+
+ private:
+  std::string path_;
+  int rank_;
+  std::size_t image_bytes_;
+  FileDescriptor file_;
+};
+
+}  // namespace paceline

@@ -1,0 +1,118 @@
+#include "worker/train/loop/stepper.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/files/host_resources.h"
+#include "worker/kvstore/accounts.h"
+
+namespace paceline {
+
+Stepper::Stepper(const Flags& flags, const Settings& settings, Dealer& dealer, Feed* feed,
+                 Model& model, KVStore& store)
+    : flags_(&flags),
+      settings_(&settings),
+      feed_(feed),
+      model_(&model),
+      store_(&store),
+      queue_(dealer, feed, settings.batch),
+      log_(flags.log_samples, store.rank(), settings.network.input.size()) {}
+
+bool Stepper::run(std::uint64_t epoch, const Fence& fence) {
+  while (true) {
+    const PlannedPass* next = queue_.peek();
+    if (next == nullptr || next->batch.epoch != epoch) {
+      if (!open_) return true;
+      // A worker that holds no lease may get one that it was refused before.
+      drain();
+      continue;
+    }
+    const PlannedPass pass = *next;
+    SampleLog::Samples samples;
+    upload(pass.first ? samples : open_->samples);
+    if (!model_->runs_ahead()) collect_pass();
+    if (pass.first && !begin_step(pass.batch)) {
+      drain();
+      return false;
+    }
+    model_->forward({pass.share, pass.first, pass.last});
+    collect_pass();
+    running_ = pass;
+    if (pass.first) {
+      report_step();
+      open_ = {.report = outline(pass.batch),
+               .samples = std::move(samples),
+               .loss_scale = model_->loss_scale()};
+      fence(pass.batch.step);
+    }
+    model_->backward(pass.batch.step, open_->report.learning_rate);
+  }
+}
+
+// Under a bound on staleness, weights are read only once the batch may start.
+bool Stepper::begin_step(const GlobalBatch& batch) {
+  if (flags_->max_staleness) drain();
+  if (!store_->begin_step(batch.step)) return false;
+  if (flags_->max_staleness) model_->refresh(batch.step, outline(batch).learning_rate);
+  reached_ = batch.step + 1;
+  return true;
+}
+
+void Stepper::upload(SampleLog::Samples& samples) {
+  Accounts& accounts = store_->accounts();
+  std::optional<Accounts::Waiting> waiting(std::in_place, accounts, Wait::kInput, nullptr);
+  queue_.take([&](const BatchView& batch) {
+    waiting.reset();
+    log_.note(batch, samples);
+    const Accounts::Waiting copying = accounts.wait(Wait::kCopies);
+    model_->upload(batch);
+  });
+  accounts.add(feed_->take_usage());
+}
+
+void Stepper::collect_pass() {
+  if (!running_) return;
+  open_->score += model_->finish();
+  if (!std::exchange(running_, std::nullopt)->last) return;
+  const Time now = Clock::now();
+  store_->accounts().step_ended(now);
+  StepReport& report = open_->report;
+  report.duration = now - std::exchange(last_step_end_, now);
+  report.samples = open_->score.samples;
+  report.metrics = metrics_of(open_->score, *flags_);
+  if (settings_->loss_scale) {
+    report.metrics.push_back(
+        {"loss-scale", open_->loss_scale * static_cast<double>(report.samples)});
+  }
+}
+
+void Stepper::report_step() {
+  if (!open_) return;
+  open_->report.resident_bytes = resident_bytes();
+  log_.write(open_->report.step, open_->report.epoch, open_->samples);
+  store_->report(open_->report);
+  open_.reset();
+}
+
+void Stepper::drain() {
+  collect_pass();
+  model_->settle();
+  report_step();
+}
+
+StepReport Stepper::outline(const GlobalBatch& batch) const {
+  const StepPlan& plan = settings_->plan;
+  const Schedule& schedule = settings_->schedule;
+  const double begin = plan.progress(batch.epoch, batch.used_before);
+  const double end = plan.progress(batch.epoch, batch.used_before + size_of(batch.positions));
+  double before = plan.progress(batch.epoch, std::max(batch.used_before, plan.batch) - plan.batch);
+  if (batch.used_before == 0 && batch.epoch > 0) {
+    before = plan.progress(batch.epoch - 1, (plan.steps_per_epoch() - 1) * plan.batch);
+  }
+  return {.step = batch.step,
+          .epoch = batch.epoch,
+          .learning_rate = schedule.rate(begin, end),
+          .rate_dropped = schedule.drops(begin) > schedule.drops(before)};
+}
+
+}  // namespace paceline

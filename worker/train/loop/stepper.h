@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <utility>
+
+#include "common/base/clock.h"
+#include "worker/train/loop/pass_queue.h"
+#include "worker/train/loop/sample_log.h"
+#include "worker/train/model/model.h"
+
+namespace paceline {
+
+// Takes training steps from one regroup to the next, and reports each once the servers have applied
+// it: the scheduler takes a report to mean that the step's samples are not owed. The arguments
+// outlive it.
+class Stepper {
+ public:
+  // Called in each step before its first push, with the step before it wholly applied.
+  using Fence = std::function<void(std::uint64_t step)>;
+
+  Stepper(const Flags& flags, const Settings& settings, Dealer& dealer, Feed* feed, Model& model,
+          KVStore& store);
+
+  // Returns, with nothing under way, when the epoch has no more for this worker or the job wants to
+  // regroup. The result says whether it ran out.
+  bool run(std::uint64_t epoch, const Fence& fence);
+
+  // After a regroup that changed what the dealer deals.
+  void drop_prefetched() { queue_.drop(); }
+
+  // The number after that of the last step begun, if there was one since the last call.
+  std::optional<std::uint64_t> take_reached() { return std::exchange(reached_, std::nullopt); }
+
+  // Time before this does not count towards the next step.
+  void restart_clock() { last_step_end_ = Clock::now(); }
+  Time last_step_end() const { return last_step_end_; }
+
+ private:
+  struct OpenStep {
+    StepReport report;
+    Score score;
+    SampleLog::Samples samples;
+    float loss_scale = 1;
+  };
+
+  bool begin_step(const GlobalBatch& batch);
+  void upload(SampleLog::Samples& samples);
+  void collect_pass();
+  void report_step();
+  void drain();
+  StepReport outline(const GlobalBatch& batch) const;
+
+  const Flags* flags_;
+  const Settings* settings_;
+  Feed* feed_;
+  Model* model_;
+  KVStore* store_;
+  PassQueue queue_;
+  SampleLog log_;
+  std::optional<OpenStep> open_;        // begun, and not reported
+  std::optional<PlannedPass> running_;  // on the devices
+  std::optional<std::uint64_t> reached_;
+  Time last_step_end_ = Clock::now();
+};
+
+}  // namespace paceline

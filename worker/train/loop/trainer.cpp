@@ -1,0 +1,162 @@
+#include "worker/train/loop/trainer.h"
+
+#include <utility>
+
+#include "common/base/error.h"
+#include "common/program/console.h"
+#include "worker/train/config/initial_weights.h"
+#include "worker/train/loop/validation.h"
+
+namespace paceline {
+namespace {
+
+Dealer make_dealer(const StepPlan& plan, const Position& start, KVStore& store) {
+  if (!store.type().async) return {plan, start};
+  return {plan, start, [&store](std::uint64_t limit) { return store.lease_below(limit); },
+          store.checkpoints() ? store.checkpoint_steps() : 0};
+}
+
+}  // namespace
+
+Trainer::Trainer(const Flags& flags, const Settings& settings, const Feeds& feeds, Model& model,
+                 KVStore& store, ProgramState start)
+    : flags_(&flags),
+      settings_(&settings),
+      feeds_(feeds),
+      model_(&model),
+      store_(&store),
+      state_(std::move(start)),
+      dealer_(make_dealer(settings.plan, state_.position, store)),
+      stepper_(flags, settings, dealer_, feeds.training, model, store) {
+  if (flags.paced_rate) feeds_.validation = nullptr;
+  if (state_.position.ends_run(settings.plan)) state_.phase = Phase::kValidating;
+  model.restore(state_.loss_scale);
+}
+
+void Trainer::run() {
+  const StepPlan& plan = settings_->plan;
+  if (flags_->max_staleness) store_->set_max_staleness(*flags_->max_staleness);
+  if (store_->type().async && !store_->joined_late()) {
+    store_->start_leases(state_.position.step, {});
+  }
+  regroup();
+  epoch_start_ = Clock::now();
+  stepper_.restart_clock();
+  while (!terms_.stop) {
+    const Position& position = dealer_.settled();
+    if (state_.phase == Phase::kTraining) {
+      train();
+    } else if (state_.phase == Phase::kValidating) {
+      validate_epoch();
+    } else if (position.ends_run(plan)) {
+      if (position.step != state_.saved_step && wants_checkpoint(true)) checkpoint(position);
+      return;
+    } else {
+      if (position.ends_epoch(plan)) dealer_.begin_next_epoch();
+      state_.phase = Phase::kTraining;
+      epoch_start_ = Clock::now();
+      stepper_.restart_clock();
+    }
+  }
+  checkpoint(dealer_.settled());
+}
+
+void Trainer::regroup() {
+  const std::uint64_t step = stepper_.take_reached().value_or(dealer_.settled().step);
+  terms_ = store_->regroup(step, encode(state_at(dealer_.anchor())));
+  if (terms_.joined) join();
+  if (!dealer_.settle(terms_)) stepper_.drop_prefetched();
+  // Async workers then validate, and go on from, the same weights.
+  if (terms_.joined || store_->type().async) model_->pull();
+  if (terms_.repeat_validation) state_.phase = Phase::kValidating;
+
+  const StepPlan& plan = settings_->plan;
+  const Position& position = dealer_.settled();
+  bool due = terms_.checkpoint;
+  if (state_.phase == Phase::kTraining && (position.ends_epoch(plan) || position.ends_run(plan))) {
+    end_epoch();
+    // The run's last checkpoint follows its validation; the others are written during theirs.
+    due = due || (!position.ends_run(plan) && wants_checkpoint(false));
+  } else if (state_.phase == Phase::kTraining && store_->type().async) {
+    due = due || (position == dealer_.anchor() && is_due(position.step));
+  }
+  if (due && !terms_.stop) checkpoint(position);
+}
+
+void Trainer::join() {
+  state_ = decode_program_state(terms_.state);
+  dealer_ = make_dealer(settings_->plan, state_.position, *store_);
+  model_->restore(state_.loss_scale);
+  epoch_start_ = Clock::now();
+  stepper_.restart_clock();
+}
+
+void Trainer::train() {
+  const bool ran_out = stepper_.run(dealer_.settled().epoch, [this](std::uint64_t step) {
+    if (!store_->type().async && is_due(step)) checkpoint(dealer_.before(step));
+  });
+  regroup();
+  if (ran_out) return;
+  // The pass that was uploaded has left the queue, whatever the terms.
+  stepper_.drop_prefetched();
+  dealer_.rewind();
+}
+
+void Trainer::end_epoch() {
+  const Position& position = dealer_.settled();
+  const Time end = Clock::now();
+  store_->report(EpochReport{position.epoch, end - epoch_start_, end - stepper_.last_step_end()});
+  state_.phase = Phase::kValidating;
+  if (position.ends_epoch(settings_->plan)) save_weights(position.epoch + 1);
+}
+
+void Trainer::validate_epoch() {
+  state_.phase = Phase::kValidated;
+  if (feeds_.validation == nullptr) return;
+  const Range share = slice_of({0, feeds_.validation_samples}, terms_.members, terms_.place);
+  if (const auto score = validate(*model_, *feeds_.validation, share, settings_->batch, *store_)) {
+    store_->report(
+        ValidationReport{dealer_.settled().epoch, score->samples, metrics_of(*score, *flags_)});
+  } else {
+    state_.phase = Phase::kValidating;
+  }
+  regroup();
+}
+
+void Trainer::save_weights(std::uint64_t epochs) {
+  if (flags_->model_prefix.empty() || terms_.place != 0) return;
+  if (epochs % flags_->save_period.value_or(1) != 0) return;
+  const std::vector<float> weights = model_->weights();
+  try {
+    save_params(model_->graph(), weights, params_path(flags_->model_prefix, epochs));
+  } catch (const std::exception& error) {
+    warn(fmt::format("--model-prefix: {}. Training goes on.", explain(error)));
+  }
+}
+
+bool Trainer::is_due(std::uint64_t step) const {
+  const std::uint64_t period = store_->checkpoint_steps();
+  return period > 0 && step % period == 0 && step != state_.saved_step;
+}
+
+// Unless asked, a run on synthetic data is not interrupted for one, and a paced run keeps none.
+bool Trainer::wants_checkpoint(bool last) const {
+  if (store_->checkpoint_steps() > 0) return true;
+  return !flags_->benchmark || (last && !flags_->paced_rate);
+}
+
+void Trainer::checkpoint(const Position& position) {
+  if (!store_->checkpoints() || settings_->plan.steps == 0) return;
+  state_.saved_step = position.step;
+  model_->note_work();
+  store_->checkpoint(position.step, encode(state_at(position)));
+}
+
+ProgramState Trainer::state_at(const Position& position) const {
+  ProgramState state = state_;
+  state.position = position;
+  state.loss_scale = model_->loss_scale_state();
+  return state;
+}
+
+}  // namespace paceline

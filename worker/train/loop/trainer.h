@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+
+#include "common/base/clock.h"
+#include "worker/train/loop/dealer.h"
+#include "worker/train/loop/program_state.h"
+#include "worker/train/loop/stepper.h"
+
+namespace paceline {
+
+// The course of a run: epochs, validation and checkpoints, with a regroup between any two. What
+// follows a regroup depends only on the program state and the terms, so a worker can join at any of
+// them, and a run can be resumed at any. The arguments outlive it.
+class Trainer {
+ public:
+  Trainer(const Flags& flags, const Settings& settings, const Feeds& feeds, Model& model,
+          KVStore& store, ProgramState start);
+
+  void run();
+
+ private:
+  void regroup();
+  void join();
+  void train();
+  void end_epoch();
+  void validate_epoch();
+  void save_weights(std::uint64_t epochs);
+  void checkpoint(const Position& position);
+  bool is_due(std::uint64_t step) const;
+  bool wants_checkpoint(bool last) const;
+  ProgramState state_at(const Position& position) const;
+
+  const Flags* flags_;
+  const Settings* settings_;
+  Feeds feeds_;
+  Model* model_;
+  KVStore* store_;
+  ProgramState state_;  // but the dealer has the position, and the model the loss scale
+  Terms terms_;
+  Dealer dealer_;
+  Stepper stepper_;
+  Time epoch_start_ = Clock::now();
+};
+
+}  // namespace paceline

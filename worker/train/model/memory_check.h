@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "worker/device/device.h"
+#include "worker/nn/graph.h"
+#include "worker/train/config/settings.h"
+
+namespace paceline {
+
+// Throws Error, with what would help, if this host's workers and their share of the
+// servers need more than `available` bytes, to train or to save the model. It allocates nothing
+// large.
+// `feeds` is the bytes that one worker's input takes.
+void require_room(const Graph& graph, const Flags& flags, const Settings& settings,
+                  const Circumstances& job, double feeds, std::uint64_t available);
+
+// The same for devices with memory of their own. It counts only what is certain to be needed, so a
+// run that passes may still run out while its layers are prepared.
+void require_device_room(const Graph& graph, const Flags& flags, const Settings& settings,
+                         const Circumstances& job, std::span<Device* const> devices);
+
+}  // namespace paceline

@@ -55,12 +55,10 @@ add_custom_command(
   VERBATIM)
 
 # All but the kernels. Tests link it to a simulation of CUDA.
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *.cpp)
+list(REMOVE_ITEM sources module.cpp)
 paceline_library(cuda_host
-  SOURCES backend_descriptor.cpp batch_norm.cpp convolution.cpp convolution_graph.cpp
-          convolution_plans.cpp convolution_problem.cpp cublas_library.cpp cuda_device.cpp
-          cuda_kernel.cpp cuda_stream.cpp cudnn_library.cpp dense.cpp descriptors.cpp
-          elementwise.cpp gpu.cpp layer_context.cpp nccl_group.cpp open_devices.cpp plan_trial.cpp
-          pools.cpp response_norm.cpp scratch.cpp softmax_loss.cpp trial.cpp
+  SOURCES ${sources} convolution libraries
   PUBLIC paceline_device
   PRIVATE ${CMAKE_DL_LIBS})
 # The tests take single objects from it, without the kernels that the others call.

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <array>
 
-#include "worker/device/cuda/descriptors.h"
+#include "worker/device/cuda/libraries/descriptors.h"
 #include "worker/device/cuda/trial.h"
 
 namespace paceline::cuda {

@@ -1,6 +1,6 @@
 // The only file that nvcc compiles.
 
-#include "worker/device/cuda/jobs/dispatch.h"
+#include "worker/device/cuda/kernels/dispatch.h"
 
 namespace paceline::cuda {
 namespace {

@@ -4,13 +4,13 @@
 
 #include <variant>
 
-#include "worker/device/cuda/jobs/activation.h"
-#include "worker/device/cuda/jobs/arrays.h"
-#include "worker/device/cuda/jobs/batch_norm.h"
-#include "worker/device/cuda/jobs/convolution.h"
-#include "worker/device/cuda/jobs/loss.h"
-#include "worker/device/cuda/jobs/neighbours.h"
-#include "worker/device/cuda/jobs/update.h"
+#include "worker/device/cuda/kernels/activation.h"
+#include "worker/device/cuda/kernels/arrays.h"
+#include "worker/device/cuda/kernels/batch_norm.h"
+#include "worker/device/cuda/kernels/convolution.h"
+#include "worker/device/cuda/kernels/loss.h"
+#include "worker/device/cuda/kernels/neighbours.h"
+#include "worker/device/cuda/kernels/update.h"
 
 namespace paceline::cuda {
 

@@ -1,7 +1,7 @@
 #include "worker/device/cuda/layer_context.h"
 
 #include "common/base/units.h"
-#include "worker/device/cuda/cublas_library.h"
+#include "worker/device/cuda/libraries/cublas_library.h"
 #include "worker/device/wheel_advice.h"
 
 namespace paceline::cuda {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "worker/device/cuda/cudnn_library.h"
+#include "worker/device/cuda/libraries/cudnn_library.h"
 #include "worker/device/cuda/scratch.h"
 
 struct cublasContext;

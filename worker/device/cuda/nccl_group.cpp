@@ -11,7 +11,7 @@
 
 #include "common/program/member_config.h"
 #include "worker/device/cuda/cuda_stream.h"
-#include "worker/device/cuda/library_function.h"
+#include "worker/device/cuda/libraries/library_function.h"
 
 namespace paceline::cuda {
 namespace {

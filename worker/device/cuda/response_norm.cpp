@@ -1,4 +1,4 @@
-#include "worker/device/cuda/descriptors.h"
+#include "worker/device/cuda/libraries/descriptors.h"
 #include "worker/device/cuda/trial.h"
 
 namespace paceline::cuda {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "worker/device/cuda/cudnn_library.h"
+#include "worker/device/cuda/libraries/cudnn_library.h"
 #include "worker/device/nvidia_libraries.h"
 
 namespace paceline::cuda {

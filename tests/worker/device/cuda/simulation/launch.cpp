@@ -4,7 +4,7 @@
 
 #include "tests/worker/device/cuda/simulation/run_on_host.h"
 #include "tests/worker/device/cuda/simulation/simulation.h"
-#include "worker/device/cuda/jobs/dispatch.h"
+#include "worker/device/cuda/kernels/dispatch.h"
 
 namespace paceline::cuda {
 namespace {

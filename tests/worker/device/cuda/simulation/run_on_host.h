@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "worker/device/cuda/jobs/reduction.h"
+#include "worker/device/cuda/kernels/reduction.h"
 
 namespace paceline::simulation {
 

@@ -1,4 +1,4 @@
-#include "worker/device/cuda/cudnn_library.h"
+#include "worker/device/cuda/libraries/cudnn_library.h"
 
 #include <algorithm>
 #include <array>

@@ -4,7 +4,7 @@
 
 #include <cfloat>
 
-#include "worker/device/cuda/jobs/grid.h"
+#include "worker/device/cuda/kernels/grid.h"
 #include "worker/device/operations.h"
 
 namespace paceline::cuda::jobs {

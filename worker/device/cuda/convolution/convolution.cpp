@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "common/program/console.h"
-#include "worker/device/cuda/convolution_plans.h"
+#include "worker/device/cuda/convolution/convolution_plans.h"
 #include "worker/device/cuda/trial.h"
 
 namespace paceline::cuda {

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "worker/device/cuda/jobs/grid.h"
+#include "worker/device/cuda/kernels/grid.h"
 
 namespace paceline::cuda {
 

@@ -2,8 +2,8 @@
 
 // What we compute ourselves around cuDNN's convolutions.
 
-#include "worker/device/cuda/convolution_problem.h"
-#include "worker/device/cuda/jobs/grid.h"
+#include "worker/device/cuda/convolution/convolution_problem.h"
+#include "worker/device/cuda/kernels/grid.h"
 
 namespace paceline::cuda::jobs {
 

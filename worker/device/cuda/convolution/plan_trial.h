@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "worker/device/cuda/convolution_graph.h"
+#include "worker/device/cuda/convolution/convolution_graph.h"
 #include "worker/device/cuda/cuda_stream.h"
 
 namespace paceline::cuda {

@@ -1,4 +1,4 @@
-#include "worker/device/cuda/convolution_graph.h"
+#include "worker/device/cuda/convolution/convolution_graph.h"
 
 #include <array>
 #include <deque>
@@ -6,7 +6,7 @@
 #include <iterator>
 #include <utility>
 
-#include "worker/device/cuda/descriptors.h"
+#include "worker/device/cuda/libraries/descriptors.h"
 
 namespace paceline::cuda {
 namespace {

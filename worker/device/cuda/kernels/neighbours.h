@@ -2,7 +2,7 @@
 
 // Pools and local response norm. Backward gathers, so no two threads write one element.
 
-#include "worker/device/cuda/jobs/grid.h"
+#include "worker/device/cuda/kernels/grid.h"
 #include "worker/device/operation.h"
 
 namespace paceline::cuda::jobs {

@@ -7,9 +7,9 @@
 #include <memory>
 #include <vector>
 
-#include "worker/device/cuda/backend_descriptor.h"
-#include "worker/device/cuda/convolution_problem.h"
+#include "worker/device/cuda/convolution/convolution_problem.h"
 #include "worker/device/cuda/layer_context.h"
+#include "worker/device/cuda/libraries/backend_descriptor.h"
 
 namespace paceline::cuda {
 

@@ -5,7 +5,7 @@
 #include <set>
 #include <string>
 
-#include "worker/device/cuda/convolution_graph.h"
+#include "worker/device/cuda/convolution/convolution_graph.h"
 
 namespace paceline::cuda {
 

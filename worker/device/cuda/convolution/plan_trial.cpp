@@ -1,4 +1,4 @@
-#include "worker/device/cuda/plan_trial.h"
+#include "worker/device/cuda/convolution/plan_trial.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,13 +1,13 @@
 // Asks the real cuDNN for plans. In its deviceless mode a description stands in for the card.
 
-#include "worker/device/cuda/convolution_graph.h"
+#include "worker/device/cuda/convolution/convolution_graph.h"
 
 #include <map>
 #include <optional>
 
 #include "tests/support/catch.h"
 #include "tests/worker/device/cuda/real_cudnn.h"
-#include "worker/device/cuda/workspace_limit.h"
+#include "worker/device/cuda/convolution/workspace_limit.h"
 #include "worker/nn/networks.h"
 
 namespace paceline::cuda {

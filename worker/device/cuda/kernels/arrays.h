@@ -3,7 +3,7 @@
 // Jobs that treat each element by itself.
 
 #include "common/base/random.h"
-#include "worker/device/cuda/jobs/grid.h"
+#include "worker/device/cuda/kernels/grid.h"
 
 namespace paceline::cuda::jobs {
 

@@ -2,7 +2,7 @@
 
 // The bias and activation that follow a convolution or a dense layer.
 
-#include "worker/device/cuda/jobs/reduction.h"
+#include "worker/device/cuda/kernels/reduction.h"
 #include "worker/device/operation.h"
 
 namespace paceline::cuda::jobs {

@@ -8,7 +8,7 @@
 #include <string>
 #include <type_traits>
 
-#include "worker/device/cuda/library_function.h"
+#include "worker/device/cuda/libraries/library_function.h"
 #include "worker/device/gpu_module.h"
 
 namespace paceline::cuda {

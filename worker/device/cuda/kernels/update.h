@@ -5,7 +5,7 @@
 
 #include <cfloat>
 
-#include "worker/device/cuda/jobs/grid.h"
+#include "worker/device/cuda/kernels/grid.h"
 #include "worker/device/device.h"
 
 namespace paceline::cuda::jobs {

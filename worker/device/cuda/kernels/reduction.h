@@ -12,7 +12,7 @@
 
 #include <algorithm>
 
-#include "worker/device/cuda/jobs/sweep.h"
+#include "worker/device/cuda/kernels/sweep.h"
 
 namespace paceline::cuda {
 

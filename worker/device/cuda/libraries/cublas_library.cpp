@@ -1,4 +1,4 @@
-#include "worker/device/cuda/cublas_library.h"
+#include "worker/device/cuda/libraries/cublas_library.h"
 
 #include <mutex>
 #include <optional>

@@ -1,4 +1,4 @@
-#include "worker/device/cuda/convolution_plans.h"
+#include "worker/device/cuda/convolution/convolution_plans.h"
 
 #include <algorithm>
 #include <array>
@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "common/base/units.h"
-#include "worker/device/cuda/plan_trial.h"
-#include "worker/device/cuda/workspace_limit.h"
+#include "worker/device/cuda/convolution/plan_trial.h"
+#include "worker/device/cuda/convolution/workspace_limit.h"
 
 namespace paceline::cuda {
 namespace {

@@ -4,7 +4,7 @@
 // None of this needs a driver or a GPU.
 
 #include "common/tensor/dtype.h"
-#include "worker/device/cuda/cudnn_library.h"
+#include "worker/device/cuda/libraries/cudnn_library.h"
 #include "worker/device/operation.h"
 #include "worker/image_shape.h"
 

@@ -5,7 +5,7 @@
 
 #include <cublas_v2.h>
 
-#include "worker/device/cuda/library_function.h"
+#include "worker/device/cuda/libraries/library_function.h"
 #include "worker/device/gpu_module.h"
 
 namespace paceline::cuda {

@@ -1,6 +1,6 @@
 // Asks the real cuDNN, which needs no driver for this.
 
-#include "worker/device/cuda/descriptors.h"
+#include "worker/device/cuda/libraries/descriptors.h"
 
 #include <array>
 

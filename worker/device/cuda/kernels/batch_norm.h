@@ -2,7 +2,7 @@
 
 // Batch norm with its addition and ReLU: in each direction a reduction, and a sweep that writes.
 
-#include "worker/device/cuda/jobs/reduction.h"
+#include "worker/device/cuda/kernels/reduction.h"
 #include "worker/device/operations.h"
 
 namespace paceline::cuda::jobs {

@@ -5,7 +5,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "worker/device/cuda/cudnn_library.h"
+#include "worker/device/cuda/libraries/cudnn_library.h"
 
 namespace paceline::cuda {
 

@@ -1,4 +1,4 @@
-#include "worker/device/cuda/backend_descriptor.h"
+#include "worker/device/cuda/libraries/backend_descriptor.h"
 
 namespace paceline::cuda {
 namespace {

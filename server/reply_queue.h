@@ -5,7 +5,7 @@
 #include <optional>
 #include <utility>
 
-#include "common/base/urgency_queue.h"
+#include "common/base/priority_queue.h"
 #include "common/protocol/packet.h"
 #include "proto/exchange.pb.h"
 

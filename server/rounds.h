@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "common/base/urgency_queue.h"
+#include "common/base/priority_queue.h"
 #include "server/contribution.h"
 #include "server/staleness.h"
 

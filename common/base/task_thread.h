@@ -6,7 +6,7 @@
 #include <thread>
 #include <utility>
 
-#include "common/base/urgency_queue.h"
+#include "common/base/priority_queue.h"
 
 namespace paceline {
 

@@ -3,7 +3,7 @@
 #include <csignal>
 
 #include "common/base/random.h"
-#include "common/base/utf8.h"
+#include "common/base/text.h"
 #include "common/program/program.h"
 #include "common/run/run_directory.h"
 #include "scheduler/report/html.h"

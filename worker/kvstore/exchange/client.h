@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "common/base/urgency_queue.h"
+#include "common/base/priority_queue.h"
 #include "common/protocol/chunk_layout.h"
 #include "common/protocol/packet.h"
 #include "proto/control.pb.h"

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "common/base/error.h"
-#include "common/base/utf8.h"
+#include "common/base/text.h"
 #include "common/protocol/wire_conversion.h"
 #include "worker/device/device.h"
 

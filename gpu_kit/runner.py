@@ -24,7 +24,7 @@ EXIT_INCOMPLETE = 3
 # With the time to end a part and print the table, this is under ten minutes.
 GPU_RUN_SECONDS = 560
 # How many times its limit a part may take without a GPU, where the host is often small.
-CPU_PATIENCE = 4
+CPU_SLOWDOWN = 4
 
 
 class Interrupted(Exception):
@@ -112,7 +112,7 @@ class Run:
             return part.limit_seconds
         if self._options.part_limit:
             return self._options.part_limit
-        return part.limit_seconds * (1 if self._context.device == GPU else CPU_PATIENCE)
+        return part.limit_seconds * (1 if self._context.device == GPU else CPU_SLOWDOWN)
 
     @staticmethod
     def _postpone(result: Result, reason: str) -> None:

@@ -23,8 +23,8 @@ class Selftest:
         env: Mapping[str, str] | None = None,
     ) -> None:
         # A check that hangs leaves time for those after it.
-        patience = [] if wrapper or not context.full_size else ["--timeout", 60]
-        words = ["paceline-selftest", "--json", *context.device_flags, *patience, *flags]
+        timeout = [] if wrapper or not context.full_size else ["--timeout", 60]
+        words = ["paceline-selftest", "--json", *context.device_flags, *timeout, *flags]
         self.program = Program([*wrapper, *words], env)
         self.checks: list[Check] = []
         self._planned: int | None = None

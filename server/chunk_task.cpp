@@ -24,11 +24,11 @@ std::span<const float> read(const HeldKey& held, std::uint32_t slot, RoundEntry&
   const RequestTerms& terms = *entry.request.terms;
   if (terms.array != KeyArray::kValues) return held.read_state(slot, terms.array, scratch.gradient);
   entry.lag.read(held.updates(slot));
-  const std::span<float> foreseen = scratch.gradient.first(weights.size());
+  const std::span<float> extrapolated = scratch.gradient.first(weights.size());
   if (compensates(terms, async_workers) &&
-      held.foresee(slot, spread_momentum(terms.optimizer, async_workers),
-                   entry.lag.horizon(async_workers), foreseen)) {
-    return foreseen;
+      held.extrapolate(slot, spread_momentum(terms.optimizer, async_workers),
+                       entry.lag.horizon(async_workers), extrapolated)) {
+    return extrapolated;
   }
   return weights;
 }

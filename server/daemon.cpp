@@ -132,7 +132,7 @@ void Server::wait(bool busy, bool failed) {
   }
   if (accountant_) accountant_->rest();
   channel_->wait(
-      busy ? Seconds(0) : std::min(kIdle, workers_->patience()),
+      busy ? Seconds(0) : std::min(kIdle, workers_->next_check()),
       {orders_.wakeup()->fd(), signals_.fd(), memory_port_ ? memory_port_->fd() : signals_.fd()});
   if (accountant_) accountant_->resume();
 }

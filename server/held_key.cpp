@@ -102,15 +102,15 @@ void HeldKey::update(std::uint32_t slot, const Optimizer& optimizer, const float
   apply_update(prepare_update(optimizer, ++history.under_rule), arrays);
 }
 
-bool HeldKey::foresee(std::uint32_t slot, const Optimizer& optimizer, double updates,
-                      std::span<float> foreseen) const {
+bool HeldKey::extrapolate(std::uint32_t slot, const Optimizer& optimizer, double updates,
+                          std::span<float> extrapolated) const {
   const History& history = histories_[slot];
   const int arrays = state_arrays(optimizer);
   if (updates <= 0 || arrays == 0 || history.arrays < arrays || history.rule != optimizer.rule ||
       history.under_rule == 0) {
     return false;
   }
-  coast(prepare_update(optimizer, history.under_rule), arrays_of(slot), updates, foreseen);
+  coast(prepare_update(optimizer, history.under_rule), arrays_of(slot), updates, extrapolated);
   return true;
 }
 

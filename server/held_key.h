@@ -63,8 +63,8 @@ class HeldKey {
 
   // Writes the weights as momentum alone would leave them after `updates` more updates like the
   // last, which used `optimizer`. Returns false, and writes nothing, if they would not move.
-  bool foresee(std::uint32_t slot, const Optimizer& optimizer, double updates,
-               std::span<float> foreseen) const;
+  bool extrapolate(std::uint32_t slot, const Optimizer& optimizer, double updates,
+                   std::span<float> extrapolated) const;
 
   // Replaces everything. `arrays` are the weights and then `history.arrays` of state.
   void restore(std::uint32_t slot, const History& history, std::span<const Payload> arrays);

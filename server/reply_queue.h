@@ -32,7 +32,7 @@ class ReplyQueue {
                                              const std::function<Payload(Answer&)>& sending);
 
  private:
-  UrgencyQueue<Answer> answers_;
+  PriorityQueue<Answer> answers_;
   std::uint64_t sequence_ = 0;
 };
 

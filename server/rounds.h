@@ -97,7 +97,7 @@ class Rounds {
 
   std::vector<std::vector<Round>> keys_;  // by key and slot
   std::uint32_t ranks_ = 0;
-  UrgencyQueue<ChunkTurn> ready_;
+  PriorityQueue<ChunkTurn> ready_;
   std::size_t pending_ = 0;
 };
 

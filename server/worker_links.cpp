@@ -35,10 +35,10 @@ void WorkerLinks::add_to(wire::Account& account) {
   }
 }
 
-Seconds WorkerLinks::patience() const {
+Seconds WorkerLinks::next_check() const {
   const Time now = Clock::now();
   Seconds least = Seconds::max();
-  for (const auto& [rank, link] : links_) least = std::min(least, link.flow.patience(now));
+  for (const auto& [rank, link] : links_) least = std::min(least, link.flow.next_check(now));
   return least;
 }
 

@@ -29,7 +29,7 @@ class WorkerLinks {
   void send_replies(Shard& shard);
 
   // How long the thread may sleep before a link can take more, if `wakeup` stays silent.
-  Seconds patience() const;
+  Seconds next_check() const;
 
   // Adds what each link has carried since the last call.
   void add_to(wire::Account& account);

@@ -9,7 +9,7 @@ namespace paceline {
 
 // Larger priorities first; first in, first out among equals.
 template <typename Item>
-class UrgencyQueue {
+class PriorityQueue {
  public:
   void push(int priority, Item item) { levels_[priority].push_back(std::move(item)); }
   bool empty() const { return levels_.empty(); }

@@ -52,7 +52,7 @@ class TaskThread {
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  UrgencyQueue<std::function<void()>> tasks_;
+  PriorityQueue<std::function<void()>> tasks_;
   bool stopping_ = false;
   std::thread thread_;
 };

@@ -50,7 +50,7 @@ std::uint64_t PeerLink::count_in_kernel() const {
   return ::ioctl(socket_, SIOCOUTQ, &held) == 0 ? held : 0;
 }
 
-Seconds PeerLink::patience(Time now) const {
+Seconds PeerLink::next_check(Time now) const {
   // A slow or frozen peer is asked after less often.
   constexpr Seconds kShortestSleep{0.001};
   constexpr int kLooksInAWait = 32;

@@ -27,7 +27,7 @@ class PeerLink {
   bool open(Time now);
 
   // Acknowledgements wake nobody. How long the thread may sleep before it asks `open` again.
-  Seconds patience(Time now) const;
+  Seconds next_check(Time now) const;
 
   // How much the next message should carry, if the process has `peers` in all.
   std::uint64_t message_elements(std::size_t peers) const;

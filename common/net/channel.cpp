@@ -106,7 +106,7 @@ struct Channel::State {
   explicit State(int io_threads) : context(io_threads) {}
 
   zmq::context_t context;
-  std::optional<Doorkeeper> doorkeeper;
+  std::optional<ZapHandler> zap_handler;
   zmq::socket_t socket{context, zmq::socket_type::router};
   zmq::socket_t monitor{context, zmq::socket_type::pair};
   std::map<std::string, Dialled> dialled;  // by address
@@ -257,7 +257,7 @@ Channel::Channel(FileDescriptor listener, const Protection& protection, std::siz
   ::getrlimit(RLIMIT_NOFILE, &files);
   state_->most_silent = expected_peers + std::min<std::size_t>(kMostStrangers, files.rlim_cur / 4);
   if (!protection.secret.empty()) {
-    state_->doorkeeper.emplace(state_->context, state_->socket, protection);
+    state_->zap_handler.emplace(state_->context, state_->socket, protection);
   }
   const Endpoint endpoint = bound_endpoint(listener);
   keep_queues_short(listener.get());

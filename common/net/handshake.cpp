@@ -53,7 +53,7 @@ void offer_proof(zmq::socket_t& socket, const Protection& protection) {
   }
 }
 
-class Doorkeeper::State {
+class ZapHandler::State {
  public:
   State(zmq::context_t& context, const Protection& protection)
       : protection_(protection),
@@ -118,7 +118,7 @@ class Doorkeeper::State {
   std::thread thread_;
 };
 
-Doorkeeper::Doorkeeper(zmq::context_t& context, zmq::socket_t& socket, const Protection& protection)
+ZapHandler::ZapHandler(zmq::context_t& context, zmq::socket_t& socket, const Protection& protection)
     : state_(std::make_unique<State>(context, protection)) {
   socket.set(zmq::sockopt::zap_domain, "paceline");
   if (protection.encrypted) {
@@ -131,6 +131,6 @@ Doorkeeper::Doorkeeper(zmq::context_t& context, zmq::socket_t& socket, const Pro
   }
 }
 
-Doorkeeper::~Doorkeeper() = default;
+ZapHandler::~ZapHandler() = default;
 
 }  // namespace paceline

@@ -18,13 +18,13 @@ void offer_proof(zmq::socket_t& socket, const Protection& protection);
 
 // Turns strangers away in the handshake, before ZeroMQ takes a message from them. It answers
 // ZeroMQ's questions (ZAP) on a thread of its own.
-class Doorkeeper {
+class ZapHandler {
  public:
   // Comes before the socket's `bind`. A context has at most one, and outlives it.
-  Doorkeeper(zmq::context_t& context, zmq::socket_t& socket, const Protection& protection);
-  Doorkeeper(const Doorkeeper&) = delete;
-  Doorkeeper& operator=(const Doorkeeper&) = delete;
-  ~Doorkeeper();
+  ZapHandler(zmq::context_t& context, zmq::socket_t& socket, const Protection& protection);
+  ZapHandler(const ZapHandler&) = delete;
+  ZapHandler& operator=(const ZapHandler&) = delete;
+  ~ZapHandler();
 
  private:
   class State;

@@ -43,9 +43,9 @@ std::size_t OutputQueue::backlog() const {
   return backlog_;
 }
 
-void OutputQueue::flush(Seconds patience) {
+void OutputQueue::flush(Seconds timeout) {
   std::unique_lock lock(mutex_);
-  changed_.wait_for(lock, patience, [&] { return backlog_ == 0; });
+  changed_.wait_for(lock, timeout, [&] { return backlog_ == 0; });
 }
 
 void OutputQueue::run() {

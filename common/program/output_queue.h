@@ -27,8 +27,8 @@ class OutputQueue {
   // Bytes that are not yet written.
   std::size_t backlog() const;
 
-  // Waits until all is written, or for `patience`.
-  void flush(Seconds patience);
+  // Waits until all is written, or for `timeout`.
+  void flush(Seconds timeout);
 
  private:
   struct Piece {

@@ -43,7 +43,7 @@ class Doctor {
     for (const Host& host : list_.hosts) checkup_.hosts.push_back({host.label()});
     common_.set_token(plan_.config().secret);
     common_.set_seconds(config.seconds);
-    common_.set_patience_seconds(std::min(config.job.timeout, 5.0));
+    common_.set_timeout_seconds(std::min(config.job.timeout, 5.0));
   }
 
   Checkup run() {
@@ -56,7 +56,7 @@ class Doctor {
       note_problem(checkup_.job, [this] {
         const std::vector<Station> stations = survey();
         console_.print("Measuring links");
-        survey_links(stations, common_, expedition_, patience());
+        survey_links(stations, common_, expedition_, timeout());
         time_decoders();
       });
     }
@@ -79,8 +79,8 @@ class Doctor {
     }
   }
 
-  Seconds patience() const {
-    return Seconds(config_.job.time_to_start() + 4 * config_.seconds + common_.patience_seconds());
+  Seconds timeout() const {
+    return Seconds(config_.job.time_to_start() + 4 * config_.seconds + common_.timeout_seconds());
   }
 
   void admit(std::size_t post) {
@@ -160,7 +160,7 @@ class Doctor {
     task.set_last_port(config_.job.port != 0 ? first : last);
     task.set_ports(1);
     std::vector<Station> stations{station_of(
-        Expedition::kHere, expedition_.run({{Expedition::kHere, probe}}, patience()).front())};
+        Expedition::kHere, expedition_.run({{Expedition::kHere, probe}}, timeout()).front())};
 
     task.set_scheduler(deployment.addresses.scheduler);
     task.set_first_port(first == 0 ? 0 : first + 1);
@@ -174,7 +174,7 @@ class Doctor {
       task.set_address(deployment.addresses.hosts[index]);
       errands.push_back({fit_[index], probe});
     }
-    const std::vector<wire::Finding> findings = expedition_.run(errands, patience());
+    const std::vector<wire::Finding> findings = expedition_.run(errands, timeout());
     for (std::size_t index = 0; index < fit_.size(); ++index) {
       stations.push_back(station_of(fit_[index], findings[index]));
       if (!findings[index].machine().empty())
@@ -217,7 +217,7 @@ class Doctor {
       }
       if (errands.empty()) return;
       // Opening a large set takes a while, which a job does not count against any timeout.
-      const std::vector<wire::Finding> findings = expedition_.run(errands, 10 * patience());
+      const std::vector<wire::Finding> findings = expedition_.run(errands, 10 * timeout());
       for (std::size_t index = 0; index < errands.size(); ++index) {
         HostCheckup& host = checkup_.hosts[errands[index].post];
         const wire::Finding& finding = findings[index];

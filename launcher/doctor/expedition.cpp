@@ -87,13 +87,13 @@ void Expedition::start(const Errand& errand) {
       plan_->errand(probes_.size() - 1, {"paceline", "probe"}, {{kProbeVariable, task}}));
 }
 
-std::vector<wire::Finding> Expedition::run(const std::vector<Errand>& errands, Seconds patience) {
+std::vector<wire::Finding> Expedition::run(const std::vector<Errand>& errands, Seconds timeout) {
   const std::size_t first = probes_.size();
   for (const Errand& errand : errands) start(errand);
   const auto is_over = [this](const Underway& probe) {
     return probe.finding || (probe.post != kHere && !loss(probe.post).empty());
   };
-  const Seconds end = loop_.now() + patience;
+  const Seconds end = loop_.now() + timeout;
   wait_until([&] {
     return loop_.now() > end || std::all_of(probes_.begin() + static_cast<std::ptrdiff_t>(first),
                                             probes_.end(), is_over);
@@ -106,7 +106,7 @@ std::vector<wire::Finding> Expedition::run(const std::vector<Errand>& errands, S
       probe.give_up(
           fmt::format("a check took more than {:g} s.\n  If the host or its data is only slow, "
                       "raise --start-timeout.",
-                      patience.count()));
+                      timeout.count()));
     }
     findings.push_back(probe.finding.value_or(wire::Finding()));
   }

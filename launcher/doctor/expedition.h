@@ -34,8 +34,8 @@ class Expedition {
   // Of its agent, or "".
   const std::string& warning(std::size_t post) const { return hosts_[post].warning; }
 
-  // Runs them all at once. For one that fails or outlasts `patience`, the finding is that problem.
-  std::vector<wire::Finding> run(const std::vector<Errand>& errands, Seconds patience);
+  // Runs them all at once. For one that fails or outlasts `timeout`, the finding is that problem.
+  std::vector<wire::Finding> run(const std::vector<Errand>& errands, Seconds timeout);
 
  private:
   struct HostState {

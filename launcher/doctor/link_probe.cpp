@@ -28,9 +28,9 @@ enum class Service : char { kEcho = 'e', kSink = 'k', kSource = 's' };
 constexpr std::size_t kBlockBytes = std::size_t{256} << 10;
 constexpr int kMostServed = 256;
 
-void limit_waits(const FileDescriptor& socket, Seconds patience) {
-  const timeval limit{static_cast<time_t>(patience.count()),
-                      static_cast<suseconds_t>(std::fmod(patience.count(), 1) * 1e6)};
+void limit_waits(const FileDescriptor& socket, Seconds timeout) {
+  const timeval limit{static_cast<time_t>(timeout.count()),
+                      static_cast<suseconds_t>(std::fmod(timeout.count(), 1) * 1e6)};
   const int on = 1;
   for (const int option : {SO_SNDTIMEO, SO_RCVTIMEO})
     ::setsockopt(socket.get(), SOL_SOCKET, option, &limit, sizeof(limit));
@@ -48,7 +48,7 @@ bool get(const FileDescriptor& socket, std::string& bytes) {
 Digest proof_of(const std::string& token) { return keyed_digest(token, "doctor"); }
 
 void answer(const FileDescriptor& caller, const LinkProbe& probe) {
-  limit_waits(caller, probe.patience);
+  limit_waits(caller, probe.timeout);
   std::string proof(Digest().size(), 0);
   std::string wish(1, 0);
   if (!get(caller, proof) || !same_digest(proof_of(probe.token), proof) || !get(caller, wish) ||
@@ -72,9 +72,9 @@ FileDescriptor call(const Endpoint& peer, Service service, const LinkProbe& prob
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, ::freeaddrinfo);
   FileDescriptor socket(::socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
   if (!socket) fail_errno("cannot create a socket");
-  limit_waits(socket, probe.patience);
+  limit_waits(socket, probe.timeout);
   if (::connect(socket.get(), found->ai_addr, found->ai_addrlen) != 0) {
-    if (errno == EINPROGRESS) fail("no answer within {:g} s", probe.patience.count());
+    if (errno == EINPROGRESS) fail("no answer within {:g} s", probe.timeout.count());
     throw Error(std::generic_category().message(errno));
   }
   const Digest proof = proof_of(probe.token);

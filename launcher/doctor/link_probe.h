@@ -12,7 +12,7 @@ namespace paceline {
 
 struct LinkProbe {
   std::string token;  // a connection that does not start with it is closed
-  Seconds patience;
+  Seconds timeout;
 
   // Answers other probes, until the process ends.
   [[noreturn]] void serve(std::span<const FileDescriptor> listeners) const;

@@ -21,8 +21,8 @@ constexpr std::size_t kPeers = 3;
 class LinkSurvey {
  public:
   LinkSurvey(std::span<const Station> stations, const wire::Probe& common, Expedition& expedition,
-             Seconds patience)
-      : stations_(stations), common_(common), expedition_(expedition), patience_(patience) {}
+             Seconds timeout)
+      : stations_(stations), common_(common), expedition_(expedition), timeout_(timeout) {}
 
   void reach() {
     std::vector<Expedition::Errand> errands;
@@ -34,7 +34,7 @@ class LinkSurvey {
       for (const Target& target : targets.emplace_back(targets_of(from)))
         *probe.mutable_reach()->add_targets() = *target.address;
     }
-    const std::vector<wire::Finding> findings = expedition_.run(errands, patience_);
+    const std::vector<wire::Finding> findings = expedition_.run(errands, timeout_);
     for (std::size_t from = 1; from < stations_.size(); ++from)
       note_contacts(from, targets[from - 1], findings[from - 1]);
   }
@@ -56,7 +56,7 @@ class LinkSurvey {
         errands.push_back({stations_[from].post, probe});
         measured.push_back(stations_[from].checkup);
       }
-      const std::vector<wire::Finding> findings = expedition_.run(errands, patience_);
+      const std::vector<wire::Finding> findings = expedition_.run(errands, timeout_);
       for (std::size_t index = 0; index < findings.size(); ++index)
         note_rates(*measured[index], findings[index]);
     }
@@ -144,7 +144,7 @@ class LinkSurvey {
   std::span<const Station> stations_;
   const wire::Probe& common_;
   Expedition& expedition_;
-  Seconds patience_;
+  Seconds timeout_;
   // Links that work, from one station to another.
   std::map<std::pair<std::size_t, std::size_t>, const wire::ProbeAddress*> open_;
 };
@@ -152,8 +152,8 @@ class LinkSurvey {
 }  // namespace
 
 void survey_links(std::span<const Station> stations, const wire::Probe& common,
-                  Expedition& expedition, Seconds patience) {
-  LinkSurvey survey(stations, common, expedition, patience);
+                  Expedition& expedition, Seconds timeout) {
+  LinkSurvey survey(stations, common, expedition, timeout);
   survey.reach();
   survey.load();
 }

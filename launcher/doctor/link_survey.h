@@ -20,6 +20,6 @@ struct Station {
 // Has each host connect to the others' ports, and measures its link, into its checkup. The first
 // station is the scheduler's. `common` holds what all probes share.
 void survey_links(std::span<const Station> stations, const wire::Probe& common,
-                  Expedition& expedition, Seconds patience);
+                  Expedition& expedition, Seconds timeout);
 
 }  // namespace paceline

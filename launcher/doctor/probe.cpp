@@ -94,7 +94,7 @@ int probe_command() {
   wire::Probe probe;
   if (!bytes || !probe.ParseFromString(*bytes) || probe.task_case() == wire::Probe::TASK_NOT_SET)
     fail<UsageError>("the probe is for paceline doctor, which starts it");
-  const LinkProbe link{probe.token(), Seconds(probe.patience_seconds())};
+  const LinkProbe link{probe.token(), Seconds(probe.timeout_seconds())};
   const Seconds length(probe.seconds());
   wire::Finding finding;
   std::vector<FileDescriptor> listeners;

@@ -40,7 +40,7 @@ struct Lookups {
 
 }  // namespace
 
-std::vector<std::string> look_up_names(const std::vector<std::string>& names, Seconds patience) {
+std::vector<std::string> look_up_names(const std::vector<std::string>& names, Seconds timeout) {
   constexpr std::size_t kMostThreads = 64;
   const auto lookups = std::make_shared<Lookups>();
   lookups->names = names;
@@ -49,7 +49,7 @@ std::vector<std::string> look_up_names(const std::vector<std::string>& names, Se
     std::thread([lookups] { lookups->work(); }).detach();
   }
   std::unique_lock lock(lookups->mutex);
-  lookups->changed.wait_for(lock, patience, [&] { return lookups->done == names.size(); });
+  lookups->changed.wait_for(lock, timeout, [&] { return lookups->done == names.size(); });
   lookups->begun = names.size();
   return lookups->addresses;
 }

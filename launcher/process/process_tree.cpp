@@ -17,7 +17,7 @@ namespace paceline {
 namespace {
 
 // Passes signals on to `child`, and kills what it leaves behind.
-int keep(pid_t child, const sigset_t& signals, Seconds patience) {
+int keep(pid_t child, const sigset_t& signals, Seconds timeout) {
   constexpr timespec kTick{.tv_nsec = 500'000'000};
   AwakeClock clock;
   Seconds moved{0};
@@ -29,7 +29,7 @@ int keep(pid_t child, const sigset_t& signals, Seconds patience) {
     siginfo_t stop{};
     if (::waitid(P_PID, child, &stop, WSTOPPED | WNOHANG | WNOWAIT) != 0 || stop.si_pid == 0)
       moved = now;
-    if (now - moved > patience) ::kill(child, SIGKILL);
+    if (now - moved > timeout) ::kill(child, SIGKILL);
   }
   // Some may be stuck in the kernel, and then die when they can.
   for (int round = 0; round < 100 && signal_descendants(SIGKILL) > 0; ++round) {
@@ -78,8 +78,7 @@ int signal_descendants(int signal) {
   return alive;
 }
 
-int run_with_keeper(const std::function<int(const std::function<bool()>&)>& body,
-                    Seconds patience) {
+int run_with_keeper(const std::function<int(const std::function<bool()>&)>& body, Seconds timeout) {
   sigset_t signals;
   sigemptyset(&signals);
   for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGCHLD}) sigaddset(&signals, signal);
@@ -90,7 +89,7 @@ int run_with_keeper(const std::function<int(const std::function<bool()>&)>& body
   const pid_t keeper = ::getpid();
   const pid_t child = ::fork();
   if (child < 0) fail_errno("cannot start a process");
-  if (child > 0) return keep(child, signals, patience);
+  if (child > 0) return keep(child, signals, timeout);
   ::setsid();
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
   // So that it notices even if it has been stopped.

@@ -66,8 +66,8 @@ std::string Site::reap() {
     return "";
   }
   const Seconds next_try = loop_->now() + kBetweenTries;
-  const Seconds patience = std::min(plan_.timeout, plan_.start_timeout);
-  if (plan_.persistent && !hello_ && next_try - *first_tried_ < patience) {
+  const Seconds timeout = std::min(plan_.timeout, plan_.start_timeout);
+  if (plan_.persistent && !hello_ && next_try - *first_tried_ < timeout) {
     retry_at_ = next_try;
     return "";
   }

@@ -35,9 +35,9 @@ void set_summary_aside(const fs::path& directory, const std::string& error, cons
   fs::rename(directory / kSummaryFile, directory / kLastAttemptFile, absent);
 }
 
-void redraw_report(const fs::path& directory, Seconds patience) {
+void redraw_report(const fs::path& directory, Seconds timeout) {
   try {
-    output_of({find_program("paceline-report"), {"--quiet", fs::absolute(directory)}}, patience);
+    output_of({find_program("paceline-report"), {"--quiet", fs::absolute(directory)}}, timeout);
   } catch (const Error&) {
     // The cause of the failure matters more, and `paceline report` can be run again.
   }

@@ -19,6 +19,6 @@ void write_last_summary(const std::filesystem::path& directory, const std::strin
                         const JobPlan& plan);
 
 // So that report.html agrees with that summary. A failure is ignored.
-void redraw_report(const std::filesystem::path& directory, Seconds patience);
+void redraw_report(const std::filesystem::path& directory, Seconds timeout);
 
 }  // namespace paceline

@@ -77,8 +77,8 @@ void Reception::serve(const JobPlan& plan, const Endpoint& scheduler) {
     if (!guest) return;
     if (!is_same_user(guest)) continue;
     // Only a command of hundreds of kilobytes has to wait for the guest to read.
-    constexpr timeval kPatience{.tv_usec = 200'000};
-    ::setsockopt(guest.get(), SOL_SOCKET, SO_SNDTIMEO, &kPatience, sizeof(kPatience));
+    constexpr timeval kTimeout{.tv_usec = 200'000};
+    ::setsockopt(guest.get(), SOL_SOCKET, SO_SNDTIMEO, &kTimeout, sizeof(kTimeout));
     const std::string bytes = invite(plan, scheduler).SerializeAsString();
     ::send(guest.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
   }

@@ -179,7 +179,7 @@ bool Session::wait(const Ticket& ticket, Seconds limit) {
   store();
   if (!ticket.done()) {
     if (limit <= Seconds(0)) return false;
-    if (!await([&](Seconds patience) { return ticket.wait_for(patience); }, limit)) return false;
+    if (!await([&](Seconds timeout) { return ticket.wait_for(timeout); }, limit)) return false;
   }
   release_finished();
   return true;

@@ -40,7 +40,7 @@ auto start(Work work) {
 template <typename Result>
 bool await(const std::future<Result>& result, Seconds limit = kForEver) {
   return await(
-      [&](Seconds patience) { return result.wait_for(patience) == std::future_status::ready; },
+      [&](Seconds timeout) { return result.wait_for(timeout) == std::future_status::ready; },
       limit);
 }
 

@@ -112,9 +112,9 @@ bool CheckpointWriter::submit(Checkpoint checkpoint) {
   return skips && state_->writing;
 }
 
-bool CheckpointWriter::await(Seconds patience) {
+bool CheckpointWriter::await(Seconds timeout) {
   std::unique_lock lock(state_->mutex);
-  return state_->changed.wait_for(lock, patience,
+  return state_->changed.wait_for(lock, timeout,
                                   [&] { return !state_->writing && state_->waiting.empty(); });
 }
 

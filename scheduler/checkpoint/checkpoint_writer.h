@@ -36,7 +36,7 @@ class CheckpointWriter {
   bool submit(Checkpoint checkpoint);
 
   // Returns whether all is written.
-  bool await(Seconds patience);
+  bool await(Seconds timeout);
 
   // Nothing more is published, unless it is all but done.
   void abandon();

@@ -24,8 +24,8 @@ bool would_block() { return errno == EAGAIN || errno == EINTR; }
 }  // namespace
 
 MetricsServer::MetricsServer(const Endpoint& endpoint, std::function<std::string()> page,
-                             Seconds patience)
-    : listener_(listen_on(endpoint)), page_(std::move(page)), patience_(patience) {
+                             Seconds timeout)
+    : listener_(listen_on(endpoint)), page_(std::move(page)), timeout_(timeout) {
   // The program's signals must never be delivered here, whenever it comes to block them itself.
   sigset_t all;
   sigset_t before;
@@ -58,7 +58,7 @@ void MetricsServer::serve() {
     auto item = items.begin() + 2;
     for (auto client = clients_.begin(); client != clients_.end(); ++item) {
       const bool open = item->revents == 0 || advance(*client);
-      const bool late = Clock::now() - client->arrival > patience_;
+      const bool late = Clock::now() - client->arrival > timeout_;
       client = open && !late ? std::next(client) : clients_.erase(client);
     }
     if (items[1].revents != 0) admit();

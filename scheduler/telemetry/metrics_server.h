@@ -19,10 +19,10 @@ class MetricsServer {
   static constexpr std::size_t kMostClients = 32;
   static constexpr std::size_t kLongestRequest = 8192;
 
-  // `page` is called on that thread. A client has `patience` to ask and to take its answer. Throws
+  // `page` is called on that thread. A client has `timeout` to ask and to take its answer. Throws
   // Error if it cannot listen.
   MetricsServer(const Endpoint& endpoint, std::function<std::string()> page,
-                Seconds patience = Seconds(10));
+                Seconds timeout = Seconds(10));
   MetricsServer(const MetricsServer&) = delete;
   MetricsServer& operator=(const MetricsServer&) = delete;
   ~MetricsServer();
@@ -46,7 +46,7 @@ class MetricsServer {
 
   FileDescriptor listener_;
   std::function<std::string()> page_;
-  Seconds patience_;
+  Seconds timeout_;
   std::list<Client> clients_;  // oldest first
   Wakeup stop_;
   std::thread thread_;

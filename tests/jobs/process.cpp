@@ -19,7 +19,7 @@ namespace paceline::test {
 namespace {
 
 namespace fs = std::filesystem;
-constexpr Seconds kPatience{280};
+constexpr Seconds kTimeout{280};
 
 std::string variable_of(const std::string& pid, const std::string& name) {
   std::ifstream entries("/proc/" + pid + "/environ");
@@ -85,7 +85,7 @@ std::optional<Finished> Process::poll() {
 }
 
 void Process::await_output(const std::string& text) {
-  for (const Time end = Clock::now() + kPatience; output_.find(text) == std::string::npos;) {
+  for (const Time end = Clock::now() + kTimeout; output_.find(text) == std::string::npos;) {
     const bool open = child_.output || child_.errors;
     if (!open || Clock::now() > end) fail("'{}' never came; the output was:\n{}", text, output_);
     read_some(100);
@@ -93,7 +93,7 @@ void Process::await_output(const std::string& text) {
 }
 
 Finished Process::finish() {
-  for (const Time end = Clock::now() + kPatience; Clock::now() < end;) {
+  for (const Time end = Clock::now() + kTimeout; Clock::now() < end;) {
     if (const auto finished = poll()) return *finished;
   }
   fail("the process hangs; its output was:\n{}", output_);

@@ -25,7 +25,7 @@ from typing import Any, TypeVar
 
 ROOT = Path(__file__).resolve().parents[2]
 FASHION_MNIST = Path(os.environ.get("PACELINE_FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
-PATIENCE_SECONDS = 90
+TIMEOUT_SECONDS = 90
 OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 # Runs a command under a host name that needs every escape, and is not UTF-8.
 RENAME = (
@@ -38,7 +38,7 @@ Words = Sequence[str | int | Path]
 
 
 def wait_for(what: str, look: Callable[[], T | None]) -> T:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while not (found := look()):
         if time.monotonic() > deadline:
             sys.exit(f"error: gave up waiting for {what}")
@@ -47,7 +47,7 @@ def wait_for(what: str, look: Callable[[], T | None]) -> T:
 
 
 def fetch(url: str) -> bytes:
-    with OPENER.open(url, timeout=PATIENCE_SECONDS) as answer:
+    with OPENER.open(url, timeout=TIMEOUT_SECONDS) as answer:
         return bytes(answer.read())
 
 
@@ -96,7 +96,7 @@ def check_prometheus(programs: Path, promtool: Path, folder: Path) -> None:
         with started(words, folder / "job.log") as job:
             page = full_page(announced_url(folder / "job.log"))
             job.terminate()
-            job.wait(PATIENCE_SECONDS)
+            job.wait(TIMEOUT_SECONDS)
         command = [str(promtool), "check", "metrics"]
         if subprocess.run(command, input=page).returncode != 0:
             sys.exit(f"error: promtool refuses the metrics of {name}:\n{page.decode()}")
@@ -174,7 +174,7 @@ def check_tensorboard(programs: Path, tensorboard: Path, folder: Path) -> None:
 
         def train() -> None:
             with started([*worker, "--max-steps", 320], folder / "worker.log") as job:
-                if job.wait(PATIENCE_SECONDS) != 0:
+                if job.wait(TIMEOUT_SECONDS) != 0:
                     sys.exit("error: the training failed")
 
         train()

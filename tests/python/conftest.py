@@ -16,7 +16,7 @@ import pytest
 import paceline
 
 PROGRAMS = (Path(paceline.__file__).parent / "bin").resolve()
-PATIENCE = 240  # seconds, for a loaded machine
+TIMEOUT = 240  # seconds, for a loaded machine
 ROOT = Path(__file__).absolute().parents[2]
 
 sys.path.append(str(ROOT))  # for gpu_kit
@@ -53,7 +53,7 @@ class Job:
     def status(self) -> int:
         """Waits for the end."""
         try:
-            return self.process.wait(PATIENCE)
+            return self.process.wait(TIMEOUT)
         except subprocess.TimeoutExpired:
             raise AssertionError(f"the job hangs:\n{self.output}") from None
 

@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from conftest import PATIENCE, PROGRAMS
+from conftest import TIMEOUT, PROGRAMS
 
 SOURCES = Path(__file__).resolve().parents[2]
 
@@ -92,7 +92,7 @@ class Kit:
 
 def finish(process: "subprocess.Popen[str]") -> Report:
     try:
-        output, _ = process.communicate(timeout=PATIENCE)
+        output, _ = process.communicate(timeout=TIMEOUT)
     finally:
         process.terminate()
     return Report(process.returncode, output)

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from conftest import PATIENCE, Launcher
+from conftest import TIMEOUT, Launcher
 from foreign_tensors import CUDA, Foreign
 from paceline import Error, kvstore
 
@@ -57,7 +57,7 @@ def test_tensors_are_taken_in_stream_order(launch: Launcher) -> None:
     launch(SCRIPT, 0.2, flags=["-s", 1], env={"PACELINE_CUDA_MODULE": MODULE})
     # The check can fail: it does where streams ignore events.
     broken = {"PACELINE_CUDA_MODULE": MODULE, "SIMULATED": "no-waits"}
-    job = launch(SCRIPT, PATIENCE, flags=["-s", 1], env=broken, check=False)
+    job = launch(SCRIPT, TIMEOUT, flags=["-s", 1], env=broken, check=False)
     assert "AssertionError" in job.output
 
 

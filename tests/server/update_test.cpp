@@ -245,7 +245,7 @@ TEST_CASE("compensation changes nothing in sync mode or for one worker or for st
   CHECK(same_bytes(run(optimizer, true), run(optimizer, false)));
 }
 
-TEST_CASE("spread momentum moves the weights as far in all and coasting foresees it") {
+TEST_CASE("spread momentum moves the weights as far in all and coasting extrapolates it") {
   const UpdateRule rule = GENERATE(UpdateRule::kSgd, UpdateRule::kNag);
   const Optimizer spread = spread_momentum({rule, 0.1F, 0.9F}, GENERATE(2, 7));
   float weight = 0;
@@ -253,11 +253,11 @@ TEST_CASE("spread momentum moves the weights as far in all and coasting foresees
   float gradient = 1;
   const UpdateArrays arrays{&weight, &gradient, &momentum, nullptr, 1};
   apply_update({spread}, arrays);
-  float foreseen = 0;
-  coast({spread}, arrays, 5, {&foreseen, 1});
+  float extrapolated = 0;
+  coast({spread}, arrays, 5, {&extrapolated, 1});
   gradient = 0;
   for (int update = 0; update < 5; ++update) apply_update({spread}, arrays);
-  CHECK(weight == Approx(foreseen));
+  CHECK(weight == Approx(extrapolated));
   for (int update = 0; update < 1000; ++update) apply_update({spread}, arrays);
   CHECK(weight == Approx(-0.1 / (1 - 0.9)).epsilon(1e-4));
 }

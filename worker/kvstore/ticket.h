@@ -40,15 +40,15 @@ class Ticket {
   }
 
   // As `done`, but the time is entered in the accounts as a wait.
-  bool wait_for(std::chrono::duration<double> patience) const {
-    if (!times_) return done(patience);
+  bool wait_for(std::chrono::duration<double> timeout) const {
+    if (!times_) return done(timeout);
     const auto waiting = times_->wait();
-    return done(patience);
+    return done(timeout);
   }
 
-  // Whether `wait` would return or throw within `patience`.
-  bool done(std::chrono::duration<double> patience = {}) const {
-    return !future_.valid() || future_.wait_for(patience) == std::future_status::ready;
+  // Whether `wait` would return or throw within `timeout`.
+  bool done(std::chrono::duration<double> timeout = {}) const {
+    return !future_.valid() || future_.wait_for(timeout) == std::future_status::ready;
   }
 
   // Whether all of the call's keys live on a device.

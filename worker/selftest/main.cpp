@@ -33,7 +33,7 @@ int selftest_main(int argc, char** argv) {
   std::string type;
   std::string only;
   std::string network;
-  int patience = 600;
+  int timeout = 600;
   bool brief = false;
   bool json = false;
   bool one_process = false;
@@ -47,7 +47,7 @@ int selftest_main(int argc, char** argv) {
   line.choice("--network", network, network_names(), "for the groups real, time and speed");
   line.number("--batch-size", options.batch, {1, 1 << 14},
               "for those, on each device (GPU: 128, and 64 for speed)");
-  line.number("--timeout", patience, {1, 1e6}, "seconds that one check may take (600)");
+  line.number("--timeout", timeout, {1, 1e6}, "seconds that one check may take (600)");
   line.toggle("--brief", brief, "leave out the rows that are ok");
   line.toggle("--json", json, "print one JSON object a line, in place of the table");
   line.toggle("--one-process", one_process,
@@ -79,7 +79,7 @@ int selftest_main(int argc, char** argv) {
         "train and speed.",
         only);
   }
-  return run_table(options, checks, {std::chrono::seconds(patience), one_process},
+  return run_table(options, checks, {std::chrono::seconds(timeout), one_process},
                    RowPrinter{.brief = brief, .json = json});
 }
 

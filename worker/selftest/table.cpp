@@ -23,9 +23,9 @@ struct Progress {
 
 class Table {
  public:
-  Table(const Options& options, const std::vector<Check>& checks, std::chrono::seconds patience,
+  Table(const Options& options, const std::vector<Check>& checks, std::chrono::seconds timeout,
         const RowPrinter& printer)
-      : options_(&options), checks_(&checks), patience_(patience), printer_(printer) {}
+      : options_(&options), checks_(&checks), timeout_(timeout), printer_(printer) {}
 
   // After an exception it exits, and so destroys no device, which could hang after a fault.
   void run_here() {
@@ -70,7 +70,7 @@ class Table {
   bool run_checks(Subjects& subjects) {
     try {
       if (!progress_->opened) {
-        ::alarm(patience_.count());
+        ::alarm(timeout_.count());
         std::vector<std::string> devices;
         for (const Device* device : subjects.open(Tuning::kDeterministic)) {
           devices.push_back(device->description());
@@ -79,7 +79,7 @@ class Table {
         progress_->opened = true;
       }
       while (!done()) {
-        ::alarm(patience_.count());
+        ::alarm(timeout_.count());
         finish_row((*checks_)[progress_->next].run(subjects));
       }
       return true;
@@ -113,13 +113,13 @@ class Table {
 
   std::string cause_of(int status) const {
     if (!WIFSIGNALED(status)) return fmt::format("it exited with status {}", WEXITSTATUS(status));
-    if (WTERMSIG(status) == SIGALRM) return fmt::format("no answer within {} s", patience_.count());
+    if (WTERMSIG(status) == SIGALRM) return fmt::format("no answer within {} s", timeout_.count());
     return "it crashed with " + signal_name(WTERMSIG(status));
   }
 
   const Options* options_;
   const std::vector<Check>* checks_;
-  std::chrono::seconds patience_;
+  std::chrono::seconds timeout_;
   RowPrinter printer_;
   Mapping shared_ = Mapping::shared(make_shared_file(sizeof(Progress)));
   Progress* progress_ = new (shared_.bytes().data()) Progress;
@@ -129,7 +129,7 @@ class Table {
 
 int run_table(const Options& options, const std::vector<Check>& checks,
               const Supervision& supervision, const RowPrinter& printer) {
-  Table table(options, checks, supervision.patience, printer);
+  Table table(options, checks, supervision.timeout, printer);
   if (supervision.one_process) {
     table.run_here();
   } else if (!table.run_in_children()) {

@@ -50,8 +50,8 @@ std::string InterruptWatcher::stop(int signal) {
     store->request_stop(signal);
     promise.set_value(store->await_end());
   });
-  const auto ends_within = [&](Seconds patience) {
-    return error.wait_for(patience) == std::future_status::ready;
+  const auto ends_within = [&](Seconds timeout) {
+    return error.wait_for(timeout) == std::future_status::ready;
   };
 
   const Seconds limit = allowed + (store_->num_servers() > 0 ? kSlack : Seconds(0));

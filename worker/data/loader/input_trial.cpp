@@ -16,7 +16,7 @@ using File = std::vector<std::uint8_t>;
 
 constexpr std::uint64_t kImages = 12;
 // Enormous images make do with fewer.
-constexpr Seconds kPatience{0.3};
+constexpr Seconds kTimeLimit{0.3};
 
 class OneImage final : public Dataset {
  public:
@@ -62,7 +62,7 @@ std::optional<InputTrial> try_other_forms(const Dataset& dataset, const LoaderOp
   Sums sums;
   const Seconds start = thread_cpu_time();
   for (std::uint64_t i = 0; i < std::min(kImages, dataset.size()); ++i) {
-    if (sums.images > 0 && thread_cpu_time() - start > kPatience) break;
+    if (sums.images > 0 && thread_cpu_time() - start > kTimeLimit) break;
     const auto time = [&](SampleDecoder& decoder) {
       const Seconds before = thread_cpu_time();
       decoder.decode(0, Random(derive_seed(options.seed, i)), pixels);

@@ -27,7 +27,7 @@ class OwnBatchNorm final : public CudaKernel {
       : CudaKernel(gpu, spec),
         operation_(operation),
         channels_(spec.input.channels),
-        arrays_(gpu, spec.input.channels, jobs::NormState::kArrays),
+        arrays_(gpu, spec.input.channels, kernels::NormState::kArrays),
         state_{arrays_[0], arrays_[1], arrays_[2], arrays_[3], arrays_[4], arrays_[5]} {
     output_reduction(spec.batch, kSums);
     if (operation.relu && operation.adds && spec.trains) {
@@ -36,42 +36,42 @@ class OwnBatchNorm final : public CudaKernel {
   }
 
  private:
-  static constexpr int kSums = jobs::NormBatchStatistics::kSums;
-  static_assert(kSums == jobs::NormParameterGradients::kSums);
+  static constexpr int kSums = kernels::NormBatchStatistics::kSums;
+  static_assert(kSums == kernels::NormParameterGradients::kSums);
 
   std::uint8_t* mask() const { return reinterpret_cast<std::uint8_t*>(mask_.get()); }
 
   void run_forward(const Launch& launch) override {
     const Pass& pass = launch.pass;
-    const jobs::NormAffine affine{operation_, launch.parameters, state_};
+    const kernels::NormAffine affine{operation_, launch.parameters, state_};
     if (pass.training) {
       launch.stream.run(
-          jobs::NormBatchStatistics{output_reduction(pass.live, kSums), launch.input, affine});
+          kernels::NormBatchStatistics{output_reduction(pass.live, kSums), launch.input, affine});
     } else {
-      launch.stream.run(jobs::NormRunningStatistics{channels_, affine});
+      launch.stream.run(kernels::NormRunningStatistics{channels_, affine});
     }
-    launch.stream.run(jobs::NormApply{output_sweep(pass.live), launch.input, launch.addend,
-                                      launch.output, state_, operation_.relu,
-                                      pass.training ? mask() : nullptr});
+    launch.stream.run(kernels::NormApply{output_sweep(pass.live), launch.input, launch.addend,
+                                         launch.output, state_, operation_.relu,
+                                         pass.training ? mask() : nullptr});
   }
 
   void run_backward(const Launch& launch) override {
     invariant(spec().trains, "batch norm was prepared for its backward");
     const Pass& pass = launch.pass;
-    const jobs::NormBackward norm{launch.input, launch.output_gradient,
-                                  operation_.relu && !operation_.adds, state_};
-    launch.stream.run(jobs::NormParameterGradients{output_reduction(pass.live, kSums), norm, mask(),
-                                                   operation_, pass.statistics_scale,
-                                                   launch.gradients});
+    const kernels::NormBackward norm{launch.input, launch.output_gradient,
+                                     operation_.relu && !operation_.adds, state_};
+    launch.stream.run(kernels::NormParameterGradients{output_reduction(pass.live, kSums), norm,
+                                                      mask(), operation_, pass.statistics_scale,
+                                                      launch.gradients});
     if (launch.input_gradient == nullptr) return;
-    launch.stream.run(jobs::NormInputGradient{output_sweep(pass.live), norm, launch.input_gradient,
-                                              spec().accumulates});
+    launch.stream.run(kernels::NormInputGradient{output_sweep(pass.live), norm,
+                                                 launch.input_gradient, spec().accumulates});
   }
 
   BatchNorm operation_;
   Index channels_;
   ChannelArrays arrays_;
-  jobs::NormState state_;
+  kernels::NormState state_;
   Memory mask_;  // of a ReLU after an addend, kept from forward for backward
 };
 

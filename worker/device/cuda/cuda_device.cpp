@@ -112,7 +112,7 @@ class CudaDevice final : public Device, private Operations {
   void require_kernels() {
     const Memory word = gpu_.allocate(sizeof(float));
     CudaStream stream(gpu_);
-    const cudaError_t status = launch(stream.handle(), jobs::FillRandom{{1}, word.get()});
+    const cudaError_t status = launch(stream.handle(), kernels::FillRandom{{1}, word.get()});
     if (status != cudaSuccess) {
       const cudaDeviceProp& card = gpu_.properties;
       fail("{} cannot run this build's kernels: {}.\n{}", description(), cudaGetErrorString(status),

@@ -50,14 +50,15 @@ void CudaKernel::activate(const Launch& launch, Activation activation) const {
   const float* bias = launch.parameters.bias;
   if (bias == nullptr && activation == Activation::kNone) return;
   launch.stream.run(
-      jobs::Activate{output_sweep(launch.pass.live), launch.output, bias, activation});
+      kernels::Activate{output_sweep(launch.pass.live), launch.output, bias, activation});
 }
 
 void CudaKernel::deactivate(const Launch& launch, Activation activation) const {
   float* bias = launch.gradients.bias;
   if (bias == nullptr && activation == Activation::kNone) return;
-  launch.stream.run(jobs::Deactivate{output_reduction(launch.pass.live, jobs::Deactivate::kSums),
-                                     launch.output, launch.output_gradient, activation, bias});
+  launch.stream.run(
+      kernels::Deactivate{output_reduction(launch.pass.live, kernels::Deactivate::kSums),
+                          launch.output, launch.output_gradient, activation, bias});
 }
 
 }  // namespace paceline::cuda

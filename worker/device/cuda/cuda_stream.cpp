@@ -11,7 +11,7 @@
 namespace paceline::cuda {
 namespace {
 
-// Longer arrays take several jobs. A power of two keeps the pieces aligned.
+// Longer arrays take several kernels. A power of two keeps the pieces aligned.
 constexpr std::size_t kPiece = std::size_t{1} << 30;
 
 Index piece_at(std::size_t first, std::size_t count) {
@@ -40,14 +40,16 @@ WeightUpdate piece_of(WeightUpdate update, std::size_t first) {
   return update;
 }
 
-// Appends the update to the last job, or to a new one if that is full or has another type.
-void add_to(std::vector<jobs::Update>& all, const WeightUpdate& update) {
+// Appends the update to the last kernel, or to a new one if that is full or has another type.
+void add_to(std::vector<kernels::Update>& all, const WeightUpdate& update) {
   const bool narrows = update.output != nullptr && update.output_type != DType::kFloat32;
   const DType type = narrows ? update.output_type : update.gradient_type;
-  const Index threads = jobs::UpdateList::threads_for(update.count);
-  const auto takes = [&](const jobs::Update& job) {
-    return job.list.count < jobs::UpdateList::kMostArrays && job.grid.threads + threads <= kPiece &&
-           (type == job.grid.type || type == DType::kFloat32 || job.grid.type == DType::kFloat32);
+  const Index threads = kernels::UpdateList::threads_for(update.count);
+  const auto takes = [&](const kernels::Update& kernel) {
+    return kernel.list.count < kernels::UpdateList::kMostArrays &&
+           kernel.grid.threads + threads <= kPiece &&
+           (type == kernel.grid.type || type == DType::kFloat32 ||
+            kernel.grid.type == DType::kFloat32);
   };
   if (all.empty() || !takes(all.back())) all.emplace_back();
   auto& [grid, list] = all.back();
@@ -89,9 +91,9 @@ CudaStream::~CudaStream() {
   gpu_->release(handle());
 }
 
-void CudaStream::run(const Job& job) {
+void CudaStream::run(const AnyKernel& kernel) {
   gpu_->select();
-  check(launch(handle(), job), "cudaLaunchKernel");
+  check(launch(handle(), kernel), "cudaLaunchKernel");
 }
 
 void CudaStream::record(Event& event) {
@@ -190,15 +192,15 @@ void CudaStream::sum(std::span<const void* const> terms, DType type, float facto
   invariant(!terms.empty(), "a sum needs a term");
   for (std::size_t first = 0; first < count; first += kPiece) {
     for (std::size_t next = 0; next < terms.size();) {
-      jobs::Sum job{{piece_at(first, count), type}};
-      job.resumes = next > 0;
-      job.total = total + first;
-      while (job.count < jobs::Sum::kMostTerms && next < terms.size()) {
-        job.terms[job.count++] =
+      kernels::Sum kernel{{piece_at(first, count), type}};
+      kernel.resumes = next > 0;
+      kernel.total = total + first;
+      while (kernel.count < kernels::Sum::kMostTerms && next < terms.size()) {
+        kernel.terms[kernel.count++] =
             static_cast<const std::byte*>(terms[next++]) + first * size_of(type);
       }
-      if (next == terms.size()) job.factor = factor;
-      run(job);
+      if (next == terms.size()) kernel.factor = factor;
+      run(kernel);
     }
   }
 }
@@ -209,16 +211,16 @@ void CudaStream::narrow(const float* from, DType type, void* to, std::size_t cou
       reinterpret_cast<std::uintptr_t>(from) | reinterpret_cast<std::uintptr_t>(to);
   for (std::size_t first = 0; first < count; first += kPiece) {
     const Index piece = piece_at(first, count);
-    run(jobs::Repack{.grid = over_packs(type, piece, addresses % kPackBytes == 0 ? piece : 1),
-                     .from = from + first,
-                     .to = static_cast<std::byte*>(to) + first * size_of(type),
-                     .from_wide = true,
-                     .too_large = too_large});
+    run(kernels::Repack{.grid = over_packs(type, piece, addresses % kPackBytes == 0 ? piece : 1),
+                        .from = from + first,
+                        .to = static_cast<std::byte*>(to) + first * size_of(type),
+                        .from_wide = true,
+                        .too_large = too_large});
   }
 }
 
 void CudaStream::update(std::span<const WeightUpdate> updates) {
-  std::vector<jobs::Update> all;
+  std::vector<kernels::Update> all;
   for (const WeightUpdate& update : updates) {
     for (std::size_t first = 0; first < update.count; first += kPiece) {
       add_to(all, piece_of(update, first));
@@ -227,10 +229,10 @@ void CudaStream::update(std::span<const WeightUpdate> updates) {
   for (const auto& [grid, list] : all) {
     const std::span arrays(list.arrays, list.count);
     if (std::ranges::any_of(arrays, std::identity(), &WeightUpdate::nonfinite)) {
-      run(jobs::CheckGradients{grid, list});
+      run(kernels::CheckGradients{grid, list});
     }
   }
-  for (const jobs::Update& job : all) run(job);
+  for (const kernels::Update& kernel : all) run(kernel);
 }
 
 }  // namespace paceline::cuda

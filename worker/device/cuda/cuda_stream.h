@@ -28,7 +28,7 @@ class CudaStream final : public Stream {
   ~CudaStream() override;
 
   cudaStream_t handle() const { return stream_.get(); }
-  void run(const Job& job);
+  void run(const AnyKernel& kernel);
 
   void record(Event& event) override;
   void wait(const Event& event) override;

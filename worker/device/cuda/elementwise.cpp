@@ -28,9 +28,9 @@ class NormalizeKernel final : public CudaKernel {
  private:
   void run_forward(const Launch& launch) override {
     const std::size_t count = launch.output_count;
-    launch.stream.run(jobs::Normalize{over_packs(spec().type, count, count), launch.pass.images,
-                                      floats(affine_), floats(affine_) + channels_, channels_,
-                                      launch.output});
+    launch.stream.run(kernels::Normalize{over_packs(spec().type, count, count), launch.pass.images,
+                                         floats(affine_), floats(affine_) + channels_, channels_,
+                                         launch.output});
   }
 
   // Images have no gradient.
@@ -47,8 +47,8 @@ class AddKernel final : public CudaKernel {
  private:
   void run_forward(const Launch& launch) override {
     const std::size_t count = launch.output_count;
-    launch.stream.run(jobs::Add{over_packs(spec().type, count, count), launch.input, launch.addend,
-                                launch.output});
+    launch.stream.run(kernels::Add{over_packs(spec().type, count, count), launch.input,
+                                   launch.addend, launch.output});
   }
 
   void run_backward(const Launch& launch) override {
@@ -66,13 +66,13 @@ class DropoutKernel final : public CudaKernel {
  private:
   void drop(const Launch& launch, const void* from, void* to) const {
     const auto& operation = std::get<Dropout>(spec().operation);
-    launch.stream.run(jobs::Dropout{{static_cast<Index>(launch.input_count), spec().type},
-                                    from,
-                                    to,
-                                    launch.pass.sample_seeds,
-                                    operation.salt,
-                                    static_cast<Index>(spec().input.size()),
-                                    operation.rate});
+    launch.stream.run(kernels::Dropout{{static_cast<Index>(launch.input_count), spec().type},
+                                       from,
+                                       to,
+                                       launch.pass.sample_seeds,
+                                       operation.salt,
+                                       static_cast<Index>(spec().input.size()),
+                                       operation.rate});
   }
 
   void run_forward(const Launch& launch) override {

@@ -27,7 +27,7 @@ __global__ void __launch_bounds__(kReductionBlock, kResidentThreads / kReduction
   __syncthreads();
   if (threadIdx.x == 0) {
     // After the last ticket the count wraps to zero.
-    const Index final_ticket = phases.job.grid.slices - 1;
+    const Index final_ticket = phases.kernel.grid.slices - 1;
     last = atomicInc(phases.ticket(blockIdx.x), final_ticket) == final_ticket;
   }
   __syncthreads();
@@ -54,16 +54,16 @@ struct Start {
   template <typename Phases>
   void operator()(Phases phases) const {
     void* arguments[] = {&phases};
-    *status = cudaLaunchKernel(run_reduction<Phases>, dim3(phases.job.grid.blocks()),
+    *status = cudaLaunchKernel(run_reduction<Phases>, dim3(phases.kernel.grid.blocks()),
                                dim3(kReductionBlock), arguments, 0, stream);
   }
 };
 
 }  // namespace
 
-cudaError_t launch(cudaStream_t stream, const Job& job) {
+cudaError_t launch(cudaStream_t stream, const AnyKernel& kernel) {
   cudaError_t status = cudaSuccess;
-  std::visit(Dispatch<Start>{{stream, &status}}, job);
+  std::visit(Dispatch<Start>{{stream, &status}}, kernel);
   return status;
 }
 

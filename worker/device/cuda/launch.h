@@ -14,19 +14,20 @@
 
 namespace paceline::cuda {
 
-using Job =
-    std::variant<jobs::Sum, jobs::CheckGradients, jobs::Update, jobs::Repack, jobs::FillRandom,
-                 jobs::Normalize, jobs::Add, jobs::PadRows, jobs::ConvolutionReference,
-                 jobs::Dropout, jobs::Activate, jobs::Deactivate, jobs::NormBatchStatistics,
-                 jobs::NormRunningStatistics, jobs::NormApply, jobs::NormParameterGradients,
-                 jobs::NormInputGradient, jobs::MaxPool, jobs::MaxPoolGradient, jobs::AveragePool,
-                 jobs::ResponseNorm, jobs::LossShares, jobs::SampleLosses, jobs::LossTotals,
-                 jobs::LossGradient>;
+using AnyKernel =
+    std::variant<kernels::Sum, kernels::CheckGradients, kernels::Update, kernels::Repack,
+                 kernels::FillRandom, kernels::Normalize, kernels::Add, kernels::PadRows,
+                 kernels::ConvolutionReference, kernels::Dropout, kernels::Activate,
+                 kernels::Deactivate, kernels::NormBatchStatistics, kernels::NormRunningStatistics,
+                 kernels::NormApply, kernels::NormParameterGradients, kernels::NormInputGradient,
+                 kernels::MaxPool, kernels::MaxPoolGradient, kernels::AveragePool,
+                 kernels::ResponseNorm, kernels::LossShares, kernels::SampleLosses,
+                 kernels::LossTotals, kernels::LossGradient>;
 
-// Each multiprocessor holds at least this many threads of any job at once.
+// Each multiprocessor holds at least this many threads of any kernel at once.
 inline constexpr Index kResidentThreads = 512;
 
-// Queues the job on `stream`, whose device is the current one.
-cudaError_t launch(cudaStream_t stream, const Job& job);
+// Queues the kernel on `stream`, whose device is the current one.
+cudaError_t launch(cudaStream_t stream, const AnyKernel& kernel);
 
 }  // namespace paceline::cuda

@@ -103,7 +103,7 @@ class NcclGroup final : public DeviceGroup {
 void try_out(DeviceGroup& group, const std::vector<Gpu*>& gpus) {
   constexpr std::size_t kCount = std::size_t{1} << 20;
   constexpr std::size_t kBytes = kCount * sizeof(float);
-  constexpr std::chrono::seconds kPatience(30);
+  constexpr std::chrono::seconds kTimeout(30);
   std::vector<float> host(kCount, 1);
   std::vector<Memory> memory;
   std::vector<std::unique_ptr<Stream>> owned;
@@ -121,8 +121,8 @@ void try_out(DeviceGroup& group, const std::vector<Gpu*>& gpus) {
       const auto reached = std::make_shared<std::promise<void>>();
       const std::future<void> done = reached->get_future();
       stream->then([reached](const std::string& /*failure*/) { reached->set_value(); });
-      if (done.wait_for(kPatience) != std::future_status::ready) {
-        fail("a trial of NCCL did not end within {} s", kPatience.count());
+      if (done.wait_for(kTimeout) != std::future_status::ready) {
+        fail("a trial of NCCL did not end within {} s", kTimeout.count());
       }
     }
   } catch (const Error&) {

@@ -15,7 +15,7 @@ class PoolKernel : public CudaKernel {
     return over_packs(spec().type, count, spec().input.channels);
   }
 
-  jobs::Plane plane(const ImageShape& shape) const {
+  kernels::Plane plane(const ImageShape& shape) const {
     return {shape.height, shape.width, shape.channels / lanes_for(spec().type, shape.channels)};
   }
 };
@@ -33,15 +33,16 @@ class MaxPoolKernel final : public PoolKernel {
   std::uint8_t* winners() const { return reinterpret_cast<std::uint8_t*>(winners_.get()); }
 
   void run_forward(const Launch& launch) override {
-    launch.stream.run(jobs::MaxPool{over(launch.output_count), window_, plane(spec().input),
-                                    plane(spec().output), launch.input, launch.output, winners()});
+    launch.stream.run(kernels::MaxPool{over(launch.output_count), window_, plane(spec().input),
+                                       plane(spec().output), launch.input, launch.output,
+                                       winners()});
   }
 
   void run_backward(const Launch& launch) override {
     if (launch.input_gradient == nullptr) return;
-    launch.stream.run(jobs::MaxPoolGradient{over(launch.input_count), window_, plane(spec().input),
-                                            plane(spec().output), launch.output_gradient,
-                                            launch.input_gradient, winners()});
+    launch.stream.run(kernels::MaxPoolGradient{
+        over(launch.input_count), window_, plane(spec().input), plane(spec().output),
+        launch.output_gradient, launch.input_gradient, winners()});
   }
 
   Window window_;
@@ -54,15 +55,16 @@ class AveragePoolKernel final : public PoolKernel {
 
  private:
   void run_forward(const Launch& launch) override {
-    launch.stream.run(jobs::AveragePool{over(launch.output_count), plane(spec().input),
-                                        plane(spec().output), launch.input, launch.output, false});
+    launch.stream.run(kernels::AveragePool{over(launch.output_count), plane(spec().input),
+                                           plane(spec().output), launch.input, launch.output,
+                                           false});
   }
 
   void run_backward(const Launch& launch) override {
     if (launch.input_gradient == nullptr) return;
-    launch.stream.run(jobs::AveragePool{over(launch.input_count), plane(spec().output),
-                                        plane(spec().input), launch.output_gradient,
-                                        launch.input_gradient, true});
+    launch.stream.run(kernels::AveragePool{over(launch.input_count), plane(spec().output),
+                                           plane(spec().input), launch.output_gradient,
+                                           launch.input_gradient, true});
   }
 };
 

@@ -10,12 +10,12 @@ class OwnResponseNorm final : public CudaKernel {
 
  private:
   void run(const Launch& launch, const void* output_gradient, void* result) const {
-    launch.stream.run(jobs::ResponseNorm{{static_cast<Index>(launch.input_count), spec().type},
-                                         std::get<LocalResponseNorm>(spec().operation),
-                                         spec().input.channels,
-                                         launch.input,
-                                         output_gradient,
-                                         result});
+    launch.stream.run(kernels::ResponseNorm{{static_cast<Index>(launch.input_count), spec().type},
+                                            std::get<LocalResponseNorm>(spec().operation),
+                                            spec().input.channels,
+                                            launch.input,
+                                            output_gradient,
+                                            result});
   }
 
   void run_forward(const Launch& launch) override { run(launch, nullptr, launch.output); }

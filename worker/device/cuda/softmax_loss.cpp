@@ -7,34 +7,37 @@ class SoftmaxLossKernel final : public CudaKernel {
  public:
   SoftmaxLossKernel(Gpu& gpu, const KernelSpec& spec)
       : CudaKernel(gpu, spec),
-        shares_(gpu.allocate(sizeof(jobs::LossShare) * jobs::kLossShares * spec.batch)),
-        samples_(gpu.allocate(sizeof(jobs::SampleLoss) * spec.batch)) {}
+        shares_(gpu.allocate(sizeof(kernels::LossShare) * kernels::kLossShares * spec.batch)),
+        samples_(gpu.allocate(sizeof(kernels::SampleLoss) * spec.batch)) {}
 
  private:
-  jobs::SampleLoss* samples() const { return reinterpret_cast<jobs::SampleLoss*>(samples_.get()); }
+  kernels::SampleLoss* samples() const {
+    return reinterpret_cast<kernels::SampleLoss*>(samples_.get());
+  }
 
-  jobs::Logits logits(const Launch& launch) const {
+  kernels::Logits logits(const Launch& launch) const {
     return {launch.input, launch.pass.labels, static_cast<Index>(spec().input.size())};
   }
 
   void run_forward(const Launch& launch) override {
     const auto live = static_cast<Index>(launch.pass.live);
-    auto* shares = reinterpret_cast<jobs::LossShare*>(shares_.get());
+    auto* shares = reinterpret_cast<kernels::LossShare*>(shares_.get());
     launch.stream.run(
-        jobs::LossShares{{live * jobs::kLossShares, spec().type}, logits(launch), shares});
-    launch.stream.run(jobs::SampleLosses{{live, spec().type}, logits(launch), shares, samples()});
-    launch.stream.run(jobs::LossTotals{1, samples(), live, static_cast<Index>(spec().top_k),
-                                       launch.pass.metrics});
+        kernels::LossShares{{live * kernels::kLossShares, spec().type}, logits(launch), shares});
+    launch.stream.run(
+        kernels::SampleLosses{{live, spec().type}, logits(launch), shares, samples()});
+    launch.stream.run(kernels::LossTotals{1, samples(), live, static_cast<Index>(spec().top_k),
+                                          launch.pass.metrics});
   }
 
   void run_backward(const Launch& launch) override {
     if (launch.input_gradient == nullptr) return;
-    launch.stream.run(jobs::LossGradient{{static_cast<Index>(launch.input_count), spec().type},
-                                         logits(launch),
-                                         samples(),
-                                         spec().label_smoothing,
-                                         launch.pass.gradient_scale,
-                                         launch.input_gradient});
+    launch.stream.run(kernels::LossGradient{{static_cast<Index>(launch.input_count), spec().type},
+                                            logits(launch),
+                                            samples(),
+                                            spec().label_smoothing,
+                                            launch.pass.gradient_scale,
+                                            launch.input_gradient});
   }
 
   Memory shares_;

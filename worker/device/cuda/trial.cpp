@@ -106,7 +106,7 @@ void* Trial::add(std::vector<Array>& list, DType type, std::size_t count) {
 
 void Trial::fill(const std::vector<Array>& list, std::uint64_t seed) {
   for (const Array& array : list) {
-    stream_.run(jobs::FillRandom{
+    stream_.run(kernels::FillRandom{
         {static_cast<Index>(array.count), array.type}, array.memory.get(), ++seed});
   }
 }

@@ -67,7 +67,7 @@ void ServerLinks::run() {
 Seconds ServerLinks::longest_sleep() const {
   const Time now = Clock::now();
   Seconds least = heartbeat_period(timeout_) / 2;
-  for (const Server& server : servers_) least = std::min(least, server.flow.patience(now));
+  for (const Server& server : servers_) least = std::min(least, server.flow.next_check(now));
   return least;
 }
 

@@ -15,24 +15,24 @@ namespace paceline {
 class StallWarning {
  public:
   // `timeout` is the job's.
-  explicit StallWarning(Seconds timeout) : patience_(std::max(2 * timeout, kShortest)) {}
+  explicit StallWarning(Seconds timeout) : threshold_(std::max(2 * timeout, kShortest)) {}
 
   void note_progress(Seconds now) { progressed_ = now; }
 
   void check(std::size_t keys_in_flight, Seconds now) {
     if (keys_in_flight == 0) progressed_ = now;
-    if (now - progressed_ <= patience_) return;
+    if (now - progressed_ <= threshold_) return;
     warn(fmt::format(
         "this worker has waited {} for the others to push {}. One of them is slow, or they wait "
         "for different keys.",
-        format_duration(patience_), format_count(keys_in_flight, "key")));
-    patience_ *= 2;
+        format_duration(threshold_), format_count(keys_in_flight, "key")));
+    threshold_ *= 2;
   }
 
  private:
   static constexpr Seconds kShortest{60};
 
-  Seconds patience_;
+  Seconds threshold_;
   Seconds progressed_{0};
 };
 

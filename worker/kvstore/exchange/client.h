@@ -64,7 +64,7 @@ class Client {
     std::span<const std::uint32_t> chunks;  // that have yet to go to this server
   };
   struct Server {
-    UrgencyQueue<Cursor> queue;
+    PriorityQueue<Cursor> queue;
     std::optional<wire::Declaration> declaration;  // not yet sent
     std::uint64_t snapshot = 0;                    // likewise, unless zero
     std::uint32_t reach = 0;

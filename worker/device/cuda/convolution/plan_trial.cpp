@@ -31,9 +31,9 @@ PlanTrial::PlanTrial(Gpu& gpu, const ConvolutionProblem& problem)
 Memory PlanTrial::random_array(Direction array) {
   const std::size_t count = problem_.elements(array);
   Memory memory = gpu_->allocate(count * size_of(problem_.form.type));
-  stream_.run(jobs::FillRandom{{static_cast<Index>(count), problem_.form.type},
-                               memory.get(),
-                               static_cast<std::uint64_t>(array)});
+  stream_.run(kernels::FillRandom{{static_cast<Index>(count), problem_.form.type},
+                                  memory.get(),
+                                  static_cast<std::uint64_t>(array)});
   return memory;
 }
 
@@ -51,14 +51,14 @@ void PlanTrial::compute_expected() {
   const Memory elements_there = gpu_->allocate(elements.size() * sizeof(Index));
   const Memory sums_there = gpu_->allocate(sums.size() * sizeof(float));
   stream_.copy(elements.data(), elements_there.get(), elements.size() * sizeof(Index));
-  stream_.run(jobs::ConvolutionReference{{static_cast<Index>(sums.size()), problem_.form.type},
-                                         problem_.form,
-                                         problem_.direction,
-                                         arrays_,
-                                         reinterpret_cast<const Index*>(elements_there.get()),
-                                         terms,
-                                         parts,
-                                         floats(sums_there)});
+  stream_.run(kernels::ConvolutionReference{{static_cast<Index>(sums.size()), problem_.form.type},
+                                            problem_.form,
+                                            problem_.direction,
+                                            arrays_,
+                                            reinterpret_cast<const Index*>(elements_there.get()),
+                                            terms,
+                                            parts,
+                                            floats(sums_there)});
   stream_.copy(sums_there.get(), sums.data(), sums.size() * sizeof(float));
   stream_.synchronize();
   // A plan that accumulates is run twice.

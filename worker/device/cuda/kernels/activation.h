@@ -5,7 +5,7 @@
 #include "worker/device/cuda/kernels/reduction.h"
 #include "worker/device/operation.h"
 
-namespace paceline::cuda::jobs {
+namespace paceline::cuda::kernels {
 
 // values = activation(values + bias).
 struct Activate {
@@ -73,4 +73,4 @@ struct Deactivate {
   }
 };
 
-}  // namespace paceline::cuda::jobs
+}  // namespace paceline::cuda::kernels

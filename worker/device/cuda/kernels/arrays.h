@@ -5,9 +5,9 @@
 #include "common/base/random.h"
 #include "worker/device/cuda/kernels/grid.h"
 
-namespace paceline::cuda::jobs {
+namespace paceline::cuda::kernels {
 
-// See Stream::sum. More terms than fit take several jobs, each resuming from the total so far.
+// See Stream::sum. More terms than fit take several kernels, each resuming from the total so far.
 struct Sum {
   static constexpr int kMostTerms = 8;
 
@@ -145,4 +145,4 @@ struct Dropout {
   }
 };
 
-}  // namespace paceline::cuda::jobs
+}  // namespace paceline::cuda::kernels

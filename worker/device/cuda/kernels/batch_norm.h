@@ -5,7 +5,7 @@
 #include "worker/device/cuda/kernels/reduction.h"
 #include "worker/device/operations.h"
 
-namespace paceline::cuda::jobs {
+namespace paceline::cuda::kernels {
 
 // One float for each channel, kept from forward for backward.
 struct NormState {
@@ -228,4 +228,4 @@ struct NormInputGradient {
   }
 };
 
-}  // namespace paceline::cuda::jobs
+}  // namespace paceline::cuda::kernels

@@ -5,7 +5,7 @@
 #include "worker/device/cuda/convolution/convolution_problem.h"
 #include "worker/device/cuda/kernels/grid.h"
 
-namespace paceline::cuda::jobs {
+namespace paceline::cuda::kernels {
 
 // Copies rows into wider ones that end in zeros. The grid covers `to`, and a pack may span rows.
 struct PadRows {
@@ -107,4 +107,4 @@ struct ConvolutionReference {
   }
 };
 
-}  // namespace paceline::cuda::jobs
+}  // namespace paceline::cuda::kernels

@@ -1,8 +1,8 @@
 #pragma once
 
-// A job is one of our own GPU kernels: a struct of arguments, and the work of one thread as a
+// Each of our own GPU kernels is a struct of arguments, and the work of one thread as a
 // function for both host and device. Threads meet only between the phases of a reduction, so loops
-// on the host run a job exactly as a GPU would, and the order of every sum is fixed.
+// on the host run a kernel exactly as a GPU would, and the order of every sum is fixed.
 
 #include <cmath>
 #include <cstddef>
@@ -27,8 +27,8 @@ inline constexpr std::size_t kMostElements = (std::size_t{1} << 31) - 1;
 
 inline constexpr std::size_t kPackBytes = 16;
 
-// A job with a `Grid` has run<T>(thread), where T is the element of `type`. One with a `PackedGrid`
-// has run<T, N>(thread), where each access takes N neighbouring elements.
+// A kernel with a `Grid` has run<T>(thread), where T is the element of `type`. One with a
+// `PackedGrid` has run<T, N>(thread), where each access takes N neighbouring elements.
 struct Grid {
   Index threads = 0;
   DType type = DType::kFloat32;

@@ -7,7 +7,7 @@
 #include "worker/device/cuda/kernels/grid.h"
 #include "worker/device/operations.h"
 
-namespace paceline::cuda::jobs {
+namespace paceline::cuda::kernels {
 
 // The threads that share one sample's classes.
 inline constexpr Index kLossShares = 32;
@@ -126,4 +126,4 @@ struct LossGradient {
   }
 };
 
-}  // namespace paceline::cuda::jobs
+}  // namespace paceline::cuda::kernels

@@ -5,7 +5,7 @@
 #include "worker/device/cuda/kernels/grid.h"
 #include "worker/device/operation.h"
 
-namespace paceline::cuda::jobs {
+namespace paceline::cuda::kernels {
 
 // An NHWC array, in packs.
 struct Plane {
@@ -198,4 +198,4 @@ struct ResponseNorm {
   }
 };
 
-}  // namespace paceline::cuda::jobs
+}  // namespace paceline::cuda::kernels

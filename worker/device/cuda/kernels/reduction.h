@@ -6,7 +6,7 @@
 // block leaves its sums in memory and takes a ticket. The block that takes a tile's last ticket
 // adds all of them up, in the order of the blocks, so it does not matter which block that is.
 //
-// Such a job has a `ReductionGrid grid`, `kSums`, and two functions:
+// Such a kernel has a `ReductionGrid grid`, `kSums`, and two functions:
 //   Sums<kSums, N> add_up<T, N>(const Column&)     one thread's share
 //   void finish<T>(channel, Totals<kSums>)         takes a channel's totals
 
@@ -72,17 +72,17 @@ template <typename Work, typename T, int N>
 struct Reduction {
   static constexpr Index kSharedFloats = kReductionBlock * Work::kSums * N;
 
-  Work job;
+  Work kernel;
 
-  PACELINE_HOST_DEVICE Index tile_of(Index block) const { return block % job.grid.tiles; }
+  PACELINE_HOST_DEVICE Index tile_of(Index block) const { return block % kernel.grid.tiles; }
   PACELINE_HOST_DEVICE Index* ticket(Index block) const {
-    return job.grid.tickets + tile_of(block);
+    return kernel.grid.tickets + tile_of(block);
   }
 
   // Rows are taken from the last to the first. The end of an array was written last and is still in
   // the cache, and so is its start when the sweep that follows begins there.
   PACELINE_HOST_DEVICE void add_rows(Index block, Index thread, float* shared) const {
-    const ReductionGrid& grid = job.grid;
+    const ReductionGrid& grid = kernel.grid;
     const Index line = thread / grid.width;
     if (line >= lines()) return;
     const Index column = tile_of(block) * grid.width + thread % grid.width;
@@ -90,7 +90,7 @@ struct Reduction {
     const Index step = grid.slices * lines();
     Sums<Work::kSums, N> sums{};
     if (column < grid.columns && from_end < grid.rows) {
-      sums = job.template add_up<T, N>(
+      sums = kernel.template add_up<T, N>(
           Column{column, (grid.rows - 1 - from_end) * grid.columns + column,
                  0 - step * grid.columns, (grid.rows - from_end + step - 1) / step});
     }
@@ -103,7 +103,7 @@ struct Reduction {
 
   PACELINE_HOST_DEVICE void add_threads(Index block, Index thread, const float* shared) const {
     if (thread >= span()) return;
-    partials_of(block)[block / job.grid.tiles * span() + thread] =
+    partials_of(block)[block / kernel.grid.tiles * span() + thread] =
         total(shared + thread, lines(), span());
   }
 
@@ -111,34 +111,34 @@ struct Reduction {
     const Index part = thread / span();
     if (part >= parts()) return;
     shared[thread] = total(partials_of(block) + thread,
-                           (job.grid.slices - part + parts() - 1) / parts(), parts() * span());
+                           (kernel.grid.slices - part + parts() - 1) / parts(), parts() * span());
   }
 
   PACELINE_HOST_DEVICE void finish(Index block, Index thread, const float* shared) const {
-    const Index channels = job.grid.width * N;
+    const Index channels = kernel.grid.width * N;
     const Index channel = tile_of(block) * channels + thread;
-    if (thread >= channels || channel >= job.grid.columns * N) return;
+    if (thread >= channels || channel >= kernel.grid.columns * N) return;
     Totals<Work::kSums> totals;
     PACELINE_UNROLL
     for (int sum = 0; sum < Work::kSums; ++sum) {
       totals.of[sum] = total(shared + sum * channels + thread, parts(), span());
     }
-    job.template finish<T>(channel, totals);
+    kernel.template finish<T>(channel, totals);
   }
 
  private:
   // The rows that a block reads at once.
-  PACELINE_HOST_DEVICE Index lines() const { return kReductionBlock / job.grid.width; }
+  PACELINE_HOST_DEVICE Index lines() const { return kReductionBlock / kernel.grid.width; }
   // The sums of a tile.
-  PACELINE_HOST_DEVICE Index span() const { return Work::kSums * job.grid.width * N; }
+  PACELINE_HOST_DEVICE Index span() const { return Work::kSums * kernel.grid.width * N; }
   // The threads of the last block that share one of those.
   PACELINE_HOST_DEVICE Index parts() const {
     const Index most = kReductionBlock / span();
-    return most < job.grid.slices ? most : job.grid.slices;
+    return most < kernel.grid.slices ? most : kernel.grid.slices;
   }
 
   PACELINE_HOST_DEVICE float* partials_of(Index block) const {
-    return job.grid.partials + tile_of(block) * job.grid.slices * span();
+    return kernel.grid.partials + tile_of(block) * kernel.grid.slices * span();
   }
 
   PACELINE_HOST_DEVICE static float total(const float* first, Index count, Index stride) {

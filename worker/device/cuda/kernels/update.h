@@ -1,6 +1,6 @@
 #pragma once
 
-// Stream::update, for many arrays in one launch: a job that checks the gradients, and one that
+// Stream::update, for many arrays in one launch: a kernel that checks the gradients, and one that
 // applies them and writes the outputs.
 
 #include <cfloat>
@@ -8,7 +8,7 @@
 #include "worker/device/cuda/kernels/grid.h"
 #include "worker/device/device.h"
 
-namespace paceline::cuda::jobs {
+namespace paceline::cuda::kernels {
 
 // The arrays of one launch. Those that have 16 bits hold the grid's type.
 struct UpdateList {
@@ -139,4 +139,4 @@ struct Update {
 
 static_assert(sizeof(Update) + sizeof(Index) <= 4096);
 
-}  // namespace paceline::cuda::jobs
+}  // namespace paceline::cuda::kernels

@@ -44,15 +44,15 @@ std::vector<float> reduce(ReductionGrid grid, const std::vector<float>& values,
   std::vector<float> results(std::size_t{grid.columns} * grid.lanes * SumsAndSquares::kSums);
   grid.partials = partials.data();
   grid.tickets = tickets.data();
-  const SumsAndSquares job{grid, values.data(), results.data()};
+  const SumsAndSquares kernel{grid, values.data(), results.data()};
   std::vector<Index> blocks(grid.blocks());
   std::iota(blocks.begin(), blocks.end(), 0);
   std::ranges::sort(blocks, {}, [&](Index block) { return derive_seed(seed, block); });
   const simulation::RunOnHost host;
   for (const Index block : blocks) {
-    if (grid.lanes == 1) host.run_block(Reduction<SumsAndSquares, float, 1>{job}, block);
-    if (grid.lanes == 4) host.run_block(Reduction<SumsAndSquares, float, 4>{job}, block);
-    if (grid.lanes == 8) host.run_block(Reduction<SumsAndSquares, float, 8>{job}, block);
+    if (grid.lanes == 1) host.run_block(Reduction<SumsAndSquares, float, 1>{kernel}, block);
+    if (grid.lanes == 4) host.run_block(Reduction<SumsAndSquares, float, 4>{kernel}, block);
+    if (grid.lanes == 8) host.run_block(Reduction<SumsAndSquares, float, 8>{kernel}, block);
   }
   CHECK(tickets == std::vector<Index>(grid.tiles));
   return results;

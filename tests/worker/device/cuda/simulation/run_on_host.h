@@ -8,7 +8,7 @@
 namespace paceline::simulation {
 
 // Runs the very functions that the GPU runs, one thread after another. It goes backwards, which
-// would show a job that counted on the order of its threads.
+// would show a kernel that counted on the order of its threads.
 struct RunOnHost {
   using Index = cuda::Index;
 
@@ -19,7 +19,7 @@ struct RunOnHost {
 
   template <typename Phases>
   void operator()(const Phases& phases) const {
-    for (Index block = phases.job.grid.blocks(); block-- > 0;) run_block(phases, block);
+    for (Index block = phases.kernel.grid.blocks(); block-- > 0;) run_block(phases, block);
   }
 
   // As run_reduction does in launch.cu.
@@ -33,7 +33,7 @@ struct RunOnHost {
     all(&Phases::add_rows);
     all(&Phases::add_threads);
     Index& ticket = *phases.ticket(block);
-    const Index final_ticket = phases.job.grid.slices - 1;
+    const Index final_ticket = phases.kernel.grid.slices - 1;
     const bool last = ticket == final_ticket;
     ticket = ticket >= final_ticket ? 0 : ticket + 1;
     if (!last) return;

@@ -25,6 +25,7 @@ dependencies:
   - libsodium
   - nlohmann_json
   - onednn >=3
+  - utfcpp
   - zlib
   - python >=3.10
   - pip

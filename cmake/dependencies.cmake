@@ -38,6 +38,10 @@ paceline_require(cppzmq_FOUND libzmq3-dev cppzmq-dev)
 paceline_require(Highway_FOUND libhwy-dev)
 paceline_require(Sodium_FOUND libsodium-dev)
 
+# Its package file has had three names and targets, and it is only headers.
+find_path(PACELINE_UTFCPP_INCLUDE utf8.h PATH_SUFFIXES utf8cpp)
+paceline_require(PACELINE_UTFCPP_INCLUDE libutfcpp-dev)
+
 # Debian's package file for oneDNN demands OpenCL's headers, which the CPU engine does not need.
 find_path(PACELINE_DNNL_INCLUDE oneapi/dnnl/dnnl.hpp)
 find_library(PACELINE_DNNL_LIBRARY dnnl)

@@ -4,6 +4,7 @@ paceline_library(common
   PUBLIC paceline_proto fmt::fmt Threads::Threads
   PRIVATE Boost::headers CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::Highway
           PkgConfig::Sodium ZLIB::ZLIB)
+target_include_directories(paceline_common SYSTEM PRIVATE "${PACELINE_UTFCPP_INCLUDE}")
 set_source_files_properties(base/version.cpp PROPERTIES
   COMPILE_DEFINITIONS PACELINE_BUILD="${PACELINE_BUILD}")
 set_source_files_properties(tensor/codec.cpp tensor/torch_rounding.cpp tensor/update_kernels.cpp

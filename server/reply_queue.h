@@ -21,7 +21,7 @@ struct Answer {
   bool overflowed = false;
 };
 
-// The answers for one worker, cut into messages by urgency.
+// The answers for one worker, cut into messages by priority.
 class ReplyQueue {
  public:
   void push(int priority, Answer answer) { answers_.push(priority, std::move(answer)); }

@@ -13,7 +13,4 @@ namespace paceline {
 std::string read_small_file(const std::filesystem::path& path, std::size_t limit,
                             std::string_view what);
 
-// Without a byte-order mark, and as UTF-8 if the mark says that it is UTF-16.
-std::string plain_text(std::string_view bytes);
-
 }  // namespace paceline

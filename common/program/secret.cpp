@@ -43,7 +43,7 @@ void warn_if_guessable(std::string_view secret, std::string_view source) {
 }
 
 std::string read_secret_file(const std::filesystem::path& path) {
-  std::string text = plain_text(read_small_file(path, kLongestSecret, "the secret file"));
+  std::string text = read_small_file(path, kLongestSecret, "the secret file");
   constexpr const char* kSpace = " \t\r\n";
   text.erase(text.find_last_not_of(kSpace) + 1);
   text.erase(0, text.find_first_not_of(kSpace));

@@ -20,8 +20,8 @@ using Digest = std::array<std::uint8_t, 32>;
 // 256 random bits, as text.
 std::string make_secret();
 
-// The file's text, without a byte-order mark or the white space around it. Warns if others can
-// read it or could guess it. Throws Error if it is empty or over 4 KiB.
+// The file's bytes, without the white space around them. Warns if others can read it or could guess
+// it. Throws Error if it is empty or over 4 KiB.
 std::string read_secret_file(const std::filesystem::path& path);
 
 void warn_if_guessable(std::string_view secret, std::string_view source);

@@ -3,10 +3,12 @@
 #include <arpa/inet.h>
 
 #include <algorithm>
+#include <boost/algorithm/string/replace.hpp>
 #include <charconv>
 #include <sstream>
 
 #include "common/base/error.h"
+#include "common/base/text.h"
 #include "common/files/small_file.h"
 #include "common/program/member_config.h"
 
@@ -28,16 +30,6 @@ std::string cited(std::string_view text) {
                                           : std::string(1, static_cast<char>(letter));
   }
   return fmt::format("'{}{}'", shown, text.size() > kMostShown ? "..." : "");
-}
-
-void replace_all(std::string& text, std::string_view from, std::string_view to) {
-  std::string result;
-  std::size_t done = 0;
-  for (std::size_t at = 0; (at = text.find(from, done)) != std::string::npos;
-       done = at + from.size()) {
-    result.append(text, done, at - done).append(to);
-  }
-  text = result.append(text, done);
 }
 
 int number(std::string_view text, std::string_view what, int highest) {
@@ -97,7 +89,7 @@ Host parse_destination(std::string_view word) {
 
 void parse_line(std::string line, HostList& list) {
   line.erase(std::min(line.find('#'), line.size()));
-  replace_all(line, "=", " = ");
+  boost::replace_all(line, "=", " = ");
   std::istringstream words(line);
   std::string first;
   if (!(words >> first)) return;
@@ -142,11 +134,11 @@ void HostList::add(const Host& host) {
 }
 
 HostList parse_hosts(std::string_view bytes, const std::string& source) {
-  std::string text = plain_text(bytes);
-  replace_all(text, "\r\n", "\n");
-  replace_all(text, "\r", "\n");
+  std::string text(require_text(bytes, source));
+  boost::replace_all(text, "\r\n", "\n");
+  boost::replace_all(text, "\r", "\n");
   // No-break spaces come with text pasted from a page, and marks with files that were joined.
-  for (const char* blank : {"\xC2\xA0", "\xEF\xBB\xBF", "\x1A"}) replace_all(text, blank, " ");
+  for (const char* blank : {"\xC2\xA0", "\xEF\xBB\xBF"}) boost::replace_all(text, blank, " ");
   HostList list;
   std::istringstream lines(text);
   int count = 0;

@@ -200,7 +200,7 @@ TEST_CASE("a server that joins but accepts no connection ends the job and is nam
 TEST_CASE("the launcher's secret is on no command line and never in clear on its way") {
   const std::string secret = make_secret();
   MockCluster cluster("127.0.0.2\n", R"(tee sent | sh -c "$*"; exit)");
-  const fs::path file = write_secret(cluster.folder() / "secret", "\xEF\xBB\xBF" + secret + "\r\n");
+  const fs::path file = write_secret(cluster.folder() / "secret", secret + "\r\n");
   Process job(cluster.launch_command(
       cluster.options("-n 2 --encrypt --secret-file " + file.string()),
       {"sh", "-c", R"(printenv PACELINE_SECRET > "$0"; exec "$1" dist_sync long tcp)",

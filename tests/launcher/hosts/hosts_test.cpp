@@ -42,13 +42,14 @@ TEST_CASE("host files read as users of MXNet and Horovod and MPI write them") {
 TEST_CASE("a host file reads the same however it was saved") {
   const std::string text = GENERATE(as<std::string>(), "a\r\nb slots=2\r\n", "a\rb slots=2",
                                     "\xEF\xBB\xBF"
-                                    "a\nb slots=2\n\x1A",
-                                    "\n  # caf\xE9\n a \t\n\n\nb\xC2\xA0slots=2  ",
-                                    std::string("\xFF\xFE"
-                                                "a\0\n\0b\0 \0s\0l\0o\0t\0s\0=\0"
-                                                "2\0",
-                                                24));
+                                    "a\nb slots=2\n",
+                                    "\n  # café\n a \t\n\n\nb\xC2\xA0slots=2  ");
   CHECK(hosts_of(text).hosts == std::vector<Host>{{"a"}, {"b", "", 0, 2}});
+}
+
+TEST_CASE("a host file that is not UTF-8 is refused with the way to convert it") {
+  CHECK_THROWS_WITH(hosts_of(std::string("\xFF\xFEx\0\n\0", 6)),
+                    Says("hosts is not UTF-8") && Says("iconv"));
 }
 
 TEST_CASE("a bad line of a host file is refused with its number") {
@@ -58,7 +59,7 @@ TEST_CASE("a bad line of a host file is refused with its number") {
                                                 {"me@-a", "starts with a dash"},
                                                 {"a;reboot", "is not a host name"},
                                                 {"$(id)@a", "is not a user name"},
-                                                {"a\x1b[2J", "a\\x1b"},
+                                                {"a\xC2\x9B[2J", "a\\xc2\\x9b"},
                                                 {"a b", "one host on a line"},
                                                 {"a:4", "a slots=4"},
                                                 {"a:", "the ssh port"},

@@ -111,7 +111,7 @@ TEST_CASE_METHOD(Packing, "a list reads the same however it was saved") {
   CHECK(pack_list("\"7\"\t\"1\"\t\"x/a b.jpg\"\n3\t0\t" + (dir / "é.jpg").native()) == clean);
   std::string wide = "\xFF\xFE";
   for (const char letter : "7\t1\tx/a b.jpg\r\n3\t0\t\xE9.jpg\r\n"s) wide += {letter, '\0'};
-  CHECK(pack_list(wide) == clean);
+  CHECK_THROWS_WITH(pack_list(wide), Says(".lst is not UTF-8"));
   CHECK(warnings.empty());
 }
 

@@ -9,6 +9,7 @@
 
 #include "common/base/error.h"
 #include "common/base/file_descriptor.h"
+#include "common/base/text.h"
 #include "common/base/units.h"
 #include "worker/data/dataset/file_formats.h"
 #include "worker/data/dataset/path_patterns.h"

@@ -4,8 +4,8 @@
 #include <charconv>
 
 #include "common/base/error.h"
+#include "common/base/text.h"
 #include "common/files/input_file.h"
-#include "worker/data/dataset/path_patterns.h"
 #include "worker/data/formats/idx_stream.h"
 #include "worker/data/formats/recordio.h"
 #include "worker/data/formats/tfrecord.h"

@@ -15,7 +15,4 @@ std::vector<std::filesystem::path> expand_paths(const std::string& text);
 // Throws Error.
 std::vector<std::filesystem::directory_entry> list_folder(const std::filesystem::path& folder);
 
-// With ASCII letters in lower case.
-std::string lower_case(std::string text);
-
 }  // namespace paceline

@@ -4,7 +4,7 @@
 #include <string>
 #include <utility>
 
-#include "worker/data/dataset/path_patterns.h"
+#include "common/base/text.h"
 
 namespace paceline {
 

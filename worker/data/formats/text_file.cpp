@@ -3,21 +3,13 @@
 #include <algorithm>
 
 #include "common/base/error.h"
-#include "common/files/small_file.h"
+#include "common/base/text.h"
 
 namespace paceline {
 namespace {
 
 constexpr std::string_view kBlanks = " \t";
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-// The end-of-file mark of DOS, which `copy` still appends.
-constexpr char kControlZ = '\x1A';
-
-// Without a mark, UTF-16 is told by the zero in its first character.
-std::string missing_utf16_mark(std::string_view text) {
-  if (text.size() < 2 || (text[0] == '\0') == (text[1] == '\0')) return "";
-  return text[1] == '\0' ? "\xFF\xFE" : "\xFE\xFF";
-}
 
 }  // namespace
 
@@ -26,8 +18,7 @@ TextFile::TextFile(const InputFile& file) : path_(file.path()) {
   if (file.size() > kLimit) fail("{} is beyond the limit of 4 GiB for a list", path_);
   text_.resize(file.size());
   file.read(0, std::as_writable_bytes(std::span(text_)));
-  text_ = plain_text(text_.insert(0, missing_utf16_mark(text_)));
-  if (text_.ends_with(kControlZ)) text_.pop_back();
+  require_text(text_, path_);
 }
 
 std::optional<std::string_view> TextFile::next_line() {

@@ -11,14 +11,14 @@
 
 namespace paceline {
 
-// The lines of a file of up to 4 GiB. It may be UTF-8 or UTF-16, with or without a byte-order
-// mark, and end its lines with LF, CRLF or CR.
+// The lines of a file of up to 4 GiB. It is UTF-8, with or without a byte-order mark, and may end
+// its lines with LF, CRLF or CR.
 class TextFile {
  public:
   // Throws Error.
   explicit TextFile(const InputFile& file);
 
-  // The next line that is not blank, in UTF-8 and without the blanks around it.
+  // The next line that is not blank, without the blanks around it.
   std::optional<std::string_view> next_line();
 
   // Such as "line 3 of train.lst", for the line last returned.

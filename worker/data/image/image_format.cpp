@@ -4,7 +4,7 @@
 #include <array>
 
 #include "common/base/error.h"
-#include "worker/data/dataset/path_patterns.h"
+#include "common/base/text.h"
 #include "worker/data/image/damage.h"
 
 namespace paceline {

@@ -10,8 +10,8 @@
 #include <map>
 #include <sstream>
 
+#include "common/base/text.h"
 #include "common/files/host_resources.h"
-#include "worker/data/dataset/path_patterns.h"
 #include "worker/data/loader/data_order.h"
 
 namespace paceline {

@@ -15,9 +15,9 @@
 
 namespace paceline {
 
-// The core of a worker's side of the exchange: it cuts transfers into messages by urgency, and puts
-// replies in place. Each chunk is encoded as it leaves and decoded as it arrives, so no chunk waits
-// for the coding of another. It touches no socket or clock. For one thread at a time.
+// The core of a worker's side of the exchange: it cuts transfers into messages by priority, and
+// puts replies in place. Each chunk is encoded as it leaves and decoded as it arrives, so no chunk
+// waits for the coding of another. It touches no socket or clock. For one thread at a time.
 class Client {
  public:
   explicit Client(const wire::ToMember& welcome);

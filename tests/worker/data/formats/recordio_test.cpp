@@ -75,9 +75,7 @@ TEST_CASE_METHOD(Indexed, "an index reads the same however it was saved") {
   CHECK(labels_under("9\t64\n2\t0\n5\t32") == all);
   CHECK(labels_under("\xEF\xBB\xBF\r\n0\t0\r\n\r\n1 32 \r\n2\t64\t\r\n\r\n") == all);
   CHECK(labels_under("0\t0\r1\t32\r2\t64\r") == all);
-  CHECK(labels_under("\xFF\xFE"
-                     "a\0\t\0"
-                     "0\0\r\0\n\0"s) == std::vector{10});
+  CHECK_THROWS_WITH(labels_under("\xFF\xFEx\0\t\0"s), Says(".idx is not UTF-8"));
 }
 
 TEST_CASE_METHOD(Indexed, "an index may pick some of the records") {

@@ -1,8 +1,8 @@
 #pragma once
 
-// Each of our own GPU kernels is a struct of arguments, and the work of one thread as a
-// function for both host and device. Threads meet only between the phases of a reduction, so loops
-// on the host run a kernel exactly as a GPU would, and the order of every sum is fixed.
+// Each of our own GPU kernels is a struct of arguments, with the work of one thread as a function
+// for both host and device. Threads meet only between the phases of a reduction, so loops on the
+// host run a kernel exactly as a GPU would, and the order of every sum is fixed.
 
 #include <cmath>
 #include <cstddef>

@@ -17,6 +17,7 @@ dependencies:
   - cppzmq
   - dlpack
   - fmt
+  - isa-l
   - libboost-devel
   - libhwy
   - libjpeg-turbo

@@ -32,10 +32,12 @@ if(PkgConfig_FOUND)
     find_package(cppzmq QUIET)
   endif()
   pkg_check_modules(Highway QUIET IMPORTED_TARGET libhwy)
+  pkg_check_modules(Isal QUIET IMPORTED_TARGET libisal)
   pkg_check_modules(Sodium QUIET IMPORTED_TARGET libsodium)
 endif()
 paceline_require(cppzmq_FOUND libzmq3-dev cppzmq-dev)
 paceline_require(Highway_FOUND libhwy-dev)
+paceline_require(Isal_FOUND libisal-dev)
 paceline_require(Sodium_FOUND libsodium-dev)
 
 # Its package file has had three names and targets, and it is only headers.

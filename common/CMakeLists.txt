@@ -3,7 +3,7 @@ paceline_library(common
   SOURCES base files tensor program protocol run
   PUBLIC paceline_proto fmt::fmt Threads::Threads
   PRIVATE Boost::headers CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::Highway
-          PkgConfig::Sodium ZLIB::ZLIB)
+          PkgConfig::Isal PkgConfig::Sodium ZLIB::ZLIB)
 target_include_directories(paceline_common SYSTEM PRIVATE "${PACELINE_UTFCPP_INCLUDE}")
 set_source_files_properties(base/version.cpp PROPERTIES
   COMPILE_DEFINITIONS PACELINE_BUILD="${PACELINE_BUILD}")

@@ -51,16 +51,6 @@ auto any_container() {
       {Container::kRecordIo, Container::kIndexedRecordIo, Container::kTfRecord});
 }
 
-TEST_CASE("both ways to compute CRC-32C give the standard's check value and agree") {
-  CHECK(crc32c(std::as_bytes(std::span(std::string_view("123456789")))) == 0xE3069283);
-  Random random(1);
-  for (std::size_t size = 0; size < 70; ++size) {
-    const Bytes bytes = noise(size, random);
-    REQUIRE(crc32c(std::as_bytes(std::span(bytes))) ==
-            portable_crc32c(std::as_bytes(std::span(bytes))));
-  }
-}
-
 TEST_CASE("a flipped bit in the framing costs that record alone and names its offset") {
   const Records set(GENERATE(any_container()), 5);
   const std::size_t framing = set.container == Container::kTfRecord ? 12 : 8;

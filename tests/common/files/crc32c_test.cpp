@@ -1,0 +1,19 @@
+#include "common/files/crc32c.h"
+
+#include <string_view>
+#include <vector>
+
+#include "tests/support/catch.h"
+
+namespace paceline {
+namespace {
+
+TEST_CASE("CRC-32C gives the check values of its standard") {
+  CHECK(crc32c({}) == 0);
+  CHECK(crc32c(std::as_bytes(std::span(std::string_view("123456789")))) == 0xE3069283);
+  CHECK(crc32c(std::vector(32, std::byte{0})) == 0x8A9136AA);
+  CHECK(crc32c(std::vector(32, std::byte{0xFF})) == 0x62A8AB43);
+}
+
+}  // namespace
+}  // namespace paceline

@@ -1,7 +1,9 @@
 #pragma once
 
-// Heavy: include it from source files only.
+// Heavy: include it from source files only. Parse and print through these functions, so that the
+// library's parser and printer are compiled once.
 
+#include <filesystem>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
@@ -10,37 +12,26 @@ namespace paceline {
 
 using Json = nlohmann::ordered_json;
 
-// Ends with a newline. Paths and messages need not be valid UTF-8. A negative `indent` gives one
-// line.
-inline std::string to_text(const Json& json, int indent) {
-  return json.dump(indent, ' ', false, Json::error_handler_t::replace) + "\n";
-}
+// Throws Json::exception.
+Json parse_json(std::string_view text);
+
+// A discarded value if `text` is not JSON.
+Json try_parse_json(std::string_view text);
+
+// A discarded value if the file cannot be read, or is not JSON.
+Json read_json(const std::filesystem::path& path);
+
+// One line, without its end. Paths and messages need not be valid UTF-8.
+std::string to_line(const Json& json);
+
+// Ends with a newline. A negative `indent` gives one line.
+std::string to_text(const Json& json, int indent);
 
 // Ask before parsing what others wrote: copying or printing deep JSON would overflow the stack. The
 // parser's own callback could tell the depth, but makes it take quadratic time over a list.
-inline bool nests_deeper_than(int deepest, std::string_view text) {
-  int depth = 0;
-  bool quoted = false;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    const char letter = text[at];
-    if (letter == '\\') ++at;
-    if (letter == '"') quoted = !quoted;
-    if (quoted) continue;
-    if (letter == ']' || letter == '}') --depth;
-    if ((letter == '[' || letter == '{') && ++depth > deepest) return true;
-  }
-  return false;
-}
+bool nests_deeper_than(int deepest, std::string_view text);
 
 // The fields that every summary.json has, before anything is known.
-inline Json blank_summary(int workers, int servers) {
-  return {{"status", "failed"},   {"error", nullptr},
-          {"workers", workers},   {"servers", servers},
-          {"steps", 0},           {"samples", 0},
-          {"restarts", 0},        {"samples_per_sec", nullptr},
-          {"step_ms", nullptr},   {"val_accuracy", nullptr},
-          {"val_samples", 0},     {"skipped_samples", 0},
-          {"bottleneck", nullptr}};
-}
+Json blank_summary(int workers, int servers);
 
 }  // namespace paceline

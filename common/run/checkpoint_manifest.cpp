@@ -53,13 +53,13 @@ Json to_json(const ManifestKey& key) {
 std::uint64_t count_of(const Json& json,
                        std::uint64_t most = std::numeric_limits<std::uint64_t>::max()) {
   if (!json.is_number_unsigned() || json.get<std::uint64_t>() > most) {
-    fail("{:.40} stands where a count up to {} belongs", json.dump(), most);
+    fail("{:.40} stands where a count up to {} belongs", to_line(json), most);
   }
   return json.get<std::uint64_t>();
 }
 
 const Json& list_of(const Json& json) {
-  if (!json.is_array()) fail("{:.40} stands where a list belongs", json.dump());
+  if (!json.is_array()) fail("{:.40} stands where a list belongs", to_line(json));
   return json;
 }
 
@@ -199,7 +199,7 @@ Manifest parse_manifest(std::string_view text) {
   }
   try {
     if (nests_deeper_than(kDeepest, text)) fail("it is nested too deeply");
-    return from_json(Json::parse(text));
+    return from_json(parse_json(text));
   } catch (const NewerFormat&) {
     throw;
   } catch (const Error& error) {

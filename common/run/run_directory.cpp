@@ -49,8 +49,6 @@ fs::path make_fresh_directory() {
   }
 }
 
-Json read_json(const fs::path& path) { return Json::parse(std::ifstream(path), nullptr, false); }
-
 void require_nothing_to_lose(const fs::path& path, bool automatic, const fs::path& source,
                              bool has_checkpoints) {
   if (same_file(run_of(source), path) && has_checkpoints) {
@@ -130,7 +128,7 @@ bool has_taken_a_step(const fs::path& directory) {
   const std::uint64_t finished = count_in(read_json(set_aside(directory, kSummaryFile)), "steps");
   std::ifstream metrics(directory / kMetricsFile);
   for (std::string line; std::getline(metrics, line);) {
-    if (count_in(Json::parse(line, nullptr, false), "step") > finished) return true;
+    if (count_in(try_parse_json(line), "step") > finished) return true;
   }
   return false;
 }

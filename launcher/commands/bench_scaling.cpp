@@ -1,11 +1,10 @@
 #include "launcher/commands/bench_scaling.h"
 
 #include <algorithm>
-#include <fstream>
-#include <nlohmann/json.hpp>
 #include <set>
 
 #include "common/base/error.h"
+#include "common/base/json.h"
 #include "common/program/command_line.h"
 #include "common/program/console.h"
 #include "common/run/run_directory.h"
@@ -59,12 +58,11 @@ std::set<int> choose_sizes(const ScalingOptions& options, int most) {
 }
 
 ScalingPoint read_point(const std::filesystem::path& directory) {
-  std::ifstream file(directory / kSummaryFile);
-  const auto summary = nlohmann::json::parse(file, nullptr, false);
-  if (!summary.is_object() || !summary.value("samples_per_sec", nlohmann::json()).is_number()) {
+  const Json summary = read_json(directory / kSummaryFile);
+  if (!summary.is_object() || !summary.value("samples_per_sec", Json()).is_number()) {
     fail("the run was too short to be timed. It needs more than {} steps of data.", kUntimedSteps);
   }
-  const nlohmann::json& bottleneck = summary.at("bottleneck");
+  const Json& bottleneck = summary.at("bottleneck");
   return {summary.at("workers"), summary.at("servers"), summary.at("samples_per_sec"),
           summary.at("step_ms"), bottleneck.is_string() ? bottleneck : ""};
 }
@@ -75,14 +73,13 @@ std::string line_of(const ScalingPoint& point, double rate_of_one, bool paced, b
     return fmt::format("{:7}  {:7}  {:11.1f}  {:9.1f}  {:9.1f}%  {}", point.workers, point.servers,
                        point.samples_per_second, point.step_ms, 100 * efficiency, point.bottleneck);
   }
-  return nlohmann::ordered_json{{"workers", point.workers},
-                                {"servers", point.servers},
-                                {"samples_per_sec", point.samples_per_second},
-                                {"step_ms", point.step_ms},
-                                {"efficiency", efficiency},
-                                {"bottleneck", point.bottleneck},
-                                {"paced", paced}}
-      .dump();
+  return to_line(Json{{"workers", point.workers},
+                      {"servers", point.servers},
+                      {"samples_per_sec", point.samples_per_second},
+                      {"step_ms", point.step_ms},
+                      {"efficiency", efficiency},
+                      {"bottleneck", point.bottleneck},
+                      {"paced", paced}});
 }
 
 }  // namespace

@@ -2,7 +2,6 @@
 
 #include <chrono>
 #include <filesystem>
-#include <fstream>
 #include <thread>
 
 #include "common/base/error.h"
@@ -32,8 +31,7 @@ Json ask_scheduler(const MemberConfig& job, Seconds timeout) {
     channel.wait(Seconds(0.1), {});
     if (const auto delivery = channel.receive()) {
       wire::ToMember answer;
-      return answer.ParseFromString(delivery->header) ? Json::parse(answer.status(), nullptr, false)
-                                                      : Json();
+      return answer.ParseFromString(delivery->header) ? try_parse_json(answer.status()) : Json();
     }
     for (const LinkEvent& event : channel.take_events()) {
       if (event.kind == LinkEvent::Kind::kRefused)
@@ -63,9 +61,7 @@ fs::path latest_run() {
 // show on another host, where only a change of the file tells.
 bool seems_alive(const fs::path& directory) {
   if (is_claimed(directory)) return true;
-  const auto read = [&] {
-    return Json::parse(std::ifstream(directory / kStatusFile), nullptr, false).dump();
-  };
+  const auto read = [&] { return to_line(read_json(directory / kStatusFile)); };
   const std::string first = read();
   for (const Time end = Clock::now() + kStale / 2; Clock::now() < end;) {
     std::this_thread::sleep_for(std::chrono::milliseconds(200));
@@ -78,8 +74,8 @@ Json read_status(const fs::path& directory) {
   if (fs::exists(directory / kStatusFile) && !seems_alive(directory)) {
     fail("the job in {} was killed, or is suspended on another host", directory.string());
   }
-  if (std::ifstream file(directory / kStatusFile); file) return Json::parse(file, nullptr, false);
-  const Json summary = Json::parse(std::ifstream(directory / kSummaryFile), nullptr, false);
+  if (fs::exists(directory / kStatusFile)) return read_json(directory / kStatusFile);
+  const Json summary = read_json(directory / kSummaryFile);
   if (!summary.is_object()) {
     fail("no job with a scheduler is running in {}{}", directory.string(),
          is_claimed(directory) && fs::exists(directory / kLogFolder)
@@ -94,7 +90,7 @@ Json read_status(const fs::path& directory) {
 std::string row_of(const Json& member) {
   const auto text = [&](const char* field) { return member.at(field).get<std::string>(); };
   const std::string name = fmt::format(
-      "{} {}", text("role"), member.at("rank").is_null() ? "?" : member.at("rank").dump());
+      "{} {}", text("role"), member.at("rank").is_null() ? "?" : to_line(member.at("rank")));
   const double silent = member.at("silent_seconds");
   const std::string state = silent > 3 && text("state") != "done"
                                 ? "silent " + format_duration(Seconds(silent))

@@ -1,7 +1,6 @@
 #include "launcher/doctor/decode_probe.h"
 
 #include <csignal>
-#include <fstream>
 #include <optional>
 
 #include "common/base/error.h"
@@ -22,7 +21,7 @@ constexpr int kFewestBatches = 8;
 
 DecodeRate read_rate(const fs::path& directory) {
   try {
-    const Json summary = Json::parse(std::ifstream(directory / kSummaryFile));
+    const Json summary = read_json(directory / kSummaryFile);
     DecodeRate rate{summary.at("samples_per_sec")};
     for (const char* name : {"training set", "validation set"}) {
       const std::string set = summary.at("settings").value(name, "");

@@ -1,7 +1,5 @@
 #include "launcher/supervise/last_summary.h"
 
-#include <fstream>
-
 #include "common/base/error.h"
 #include "common/base/json.h"
 #include "common/files/atomic_file.h"
@@ -19,7 +17,7 @@ void write_last_summary(const fs::path& directory, const std::string& error, con
     fs::copy_file(directory / kLastAttemptFile, file, absent);
   try {
     record_failure(directory, error, plan.config().workers, plan.config().servers);
-    Json summary = Json::parse(std::ifstream(file), nullptr, false);
+    Json summary = read_json(file);
     if (summary.is_object() && summary["restarts"] != plan.restarts()) {
       summary["restarts"] = plan.restarts();
       write_file_atomically(file, to_text(summary, 2));

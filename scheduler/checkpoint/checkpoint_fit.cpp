@@ -41,8 +41,7 @@ std::string difference(const std::string& path, const Json& saved, const Json& c
 }
 
 Json parse_shallow(const std::string& text) {
-  return nests_deeper_than(kDeepest, text) ? Json(Json::value_t::discarded)
-                                           : Json::parse(text, nullptr, false);
+  return nests_deeper_than(kDeepest, text) ? Json(Json::value_t::discarded) : try_parse_json(text);
 }
 
 }  // namespace

@@ -44,7 +44,7 @@ std::string format_history(const RunHistory& history) {
 
 RunHistory parse_history(const std::string& text) {
   try {
-    const Json json = Json::parse(text);
+    const Json json = parse_json(text);
     RunHistory history{.batch = json.at("batch"),
                        .window = parse_tally(json.at("window")),
                        .seconds = json.at("seconds"),

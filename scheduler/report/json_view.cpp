@@ -20,7 +20,7 @@ struct JsonView::Access {
 JsonView JsonView::parse(std::string_view text) {
   constexpr int kDeepest = 32;
   if (nests_deeper_than(kDeepest, text)) return {};
-  auto json = std::make_shared<const Json>(Json::parse(text, nullptr, false));
+  auto json = std::make_shared<const Json>(try_parse_json(text));
   JsonView view;
   if (!json->is_discarded()) view.value_ = std::move(json);
   return view;
@@ -67,7 +67,7 @@ bool JsonView::is_true() const {
 std::string JsonView::text() const {
   const Json& json = Access::json(*this);
   if (json.is_string()) return json.get<std::string>();
-  return json.is_number() || json.is_boolean() ? json.dump() : "";
+  return json.is_number() || json.is_boolean() ? to_line(json) : "";
 }
 
 }  // namespace paceline::report

@@ -3,15 +3,14 @@
 #include <fmt/core.h>
 
 #include <array>
-#include <nlohmann/json.hpp>
+
+#include "common/base/json.h"
 
 namespace paceline {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
 // The double that prints as briefly as the float does: 1e-05, not 9.999999747e-06.
-double brief(float value) { return Json::parse(fmt::format("{}", value)).get<double>(); }
+double brief(float value) { return parse_json(fmt::format("{}", value)).get<double>(); }
 
 const char* name_of(Activation activation) {
   return std::array{"none", "relu", "tanh"}.at(static_cast<std::size_t>(activation));
@@ -81,7 +80,7 @@ std::string describe_json(const Graph& graph) {
     }
     layers.push_back(std::move(json));
   }
-  return layers.dump();
+  return to_line(layers);
 }
 
 }  // namespace paceline

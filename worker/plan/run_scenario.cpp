@@ -12,7 +12,7 @@ namespace {
 constexpr std::size_t kLargestFile = std::size_t{256} << 20;
 
 Json read_json(const std::filesystem::path& path) {
-  return Json::parse(read_small_file(path, kLargestFile, "the run's file"));
+  return parse_json(read_small_file(path, kLargestFile, "the run's file"));
 }
 
 // Zero where it is unknown.

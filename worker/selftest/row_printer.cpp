@@ -4,7 +4,8 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <nlohmann/json.hpp>
+
+#include "common/base/json.h"
 
 namespace paceline::selftest {
 namespace {
@@ -14,9 +15,7 @@ void print_line(const std::string& line) {
   std::fflush(stdout);
 }
 
-void print_object(const nlohmann::ordered_json& object) {
-  print_line(object.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace));
-}
+void print_object(const Json& object) { print_line(to_line(object)); }
 
 void print_columns(std::string_view result, std::string_view group, std::string_view type,
                    std::string_view name, std::string detail) {
@@ -37,11 +36,11 @@ void RowPrinter::row(const Check& check, const Outcome& outcome) const {
   const char* status = std::array{"ok", "FAILED", "skipped", "fallback"}[outcome.verdict];
   if (!json)
     return print_columns(status, check.group, name_of(check.type), check.name, outcome.detail);
-  nlohmann::ordered_json object{{"status", status},
-                                {"group", check.group},
-                                {"type", name_of(check.type)},
-                                {"name", check.name},
-                                {"detail", outcome.detail}};
+  Json object{{"status", status},
+              {"group", check.group},
+              {"type", name_of(check.type)},
+              {"name", check.name},
+              {"detail", outcome.detail}};
   for (const auto& [name, figure] : outcome.figures) object[name] = figure;
   print_object(object);
 }

@@ -74,8 +74,8 @@ std::string model_json(const Settings& settings, const Graph& graph, const Input
              {"network", settings.network.name},
              {"num_layers", depth > 0 ? Json(depth) : Json()},
              {"num_classes", graph.classes()}};
-  model.update(Json::parse(inputs.describe_json(settings)));
-  model["layers"] = Json::parse(describe_json(graph));
+  model.update(parse_json(inputs.describe_json(settings)));
+  model["layers"] = parse_json(describe_json(graph));
   return to_text(model, 2);
 }
 

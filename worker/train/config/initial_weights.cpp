@@ -4,7 +4,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <fstream>
 #include <map>
 
 #include "common/base/error.h"
@@ -29,7 +28,7 @@ constexpr std::string_view kStatistic = "aux:";
 bool has_current_model(const fs::path& run) {
   std::error_code ignored;
   if (!fs::exists(run / kWeightsFile, ignored)) return false;
-  const Json summary = Json::parse(std::ifstream(run / kSummaryFile), nullptr, false);
+  const Json summary = read_json(run / kSummaryFile);
   return (summary.is_object() && summary.value("status", Json()) == "ok") ||
          CheckpointFolder(run).list().empty();
 }

@@ -4,7 +4,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <fstream>
 
 #include "common/base/json.h"
 #include "common/base/units.h"
@@ -38,7 +37,7 @@ std::string in_words(const Augmentation& a) {
 // A float as the short decimal that it was written as.
 std::vector<double> decimals(const std::vector<float>& values) {
   std::vector<double> out;
-  for (const float value : values) out.push_back(Json::parse(fmt::format("{}", value)));
+  for (const float value : values) out.push_back(parse_json(fmt::format("{}", value)));
   return out;
 }
 
@@ -80,7 +79,7 @@ std::string describe_input_json(const Settings& settings, std::vector<std::strin
 
 std::vector<std::string> class_names_of_model(const std::filesystem::path& path) {
   try {
-    return Json::parse(std::ifstream(path)).at("class_names");
+    return read_json(path).at("class_names");
   } catch (const Json::exception&) {
     return {};
   }

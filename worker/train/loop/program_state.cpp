@@ -97,29 +97,28 @@ std::string encode(const ProgramState& state) {
     scale = {{"value", state.loss_scale->value()},
              {"clean_steps", state.loss_scale->clean_steps()}};
   }
-  return Json{{"program", kProgram},
-              {"format", kFormat},
-              {"seed", seed},
-              {"async", async},
-              {"samples", samples},
-              {"labels", labels ? Json(fmt::format("{:016x}", *labels)) : Json()},
-              {"paced", paced},
-              {"global_batch", state.global_batch},
-              {"warmup_epochs", state.warmup_epochs},
-              {"step", state.position.step},
-              {"epoch", state.position.epoch},
-              {"cursor", state.position.cursor},
-              {"owed", owed},
-              {"phase", kPhases.at(static_cast<std::size_t>(state.phase))},
-              {"loss_scale", scale},
-              {"saved_step", state.saved_step},
-              {"dtype", state.dtype ? Json(name_of(*state.dtype)) : Json()}}
-      .dump();
+  return to_line(Json{{"program", kProgram},
+                      {"format", kFormat},
+                      {"seed", seed},
+                      {"async", async},
+                      {"samples", samples},
+                      {"labels", labels ? Json(fmt::format("{:016x}", *labels)) : Json()},
+                      {"paced", paced},
+                      {"global_batch", state.global_batch},
+                      {"warmup_epochs", state.warmup_epochs},
+                      {"step", state.position.step},
+                      {"epoch", state.position.epoch},
+                      {"cursor", state.position.cursor},
+                      {"owed", owed},
+                      {"phase", kPhases.at(static_cast<std::size_t>(state.phase))},
+                      {"loss_scale", scale},
+                      {"saved_step", state.saved_step},
+                      {"dtype", state.dtype ? Json(name_of(*state.dtype)) : Json()}});
 }
 
 ProgramState decode_program_state(const std::string& text) {
   try {
-    return read(Json::parse(text));
+    return read(parse_json(text));
   } catch (const std::exception& error) {
     fail<CannotResume>(
         "the checkpoint holds no position that paceline-worker can go on from: {}.\n  --init-from "

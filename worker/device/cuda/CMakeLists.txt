@@ -48,8 +48,8 @@ add_custom_command(
           --expt-relaxed-constexpr -Wno-deprecated-gpu-targets ${nvcc_options}
           -ccbin "${CMAKE_CXX_COMPILER}" -Xcompiler=-fPIC,-fvisibility=hidden
           "-I${PROJECT_SOURCE_DIR}" -MD -MF "${CMAKE_CURRENT_BINARY_DIR}/launch.d"
-          -c "${CMAKE_CURRENT_SOURCE_DIR}/launch.cu" -o "${CMAKE_CURRENT_BINARY_DIR}/launch.o"
-  DEPENDS launch.cu
+          -c "${CMAKE_CURRENT_SOURCE_DIR}/kernels/launch.cu" -o "${CMAKE_CURRENT_BINARY_DIR}/launch.o"
+  DEPENDS kernels/launch.cu
   DEPFILE launch.d
   COMMENT "Compiling the CUDA kernels"
   VERBATIM)
@@ -58,7 +58,7 @@ add_custom_command(
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *.cpp)
 list(REMOVE_ITEM sources module.cpp)
 paceline_library(cuda_host
-  SOURCES ${sources} convolution libraries
+  SOURCES ${sources} convolution kernels libraries
   PUBLIC paceline_device
   PRIVATE ${CMAKE_DL_LIBS})
 # The tests take single objects from it, without the kernels that the others call.

@@ -5,7 +5,7 @@
 
 #include "common/base/task_thread.h"
 #include "worker/device/cuda/gpu.h"
-#include "worker/device/cuda/launch.h"
+#include "worker/device/cuda/kernels/launch.h"
 
 namespace paceline::cuda {
 

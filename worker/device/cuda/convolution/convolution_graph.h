@@ -7,7 +7,7 @@
 #include <memory>
 #include <vector>
 
-#include "worker/device/cuda/convolution/convolution_problem.h"
+#include "worker/device/cuda/kernels/convolution_problem.h"
 #include "worker/device/cuda/layer_context.h"
 #include "worker/device/cuda/libraries/backend_descriptor.h"
 

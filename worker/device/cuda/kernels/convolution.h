@@ -2,7 +2,7 @@
 
 // What we compute ourselves around cuDNN's convolutions.
 
-#include "worker/device/cuda/convolution/convolution_problem.h"
+#include "worker/device/cuda/kernels/convolution_problem.h"
 #include "worker/device/cuda/kernels/grid.h"
 
 namespace paceline::cuda::kernels {

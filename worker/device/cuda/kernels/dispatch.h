@@ -8,7 +8,7 @@
 #include <type_traits>
 #include <variant>
 
-#include "worker/device/cuda/launch.h"
+#include "worker/device/cuda/kernels/launch.h"
 
 namespace paceline::cuda {
 

@@ -1,4 +1,4 @@
-#include "worker/device/cuda/convolution/convolution_problem.h"
+#include "worker/device/cuda/kernels/convolution_problem.h"
 
 namespace paceline::cuda {
 

@@ -1,4 +1,4 @@
-"""Checks that #include lines keep to the dependencies allowed between folders.
+"""Checks that #include lines follow the arrows between folders, and that no folder is crowded.
 
 Usage, from the repository's root: check_includes.py FILE...
 """
@@ -10,59 +10,134 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-SHARED = ("proto/*", "common/*")
-# Runs without daemons use the socket-free cores of the server and the scheduler.
-WORKER = (*SHARED, "server/shard.h", "scheduler/*", "!scheduler/daemon.h")
+MOST_FILES = 40
+ANYTHING = "**"
 
-# What each folder may include besides itself. A pattern that starts with "!" takes back.
-ALLOWED = {
-    "proto": (),
-    "common": SHARED,
-    "server": SHARED,
-    "scheduler": SHARED,
-    "launcher": SHARED,
-    "worker/device": SHARED,
-    "worker/data": SHARED,
-    "worker/nn": (*SHARED, "worker/device/*"),
-    "worker/kvstore": (*WORKER, "worker/device/*"),
-    "worker/plan": (*SHARED, "worker/device/*", "worker/nn/*"),
-    "worker/train": (*WORKER, "worker/*"),
-    "python": (*SHARED, "worker/device/*", "worker/kvstore/*"),
-    "examples": (),
-    "tests": ("*",),
-    "bench": ("*",),
+# An include is judged in the deepest folder that holds both files. For each such folder: what its
+# parts may include of each other. A part is a folder, a file, or a pattern for the files that lie
+# directly in it. The files of one folder may always include each other.
+ARROWS = {
+    ".": {
+        "common": "proto",
+        "server": "proto common",
+        "scheduler": "proto common",
+        "launcher": "proto common",
+        "worker": "proto common",
+        # A job with no daemons runs the socket-free cores in the worker.
+        "worker/kvstore/cluster/local_cluster.cpp": "server/shard.h scheduler",
+        "python": "common worker/device worker/kvstore",
+        "bench": ANYTHING,
+        "tests": ANYTHING,
+    },
+    "common": {
+        "files": "base",
+        "tensor": "base files",
+        "program": "base files",
+        "protocol": "base tensor program",
+        "net": "base program protocol",
+        "link": "base tensor program protocol net",
+        "run": "base files tensor program protocol",
+    },
+    "launcher": {
+        "hosts": "process",
+        "agent": "process",
+        "remote": "process hosts agent",
+        "plan": "process hosts agent remote",
+        "supervise": "process hosts agent remote plan",
+        "commands": "process hosts agent remote plan supervise",
+        "doctor": "process hosts agent remote plan supervise",
+        "main.cpp": ANYTHING,
+    },
+    "scheduler": {
+        "checkpoint": "job",
+        "verdict": "job",
+        "telemetry": "report",
+        "record": "job checkpoint verdict report telemetry",
+        "*": ANYTHING,
+    },
+    "worker": {
+        "device": "*",
+        "data": "*",
+        "nn": "* device",
+        "kvstore": "* device",
+        "train": "* device data nn kvstore",
+        "pack": "* data",
+        "plan": "* device nn",
+        "selftest": "* device nn kvstore train",
+    },
+    "worker/data": {
+        "augment": "image",
+        "formats": "image",
+        "dataset": "image formats",
+        "loader": "image augment formats dataset",
+    },
+    "worker/device": {"cpu": "*", "cuda": "*", "paced": "* cpu"},
+    "worker/device/cuda": {
+        "convolution": "* kernels libraries",
+        "*": "kernels libraries",
+    },
+    "worker/kvstore": {
+        "staging": "*.h exchange",
+        "cluster": "*.h exchange",
+        "control": "*.h",
+        "*.cpp": ANYTHING,
+        "store_impl.h": ANYTHING,
+    },
+    "worker/train": {
+        "input": "config",
+        "model": "config input",
+        "loop": "config input model",
+        "*": ANYTHING,
+    },
 }
-TOP_FOLDERS = {folder.split("/")[0] for folder in ALLOWED}
 
 INCLUDE = re.compile(r'\s*#\s*include\s*(?P<quote>["<])(?P<header>[^">]+)')
 
 
-def may_include(folder: str, header: str) -> bool:
-    patterns = (f"{folder}/*", *ALLOWED[folder])
-    return any(fnmatchcase(header, pattern) for pattern in patterns) and not any(
-        fnmatchcase(f"!{header}", pattern) for pattern in patterns if pattern.startswith("!")
+def covers(part: str, path: Path) -> bool:
+    return (
+        part == ANYTHING
+        or path.is_relative_to(part)
+        or (len(path.parts) == 1 and fnmatchcase(path.name, part))
     )
 
 
-def problems(path: Path) -> Iterator[str]:
-    folder = next((name for name in ALLOWED if path.is_relative_to(name)), None)
-    if folder is None:
-        yield f"{path}: its folder has no rule in scripts/check_includes.py"
-        return
+def may_include(path: Path, header: Path) -> bool:
+    folder = os.path.commonpath([path.parent, header.parent]) or "."
+    if path.parent == header.parent or Path(folder).is_relative_to("tests"):
+        return True
+    return any(
+        covers(target, header.relative_to(folder))
+        for part, targets in ARROWS.get(folder, {}).items()
+        if covers(part, path.relative_to(folder))
+        for target in targets.split()
+    )
+
+
+def wrong_includes(path: Path) -> Iterator[str]:
     for number, line in enumerate(path.read_text(encoding="utf-8").splitlines(), start=1):
         match = INCLUDE.match(line)
         if not match:
             continue
-        header = os.path.normpath(match["header"])
-        if header.split("/")[0] in TOP_FOLDERS:
-            if not may_include(folder, header):
-                yield f"{path}:{number}: {folder} may not include {header}"
+        header = Path(os.path.normpath(match["header"]))
+        if header.is_file() or header.parts[0] == "proto":
+            if not may_include(path, header):
+                yield f"{path}:{number}: no arrow in scripts/check_includes.py leads to {header}"
         elif match["quote"] == '"':
             yield f"{path}:{number}: write {header} from the root, or in <> if it is a library's"
 
 
+def crowded(folders: set[Path]) -> Iterator[str]:
+    for folder in sorted(folders):
+        count = sum(entry.is_file() for entry in folder.iterdir())
+        if count > MOST_FILES:
+            yield f"{folder} has {count} files. Give it subfolders, of at most {MOST_FILES}"
+
+
 def main() -> int:
-    found = [problem for name in sys.argv[1:] for problem in problems(Path(name))]
+    paths = [Path(name) for name in sys.argv[1:]]
+    found = [problem for path in paths for problem in wrong_includes(path)]
+    found += crowded({path.parent for path in paths})
     for problem in found:
         print(problem, file=sys.stderr)
     return 1 if found else 0

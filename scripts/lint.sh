@@ -73,8 +73,8 @@ fi
 if [[ " ${python[*]} " == *"/tidy"* ]]; then
   check "test of tidy.py" python3 tests/scripts/tidy_test.py --quiet
 fi
+check layout python3 scripts/check_includes.py "${cpp[@]}" "${python[@]}"
 if ((${#cpp[@]})); then
-  check includes python3 scripts/check_includes.py "${cpp[@]}"
   check clang-format clang-format --dry-run --Werror "${cpp[@]}"
 fi
 if ((${#units[@]})); then

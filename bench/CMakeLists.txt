@@ -1,12 +1,12 @@
 paceline_program(paceline-bench-exchange
-  SOURCES exchange_main.cpp
+  SOURCES exchange/exchange_main.cpp
   LIBRARIES paceline_kvstore paceline_nn paceline_common)
 
 paceline_program(paceline-bench-server
-  SOURCES server_main.cpp
+  SOURCES exchange/server_main.cpp
   LIBRARIES paceline_kvstore paceline_common paceline_server_core)
 
 paceline_program(paceline-bench-accounting
-  SOURCES accounting_main.cpp ../server/accountant.cpp
+  SOURCES verdict/accounting_main.cpp ../server/accountant.cpp
   LIBRARIES paceline_common paceline_kvstore paceline_scheduler_core
             paceline_transport)

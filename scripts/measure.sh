@@ -19,28 +19,28 @@ bench_gpu() {
   fi
   build_programs
   if [[ -d "$build_dir/python/paceline" ]]; then build paceline_python; fi
-  PYTHONPATH="$root${PYTHONPATH:+:$PYTHONPATH}" \
-    exec python3 -m gpu_kit.bench --build "$build_dir" "$@"
+  exec python3 -m gpu_kit.bench --build "$build_dir" "$@"
 }
 
 run_bench() {
+  export PYTHONPATH="$root${PYTHONPATH:+:$PYTHONPATH}"
   case "${1:-}" in
     gpu) bench_gpu "${@:2}" ;;
     torch)
       build_for_torch iproute2
-      exec python3 "$root/bench/torch_speed.py" --build "$build_dir" "${@:2}"
+      exec python3 "$root/bench/training/torch_speed.py" --build "$build_dir" "${@:2}"
       ;;
     accounting | async_and_elastic | checkpoint | plan_check | verdicts | wire_accuracy | worker_loss)
       install_packages "${build_packages[@]}" dataset-fashion-mnist iproute2 python3-fusepy
       build_programs
-      exec python3 "$root/bench/$1.py" "${@:2}"
+      exec python3 "$root"/bench/*/"${1/verdicts/causes}.py" "${@:2}"
       ;;
     scaling | links | curve) install_packages iproute2 iperf3 ;;
   esac
   install_packages "${build_packages[@]}" python3-venv
   "$root/scripts/peers.sh"
   build_programs
-  exec python3 "$root/bench/compare.py" "$@"
+  exec python3 -m bench "$@"
 }
 
 run_parity() {

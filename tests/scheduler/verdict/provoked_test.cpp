@@ -79,7 +79,7 @@ TEST_CASE("a throttled link is named with its bytes and its rate whatever the de
     CHECK(run.number(link + "/bytes_sent_per_step") ==
           Approx(4 * run.number("/accounts/elements")).epsilon(0.15));
   }
-  // On a loaded machine the link really gives less. bench/verdicts.py checks the forecasts.
+  // On a loaded machine the link really gives less. bench/verdict/causes.py checks the forecasts.
   const double rate = run.number("/accounts/links/0/bits_per_sec");
   CHECK((rate > 0.5 * kBits && rate < 1.2 * kBits));
 }

@@ -1,0 +1,1 @@
+"""The benchmarks behind `./run bench`. `__main__.py` lists them."""

@@ -1,0 +1,1 @@
+"""The exchange of gradients and weights, with no arithmetic in between."""

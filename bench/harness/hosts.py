@@ -1,0 +1,107 @@
+"""Test hosts on this machine: network namespaces on a private bridge. Needs root and iproute2."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.harness.processes import BENCH, Command, MeasurementError
+
+Words = list[str | int | Path]
+
+
+def _run(line: str) -> str:
+    try:
+        return subprocess.run(line.split(), check=True, capture_output=True, text=True).stdout
+    except FileNotFoundError as error:
+        raise MeasurementError(f"test hosts need iproute2: {error}") from error
+    except subprocess.CalledProcessError as error:
+        raise MeasurementError(f"`{line}` failed (it needs root): {error.stderr}") from error
+
+
+@dataclass(frozen=True)
+class Hosts:
+    """Host i, counted from 1, is the namespace PREFIXi, with the address 10.77.0.i on eth0."""
+
+    prefix: str
+    count: int
+    folder: Path  # lasts as long as the hosts
+
+    def address(self, host: int) -> str:
+        return f"10.77.0.{host}"
+
+    def on(self, host: int, command: Command) -> Command:
+        words: Words = ["ip", "netns", "exec", f"{self.prefix}{host}", *command.words]
+        return Command(words, command.environment)
+
+    def shape(self, host: int, mbits: float) -> None:
+        """Limits the host's link, in both directions."""
+        shaper = f"root tbf rate {mbits}mbit burst 256k latency 20ms"
+        _run(f"tc -n {self.prefix}{host} qdisc replace dev eth0 {shaper}")
+        _run(f"tc -n {self.prefix}sw qdisc replace dev port{host} {shaper}")
+
+    def bytes_sent(self, host: int) -> int:
+        """By the link's own counter."""
+        link = json.loads(_run(f"ip -n {self.prefix}{host} -s -j link show eth0"))[0]
+        return int(link["stats64"]["tx"]["bytes"])
+
+    def launch_flags(self, hosts: list[int] | None = None) -> Words:
+        """For a `paceline launch` that runs on one of the hosts. The default is all of them."""
+        chosen = hosts or list(range(1, self.count + 1))
+        host_file = self.folder / f"hosts-{'-'.join(map(str, chosen))}"
+        host_file.write_text("".join(f"{self.address(host)}\n" for host in chosen))
+        return [
+            "-H",
+            host_file,
+            "--ssh-command",
+            f"'{BENCH / 'harness/enter_host.sh'}' {self.prefix}",
+        ]
+
+
+@contextmanager
+def _delay_line(switch: str, port: str, milliseconds: float) -> Iterator[str]:
+    """Gives the interface that leads to `port` after the delay."""
+    _run(f"ip -n {switch} link add {port}a up type veth peer name {port}b")
+    _run(f"ip -n {switch} link set {port}b up")
+    words = ["ip", "netns", "exec", switch, sys.executable, str(BENCH / "harness/delay_line.py")]
+    words += [port, f"{port}a", str(milliseconds)]
+    with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as line:
+        if line.stdout is None or not line.stdout.readline():
+            raise MeasurementError("the delay line did not start")
+        yield f"{port}b"
+
+
+@contextmanager
+def make_hosts(count: int, mbits: float | None = None, round_trip_ms: float = 0) -> Iterator[Hosts]:
+    """No packet can leave them: the bridge has a namespace of its own.
+
+    The delay lies between host 1 and the others.
+    """
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        hosts = Hosts(f"bench{os.getpid()}{folder.name[-3:]}h", count, folder)
+        switch = f"{hosts.prefix}sw"
+        _run(f"ip netns add {switch}")
+        stack.callback(_run, f"ip netns del {switch}")
+        _run(f"ip -n {switch} link add br0 up type bridge")
+        for host in range(1, count + 1):
+            name = f"{hosts.prefix}{host}"
+            _run(f"ip netns add {name}")
+            stack.callback(_run, f"ip netns del {name}")
+            _run(f"ip -n {switch} link add port{host} type veth peer name eth0 netns {name}")
+            port = f"port{host}"
+            _run(f"ip -n {switch} link set {port} up")
+            if host == 1 and round_trip_ms > 0:
+                port = stack.enter_context(_delay_line(switch, port, round_trip_ms / 2))
+            _run(f"ip -n {switch} link set {port} master br0")
+            _run(f"ip -n {name} addr add {hosts.address(host)}/24 dev eth0")
+            _run(f"ip -n {name} link set eth0 up")
+            _run(f"ip -n {name} link set lo up")
+            if mbits is not None:
+                hosts.shape(host, mbits)
+        yield hosts

@@ -1,0 +1,1 @@
+"""Checkpoints, and workers that are slow, lost or replaced."""

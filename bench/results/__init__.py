@@ -1,0 +1,1 @@
+"""Rows of figures, the file that keeps them, and the pages that show them."""

@@ -1,0 +1,1 @@
+"""Scaling efficiency with paced devices, on test hosts."""

@@ -1,0 +1,1 @@
+"""Whether the verdict is right, and what its accounting costs."""

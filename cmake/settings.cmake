@@ -14,7 +14,8 @@ endif()
 
 find_program(PACELINE_CCACHE ccache)
 if(PACELINE_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER "${PACELINE_CCACHE}")
+  # Without this it caches nothing that has precompiled headers.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros "${PACELINE_CCACHE}")
 endif()
 
 if(PACELINE_SANITIZE)
@@ -35,8 +36,9 @@ if(PACELINE_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   list(APPEND PACELINE_WARNINGS -Wno-maybe-uninitialized -Wno-stringop-overflow -Wno-tsan)
 endif()
 if(CMAKE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  # GCC takes the files of a batch for headers.
+  # GCC takes the files of a unit for headers. The second is for ccache.
   list(APPEND PACELINE_WARNINGS -Wno-subobject-linkage)
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-fpch-preprocess>)
 endif()
 if(PACELINE_WERROR)
   list(APPEND PACELINE_WARNINGS -Werror)

@@ -1,7 +1,6 @@
-paceline_library(launcher
+paceline_library(launcher OPTIMIZE 1
   SOURCES process hosts agent remote plan supervise commands doctor
-  PUBLIC paceline_transport
+  PUBLIC paceline_run paceline_transport
   PRIVATE Boost::headers nlohmann_json::nlohmann_json)
-target_compile_options(paceline_launcher PRIVATE -O1)
 
-paceline_program(paceline SOURCES main.cpp LIBRARIES paceline_launcher)
+paceline_program(paceline OPTIMIZE 1 SOURCES main.cpp LIBRARIES paceline_launcher)

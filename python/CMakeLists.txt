@@ -5,13 +5,13 @@ if(NOT PACELINE_PYTHON_FOUND)
 endif()
 
 set(package "${CMAKE_CURRENT_BINARY_DIR}/paceline")
-set(sources arguments.cpp ending.cpp exchange_bindings.cpp foreign_gpu.cpp module.cpp
-            recovery_bindings.cpp report_bindings.cpp session.cpp tensor.cpp waiting.cpp)
-list(TRANSFORM sources PREPEND native/)
-Python_add_library(paceline_native MODULE WITH_SOABI ${sources})
+Python_add_library(paceline_native MODULE WITH_SOABI)
 # It only passes calls on, and pybind11 is slow to optimise. GCC would warn that our types are more
 # visible than pybind11's, but the linker hides them all.
-target_compile_options(paceline_native PRIVATE ${PACELINE_WARNINGS} -Wno-attributes -O1)
+paceline_sources(paceline_native 1 native)
+target_compile_options(paceline_native PRIVATE -Wno-attributes)
+# Python.h must come before the standard headers.
+set_target_properties(paceline_native PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
 target_include_directories(paceline_native SYSTEM PRIVATE "${PACELINE_DLPACK_INCLUDE}")
 target_link_libraries(paceline_native PRIVATE
   pybind11::headers paceline_kvstore paceline_gpus paceline_common)

@@ -1,18 +1,15 @@
-paceline_library(report
+paceline_library(report OPTIMIZE 1
   SOURCES report telemetry
-  PUBLIC paceline_common
+  PUBLIC paceline_run
   PRIVATE paceline_transport Boost::headers nlohmann_json::nlohmann_json)
-target_compile_options(paceline_report PRIVATE -O1)
 
-paceline_library(scheduler_core
+paceline_library(scheduler_core OPTIMIZE 1
   SOURCES job checkpoint verdict record checkpoint_keeper.cpp resumption.cpp
   PUBLIC paceline_report
   PRIVATE nlohmann_json::nlohmann_json)
-target_compile_options(paceline_scheduler_core PRIVATE -O1)
 
-paceline_program(paceline-scheduler
+paceline_program(paceline-scheduler OPTIMIZE 1
   SOURCES anteroom.cpp daemon.cpp main.cpp
   LIBRARIES paceline_scheduler_core paceline_transport)
-target_compile_options(paceline-scheduler PRIVATE -O1)
 
-paceline_program(paceline-report SOURCES report_main.cpp LIBRARIES paceline_report)
+paceline_program(paceline-report OPTIMIZE 1 SOURCES report_main.cpp LIBRARIES paceline_report)

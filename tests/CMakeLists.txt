@@ -4,23 +4,24 @@ include(Catch)
 # Programs that only tests use stay out of bin/.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/bin")
 
-paceline_library(test_support
+paceline_precompile(0 nlohmann/json.hpp tests/support/catch.h)
+target_link_libraries(paceline_headers0 PRIVATE paceline_common Catch2::Catch2)
+
+paceline_library(test_support OPTIMIZE 0
   SOURCES support/main.cpp support/temp_dir.cpp
   PUBLIC paceline_common Catch2::Catch2)
-target_compile_options(paceline_test_support PRIVATE -O0)
 set(fixtures "PACELINE_FIXTURES=\"${CMAKE_CURRENT_SOURCE_DIR}/fixtures\"")
 
 # paceline_test(NAME SOURCES ... LIBRARIES ...) makes NAME_test, and a CTest test of each case.
 function(paceline_test name)
   cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
-  paceline_program(${name}_test SOURCES ${ARG_SOURCES}
-                   LIBRARIES paceline_test_support ${ARG_LIBRARIES})
   # Only suites that do much arithmetic of their own repay the optimiser's time.
+  set(level 0)
   if(name MATCHES "^(cuda|data|device|kvstore|nn|server|simulation)$")
-    target_compile_options(${name}_test PRIVATE -O1)
-  else()
-    target_compile_options(${name}_test PRIVATE -O0)
+    set(level 1)
   endif()
+  paceline_program(${name}_test OPTIMIZE ${level} SOURCES ${ARG_SOURCES}
+                   LIBRARIES paceline_test_support ${ARG_LIBRARIES})
   catch_discover_tests(${name}_test TEST_PREFIX "${name}:"
                        PROPERTIES TIMEOUT 300 SKIP_REGULAR_EXPRESSION "SKIPPED:")
 endfunction()
@@ -30,13 +31,13 @@ endfunction()
 function(paceline_fuzzer name)
   cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
   if(PACELINE_SANITIZE MATCHES "fuzzer")
-    add_executable(fuzz_${name} ${ARG_SOURCES})
+    add_executable(fuzz_${name})
+    paceline_sources(fuzz_${name} 1 ${ARG_SOURCES})
     target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
   else()
-    add_library(fuzz_${name} OBJECT ${ARG_SOURCES})
-    target_compile_options(fuzz_${name} PRIVATE -O0)
+    add_library(fuzz_${name} OBJECT)
+    paceline_sources(fuzz_${name} 0 ${ARG_SOURCES})
   endif()
-  target_compile_options(fuzz_${name} PRIVATE ${PACELINE_WARNINGS})
   target_link_libraries(fuzz_${name} PRIVATE ${ARG_LIBRARIES})
 endfunction()
 

@@ -110,7 +110,7 @@ void Site::send(const wire::ToAgent& order) {
 }
 
 void Site::assign(const wire::Assignment& assignment) {
-  invariant(hello_.has_value(), "an agent got orders before its hello");
+  if (!(hello_.has_value())) fail<std::logic_error>("an agent got orders before its hello");
   wire::ToAgent order;
   order.set_assignment(seal(assignment.SerializeAsString(), hello_->public_key()));
   if (order.ByteSizeLong() > kLongestAgentLine / 2)

@@ -1,1 +1,1 @@
-paceline_test(common SOURCES . LIBRARIES paceline_nn paceline_transport PkgConfig::Highway cppzmq)
+paceline_test(common SOURCES . LIBRARIES paceline_nn paceline_run paceline_transport PkgConfig::Highway cppzmq)

@@ -1,15 +1,14 @@
-paceline_program(store-probe
+paceline_program(store-probe OPTIMIZE 1
   SOURCES mxnet_scenarios.cpp store_probe.cpp
   LIBRARIES paceline_cpu_device paceline_common paceline_kvstore)
 
-paceline_program(elastic-probe SOURCES elastic_probe.cpp LIBRARIES paceline_kvstore paceline_common)
+paceline_program(elastic-probe OPTIMIZE 1 SOURCES elastic_probe.cpp LIBRARIES paceline_kvstore paceline_common)
 
-paceline_library(job_support
+paceline_library(job_support OPTIMIZE 1
   SOURCES process.cpp runs.cpp
   PUBLIC paceline_common paceline_launcher paceline_sample_files paceline_test_support
   PRIVATE nlohmann_json::nlohmann_json)
-target_compile_options(paceline_job_support PRIVATE -O1)
-set_source_files_properties(process.cpp PROPERTIES COMPILE_DEFINITIONS
+target_compile_definitions(paceline_job_support PRIVATE
   "PACELINE_PROGRAMS=\"${PROJECT_BINARY_DIR}/bin\";PACELINE_STORE_PROBE=\"${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/store-probe\"")
 add_dependencies(paceline_job_support elastic-probe store-probe paceline_programs)
 
@@ -21,5 +20,5 @@ paceline_test(jobs
 set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${CMAKE_CURRENT_SOURCE_DIR}/crowds.cmake")
 
 paceline_test(resume SOURCES resume_test.cpp LIBRARIES paceline_job_support paceline_train)
-set_source_files_properties(resume_test.cpp PROPERTIES COMPILE_DEFINITIONS "${fixtures}")
+target_compile_definitions(resume_test PRIVATE "${fixtures}")
 paceline_test(input SOURCES input_test.cpp LIBRARIES paceline_job_support)

@@ -1,4 +1,3 @@
-paceline_program(paceline-plan
+paceline_program(paceline-plan OPTIMIZE 1
   SOURCES .
   LIBRARIES paceline_nn paceline_common nlohmann_json::nlohmann_json)
-target_compile_options(paceline-plan PRIVATE -O1)

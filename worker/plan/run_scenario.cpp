@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::size_t kLargestFile = std::size_t{256} << 20;
 
-Json read_json(const std::filesystem::path& path) {
+Json read_run_file(const std::filesystem::path& path) {
   return parse_json(read_small_file(path, kLargestFile, "the run's file"));
 }
 
@@ -43,7 +43,7 @@ void read_network(const std::filesystem::path& path, double elements, Scenario& 
   if (!std::filesystem::exists(path)) return;
   // A program of the user's own may have written anything there.
   try {
-    const Json model = read_json(path);
+    const Json model = read_run_file(path);
     const Json& input = model.at("input");
     const NetworkOptions network{model.at("network"),
                                  static_cast<int>(number(model, "num_layers")),
@@ -140,7 +140,7 @@ Scenario read_run(const std::filesystem::path& directory) {
     fail("{} is not the directory of a finished run: it has no summary.json", directory.string());
   }
   try {
-    const Json summary = read_json(path);
+    const Json summary = read_run_file(path);
     const Json accounts = summary.value("accounts", Json());
     const Json verdict = summary.value("verdict", Json());
     Scenario scenario{.paced = summary.value("paced", false)};

@@ -61,8 +61,6 @@ paceline_library(cuda_host
   SOURCES ${sources} convolution kernels libraries
   PUBLIC paceline_device
   PRIVATE ${CMAKE_DL_LIBS})
-# The tests take single objects from it, without the kernels that the others call.
-set_target_properties(paceline_cuda_host PROPERTIES UNITY_BUILD OFF)
 target_include_directories(paceline_cuda_host SYSTEM
   PUBLIC ${CUDAToolkit_INCLUDE_DIRS} "${PACELINE_CUDNN_INCLUDE}")
 if(PACELINE_NCCL_INCLUDE)
@@ -70,9 +68,13 @@ if(PACELINE_NCCL_INCLUDE)
   target_compile_definitions(paceline_cuda_host PUBLIC PACELINE_NCCL)
 endif()
 
-add_library(paceline_cuda_module MODULE module.cpp "${CMAKE_CURRENT_BINARY_DIR}/launch.o")
-target_compile_options(paceline_cuda_module PRIVATE ${PACELINE_WARNINGS})
-target_link_libraries(paceline_cuda_module PRIVATE paceline_cuda_host CUDA::cudart_static)
+add_library(paceline_cuda_kernels STATIC "${CMAKE_CURRENT_BINARY_DIR}/launch.o")
+set_target_properties(paceline_cuda_kernels PROPERTIES LINKER_LANGUAGE CXX)
+target_link_libraries(paceline_cuda_kernels PUBLIC CUDA::cudart_static)
+
+add_library(paceline_cuda_module MODULE)
+paceline_sources(paceline_cuda_module "" module.cpp)
+target_link_libraries(paceline_cuda_module PRIVATE paceline_cuda_host paceline_cuda_kernels)
 target_link_options(paceline_cuda_module PRIVATE
   "LINKER:--no-undefined,--as-needed"
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")

@@ -6,7 +6,7 @@ paceline_test(cuda
           libraries/descriptors_test.cpp libraries/libraries_test.cpp
           simulated_cudnn_test.cpp simulated_selftest_test.cpp simulated_step_test.cpp
           simulated_test.cpp
-  LIBRARIES paceline_cuda_host paceline_gpus paceline_job_support paceline_nn CUDA::cudart_static)
+  LIBRARIES paceline_cuda_host paceline_cuda_kernels paceline_gpus paceline_job_support paceline_nn)
 target_compile_definitions(cuda_test PRIVATE BUILT_CUDNN="${PACELINE_CUDNN_LIBRARY}")
 target_compile_definitions(cuda_test PRIVATE SIMULATED_MODULE="$<TARGET_FILE:simulated_cuda>")
 add_dependencies(cuda_test simulated_cuda)

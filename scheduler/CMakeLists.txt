@@ -4,12 +4,12 @@ paceline_library(report OPTIMIZE 1
   PRIVATE paceline_transport Boost::headers nlohmann_json::nlohmann_json)
 
 paceline_library(scheduler_core OPTIMIZE 1
-  SOURCES job checkpoint verdict record checkpoint_keeper.cpp resumption.cpp
-  PUBLIC paceline_report
-  PRIVATE nlohmann_json::nlohmann_json)
+  SOURCES job checkpoint verdict record checkpoint_keeper.cpp local_scheduler.cpp resumption.cpp
+  PUBLIC paceline_run
+  PRIVATE paceline_transport nlohmann_json::nlohmann_json)
 
 paceline_program(paceline-scheduler OPTIMIZE 1
   SOURCES anteroom.cpp daemon.cpp main.cpp
-  LIBRARIES paceline_scheduler_core paceline_transport)
+  LIBRARIES paceline_report paceline_scheduler_core paceline_transport)
 
 paceline_program(paceline-report OPTIMIZE 1 SOURCES report_main.cpp LIBRARIES paceline_report)

@@ -6,7 +6,6 @@
 #include "common/base/units.h"
 #include "common/files/host_resources.h"
 #include "common/run/run_directory.h"
-#include "scheduler/report/report.h"
 
 namespace paceline {
 namespace {
@@ -152,7 +151,7 @@ bool CheckpointKeeper::restore_finished_run(Time end) {
                                                    recorder_.history(end).progress.steps)) {
     return false;
   }
-  write_report_or_warn(directory_);
+  recorder_.write_report();
   return true;
 }
 

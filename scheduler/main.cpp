@@ -29,6 +29,7 @@ int scheduler_main(int argc, char** argv) {
                     environment.scheduler_port};
   JobConfig job{.workers = environment.workers, .servers = environment.servers};
   RecorderConfig recorder{.progress = Console::natural_status()};
+  TelemetryConfig telemetry;
   CheckpointOptions checkpoints;
   std::string secret = environment.secret;
   std::string host;
@@ -62,9 +63,9 @@ int scheduler_main(int argc, char** argv) {
   flags.toggle("--encrypt", job.encrypted, "also what passes between workers and servers");
   flags.toggle("--no-auth", no_auth, "listen beyond loopback without a secret");
   flags.toggle("--trace", job.trace, "write a timeline of all members, which Perfetto opens");
-  flags.number("--metrics-port", recorder.telemetry.metrics_port, {0, 65535},
+  flags.number("--metrics-port", telemetry.metrics_port, {0, 65535},
                "serve Prometheus metrics at /metrics on this port (0: any free one)");
-  flags.text("--metrics-host", recorder.telemetry.metrics_host, "the address for that (127.0.0.1)");
+  flags.text("--metrics-host", telemetry.metrics_host, "the address for that (127.0.0.1)");
   flags.section("Recovery");
   add_checkpoint_flags(flags, checkpoints);
   flags.number("--min-workers", job.min_workers, {1, kMaxWorkers},
@@ -83,11 +84,12 @@ int scheduler_main(int argc, char** argv) {
     fail<UsageError>("--min-workers {} is more than the {} that the job starts with",
                      job.min_workers, job.workers);
   }
-  if (!recorder.telemetry.metrics_host.empty() && !recorder.telemetry.metrics_port) {
+  if (!telemetry.metrics_host.empty() && !telemetry.metrics_port) {
     fail<UsageError>("--metrics-host needs --metrics-port");
   }
   validate(checkpoints);
 
+  recorder.telemetry = make_telemetry(telemetry);
   job.rejoin_timeout = Seconds(rejoin_timeout);
   if (job.servers == 0) job.servers = std::min(job.workers, kMaxServers);
   if (!mode.empty()) job.mode = mode == "sync" ? wire::SYNC : wire::ASYNC;

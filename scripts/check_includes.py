@@ -24,7 +24,9 @@ ARROWS = {
         "launcher": "proto common",
         "worker": "proto common",
         # A job with no daemons runs the socket-free cores in the worker.
-        "worker/kvstore/cluster/local_cluster.cpp": "server/shard.h scheduler",
+        "worker/kvstore/cluster/local_cluster.cpp": "server/shard.h scheduler/local_scheduler.h",
+        # The trainer hands such a job its report and its metrics, which the store does not link.
+        "worker/train/main.cpp": "scheduler/telemetry/telemetry.h",
         "python": "common worker/device worker/kvstore",
         "bench": ANYTHING,
         "tests": ANYTHING,
@@ -52,7 +54,7 @@ ARROWS = {
         "checkpoint": "job",
         "verdict": "job",
         "telemetry": "report",
-        "record": "job checkpoint verdict report telemetry",
+        "record": "job checkpoint verdict telemetry/telemetry.h",
         "*": ANYTHING,
     },
     "worker": {

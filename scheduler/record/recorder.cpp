@@ -8,7 +8,6 @@
 #include "common/files/atomic_file.h"
 #include "common/protocol/wire_conversion.h"
 #include "common/run/run_directory.h"
-#include "scheduler/report/report.h"
 
 namespace paceline {
 namespace {
@@ -33,7 +32,7 @@ Recorder::Recorder(const RecorderConfig& config, const JobConfig& job, Time now)
       console_(config.progress),
       files_(config.directory, config.resumed.has_value(),
              [this](const std::string& line) {
-               try_while(showing_, "live metrics", [&] { telemetry_->record(line); });
+               try_while(showing_, "live metrics", [&] { config_.telemetry->record(line); });
              }),
       facts_{.workers = job.workers,
              .servers = config.alone ? 0 : job.servers,
@@ -43,8 +42,8 @@ Recorder::Recorder(const RecorderConfig& config, const JobConfig& job, Time now)
       trace_(job.trace),
       present_(job.workers) {
   // It reads metrics.jsonl, which a new run has emptied by now.
-  telemetry_.emplace(config.directory, config.telemetry);
-  if (const std::string url = telemetry_->metrics_url(); !url.empty())
+  config_.telemetry->open(config.directory);
+  if (const std::string url = config_.telemetry->metrics_url(); !url.empty())
     print("Metrics are at " + url);
   if (!config.resumed) return;
   facts_.resumed_from = config.resumed->progress.steps;
@@ -128,7 +127,7 @@ void Recorder::hear_input(int rank, const wire::InputReport& report, Time now) {
 }
 
 void Recorder::add_step(const JobStep& step, Time now) {
-  telemetry_->count(metrics_->steps(), metrics_->samples());
+  config_.telemetry->count(metrics_->steps(), metrics_->samples());
   if (const auto window = log_.step(step, now)) files(now).record_window(*window, now - start_);
 }
 
@@ -154,10 +153,10 @@ void Recorder::take_account(const Member& member, const wire::Account& account, 
     // Ever more seldom, so that the file of a long run stays small.
     next_accounts_ = now + std::max(Seconds(10), (now - start_) / 20);
   }
-  if (config_.telemetry.metrics_port && now >= next_refresh_) {
+  if (now >= next_refresh_ && !config_.telemetry->metrics_url().empty()) {
     next_refresh_ = now + Seconds(2);
     const std::string line = RunFiles::accounts_line(*analyst_, moment(now));
-    if (!line.empty()) telemetry_->refresh(line);
+    if (!line.empty()) config_.telemetry->refresh(line);
   }
   if (trace_ && analyst_->trace()->complete()) write_trace();
 }
@@ -259,7 +258,7 @@ void Recorder::conclude(const Job& job, Time now) {
     warn(error.what());
   }
   if (trace_ && analyst_) write_trace();
-  write_report_or_warn(config_.directory);
+  write_report();
   if (facts_.error != job.error()) throw Error(facts_.error);
   if (!facts_.error.empty()) return;
   if (verdict) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -24,7 +25,7 @@ struct RecorderConfig {
   bool alone = false;  // one worker that is its own server and scheduler
   // Of a run that goes on from a checkpoint. Its metrics.jsonl has been cut back to there.
   std::optional<RunHistory> resumed;
-  TelemetryConfig telemetry;
+  std::shared_ptr<Telemetry> telemetry;  // not null
 };
 
 // Turns what a job learns into lines for the user and files in the run directory.
@@ -52,6 +53,7 @@ class Recorder final : public JobObserver {
 
   // Saves the model of a job that succeeded, and the summary of any. Throws Error if it cannot.
   void conclude(const Job& job, Time now);
+  void write_report() { config_.telemetry->write_report(); }
 
  private:
   void hear_worker(int rank, const wire::ToScheduler& message, Time now);
@@ -70,7 +72,6 @@ class Recorder final : public JobObserver {
   Time start_;
   Console console_;
   TrainingLog log_{console_};
-  std::optional<Telemetry> telemetry_;
   RunFiles files_;
   RunFacts facts_;
   ModelCollector model_;

@@ -1,16 +1,13 @@
 #include "scheduler/report/report.h"
 
-#include "common/base/error.h"
-#include "common/files/atomic_file.h"
-#include "common/program/console.h"
-#include "common/run/run_directory.h"
+#include <fmt/core.h>
+
 #include "scheduler/report/figures.h"
-#include "scheduler/report/run_reader.h"
 #include "scheduler/report/sections.h"
 
-namespace paceline {
+namespace paceline::report {
 
-std::string report::run_page(const RunRecord& run) {
+std::string run_page(const RunRecord& run) {
   Html body;
   for (const auto part : {heading, verdict_section, headline_figures, breakdown_section,
                           throughput_section, learning_section, link_section, placement_section,
@@ -29,12 +26,4 @@ std::string report::run_page(const RunRecord& run) {
   return document(run_name(run) + " · Paceline", body);
 }
 
-void write_report_or_warn(const std::filesystem::path& directory) {
-  try {
-    write_file_atomically(directory / kReportFile, report::run_page(report::read_run(directory)));
-  } catch (const std::exception& error) {
-    warn("the run has no report: " + explain(error));
-  }
-}
-
-}  // namespace paceline
+}  // namespace paceline::report

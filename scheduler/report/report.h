@@ -1,21 +1,12 @@
 #pragma once
 
-// report.html: one page that works offline, made from the files of a run directory.
-
-#include <filesystem>
 #include <string>
 
-namespace paceline {
+#include "scheduler/report/run_record.h"
 
-namespace report {
+namespace paceline::report {
 
-struct RunRecord;
-
+// report.html: one page that works offline.
 std::string run_page(const RunRecord& run);
 
-}  // namespace report
-
-// Writes the directory's report.html. A failure is a warning: the run's results stand without it.
-void write_report_or_warn(const std::filesystem::path& directory);
-
-}  // namespace paceline
+}  // namespace paceline::report

@@ -98,6 +98,13 @@ Plots read_plots(const fs::path& directory) {
   return plots;
 }
 
+std::shared_ptr<Telemetry> open_telemetry(const fs::path& directory,
+                                          const TelemetryConfig& config = {}) {
+  std::shared_ptr<Telemetry> telemetry = make_telemetry(config);
+  telemetry->open(directory);
+  return telemetry;
+}
+
 void record(Telemetry& telemetry, const std::string& lines) {
   std::istringstream stream(lines);
   for (std::string line; std::getline(stream, line);) telemetry.record(line);
@@ -145,15 +152,15 @@ TEST_CASE("no slow or malformed client keeps another from the metrics") {
 
 TEST_CASE("Prometheus gets the job's figures with names escaped") {
   TempDir folder;
-  CHECK(Telemetry(folder.path(), {}).metrics_url().empty());
-  Telemetry telemetry(folder.path(), {.metrics_port = 0});
-  const std::string url = telemetry.metrics_url();
+  CHECK(open_telemetry(folder.path())->metrics_url().empty());
+  const auto telemetry = open_telemetry(folder.path(), {.metrics_port = 0});
+  const std::string url = telemetry->metrics_url();
   CHECK_THAT(scrape(url), Says("\npaceline_steps_total 0\n") && !Says("bottleneck"));
 
   const SampleRun sample{.name = R"(a\"\\\nb)"};
-  record(telemetry, sample.lines() + sample.train(120, "null"));
-  telemetry.count(123, 4567);
-  telemetry.refresh(sample.account(122, 30, 25));
+  record(*telemetry, sample.lines() + sample.train(120, "null"));
+  telemetry->count(123, 4567);
+  telemetry->refresh(sample.account(122, 30, 25));
   const std::string page = scrape(url);
   for (const char* line :
        {"# TYPE paceline_steps_total counter", "paceline_steps_total 123",
@@ -168,7 +175,7 @@ TEST_CASE("Prometheus gets the job's figures with names escaped") {
   }
 
   const auto taken = static_cast<std::uint16_t>(std::stoi(url.substr(url.rfind(':') + 1)));
-  CHECK_THROWS_WITH(Telemetry(folder.path(), {.metrics_port = taken}),
+  CHECK_THROWS_WITH(open_telemetry(folder.path(), {.metrics_port = taken}),
                     Says("--metrics-port") && Says(std::to_string(taken)));
 }
 
@@ -177,8 +184,8 @@ TEST_CASE("the scalars follow the metrics and forget the steps that a resume tak
   const SampleRun sample;
   const std::string kept = sample.start() + sample.train(20, "2") + sample.account(20, 6, 2);
   {
-    Telemetry first(folder.path(), {});
-    record(first,
+    const auto first = open_telemetry(folder.path());
+    record(*first,
            kept + sample.train(40, "1") + sample.account(40, 7, 5) + sample.train(60, "null"));
     Plots plots = read_plots(folder.path());
     CHECK(plots["train/loss"].at(40) == 1);
@@ -188,8 +195,8 @@ TEST_CASE("the scalars follow the metrics and forget the steps that a resume tak
     CHECK(plots["time_share/decode"] == Plots::mapped_type{{20, 0.25F}, {40, 0.75F}});
   }
   write_text(folder / kMetricsFile, kept);
-  Telemetry second(folder.path(), {});
-  record(second, sample.start(20) + sample.train(30, "1.5") + sample.account(30, 1, 1));
+  const auto second = open_telemetry(folder.path());
+  record(*second, sample.start(20) + sample.train(30, "1.5") + sample.account(30, 1, 1));
   Plots plots = read_plots(folder.path());
   CHECK(plots["train/loss"] == Plots::mapped_type{{20, 2}, {30, 1.5}});
   CHECK(plots["time_share/decode"].at(30) == 0.5F);

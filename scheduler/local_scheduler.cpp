@@ -1,0 +1,104 @@
+#include "scheduler/local_scheduler.h"
+
+#include <deque>
+#include <utility>
+
+#include "common/base/error.h"
+#include "common/net/endpoint.h"
+#include "scheduler/checkpoint_keeper.h"
+
+namespace paceline {
+namespace {
+
+// Null for a job that writes no files.
+std::unique_ptr<CheckpointKeeper> make_keeper(const LocalScheduler::Config& config) {
+  validate(config.checkpoints);
+  if (config.directory.empty()) {
+    if (config.checkpoints.resume.empty()) return nullptr;
+    fail<UsageError>("a store that runs alone needs a run directory to resume");
+  }
+  const RecorderConfig recorder{
+      .directory = config.directory,
+      .progress = Console::natural_status(),
+      .alone = true,
+      .telemetry = config.telemetry ? config.telemetry : std::make_shared<Telemetry>()};
+  return std::make_unique<CheckpointKeeper>(recorder, JobConfig{.trace = config.trace},
+                                            config.checkpoints);
+}
+
+class InProcessScheduler final : public LocalScheduler {
+ public:
+  explicit InProcessScheduler(const Config& config)
+      : keeper_(make_keeper(config)),
+        job_({.trace = config.trace}, keeper_ ? keeper_->recorder() : unobserved_,
+             keeper_ ? &keeper_->hooks() : nullptr) {
+    for (const wire::Role role : {wire::SERVER, wire::WORKER}) {
+      Packet<wire::ToScheduler> packet;
+      packet.header.mutable_join()->set_protocol(kProtocolVersion);
+      packet.header.mutable_join()->set_role(role);
+      packet.header.mutable_join()->set_host(host_name());
+      receive(role, std::move(packet));
+    }
+  }
+
+  void receive(wire::Role from, Packet<wire::ToScheduler> packet) override {
+    if (job_.ended()) return;
+    if (packet.header.has_failure()) {
+      if (keeper_ && job_.stopping()) keeper_->abandon();
+      job_.abort(packet.header.failure().cause());
+    } else {
+      job_.receive(wire::Role_Name(from), packet, Clock::now());
+    }
+  }
+
+  std::optional<Order> next_order() override {
+    for (paceline::Order& order : job_.take_orders()) {
+      const wire::Role to =
+          order.peer == wire::Role_Name(wire::WORKER) ? wire::WORKER : wire::SERVER;
+      if (to == wire::WORKER && order.message.has_stop()) {
+        stop_ = std::move(order.message);
+      } else if (!order.message.has_heartbeat()) {
+        orders_.push_back({to, {std::move(order.message), std::move(order.payloads)}});
+      }
+    }
+    if (!orders_.empty()) {
+      Order order = std::move(orders_.front());
+      orders_.pop_front();
+      return order;
+    }
+    if (keeper_) keeper_->follow(job_, Clock::now());
+    if (!stop_) return std::nullopt;
+    Order order{wire::WORKER, {*std::exchange(stop_, std::nullopt), {}}};
+    wire::Stop& stop = *order.packet.header.mutable_stop();
+    stop.set_error(job_.ended() ? conclude() : "");
+    stop.set_own_fault(true);
+    stop.set_cannot_resume(keeper_ && keeper_->refused());
+    return order;
+  }
+
+  bool ended() const override { return job_.ended(); }
+
+ private:
+  std::string conclude() {
+    try {
+      if (keeper_) keeper_->conclude(job_, Clock::now(), [] { return true; });
+      return job_.error();
+    } catch (const std::exception& error) {
+      return error.what();
+    }
+  }
+
+  JobObserver unobserved_;
+  std::unique_ptr<CheckpointKeeper> keeper_;
+  Job job_;
+  std::deque<Order> orders_;
+  std::optional<wire::ToMember> stop_;
+};
+
+}  // namespace
+
+std::unique_ptr<LocalScheduler> LocalScheduler::create(const Config& config) {
+  return std::make_unique<InProcessScheduler>(config);
+}
+
+}  // namespace paceline

@@ -22,6 +22,8 @@
 
 namespace paceline {
 
+class Telemetry;
+
 struct StoreConfig {
   // Empty: dist_device_sync if `member` names a scheduler, else device.
   std::string type;
@@ -36,8 +38,7 @@ struct StoreConfig {
   // These too are for a store with no scheduler. A job's are the scheduler's.
   CheckpointOptions checkpoints;
   bool trace = false;
-  std::optional<std::uint16_t> metrics_port;
-  std::string metrics_host;
+  std::shared_ptr<Telemetry> telemetry;  // null: no report.html, TensorBoard or Prometheus
   // In a sync job on several hosts, the workers of one host sum their pushes over shared memory, so
   // that a pushpull crosses the network once for each host. Not with --min-workers. The last bits
   // of a result then depend on which workers share a host.

@@ -5,4 +5,4 @@ paceline_library(train OPTIMIZE 1
 
 paceline_program(paceline-worker OPTIMIZE 1
   SOURCES interrupt_watcher.cpp main.cpp
-  LIBRARIES paceline_train paceline_cpu_device paceline_gpus paceline_paced_device)
+  LIBRARIES paceline_train paceline_cpu_device paceline_gpus paceline_paced_device paceline_report)

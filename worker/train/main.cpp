@@ -5,6 +5,7 @@
 #include "common/base/error.h"
 #include "common/program/program.h"
 #include "common/run/run_directory.h"
+#include "scheduler/telemetry/telemetry.h"
 #include "worker/device/cpu/cpu_device.h"
 #include "worker/device/gpus.h"
 #include "worker/device/paced/paced_device.h"
@@ -38,8 +39,7 @@ int worker_main(const std::vector<std::string>& arguments) {
                      .compression = {flags->two_bit ? "2bit" : "none", flags->gc_threshold},
                      .checkpoints = flags->checkpoints,
                      .trace = flags->trace,
-                     .metrics_port = flags->metrics_port,
-                     .metrics_host = flags->metrics_host};
+                     .telemetry = make_telemetry({flags->metrics_port, flags->metrics_host})};
   // Servers would only slow a lone GPU worker down, so it uses them only if its store names them.
   config.lone_worker_updates =
       !flags->gpus.empty() && (config.type.empty() || !StoreType::parse(config.type).distributed);

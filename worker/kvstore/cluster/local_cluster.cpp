@@ -3,11 +3,8 @@
 #include <optional>
 #include <utility>
 
-#include "common/base/error.h"
 #include "common/files/host_resources.h"
-#include "common/net/endpoint.h"
-#include "scheduler/checkpoint_keeper.h"
-#include "scheduler/job/job.h"
+#include "scheduler/local_scheduler.h"
 #include "server/shard.h"
 #include "worker/kvstore/cluster/cluster.h"
 #include "worker/kvstore/exchange/client.h"
@@ -16,52 +13,19 @@
 namespace paceline {
 namespace {
 
-constexpr const char* kWorker = "worker";
-constexpr const char* kServer = "server";
-
-JobConfig job_config(const StoreConfig& config) { return {.trace = config.trace}; }
-
-// Null for a store that writes no files.
-std::unique_ptr<CheckpointKeeper> make_keeper(const StoreConfig& config) {
-  validate(config.checkpoints);
-  if (config.run_directory.empty()) {
-    if (config.checkpoints.resume.empty()) return nullptr;
-    fail<UsageError>("a store that runs alone needs a run directory to resume");
-  }
-  const RecorderConfig recorder{.directory = config.run_directory,
-                                .progress = Console::natural_status(),
-                                .alone = true,
-                                .telemetry = {config.metrics_port, config.metrics_host}};
-  return std::make_unique<CheckpointKeeper>(recorder, job_config(config), config.checkpoints);
-}
-
 // Every call runs the cores until they have nothing more to say.
 class LocalCluster final : public Cluster {
  public:
   LocalCluster(const StoreConfig& config, ClusterEvents events)
       : events_(std::move(events)),
-        keeper_(make_keeper(config)),
-        job_(job_config(config), keeper_ ? keeper_->recorder() : unobserved_,
-             keeper_ ? &keeper_->hooks() : nullptr) {
-    for (const wire::Role role : {wire::SERVER, wire::WORKER}) {
-      Packet<wire::ToScheduler> packet;
-      packet.header.mutable_join()->set_protocol(kProtocolVersion);
-      packet.header.mutable_join()->set_role(role);
-      packet.header.mutable_join()->set_host(host_name());
-      job_.receive(role == wire::WORKER ? kWorker : kServer, packet, Clock::now());
-    }
+        scheduler_(LocalScheduler::create(
+            {config.run_directory, config.checkpoints, config.trace, config.telemetry})) {
     pass_orders();
   }
 
   void send(Packet<wire::ToScheduler> packet) override {
     const std::lock_guard lock(job_mutex_);
-    if (job_.ended()) return;
-    if (packet.header.has_failure()) {
-      if (keeper_ && job_.stopping()) keeper_->abandon();
-      job_.abort(packet.header.failure().cause());
-    } else {
-      job_.receive(kWorker, packet, Clock::now());
-    }
+    scheduler_->receive(wire::WORKER, std::move(packet));
     pass_orders();
   }
 
@@ -95,13 +59,13 @@ class LocalCluster final : public Cluster {
 
   void mark_snapshot(std::uint64_t number) override {
     const std::lock_guard lock(job_mutex_);
-    if (job_.ended()) return;
+    if (scheduler_->ended()) return;
     {
       const std::lock_guard shard_lock(shard_mutex_);
       client_->mark_snapshot(number);
       exchange();
       while (const auto part = shard_->next_checkpoint_part())
-        job_.receive(kServer, *part, Clock::now());
+        scheduler_->receive(wire::SERVER, *part);
     }
     pass_orders();
   }
@@ -118,47 +82,22 @@ class LocalCluster final : public Cluster {
     if (order.header.has_welcome())
       shard_ = std::make_unique<Shard>(order.header, available_memory());
     if (!shard_) return;
-    for (const auto& packet : shard_->obey(order)) job_.receive(kServer, packet, Clock::now());
+    for (const auto& packet : shard_->obey(order)) scheduler_->receive(wire::SERVER, packet);
   }
 
   void pass_orders() {
-    std::optional<wire::ToMember> stop;
-    for (auto orders = job_.take_orders(); !orders.empty(); orders = job_.take_orders()) {
-      for (Order& order : orders) {
-        if (order.peer == kServer) {
-          serve({std::move(order.message), std::move(order.payloads)});
-        } else if (order.message.has_stop()) {
-          stop = std::move(order.message);
-        } else if (!order.message.has_heartbeat()) {
-          const auto answer = events_.order({std::move(order.message), std::move(order.payloads)});
-          if (answer) job_.receive(kWorker, {*answer, {}}, Clock::now());
-        }
+    while (auto order = scheduler_->next_order()) {
+      if (order->to == wire::SERVER) {
+        serve(order->packet);
+      } else if (auto answer = events_.order(std::move(order->packet))) {
+        scheduler_->receive(wire::WORKER, {std::move(*answer), {}});
       }
-    }
-    if (keeper_) keeper_->follow(job_, Clock::now());
-    // The worker hears of the end only once the files are written, since it may then exit.
-    const std::string error = job_.ended() ? conclude() : "";
-    if (!stop) return;
-    stop->mutable_stop()->set_error(error);
-    stop->mutable_stop()->set_own_fault(true);
-    stop->mutable_stop()->set_cannot_resume(keeper_ && keeper_->refused());
-    events_.order({std::move(*stop), {}});
-  }
-
-  std::string conclude() {
-    try {
-      if (keeper_) keeper_->conclude(job_, Clock::now(), [] { return true; });
-      return job_.error();
-    } catch (const std::exception& error) {
-      return error.what();
     }
   }
 
   ClusterEvents events_;
   std::mutex job_mutex_;  // taken before shard_mutex_
-  JobObserver unobserved_;
-  std::unique_ptr<CheckpointKeeper> keeper_;
-  Job job_;
+  std::unique_ptr<LocalScheduler> scheduler_;
   std::uint64_t job_id_ = 0;
   std::mutex shard_mutex_;
   std::unique_ptr<Shard> shard_;

@@ -12,7 +12,7 @@
 
 #include "common/base/text.h"
 #include "common/files/host_resources.h"
-#include "worker/data/loader/data_order.h"
+#include "worker/range.h"
 
 namespace paceline {
 namespace {

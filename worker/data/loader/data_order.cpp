@@ -18,14 +18,6 @@ constexpr int kMinHalfBits = 4;
 
 }  // namespace
 
-Range slice_of(Range batch, int parts, int part) {
-  invariant(part >= 0 && part < parts && batch.begin <= batch.end, "no such slice of a batch");
-  const std::uint64_t share = batch.size() / parts;
-  const std::uint64_t longer = batch.size() % parts;
-  const auto start = [&](std::uint64_t i) { return batch.begin + i * share + std::min(i, longer); };
-  return {start(part), start(part + 1)};
-}
-
 EpochPermutation::EpochPermutation(std::uint64_t size, std::uint64_t seed, std::uint64_t epoch)
     : size_(size),
       half_bits_(std::max(kMinHalfBits, (static_cast<int>(std::bit_width(size - 1)) + 1) / 2)) {

@@ -8,19 +8,6 @@
 
 namespace paceline {
 
-// The positions from `begin` up to, but without, `end`.
-struct Range {
-  std::uint64_t begin = 0;
-  std::uint64_t end = 0;
-
-  std::uint64_t size() const { return end - begin; }
-  bool operator==(const Range&) const = default;
-};
-
-// Slice number `part` of `parts`. Slices follow one another, cover the batch, and differ in size
-// by at most one, the longer ones first. They may be empty.
-Range slice_of(Range batch, int parts, int part);
-
 // The permutation of one epoch. It is computed position by position, so it takes no memory and
 // no time to start, whatever the size.
 class EpochPermutation {

@@ -11,6 +11,7 @@
 #include "worker/data/loader/data_order.h"
 #include "worker/image_shape.h"
 #include "worker/input_usage.h"
+#include "worker/range.h"
 
 namespace paceline {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "worker/data/loader/data_order.h"
+#include "worker/range.h"
 
 namespace paceline {
 

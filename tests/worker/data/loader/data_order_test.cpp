@@ -8,6 +8,7 @@
 
 #include "common/base/random.h"
 #include "tests/support/catch.h"
+#include "worker/range.h"
 
 namespace paceline {
 namespace {

@@ -82,6 +82,7 @@ ARROWS = {
         "staging": "*.h exchange",
         "cluster": "*.h exchange",
         "control": "*.h",
+        "position": "terms.h",
         "*.cpp": ANYTHING,
         "store_impl.h": ANYTHING,
     },

@@ -4,10 +4,10 @@
 #include <optional>
 #include <string>
 
+#include "worker/kvstore/position/step_plan.h"
 #include "worker/train/config/flags.h"
 #include "worker/train/config/rate_choice.h"
 #include "worker/train/config/schedule.h"
-#include "worker/train/config/step_plan.h"
 
 namespace paceline {
 

@@ -7,10 +7,10 @@
 
 #include "common/tensor/optimizer.h"
 #include "worker/data/augment/augmentation.h"
+#include "worker/kvstore/position/step_plan.h"
 #include "worker/nn/networks.h"
 #include "worker/train/config/flags.h"
 #include "worker/train/config/schedule.h"
-#include "worker/train/config/step_plan.h"
 
 namespace paceline {
 

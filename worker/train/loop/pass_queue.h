@@ -4,8 +4,8 @@
 #include <deque>
 #include <functional>
 
+#include "worker/kvstore/position/batch_assigner.h"
 #include "worker/train/input/feed.h"
-#include "worker/train/loop/dealer.h"
 
 namespace paceline {
 

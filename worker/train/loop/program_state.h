@@ -5,8 +5,8 @@
 #include <string>
 
 #include "common/tensor/dtype.h"
+#include "worker/kvstore/position/position.h"
 #include "worker/train/config/loss_scale.h"
-#include "worker/train/loop/position.h"
 
 namespace paceline {
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "common/base/clock.h"
-#include "worker/train/loop/dealer.h"
+#include "worker/kvstore/position/batch_assigner.h"
 #include "worker/train/loop/program_state.h"
 #include "worker/train/loop/stepper.h"
 

@@ -1,4 +1,4 @@
-#include "worker/train/loop/dealer.h"
+#include "worker/kvstore/position/batch_assigner.h"
 
 #include <algorithm>
 #include <utility>

@@ -4,8 +4,8 @@
 #include <functional>
 #include <optional>
 
+#include "worker/kvstore/position/position.h"
 #include "worker/kvstore/terms.h"
-#include "worker/train/loop/position.h"
 
 namespace paceline {
 

@@ -1,4 +1,4 @@
-#include "worker/train/loop/position.h"
+#include "worker/kvstore/position/position.h"
 
 #include <algorithm>
 #include <utility>

@@ -1,12 +1,11 @@
-#include "worker/train/loop/position.h"
+#include "worker/kvstore/position/position.h"
 
 #include <map>
 #include <set>
 
 #include "common/base/random.h"
 #include "tests/support/catch.h"
-#include "worker/train/loop/dealer.h"
-#include "worker/train/loop/program_state.h"
+#include "worker/kvstore/position/batch_assigner.h"
 
 namespace paceline {
 namespace {
@@ -35,12 +34,6 @@ class Uses {
   std::uint64_t samples_;
   std::vector<int> counts_;
 };
-
-// As a checkpoint or a worker that joins gets it.
-Position through_json(const Position& position, const StepPlan& plan) {
-  const ProgramState state{.identity = {.samples = plan.samples}, .position = position};
-  return decode_program_state(encode(state)).position;
-}
 
 TEST_CASE("with nothing owed a position takes the steps of the plan") {
   Random random(GENERATE(range(0, 50)));
@@ -119,7 +112,7 @@ TEST_CASE("sync steps use every sample once whoever is lost or joins") {
       if (!lost) staying.push_back(dealers[place]);
     }
     if (random.below(3) == 0) {
-      staying.emplace_back(plan, through_json(staying.front().anchor(), plan));
+      staying.emplace_back(plan, staying.front().anchor());
     }
     dealers = staying;
   }
@@ -145,7 +138,7 @@ TEST_CASE("async steps use every sample once through regroups and resumes") {
     REQUIRE(dealer.settled().step == finished);
     if (dealer.settled().ends_run(plan)) break;
     if (random.below(4) == 0) {
-      dealer = Dealer(plan, through_json(dealer.settled(), plan), lease, meet_every);
+      dealer = Dealer(plan, dealer.settled(), lease, meet_every);
       next = finished;
       open.clear();
       continue;
@@ -165,58 +158,6 @@ TEST_CASE("async steps use every sample once through regroups and resumes") {
     open.merge(unfinished);
   }
   CHECK(uses.each_once());
-}
-
-const ProgramState kState{.identity = {7, true, 100, 0xFEDC'BA98'7654'3210},
-                          .global_batch = 8,
-                          .warmup_epochs = 0.1,
-                          .position = {12, 1, 40, {{3, 5}, {30, 40}}},
-                          .phase = Phase::kValidating,
-                          .loss_scale = LossScale(512, 1999),
-                          .saved_step = 10,
-                          .dtype = DType::kBFloat16};
-
-TEST_CASE("the program state comes back from its text") {
-  const ProgramState state = decode_program_state(encode(kState));
-  CHECK((state.identity == kState.identity && state.position == kState.position));
-  CHECK((state.global_batch == 8 && state.warmup_epochs == 0.1 && state.saved_step == 10));
-  CHECK(state.phase == Phase::kValidating);
-  CHECK(state.dtype == DType::kBFloat16);
-  LossScale scale = state.loss_scale.value();
-  scale.after_step(false);
-  CHECK(scale.value() == 1024);
-}
-
-TEST_CASE("a program state that cannot be is refused with the field named") {
-  const auto [good, bad, text] = GENERATE(table<std::string, std::string, std::string>(
-      {{R"("format":1)", R"("format":2)", "format 2"},
-       {"paceline-worker", "other", "'program'"},
-       {R"("cursor":40)", R"("cursor":101)", "'cursor'"},
-       {R"("step":12)", R"("step":-1)", "'step'"},
-       {"[30,40]", "[30,41]", "'owed'"},
-       {"[30,40]", "[4,9]", "'owed'"},
-       {R"("global_batch":8)", R"("global_batch":0)", "'global_batch'"},
-       {"validating", "resting", "'phase'"},
-       {"bfloat16", "int4", "int4"},
-       {"512.0", "0", "'loss_scale'"},
-       {R"("epoch":1,)", "", "'epoch'"},
-       {"{", "", "--init-from"}}));
-  std::string state = encode(kState);
-  state.replace(state.find(good), good.size(), bad);
-  CHECK_THROWS_WITH(decode_program_state(state), Says(text));
-}
-
-TEST_CASE("a resumed run with another seed or mode or training set is told each difference") {
-  CHECK_NOTHROW(require_same_run(kState.identity, kState.identity));
-  CHECK_THROWS_WITH(require_same_run(kState.identity, {8, false, 100, 0x1234'5678'0000'0000}),
-                    Says("--seed 7, and this run has 8") && Says("was async") &&
-                        Says("labels fedcba98, and this run's is 100 images with labels 12345678"));
-  CHECK_THROWS_WITH(require_same_run(kState.identity, {7, true, 100}),
-                    Says("synthetic") && !Says("--seed"));
-  RunIdentity paced = kState.identity;
-  paced.paced = true;
-  CHECK(decode_program_state(encode({.identity = paced})).identity == paced);
-  CHECK_THROWS_WITH(require_same_run(kState.identity, paced), Says("made-up updates"));
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "worker/train/config/step_plan.h"
+#include "worker/kvstore/position/step_plan.h"
 
 namespace paceline {
 

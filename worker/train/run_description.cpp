@@ -85,7 +85,7 @@ RunDescription describe_run(const Flags& flags, const Settings& settings, const 
                             const KVStore& store, const Inputs& inputs,
                             std::span<Device* const> devices) {
   RunDescription run{.warnings = settings.warnings,
-                     .total_steps = settings.plan.steps,
+                     .total_steps = settings.plan.steps(),
                      .log_every = settings.log_every,
                      .model_json = model_json(settings, graph, inputs)};
   const auto shared = [&](const char* name, const std::string& value) {
@@ -98,10 +98,10 @@ RunDescription describe_run(const Flags& flags, const Settings& settings, const 
   local("weights", describe_weights(flags, store));
   for (const Setting& setting : inputs.describe(settings)) run.settings.push_back(setting);
   local("batch", describe_batch(flags, settings, store));
-  shared("length",
-         fmt::format("{} of {}, {} to an epoch; seed {}", format_count(settings.plan.steps, "step"),
-                     format_count(settings.plan.batch, "sample"), settings.plan.steps_per_epoch(),
-                     flags.seed));
+  shared("length", fmt::format("{} of {}, {} to an epoch; seed {}",
+                               format_count(settings.plan.steps(), "step"),
+                               format_count(settings.plan.batch, "sample"),
+                               settings.plan.steps_per_epoch(), flags.seed));
   shared("optimizer", describe_optimizer(flags, settings));
   shared("learning rate", settings.schedule.describe());
   if (flags.top_k > 0) shared("top-k", std::to_string(flags.top_k));

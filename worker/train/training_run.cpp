@@ -77,7 +77,7 @@ class TrainingRun {
                        .global_batch = plan.batch};
     if (saved_) {
       // A run that only validates needs no position.
-      if (plan.steps > 0) require_same_run(saved_->identity, state.identity);
+      if (plan.steps() > 0) require_same_run(saved_->identity, state.identity);
       state = *saved_;
     } else if (flags_.load_epoch.value_or(0) > 0) {
       state.position = {.epoch = *flags_.load_epoch - 1, .cursor = plan.samples};

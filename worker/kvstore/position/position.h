@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "worker/kvstore/position/step_plan.h"
+#include "worker/range.h"
 
 namespace paceline {
 

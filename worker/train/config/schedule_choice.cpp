@@ -36,8 +36,7 @@ double polynomial_power(const std::string& text) {
 
 }  // namespace
 
-Schedule choose_schedule(const Flags& flags, const RateBasis& basis, const StepPlan& plan,
-                         std::uint64_t epochs) {
+Schedule choose_schedule(const Flags& flags, const RateBasis& basis, const StepPlan& plan) {
   const std::string implied = implied_kind(flags);
   if (!implied.empty() && !flags.lr_schedule.empty() && implied != flags.lr_schedule) {
     fail<UsageError>("--lr-schedule is {}, but --lr-step-epochs and --lr-factor ask for {}",
@@ -45,7 +44,7 @@ Schedule choose_schedule(const Flags& flags, const RateBasis& basis, const StepP
   }
   const std::string& kind = implied.empty() ? flags.lr_schedule : implied;
   Schedule schedule{.base = flags.lr.value_or(usual_rate(flags, basis)),
-                    .epochs = static_cast<double>(std::max<std::uint64_t>(epochs, 1))};
+                    .epochs = static_cast<double>(std::max<std::uint64_t>(plan.end_epoch, 1))};
   if (kind == "step") {
     schedule.kind = Schedule::Kind::kStep;
     schedule.drop_epochs = drop_epochs(flags, schedule.epochs);
@@ -58,7 +57,7 @@ Schedule choose_schedule(const Flags& flags, const RateBasis& basis, const StepP
   }
   // Given epochs are the run, so that a trial or a part of it cut by --max-steps gets its rates.
   const double run = flags.num_epochs ? schedule.epochs
-                                      : static_cast<double>(plan.steps) /
+                                      : static_cast<double>(plan.steps()) /
                                             static_cast<double>(plan.steps_per_epoch());
   const bool large = basis.samples_at_once() > kReferenceBatch;
   schedule.warmup_epochs =

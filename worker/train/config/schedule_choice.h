@@ -12,8 +12,7 @@
 namespace paceline {
 
 // Throws UsageError if the flags ask for two schedules at once.
-Schedule choose_schedule(const Flags& flags, const RateBasis& basis, const StepPlan& plan,
-                         std::uint64_t epochs);
+Schedule choose_schedule(const Flags& flags, const RateBasis& basis, const StepPlan& plan);
 
 // A warning if --lr-factor and --lr-step-epochs cancel each other.
 std::optional<std::string> doubt_factor(const Flags& flags);

@@ -52,8 +52,8 @@ NetworkOptions choose_network(const Flags& flags, const Circumstances& data) {
   return network;
 }
 
-// Returns the epochs that the schedule spans, which --max-steps does not shorten.
-std::uint64_t choose_plan(const Flags& flags, const Circumstances& job, Settings& settings) {
+// The schedule spans the plan's epochs, which --max-steps does not shorten.
+void choose_plan(const Flags& flags, const Circumstances& job, Settings& settings) {
   const FamilyDefaults& defaults = defaults_for(settings.network.name);
   settings.batch = flags.batch_size.value_or(defaults.batch);
   if (settings.batch < flags.devices()) {
@@ -79,16 +79,15 @@ std::uint64_t choose_plan(const Flags& flags, const Circumstances& job, Settings
   }
   std::optional<std::uint64_t> limit = flags.max_steps;
   if (flags.benchmark && !limit && !flags.num_epochs) limit = kBenchmarkSteps;
-  plan.steps = limit.value_or(0);
-  const std::uint64_t epochs = flags.num_epochs.value_or(std::max(defaults.epochs, plan.epochs()));
+  const std::uint64_t entered =
+      (limit.value_or(0) + plan.steps_per_epoch() - 1) / plan.steps_per_epoch();
+  const std::uint64_t epochs = flags.num_epochs.value_or(std::max(defaults.epochs, entered));
   if (epochs > kMostSamples / plan.samples) {
     fail<UsageError>("a run takes at most {} samples, not {} epochs of {}", kMostSamples, epochs,
                      plan.samples);
   }
   plan.end_epoch = epochs;
   plan.most_steps = limit.value_or(kMostSamples);
-  plan.steps = std::min(epochs * plan.steps_per_epoch(), plan.most_steps);
-  return epochs;
 }
 
 Optimizer choose_optimizer(const Flags& flags, const RateBasis& basis) {
@@ -113,12 +112,12 @@ Settings choose_settings(const Flags& flags, const Circumstances& circumstances)
   const std::string& network = settings.network.name;
   settings.preprocessing =
       choose_preprocessing(flags, settings.network, circumstances.native_shape);
-  const std::uint64_t epochs = choose_plan(flags, circumstances, settings);
+  choose_plan(flags, circumstances, settings);
   const RateBasis basis{network, settings.plan.batch,
                         circumstances.async ? circumstances.workers : 1, flags.two_bit};
   settings.optimizer = choose_optimizer(flags, basis);
   settings.optimizer.compensates_staleness = circumstances.async;
-  settings.schedule = choose_schedule(flags, basis, settings.plan, epochs);
+  settings.schedule = choose_schedule(flags, basis, settings.plan);
   if (circumstances.warmup_epochs && !flags.warmup_epochs) {
     settings.schedule.warmup_epochs = *circumstances.warmup_epochs;
   }
@@ -134,7 +133,8 @@ Settings choose_settings(const Flags& flags, const Circumstances& circumstances)
     settings.warnings.emplace_back(
         "a paced device computes nothing, so --data-val is not validated.");
   }
-  if (epochs > 0 && flags.load_epoch.value_or(0) >= epochs) {
+  if (const std::uint64_t epochs = settings.plan.end_epoch;
+      epochs > 0 && flags.load_epoch.value_or(0) >= epochs) {
     settings.warnings.push_back(
         fmt::format("--load-epoch is {} and the run ends at epoch {}, so nothing is trained. Raise "
                     "--num-epochs.",

@@ -9,6 +9,7 @@
 #include "worker/data/augment/augmentation.h"
 #include "worker/kvstore/position/step_plan.h"
 #include "worker/nn/networks.h"
+#include "worker/range.h"
 #include "worker/train/config/flags.h"
 #include "worker/train/config/schedule.h"
 

@@ -6,6 +6,7 @@
 #include "common/base/units.h"
 #include "common/files/host_resources.h"
 #include "worker/kvstore/accounts.h"
+#include "worker/kvstore/position/position.h"
 
 namespace paceline {
 namespace {
@@ -19,6 +20,11 @@ std::uint64_t take_count(Feed& feed) {
   return count;
 }
 
+GlobalBatch batch_of_step(const StepPlan& plan, std::uint64_t step) {
+  const Position start{.epoch = step / plan.steps_per_epoch()};
+  return start.after(step % plan.steps_per_epoch(), plan).batch(plan);
+}
+
 void time_training_set(const StepPlan& plan, Feed& feed, KVStore& store) {
   // In async mode the workers take whole steps in turn.
   const bool whole = store.type().async;
@@ -27,13 +33,14 @@ void time_training_set(const StepPlan& plan, Feed& feed, KVStore& store) {
   std::uint64_t requested = first;
   Time epoch_start = Clock::now();
   Time last = epoch_start;
-  for (std::uint64_t number = 0; number < plan.steps; ++number) {
-    for (; requested < std::min(plan.steps, number + Feed::kDepth * stride); requested += stride) {
-      const Step step = plan.step(requested);
-      feed.request(step.epoch, whole ? step.positions
-                                     : slice_of(step.positions, store.num_workers(), store.rank()));
+  for (std::uint64_t number = 0; number < plan.steps(); ++number) {
+    for (; requested < std::min(plan.steps(), number + Feed::kDepth * stride);
+         requested += stride) {
+      const GlobalBatch batch = batch_of_step(plan, requested);
+      const Range all = batch.positions.front();
+      feed.request(batch.epoch, whole ? all : slice_of(all, store.num_workers(), store.rank()));
     }
-    const Step step = plan.step(number);
+    const std::uint64_t epoch = number / plan.steps_per_epoch();
     if (number % stride == first) {
       const std::uint64_t samples = [&] {
         const Accounts::Waiting waiting = store.accounts().wait(Wait::kInput);
@@ -42,13 +49,13 @@ void time_training_set(const StepPlan& plan, Feed& feed, KVStore& store) {
       store.accounts().add(feed.take_usage());
       const Time now = Clock::now();
       store.report(StepReport{.step = number,
-                              .epoch = step.epoch,
+                              .epoch = epoch,
                               .samples = samples,
                               .duration = now - std::exchange(last, now),
                               .resident_bytes = resident_bytes()});
     }
-    if (step.positions.end == plan.samples || number + 1 == plan.steps) {
-      store.report(EpochReport{step.epoch, last - std::exchange(epoch_start, last)});
+    if ((number + 1) % plan.steps_per_epoch() == 0 || number + 1 == plan.steps()) {
+      store.report(EpochReport{epoch, last - std::exchange(epoch_start, last)});
     }
     if ((number + 1) % kStepsBetweenBarriers == 0) store.barrier();
   }
@@ -70,13 +77,13 @@ void read_validation_set(const Feeds& feeds, std::uint64_t batch, KVStore& store
 
 void time_loader(const Flags& flags, const Settings& settings, Inputs& inputs, KVStore& store) {
   StepPlan plan = settings.plan;
-  if (!flags.num_epochs) plan.steps = std::min(plan.steps, plan.steps_per_epoch());
+  if (!flags.num_epochs) plan.end_epoch = 1;
   RunDescription run{.settings = inputs.describe(settings),
-                     .total_steps = plan.steps,
+                     .total_steps = plan.steps(),
                      .log_every = settings.log_every,
                      .loader_only = true};
-  run.settings.push_back({"length", "loading alone, " + format_count(plan.steps, "step") + " of " +
-                                        format_count(plan.batch, "sample")});
+  run.settings.push_back({"length", "loading alone, " + format_count(plan.steps(), "step") +
+                                        " of " + format_count(plan.batch, "sample")});
   const Feeds feeds = inputs.make_feeds(settings, nullptr, {});
   store.describe(run);
   if (feeds.training != nullptr) time_training_set(plan, *feeds.training, store);

@@ -146,7 +146,7 @@ bool Trainer::wants_checkpoint(bool last) const {
 }
 
 void Trainer::checkpoint(const Position& position) {
-  if (!store_->checkpoints() || settings_->plan.steps == 0) return;
+  if (!store_->checkpoints() || settings_->plan.steps() == 0) return;
   state_.saved_step = position.step;
   model_->note_work();
   store_->checkpoint(position.step, encode(state_at(position)));

@@ -25,12 +25,12 @@ std::string format_size(double bytes) {
 // Whether steps take several passes from the start, which needs a second copy of the gradients.
 bool accumulates(const Settings& settings, const Circumstances& job) {
   const std::uint64_t sharers = job.async ? 1 : job.workers;
-  return settings.plan.steps > 0 && settings.plan.batch > settings.batch * sharers;
+  return settings.plan.steps() > 0 && settings.plan.batch > settings.batch * sharers;
 }
 
 Needs estimate(const Graph& graph, const Flags& flags, const Settings& settings,
                const Circumstances& job, double feeds) {
-  const bool trains = settings.plan.steps > 0;
+  const bool trains = settings.plan.steps() > 0;
   const int devices = flags.devices();
   const double here = job.local_workers;
   const double model = static_cast<double>(graph.parameter_floats()) * sizeof(float);
@@ -89,7 +89,7 @@ void require_room(const Graph& graph, const Flags& flags, const Settings& settin
 
 void require_device_room(const Graph& graph, const Flags& flags, const Settings& settings,
                          const Circumstances& job, std::span<Device* const> devices) {
-  const bool trains = settings.plan.steps > 0;
+  const bool trains = settings.plan.steps() > 0;
   const double element = size_of(flags.dtype);
   const double sample = static_cast<double>(plan_memory(graph, trains).size) * element +
                         2 * static_cast<double>(graph.input().size());

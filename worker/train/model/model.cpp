@@ -34,7 +34,7 @@ Model::Model(const Graph& graph, const Flags& flags, const Settings& settings,
                                  .deviation = settings.preprocessing.deviation,
                                  .label_smoothing = flags.label_smoothing,
                                  .top_k = flags.top_k,
-                                 .trains = settings.plan.steps > 0,
+                                 .trains = settings.plan.steps() > 0,
                                  .type = flags.dtype};
     // The gradients of several devices are summed into the store's memory anyway.
     const DeviceSlice::Sharing sharing{.weights = index == 0, .gradients = count == 1};
@@ -51,7 +51,7 @@ void Model::initialize(std::span<const float> flat) {
     if (is_running_statistic(parameter.kind)) keys.back().optimizer = kStatisticsRule;
   }
   // So that a store whose keys live on a device makes their state now, not in the first step.
-  if (settings_->plan.steps > 0) store_->set_optimizer(settings_->optimizer);
+  if (settings_->plan.steps() > 0) store_->set_optimizer(settings_->optimizer);
   store_->init(keys);
   // A worker that joins has to wait for its turn.
   if (!store_->joined_late()) pull();

@@ -35,18 +35,22 @@ class Uses {
   std::vector<int> counts_;
 };
 
-TEST_CASE("with nothing owed a position takes the steps of the plan") {
+TEST_CASE("with nothing owed the steps of an epoch take every position once and in order") {
   Random random(GENERATE(range(0, 50)));
   const StepPlan plan = random_plan(random);
   Position position;
-  CHECK(position.last_step(plan) == kEpochs * plan.steps_per_epoch());
+  CHECK(position.last_step(plan) == plan.steps());
+  std::uint64_t used = 0;
   for (; !position.ends_run(plan); position = position.after(1, plan)) {
     if (position.ends_epoch(plan)) position = position.next_epoch();
-    const Step step = plan.step(position.step);
+    const std::uint64_t begin = used % plan.samples;
+    const Range expected{begin, std::min(begin + plan.batch, plan.samples)};
     const GlobalBatch batch = position.batch(plan);
-    REQUIRE((batch.epoch == step.epoch && batch.positions == Ranges{step.positions}));
-    REQUIRE(batch.used_before == step.positions.begin);
+    REQUIRE((batch.epoch == used / plan.samples && batch.positions == Ranges{expected}));
+    REQUIRE(batch.used_before == begin);
+    used += expected.size();
   }
+  CHECK(used == kEpochs * plan.samples);
   CHECK(position.step == kEpochs * plan.steps_per_epoch());
 }
 

@@ -28,7 +28,7 @@ TEST_CASE("defaults follow the data and the network") {
   const Settings large = choose("");
   CHECK(large.network.name == "resnet50");
   CHECK(large.plan.batch == 256);
-  CHECK(large.plan.steps == 90 * 5005);
+  CHECK(large.plan.steps() == 90 * 5005);
   CHECK(large.schedule.base == Approx(0.1));
   CHECK(large.preprocessing.training.random_resized_crop);
   CHECK(large.preprocessing.validation.resize == 256);
@@ -168,19 +168,6 @@ TEST_CASE("flags that cannot hold are usage errors with the cause") {
 TEST_CASE("MXNet's flags are accepted where they ask for what happens anyway") {
   CHECK_NOTHROW(choose("--dtype float32 --gc-type none --loss ce --test-io 0"));
   CHECK_NOTHROW(parse_flags({"--benchmark", "1", "--gpus", ""}));
-}
-
-TEST_CASE("the steps of an epoch take every position once") {
-  Random random(GENERATE(range(0, 50)));
-  const StepPlan plan{1 + random.below(50), 1 + random.below(20)};
-  std::uint64_t used = 0;
-  for (std::uint64_t number = 0; number < 3 * plan.steps_per_epoch(); ++number) {
-    const Step step = plan.step(number);
-    REQUIRE(step.epoch * plan.samples + step.positions.begin == used);
-    REQUIRE(step.positions.size() > 0);
-    used += step.positions.size();
-  }
-  CHECK(used == 3 * plan.samples);
 }
 
 TEST_CASE("buckets hold every parameter once and never split a layer") {

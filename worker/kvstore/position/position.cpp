@@ -22,10 +22,10 @@ Ranges select(const Ranges& ranges, Range numbers) {
   Ranges selected;
   std::uint64_t before = 0;
   for (const Range& range : ranges) {
-    const auto place = [&](std::uint64_t number) {
+    const auto position = [&](std::uint64_t number) {
       return range.begin + std::clamp(number, before, before + range.size()) - before;
     };
-    append(selected, {place(numbers.begin), place(numbers.end)});
+    append(selected, {position(numbers.begin), position(numbers.end)});
     before += range.size();
   }
   return selected;
@@ -43,8 +43,8 @@ std::uint64_t size_of(const Ranges& ranges) {
   return size;
 }
 
-Ranges share_of(const Ranges& ranges, int parts, int part) {
-  return select(ranges, slice_of({0, size_of(ranges)}, parts, part));
+Ranges share_of(const Ranges& ranges, int count, int index) {
+  return select(ranges, slice_of({0, size_of(ranges)}, count, index));
 }
 
 std::vector<Range> passes_of(const Ranges& ranges, std::uint64_t most) {

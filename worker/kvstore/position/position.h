@@ -14,7 +14,7 @@ using Ranges = std::vector<Range>;
 std::uint64_t size_of(const Ranges& ranges);
 
 // What slice_of makes of one range, for several taken as one.
-Ranges share_of(const Ranges& ranges, int parts, int part);
+Ranges share_of(const Ranges& ranges, int count, int index);
 
 // Cuts each range into the fewest near-equal parts of at most `most` samples. No ranges give one
 // empty part, since a worker without samples still takes part in a step.
@@ -28,8 +28,9 @@ struct GlobalBatch {
   Ranges positions;
 };
 
-// How far a run has come. It is the loader's whole state, and does not depend on the number of
-// workers. All positions below the cursor have been trained on, except those that are owed.
+// How far a run has come. It is all that a data loader needs to go on, and does not depend on the
+// number of workers. All positions below the cursor have been trained on, except those that are
+// owed.
 struct Position {
   std::uint64_t step = 0;  // how many are done
   std::uint64_t epoch = 0;

@@ -8,7 +8,7 @@ const PlannedPass* PassQueue::peek() {
   for (; unwanted_ > 0; --unwanted_) feed_->take([](const BatchView&) {});
   for (; requested_ < Feed::kDepth; ++requested_) {
     if (requested_ == passes_.size()) {
-      const std::optional<Assignment> next = dealer_->deal();
+      const std::optional<Assignment> next = assigner_->next();
       if (!next) break;
       const std::vector<Range> ranges = passes_of(next->share, batch_);
       for (const Range& range : ranges) {

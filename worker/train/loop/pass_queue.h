@@ -21,19 +21,20 @@ struct PlannedPass {
 // Keeps the feed working on the passes that come next. The arguments outlive it.
 class PassQueue {
  public:
-  PassQueue(Dealer& dealer, Feed* feed, int batch) : dealer_(&dealer), feed_(feed), batch_(batch) {}
+  PassQueue(BatchAssigner& assigner, Feed* feed, int batch)
+      : assigner_(&assigner), feed_(feed), batch_(batch) {}
 
-  // Tops the feed up, and returns the next pass. Null if the dealer has nothing.
+  // Tops the feed up, and returns the next pass. Null if the assigner has nothing.
   const PlannedPass* peek();
 
   // Waits for the samples of that pass, and lends them to `use`.
   void take(const std::function<void(const BatchView&)>& use);
 
-  // Forgets all that was dealt.
+  // Forgets all that was assigned.
   void drop();
 
  private:
-  Dealer* dealer_;
+  BatchAssigner* assigner_;
   Feed* feed_;
   std::uint64_t batch_;
   std::deque<PlannedPass> passes_;

@@ -8,14 +8,14 @@
 
 namespace paceline {
 
-Stepper::Stepper(const Flags& flags, const Settings& settings, Dealer& dealer, Feed* feed,
+Stepper::Stepper(const Flags& flags, const Settings& settings, BatchAssigner& assigner, Feed* feed,
                  Model& model, KVStore& store)
     : flags_(&flags),
       settings_(&settings),
       feed_(feed),
       model_(&model),
       store_(&store),
-      queue_(dealer, feed, settings.batch),
+      queue_(assigner, feed, settings.batch),
       log_(flags.log_samples, store.rank(), settings.network.input.size()) {}
 
 bool Stepper::run(std::uint64_t epoch, const Fence& fence) {
@@ -96,7 +96,7 @@ void Stepper::report_step() {
 
 void Stepper::drain() {
   collect_pass();
-  model_->settle();
+  model_->wait_for_exchange();
   report_step();
 }
 

@@ -20,14 +20,14 @@ class Stepper {
   // Called in each step before its first push, with the step before it wholly applied.
   using Fence = std::function<void(std::uint64_t step)>;
 
-  Stepper(const Flags& flags, const Settings& settings, Dealer& dealer, Feed* feed, Model& model,
-          KVStore& store);
+  Stepper(const Flags& flags, const Settings& settings, BatchAssigner& assigner, Feed* feed,
+          Model& model, KVStore& store);
 
   // Returns, with nothing under way, when the epoch has no more for this worker or the job wants to
   // regroup. The result says whether it ran out.
   bool run(std::uint64_t epoch, const Fence& fence);
 
-  // After a regroup that changed what the dealer deals.
+  // After a regroup that changed what the assigner gives out.
   void drop_prefetched() { queue_.drop(); }
 
   // The number after that of the last step begun, if there was one since the last call.

@@ -10,7 +10,7 @@
 namespace paceline {
 namespace {
 
-Dealer make_dealer(const StepPlan& plan, const Position& start, KVStore& store) {
+BatchAssigner make_assigner(const StepPlan& plan, const Position& start, KVStore& store) {
   if (!store.type().async) return {plan, start};
   return {plan, start, [&store](std::uint64_t limit) { return store.lease_below(limit); },
           store.checkpoints() ? store.checkpoint_steps() : 0};
@@ -26,8 +26,8 @@ Trainer::Trainer(const Flags& flags, const Settings& settings, const Feeds& feed
       model_(&model),
       store_(&store),
       state_(std::move(start)),
-      dealer_(make_dealer(settings.plan, state_.position, store)),
-      stepper_(flags, settings, dealer_, feeds.training, model, store) {
+      assigner_(make_assigner(settings.plan, state_.position, store)),
+      stepper_(flags, settings, assigner_, feeds.training, model, store) {
   if (flags.paced_rate) feeds_.validation = nullptr;
   if (state_.position.ends_run(settings.plan)) state_.phase = Phase::kValidating;
   model.restore(state_.loss_scale);
@@ -43,7 +43,7 @@ void Trainer::run() {
   epoch_start_ = Clock::now();
   stepper_.restart_clock();
   while (!terms_.stop) {
-    const Position& position = dealer_.settled();
+    const Position& position = assigner_.position();
     if (state_.phase == Phase::kTraining) {
       train();
     } else if (state_.phase == Phase::kValidating) {
@@ -52,58 +52,58 @@ void Trainer::run() {
       if (position.step != state_.saved_step && wants_checkpoint(true)) checkpoint(position);
       return;
     } else {
-      if (position.ends_epoch(plan)) dealer_.begin_next_epoch();
+      if (position.ends_epoch(plan)) assigner_.begin_next_epoch();
       state_.phase = Phase::kTraining;
       epoch_start_ = Clock::now();
       stepper_.restart_clock();
     }
   }
-  checkpoint(dealer_.settled());
+  checkpoint(assigner_.position());
 }
 
 void Trainer::regroup() {
-  const std::uint64_t step = stepper_.take_reached().value_or(dealer_.settled().step);
-  terms_ = store_->regroup(step, encode(state_at(dealer_.anchor())));
+  const std::uint64_t step = stepper_.take_reached().value_or(assigner_.position().step);
+  terms_ = store_->regroup(step, encode(state_at(assigner_.anchor())));
   if (terms_.joined) join();
-  if (!dealer_.settle(terms_)) stepper_.drop_prefetched();
+  if (!assigner_.on_regroup(terms_)) stepper_.drop_prefetched();
   // Async workers then validate, and go on from, the same weights.
   if (terms_.joined || store_->type().async) model_->pull();
   if (terms_.repeat_validation) state_.phase = Phase::kValidating;
 
   const StepPlan& plan = settings_->plan;
-  const Position& position = dealer_.settled();
+  const Position& position = assigner_.position();
   bool due = terms_.checkpoint;
   if (state_.phase == Phase::kTraining && (position.ends_epoch(plan) || position.ends_run(plan))) {
     end_epoch();
     // The run's last checkpoint follows its validation; the others are written during theirs.
     due = due || (!position.ends_run(plan) && wants_checkpoint(false));
   } else if (state_.phase == Phase::kTraining && store_->type().async) {
-    due = due || (position == dealer_.anchor() && is_due(position.step));
+    due = due || (position == assigner_.anchor() && is_due(position.step));
   }
   if (due && !terms_.stop) checkpoint(position);
 }
 
 void Trainer::join() {
   state_ = decode_program_state(terms_.state);
-  dealer_ = make_dealer(settings_->plan, state_.position, *store_);
+  assigner_ = make_assigner(settings_->plan, state_.position, *store_);
   model_->restore(state_.loss_scale);
   epoch_start_ = Clock::now();
   stepper_.restart_clock();
 }
 
 void Trainer::train() {
-  const bool ran_out = stepper_.run(dealer_.settled().epoch, [this](std::uint64_t step) {
-    if (!store_->type().async && is_due(step)) checkpoint(dealer_.before(step));
+  const bool ran_out = stepper_.run(assigner_.position().epoch, [this](std::uint64_t step) {
+    if (!store_->type().async && is_due(step)) checkpoint(assigner_.before(step));
   });
   regroup();
   if (ran_out) return;
   // The pass that was uploaded has left the queue, whatever the terms.
   stepper_.drop_prefetched();
-  dealer_.rewind();
+  assigner_.rewind();
 }
 
 void Trainer::end_epoch() {
-  const Position& position = dealer_.settled();
+  const Position& position = assigner_.position();
   const Time end = Clock::now();
   store_->report(EpochReport{position.epoch, end - epoch_start_, end - stepper_.last_step_end()});
   state_.phase = Phase::kValidating;
@@ -116,7 +116,7 @@ void Trainer::validate_epoch() {
   const Range share = slice_of({0, feeds_.validation_samples}, terms_.members, terms_.place);
   if (const auto score = validate(*model_, *feeds_.validation, share, settings_->batch, *store_)) {
     store_->report(
-        ValidationReport{dealer_.settled().epoch, score->samples, metrics_of(*score, *flags_)});
+        ValidationReport{assigner_.position().epoch, score->samples, metrics_of(*score, *flags_)});
   } else {
     state_.phase = Phase::kValidating;
   }

@@ -36,9 +36,9 @@ class Trainer {
   Feeds feeds_;
   Model* model_;
   KVStore* store_;
-  ProgramState state_;  // but the dealer has the position, and the model the loss scale
+  ProgramState state_;  // but the assigner has the position, and the model the loss scale
   Terms terms_;
-  Dealer dealer_;
+  BatchAssigner assigner_;
   Stepper stepper_;
   Time epoch_start_ = Clock::now();
 };

@@ -159,7 +159,7 @@ void Model::adjust_loss_scale() {
   loss_scale_->after_step(std::ranges::any_of(tickets_, &Ticket::overflowed));
 }
 
-void Model::settle() {
+void Model::wait_for_exchange() {
   store_->wait_all();
   adjust_loss_scale();
 }

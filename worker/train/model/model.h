@@ -64,8 +64,7 @@ class Model {
   // Before a wait: it does not count as one until the work queued so far is done.
   void note_work();
 
-  // Waits for the exchange.
-  void settle();
+  void wait_for_exchange();
 
   // Whether the devices have a queue that must never run empty: the caller should then queue the
   // next forward before it finishes a pass. On the host's own cores that would gain nothing.

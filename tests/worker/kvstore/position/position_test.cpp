@@ -83,42 +83,42 @@ TEST_CASE("sync steps use every sample once whoever is lost or joins") {
   Random random(GENERATE(range(0, 300)));
   const StepPlan plan = random_plan(random);
   Uses uses(plan);
-  std::vector<Dealer> dealers(1 + random.below(4), Dealer(plan, {}));
+  std::vector<BatchAssigner> assigners(1 + random.below(4), BatchAssigner(plan, {}));
   Terms terms;
   for (int regroups = 0;; ++regroups) {
     REQUIRE(regroups < 10'000);
-    terms.members = static_cast<int>(dealers.size());
+    terms.members = static_cast<int>(assigners.size());
     for (terms.place = 0; terms.place < terms.members; ++terms.place) {
-      Dealer& dealer = dealers[terms.place];
-      dealer.settle(terms);
-      dealer.rewind();
-      REQUIRE(dealer.settled() == dealers.front().settled());
+      BatchAssigner& assigner = assigners[terms.place];
+      assigner.on_regroup(terms);
+      assigner.rewind();
+      REQUIRE(assigner.position() == assigners.front().position());
     }
-    if (dealers.front().settled().ends_run(plan)) break;
-    for (Dealer& dealer : dealers) {
-      if (dealer.settled().ends_epoch(plan)) dealer.begin_next_epoch();
+    if (assigners.front().position().ends_run(plan)) break;
+    for (BatchAssigner& assigner : assigners) {
+      if (assigner.position().ends_epoch(plan)) assigner.begin_next_epoch();
     }
 
-    const Position start = dealers.front().settled();
+    const Position start = assigners.front().position();
     const std::uint64_t steps = random.below(start.steps_left_in_epoch(plan) + 1);
     terms = {.step = start.step + steps, .members_before = terms.members};
-    std::vector<Dealer> staying;
+    std::vector<BatchAssigner> staying;
     for (int place = 0; place < terms.members_before; ++place) {
       const bool lost = !staying.empty() && random.below(4) == 0;
       const std::uint64_t finished = lost ? random.below(steps + 1) : steps;
       for (std::uint64_t step = 0; step < finished; ++step) {
-        const Assignment next = dealers[place].deal().value();
+        const Assignment next = assigners[place].next().value();
         const bool full = size_of(next.batch.positions) == plan.batch;
         REQUIRE((full || step + 1 == start.steps_left_in_epoch(plan)));
         uses.add(next);
       }
       if (lost) terms.lost.push_back({.place = place, .first_step = start.step + finished});
-      if (!lost) staying.push_back(dealers[place]);
+      if (!lost) staying.push_back(assigners[place]);
     }
     if (random.below(3) == 0) {
       staying.emplace_back(plan, staying.front().anchor());
     }
-    dealers = staying;
+    assigners = staying;
   }
   CHECK(uses.each_once());
 }
@@ -126,36 +126,36 @@ TEST_CASE("sync steps use every sample once whoever is lost or joins") {
 TEST_CASE("async steps use every sample once through regroups and resumes") {
   Random random(GENERATE(range(0, 300)));
   const StepPlan plan = random_plan(random);
-  const std::uint64_t meet_every = random.below(6);
+  const std::uint64_t regroup_every = random.below(6);
   Uses uses(plan);
   std::uint64_t next = 0;
   std::set<std::uint64_t> open;
-  const Dealer::Lease lease = [&](std::uint64_t limit) -> std::optional<std::uint64_t> {
+  const BatchAssigner::Lease lease = [&](std::uint64_t limit) -> std::optional<std::uint64_t> {
     if (!open.empty()) return open.extract(open.begin()).value();
     return next < limit ? std::optional(next++) : std::nullopt;
   };
-  Dealer dealer(plan, {}, lease, meet_every);
+  BatchAssigner assigner(plan, {}, lease, regroup_every);
   std::uint64_t finished = 0;
   for (int regroups = 0;; ++regroups) {
     REQUIRE(regroups < 10'000);
-    dealer.settle({.next_lease = next, .open_leases = {open.begin(), open.end()}});
-    REQUIRE(dealer.settled().step == finished);
-    if (dealer.settled().ends_run(plan)) break;
+    assigner.on_regroup({.next_lease = next, .open_leases = {open.begin(), open.end()}});
+    REQUIRE(assigner.position().step == finished);
+    if (assigner.position().ends_run(plan)) break;
     if (random.below(4) == 0) {
-      dealer = Dealer(plan, dealer.settled(), lease, meet_every);
+      assigner = BatchAssigner(plan, assigner.position(), lease, regroup_every);
       next = finished;
       open.clear();
       continue;
     }
-    if (dealer.settled().ends_epoch(plan)) dealer.begin_next_epoch();
+    if (assigner.position().ends_epoch(plan)) assigner.begin_next_epoch();
     std::set<std::uint64_t> unfinished;
     for (std::uint64_t left = random.below(9); left > 0; --left) {
-      const std::optional<Assignment> dealt = dealer.deal();
-      if (!dealt) break;
+      const std::optional<Assignment> assigned = assigner.next();
+      if (!assigned) break;
       if (random.below(4) == 0) {
-        unfinished.insert(dealt->batch.step);
+        unfinished.insert(assigned->batch.step);
       } else {
-        uses.add(*dealt);
+        uses.add(*assigned);
         ++finished;
       }
     }

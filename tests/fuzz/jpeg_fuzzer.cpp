@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "common/base/error.h"
-#include "worker/data/image/damage.h"
+#include "worker/data/image/damaged_sample.h"
 #include "worker/data/image/jpeg_decoder.h"
 
 namespace paceline {

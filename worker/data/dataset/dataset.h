@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "worker/data/formats/file_scan.h"
-#include "worker/data/image/damage.h"
+#include "worker/data/image/damaged_sample.h"
 #include "worker/image_shape.h"
 
 namespace paceline {

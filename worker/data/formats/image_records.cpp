@@ -5,7 +5,7 @@
 
 #include "common/base/error.h"
 #include "worker/data/formats/recordio.h"
-#include "worker/data/image/damage.h"
+#include "worker/data/image/damaged_sample.h"
 
 namespace paceline {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "common/base/error.h"
 #include "worker/data/formats/text_file.h"
-#include "worker/data/image/damage.h"
+#include "worker/data/image/damaged_sample.h"
 
 namespace paceline {
 namespace {

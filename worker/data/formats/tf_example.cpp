@@ -4,7 +4,7 @@
 #include <string>
 
 #include "common/base/error.h"
-#include "worker/data/image/damage.h"
+#include "worker/data/image/damaged_sample.h"
 
 namespace paceline {
 namespace {

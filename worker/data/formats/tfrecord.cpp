@@ -7,7 +7,7 @@
 #include "common/files/crc32c.h"
 #include "worker/data/formats/recordio.h"
 #include "worker/data/formats/tf_example.h"
-#include "worker/data/image/damage.h"
+#include "worker/data/image/damaged_sample.h"
 
 namespace paceline {
 namespace {

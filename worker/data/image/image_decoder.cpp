@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "common/base/error.h"
-#include "worker/data/image/damage.h"
+#include "worker/data/image/damaged_sample.h"
 #include "worker/data/image/image_format.h"
 
 namespace paceline {

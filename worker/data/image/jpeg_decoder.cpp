@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "common/base/error.h"
-#include "worker/data/image/damage.h"
+#include "worker/data/image/damaged_sample.h"
 #include "worker/data/image/huffman_scan.h"
 #include "worker/data/image/image_format.h"
 #include "worker/data/image/jpeg_failure.h"

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "common/base/error.h"
-#include "worker/data/image/damage.h"
+#include "worker/data/image/damaged_sample.h"
 #include "worker/data/image/image_format.h"
 
 namespace paceline {

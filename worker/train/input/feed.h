@@ -6,10 +6,10 @@
 #include <span>
 #include <vector>
 
+#include "worker/data/loader/batch_view.h"
 #include "worker/data/loader/loader.h"
 #include "worker/device/device.h"
 #include "worker/input_usage.h"
-#include "worker/train/input/batch_view.h"
 
 namespace paceline {
 

@@ -7,7 +7,7 @@
 #include <unordered_set>
 
 #include "common/base/clock.h"
-#include "worker/data/image/damage.h"
+#include "worker/data/image/damaged_sample.h"
 #include "worker/kvstore/kvstore.h"
 
 namespace paceline {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "common/base/file_descriptor.h"
-#include "worker/train/input/batch_view.h"
+#include "worker/data/loader/batch_view.h"
 
 namespace paceline {
 

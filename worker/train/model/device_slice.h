@@ -8,10 +8,10 @@
 #include <string>
 
 #include "common/base/mapping.h"
+#include "worker/data/loader/batch_view.h"
 #include "worker/kvstore/accounts.h"
 #include "worker/kvstore/kvstore.h"
 #include "worker/nn/replica.h"
-#include "worker/train/input/batch_view.h"
 
 namespace paceline {
 

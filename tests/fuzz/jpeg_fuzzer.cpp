@@ -35,7 +35,7 @@ Bytes decode(JpegDecoder& decoder, std::span<const std::uint8_t> input, bool who
     copy_pixels(pixels, MutablePixels::packed(bytes.data(), {part.width, part.height}, channels),
                 false);
     return bytes;
-  } catch (const Damaged&) {
+  } catch (const DamagedData&) {
     return {};
   }
 }

@@ -53,21 +53,22 @@ bool is_whole(double value, double limit) {
 ListedImage parse_line(std::string_view line, const TextFile& text) {
   std::vector<std::string> fields = split_fields(line);
   if (fields.size() < 3) {
-    fail("{} is not a key, a label and a path with tabs between them", text.place());
+    fail("{} is not a key, a label and a path with tabs between them", text.location());
   }
   const std::optional<double> key = to_number(fields.front());
   if (!key || !is_whole(*key, kLargestKey)) {
-    fail("{} starts with '{}', where a whole number must be its key", text.place(), fields.front());
+    fail("{} starts with '{}', where a whole number must be its key", text.location(),
+         fields.front());
   }
   ListedImage image{.key = static_cast<std::uint64_t>(*key), .path = std::move(fields.back())};
   for (std::size_t i = 1; i + 1 < fields.size(); ++i) {
     const std::optional<double> label = to_number(fields[i]);
-    if (!label) fail("{} has '{}' for a label, which is no number", text.place(), fields[i]);
+    if (!label) fail("{} has '{}' for a label, which is no number", text.location(), fields[i]);
     if (i == 1 && !is_whole(*label, kLabelLimit)) {
       fail(
           "{} has label {}; a label is a whole number between 0 and {}, which float32 holds "
           "exactly",
-          text.place(), fields[i], kLabelLimit - 1);
+          text.location(), fields[i], kLabelLimit - 1);
     }
     image.labels.push_back(static_cast<float>(*label));
   }
@@ -82,7 +83,7 @@ std::vector<ListedImage> read_image_list(const std::filesystem::path& path) {
   std::unordered_set<std::uint64_t> keys;
   while (const std::optional<std::string_view> line = text.next_line()) {
     const ListedImage& image = images.emplace_back(parse_line(*line, text));
-    if (!keys.insert(image.key).second) fail("{} repeats the key {}", text.place(), image.key);
+    if (!keys.insert(image.key).second) fail("{} repeats the key {}", text.location(), image.key);
   }
   if (images.empty()) fail("{} lists no images", path.native());
   return images;

@@ -23,7 +23,7 @@ ListedDataset::ListedDataset(std::vector<ListedImage> images, std::filesystem::p
     : Dataset(classes_of(images), {.class_names = std::move(class_names)}),
       images_(std::move(images)),
       root_(std::move(root)) {
-  if (const std::size_t names = findings().class_names.size(); names > 0) {
+  if (const std::size_t names = info().class_names.size(); names > 0) {
     check_labels(*this, static_cast<int>(names));
   }
 }

@@ -23,7 +23,7 @@ namespace fs = std::filesystem;
 struct Packed {
   std::uint64_t key = 0;
   std::vector<std::uint8_t> record;
-  std::optional<Damage> damage;
+  std::optional<DamagedSample> damage;
 };
 
 std::unique_ptr<Dataset> open_source(const PackOptions& options, const PackObserver& observer) {
@@ -46,7 +46,7 @@ std::unique_ptr<Dataset> open_source(const PackOptions& options, const PackObser
                                                           .skip_damaged = true,
                                                           .progress = observer.progress});
   if (data->native_shape()) fail("{} is IDX, which is read as it is", options.source);
-  if (!names.empty() && data->findings().class_names.empty()) {
+  if (!names.empty() && data->info().class_names.empty()) {
     fail<UsageError>("--class-names needs class folders or a .lst file, and {} is neither",
                      options.source);
   }
@@ -72,8 +72,8 @@ class RecordMaker {
         options_.all_labels ? list_->line(sample).labels : std::span(&label, 1);
     try {
       return {key, make_image_record(key, labels, packer_->prepare(data_.read(sample, stored_)))};
-    } catch (const Damaged& damage) {
-      return {.damage = Damage{data_.describe_sample(sample), damage.what()}};
+    } catch (const DamagedData& damage) {
+      return {.damage = DamagedSample{data_.describe_sample(sample), damage.what()}};
     }
   }
 
@@ -92,14 +92,14 @@ PackResult pack(const PackOptions& options, const PackObserver& observer) {
   std::optional<RecordWriter> writer;
   if (!options.output.empty()) writer.emplace(options.output, options.overwrite);
   const std::unique_ptr<Dataset> data = open_source(options, observer);
-  for (const std::string& warning : data->findings().warnings) observer.warn(warning);
+  for (const std::string& warning : data->info().warnings) observer.warn(warning);
 
   PackResult result{.classes = data->classes()};
   const std::uint64_t budget = options.max_bad_samples.value_or(
       writer ? default_max_bad_samples(data->size()) : std::numeric_limits<std::uint64_t>::max());
-  const auto skip = [&](const Damage& damage) {
+  const auto skip = [&](const DamagedSample& damage) {
     result.skipped += damage.samples;
-    observer.warn(fmt::format("skipped {}: {}", damage.place, damage.reason));
+    observer.warn(fmt::format("skipped {}: {}", damage.location, damage.reason));
     if (result.skipped > budget) {
       fail(
           "more than {} cannot be used, so nothing was written.\nCheck the paths, or raise "
@@ -107,7 +107,7 @@ PackResult pack(const PackOptions& options, const PackObserver& observer) {
           format_count(budget, "image"));
     }
   };
-  std::ranges::for_each(data->findings().damage, skip);
+  std::ranges::for_each(data->info().damaged, skip);
 
   std::vector<OrderedPool<Packed>::Maker> makers;
   while (std::ssize(makers) < options.threads) makers.emplace_back(RecordMaker(*data, options));
@@ -126,7 +126,7 @@ PackResult pack(const PackOptions& options, const PackObserver& observer) {
     result.bytes += packed.record.size();
   }
   if (writer && result.images == 0) fail("no image of {} can be used", options.source);
-  if (writer) writer->commit(data->findings().class_names);
+  if (writer) writer->commit(data->info().class_names);
   return result;
 }
 

@@ -10,8 +10,8 @@ namespace {
 
 // Beyond the time for a last checkpoint, for the scheduler to end the job by itself.
 constexpr Seconds kSlack{2};
-// For the scheduler to hear that we give up. A frozen one would keep us until the timeout.
-constexpr Seconds kParting{1};
+// For the scheduler to learn that we give up. A frozen one would keep us until the timeout.
+constexpr Seconds kAbortTimeout{1};
 
 }  // namespace
 
@@ -63,7 +63,7 @@ std::string InterruptWatcher::stop(int signal) {
       std::thread([store = store_, signal] {
         store->abort(describe_interruption(signal));
       }).detach();
-      ends_within(kParting);
+      ends_within(kAbortTimeout);
       return describe_interruption(signal);
     }
   }

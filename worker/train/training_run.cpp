@@ -23,16 +23,16 @@ class TrainingRun {
 
   void run(const DeviceSource& make_devices) {
     if (store_.resumed()) saved_ = decode_program_state(store_.resumed()->program_state);
-    const Circumstances circumstances = open_data();
-    settings_ = choose_settings(flags_, circumstances);
+    const RunContext context = open_data();
+    settings_ = choose_settings(flags_, context);
     const ProgramState start = starting_state();
     inputs_->check(settings_);
     if (flags_.test_io) return time_loader(flags_, settings_, *inputs_, store_);
     graph_ = build_network(settings_.network);
-    require_room(graph_, flags_, settings_, circumstances, inputs_->memory_needed(settings_),
+    require_room(graph_, flags_, settings_, context, inputs_->memory_needed(settings_),
                  available_memory());
     const std::vector<Device*> devices = make_devices(settings_.compute_threads);
-    require_device_room(graph_, flags_, settings_, circumstances, devices);
+    require_device_room(graph_, flags_, settings_, context, devices);
     // A barrier too, so no worker takes memory before all have seen how much is free.
     RunDescription description = describe_run(flags_, settings_, graph_, store_, *inputs_, devices);
     description.total_steps = start.position.last_step(settings_.plan);
@@ -51,15 +51,15 @@ class TrainingRun {
   }
 
  private:
-  Circumstances open_data() {
+  RunContext open_data() {
     const bool alone = store_.num_servers() == 0;
-    Circumstances found{.workers = store_.planned_workers(),
-                        .local_workers = store_.num_local_workers(),
-                        .async = store_.type().async,
-                        .alone = alone,
-                        .reduces_on_device = store_.type().reduces_on_device,
-                        .updates_on_device = store_.updates_on_device(),
-                        .cores = available_cores()};
+    RunContext found{.workers = store_.planned_workers(),
+                     .local_workers = store_.num_local_workers(),
+                     .async = store_.type().async,
+                     .alone = alone,
+                     .reduces_on_device = store_.type().reduces_on_device,
+                     .updates_on_device = store_.updates_on_device(),
+                     .cores = available_cores()};
     inputs_ = std::make_unique<Inputs>(flags_, store_);
     inputs_->add_to(found);
     if (saved_) {

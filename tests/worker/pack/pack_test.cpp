@@ -65,7 +65,7 @@ TEST_CASE_METHOD(Packing, "class folders pack unchanged and mixed and alike on a
     found.emplace_back(data->label(i), image_of(*data, i));
   CHECK(std::ranges::is_permutation(found, expected));
   CHECK_FALSE(std::ranges::is_sorted(labels_of(*data)));
-  CHECK(data->findings().class_names == names);
+  CHECK(data->info().class_names == names);
 
   const Bytes first = read_bytes(options.output);
   options.threads = 1;

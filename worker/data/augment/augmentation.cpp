@@ -57,13 +57,13 @@ Size size_before_crop(const Augmentation& a, Size image, Size output) {
 
 CropPlan plan_plain_crop(const Augmentation& a, Size image, Size output, Random& random) {
   const Size size = size_before_crop(a, image, output);
-  const auto place = [&](int length, int wanted) {
+  const auto offset = [&](int length, int wanted) {
     const int slack = length + 2 * a.pad - wanted;
     return (a.random_crop ? draw_offset(slack, random) : round_even(slack / 2.0)) - a.pad;
   };
   // The crop's corner in the resized image; negative inside the padding.
-  const int x = place(size.width, output.width);
-  const int y = place(size.height, output.height);
+  const int x = offset(size.width, output.width);
+  const int y = offset(size.height, output.height);
 
   const int left = std::max(x, 0);
   const int top = std::max(y, 0);

@@ -20,7 +20,7 @@ class ImagePacker {
   explicit ImagePacker(const ImageOptions& options) : options_(options) {}
 
   // `file` itself if the options leave it as it is, or else a JPEG that lasts until the next call.
-  // It decodes either way, and throws Damaged.
+  // It decodes either way, and throws DamagedData.
   std::span<const std::uint8_t> prepare(std::span<const std::uint8_t> file);
 
  private:

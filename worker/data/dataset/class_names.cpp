@@ -16,7 +16,7 @@ std::vector<std::string> read_class_names(const std::filesystem::path& path) {
     if (name->size() > 2 && name->front() == '"' && name->back() == '"') {
       name = name->substr(1, name->size() - 2);
     }
-    if (!seen.insert(*name).second) fail("{} repeats the class '{}'", text.place(), *name);
+    if (!seen.insert(*name).second) fail("{} repeats the class '{}'", text.location(), *name);
     if (names.size() == kLabelLimit) fail("{} names over {} classes", path.native(), kLabelLimit);
     names.emplace_back(*name);
   }

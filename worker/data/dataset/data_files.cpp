@@ -60,7 +60,7 @@ bool holds_images(const fs::path& folder) {
 
 // A few folders with names like seg_train and seg_test are hardly classes. Among many, bullet_train
 // and test_tube are.
-std::vector<std::string> doubt_class_folders(Paths folders) {
+std::vector<std::string> split_folder_warnings(Paths folders) {
   constexpr std::size_t kFew = 4;
   if (folders.size() > kFew) return {};
   std::erase_if(folders,
@@ -127,11 +127,12 @@ DataFiles choose_within(const fs::path& folder, const Paths& folders, const Path
   if (folders.empty()) {
     fail("{} holds neither class folders nor record files.\n{}", folder.native(), kWhatIsRead);
   }
-  return {
-      .format = DataFormat::kFolders, .paths = {folder}, .warnings = doubt_class_folders(folders)};
+  return {.format = DataFormat::kFolders,
+          .paths = {folder},
+          .warnings = split_folder_warnings(folders)};
 }
 
-void add_doubts(const std::string& path, DataFiles& files) {
+void warn_of_mixed_or_missing_files(const std::string& path, DataFiles& files) {
   if (any_named(files.paths, SplitName::kTraining) &&
       any_named(files.paths, SplitName::kValidation)) {
     files.warnings.push_back(fmt::format("{} takes both training and validation files.", path));
@@ -161,7 +162,7 @@ DataFiles find_data_files(const std::string& path, Split split) {
   } else {
     files = recognise_files(paths);
   }
-  add_doubts(path, files);
+  warn_of_mixed_or_missing_files(path, files);
   return files;
 }
 

@@ -26,10 +26,10 @@ std::unique_ptr<Dataset> open_as_stored(const DataSource& source) {
 
 }  // namespace
 
-Dataset::Dataset(std::vector<std::int32_t> labels, Findings findings)
+Dataset::Dataset(std::vector<std::int32_t> labels, DatasetInfo info)
     : labels_(std::move(labels)),
-      findings_(std::move(findings)),
-      classes_(static_cast<int>(findings_.class_names.size())),
+      info_(std::move(info)),
+      classes_(static_cast<int>(info_.class_names.size())),
       fingerprint_(labels_.size()) {
   invariant(!labels_.empty(), "a data set has no samples");
   for (const std::int32_t label : labels_) {
@@ -41,9 +41,9 @@ Dataset::Dataset(std::vector<std::int32_t> labels, Findings findings)
 
 std::unique_ptr<Dataset> open_dataset(const DataSource& source) {
   std::unique_ptr<Dataset> data = open_as_stored(source);
-  if (!source.skip_damaged && !data->findings().damage.empty()) {
-    const Damage& first = data->findings().damage.front();
-    fail("cannot use {}: {}", first.place, first.reason);
+  if (!source.skip_damaged && !data->info().damaged.empty()) {
+    const DamagedSample& first = data->info().damaged.front();
+    fail("cannot use {}: {}", first.location, first.reason);
   }
   return relabel(std::move(data), source);
 }

@@ -17,9 +17,9 @@
 namespace paceline {
 
 // What opening a data set found, besides its samples.
-struct Findings {
+struct DatasetInfo {
   std::vector<std::string> class_names;  // by label; none if the data names no classes
-  std::vector<Damage> damage;            // left out of the samples
+  std::vector<DamagedSample> damaged;    // left out of the samples
   std::vector<std::string> warnings;
 };
 
@@ -37,7 +37,7 @@ class Dataset {
   // A hash of the count and of the labels in order, to compare the copies on different hosts.
   std::uint64_t fingerprint() const { return fingerprint_; }
 
-  const Findings& findings() const { return findings_; }
+  const DatasetInfo& info() const { return info_; }
 
   // The shape of every image, where the file holds raw pixels (IDX).
   virtual std::optional<ImageShape> native_shape() const { return std::nullopt; }
@@ -46,18 +46,18 @@ class Dataset {
   virtual std::string describe_sample(std::uint64_t sample) const = 0;
 
   // The stored bytes of a sample: pixels in native_shape() if there is one, otherwise an image
-  // file. They last until `buffer` is next changed. Throws Damaged, which need not name the sample,
-  // or another Error.
+  // file. They last until `buffer` is next changed. Throws DamagedData, which need not name the
+  // sample, or another Error.
   virtual std::span<const std::uint8_t> read(std::uint64_t sample,
                                              std::vector<std::uint8_t>& buffer) const = 0;
 
  protected:
   // Each label is in [0, kLabelLimit).
-  explicit Dataset(std::vector<std::int32_t> labels, Findings findings = {});
+  explicit Dataset(std::vector<std::int32_t> labels, DatasetInfo info = {});
 
  private:
   std::vector<std::int32_t> labels_;
-  Findings findings_;
+  DatasetInfo info_;
   int classes_ = 0;
   std::uint64_t fingerprint_ = 0;
 };
@@ -65,7 +65,7 @@ class Dataset {
 // Which files to take from a folder that holds both kinds.
 enum class Split : std::uint8_t { kTraining, kValidation };
 
-// Hears, on the opening thread and several times a second, what takes time and which fraction of
+// Called on the opening thread, several times a second, with what takes time and which fraction of
 // it is done. It may throw, to give up.
 using Progress = std::function<void(std::string_view activity, double fraction)>;
 

@@ -19,17 +19,17 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Throws Damaged where every try would fail alike.
+// Throws DamagedData where every try would fail alike.
 InputFile open_image_file(const fs::path& path) {
   try {
     return InputFile(path);
   } catch (const Error&) {
     if (::access(path.c_str(), R_OK) != 0 &&
         (errno == ENOENT || errno == ENOTDIR || errno == ELOOP || errno == EACCES)) {
-      fail<Damaged>("it cannot be opened ({})", std::generic_category().message(errno));
+      fail<DamagedData>("it cannot be opened ({})", std::generic_category().message(errno));
     }
     if (std::error_code error; !fs::is_regular_file(path, error) && !error) {
-      fail<Damaged>("it is not a file");
+      fail<DamagedData>("it is not a file");
     }
     throw;
   }
@@ -42,7 +42,7 @@ bool is_image(const fs::path& path) {
     std::array<std::uint8_t, 12> start{};
     open_image_file(path).read_some(0, std::as_writable_bytes(std::span(start)));
     return !image_format(start).empty();
-  } catch (const Damaged&) {
+  } catch (const DamagedData&) {
     return false;
   }
 }
@@ -52,14 +52,15 @@ bool is_folder(const fs::directory_entry& entry) {
   return entry.is_directory(ignored);
 }
 
-class Walk {
+class FolderIndexer {
  public:
-  Walk(const DataFiles& files, const DataSource& source) : roots_(files.paths), source_(source) {}
+  FolderIndexer(const DataFiles& files, const DataSource& source)
+      : roots_(files.paths), source_(source) {}
 
   SampleIndex run() {
     std::map<std::string, std::vector<std::uint64_t>> roots_by_class;
     for (std::uint64_t root = 0; root < roots_.size(); ++root) {
-      index_.parts.push_back({.root = root, .stamp = Stamp::of(roots_[root])});
+      index_.containers.push_back({.root = root, .stamp = Stamp::of(roots_[root])});
       for (const fs::directory_entry& entry : list_folder(roots_[root])) {
         if (is_folder(entry)) {
           roots_by_class[entry.path().filename()].push_back(root);
@@ -84,11 +85,12 @@ class Walk {
   }
 
  private:
-  // It may stand for a folder on a disk that is not mounted. As a part without samples, it outdates
-  // the index when that folder is back.
+  // It may stand for a folder on a disk that is not mounted. As a container without samples, it
+  // outdates the index when that folder is back.
   void note_if_broken(const fs::directory_entry& entry, std::uint64_t root, const fs::path& below) {
     if (std::error_code ignored; entry.is_symlink(ignored) && !entry.exists(ignored)) {
-      index_.parts.push_back({root, below / entry.path().filename(), {}, index_.offsets.size()});
+      index_.containers.push_back(
+          {root, below / entry.path().filename(), {}, index_.offsets.size()});
     }
   }
 
@@ -121,7 +123,7 @@ class Walk {
         strays.push_back(entry);
       }
     }
-    index_.parts.push_back({root, below, stamp, index_.offsets.size()});
+    index_.containers.push_back({root, below, stamp, index_.offsets.size()});
     for (const fs::directory_entry& entry : strays) note_if_broken(entry, root, below);
     ancestors_.push_back(folder);
     for (const fs::path& path : inner) add_folder(root, path);
@@ -135,17 +137,19 @@ class Walk {
   SampleIndex index_;
 };
 
-void doubt_links(const SampleIndex& index, const DataSource& source, DataFiles& files) {
-  const auto is_broken = [](const SampleIndex::Part& part) { return part.stamp == Stamp(); };
-  const auto first = std::ranges::find_if(index.parts, is_broken);
-  if (first == index.parts.end()) return;
+void warn_of_broken_links(const SampleIndex& index, const DataSource& source, DataFiles& files) {
+  const auto is_broken = [](const SampleIndex::Container& container) {
+    return container.stamp == Stamp();
+  };
+  const auto first = std::ranges::find_if(index.containers, is_broken);
+  if (first == index.containers.end()) return;
   files.warnings.push_back(
       fmt::format("{} has {}, such as {}.", source.path,
-                  format_count(std::ranges::count_if(index.parts, is_broken), "broken link"),
+                  format_count(std::ranges::count_if(index.containers, is_broken), "broken link"),
                   path_of(*first, files.paths).native()));
 }
 
-void doubt_classes(const SampleIndex& index, const DataSource& source, DataFiles& files) {
+void warn_of_odd_classes(const SampleIndex& index, const DataSource& source, DataFiles& files) {
   if (source.split != Split::kTraining) return;
   if (index.class_names.size() == 1) {
     files.warnings.push_back(fmt::format(
@@ -171,7 +175,7 @@ class FolderDataset final : public Dataset {
         index_(std::move(index)) {}
 
   std::string describe_sample(std::uint64_t sample) const override {
-    return path_of(index_.parts[index_.part_of(sample)], roots_) /
+    return path_of(index_.containers[index_.container_of(sample)], roots_) /
            &index_.names[index_.offsets[sample]];
   }
 
@@ -188,19 +192,21 @@ class FolderDataset final : public Dataset {
 }  // namespace
 
 std::unique_ptr<Dataset> open_folder_dataset(DataFiles files, const DataSource& source) {
-  SampleIndex index = cached_index(files, {}, source, [&] { return Walk(files, source).run(); });
+  SampleIndex index =
+      cached_index(files, {}, source, [&] { return FolderIndexer(files, source).run(); });
   if (index.offsets.empty()) {
     fail("{} holds neither record files nor folders with images in them", source.path);
   }
-  doubt_links(index, source, files);
-  doubt_classes(index, source, files);
+  warn_of_broken_links(index, source, files);
+  warn_of_odd_classes(index, source, files);
   return std::make_unique<FolderDataset>(std::move(files), std::move(index));
 }
 
 std::span<const std::uint8_t> read_image_file(const fs::path& path,
                                               std::vector<std::uint8_t>& buffer) {
   const InputFile file = open_image_file(path);
-  if (file.size() >= kRecordLimit) fail<Damaged>("it is beyond the limit of 512 MiB for an image");
+  if (file.size() >= kRecordLimit)
+    fail<DamagedData>("it is beyond the limit of 512 MiB for an image");
   if (buffer.size() < file.size()) buffer.resize(file.size());
   const std::span bytes = std::span(buffer).first(file.size());
   file.read(0, std::as_writable_bytes(bytes));

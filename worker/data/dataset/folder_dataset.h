@@ -12,7 +12,7 @@ namespace paceline {
 // the images in it and below it, through links too, in the order of their paths. Throws Error.
 std::unique_ptr<Dataset> open_folder_dataset(DataFiles files, const DataSource& source);
 
-// All of a file, in `buffer`. Throws Damaged if it is missing, forbidden, no file or too large.
+// All of a file, in `buffer`. Throws DamagedData if it is missing, forbidden, no file or too large.
 std::span<const std::uint8_t> read_image_file(const std::filesystem::path& path,
                                               std::vector<std::uint8_t>& buffer);
 

@@ -62,7 +62,7 @@ std::uint64_t hash_of(std::string_view text) {
 
 // Locks one byte of a file that all indexes share. The lock ends with the descriptor or its
 // process. Where locks do not work, each process builds the index itself.
-FileDescriptor take_turn(const DataSource& source, std::uint64_t hash) {
+FileDescriptor lock_index(const DataSource& source, std::uint64_t hash) {
   FileDescriptor file(
       ::open((source.index_cache / "lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
   struct flock lock = {};
@@ -78,8 +78,9 @@ FileDescriptor take_turn(const DataSource& source, std::uint64_t hash) {
 }
 
 bool is_current(const SampleIndex& index, const DataFiles& files) {
-  return std::ranges::all_of(index.parts, [&](const SampleIndex::Part& part) {
-    return part.root < files.paths.size() && part.stamp == Stamp::of(path_of(part, files.paths));
+  return std::ranges::all_of(index.containers, [&](const SampleIndex::Container& container) {
+    return container.root < files.paths.size() &&
+           container.stamp == Stamp::of(path_of(container, files.paths));
   });
 }
 
@@ -143,13 +144,14 @@ SampleIndex cached_index(DataFiles& files, const std::vector<fs::path>& inputs,
 
   if (std::optional<SampleIndex> index = read_current()) return *std::move(index);
   make_writable(source.index_cache);
-  const FileDescriptor turn = take_turn(source, hash);
+  const FileDescriptor lock = lock_index(source, hash);
   if (std::optional<SampleIndex> index = read_current()) return *std::move(index);
 
   const std::chrono::nanoseconds began = wall_time();
   SampleIndex index = build();
   if (index.offsets.size() < kLeastSamples && wall_time() - began < kLeastBuildTime) return index;
-  for (const SampleIndex::Part& part : index.parts) stamps.push_back(part.stamp);
+  for (const SampleIndex::Container& container : index.containers)
+    stamps.push_back(container.stamp);
   // A stamp from the future comes from a file server's clock, and says nothing about ours.
   if (const auto safe = end_of_last_tick(stamps); safe > began && safe < wall_time() + 2s) {
     return index;

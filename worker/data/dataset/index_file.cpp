@@ -97,12 +97,12 @@ void transfer(Archive& archive, Text& key, Index& index) {
     flat(std::span(items));
   };
   array(key);
-  archive.count(index.parts);
-  for (auto& part : index.parts) {
-    values(part.root, part.stamp, part.end);
-    array(part.below);
-    archive.count(part.gaps);
-    for (auto& gap : part.gaps) {
+  archive.count(index.containers);
+  for (auto& container : index.containers) {
+    values(container.root, container.stamp, container.end);
+    array(container.below);
+    archive.count(container.gaps);
+    for (auto& gap : container.gaps) {
       values(gap.offset, gap.bytes);
       array(gap.reason);
     }

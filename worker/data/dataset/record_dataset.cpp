@@ -22,10 +22,11 @@ namespace fs = std::filesystem;
 constexpr std::size_t kMostOpenFiles = 128;
 
 // The number of the record at `offset` within its file, the damaged ones counted.
-std::uint64_t record_number(const SampleIndex& index, std::size_t part, std::uint64_t offset) {
-  const std::uint64_t begin = part == 0 ? 0 : index.parts[part - 1].end;
-  const std::span offsets = std::span(index.offsets).subspan(begin, index.parts[part].end - begin);
-  const std::vector<Gap>& gaps = index.parts[part].gaps;
+std::uint64_t record_number(const SampleIndex& index, std::size_t container, std::uint64_t offset) {
+  const std::uint64_t begin = container == 0 ? 0 : index.containers[container - 1].end;
+  const std::span offsets =
+      std::span(index.offsets).subspan(begin, index.containers[container].end - begin);
+  const std::vector<Gap>& gaps = index.containers[container].gaps;
   return (std::ranges::lower_bound(offsets, offset) - offsets.begin()) +
          (std::ranges::lower_bound(gaps, offset, {}, &Gap::offset) - gaps.begin());
 }
@@ -33,27 +34,28 @@ std::uint64_t record_number(const SampleIndex& index, std::size_t part, std::uin
 std::uint64_t longest_record(const SampleIndex& index) {
   std::uint64_t longest = 0;
   std::uint64_t sample = 0;
-  for (const SampleIndex::Part& part : index.parts) {
-    auto gap = part.gaps.begin();
-    for (; sample < part.end; ++sample) {
+  for (const SampleIndex::Container& container : index.containers) {
+    auto gap = container.gaps.begin();
+    for (; sample < container.end; ++sample) {
       const std::uint64_t offset = index.offsets[sample];
-      while (gap != part.gaps.end() && gap->offset < offset) ++gap;
-      std::uint64_t end = sample + 1 < part.end ? index.offsets[sample + 1] : part.stamp.size;
-      if (gap != part.gaps.end()) end = std::min(end, gap->offset);
+      while (gap != container.gaps.end() && gap->offset < offset) ++gap;
+      std::uint64_t end =
+          sample + 1 < container.end ? index.offsets[sample + 1] : container.stamp.size;
+      if (gap != container.gaps.end()) end = std::min(end, gap->offset);
       longest = std::max(longest, end - offset);
     }
   }
   return longest;
 }
 
-std::vector<Damage> list_damage(const SampleIndex& index, const DataFiles& files) {
-  std::vector<Damage> list;
+std::vector<DamagedSample> list_damage(const SampleIndex& index, const DataFiles& files) {
+  std::vector<DamagedSample> list;
   std::optional<std::uint64_t> longest;
-  for (std::size_t part = 0; part < index.parts.size(); ++part) {
-    for (const Gap& gap : index.parts[part].gaps) {
-      Damage& damage = list.emplace_back();
-      damage.place =
-          describe_record(files.paths[part], record_number(index, part, gap.offset), gap.offset);
+  for (std::size_t container = 0; container < index.containers.size(); ++container) {
+    for (const Gap& gap : index.containers[container].gaps) {
+      DamagedSample& damage = list.emplace_back();
+      damage.location = describe_record(files.paths[container],
+                                        record_number(index, container, gap.offset), gap.offset);
       damage.reason = gap.reason;
       // How many records a stretch held is unknown, but hardly fewer than this.
       if (!longest) longest = longest_record(index);
@@ -68,13 +70,14 @@ std::vector<Damage> list_damage(const SampleIndex& index, const DataFiles& files
 }
 
 // An .idx file that was cut short between two lines looks whole.
-void doubt_listings(const SampleIndex& index, const DataSource& source, DataFiles& files) {
+void warn_of_short_listings(const SampleIndex& index, const DataSource& source, DataFiles& files) {
   std::vector<std::uint8_t> unused;
   std::uint64_t begin = 0;
-  for (const SampleIndex::Part& part : index.parts) {
-    if (std::exchange(begin, part.end) == part.end || !part.gaps.empty()) continue;
-    const InputFile file(files.paths[part.root]);
-    const std::uint64_t end = read_record(file, index.offsets[part.end - 1], 0, unused).next_offset;
+  for (const SampleIndex::Container& container : index.containers) {
+    if (std::exchange(begin, container.end) == container.end || !container.gaps.empty()) continue;
+    const InputFile file(files.paths[container.root]);
+    const std::uint64_t end =
+        read_record(file, index.offsets[container.end - 1], 0, unused).next_offset;
     if (end >= file.size()) continue;
     files.warnings.push_back(fmt::format("{} lists nothing of {} from byte {} on.",
                                          source.index_path, file.path().native(), end));
@@ -117,8 +120,8 @@ std::vector<std::string> find_class_names(const SampleIndex& index, DataFiles& f
 
 class RecordDataset final : public Dataset {
  public:
-  RecordDataset(DataFiles files, SampleIndex index, Findings findings)
-      : Dataset(std::move(index.labels), std::move(findings)),
+  RecordDataset(DataFiles files, SampleIndex index, DatasetInfo info)
+      : Dataset(std::move(index.labels), std::move(info)),
         files_(std::move(files)),
         index_(std::move(index)) {
     if (files_.paths.size() > kMostOpenFiles) return;
@@ -126,19 +129,20 @@ class RecordDataset final : public Dataset {
   }
 
   std::string describe_sample(std::uint64_t sample) const override {
-    const std::size_t part = index_.part_of(sample);
+    const std::size_t container = index_.container_of(sample);
     const std::uint64_t offset = index_.offsets[sample];
-    return describe_record(files_.paths[part], record_number(index_, part, offset), offset);
+    return describe_record(files_.paths[container], record_number(index_, container, offset),
+                           offset);
   }
 
   std::span<const std::uint8_t> read(std::uint64_t sample,
                                      std::vector<std::uint8_t>& buffer) const override {
-    const std::size_t part = index_.part_of(sample);
+    const std::size_t container = index_.container_of(sample);
     const std::uint64_t offset = index_.offsets[sample];
     const auto read_image =
         files_.format == DataFormat::kTfRecord ? read_tfrecord_image : read_image_record;
-    if (open_.empty()) return read_image(InputFile(files_.paths[part]), offset, buffer);
-    return read_image(open_[part], offset, buffer);
+    if (open_.empty()) return read_image(InputFile(files_.paths[container]), offset, buffer);
+    return read_image(open_[container], offset, buffer);
   }
 
  private:
@@ -155,22 +159,22 @@ std::unique_ptr<Dataset> open_record_dataset(DataFiles files, const DataSource& 
   SampleIndex index =
       cached_index(files, listings, source, [&] { return index_records(files, listings, source); });
 
-  Findings findings{.damage = list_damage(index, files)};
+  DatasetInfo info{.damaged = list_damage(index, files)};
   if (index.offsets.empty()) {
-    if (findings.damage.empty()) fail("{} is empty", source.path);
+    if (info.damaged.empty()) fail("{} is empty", source.path);
     fail("{} has {}, and no image among them.\nCannot use {}: {}", source.path,
-         format_count(findings.damage.size(), "record"), findings.damage.front().place,
-         findings.damage.front().reason);
+         format_count(info.damaged.size(), "record"), info.damaged.front().location,
+         info.damaged.front().reason);
   }
-  for (const SampleIndex::Part& part : index.parts) {
-    if (part.stamp.size == 0) {
-      files.warnings.push_back(fmt::format("{} is empty.", files.paths[part.root].native()));
+  for (const SampleIndex::Container& container : index.containers) {
+    if (container.stamp.size == 0) {
+      files.warnings.push_back(fmt::format("{} is empty.", files.paths[container.root].native()));
     }
   }
-  if (!listings.empty()) doubt_listings(index, source, files);
-  findings.class_names = find_class_names(index, files);
-  findings.warnings = std::move(files.warnings);
-  return std::make_unique<RecordDataset>(std::move(files), std::move(index), std::move(findings));
+  if (!listings.empty()) warn_of_short_listings(index, source, files);
+  info.class_names = find_class_names(index, files);
+  info.warnings = std::move(files.warnings);
+  return std::make_unique<RecordDataset>(std::move(files), std::move(index), std::move(info));
 }
 
 }  // namespace paceline

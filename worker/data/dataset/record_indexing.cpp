@@ -140,8 +140,8 @@ SampleIndex index_records(const DataFiles& files, const std::vector<fs::path>& l
     FileScan scan = std::move(task.scan);
     index.offsets.insert(index.offsets.end(), scan.offsets.begin(), scan.offsets.end());
     index.labels.insert(index.labels.end(), scan.labels.begin(), scan.labels.end());
-    index.parts.push_back(
-        {index.parts.size(), "", task.stamp, index.offsets.size(), std::move(scan.gaps)});
+    index.containers.push_back(
+        {index.containers.size(), "", task.stamp, index.offsets.size(), std::move(scan.gaps)});
   }
   return index;
 }

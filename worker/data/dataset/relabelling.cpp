@@ -15,8 +15,8 @@ class RelabelledDataset final : public Dataset {
  public:
   // `kept` lists the samples of `stored` that remain, or is empty if all do.
   RelabelledDataset(std::unique_ptr<Dataset> stored, std::vector<std::uint64_t> kept,
-                    std::vector<std::int32_t> labels, Findings findings)
-      : Dataset(std::move(labels), std::move(findings)),
+                    std::vector<std::int32_t> labels, DatasetInfo info)
+      : Dataset(std::move(labels), std::move(info)),
         stored_(std::move(stored)),
         kept_(std::move(kept)) {}
 
@@ -41,18 +41,18 @@ class RelabelledDataset final : public Dataset {
 };
 
 // Indexing does not verify most records, so a label may be wrong because its record is damaged.
-std::optional<Damage> find_damage(const Dataset& data, std::uint64_t sample) {
+std::optional<DamagedSample> find_damage(const Dataset& data, std::uint64_t sample) {
   try {
     std::vector<std::uint8_t> buffer;
     data.read(sample, buffer);
     return std::nullopt;
-  } catch (const Damaged& damage) {
-    return Damage{data.describe_sample(sample), damage.what()};
+  } catch (const DamagedData& damage) {
+    return DamagedSample{data.describe_sample(sample), damage.what()};
   }
 }
 
 std::unique_ptr<Dataset> shift(std::unique_ptr<Dataset> data, const DataSource& source) {
-  Findings findings = data->findings();
+  DatasetInfo info = data->info();
   std::vector<std::uint64_t> kept;
   std::vector<std::int32_t> labels;
   for (std::uint64_t sample = 0; sample < data->size(); ++sample) {
@@ -62,20 +62,20 @@ std::unique_ptr<Dataset> shift(std::unique_ptr<Dataset> data, const DataSource& 
       labels.push_back(static_cast<std::int32_t>(label));
       continue;
     }
-    const std::optional<Damage> damage = find_damage(*data, sample);
+    const std::optional<DamagedSample> damage = find_damage(*data, sample);
     if (!damage) {
       fail("{} has label {}, which --label-offset {} turns into {}; a label lies between 0 and {}",
            data->describe_sample(sample), data->label(sample), source.label_offset, label,
            kLabelLimit - 1);
     }
     if (!source.skip_damaged || (kept.empty() && sample + 1 == data->size())) {
-      fail("cannot use {}: {}", damage->place, damage->reason);
+      fail("cannot use {}: {}", damage->location, damage->reason);
     }
-    findings.damage.push_back(*damage);
+    info.damaged.push_back(*damage);
   }
   if (kept.size() == data->size()) kept = std::vector<std::uint64_t>();
   return std::make_unique<RelabelledDataset>(std::move(data), std::move(kept), std::move(labels),
-                                             std::move(findings));
+                                             std::move(info));
 }
 
 std::unique_ptr<Dataset> match_by_name(std::unique_ptr<Dataset> data, const DataSource& source) {
@@ -83,44 +83,44 @@ std::unique_ptr<Dataset> match_by_name(std::unique_ptr<Dataset> data, const Data
   for (std::int32_t label = 0; label < std::ssize(source.class_names); ++label) {
     wanted.emplace(source.class_names[label], label);
   }
-  Findings findings = data->findings();
+  DatasetInfo info = data->info();
   std::vector<std::int32_t> new_label;
-  for (const std::string& name : findings.class_names) {
+  for (const std::string& name : info.class_names) {
     const auto found = wanted.find(name);
     new_label.push_back(found == wanted.end() ? kUnknown : found->second);
   }
 
   std::vector<std::uint64_t> kept;
   std::vector<std::int32_t> labels;
-  std::string stranger;
+  std::string unknown_class;
   for (std::uint64_t sample = 0; sample < data->size(); ++sample) {
     if (const std::int32_t label = new_label[data->label(sample)]; label != kUnknown) {
       kept.push_back(sample);
       labels.push_back(label);
-    } else if (stranger.empty()) {
-      stranger = findings.class_names[data->label(sample)];
+    } else if (unknown_class.empty()) {
+      unknown_class = info.class_names[data->label(sample)];
     }
   }
   if (kept.empty()) {
     fail("no class of {} is one of the model's: it has names like '{}', and the model like '{}'",
-         source.path, stranger, source.class_names.front());
+         source.path, unknown_class, source.class_names.front());
   }
   if (kept.size() == data->size()) {
     kept = std::vector<std::uint64_t>();
   } else {
-    findings.warnings.push_back(
+    info.warnings.push_back(
         fmt::format("left out {} of {} in classes that the model lacks, such as '{}'.",
-                    format_count(data->size() - kept.size(), "image"), source.path, stranger));
+                    format_count(data->size() - kept.size(), "image"), source.path, unknown_class));
   }
-  findings.class_names = source.class_names;
+  info.class_names = source.class_names;
   return std::make_unique<RelabelledDataset>(std::move(data), std::move(kept), std::move(labels),
-                                             std::move(findings));
+                                             std::move(info));
 }
 
 }  // namespace
 
 std::unique_ptr<Dataset> relabel(std::unique_ptr<Dataset> data, const DataSource& source) {
-  const std::vector<std::string>& names = data->findings().class_names;
+  const std::vector<std::string>& names = data->info().class_names;
   if (names.empty() && source.label_offset != 0) return shift(std::move(data), source);
   if (names.empty() || source.class_names.empty() || names == source.class_names) return data;
   return match_by_name(std::move(data), source);

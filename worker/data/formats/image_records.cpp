@@ -33,14 +33,15 @@ ImageHeader parse_header(std::span<const std::uint8_t> start, std::uint64_t payl
   if (start.size() >= sizeof(stored)) std::memcpy(&stored, start.data(), sizeof(stored));
   ImageHeader header{stored.label, sizeof(stored) + sizeof(float) * stored.label_count};
   if (header.image_offset > payload_bytes) {
-    fail<Damaged>("its {} bytes do not start with the header of an image record", payload_bytes);
+    fail<DamagedData>("its {} bytes do not start with the header of an image record",
+                      payload_bytes);
   }
   if (stored.label_count > 0) std::memcpy(&header.label, &start[sizeof(stored)], sizeof(float));
   return header;
 }
 
 // A record's framing and first bytes, or what is wrong with them.
-struct Probe {
+struct RecordStart {
   RecordExtent extent;
   std::vector<std::uint8_t> start;
   std::string fault;
@@ -49,7 +50,7 @@ struct Probe {
     try {
       fault.clear();
       extent = read_record(file, offset, kBytesWithLabel, start);
-    } catch (const Damaged& damage) {
+    } catch (const DamagedData& damage) {
       fault = damage.what();
     }
   }
@@ -59,7 +60,7 @@ struct Probe {
     try {
       scan.add_record(file.path().native(), offset,
                       parse_header(start, extent.payload_bytes).label);
-    } catch (const Damaged& damage) {
+    } catch (const DamagedData& damage) {
       scan.add_gap(file.path().native(), {offset, 0, damage.what()});
     }
   }
@@ -82,8 +83,8 @@ std::uint64_t next_marker(const InputFile& file, std::uint64_t from, ScanMeter& 
 
 FileScan scan_image_records(const InputFile& file, ScanMeter& meter) {
   FileScan scan;
-  Probe here;
-  Probe next;
+  RecordStart here;
+  RecordStart next;
   here.read(file, 0);
   for (std::uint64_t offset = 0; offset < file.size();) {
     meter.reach(offset);
@@ -112,21 +113,21 @@ FileScan scan_image_records(const InputFile& file, ScanMeter& meter) {
 FileScan scan_image_records(const InputFile& file, std::span<const std::uint64_t> offsets,
                             const std::string& index_path, ScanMeter& meter) {
   FileScan scan;
-  Probe probe;
+  RecordStart record;
   for (std::size_t i = 0; i < offsets.size(); ++i) {
     meter.reach(offsets[i]);
-    probe.read(file, offsets[i]);
+    record.read(file, offsets[i]);
     // If the next entry lies inside this record, either it or this length is wrong.
-    if (const std::uint64_t end = probe.extent.next_offset;
-        probe.fault.empty() && i + 1 < offsets.size() && offsets[i + 1] < end) {
+    if (const std::uint64_t end = record.extent.next_offset;
+        record.fault.empty() && i + 1 < offsets.size() && offsets[i + 1] < end) {
       const std::uint64_t inside = find_record(file, offsets[i] + 4, end);
-      if (inside < end) probe.fault = overlap(inside);
+      if (inside < end) record.fault = overlap(inside);
     }
-    if (probe.fault.empty()) {
-      probe.add_to(scan, file, offsets[i]);
+    if (record.fault.empty()) {
+      record.add_to(scan, file, offsets[i]);
     } else {
       scan.add_gap(file.path(),
-                   {offsets[i], 0, fmt::format("{} lists it, but {}", index_path, probe.fault)});
+                   {offsets[i], 0, fmt::format("{} lists it, but {}", index_path, record.fault)});
     }
   }
   return scan;
@@ -143,7 +144,7 @@ std::vector<std::uint8_t> make_image_record(std::uint64_t id, std::span<const fl
   const std::span listed = labels.first(labels.size() > 1 ? labels.size() : 0);
   const StoredHeader header{static_cast<std::uint32_t>(listed.size()), labels.front(), id, 0};
   const std::size_t bytes = sizeof(header) + listed.size_bytes() + image.size();
-  if (bytes >= kRecordLimit) fail<Damaged>("it is beyond the limit of 512 MiB for a record");
+  if (bytes >= kRecordLimit) fail<DamagedData>("it is beyond the limit of 512 MiB for a record");
   std::vector<std::uint8_t> payload(bytes);
   std::memcpy(payload.data(), &header, sizeof(header));
   std::memcpy(payload.data() + sizeof(header), labels.data(), listed.size_bytes());

@@ -20,11 +20,11 @@ FileScan scan_image_records(const InputFile& file, ScanMeter& meter);
 FileScan scan_image_records(const InputFile& file, std::span<const std::uint64_t> offsets,
                             const std::string& index_path, ScanMeter& meter);
 
-// The image of the record at `offset`, inside `buffer`. Throws Damaged.
+// The image of the record at `offset`, inside `buffer`. Throws DamagedData.
 std::span<const std::uint8_t> read_image_record(const InputFile& file, std::uint64_t offset,
                                                 std::vector<std::uint8_t>& buffer);
 
-// A framed record with one label or more. Throws Damaged if it is too long for the format.
+// A framed record with one label or more. Throws DamagedData if it is too long for the format.
 std::vector<std::uint8_t> make_image_record(std::uint64_t id, std::span<const float> labels,
                                             std::span<const std::uint8_t> image);
 

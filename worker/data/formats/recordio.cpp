@@ -47,19 +47,20 @@ RecordExtent read_record(const InputFile& file, std::uint64_t offset, std::uint6
     // One read gets a part's header and, for a scan of labels, all that is wanted of its data.
     std::array<std::uint8_t, 64> head{};
     const std::size_t have = file.read_some(offset, std::as_writable_bytes(std::span(head)));
-    if (have < kPartHeaderBytes) fail<Damaged>("the file is cut short");
-    if (!starts_like_recordio(head)) fail<Damaged>("there is no record marker at byte {}", offset);
+    if (have < kPartHeaderBytes) fail<DamagedData>("the file is cut short");
+    if (!starts_like_recordio(head))
+      fail<DamagedData>("there is no record marker at byte {}", offset);
     std::uint32_t word = 0;
     std::memcpy(&word, &head[kMagic.size()], sizeof(word));
     const std::uint32_t kind = word / kRecordLimit;
     const std::uint64_t length = word % kRecordLimit;
     if (first ? kind > kFirst : kind != kMiddle && kind != kLast) {
-      fail<Damaged>("the part at byte {} is out of sequence", offset);
+      fail<DamagedData>("the part at byte {} is out of sequence", offset);
     }
     offset += kPartHeaderBytes;
     if (offset + length > file.size()) {
-      fail<Damaged>("the file is cut short: {} bytes are stated, and {} follow", length,
-                    file.size() - std::min(offset, file.size()));
+      fail<DamagedData>("the file is cut short: {} bytes are stated, and {} follow", length,
+                        file.size() - std::min(offset, file.size()));
     }
     if (!first) {
       payload.insert(payload.end(), kMagic.begin(), kMagic.end());
@@ -67,7 +68,7 @@ RecordExtent read_record(const InputFile& file, std::uint64_t offset, std::uint6
     }
     total += length;
     if (total >= kRecordLimit)
-      fail<Damaged>("its parts are beyond the limit of 512 MiB for a record");
+      fail<DamagedData>("its parts are beyond the limit of 512 MiB for a record");
 
     const std::size_t kept = std::min<std::uint64_t>(payload.size(), wanted);
     payload.resize(std::min(total, wanted));
@@ -122,7 +123,8 @@ std::vector<std::uint64_t> read_record_index(const InputFile& file) {
     std::int64_t offset = 0;
     const auto [end, status] = std::from_chars(word.data(), word.data() + word.size(), offset);
     if (status != std::errc() || end != word.data() + word.size() || offset < 0 || !line->empty()) {
-      fail("{} is not a key, a tab and a byte offset.\nThe index may be left out.", text.place());
+      fail("{} is not a key, a tab and a byte offset.\nThe index may be left out.",
+           text.location());
     }
     offsets.push_back(offset);
   }

@@ -22,7 +22,8 @@ struct RecordExtent {
 };
 
 // Checks the framing of the record at `offset`, and sets `payload` to its first `wanted` bytes, or
-// to all if it has fewer. Damaged says what is wrong, and leaves naming the record to the caller.
+// to all if it has fewer. DamagedData says what is wrong, and leaves naming the record to the
+// caller.
 RecordExtent read_record(const InputFile& file, std::uint64_t offset, std::uint64_t wanted,
                          std::vector<std::uint8_t>& payload);
 

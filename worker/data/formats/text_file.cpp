@@ -36,7 +36,7 @@ std::optional<std::string_view> TextFile::next_line() {
   return std::nullopt;
 }
 
-std::string TextFile::place() const { return fmt::format("line {} of {}", number_, path_); }
+std::string TextFile::location() const { return fmt::format("line {} of {}", number_, path_); }
 
 std::string_view trimmed(std::string_view text) {
   text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));

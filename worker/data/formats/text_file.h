@@ -22,7 +22,7 @@ class TextFile {
   std::optional<std::string_view> next_line();
 
   // Such as "line 3 of train.lst", for the line last returned.
-  std::string place() const;
+  std::string location() const;
   std::uint64_t line_number() const { return number_; }
 
  private:

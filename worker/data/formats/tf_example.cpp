@@ -26,7 +26,7 @@ constexpr std::uint64_t kInt64List = 3 * 8 + kDelimited;
 
 constexpr std::uint64_t kLongestKey = 32;
 
-[[noreturn]] void refuse() { fail<Damaged>("it is not a tf.train.Example"); }
+[[noreturn]] void refuse() { fail<DamagedData>("it is not a tf.train.Example"); }
 
 // The unread part of a message or of a field's content.
 struct Cursor {
@@ -105,8 +105,8 @@ ExampleFields parse_example(std::uint64_t size, const ByteAt& byte_at) {
       }
     }
   }
-  if (!image) fail<Damaged>("it has no bytes under image/encoded");
-  if (!label) fail<Damaged>("it has no integer under image/class/label");
+  if (!image) fail<DamagedData>("it has no bytes under image/encoded");
+  if (!label) fail<DamagedData>("it has no integer under image/class/label");
   return {image->at, image->end - image->at, static_cast<std::int64_t>(label->take_varint())};
 }
 

@@ -15,7 +15,7 @@ struct ExampleFields {
 };
 
 // `byte_at` gives the bytes of a message of `size`. The image is image/encoded, or else image; the
-// label is the first of image/class/label, or else of label. Throws Damaged.
+// label is the first of image/class/label, or else of label. Throws DamagedData.
 ExampleFields parse_example(std::uint64_t size,
                             const std::function<std::uint8_t(std::uint64_t)>& byte_at);
 

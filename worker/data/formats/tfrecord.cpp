@@ -49,16 +49,16 @@ class Window {
 std::uint64_t checked_length(const InputFile& file, std::uint64_t offset,
                              std::span<const std::uint8_t> header) {
   if (header.size() < kHeaderBytes || offset + kHeaderBytes > file.size()) {
-    fail<Damaged>("the file is cut short");
+    fail<DamagedData>("the file is cut short");
   }
-  if (!starts_like_tfrecord(header)) fail<Damaged>("its length does not match its checksum");
+  if (!starts_like_tfrecord(header)) fail<DamagedData>("its length does not match its checksum");
   std::uint64_t length = 0;
   std::memcpy(&length, header.data(), kLengthBytes);
-  if (length >= kRecordLimit) fail<Damaged>("it is beyond the limit of 512 MiB for a record");
+  if (length >= kRecordLimit) fail<DamagedData>("it is beyond the limit of 512 MiB for a record");
   if (const std::uint64_t rest = file.size() - offset - kHeaderBytes;
       length + kChecksumBytes > rest) {
-    fail<Damaged>("the file is cut short: {} bytes are stated, and {} follow",
-                  length + kChecksumBytes, rest);
+    fail<DamagedData>("the file is cut short: {} bytes are stated, and {} follow",
+                      length + kChecksumBytes, rest);
   }
   return length;
 }
@@ -100,7 +100,7 @@ FileScan scan_tfrecords(const InputFile& file, ScanMeter& meter) {
       if (label > highest || label < 0) read_tfrecord_image(file, offset, buffer);
       highest = std::max(highest, label);
       scan.add_record(path, offset, static_cast<double>(label));
-    } catch (const Damaged& damage) {
+    } catch (const DamagedData& damage) {
       const bool framed = next > offset;
       if (!framed) next = next_header(file, window, offset + 1, meter);
       scan.add_gap(path, {offset, framed ? 0 : next - offset, damage.what()});
@@ -116,7 +116,7 @@ std::span<const std::uint8_t> read_tfrecord_image(const InputFile& file, std::ui
   const std::uint64_t length = checked_length(file, offset, std::span(header).first(have));
   buffer.resize(length + kChecksumBytes);
   file.read(offset + kHeaderBytes, std::as_writable_bytes(std::span(buffer)));
-  if (!checksum_holds(buffer)) fail<Damaged>("its data does not match its checksum");
+  if (!checksum_holds(buffer)) fail<DamagedData>("its data does not match its checksum");
   const ExampleFields fields = parse_example(length, [&](std::uint64_t at) { return buffer[at]; });
   return std::span(buffer).subspan(fields.image_offset, fields.image_bytes);
 }

@@ -18,7 +18,8 @@ bool starts_like_tfrecord(std::span<const std::uint8_t> start);
 // Finds every record, going on at the next sound length after damage. It reads few of the images.
 FileScan scan_tfrecords(const InputFile& file, ScanMeter& meter);
 
-// The image of the record at `offset`, inside `buffer`, once both checksums hold. Throws Damaged.
+// The image of the record at `offset`, inside `buffer`, once both checksums hold. Throws
+// DamagedData.
 std::span<const std::uint8_t> read_tfrecord_image(const InputFile& file, std::uint64_t offset,
                                                   std::vector<std::uint8_t>& buffer);
 

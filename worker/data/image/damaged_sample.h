@@ -9,18 +9,18 @@ namespace paceline {
 
 // The stored bytes of one sample are unusable, and would be on every try. Such a sample may be
 // skipped. Other failures, such as a disk's, are plain Errors and stop the job.
-class Damaged : public Error {
+class DamagedData : public Error {
  public:
   using Error::Error;
 };
 
 // What was left out, and why.
-struct Damage {
-  std::string place;  // such as "record 7 of train.rec (at byte 81920)"
+struct DamagedSample {
+  std::string location;  // such as "record 7 of train.rec (at byte 81920)"
   std::string reason;
   std::uint64_t samples = 1;  // more, where a stretch of a file is lost
 
-  bool operator==(const Damage&) const = default;
+  bool operator==(const DamagedSample&) const = default;
 };
 
 }  // namespace paceline

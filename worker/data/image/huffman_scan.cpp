@@ -118,21 +118,21 @@ class Bits {
 // Reads a block's AC coefficients, and returns whether they were sound.
 template <bool kKeep>
 [[gnu::always_inline]] inline bool read_ac(Bits& bits, const Table& table, std::int16_t* block) {
-  unsigned place = 0;
+  unsigned position = 0;
   const auto more_follow = [&] {
     const Symbol symbol = bits.peek(table);
-    place += symbol.advance;
-    if (kKeep && place <= kLastCoefficient) {
-      block[kZigzag[place]] = static_cast<std::int16_t>(bits.value(symbol));
+    position += symbol.advance;
+    if (kKeep && position <= kLastCoefficient) {
+      block[kZigzag[position]] = static_cast<std::int16_t>(bits.value(symbol));
     }
     bits.drop(symbol.bits);
-    return place < kLastCoefficient;
+    return position < kLastCoefficient;
   };
   do {
     bits.refill();
     // NOLINTNEXTLINE(misc-redundant-expression): a refill lasts for two symbols
   } while (more_follow() && more_follow());
-  return place == kLastCoefficient || place >= kEndOfBlock;
+  return position == kLastCoefficient || position >= kEndOfBlock;
 }
 
 }  // namespace

@@ -24,12 +24,12 @@ int choose_shrink(const Resizing& resizing) {
 }  // namespace
 
 Size ImageDecoder::open(std::span<const std::uint8_t> file) {
-  if (file.empty()) fail<Damaged>("the image is empty");
+  if (file.empty()) fail<DamagedData>("the image is empty");
   const std::string_view format = image_format(file);
   if (format.empty())
-    fail<Damaged>("it is not a JPEG or a PNG, nor an image of another known kind");
+    fail<DamagedData>("it is not a JPEG or a PNG, nor an image of another known kind");
   if (format != "JPEG" && format != "PNG") {
-    fail<Damaged>("the image is a {}, and only JPEG and PNG are decoded", format);
+    fail<DamagedData>("the image is a {}, and only JPEG and PNG are decoded", format);
   }
   kind_ = format == "JPEG" ? Kind::kJpeg : Kind::kPng;
   return size_ = kind_ == Kind::kJpeg ? jpeg_.open(file) : png_.open(file);

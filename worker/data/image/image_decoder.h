@@ -13,7 +13,7 @@ namespace paceline {
 
 // Makes resized parts of stored images, and decodes no more than those need. Pixels are taken as
 // they are stored: EXIF orientation and colour profiles are ignored. For one thread at a time.
-// Bad images throw Damaged.
+// Bad images throw DamagedData.
 class ImageDecoder {
  public:
   // Each reads at most a header. The bytes must last until render() returns.

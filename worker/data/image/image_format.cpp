@@ -10,10 +10,11 @@
 namespace paceline {
 
 void check_image_size(std::uint64_t width, std::uint64_t height) {
-  if (width == 0 || height == 0) fail<Damaged>("an image of {}x{} has no pixels", width, height);
+  if (width == 0 || height == 0)
+    fail<DamagedData>("an image of {}x{} has no pixels", width, height);
   if (width > kMaxImageSide || height > kMaxImageSide || width * height > kMaxImagePixels) {
-    fail<Damaged>("an image of {}x{} is beyond the limit of {} million pixels and {} a side", width,
-                  height, kMaxImagePixels / 1'000'000, kMaxImageSide);
+    fail<DamagedData>("an image of {}x{} is beyond the limit of {} million pixels and {} a side",
+                      width, height, kMaxImagePixels / 1'000'000, kMaxImageSide);
   }
 }
 

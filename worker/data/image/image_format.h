@@ -11,7 +11,7 @@ namespace paceline {
 inline constexpr std::uint64_t kMaxImagePixels = 100'000'000;
 inline constexpr std::uint64_t kMaxImageSide = 65'500;
 
-// Throws Damaged for an image that is empty or beyond those limits.
+// Throws DamagedData for an image that is empty or beyond those limits.
 void check_image_size(std::uint64_t width, std::uint64_t height);
 
 // Such as "JPEG", "PNG" or "GIF", by the first 12 bytes; empty for what is no known image.

@@ -92,7 +92,7 @@ struct JpegDecoder::State {
   template <typename Calls>
   void guarded(Calls calls) {
     if (failure.attempt(calls)) return;
-    fail<Damaged>("the JPEG cannot be decoded ({})", failure.message.data());
+    fail<DamagedData>("the JPEG cannot be decoded ({})", failure.message.data());
   }
 };
 

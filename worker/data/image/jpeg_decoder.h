@@ -16,7 +16,7 @@ constexpr Size shrunk(Size size, int shrink) {
 }
 
 // Decodes parts of JPEG files with libjpeg-turbo, for one thread at a time. A bad file throws
-// Damaged, which says what is wrong with it, after which the decoder can open the next.
+// DamagedData, which says what is wrong with it, after which the decoder can open the next.
 class JpegDecoder {
  public:
   // Both give the same pixels and the same errors.

@@ -42,7 +42,7 @@ struct PngDecoder::State {
   template <typename Calls>
   void guarded(Calls calls) {
     if (setjmp(png_jmpbuf(png)) != 0)
-      fail<Damaged>("the PNG cannot be decoded ({})", message.data());
+      fail<DamagedData>("the PNG cannot be decoded ({})", message.data());
     calls();
   }
 

@@ -10,7 +10,7 @@
 namespace paceline {
 
 // Decodes PNG files of any kind with libpng, for one thread at a time. Alpha is dropped, and 16
-// bits are scaled to 8. A bad file throws Damaged, after which the decoder can open the next.
+// bits are scaled to 8. A bad file throws DamagedData, after which the decoder can open the next.
 class PngDecoder {
  public:
   PngDecoder();

@@ -7,7 +7,7 @@ namespace paceline {
 namespace {
 
 // NOLINTNEXTLINE(bugprone-incorrect-roundings): every result below zero is then raised to it
-int nearest_edge(double place) { return static_cast<int>(place + 0.5); }
+int nearest_edge(double position) { return static_cast<int>(position + 0.5); }
 
 // Resizing along one axis of `size` pixels. Pixel i covers the stretch from i to i + 1.
 struct Axis {
@@ -41,17 +41,17 @@ struct Axis {
     const int origin = begin(0);
     const int last_first = end(outputs - 1) - filter.taps;
     for (int i = 0; i < outputs; ++i) {
-      const std::size_t place = reversed ? outputs - 1 - i : i;
+      const std::size_t position = reversed ? outputs - 1 - i : i;
       const int from = begin(i);
       const int to = end(i);
       const int first = std::min(from, last_first);
-      filter.first[place] = first - origin;
+      filter.first[position] = first - origin;
       const auto weight = [&, middle = centre(i)](int input) {
         return std::max(0.0, reach - std::abs(input + 0.5 - middle));
       };
       double total = 0;
       for (int input = from; input < to; ++input) total += weight(input);
-      float* weights = &filter.weights[place * filter.taps];
+      float* weights = &filter.weights[position * filter.taps];
       for (int input = from; input < to; ++input) {
         weights[input - first] = static_cast<float>(weight(input) / total);
       }

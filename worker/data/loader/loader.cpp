@@ -116,7 +116,7 @@ class Loader::Pool {
     lock.unlock();
 
     Batch batch;
-    batch.lease_ = {this, Batch::GiveBack{index}};
+    batch.lease_ = {this, Batch::Release{index}};
     const BatchBuffers::Arrays arrays = buffers_.arrays(index);
     batch.skipped = skip_failures(slot, arrays);
     batch.count = slot.count - static_cast<int>(batch.skipped.size());
@@ -127,7 +127,7 @@ class Loader::Pool {
     return batch;
   }
 
-  void give_back(int slot) {
+  void release(int slot) {
     const std::lock_guard lock(mutex_);
     free_.push_back(slot);
   }
@@ -267,21 +267,22 @@ class Loader::Pool {
     return failures;
   }
 
-  Damage damage_or_throw(std::uint64_t sample, const std::exception_ptr& failure) const {
-    const std::string place = dataset_.describe_sample(sample);
+  DamagedSample damage_or_throw(std::uint64_t sample, const std::exception_ptr& failure) const {
+    const std::string location = dataset_.describe_sample(sample);
     try {
       std::rethrow_exception(failure);
     } catch (const Error& error) {
-      if (!options_.skip_damaged || dynamic_cast<const Damaged*>(&error) == nullptr) {
-        fail("cannot use {}: {}", place, error.what());
+      if (!options_.skip_damaged || dynamic_cast<const DamagedData*>(&error) == nullptr) {
+        fail("cannot use {}: {}", location, error.what());
       }
-      return {place, error.what()};
+      return {location, error.what()};
     }
   }
 
   // Closes the gaps that damaged samples left in a finished batch, and keeps the others in order.
-  std::vector<Damage> skip_failures(const Slot& slot, const BatchBuffers::Arrays& arrays) const {
-    std::vector<Damage> skipped;
+  std::vector<DamagedSample> skip_failures(const Slot& slot,
+                                           const BatchBuffers::Arrays& arrays) const {
+    std::vector<DamagedSample> skipped;
     if (slot.failures.empty()) return skipped;
     const std::size_t image_bytes = options_.shape.size();
     for (int from = slot.failures.begin()->first; from < slot.count; ++from) {
@@ -327,7 +328,7 @@ class Loader::Pool {
   std::vector<std::jthread> threads_;  // last, so that they end first
 };
 
-void Loader::Batch::GiveBack::operator()(Pool* pool) const { pool->give_back(slot); }
+void Loader::Batch::Release::operator()(Pool* pool) const { pool->release(slot); }
 
 Loader::Loader(const Dataset& dataset, const LoaderOptions& options)
     : pool_(std::make_unique<Pool>(dataset, options)) {}

@@ -49,15 +49,15 @@ class Loader {
     const std::int32_t* labels = nullptr;
     const std::uint64_t* seeds = nullptr;  // one for each sample, for dropout
     const std::uint64_t* ids = nullptr;    // the samples' numbers in the data set
-    std::vector<Damage> skipped;           // left out of all the above, in order
+    std::vector<DamagedSample> skipped;    // left out of all the above, in order
 
    private:
     friend class Pool;
-    struct GiveBack {
+    struct Release {
       int slot;
       void operator()(Pool* pool) const;
     };
-    std::unique_ptr<Pool, GiveBack> lease_;
+    std::unique_ptr<Pool, Release> lease_;
   };
 
   // `dataset` outlives the loader, and the loader outlives its batches. Throws UsageError for

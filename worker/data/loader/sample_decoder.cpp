@@ -80,7 +80,7 @@ void SampleDecoder::render_through_cache(std::uint64_t sample, Random& random,
     try {
       patch = downsize(image, kept, {0, 0, kept.width, kept.height});
       cache_->insert(sample, patch->pixels);
-    } catch (const Damaged&) {
+    } catch (const DamagedData&) {
       // The crop may miss the damage, as it would with a full cache.
       image_.open(stored);
     }

@@ -24,7 +24,7 @@ class SampleDecoder {
   SampleDecoder(const Dataset& dataset, ImageShape shape, const Augmentation& augmentation,
                 ImageCache* cache = nullptr);
 
-  // Writes all of `out`, one HWC image. Throws Damaged, which leaves naming the sample to the
+  // Writes all of `out`, one HWC image. Throws DamagedData, which leaves naming the sample to the
   // caller, or another Error.
   void decode(std::uint64_t sample, Random random, std::span<std::uint8_t> out);
 

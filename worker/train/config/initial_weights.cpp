@@ -41,17 +41,17 @@ fs::path weights_in(const fs::path& folder) {
   } catch (const Error&) {
     fail("{} is a folder with neither {} nor a checkpoint", folder.string(), kWeightsFile);
   }
-  for (std::size_t place = 0;; ++place) {
-    const std::string name = checkpoints[place];
+  for (std::size_t index = 0;; ++index) {
+    const std::string name = checkpoints[index];
     try {
       verify_checkpoint(name);
-      return checkpoints[place] / kWeightsFile;
+      return checkpoints[index] / kWeightsFile;
     } catch (const NewerFormat& error) {
       fail("cannot use {}: {}", name, error.what());
     } catch (const Error& error) {
-      if (place + 1 == checkpoints.size()) fail("{} is damaged: {}", name, error.what());
+      if (index + 1 == checkpoints.size()) fail("{} is damaged: {}", name, error.what());
       warn(fmt::format("{} is damaged: {}. Falling back to {}.", name, error.what(),
-                       checkpoints[place + 1].string()));
+                       checkpoints[index + 1].string()));
     }
   }
 }

@@ -91,7 +91,7 @@ Augmentation choose_augmentation(const Flags& flags, ImageShape shape, int resiz
 
 }  // namespace
 
-std::optional<std::string> doubt_scale(const Flags& flags) {
+std::optional<std::string> pixel_scale_warning(const Flags& flags) {
   const auto fraction = [](double value) { return value > 0 && value < 1; };
   if (std::ranges::none_of(flags.rgb_mean, fraction) &&
       std::ranges::none_of(flags.rgb_std, fraction)) {

@@ -13,6 +13,6 @@ Preprocessing choose_preprocessing(const Flags& flags, const NetworkOptions& net
                                    const std::optional<ImageShape>& native);
 
 // A warning if --rgb-mean or --rgb-std look like PyTorch's, on the 0-1 scale.
-std::optional<std::string> doubt_scale(const Flags& flags);
+std::optional<std::string> pixel_scale_warning(const Flags& flags);
 
 }  // namespace paceline

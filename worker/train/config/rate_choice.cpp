@@ -46,14 +46,14 @@ double usual_rate(const Flags& flags, const RateBasis& basis) {
   return makeup * rate_of_one_update(basis);
 }
 
-std::optional<std::string> doubt_compression(const Flags& flags) {
+std::optional<std::string> compression_warning(const Flags& flags) {
   const bool inert = flags.optimizer.starts_with("adam") || flags.momentum.value_or(0) > 0.5F;
   if (!flags.two_bit || !inert) return std::nullopt;
   return "--gc-type 2bit delays large gradients, and momentum or Adam on top of that can learn "
          "badly. The default, sgd with --mom 0, is safer.";
 }
 
-std::optional<std::string> doubt_rate(const Flags& flags, const RateBasis& basis) {
+std::optional<std::string> rate_warning(const Flags& flags, const RateBasis& basis) {
   // Adam's rate hardly follows the batch, and fine-tuning takes small rates on purpose.
   if (flags.lr.value_or(0) == 0 || flags.optimizer.starts_with("adam") ||
       !flags.init_from.empty()) {

@@ -30,9 +30,9 @@ float usual_momentum(const RateBasis& basis);
 double usual_rate(const Flags& flags, const RateBasis& basis);
 
 // A warning if the optimizer is known to suffer from the compression.
-std::optional<std::string> doubt_compression(const Flags& flags);
+std::optional<std::string> compression_warning(const Flags& flags);
 
 // A warning if --lr is far from the usual rate.
-std::optional<std::string> doubt_rate(const Flags& flags, const RateBasis& basis);
+std::optional<std::string> rate_warning(const Flags& flags, const RateBasis& basis);
 
 }  // namespace paceline

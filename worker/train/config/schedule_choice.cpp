@@ -67,7 +67,7 @@ Schedule choose_schedule(const Flags& flags, const RateBasis& basis, const StepP
   return schedule;
 }
 
-std::optional<std::string> doubt_factor(const Flags& flags) {
+std::optional<std::string> factor_warning(const Flags& flags) {
   if (!flags.lr_factor || flags.lr_step_epochs.empty()) return std::nullopt;
   if (flags.lr_factor >= 1.0)
     return "--lr-factor of 1 or more turns --lr-step-epochs off, as in MXNet.";

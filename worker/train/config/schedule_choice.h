@@ -15,6 +15,6 @@ namespace paceline {
 Schedule choose_schedule(const Flags& flags, const RateBasis& basis, const StepPlan& plan);
 
 // A warning if --lr-factor and --lr-step-epochs cancel each other.
-std::optional<std::string> doubt_factor(const Flags& flags);
+std::optional<std::string> factor_warning(const Flags& flags);
 
 }  // namespace paceline

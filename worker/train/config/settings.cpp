@@ -31,7 +31,7 @@ const FamilyDefaults& defaults_for(const std::string& network) {
   return is_small_network(network) ? kSmall : kLarge;
 }
 
-NetworkOptions choose_network(const Flags& flags, const Circumstances& data) {
+NetworkOptions choose_network(const Flags& flags, const RunContext& data) {
   NetworkOptions network{.name = flags.network, .dropout = flags.dropout};
   if (network.name.empty()) {
     network.name = flags.num_layers ? "resnet" : data.native_shape ? "convnet" : "resnet50";
@@ -53,7 +53,7 @@ NetworkOptions choose_network(const Flags& flags, const Circumstances& data) {
 }
 
 // The schedule spans the plan's epochs, which --max-steps does not shorten.
-void choose_plan(const Flags& flags, const Circumstances& job, Settings& settings) {
+void choose_plan(const Flags& flags, const RunContext& job, Settings& settings) {
   const FamilyDefaults& defaults = defaults_for(settings.network.name);
   settings.batch = flags.batch_size.value_or(defaults.batch);
   if (settings.batch < flags.devices()) {
@@ -106,26 +106,25 @@ Optimizer choose_optimizer(const Flags& flags, const RateBasis& basis) {
 
 }  // namespace
 
-Settings choose_settings(const Flags& flags, const Circumstances& circumstances) {
+Settings choose_settings(const Flags& flags, const RunContext& context) {
   Settings settings;
-  settings.network = choose_network(flags, circumstances);
+  settings.network = choose_network(flags, context);
   const std::string& network = settings.network.name;
-  settings.preprocessing =
-      choose_preprocessing(flags, settings.network, circumstances.native_shape);
-  choose_plan(flags, circumstances, settings);
-  const RateBasis basis{network, settings.plan.batch,
-                        circumstances.async ? circumstances.workers : 1, flags.two_bit};
+  settings.preprocessing = choose_preprocessing(flags, settings.network, context.native_shape);
+  choose_plan(flags, context, settings);
+  const RateBasis basis{network, settings.plan.batch, context.async ? context.workers : 1,
+                        flags.two_bit};
   settings.optimizer = choose_optimizer(flags, basis);
-  settings.optimizer.compensates_staleness = circumstances.async;
+  settings.optimizer.compensates_staleness = context.async;
   settings.schedule = choose_schedule(flags, basis, settings.plan);
-  if (circumstances.warmup_epochs && !flags.warmup_epochs) {
-    settings.schedule.warmup_epochs = *circumstances.warmup_epochs;
+  if (context.warmup_epochs && !flags.warmup_epochs) {
+    settings.schedule.warmup_epochs = *context.warmup_epochs;
   }
-  for (const auto& warning : {doubt_rate(flags, basis), doubt_factor(flags), doubt_scale(flags),
-                              doubt_compression(flags)}) {
+  for (const auto& warning : {rate_warning(flags, basis), factor_warning(flags),
+                              pixel_scale_warning(flags), compression_warning(flags)}) {
     if (warning) settings.warnings.push_back(*warning);
   }
-  if (const DType before = circumstances.dtype.value_or(flags.dtype); before != flags.dtype) {
+  if (const DType before = context.dtype.value_or(flags.dtype); before != flags.dtype) {
     settings.warnings.push_back(fmt::format("--dtype was {} before the checkpoint, and is now {}.",
                                             name_of(before), name_of(flags.dtype)));
   }
@@ -145,7 +144,7 @@ Settings choose_settings(const Flags& flags, const Circumstances& circumstances)
   settings.decays_biases = is_torchvision(network);
   settings.decays_norms = !flags.no_wd_norm;
   settings.log_every = flags.disp_batches.value_or(defaults_for(network).log_every);
-  const int cores = std::max(circumstances.cores / circumstances.local_workers, 1);
+  const int cores = std::max(context.cores / context.local_workers, 1);
   settings.compute_threads = flags.compute_threads.value_or(std::max(cores / flags.devices(), 1));
   return settings;
 }

@@ -16,7 +16,7 @@
 namespace paceline {
 
 // What defaults depend on, besides the flags.
-struct Circumstances {
+struct RunContext {
   int workers = 1;        // for whom the global batch is meant
   int local_workers = 1;  // on this host, which share its cores and memory
   bool async = false;
@@ -57,6 +57,6 @@ struct Settings {
 };
 
 // Throws UsageError if the flags contradict each other or the data.
-Settings choose_settings(const Flags& flags, const Circumstances& circumstances);
+Settings choose_settings(const Flags& flags, const RunContext& context);
 
 }  // namespace paceline

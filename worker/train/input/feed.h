@@ -37,8 +37,8 @@ struct Feeds {
   std::uint64_t validation_samples = 0;
 };
 
-// Hears of the samples that a batch lacks, before it is lent.
-using SkipObserver = std::function<void(std::span<const Damage>)>;
+// Called with the samples that a batch lacks, before it is lent.
+using SkipObserver = std::function<void(std::span<const DamagedSample>)>;
 
 // Decodes ahead, into memory pinned for `device` unless that is null. The depth in `options` is
 // ignored.

@@ -13,11 +13,11 @@ void InputReporter::warn(const std::string& text) {
   if (store_->rank() == 0) store_->report(InputReport{.warnings = {text}});
 }
 
-void InputReporter::skip(std::span<const Damage> damage) {
-  for (const auto& [place, reason, samples] : damage) {
-    if (!reported_.insert(place).second) continue;
+void InputReporter::skip(std::span<const DamagedSample> damage) {
+  for (const auto& [location, reason, samples] : damage) {
+    if (!reported_.insert(location).second) continue;
     store_->report(
-        InputReport{.skipped = {{place, reason, samples}}, .most_skipped = most_skipped_});
+        InputReport{.skipped = {{location, reason, samples}}, .most_skipped = most_skipped_});
   }
 }
 

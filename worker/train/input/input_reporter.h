@@ -20,12 +20,12 @@ class InputReporter {
   // May be called as often as is convenient. An empty activity ends the last.
   void progress(std::string_view activity, double fraction);
 
-  // All workers have the same, so only the first one's is passed on.
+  // All workers have the same, so only rank 0's is passed on.
   void warn(const std::string& text);
 
   // The job fails once more than `most` different samples were skipped, by any of its workers.
   void limit_skipping(std::uint64_t most) { most_skipped_ = most; }
-  void skip(std::span<const Damage> damage);
+  void skip(std::span<const DamagedSample> damage);
 
  private:
   KVStore* store_;

@@ -36,7 +36,7 @@ std::vector<std::string> given_class_names(const Flags& flags) {
   return flags.data_train.empty() ? initial_class_names(flags) : std::vector<std::string>();
 }
 
-bool is_named(const Dataset* data) { return !data->findings().class_names.empty(); }
+bool is_named(const Dataset* data) { return !data->info().class_names.empty(); }
 
 bool has_label(const Dataset& data, int label) {
   for (std::uint64_t sample = 0; sample < data.size(); ++sample) {
@@ -57,19 +57,19 @@ Inputs::Inputs(const Flags& flags, KVStore& store)
   training_ = open(flags.data_train, flags.data_train_idx, Split::kTraining);
   validation_ = open(flags.data_val, flags.data_val_idx, Split::kValidation);
   if (sets().empty()) return;
-  doubt_labels();
-  doubt_initial_classes();
-  if (validation_ && !names_given) doubt_validation_classes();
+  check_label_offset();
+  check_initial_classes();
+  if (validation_ && !names_given) check_validation_classes();
   if (flags.cache_gb > 0 && sets().front()->native_shape()) {
     reporter_.warn("--cache-gb does nothing for IDX images, which need no decoding.");
   }
 
   std::uint64_t samples = 0;
-  for (const Dataset* data : sets()) samples += data->size() + data->findings().damage.size();
+  for (const Dataset* data : sets()) samples += data->size() + data->info().damaged.size();
   max_bad_samples_ = flags.max_bad_samples.value_or(default_max_bad_samples(samples));
   reporter_.limit_skipping(max_bad_samples_);
   if (store.rank() != 0) return;
-  for (const Dataset* data : sets()) reporter_.skip(data->findings().damage);
+  for (const Dataset* data : sets()) reporter_.skip(data->info().damaged);
 }
 
 std::unique_ptr<Dataset> Inputs::open(const std::string& path, const std::string& index_path,
@@ -85,12 +85,12 @@ std::unique_ptr<Dataset> Inputs::open(const std::string& path, const std::string
       .index_cache = default_index_cache(),
       .progress = [&](auto activity, double fraction) { reporter_.progress(activity, fraction); }});
   reporter_.progress("", 1);
-  for (const std::string& warning : data->findings().warnings) reporter_.warn(warning);
-  if (class_names_.empty() && !training_) class_names_ = data->findings().class_names;
+  for (const std::string& warning : data->info().warnings) reporter_.warn(warning);
+  if (class_names_.empty() && !training_) class_names_ = data->info().class_names;
   return data;
 }
 
-void Inputs::doubt_labels() {
+void Inputs::check_label_offset() {
   if (flags_->label_offset != 0 && std::ranges::all_of(sets(), is_named)) {
     fail<UsageError>(
         "--label-offset is for numbered labels, and this data names its classes. --class-names "
@@ -104,7 +104,7 @@ void Inputs::doubt_labels() {
 }
 
 // Weights for another number of classes are refused by their shape.
-void Inputs::doubt_initial_classes() {
+void Inputs::check_initial_classes() {
   const std::vector<std::string> before = initial_class_names(*flags_);
   if (before.size() != class_names_.size() || before == class_names_) return;
   const auto label = std::ranges::mismatch(before, class_names_).in1 - before.begin();
@@ -113,7 +113,7 @@ void Inputs::doubt_initial_classes() {
 }
 
 // Where only one side has names, the numbers are all that there is to go by.
-void Inputs::doubt_validation_classes() {
+void Inputs::check_validation_classes() {
   const bool others_named = training_ && is_named(training_.get());
   const int found = validation_->classes();
   const int expected = training_ ? training_->classes() : flags_->num_classes.value_or(found);
@@ -130,12 +130,12 @@ std::vector<const Dataset*> Inputs::sets() const {
   return both;
 }
 
-void Inputs::add_to(Circumstances& circumstances) const {
-  if (training_) circumstances.samples = training_->size();
+void Inputs::add_to(RunContext& context) const {
+  if (training_) context.samples = training_->size();
   if (sets().empty()) return;
   const Dataset& data = *sets().front();
-  circumstances.classes = std::max(data.classes(), static_cast<int>(class_names_.size()));
-  circumstances.native_shape = data.native_shape();
+  context.classes = std::max(data.classes(), static_cast<int>(class_names_.size()));
+  context.native_shape = data.native_shape();
 }
 
 double Inputs::cache_bytes(const Settings& settings) const {
@@ -235,7 +235,7 @@ Feeds Inputs::make_feeds(const Settings& settings, Device* device, std::vector<s
     options.cache =
         &cache_.emplace(std::min(asked, available_memory() / store_->num_local_workers()));
   }
-  const auto skip = [this](std::span<const Damage> damage) { reporter_.skip(damage); };
+  const auto skip = [this](std::span<const DamagedSample> damage) { reporter_.skip(damage); };
   options.augmentation = settings.preprocessing.training;
   options.shuffle = true;
   if (training_) {

@@ -20,7 +20,7 @@ class Inputs {
   Inputs(const Flags& flags, KVStore& store);
 
   // Fills in what defaults take from the data.
-  void add_to(Circumstances& circumstances) const;
+  void add_to(RunContext& context) const;
 
   // Of the training set's labels; none without such a set.
   std::optional<std::uint64_t> fingerprint() const {
@@ -44,9 +44,9 @@ class Inputs {
  private:
   std::unique_ptr<Dataset> open(const std::string& path, const std::string& index_path,
                                 Split split);
-  void doubt_labels();
-  void doubt_initial_classes();
-  void doubt_validation_classes();
+  void check_label_offset();
+  void check_initial_classes();
+  void check_validation_classes();
   std::vector<const Dataset*> sets() const;
 
   // The options of the pool and the cache, which all feeds share.

@@ -24,8 +24,8 @@ struct RunIdentity {
 // What comes next. Validation follows the last step of an epoch, and of the run.
 enum class Phase : std::uint8_t { kTraining, kValidating, kValidated };
 
-// All that the trainer adds to a checkpoint, or hands to a worker that joins. The learning rate
-// follows from the position.
+// All that the trainer adds to a checkpoint, or hands to a joiner. The learning rate follows
+// from the position.
 struct ProgramState {
   RunIdentity identity;
   // These two have defaults that follow the number of workers and the length of the run.

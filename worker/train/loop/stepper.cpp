@@ -18,7 +18,7 @@ Stepper::Stepper(const Flags& flags, const Settings& settings, BatchAssigner& as
       queue_(assigner, feed, settings.batch),
       log_(flags.log_samples, store.rank(), settings.network.input.size()) {}
 
-bool Stepper::run(std::uint64_t epoch, const Fence& fence) {
+bool Stepper::run(std::uint64_t epoch, const BeforePush& before_push) {
   while (true) {
     const PlannedPass* next = queue_.peek();
     if (next == nullptr || next->batch.epoch != epoch) {
@@ -40,10 +40,10 @@ bool Stepper::run(std::uint64_t epoch, const Fence& fence) {
     running_ = pass;
     if (pass.first) {
       report_step();
-      open_ = {.report = outline(pass.batch),
+      open_ = {.report = begin_report(pass.batch),
                .samples = std::move(samples),
                .loss_scale = model_->loss_scale()};
-      fence(pass.batch.step);
+      before_push(pass.batch.step);
     }
     model_->backward(pass.batch.step, open_->report.learning_rate);
   }
@@ -53,7 +53,7 @@ bool Stepper::run(std::uint64_t epoch, const Fence& fence) {
 bool Stepper::begin_step(const GlobalBatch& batch) {
   if (flags_->max_staleness) drain();
   if (!store_->begin_step(batch.step)) return false;
-  if (flags_->max_staleness) model_->refresh(batch.step, outline(batch).learning_rate);
+  if (flags_->max_staleness) model_->refresh(batch.step, begin_report(batch).learning_rate);
   reached_ = batch.step + 1;
   return true;
 }
@@ -100,7 +100,7 @@ void Stepper::drain() {
   report_step();
 }
 
-StepReport Stepper::outline(const GlobalBatch& batch) const {
+StepReport Stepper::begin_report(const GlobalBatch& batch) const {
   const StepPlan& plan = settings_->plan;
   const Schedule& schedule = settings_->schedule;
   const double begin = plan.progress(batch.epoch, batch.used_before);

@@ -18,14 +18,14 @@ namespace paceline {
 class Stepper {
  public:
   // Called in each step before its first push, with the step before it wholly applied.
-  using Fence = std::function<void(std::uint64_t step)>;
+  using BeforePush = std::function<void(std::uint64_t step)>;
 
   Stepper(const Flags& flags, const Settings& settings, BatchAssigner& assigner, Feed* feed,
           Model& model, KVStore& store);
 
   // Returns, with nothing under way, when the epoch has no more for this worker or the job wants to
   // regroup. The result says whether it ran out.
-  bool run(std::uint64_t epoch, const Fence& fence);
+  bool run(std::uint64_t epoch, const BeforePush& before_push);
 
   // After a regroup that changed what the assigner gives out.
   void drop_prefetched() { queue_.drop(); }
@@ -50,7 +50,7 @@ class Stepper {
   void collect_pass();
   void report_step();
   void drain();
-  StepReport outline(const GlobalBatch& batch) const;
+  StepReport begin_report(const GlobalBatch& batch) const;
 
   const Flags* flags_;
   const Settings* settings_;

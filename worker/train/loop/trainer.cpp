@@ -114,7 +114,8 @@ void Trainer::validate_epoch() {
   state_.phase = Phase::kValidated;
   if (feeds_.validation == nullptr) return;
   const Range share = slice_of({0, feeds_.validation_samples}, terms_.members, terms_.place);
-  if (const auto score = validate(*model_, *feeds_.validation, share, settings_->batch, *store_)) {
+  if (const auto score =
+          score_validation(*model_, *feeds_.validation, share, settings_->batch, *store_)) {
     store_->report(
         ValidationReport{assigner_.position().epoch, score->samples, metrics_of(*score, *flags_)});
   } else {

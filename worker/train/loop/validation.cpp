@@ -4,7 +4,8 @@
 
 namespace paceline {
 
-std::optional<Score> validate(Model& model, Feed& feed, Range share, int batch, KVStore& store) {
+std::optional<Score> score_validation(Model& model, Feed& feed, Range share, int batch,
+                                      KVStore& store) {
   const auto size = static_cast<std::uint64_t>(batch);
   std::uint64_t requested = share.begin;
   Score total;

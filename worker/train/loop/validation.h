@@ -9,6 +9,7 @@ namespace paceline {
 
 // Scores the model on `share` of the validation set, `batch` samples at a time. Gives up and
 // returns nothing if the job is asked to stop.
-std::optional<Score> validate(Model& model, Feed& feed, Range share, int batch, KVStore& store);
+std::optional<Score> score_validation(Model& model, Feed& feed, Range share, int batch,
+                                      KVStore& store);
 
 }  // namespace paceline

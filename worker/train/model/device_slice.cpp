@@ -21,7 +21,7 @@ DeviceSlice::DeviceSlice(Device& device, const Graph& graph, ReplicaOptions opti
       uploads_(device.make_stream()),
       compute_(device.make_stream()) {
   const auto batch = static_cast<std::size_t>(options.batch);
-  for (Inputs& inputs : inputs_) {
+  for (InputBuffers& inputs : inputs_) {
     inputs.images = device.allocate(batch * image_bytes_);
     inputs.labels = device.allocate(batch * sizeof(std::int32_t));
     inputs.seeds = device.allocate(batch * sizeof(std::uint64_t));
@@ -52,7 +52,7 @@ void DeviceSlice::get_weights(std::span<float> flat) {
 }
 
 void DeviceSlice::upload(const BatchView& samples) {
-  Inputs& next = inputs_[1];
+  InputBuffers& next = inputs_[1];
   next.count = samples.count;
   if (samples.count == 0) return;
   const auto count = static_cast<std::size_t>(samples.count);
@@ -63,7 +63,7 @@ void DeviceSlice::upload(const BatchView& samples) {
 
 void DeviceSlice::begin(bool training, int total) {
   std::swap(inputs_[0], inputs_[1]);
-  const Inputs& inputs = inputs_[0];
+  const InputBuffers& inputs = inputs_[0];
   pass_.live = inputs.count;
   if (pass_.live == 0) return;
   // Scaled so that the sum over the worker's devices is the worker's mean.

@@ -77,7 +77,7 @@ class DeviceSlice {
   BatchMetrics finish();
 
  private:
-  struct Inputs {
+  struct InputBuffers {
     Memory images;
     Memory labels;
     Memory seeds;
@@ -101,7 +101,7 @@ class DeviceSlice {
   Memory rounded_weights_;
   Memory aside_;
   bool has_aside_ = false;
-  std::array<Inputs, 2> inputs_;  // the running pass's, and the next one's
+  std::array<InputBuffers, 2> inputs_;  // the running pass's, and the next one's
   Pass pass_;
   Memory metrics_;
   Mapping metrics_on_host_;  // of two passes, which take turns

@@ -23,13 +23,13 @@ std::string format_size(double bytes) {
 }
 
 // Whether steps take several passes from the start, which needs a second copy of the gradients.
-bool accumulates(const Settings& settings, const Circumstances& job) {
+bool accumulates(const Settings& settings, const RunContext& job) {
   const std::uint64_t sharers = job.async ? 1 : job.workers;
   return settings.plan.steps() > 0 && settings.plan.batch > settings.batch * sharers;
 }
 
 Needs estimate(const Graph& graph, const Flags& flags, const Settings& settings,
-               const Circumstances& job, double feeds) {
+               const RunContext& job, double feeds) {
   const bool trains = settings.plan.steps() > 0;
   const int devices = flags.devices();
   const double here = job.local_workers;
@@ -68,7 +68,7 @@ Needs estimate(const Graph& graph, const Flags& flags, const Settings& settings,
 }  // namespace
 
 void require_room(const Graph& graph, const Flags& flags, const Settings& settings,
-                  const Circumstances& job, double feeds, std::uint64_t available) {
+                  const RunContext& job, double feeds, std::uint64_t available) {
   const Needs needs = estimate(graph, flags, settings, job, feeds);
   const double total = std::max(needs.parameters + needs.activations, needs.saving);
   const auto room = static_cast<double>(available);
@@ -88,7 +88,7 @@ void require_room(const Graph& graph, const Flags& flags, const Settings& settin
 }
 
 void require_device_room(const Graph& graph, const Flags& flags, const Settings& settings,
-                         const Circumstances& job, std::span<Device* const> devices) {
+                         const RunContext& job, std::span<Device* const> devices) {
   const bool trains = settings.plan.steps() > 0;
   const double element = size_of(flags.dtype);
   const double sample = static_cast<double>(plan_memory(graph, trains).size) * element +

@@ -14,11 +14,11 @@ namespace paceline {
 // large.
 // `feeds` is the bytes that one worker's input takes.
 void require_room(const Graph& graph, const Flags& flags, const Settings& settings,
-                  const Circumstances& job, double feeds, std::uint64_t available);
+                  const RunContext& job, double feeds, std::uint64_t available);
 
 // The same for devices with memory of their own. It counts only what is certain to be needed, so a
 // run that passes may still run out while its layers are prepared.
 void require_device_room(const Graph& graph, const Flags& flags, const Settings& settings,
-                         const Circumstances& job, std::span<Device* const> devices);
+                         const RunContext& job, std::span<Device* const> devices);
 
 }  // namespace paceline

@@ -53,7 +53,7 @@ void Model::initialize(std::span<const float> flat) {
   // So that a store whose keys live on a device makes their state now, not in the first step.
   if (settings_->plan.steps() > 0) store_->set_optimizer(settings_->optimizer);
   store_->init(keys);
-  // A worker that joins has to wait for its turn.
+  // A joiner has to wait for its turn.
   if (!store_->joined_late()) pull();
 }
 

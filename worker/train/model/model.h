@@ -17,7 +17,7 @@
 
 namespace paceline {
 
-// A pass's place in its step.
+// A pass's position in its step.
 struct PassRole {
   std::uint64_t share = 0;  // the samples asked for in all of the step's passes
   bool first = true;
@@ -106,7 +106,7 @@ class Model {
   LaunchThreads threads_;
   std::optional<LossScale> loss_scale_;
   bool replies_with_weights_;
-  bool exchanging_ = false;  // the loss scale has yet to hear of the last step
+  bool exchanging_ = false;  // the loss scale has yet to take in the last step
   int uploaded_ = 0;
   std::deque<int> unfinished_;  // the samples of each pass
   PassRole role_;

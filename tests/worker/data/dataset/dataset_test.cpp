@@ -70,7 +70,7 @@ TEST_CASE("several files are one data set by glob or list or expression or folde
     CAPTURE(path);
     const auto data = open_dataset(path);
     CHECK(labels_of(*data) == std::vector{0, 1, 2});
-    CHECK(data->findings().warnings.empty());
+    CHECK(data->info().warnings.empty());
     CHECK_THAT(data->describe_sample(2), Says("record 1 of") && Says("part1.rec (at byte 32)"));
   }
   CHECK(labels_of(*open_dataset(folder, folder + "*.idx")) == std::vector{0, 1, 2});
@@ -86,8 +86,8 @@ TEST_CASE("class names that only some record files have are compared and pointed
   for (const char* name : {"a.rec", "b.rec", "c.rec"}) write_recordio(dir / name, {{.label = 0}});
   write_text(dir / "b.classes", "cat\ndog\n");
   const auto data = open_dataset(dir.path());
-  CHECK(data->findings().class_names.empty());
-  CHECK_THAT(data->findings().warnings.at(0), Says("a.classes is missing"));
+  CHECK(data->info().class_names.empty());
+  CHECK_THAT(data->info().warnings.at(0), Says("a.classes is missing"));
   write_text(dir / "c.classes", "dog\ncat\n");
   CHECK_THROWS_WITH(open_dataset(dir.path()), Says("b.rec and") && Says("c.rec number their"));
 }
@@ -109,11 +109,11 @@ TEST_CASE("a folder of mixed shards gives each split only its own") {
   CHECK(training->size() == kShards);
   CHECK(training->label(139) == 139);
   CHECK(image_of(*training, 139) == Bytes{7});
-  CHECK(training->findings().warnings.empty());
+  CHECK(training->info().warnings.empty());
   const auto validation = open_dataset(DataSource{.path = dir.path(), .split = Split::kValidation});
   CHECK(labels_of(*validation) == std::vector{3, 4});
-  CHECK_THAT(validation->findings().warnings.at(0), Says("only 1 of its 2 shards"));
-  CHECK_THAT(open_dataset(dir / "*")->findings().warnings.at(0), Says("both training and"));
+  CHECK_THAT(validation->info().warnings.at(0), Says("only 1 of its 2 shards"));
+  CHECK_THAT(open_dataset(dir / "*")->info().warnings.at(0), Says("both training and"));
 }
 
 TEST_CASE("a label offset is added and must leave every label a class") {

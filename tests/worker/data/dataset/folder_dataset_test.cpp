@@ -34,12 +34,12 @@ TEST_CASE_METHOD(Folders, "classes are numbered in sorted order and stray files 
        ".ipynb_checkpoints/a.jpg", "__MACOSX/b/2.JPG", "b/@eaDir/2.JPG/thumb.jpg", "cover.jpg"});
   write_text(dir / "Z/bare", "\xFF\xD8\xFF");
   const auto data = open_dataset(dir.path());
-  CHECK(data->findings().class_names == Names{"Z", "b", "été 猫"});
+  CHECK(data->info().class_names == Names{"Z", "b", "été 猫"});
   CHECK(contents(*data) == Names{"Z/a.jpg", "\xFF\xD8\xFF", "b/10.png", "b/2.JPG",
                                  "b/deep/er/x.Jpeg", "été 猫/ñ [1].jpeg"});
   CHECK(labels_of(*data) == std::vector{0, 0, 1, 1, 1, 2});
   CHECK(data->describe_sample(4) == dir / "b/deep/er/x.Jpeg");
-  CHECK(data->findings().warnings.empty());
+  CHECK(data->info().warnings.empty());
 }
 
 TEST_CASE_METHOD(Folders, "links are followed and loops end and what cannot be opened is damage") {
@@ -55,7 +55,7 @@ TEST_CASE_METHOD(Folders, "links are followed and loops end and what cannot be o
   fs::create_symlink("4.jpg", dir / "set/a/4.jpg");
   REQUIRE(::mkfifo((dir / "set/a/5.jpg").c_str(), 0600) == 0);
   const auto data = open_dataset(dir / "set");
-  for (const int sample : {2, 3, 4}) CHECK_THROWS_AS(image_of(*data, sample), Damaged);
+  for (const int sample : {2, 3, 4}) CHECK_THROWS_AS(image_of(*data, sample), DamagedData);
 }
 
 TEST_CASE_METHOD(Folders, "an empty class folder keeps its number and is pointed out") {
@@ -63,20 +63,19 @@ TEST_CASE_METHOD(Folders, "an empty class folder keeps its number and is pointed
   const auto data = open_dataset(dir.path());
   CHECK(data->label(0) == 1);
   CHECK(data->classes() == 3);
-  CHECK_THAT(data->findings().warnings.at(0), Says("2 class folders without images, such as 'a'"));
+  CHECK_THAT(data->info().warnings.at(0), Says("2 class folders without images, such as 'a'"));
 }
 
 TEST_CASE_METHOD(Folders, "classes that differ between the splits are matched by name") {
   put({"train/ant/1.jpg", "train/bee/1.jpg", "train/cat/1.jpg", "val/asp/1.jpg", "val/cat/1.jpg"});
   const auto training = open_dataset(dir.path());
-  REQUIRE(training->findings().class_names == Names{"ant", "bee", "cat"});
-  DataSource source{.path = dir.path(),
-                    .split = Split::kValidation,
-                    .class_names = training->findings().class_names};
+  REQUIRE(training->info().class_names == Names{"ant", "bee", "cat"});
+  DataSource source{
+      .path = dir.path(), .split = Split::kValidation, .class_names = training->info().class_names};
   const auto validation = open_dataset(source);
   CHECK(labels_of(*validation) == std::vector{2});
   CHECK(contents(*validation) == Names{"val/cat/1.jpg"});
-  CHECK_THAT(validation->findings().warnings.at(0), Says("left out 1 image") && Says("'asp'"));
+  CHECK_THAT(validation->info().warnings.at(0), Says("left out 1 image") && Says("'asp'"));
   source.class_names = {"dog"};
   CHECK_THROWS_WITH(open_dataset(source), Says("no class of"));
 }
@@ -90,23 +89,23 @@ TEST_CASE_METHOD(Folders, "several folders share their classes by name") {
 
 TEST_CASE_METHOD(Folders, "a folder named train is a class unless another split lies beside it") {
   put({"bus/1.jpg", "train/a/1.jpg", "train/b/1.jpg"});
-  CHECK(open_dataset(dir.path())->findings().class_names == Names{"bus", "train"});
+  CHECK(open_dataset(dir.path())->info().class_names == Names{"bus", "train"});
   put({"val/a/1.jpg"});
-  CHECK(open_dataset(dir.path())->findings().class_names == Names{"a", "b"});
+  CHECK(open_dataset(dir.path())->info().class_names == Names{"a", "b"});
 }
 
 TEST_CASE_METHOD(Folders, "a path one level above the class folders is pointed out") {
   put({"pets/photos/cat/1.jpg", "pets/photos/dog/1.jpg", "scenes/seg_train/sea/1.jpg",
        "scenes/seg_test/sea/1.jpg"});
-  CHECK_THAT(open_dataset(dir / "pets")->findings().warnings.at(0),
+  CHECK_THAT(open_dataset(dir / "pets")->info().warnings.at(0),
              Says("only one class folder, 'photos'"));
-  CHECK_THAT(open_dataset(dir / "scenes")->findings().warnings.at(0),
+  CHECK_THAT(open_dataset(dir / "scenes")->info().warnings.at(0),
              Says("'seg_test' and 'seg_train'"));
 }
 
 TEST_CASE_METHOD(Folders, "a glob that takes the class folders of both splits is pointed out") {
   put({"train/a/1.jpg", "val/b/1.jpg"});
-  CHECK_THAT(open_dataset(dir / "*")->findings().warnings.at(0), Says("both training and"));
+  CHECK_THAT(open_dataset(dir / "*")->info().warnings.at(0), Says("both training and"));
 }
 
 TEST_CASE_METHOD(Folders, "a class keeps its number when the model's names repeat") {
@@ -119,7 +118,7 @@ TEST_CASE_METHOD(Folders, "a class keeps its number when the model's names repea
 TEST_CASE_METHOD(Folders, "records that hide class folders are pointed out") {
   put({"a/1.jpg"});
   write_recordio(dir / "old.rec", {{.label = 0}});
-  CHECK_THAT(open_dataset(dir.path())->findings().warnings.at(0), Says("old.rec is read instead"));
+  CHECK_THAT(open_dataset(dir.path())->info().warnings.at(0), Says("old.rec is read instead"));
 }
 
 TEST_CASE_METHOD(Folders, "images without class folders are refused with advice") {

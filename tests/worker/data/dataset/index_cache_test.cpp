@@ -60,11 +60,11 @@ TEST_CASE_METHOD(Cached, "an index is built once and kept small and apart from t
   settle();
   const fs::file_time_type untouched = fs::last_write_time(dir / "data");
   REQUIRE(opening_builds());
-  const std::vector<Damage> damage = data->findings().damage;
+  const std::vector<DamagedSample> damage = data->info().damaged;
   CHECK_FALSE(opening_builds());
   CHECK(labels_of(*data) == std::vector(kSamples - 1, 3));
   CHECK(image_of(*data, kSamples - 2) == Bytes{1, 2, 3});
-  CHECK((damage.size() == 1 && data->findings().damage == damage));
+  CHECK((damage.size() == 1 && data->info().damaged == damage));
   CHECK(fs::file_size(index_file()) < 13UL * kSamples);
   CHECK(fs::last_write_time(dir / "data") == untouched);
 }
@@ -102,7 +102,7 @@ TEST_CASE_METHOD(Cached, "the index of class folders notices a new image or clas
     CHECK(data->size() == ++size);
     CHECK(image_of(*data, 0) == Bytes{'y'});
   }
-  CHECK(data->findings().class_names == std::vector<std::string>{"a", "b"});
+  CHECK(data->info().class_names == std::vector<std::string>{"a", "b"});
 }
 
 TEST_CASE_METHOD(Cached, "a link to a missing folder is pointed out and read once that is back") {
@@ -113,7 +113,7 @@ TEST_CASE_METHOD(Cached, "a link to a missing folder is pointed out and read onc
   settle();
   REQUIRE(opening_builds());
   CHECK_FALSE(opening_builds());
-  CHECK_THAT(data->findings().warnings.at(0), Says("2 broken links") && Says("data/a"));
+  CHECK_THAT(data->info().warnings.at(0), Says("2 broken links") && Says("data/a"));
   std::uint64_t size = kSamples;
   for (const char* added : {"disk1/1.jpg", "disk2/1.jpg"}) {
     write_text(dir / added, "y");
@@ -121,8 +121,8 @@ TEST_CASE_METHOD(Cached, "a link to a missing folder is pointed out and read onc
     CHECK(opening_builds());
     CHECK(data->size() == ++size);
   }
-  CHECK(data->findings().class_names == std::vector<std::string>{"a", "b"});
-  CHECK(data->findings().warnings.empty());
+  CHECK(data->info().class_names == std::vector<std::string>{"a", "b"});
+  CHECK(data->info().warnings.empty());
 }
 
 TEST_CASE_METHOD(Cached, "hosts that share a cache keep an index each for their copies of a path") {
@@ -156,7 +156,7 @@ TEST_CASE_METHOD(Cached, "a cache that cannot be written costs only a warning") 
   write_records(3);
   source.index_cache = dir / "data/a.rec/cache";
   CHECK(opening_builds());
-  CHECK_THAT(data->findings().warnings.at(0), Says("will be built again"));
+  CHECK_THAT(data->info().warnings.at(0), Says("will be built again"));
 }
 
 TEST_CASE_METHOD(Cached, "a second opener waits for the first and takes over if that gives up") {

@@ -66,8 +66,8 @@ TEST_CASE("a flipped bit in the framing costs that record alone and names its of
       std::erase(expected, victim);
       REQUIRE(labels_of(*data) == expected);
       REQUIRE(image_of(*data, 3) == set.records[expected[3]].image);
-      REQUIRE(data->findings().damage.size() == 1);
-      REQUIRE(data->findings().damage[0].place ==
+      REQUIRE(data->info().damaged.size() == 1);
+      REQUIRE(data->info().damaged[0].location ==
               describe_record(set.path, victim, set.offsets[victim]));
       REQUIRE(data->describe_sample(3) ==
               describe_record(set.path, expected[3], set.offsets[expected[3]]));
@@ -80,9 +80,9 @@ TEST_CASE("a file that is cut short keeps the records before the cut") {
   for (const int kept : {3, 10, 1000}) {
     const auto data = set.open(Bytes(set.bytes.data(), &set.bytes[set.offsets[3] + kept]));
     CHECK(labels_of(*data) == std::vector{0, 1, 2});
-    const std::vector<Damage>& damage = data->findings().damage;
+    const std::vector<DamagedSample>& damage = data->info().damaged;
     REQUIRE(damage.size() == (set.container == Container::kIndexedRecordIo ? 2 : 1));
-    CHECK(damage[0].place == describe_record(set.path, 3, set.offsets[3]));
+    CHECK(damage[0].location == describe_record(set.path, 3, set.offsets[3]));
     CHECK_THAT(damage[0].reason, Says("cut short"));
   }
 }
@@ -94,7 +94,7 @@ TEST_CASE("a long stretch that is lost counts as many records") {
   const auto data = set.open(bytes);
   CHECK(data->size() == 20);
   std::uint64_t lost = 0;
-  for (const Damage& damage : data->findings().damage) lost += damage.samples;
+  for (const DamagedSample& damage : data->info().damaged) lost += damage.samples;
   CHECK((lost >= 35 && lost <= 40));
 }
 
@@ -109,12 +109,12 @@ TEST_CASE("no changed byte of a TFRecord file passes unnoticed or adds a class")
     const auto data = set.open(bytes);
     CAPTURE(at);
     REQUIRE(data->classes() <= 4);
-    std::size_t noticed = data->findings().damage.size();
+    std::size_t noticed = data->info().damaged.size();
     for (std::uint64_t sample = 0; sample < data->size(); ++sample) {
       try {
         const Bytes image = image_of(*data, sample);
         REQUIRE(image == set.records[data->label(sample)].image);
-      } catch (const Damaged&) {
+      } catch (const DamagedData&) {
         ++noticed;
       }
     }
@@ -142,7 +142,7 @@ TEST_CASE("a TFRecord label that damage puts out of the offset's range costs onl
   const auto data = open_dataset(source);
   CHECK(labels_of(*data) == std::vector{1, 0});
   CHECK(image_of(*data, 1) == Bytes{7});
-  CHECK(data->findings().damage.at(0).place == describe_record(dir / "a", 1, offsets[1]));
+  CHECK(data->info().damaged.at(0).location == describe_record(dir / "a", 1, offsets[1]));
 }
 
 TEST_CASE("a stray file that may not be read is left out but a record file is not") {
@@ -163,7 +163,7 @@ TEST_CASE("a stray file that may not be read is left out but a record file is no
   }
   const auto data = open_dataset(set.dir.path());
   CHECK(data->size() == 2);
-  CHECK_THAT(data->findings().warnings.at(0), Says("may not be read") && Says("notes.txt"));
+  CHECK_THAT(data->info().warnings.at(0), Says("may not be read") && Says("notes.txt"));
 }
 
 TEST_CASE("a TFRecord beyond 4 GiB is read") {

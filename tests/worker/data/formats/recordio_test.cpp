@@ -80,12 +80,12 @@ TEST_CASE_METHOD(Indexed, "an index reads the same however it was saved") {
 
 TEST_CASE_METHOD(Indexed, "an index may pick some of the records") {
   CHECK(labels_under("2\t64\n0\t0\n") == std::vector{10, 12});
-  CHECK(open_dataset(dir / "a.rec", dir / "a.idx")->findings().warnings.empty());
+  CHECK(open_dataset(dir / "a.rec", dir / "a.idx")->info().warnings.empty());
 }
 
 TEST_CASE_METHOD(Indexed, "an index that stops short of its file's end is pointed out") {
   CHECK(labels_under("0\t0\n1\t32\n") == std::vector{10, 11});
-  CHECK_THAT(open_dataset(dir / "a.rec", dir / "a.idx")->findings().warnings.at(0),
+  CHECK_THAT(open_dataset(dir / "a.rec", dir / "a.idx")->info().warnings.at(0),
              Says("a.idx lists nothing of") && Says("from byte 64 on"));
 }
 

@@ -88,7 +88,7 @@ struct Job {
           loader.request(epoch, slice_of(batch, workers, rank));
         }
         const Batch batch = loader.next();
-        for (const Damage& damage : batch.skipped) skipped.insert(damage.place);
+        for (const DamagedSample& damage : batch.skipped) skipped.insert(damage.location);
         for (int i = 0; i < batch.count; ++i) {
           const std::uint8_t* image = batch.images + i * options.shape.size();
           steps[step].push_back({batch.ids[i], batch.labels[i], batch.seeds[i],

@@ -146,7 +146,7 @@ TEST_CASE("a corrupt PNG is damage and leaves the decoder usable") {
       decoder.open(file);
       const Bytes decoded = to_bytes(decoder.decode());
       REQUIRE(decoded == pixels);
-    } catch (const Damaged&) {
+    } catch (const DamagedData&) {
       ++refused;
       decoder.open(good);
       REQUIRE(to_bytes(decoder.decode()) == pixels);

@@ -9,15 +9,15 @@
 namespace paceline {
 namespace {
 
-const Circumstances kImageNet{.workers = 2, .cores = 8, .samples = 1'281'167, .classes = 1000};
-const Circumstances kMnist{.samples = 60'000, .classes = 10, .native_shape = {{1, 28, 28}}};
+const RunContext kImageNet{.workers = 2, .cores = 8, .samples = 1'281'167, .classes = 1000};
+const RunContext kMnist{.samples = 60'000, .classes = 10, .native_shape = {{1, 28, 28}}};
 
 Flags flags_of(const std::string& line) {
   return *parse_flags(test::words("--data-train x " + line));
 }
 
-Settings choose(const std::string& line, const Circumstances& circumstances = kImageNet) {
-  return choose_settings(flags_of(line), circumstances);
+Settings choose(const std::string& line, const RunContext& context = kImageNet) {
+  return choose_settings(flags_of(line), context);
 }
 
 double rate_at(const std::string& line, double epoch) {
@@ -84,7 +84,7 @@ TEST_CASE("a rate that looks unscaled is used but draws a warning") {
 }
 
 TEST_CASE("async defaults divide the sync job's rate among the workers") {
-  Circumstances job = kMnist;
+  RunContext job = kMnist;
   job.workers = GENERATE(1, 2, 4, 10, 64);
   const Settings sync = choose("", job);
   job.async = true;
@@ -108,7 +108,7 @@ TEST_CASE("2bit trades momentum for rate unless told otherwise") {
 
 TEST_CASE("a resumed run keeps its global batch and rates with any number of workers") {
   const Settings first = choose("--batch-size 512 --max-steps 2000");
-  Circumstances job = kImageNet;
+  RunContext job = kImageNet;
   job.workers = GENERATE(1, 2, 5);
   job.global_batch = first.plan.batch;
   job.warmup_epochs = first.schedule.warmup_epochs;
@@ -119,7 +119,7 @@ TEST_CASE("a resumed run keeps its global batch and rates with any number of wor
 }
 
 TEST_CASE("a resumed run with another type draws a warning") {
-  Circumstances job = kImageNet;
+  RunContext job = kImageNet;
   job.dtype = DType::kBFloat16;
   CHECK(choose("--gpus 0 --dtype bfloat16", job).warnings.empty());
   CHECK_THAT(choose("--gpus 0", job).warnings.at(0),

@@ -7,7 +7,6 @@
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
-#include "worker/data/dataset/bad_sample_budget.h"
 #include "worker/data/dataset/class_names.h"
 #include "worker/data/formats/image_records.h"
 #include "worker/data/loader/data_order.h"

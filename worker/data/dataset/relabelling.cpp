@@ -13,12 +13,12 @@ constexpr std::int32_t kUnknown = -1;
 
 class RelabelledDataset final : public Dataset {
  public:
-  // `kept` lists the samples of `stored` that remain, or is empty if all do.
+  // `kept` lists the samples of `stored` that remain.
   RelabelledDataset(std::unique_ptr<Dataset> stored, std::vector<std::uint64_t> kept,
                     std::vector<std::int32_t> labels, DatasetInfo info)
       : Dataset(std::move(labels), std::move(info)),
         stored_(std::move(stored)),
-        kept_(std::move(kept)) {}
+        kept_(kept.size() == stored_->size() ? std::vector<std::uint64_t>() : std::move(kept)) {}
 
   std::optional<ImageShape> native_shape() const override { return stored_->native_shape(); }
 
@@ -37,7 +37,7 @@ class RelabelledDataset final : public Dataset {
   }
 
   std::unique_ptr<Dataset> stored_;
-  std::vector<std::uint64_t> kept_;
+  std::vector<std::uint64_t> kept_;  // empty if all remain
 };
 
 // Indexing does not verify most records, so a label may be wrong because its record is damaged.
@@ -73,7 +73,6 @@ std::unique_ptr<Dataset> shift(std::unique_ptr<Dataset> data, const DataSource& 
     }
     info.damaged.push_back(*damage);
   }
-  if (kept.size() == data->size()) kept = std::vector<std::uint64_t>();
   return std::make_unique<RelabelledDataset>(std::move(data), std::move(kept), std::move(labels),
                                              std::move(info));
 }
@@ -105,9 +104,7 @@ std::unique_ptr<Dataset> match_by_name(std::unique_ptr<Dataset> data, const Data
     fail("no class of {} is one of the model's: it has names like '{}', and the model like '{}'",
          source.path, unknown_class, source.class_names.front());
   }
-  if (kept.size() == data->size()) {
-    kept = std::vector<std::uint64_t>();
-  } else {
+  if (kept.size() < data->size()) {
     info.warnings.push_back(
         fmt::format("left out {} of {} in classes that the model lacks, such as '{}'.",
                     format_count(data->size() - kept.size(), "image"), source.path, unknown_class));

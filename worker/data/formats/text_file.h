@@ -23,7 +23,6 @@ class TextFile {
 
   // Such as "line 3 of train.lst", for the line last returned.
   std::string location() const;
-  std::uint64_t line_number() const { return number_; }
 
  private:
   std::string path_;

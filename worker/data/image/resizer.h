@@ -26,11 +26,6 @@ class Resizer {
   // `from` covers the footprint. `to` has the size of the part, and the same channels (1 or 3).
   void resize(const Patch& from, const Resizing& resizing, MutablePixels to, bool mirror);
 
-  // Resizes `box` of `from` to all of `to`.
-  void resize(Pixels from, Box box, MutablePixels to, bool mirror) {
-    resize(Patch::whole(from), {box, {to.width, to.height}}, to, mirror);
-  }
-
  private:
   AxisFilter across_;
   AxisFilter down_;

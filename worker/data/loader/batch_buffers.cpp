@@ -1,7 +1,8 @@
 #include "worker/data/loader/batch_buffers.h"
 
-#include <sys/mman.h>
 #include <unistd.h>
+
+#include <cstring>
 
 #include "common/base/error.h"
 #include "common/files/host_resources.h"
@@ -10,10 +11,6 @@ namespace paceline {
 namespace {
 
 constexpr std::uint64_t kAlignment = 256;
-
-constexpr std::uint64_t round_up(std::uint64_t bytes, std::uint64_t unit) {
-  return (bytes + unit - 1) / unit * unit;
-}
 
 // Offsets within a slot, whose images come first.
 struct SlotLayout {
@@ -45,17 +42,13 @@ BatchBuffers::BatchBuffers(ImageShape shape, int batch, int slots) : shape_(shap
         "Use a smaller batch or smaller images.",
         slots, batch, bytes >> 20, room >> 20);
   }
-  void* start = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
-  if (start == MAP_FAILED) fail_errno("cannot allocate {} MiB for batches", bytes >> 20);
-  block_ = {static_cast<std::byte*>(start), bytes};
+  block_ = Mapping::anonymous(bytes);
+  std::memset(block().data(), 0, bytes);
 }
-
-BatchBuffers::~BatchBuffers() { ::munmap(block_.data(), block_.size()); }
 
 BatchBuffers::Arrays BatchBuffers::arrays(int slot) const {
   const SlotLayout layout(shape_, batch_);
-  std::byte* start = block_.data() + slot * layout.size;
+  std::byte* start = block().data() + slot * layout.size;
   return {reinterpret_cast<std::uint8_t*>(start),
           reinterpret_cast<std::int32_t*>(start + layout.labels),
           reinterpret_cast<std::uint64_t*>(start + layout.seeds),

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 
+#include "common/base/mapping.h"
 #include "worker/image_shape.h"
 
 namespace paceline {
@@ -24,17 +25,14 @@ class BatchBuffers {
 
   // Throws Error if the block does not fit in memory.
   BatchBuffers(ImageShape shape, int batch, int slots);
-  ~BatchBuffers();
-  BatchBuffers(const BatchBuffers&) = delete;
-  BatchBuffers& operator=(const BatchBuffers&) = delete;
 
   Arrays arrays(int slot) const;
-  std::span<std::byte> block() const { return block_; }
+  std::span<std::byte> block() const { return block_.bytes(); }
 
  private:
   ImageShape shape_;
   int batch_;
-  std::span<std::byte> block_;
+  Mapping block_;
 };
 
 }  // namespace paceline

@@ -8,6 +8,7 @@
 
 #include "worker/data/augment/augmentation.h"
 #include "worker/data/dataset/dataset.h"
+#include "worker/data/loader/batch_view.h"
 #include "worker/data/loader/data_order.h"
 #include "worker/image_shape.h"
 #include "worker/input_usage.h"
@@ -42,14 +43,9 @@ class Loader {
 
  public:
   // The lease of one batch's buffers, which go back to the loader on destruction.
-  class Batch {
+  class Batch : public BatchView {
    public:
-    int count = 0;
-    const std::uint8_t* images = nullptr;  // NHWC; RGB or grey
-    const std::int32_t* labels = nullptr;
-    const std::uint64_t* seeds = nullptr;  // one for each sample, for dropout
-    const std::uint64_t* ids = nullptr;    // the samples' numbers in the data set
-    std::vector<DamagedSample> skipped;    // left out of all the above, in order
+    std::vector<DamagedSample> skipped;  // left out of the view, in order
 
    private:
     friend class Pool;

@@ -4,17 +4,6 @@
 #include "common/program/command_line.h"
 
 namespace paceline {
-namespace {
-
-void refuse_foreign_flags(CommandLine& line) {
-  line.refuse_all({"--min-random-scale", "--max-random-scale", "--min-crop-size", "--max-crop-size",
-                   "--max-random-rotate-angle", "--max-random-shear-ratio"},
-                  "The nearest is --random-resized-crop.");
-  line.refuse_all({"--max-random-h", "--max-random-s", "--max-random-l"},
-                  "The nearest are --brightness, --saturation and --pca-noise.");
-}
-
-}  // namespace
 
 void add_data_flags(CommandLine& line, DataFlags& flags) {
   line.section("Data");
@@ -62,7 +51,6 @@ void add_data_flags(CommandLine& line, DataFlags& flags) {
   line.number("--pca-noise", flags.pca_noise, {0, 1}, "deviation of AlexNet's lighting noise (0)");
   line.on_off("--use-imagenet-data-augmentation", flags.imagenet_augmentation,
               "resized crop, mirror, those three at 0.4, and lighting at 0.1");
-  refuse_foreign_flags(line);
 }
 
 void check_data_flags(const DataFlags& flags, bool trains) {

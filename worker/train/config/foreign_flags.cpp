@@ -18,6 +18,11 @@ void add_foreign_flags(CommandLine& line) {
                   "Tensors are split, fused and sent by priority without tuning.");
   line.refuse_all({"--world-size", "--dist-url", "--dist-backend", "--multiprocessing-distributed"},
                   "Start the job with paceline launch -n WORKERS.");
+  line.refuse_all({"--min-random-scale", "--max-random-scale", "--min-crop-size", "--max-crop-size",
+                   "--max-random-rotate-angle", "--max-random-shear-ratio"},
+                  "The nearest is --random-resized-crop.");
+  line.refuse_all({"--max-random-h", "--max-random-s", "--max-random-l"},
+                  "The nearest are --brightness, --saturation and --pca-noise.");
 
   const std::map<std::string, std::string> renamed{{"-a", "--network"},
                                                    {"--arch", "--network"},

@@ -21,7 +21,7 @@ class FileFeed final : public Feed {
   void take(const std::function<void(const BatchView&)>& use) override {
     const Batch batch = loader_.next();
     on_skip_(batch.skipped);
-    use({batch.count, batch.images, batch.labels, batch.seeds, batch.ids});
+    use(batch);
   }
 
   InputUsage take_usage() override { return loader_.take_usage(); }

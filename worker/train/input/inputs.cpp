@@ -9,7 +9,6 @@
 #include "common/base/units.h"
 #include "common/files/host_resources.h"
 #include "common/run/run_directory.h"
-#include "worker/data/dataset/bad_sample_budget.h"
 #include "worker/data/dataset/class_names.h"
 #include "worker/data/dataset/index_cache.h"
 #include "worker/data/loader/cpu_placement.h"

@@ -21,8 +21,9 @@ struct Case {
 
   Bytes resized(Resizer& resizer, bool mirror) const {
     Bytes out(ImageShape{shape.channels, output.height, output.width}.size());
-    resizer.resize(Pixels::packed(pixels.data(), {shape.width, shape.height}, shape.channels), box,
-                   MutablePixels::packed(out.data(), output, shape.channels), mirror);
+    resizer.resize(
+        Patch::whole(Pixels::packed(pixels.data(), {shape.width, shape.height}, shape.channels)),
+        {box, output}, MutablePixels::packed(out.data(), output, shape.channels), mirror);
     return out;
   }
 
@@ -80,8 +81,8 @@ TEST_CASE("reducing fine stripes gives grey and not a false pattern") {
   Bytes stripes(90);
   for (std::size_t x = 0; x < stripes.size(); x += 2) stripes[x] = 255;
   Bytes out(10);
-  Resizer().resize(Pixels::packed(stripes.data(), {90, 1}, 1), {0, 0, 90, 1},
-                   MutablePixels::packed(out.data(), {10, 1}, 1), false);
+  Resizer().resize(Patch::whole(Pixels::packed(stripes.data(), {90, 1}, 1)),
+                   {{0, 0, 90, 1}, {10, 1}}, MutablePixels::packed(out.data(), {10, 1}, 1), false);
   CHECK(difference(out, Bytes(10, 128)).most <= 8);
 }
 
@@ -95,7 +96,8 @@ TEST_CASE("a part of a resized image equals that part of the whole") {
     const Pixels from = Pixels::packed(pixels.data(), image, 3);
     const Box box{0, 0, 1.0 * image.width, 1.0 * image.height};
     Bytes whole(ImageShape{3, output.height, output.width}.size());
-    resizer.resize(from, box, MutablePixels::packed(whole.data(), output, 3), false);
+    resizer.resize(Patch::whole(from), {box, output},
+                   MutablePixels::packed(whole.data(), output, 3), false);
 
     Rect part{between(random, 0, output.width - 1), between(random, 0, output.height - 1)};
     part.width = between(random, 1, output.width - part.x);

@@ -11,7 +11,6 @@
 #include "common/base/file_descriptor.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
-#include "worker/data/dataset/file_formats.h"
 #include "worker/data/dataset/path_patterns.h"
 #include "worker/data/dataset/split_names.h"
 #include "worker/data/image/image_format.h"
@@ -127,9 +126,7 @@ DataFiles choose_within(const fs::path& folder, const Paths& folders, const Path
   if (folders.empty()) {
     fail("{} holds neither class folders nor record files.\n{}", folder.native(), kWhatIsRead);
   }
-  return {.format = DataFormat::kFolders,
-          .paths = {folder},
-          .warnings = split_folder_warnings(folders)};
+  return {.paths = {folder}, .warnings = split_folder_warnings(folders)};
 }
 
 void warn_of_mixed_or_missing_files(const std::string& path, DataFiles& files) {
@@ -137,7 +134,7 @@ void warn_of_mixed_or_missing_files(const std::string& path, DataFiles& files) {
       any_named(files.paths, SplitName::kValidation)) {
     files.warnings.push_back(fmt::format("{} takes both training and validation files.", path));
   }
-  if (files.format == DataFormat::kFolders) return;
+  if (files.format == nullptr) return;
   if (const std::size_t stated = stated_shards(files.paths.front()); stated > files.paths.size()) {
     files.warnings.push_back(
         fmt::format("{} has only {} of its {} shards.", path, files.paths.size(), stated));

@@ -7,8 +7,6 @@
 #include "common/base/units.h"
 #include "worker/data/dataset/data_files.h"
 #include "worker/data/dataset/folder_dataset.h"
-#include "worker/data/dataset/idx_dataset.h"
-#include "worker/data/dataset/record_dataset.h"
 #include "worker/data/dataset/relabelling.h"
 
 namespace paceline {
@@ -16,12 +14,11 @@ namespace {
 
 std::unique_ptr<Dataset> open_as_stored(const DataSource& source) {
   DataFiles files = find_data_files(source.path, source.split);
-  if (!source.index_path.empty() && files.format != DataFormat::kRecordIo) {
+  if (!source.index_path.empty() && !(files.format && files.format->takes_idx)) {
     fail("{} is not a RecordIO file, so it takes no index ({})", source.path, source.index_path);
   }
-  if (files.format == DataFormat::kIdx) return open_idx_dataset(InputFile(files.paths.front()));
-  if (files.format == DataFormat::kFolders) return open_folder_dataset(std::move(files), source);
-  return open_record_dataset(std::move(files), source);
+  const auto open = files.format ? files.format->open : open_folder_dataset;
+  return open(std::move(files), source);
 }
 
 }  // namespace

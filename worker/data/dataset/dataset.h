@@ -81,8 +81,7 @@ struct DataSource {
   Progress progress;
 };
 
-// Opens RecordIO, TFRecord, class folders or IDX, told apart by content, and reads all the labels.
-// Throws Error.
+// Opens class folders, or files of a format in file_formats.h, and reads the labels. Throws Error.
 std::unique_ptr<Dataset> open_dataset(const DataSource& source);
 std::unique_ptr<Dataset> open_dataset(const std::filesystem::path& path,
                                       const std::filesystem::path& index_path = {});

@@ -1,12 +1,16 @@
 #include "worker/data/dataset/file_formats.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
+#include <optional>
 
 #include "common/base/error.h"
 #include "common/base/text.h"
-#include "common/files/input_file.h"
+#include "worker/data/dataset/idx_dataset.h"
+#include "worker/data/dataset/record_dataset.h"
 #include "worker/data/formats/idx_stream.h"
+#include "worker/data/formats/image_records.h"
 #include "worker/data/formats/recordio.h"
 #include "worker/data/formats/tfrecord.h"
 #include "worker/data/image/image_format.h"
@@ -16,16 +20,46 @@ namespace {
 
 namespace fs = std::filesystem;
 
+bool named_like_recordio(const fs::path& path) {
+  const std::string extension = lower_case(path.extension());
+  return extension == ".rec" || (extension.starts_with(".part") && extension.size() == 8);
+}
+
+bool named_like_tfrecord(const fs::path& path) {
+  const std::string extension = lower_case(path.extension());
+  return extension.starts_with(".tfrec") || (extension.empty() && stated_shards(path) > 0);
+}
+
+// Every format of data files. The first that fits a file is taken. A new one has its parser in
+// worker/data/formats, a row here, and a mention in kWhatIsRead below.
+constexpr std::array kFileFormats{
+    FileFormat{.name = "RecordIO",
+               .starts_like = starts_like_recordio,
+               .open = open_record_dataset,
+               .named_like = named_like_recordio,
+               .scan = scan_image_records,
+               .read = read_image_record,
+               .takes_idx = true},
+    FileFormat{.name = "TFRecord",
+               .starts_like = starts_like_tfrecord,
+               .open = open_record_dataset,
+               .named_like = named_like_tfrecord,
+               .scan = scan_tfrecords,
+               .read = read_tfrecord_image},
+    FileFormat{.name = "IDX", .starts_like = starts_like_idx, .open = open_idx_dataset},
+};
+
 std::vector<std::uint8_t> first_bytes(const fs::path& path) {
   std::vector<std::uint8_t> start(32);
   start.resize(InputFile(path).read_some(0, std::as_writable_bytes(std::span(start))));
   return start;
 }
 
-std::optional<DataFormat> record_format(std::span<const std::uint8_t> start) {
-  if (starts_like_recordio(start)) return DataFormat::kRecordIo;
-  if (starts_like_tfrecord(start)) return DataFormat::kTfRecord;
-  return std::nullopt;
+const FileFormat* format_by_content(std::span<const std::uint8_t> start) {
+  for (const FileFormat& format : kFileFormats) {
+    if (format.starts_like(start)) return &format;
+  }
+  return nullptr;
 }
 
 [[noreturn]] void refuse_as_data(const fs::path& path) {
@@ -35,13 +69,16 @@ std::optional<DataFormat> record_format(std::span<const std::uint8_t> start) {
     fail("{} is one {} image, not a data set.\n{}", path.native(), format, kWhatIsRead);
   }
   const std::string extension = lower_case(path.extension());
-  fail("{} is neither RecordIO, TFRecord nor IDX.\n{}", path.native(),
+  fail("{} is in no format that Paceline reads.\n{}", path.native(),
        extension == ".idx"   ? "Give the .rec file that belongs to it."
        : extension == ".lst" ? "Give the .rec file that `paceline pack` makes of it."
                              : kWhatIsRead);
 }
 
 }  // namespace
+
+const char* const kWhatIsRead =
+    "Give RecordIO (.rec) or TFRecord files, a folder of class folders, or an IDX image file.";
 
 std::size_t stated_shards(const fs::path& path) {
   const std::string name = path.filename();
@@ -51,34 +88,30 @@ std::size_t stated_shards(const fs::path& path) {
   return count;
 }
 
-std::optional<DataFormat> format_by_name(const fs::path& path) {
-  const std::string extension = lower_case(path.extension());
-  if (extension == ".rec" || (extension.starts_with(".part") && extension.size() == 8)) {
-    return DataFormat::kRecordIo;
+const FileFormat* format_by_name(const fs::path& path) {
+  for (const FileFormat& format : kFileFormats) {
+    if (format.named_like && format.named_like(path)) return &format;
   }
-  if (extension.starts_with(".tfrec") || (extension.empty() && stated_shards(path) > 0)) {
-    return DataFormat::kTfRecord;
-  }
-  return std::nullopt;
+  return nullptr;
 }
 
 DataFiles pick_record_files(const std::vector<fs::path>& candidates) {
   DataFiles files;
   std::optional<fs::path> recognised;
   for (const fs::path& path : candidates) {
-    const std::optional<DataFormat> named = format_by_name(path);
+    const FileFormat* named = format_by_name(path);
     if (std::error_code ignored;
         !named && (has_image_extension(path) || !fs::is_regular_file(path, ignored))) {
       continue;
     }
     const std::vector<std::uint8_t> start = first_bytes(path);
-    const std::optional<DataFormat> format = record_format(start);
-    if (!format && (!named || starts_like_idx(start) || !image_format(start).empty())) continue;
+    const FileFormat* format = format_by_content(start);
+    if (format ? !format->scan : !named || !image_format(start).empty()) continue;
     if (start.empty() && candidates.size() == 1) continue;
     if (format && recognised && format != files.format) {
       fail("{} and {} are of different formats", recognised->native(), path.native());
     }
-    if (!recognised) files.format = format ? *format : *named;
+    if (!recognised) files.format = format ? format : named;
     if (format) recognised = path;
     files.paths.push_back(path);
   }
@@ -98,12 +131,9 @@ DataFiles recognise_files(const std::vector<fs::path>& paths) {
     }
     return files;
   }
-  if (!starts_like_idx(first_bytes(paths.front()))) refuse_as_data(paths.front());
-  if (paths.size() > 1) {
-    fail("{} is IDX or gzip, of which only one IDX image file is read, not {} files",
-         paths.front().native(), paths.size());
-  }
-  return {.format = DataFormat::kIdx, .paths = paths};
+  const FileFormat* format = format_by_content(first_bytes(paths.front()));
+  if (format == nullptr) refuse_as_data(paths.front());
+  return {.format = format, .paths = paths};
 }
 
 }  // namespace paceline

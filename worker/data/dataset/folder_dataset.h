@@ -3,8 +3,7 @@
 #include <filesystem>
 #include <memory>
 
-#include "worker/data/dataset/data_files.h"
-#include "worker/data/dataset/dataset.h"
+#include "worker/data/dataset/file_formats.h"
 
 namespace paceline {
 

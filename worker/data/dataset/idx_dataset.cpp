@@ -116,7 +116,12 @@ class IdxDataset final : public Dataset {
 
 }  // namespace
 
-std::unique_ptr<Dataset> open_idx_dataset(InputFile images) {
+std::unique_ptr<Dataset> open_idx_dataset(DataFiles files, const DataSource& /*source*/) {
+  if (files.paths.size() > 1) {
+    fail("{} is IDX or gzip, of which only one IDX image file is read, not {} files",
+         files.paths.front().native(), files.paths.size());
+  }
+  InputFile images(files.paths.front());
   IdxStream stream(images);
   const ImageShape shape = image_shape(stream, images.path());
   std::vector<std::int32_t> labels = read_labels(images.path(), stream.shape()[0]);

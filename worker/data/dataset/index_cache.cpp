@@ -46,7 +46,8 @@ std::string key_of(const DataFiles& files, const std::vector<fs::path>& inputs) 
     const fs::path real = fs::canonical(path, error);
     return (error ? path : real).native() + '\0';
   };
-  std::string key = fmt::format("{} {} ", static_cast<int>(files.format), files.paths.size());
+  std::string key =
+      fmt::format("{} {} ", files.format ? files.format->name : "", files.paths.size());
   for (const fs::path& path : files.paths) key += line(path);
   for (const fs::path& path : inputs) key += line(path);
   // Hosts may share a home folder, and each have its own copy of the data under the same path. They

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "worker/data/dataset/data_files.h"
+#include "worker/data/dataset/file_formats.h"
 #include "worker/data/dataset/sample_index.h"
 
 namespace paceline {

@@ -9,9 +9,7 @@
 #include "worker/data/dataset/index_cache.h"
 #include "worker/data/dataset/path_patterns.h"
 #include "worker/data/dataset/record_indexing.h"
-#include "worker/data/formats/image_records.h"
 #include "worker/data/formats/recordio.h"
-#include "worker/data/formats/tfrecord.h"
 
 namespace paceline {
 namespace {
@@ -139,10 +137,8 @@ class RecordDataset final : public Dataset {
                                      std::vector<std::uint8_t>& buffer) const override {
     const std::size_t container = index_.container_of(sample);
     const std::uint64_t offset = index_.offsets[sample];
-    const auto read_image =
-        files_.format == DataFormat::kTfRecord ? read_tfrecord_image : read_image_record;
-    if (open_.empty()) return read_image(InputFile(files_.paths[container]), offset, buffer);
-    return read_image(open_[container], offset, buffer);
+    if (!open_.empty()) return files_.format->read(open_[container], offset, buffer);
+    return files_.format->read(InputFile(files_.paths[container]), offset, buffer);
   }
 
  private:

@@ -9,7 +9,6 @@
 #include "common/base/error.h"
 #include "worker/data/formats/image_records.h"
 #include "worker/data/formats/recordio.h"
-#include "worker/data/formats/tfrecord.h"
 
 namespace paceline {
 namespace {
@@ -28,13 +27,12 @@ struct Task {
   FileScan scan;
   std::exception_ptr error;
 
-  void run(DataFormat format) {
+  void run(const FileFormat& format) {
     try {
       meter.reach(0);
       const InputFile file(path);
-      scan = format == DataFormat::kTfRecord ? scan_tfrecords(file, meter)
-             : listing.empty()               ? scan_image_records(file, meter)
-                                             : scan_image_records(file, listed, listing, meter);
+      scan = listing.empty() ? format.scan(file, meter)
+                             : scan_image_records(file, listed, listing, meter);
       meter.position = file.size();
     } catch (...) {
       error = std::current_exception();
@@ -79,7 +77,7 @@ double fraction_done(const std::vector<Task>& tasks) {
   return std::min(done / total, 1.0);
 }
 
-void run_all(std::vector<Task>& tasks, DataFormat format, const DataSource& source) {
+void run_all(std::vector<Task>& tasks, const FileFormat& format, const DataSource& source) {
   const auto cancel_from = [&](std::size_t first) {
     for (std::size_t i = first; i < tasks.size(); ++i) tasks[i].meter.cancelled = true;
   };
@@ -125,7 +123,7 @@ SampleIndex index_records(const DataFiles& files, const std::vector<fs::path>& l
     tasks[i].stamp = Stamp::of(files.paths[i]);
   }
   if (!listings.empty()) read_listings(listings, tasks);
-  run_all(tasks, files.format, source);
+  run_all(tasks, *files.format, source);
 
   std::size_t samples = 0;
   for (Task& task : tasks) {

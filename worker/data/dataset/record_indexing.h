@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <vector>
 
-#include "worker/data/dataset/data_files.h"
+#include "worker/data/dataset/file_formats.h"
 #include "worker/data/dataset/sample_index.h"
 
 namespace paceline {

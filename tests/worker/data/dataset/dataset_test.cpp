@@ -27,7 +27,7 @@ TEST_CASE("what is no data set is refused for what it is") {
   CHECK_THROWS_WITH(open_dataset(dir / "absent.rec"), Says("absent.rec: No such file"));
   CHECK_THROWS_WITH(open_dataset(dir.path()), Says("neither class folders nor record files"));
   CHECK_THROWS_WITH(open("a", {}), Says("a is empty"));
-  CHECK_THROWS_WITH(open("b", {1, 2, 3}), Says("b is neither RecordIO"));
+  CHECK_THROWS_WITH(open("b", {1, 2, 3}), Says("b is in no format that Paceline reads"));
   CHECK_THROWS_WITH(open_dataset(dir / "*.tfrecord"), Says("no file matches"));
   CHECK_THROWS_WITH(open("c", {0xFF, 0xD8, 0xFF}), Says("one JPEG image"));
   CHECK_THROWS_WITH(open("d.idx", {'0', '\t', '0', '\n'}), Says("Give the .rec file"));

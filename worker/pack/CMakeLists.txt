@@ -1,5 +1,6 @@
 paceline_library(pack
   SOURCES image_list.cpp listed_dataset.cpp packing.cpp record_writer.cpp
-  PUBLIC paceline_data)
+  PUBLIC paceline_data
+  PRIVATE Boost::headers)
 
 paceline_program(paceline-pack SOURCES main.cpp LIBRARIES paceline_pack)

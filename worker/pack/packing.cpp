@@ -1,6 +1,11 @@
 #include "worker/pack/packing.h"
 
 #include <algorithm>
+#include <boost/asio/packaged_task.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/thread_pool.hpp>
+#include <deque>
+#include <future>
 #include <limits>
 #include <memory>
 
@@ -11,13 +16,15 @@
 #include "worker/data/formats/image_records.h"
 #include "worker/data/loader/data_order.h"
 #include "worker/pack/listed_dataset.h"
-#include "worker/pack/ordered_pool.h"
 #include "worker/pack/record_writer.h"
 
 namespace paceline {
 namespace {
 
 namespace fs = std::filesystem;
+
+// Records that may wait for the writer. It bounds the memory.
+constexpr std::uint64_t kAheadPerThread = 16;
 
 struct Packed {
   std::uint64_t key = 0;
@@ -52,38 +59,24 @@ std::unique_ptr<Dataset> open_source(const PackOptions& options, const PackObser
   return data;
 }
 
-// One thread's way from a position in the output to its record.
-class RecordMaker {
- public:
-  RecordMaker(const Dataset& data, const PackOptions& options)
-      : data_(data),
-        list_(dynamic_cast<const ListedDataset*>(&data)),
-        options_(options),
-        order_(data.size(), 0, 0),
-        packer_(std::make_shared<ImagePacker>(options.image)) {}
-
-  Packed operator()(std::uint64_t position) {
-    const bool shuffle = options_.shuffle.value_or(list_ == nullptr && !options_.output.empty());
-    const std::uint64_t sample = shuffle ? order_[position] : position;
-    const std::uint64_t key = list_ != nullptr ? list_->line(sample).key : sample;
-    const auto label = static_cast<float>(data_.label(sample));
-    const std::span<const float> labels =
-        options_.all_labels ? list_->line(sample).labels : std::span(&label, 1);
-    try {
-      return {key, make_image_record(key, labels, packer_->prepare(data_.read(sample, stored_)))};
-    } catch (const DamagedData& damage) {
-      return {.damage = DamagedSample{data_.describe_sample(sample), damage.what()}};
-    }
+// The record at `position` in the output. Only for the threads of one packing's pool, which each
+// keep a decoder and its buffers until they end.
+Packed make_record(const Dataset& data, const PackOptions& options, std::uint64_t position) {
+  thread_local ImagePacker packer(options.image);
+  thread_local std::vector<std::uint8_t> stored;
+  const auto* list = dynamic_cast<const ListedDataset*>(&data);
+  const bool shuffle = options.shuffle.value_or(list == nullptr && !options.output.empty());
+  const std::uint64_t sample = shuffle ? EpochPermutation(data.size(), 0, 0)[position] : position;
+  const std::uint64_t key = list != nullptr ? list->line(sample).key : sample;
+  const auto label = static_cast<float>(data.label(sample));
+  const std::span<const float> labels =
+      options.all_labels ? list->line(sample).labels : std::span(&label, 1);
+  try {
+    return {key, make_image_record(key, labels, packer.prepare(data.read(sample, stored)))};
+  } catch (const DamagedData& damage) {
+    return {.damage = DamagedSample{data.describe_sample(sample), damage.what()}};
   }
-
- private:
-  const Dataset& data_;
-  const ListedDataset* list_;
-  const PackOptions& options_;
-  EpochPermutation order_;
-  std::shared_ptr<ImagePacker> packer_;  // as std::function wants to copy
-  std::vector<std::uint8_t> stored_;
-};
+}
 
 }  // namespace
 
@@ -108,14 +101,20 @@ PackResult pack(const PackOptions& options, const PackObserver& observer) {
   };
   std::ranges::for_each(data->info().damaged, skip);
 
-  std::vector<OrderedPool<Packed>::Maker> makers;
-  while (std::ssize(makers) < options.threads) makers.emplace_back(RecordMaker(*data, options));
-  OrderedPool<Packed> pool(data->size(), std::move(makers));
+  boost::asio::thread_pool pool(options.threads);
+  std::deque<std::future<Packed>> pending;
   const std::string activity =
       fmt::format("{} {}", writer ? "Packing" : "Checking", format_count(data->size(), "image"));
   for (std::uint64_t done = 0; done < data->size(); ++done) {
     observer.progress(activity, static_cast<double>(done) / static_cast<double>(data->size()));
-    const Packed packed = pool.take();
+    while (pending.size() < std::min(kAheadPerThread * options.threads, data->size() - done)) {
+      const auto make = [&, position = done + pending.size()] {
+        return make_record(*data, options, position);
+      };
+      pending.push_back(boost::asio::post(pool, std::packaged_task<Packed()>(make)));
+    }
+    const Packed packed = pending.front().get();
+    pending.pop_front();
     if (packed.damage) {
       skip(*packed.damage);
       continue;

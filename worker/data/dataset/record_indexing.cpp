@@ -1,10 +1,10 @@
 #include "worker/data/dataset/record_indexing.h"
 
+#include <boost/asio/packaged_task.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/thread_pool.hpp>
 #include <chrono>
-#include <condition_variable>
-#include <exception>
-#include <mutex>
-#include <thread>
+#include <future>
 
 #include "common/base/error.h"
 #include "worker/data/formats/image_records.h"
@@ -24,19 +24,15 @@ struct Task {
   std::string listing;                // the .idx file, or empty
   std::vector<std::uint64_t> listed;  // by it
   ScanMeter meter;
-  FileScan scan;
-  std::exception_ptr error;
 
-  void run(const FileFormat& format) {
-    try {
-      meter.reach(0);
-      const InputFile file(path);
-      scan = listing.empty() ? format.scan(file, meter)
-                             : scan_image_records(file, listed, listing, meter);
-      meter.position = file.size();
-    } catch (...) {
-      error = std::current_exception();
-    }
+  FileScan run(const FileFormat& format) {
+    meter.reach(0);
+    const InputFile file(path);
+    FileScan scan = listing.empty() ? format.scan(file, meter)
+                                    : scan_image_records(file, listed, listing, meter);
+    meter.position = file.size();
+    listed = std::vector<std::uint64_t>();
+    return scan;
   }
 };
 
@@ -77,40 +73,32 @@ double fraction_done(const std::vector<Task>& tasks) {
   return std::min(done / total, 1.0);
 }
 
-void run_all(std::vector<Task>& tasks, const FileFormat& format, const DataSource& source) {
-  const auto cancel_from = [&](std::size_t first) {
-    for (std::size_t i = first; i < tasks.size(); ++i) tasks[i].meter.cancelled = true;
+// Results are taken in order, so the error is always that of the first file that fails.
+std::vector<FileScan> run_all(std::vector<Task>& tasks, const FileFormat& format,
+                              const DataSource& source) {
+  const auto report_progress = [&] {
+    if (source.progress) source.progress("Indexing " + source.path, fraction_done(tasks));
+    return std::chrono::steady_clock::now() + std::chrono::milliseconds(100);
   };
-  std::atomic<std::size_t> next = 0;
-  std::mutex mutex;
-  std::condition_variable changed;
-  std::size_t finished = 0;
-  std::vector<std::jthread> scanners;
-  while (scanners.size() < std::min(tasks.size(), kMostScanners)) {
-    scanners.emplace_back([&] {
-      for (std::size_t i = next++; i < tasks.size(); i = next++) {
-        // The files before a failed one go on, so that the error is always that of the first.
-        const bool wanted = !tasks[i].meter.cancelled;
-        tasks[i].run(format);
-        if (tasks[i].error && wanted) cancel_from(i + 1);
-        const std::lock_guard lock(mutex);
-        if (++finished == tasks.size()) changed.notify_one();
-      }
-    });
-  }
-  const auto all_finish_soon = [&] {
-    std::unique_lock lock(mutex);
-    return changed.wait_for(lock, std::chrono::milliseconds(100),
-                            [&] { return finished == tasks.size(); });
-  };
+  boost::asio::thread_pool pool(std::min(tasks.size(), kMostScanners));
+  std::vector<std::future<FileScan>> pending;
+  std::vector<FileScan> scans;
   try {
-    do {
-      if (source.progress) source.progress("Indexing " + source.path, fraction_done(tasks));
-    } while (!all_finish_soon());
+    for (Task& task : tasks) {
+      pending.push_back(boost::asio::post(
+          pool, std::packaged_task<FileScan()>([&] { return task.run(format); })));
+    }
+    auto next_report = report_progress();
+    for (std::future<FileScan>& scan : pending) {
+      while (scan.wait_until(next_report) == std::future_status::timeout)
+        next_report = report_progress();
+      scans.push_back(scan.get());
+    }
   } catch (...) {
-    cancel_from(0);
+    for (Task& task : tasks) task.meter.cancelled = true;
     throw;
   }
+  return scans;
 }
 
 }  // namespace
@@ -123,23 +111,18 @@ SampleIndex index_records(const DataFiles& files, const std::vector<fs::path>& l
     tasks[i].stamp = Stamp::of(files.paths[i]);
   }
   if (!listings.empty()) read_listings(listings, tasks);
-  run_all(tasks, *files.format, source);
+  std::vector<FileScan> scans = run_all(tasks, *files.format, source);
 
   std::size_t samples = 0;
-  for (Task& task : tasks) {
-    if (task.error) std::rethrow_exception(task.error);
-    task.listed = std::vector<std::uint64_t>();
-    samples += task.scan.offsets.size();
-  }
+  for (const FileScan& scan : scans) samples += scan.offsets.size();
   SampleIndex index;
   index.offsets.reserve(samples);
   index.labels.reserve(samples);
-  for (Task& task : tasks) {
-    FileScan scan = std::move(task.scan);
+  for (std::size_t i = 0; i < tasks.size(); ++i) {
+    FileScan scan = std::move(scans[i]);
     index.offsets.insert(index.offsets.end(), scan.offsets.begin(), scan.offsets.end());
     index.labels.insert(index.labels.end(), scan.labels.begin(), scan.labels.end());
-    index.containers.push_back(
-        {index.containers.size(), "", task.stamp, index.offsets.size(), std::move(scan.gaps)});
+    index.containers.push_back({i, "", tasks[i].stamp, index.offsets.size(), std::move(scan.gaps)});
   }
   return index;
 }

@@ -85,6 +85,8 @@ PackResult pack(const PackOptions& options, const PackObserver& observer) {
   if (!options.output.empty()) writer.emplace(options.output, options.overwrite);
   const std::unique_ptr<Dataset> data = open_source(options, observer);
   for (const std::string& warning : data->info().warnings) observer.warn(warning);
+  // Before any work, as a name may be refused.
+  const std::string class_names = writer ? class_names_text(data->info().class_names) : "";
 
   PackResult result{.classes = data->classes()};
   const std::uint64_t budget = options.max_bad_samples.value_or(
@@ -124,7 +126,7 @@ PackResult pack(const PackOptions& options, const PackObserver& observer) {
     result.bytes += packed.record.size();
   }
   if (writer && result.images == 0) fail("no image of {} can be used", options.source);
-  if (writer) writer->commit(data->info().class_names);
+  if (writer) writer->commit(class_names);
   return result;
 }
 

@@ -32,14 +32,12 @@ void RecordWriter::add(std::uint64_t key, std::span<const std::uint8_t> record) 
   offset_ += record.size();
 }
 
-void RecordWriter::commit(const std::vector<std::string>& class_names) {
+void RecordWriter::commit(const std::string& class_names) {
   // Everything is written before anything is replaced, so a full disk leaves the old files whole.
   AtomicFile index(index_beside(path_));
   index.write(std::as_bytes(std::span(index_)));
   AtomicFile names(class_names_beside(path_));
-  std::string lines;
-  for (const std::string& name : class_names) lines += class_name_line(name);
-  names.write(std::as_bytes(std::span(lines)));
+  names.write(std::as_bytes(std::span(class_names)));
   records_.commit();
   index.commit();
   if (class_names.empty()) {

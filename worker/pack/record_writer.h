@@ -4,7 +4,6 @@
 #include <filesystem>
 #include <span>
 #include <string>
-#include <vector>
 
 #include "common/files/atomic_file.h"
 
@@ -19,8 +18,8 @@ class RecordWriter {
 
   void add(std::uint64_t key, std::span<const std::uint8_t> record);
 
-  // Without names, there is no .classes afterwards.
-  void commit(const std::vector<std::string>& class_names);
+  // Takes the text of the .classes. If that is empty, there is no such file afterwards.
+  void commit(const std::string& class_names);
 
  private:
   std::filesystem::path path_;

@@ -48,7 +48,7 @@ struct Packing {
 };
 
 TEST_CASE_METHOD(Packing, "class folders pack unchanged and mixed and alike on any threads") {
-  const std::vector<std::string> names = {" padded ", "\"quoted\"", "plain"};
+  const std::vector<std::string> names = {" padded ", "\"quoted\"", "\uFEFFmarked"};
   std::vector<std::pair<int, Bytes>> expected;
   for (int i = 0; i < 90; ++i) {
     Bytes file = put_image(fmt::format("in/{}/{}.jpg", names[i % 3], i));
@@ -158,6 +158,18 @@ TEST_CASE_METHOD(Packing, "damaged images are named and left out until there are
   CHECK_THROWS_WITH(run(), Says("--overwrite"));
   CHECK(read_bytes(options.output) == before);
   CHECK(std::distance(fs::directory_iterator(dir / "out"), {}) == 3);
+}
+
+TEST_CASE_METHOD(Packing, "a class whose name no list may hold is refused before any work") {
+  const auto [name, shown] = GENERATE(table<std::string, std::string>(
+      {{"caf\xE9", R"("caf\xe9")"}, {"a\nb", R"("a\nb")"}, {"a\x1B", R"("a\x1b")"}}));
+  put_image("in/" + name + "/1.jpg");
+  write_text(dir / "in/other/empty.jpg", "");
+  CHECK_THROWS_WITH(run(), Says(shown) && Says("Rename its folder"));
+  CHECK(warnings.empty());
+  CHECK(fs::is_empty(dir / "out"));
+  options.output.clear();
+  CHECK(run().images == 1);
 }
 
 TEST_CASE_METHOD(Packing, "a file of class names numbers the folders") {

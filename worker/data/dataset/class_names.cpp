@@ -1,8 +1,10 @@
 #include "worker/data/dataset/class_names.h"
 
+#include <algorithm>
 #include <unordered_set>
 
 #include "common/base/error.h"
+#include "common/base/text.h"
 #include "worker/data/formats/file_scan.h"
 #include "worker/data/formats/text_file.h"
 
@@ -24,11 +26,21 @@ std::vector<std::string> read_class_names(const std::filesystem::path& path) {
   return names;
 }
 
-std::string class_name_line(const std::string& name) {
-  if (name.find_first_of("\r\n") != std::string::npos) {
-    fail("the name of the class '{}' has a line break", name);
+std::string class_names_text(const std::vector<std::string>& names) {
+  const auto is_control = [](unsigned char letter) { return letter < ' ' && letter != '\t'; };
+  std::string text;
+  for (const std::string& name : names) {
+    if (!is_utf8(name) || std::ranges::any_of(name, is_control)) {
+      fail(
+          "the name of the class {:?} is not one line of UTF-8 text.\n"
+          "Rename its folder. For names in another encoding: convmv -f CP1252 -t UTF-8 --notest *",
+          name);
+    }
+    const bool quoted =
+        trimmed(name) != name || name.starts_with('"') || name.starts_with(kByteOrderMark);
+    text += quoted ? "\"" + name + "\"\n" : name + "\n";
   }
-  return trimmed(name) != name || name.starts_with('"') ? "\"" + name + "\"\n" : name + "\n";
+  return text;
 }
 
 }  // namespace paceline

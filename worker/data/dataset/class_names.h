@@ -10,8 +10,8 @@ namespace paceline {
 // one. Double quotes around a name keep the blanks at its ends. Throws Error.
 std::vector<std::string> read_class_names(const std::filesystem::path& path);
 
-// A name as a line of such a file. Throws Error if it has a line break.
-std::string class_name_line(const std::string& name);
+// The text of such a file. Throws Error for a name that read_class_names would not give back.
+std::string class_names_text(const std::vector<std::string>& names);
 
 // Where the class names of a RecordIO file are kept, if it has any.
 inline std::filesystem::path class_names_beside(std::filesystem::path records) {

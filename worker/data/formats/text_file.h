@@ -11,6 +11,8 @@
 
 namespace paceline {
 
+inline constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+
 // The lines of a file of up to 4 GiB. It is UTF-8, with or without a byte-order mark, and may end
 // its lines with LF, CRLF or CR.
 class TextFile {

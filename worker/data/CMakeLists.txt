@@ -4,3 +4,11 @@ paceline_library(data
   PRIVATE Boost::headers JPEG::JPEG PNG::PNG ZLIB::ZLIB PkgConfig::Highway)
 paceline_compile_apart("-O3;-ffp-contract=off"
   augment/colour_kernel.cpp image/resize_kernel.cpp)
+
+if(EXISTS "${JPEG_INCLUDE_DIR}/jpegint.h")
+  paceline_compile_apart(-DPACELINE_HAS_JPEGINT image/jpeg_decoder.cpp)
+else()
+  message(WARNING
+    "Building without the fast Huffman decoder, so JPEGs will load at about two thirds of the "
+    "speed. It needs jpegint.h in ${JPEG_INCLUDE_DIR}, as Debian's libjpeg-dev installs it.")
+endif()

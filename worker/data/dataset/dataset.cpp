@@ -8,6 +8,7 @@
 #include "worker/data/dataset/data_files.h"
 #include "worker/data/dataset/folder_dataset.h"
 #include "worker/data/dataset/relabelling.h"
+#include "worker/data/image/image_format.h"
 
 namespace paceline {
 namespace {
@@ -48,6 +49,19 @@ std::unique_ptr<Dataset> open_dataset(const DataSource& source) {
 std::unique_ptr<Dataset> open_dataset(const std::filesystem::path& path,
                                       const std::filesystem::path& index_path) {
   return open_dataset(DataSource{.path = path, .index_path = index_path});
+}
+
+bool holds_jpegs(const Dataset& dataset) {
+  constexpr std::uint64_t kTries = 8;
+  std::vector<std::uint8_t> buffer;
+  for (std::uint64_t i = 0; i < kTries && !dataset.native_shape(); ++i) {
+    try {
+      if (image_format(dataset.read(dataset.size() * i / kTries, buffer)) == "JPEG") return true;
+    } catch (const Error&) {
+      continue;  // the loader reports it, if it ever needs that image
+    }
+  }
+  return false;
 }
 
 void check_labels(const Dataset& dataset, int classes) {

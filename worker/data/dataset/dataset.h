@@ -86,6 +86,9 @@ std::unique_ptr<Dataset> open_dataset(const DataSource& source);
 std::unique_ptr<Dataset> open_dataset(const std::filesystem::path& path,
                                       const std::filesystem::path& index_path = {});
 
+// Whether one of a few samples, taken from all over the data set, is a JPEG.
+bool holds_jpegs(const Dataset& dataset);
+
 // Throws Error, naming the first such sample, if a label is `classes` or more.
 void check_labels(const Dataset& dataset, int classes);
 

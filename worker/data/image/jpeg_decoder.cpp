@@ -12,9 +12,8 @@
 // libjpeg's header for programs that replace one of its stages. Not every system installs it. Only
 // `decode_mcu` is touched, which has the same place in libjpeg-turbo 2 and 3, and
 // jpeg_create_decompress refuses a library whose public structure differs from the header's.
-#if __has_include(<jpegint.h>)
+#ifdef PACELINE_HAS_JPEGINT
 #include <jpegint.h>
-#define PACELINE_REPLACES_HUFFMAN
 #endif
 
 namespace paceline {
@@ -59,7 +58,7 @@ struct Decompression {
 // Returns whether `scan` now serves libjpeg.
 bool replace_huffman([[maybe_unused]] Decompression& state, [[maybe_unused]] int shrink,
                      [[maybe_unused]] JDIMENSION left, [[maybe_unused]] JDIMENSION width) {
-#ifdef PACELINE_REPLACES_HUFFMAN
+#ifdef PACELINE_HAS_JPEGINT
   static_assert(sizeof(JBLOCK) == sizeof(HuffmanScan::Block));
   if (state.scan->start(state.info, shrink, static_cast<int>(left),
                         static_cast<int>(left + width))) {
@@ -95,6 +94,14 @@ struct JpegDecoder::State {
     fail<DamagedData>("the JPEG cannot be decoded ({})", failure.message.data());
   }
 };
+
+bool JpegDecoder::has_fast_huffman() {
+#ifdef PACELINE_HAS_JPEGINT
+  return true;
+#else
+  return false;
+#endif
+}
 
 JpegDecoder::JpegDecoder(Huffman huffman) : huffman_(huffman), state_(std::make_unique<State>()) {
   state_->failure.watch(state_->info);

@@ -22,6 +22,9 @@ class JpegDecoder {
   // Both give the same pixels and the same errors.
   enum class Huffman : std::uint8_t { kFastest, kLibrary };
 
+  // False in a build without libjpeg's jpegint.h, where kFastest is kLibrary.
+  static bool has_fast_huffman();
+
   explicit JpegDecoder(Huffman huffman = Huffman::kFastest);
   ~JpegDecoder();
 

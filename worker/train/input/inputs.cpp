@@ -11,6 +11,7 @@
 #include "common/run/run_directory.h"
 #include "worker/data/dataset/class_names.h"
 #include "worker/data/dataset/index_cache.h"
+#include "worker/data/image/jpeg_decoder.h"
 #include "worker/data/loader/cpu_placement.h"
 #include "worker/train/input/input_description.h"
 
@@ -214,6 +215,13 @@ std::vector<Setting> Inputs::describe(const Settings& settings) const {
                    format_count(pool.cores, "core"),
                    format_count(max_bad_samples_, "damaged sample")),
        true});
+  if (!JpegDecoder::has_fast_huffman() &&
+      std::ranges::any_of(sets(), [](const Dataset* data) { return holds_jpegs(*data); })) {
+    lines.push_back({"JPEG decoder",
+                     "about two thirds of the usual speed: this build had no jpegint.h, which the "
+                     "fast Huffman decoder needs",
+                     true});
+  }
   if (cache_bytes(settings) > 0) {
     lines.push_back({"image cache", fmt::format("{:g} GB in each worker", flags_->cache_gb), true});
     lines.push_back({"cached images", pool.cache_side > 0

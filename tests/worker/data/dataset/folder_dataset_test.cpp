@@ -126,5 +126,15 @@ TEST_CASE_METHOD(Folders, "images without class folders are refused with advice"
   CHECK_THROWS_WITH(open_dataset(dir.path()), Says("no class folders"));
 }
 
+TEST_CASE("JPEGs are found by their content, also behind a sample that cannot be read") {
+  const TempDir dir;
+  write_text(dir / "a/1.jpg", "\x89PNG");
+  CHECK_FALSE(holds_jpegs(*open_dataset(dir.path())));
+  write_text(dir / "b/2.png", "\xFF\xD8");
+  const auto data = open_dataset(dir.path());
+  std::filesystem::remove(dir / "a/1.jpg");
+  CHECK(holds_jpegs(*data));
+}
+
 }  // namespace
 }  // namespace paceline::test

@@ -12,7 +12,7 @@ void add_data_flags(CommandLine& line, DataFlags& flags) {
   line.text("--data-train-idx", flags.data_train_idx, "its .idx files (optional)");
   line.path("--data-val", flags.data_val, "validated after every epoch");
   line.text("--data-val-idx", flags.data_val_idx, "its .idx files (optional)");
-  line.on_off("--benchmark", flags.benchmark, "train on one fixed, random batch");
+  line.on_off("--benchmark", flags.benchmark, "train on a fixed, random batch in each worker");
   line.on_off("--test-io", flags.test_io, "time the loader alone, for one epoch by default");
   line.number("--label-offset", flags.label_offset, {-(1 << 24), 1 << 24},
               "added to every label; -1 if they start at 1");

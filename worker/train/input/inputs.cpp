@@ -194,7 +194,7 @@ LoaderOptions Inputs::pool_options(const Settings& settings, std::vector<std::st
 std::vector<Setting> Inputs::describe(const Settings& settings) const {
   std::vector<Setting> lines;
   const Preprocessing& preprocessing = settings.preprocessing;
-  if (flags_->benchmark) lines.push_back({"training set", "one fixed, random batch"});
+  if (flags_->benchmark) lines.push_back({"training set", "a fixed, random batch in each worker"});
   if (training_) {
     lines.push_back({"training file", flags_->data_train, true});
     lines.push_back({"training set", describe_input(*training_, preprocessing.training)});

@@ -19,6 +19,7 @@ dependencies:
   - fmt
   - isa-l
   - libboost-devel
+  - libhwloc >=2.5
   - libhwy
   - libjpeg-turbo
   - libpng

@@ -6,6 +6,7 @@
 #include "common/program/program.h"
 #include "common/run/run_directory.h"
 #include "scheduler/telemetry/telemetry.h"
+#include "worker/data/loader/cpu_placement.h"
 #include "worker/device/cpu/cpu_device.h"
 #include "worker/device/gpus.h"
 #include "worker/device/paced/paced_device.h"
@@ -77,5 +78,6 @@ int worker_main(const std::vector<std::string>& arguments) {
 
 int main(int argc, char** argv) {
   paceline::restart_with_short_openmp_spins(argv);
+  paceline::configure_hwloc();
   return paceline::run_program([&] { return paceline::worker_main({argv + 1, argv + argc}); });
 }

@@ -44,7 +44,7 @@ class CpuKernel : public Kernel {
   KernelSpec spec_;
 };
 
-// Each is defined in the file named after its operation.
+// Each is defined in the file named after its operation, or else in weightless.cpp.
 std::unique_ptr<Kernel> make_kernel(const Normalize& operation, const KernelSpec& spec);
 std::unique_ptr<Kernel> make_kernel(const Convolution& operation, const KernelSpec& spec);
 std::unique_ptr<Kernel> make_kernel(const Dense& operation, const KernelSpec& spec);

@@ -7,8 +7,8 @@
 #include "common/base/units.h"
 #include "common/program/console.h"
 #include "common/program/member_config.h"
+#include "worker/device/cuda/allocation_bounds.h"
 #include "worker/device/cuda/cuda_kernel.h"
-#include "worker/device/cuda/edges.h"
 #include "worker/device/cuda/nccl_group.h"
 
 namespace paceline::cuda {

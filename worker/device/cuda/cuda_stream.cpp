@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "common/program/job_news.h"
-#include "worker/device/cuda/edges.h"
+#include "worker/device/cuda/allocation_bounds.h"
 
 namespace paceline::cuda {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "common/base/units.h"
-#include "worker/device/cuda/edges.h"
+#include "worker/device/cuda/allocation_bounds.h"
 #include "worker/device/cuda/layer_context.h"
 
 namespace paceline::cuda {

@@ -1,4 +1,4 @@
-#pragma once
+// The operations without parameters that oneDNN does whole.
 
 #include <utility>
 
@@ -6,8 +6,8 @@
 #include "worker/device/cpu/onednn.h"
 
 namespace paceline::cpu {
+namespace {
 
-// An operation without parameters that oneDNN does whole.
 class WeightlessKernel final : public CpuKernel {
  public:
   using Factory = std::function<PrimitivePair(const Problem&, Scratch& kept)>;
@@ -34,5 +34,19 @@ class WeightlessKernel final : public CpuKernel {
   Scratch kept_;
   ByLiveCount<PrimitivePair> primitives_;
 };
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_kernel(const MaxPool& operation, const KernelSpec& spec) {
+  return std::make_unique<WeightlessKernel>(spec, [=](const Problem& problem, Scratch& kept) {
+    return max_pool_primitives(problem, operation.window, kept);
+  });
+}
+
+std::unique_ptr<Kernel> make_kernel(const LocalResponseNorm& operation, const KernelSpec& spec) {
+  return std::make_unique<WeightlessKernel>(spec, [=](const Problem& problem, Scratch& kept) {
+    return lrn_primitives(problem, operation, kept);
+  });
+}
 
 }  // namespace paceline::cpu

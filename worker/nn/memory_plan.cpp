@@ -85,7 +85,7 @@ class Lifetimes {
 
 // Gives each buffer, from the largest down, the lowest place that is free throughout its life.
 // Returns the size of the whole.
-std::uint64_t place(std::vector<Buffer>& buffers) {
+std::uint64_t assign_offsets(std::vector<Buffer>& buffers) {
   std::multimap<std::uint64_t, Buffer*, std::greater<>> by_size;
   for (Buffer& buffer : buffers) by_size.emplace(buffer.size, &buffer);
 
@@ -107,7 +107,7 @@ std::uint64_t place(std::vector<Buffer>& buffers) {
 
 MemoryPlan plan_memory(const Graph& graph, bool trains) {
   Lifetimes lifetimes(graph.layers(), trains);
-  MemoryPlan plan{.size = place(lifetimes.buffers)};
+  MemoryPlan plan{.size = assign_offsets(lifetimes.buffers)};
   for (std::size_t i = 0; i < graph.layers().size(); ++i) {
     LayerPlan layer{.output = lifetimes.buffers[i].offset, .accumulates = lifetimes.accumulates[i]};
     if (const auto gradient = lifetimes.gradient_of[i])

@@ -12,7 +12,7 @@
 
 namespace paceline::selftest {
 
-std::vector<Device*> Subjects::open(Tuning tuning, std::size_t at_least) {
+std::vector<Device*> TestDevices::open(Tuning tuning, std::size_t at_least) {
   const std::size_t count = std::max(options_->devices(), at_least);
   if (tuning != tuning_ || count != devices_.size()) {
     devices_.clear();
@@ -37,7 +37,7 @@ void Comparison::add(const std::string& name, std::span<const float> got,
   double size = 0;
   double squares = 0;
   double largest = 0;
-  std::size_t place = 0;
+  std::size_t position = 0;
   for (std::size_t i = 0; i < got.size(); ++i) {
     const double distance =
         std::isfinite(got[i]) ? std::abs(double{got[i]} - expected[i]) : HUGE_VAL;
@@ -45,13 +45,13 @@ void Comparison::add(const std::string& name, std::span<const float> got,
     squares += distance * distance;
     if (distance > largest) {
       largest = distance;
-      place = i;
+      position = i;
     }
   }
   const double error = std::sqrt(size > 0 ? squares / size : squares);
   if (const bool within = error <= limit_; !within) {
     faults_.push_back(fmt::format("{} is off by {:.1e}, most at {} of {}: {:.6g} for {:.6g}", name,
-                                  error, place, got.size(), got[place], expected[place]));
+                                  error, position, got.size(), got[position], expected[position]));
   } else if (error > worst_) {
     worst_ = error;
     worst_name_ = name;
@@ -78,7 +78,7 @@ Outcome with_method(Outcome outcome, const Kernel& kernel) {
   if (!method.empty()) outcome.detail += "; " + method;
   if (fallback.empty()) return outcome;
   if (method.find(fallback) == std::string::npos) outcome.detail += "; " + fallback;
-  if (outcome.verdict == Outcome::kPassed) outcome.verdict = Outcome::kFellBack;
+  if (outcome.status == Outcome::kPassed) outcome.status = Outcome::kFellBack;
   return outcome;
 }
 

@@ -18,15 +18,17 @@ struct Options {
   int cpu_devices = 1;
   std::vector<DType> types{DType::kFloat32, DType::kBFloat16, DType::kFloat16};
   std::vector<std::string> networks{"resnet50", "alexnet-tv"};  // for real, time and speed
-  int batch = 0;  // for those, on each device; 0: each group's default
+  int batch = 0;              // for those, on each device; 0: each group's default
+  int timeout_seconds = 600;  // for one check
+  bool one_process = false;
 
   std::size_t devices() const { return gpus.empty() ? cpu_devices : gpus.size(); }
 };
 
 // Opens the devices under test when they are first needed.
-class Subjects {
+class TestDevices {
  public:
-  explicit Subjects(const Options& options) : options_(&options) {}
+  explicit TestDevices(const Options& options) : options_(&options) {}
 
   // As many as the options name, or more if `at_least` says so, which then repeat the first. They
   // last until a call with other arguments.
@@ -39,14 +41,14 @@ class Subjects {
 };
 
 struct Outcome {
-  enum Verdict : std::uint8_t {
+  enum Status : std::uint8_t {
     kPassed,
     kFailed,
     kSkipped,
     kFellBack,  // right, but a slower way stood in for the intended one
   };
 
-  Verdict verdict = kPassed;
+  Status status = kPassed;
   std::string detail;
   std::map<std::string, double> figures;  // the detail's measurements, for programs to read
 };
@@ -56,7 +58,7 @@ struct Check {
   std::string group;
   DType type = DType::kFloat32;
   std::string name;
-  std::function<Outcome(Subjects&)> run;
+  std::function<Outcome(TestDevices&)> run;
 };
 
 // Gathers comparisons of arrays into an outcome that names the worst, or all that are wrong.
@@ -78,7 +80,7 @@ class Comparison {
 // A skipped outcome that says so.
 Outcome unsupported(const Device& device, DType type);
 
-// Adds how the kernel computes. One that is right, but has fallen back, gets that verdict.
+// Adds how the kernel computes. One that is right, but has fallen back, gets that status.
 Outcome with_method(Outcome outcome, const Kernel& kernel);
 
 void add_stream_checks(const Options& options, std::vector<Check>& checks);

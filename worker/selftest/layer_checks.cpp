@@ -66,7 +66,7 @@ Outcome compare(Device& device, const Case& layer, DType type) {
   KernelSpec spec = make_spec(layer.operation, layer.input, kBatch, type);
   spec.accumulates = layer.accumulates;
   LayerReference reference(spec);
-  const auto tested = device.operations().prepare(spec);
+  const auto kernel = device.operations().prepare(spec);
 
   Comparison comparison(error_limit(layer.operation, type));
   struct Kind {
@@ -78,11 +78,11 @@ Outcome compare(Device& device, const Case& layer, DType type) {
                            Kind{"validation's ", kBatch, false}}) {
     const LayerValues values = reference.values(kind.live);
     const LayerResults expected = reference.results(values, kind.training);
-    for (const auto& [name, got] : LayerRun(device, spec, values, kind.training).results(*tested)) {
+    for (const auto& [name, got] : LayerRun(device, spec, values, kind.training).results(*kernel)) {
       comparison.add(kind.prefix + name, got, expected.at(name));
     }
   }
-  return with_method(comparison.outcome(), *tested);
+  return with_method(comparison.outcome(), *kernel);
 }
 
 }  // namespace
@@ -95,8 +95,8 @@ void add_layer_checks(const Options& options, std::vector<Check>& checks) {
         if (tuned && (options.gpus.empty() || !is_tuned(layer.operation))) continue;
         checks.push_back({tuned ? "tuned" : "layer", type,
                           layer_name(layer.operation, layer.input, layer.accumulates),
-                          [=](Subjects& subjects) {
-                            return compare(*subjects.open(tuning).front(), layer, type);
+                          [=](TestDevices& tested) {
+                            return compare(*tested.open(tuning).front(), layer, type);
                           }});
       }
     }

@@ -15,9 +15,10 @@ constexpr DType kFloats = DType::kFloat32;
 void make_distinct(Floats& input, const ImageShape& shape) {
   for (std::size_t i = 0; i < input.size(); ++i) {
     const std::size_t pixel = i / shape.channels;
-    const std::size_t place = pixel / shape.width % shape.height % 4 * 4 + pixel % shape.width % 4;
+    const std::size_t position =
+        pixel / shape.width % shape.height % 4 * 4 + pixel % shape.width % 4;
     const std::uint64_t mix = derive_seed(i / shape.size(), i % shape.channels);
-    input[i] = static_cast<float>((place * (mix | 1) + (mix >> 8)) % 16) / 8 - 1;
+    input[i] = static_cast<float>((position * (mix | 1) + (mix >> 8)) % 16) / 8 - 1;
   }
 }
 
@@ -103,9 +104,9 @@ DeviceArray& LayerRun::array(DType type, const Contents& contents) {
 
 void LayerRun::arrange(const DeviceArray& from, DeviceArray& to, std::size_t sample_bytes) {
   if (sample_bytes == 0) return;
-  for (std::size_t place = 0; place < order_.size(); ++place) {
-    stream_->copy(from.data<std::byte>() + order_[place] * sample_bytes,
-                  to.data<std::byte>() + place * sample_bytes, sample_bytes);
+  for (std::size_t position = 0; position < order_.size(); ++position) {
+    stream_->copy(from.data<std::byte>() + order_[position] * sample_bytes,
+                  to.data<std::byte>() + position * sample_bytes, sample_bytes);
   }
 }
 

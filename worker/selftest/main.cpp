@@ -33,10 +33,8 @@ int selftest_main(int argc, char** argv) {
   std::string type;
   std::string only;
   std::string network;
-  int timeout = 600;
   bool brief = false;
   bool json = false;
-  bool one_process = false;
   CommandLine line("paceline selftest",
                    "Checks every operation against the CPU, the reduction between devices and "
                    "training, and then measures speed. It needs no data.");
@@ -47,10 +45,11 @@ int selftest_main(int argc, char** argv) {
   line.choice("--network", network, network_names(), "for the groups real, time and speed");
   line.number("--batch-size", options.batch, {1, 1 << 14},
               "for those, on each device (GPU: 128, and 64 for speed)");
-  line.number("--timeout", timeout, {1, 1e6}, "seconds that one check may take (600)");
+  line.number("--timeout", options.timeout_seconds, {1, 1e6},
+              "seconds that one check may take (600)");
   line.toggle("--brief", brief, "leave out the rows that are ok");
   line.toggle("--json", json, "print one JSON object a line, in place of the table");
-  line.toggle("--one-process", one_process,
+  line.toggle("--one-process", options.one_process,
               "for debuggers and sanitizers; a crash or a fault then ends the table");
   if (!line.parse(argc, argv)) return 0;
 
@@ -79,8 +78,7 @@ int selftest_main(int argc, char** argv) {
         "train and speed.",
         only);
   }
-  return run_table(options, checks, {std::chrono::seconds(timeout), one_process},
-                   RowPrinter{.brief = brief, .json = json});
+  return run_table(options, checks, RowPrinter{.brief = brief, .json = json});
 }
 
 }  // namespace

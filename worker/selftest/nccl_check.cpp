@@ -68,9 +68,9 @@ Outcome sum_and_broadcast(const std::vector<Device*>& devices) {
 
 void add_nccl_check(const Options& options, std::vector<Check>& checks) {
   checks.push_back({"reduce", DType::kFloat32, "NCCL sums and broadcasts",
-                    [on_gpus = !options.gpus.empty()](Subjects& subjects) -> Outcome {
+                    [on_gpus = !options.gpus.empty()](TestDevices& tested) -> Outcome {
                       if (!on_gpus) return {Outcome::kSkipped, "it needs a GPU"};
-                      return sum_and_broadcast(distinct_devices(subjects.open(Tuning::kFastest)));
+                      return sum_and_broadcast(distinct_devices(tested.open(Tuning::kFastest)));
                     }});
 }
 

@@ -66,9 +66,9 @@ int distinct_samples(int batch) {
 SampleOrder shuffled_repeats(int batch, int samples) {
   SampleOrder order(batch);
   Random random(11);
-  for (int place = 0; place < batch; ++place) {
-    order[place] = place % samples;
-    std::swap(order[place], order[random.below(place + 1)]);
+  for (int position = 0; position < batch; ++position) {
+    order[position] = position % samples;
+    std::swap(order[position], order[random.below(position + 1)]);
   }
   return order;
 }
@@ -104,15 +104,15 @@ Floats worst_repeats(const DeviceArray& batch, DType type, const SampleOrder& or
   Floats wide(size);
   std::vector<std::byte> raw(size * size_of(type));
   std::vector<std::vector<std::byte>> compared(samples);
-  for (std::size_t place = 0; place < order.size(); ++place) {
-    batch.read(place * raw.size(), raw);
+  for (std::size_t position = 0; position < order.size(); ++position) {
+    batch.read(position * raw.size(), raw);
     // Repeats mostly have equal bytes, which is far quicker to see.
-    std::vector<std::byte>& last = compared[order[place]];
+    std::vector<std::byte>& last = compared[order[position]];
     if (raw.empty() || (!last.empty() && std::memcmp(raw.data(), last.data(), raw.size()) == 0))
       continue;
     last = raw;
     widen(raw.data(), type, wide);
-    for (std::size_t i = 0, at = order[place] * size; i < size; ++i, ++at) {
+    for (std::size_t i = 0, at = order[position] * size; i < size; ++i, ++at) {
       const bool further = std::abs(wide[i] - expected[at]) > std::abs(worst[at] - expected[at]);
       if (further || std::isnan(wide[i])) worst[at] = wide[i];
     }
@@ -169,8 +169,8 @@ void add_network_layer_checks(const Options& options, std::vector<Check>& checks
     for (const DType type : options.types) {
       for (const std::string& network : options.networks) {
         for (const NetworkLayer& layer : distinct_layers(network, batch, type)) {
-          checks.push_back({group, type, layer.name, [=](Subjects& subjects) {
-                              Device& device = *subjects.open(Tuning::kFastest).front();
+          checks.push_back({group, type, layer.name, [=](TestDevices& tested) {
+                              Device& device = *tested.open(Tuning::kFastest).front();
                               return device.operations().computes_in(type)
                                          ? body(device, layer)
                                          : unsupported(device, type);

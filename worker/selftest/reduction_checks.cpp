@@ -20,7 +20,7 @@ struct Path {
   bool resident;
 };
 
-struct Member {
+struct DeviceBuffers {
   Device* device;
   DType type;
   std::unique_ptr<Stream> stream = device->make_stream();
@@ -35,13 +35,13 @@ struct Member {
 };
 
 Outcome exchange(const std::vector<Device*>& devices, const Path& path, DType type) {
-  std::vector<Member> members;
-  for (Device* device : devices) members.push_back({device, type});
+  std::vector<DeviceBuffers> all;
+  for (Device* device : devices) all.push_back({device, type});
   std::vector<DeviceArray> sources;
   KVStore store({.type = path.store});
   store.set_optimizer({.learning_rate = 0.5F});
   Floats expected(kTotal);
-  const Member& root = members.front();
+  const DeviceBuffers& root = all.front();
   for (const std::size_t size : kSizes) {
     store.init(size, path.resident ? TensorView(root.view(root.weights, DType::kFloat32, 0, size))
                                    : TensorView(expected.data(), size));
@@ -49,31 +49,31 @@ Outcome exchange(const std::vector<Device*>& devices, const Path& path, DType ty
 
   Comparison comparison(0);
   for (std::uint64_t round = 0; round < 2; ++round) {
-    for (std::size_t index = 0; index < members.size(); ++index) {
+    for (std::size_t index = 0; index < all.size(); ++index) {
       const Floats values = random_values(kTotal, derive_seed(round, index));
       for (std::size_t i = 0; i < kTotal; ++i) expected[i] -= values[i] / 2;
-      sources.emplace_back(*devices[index], *members[index].stream, type, values);
+      sources.emplace_back(*devices[index], *all[index].stream, type, values);
     }
     // The values are still on their way when the store is called, as they are in training.
-    for (std::size_t index = 0; index < members.size(); ++index) {
-      const Member& member = members[index];
-      member.stream->copy(sources[round * members.size() + index].data(), member.gradients.data(),
-                          kTotal * size_of(type));
-      member.stream->record(*member.ready);
+    for (std::size_t index = 0; index < all.size(); ++index) {
+      const DeviceBuffers& buffers = all[index];
+      buffers.stream->copy(sources[round * all.size() + index].data(), buffers.gradients.data(),
+                           kTotal * size_of(type));
+      buffers.stream->record(*buffers.ready);
     }
     std::vector<PushPull> bucket;
     std::size_t first = 0;
     for (const std::size_t size : kSizes) {
       PushPull& item = bucket.emplace_back(PushPull{size});
-      for (const Member& member : members) {
-        item.values.push_back(member.view(member.gradients, type, first, size));
-        item.outputs.push_back(member.view(member.weights, DType::kFloat32, first, size));
+      for (const DeviceBuffers& buffers : all) {
+        item.values.push_back(buffers.view(buffers.gradients, type, first, size));
+        item.outputs.push_back(buffers.view(buffers.weights, DType::kFloat32, first, size));
       }
       first += size;
     }
     store.pushpull(std::move(bucket)).wait();
-    for (const Member& member : members) {
-      comparison.add(member.device->name(), member.weights.values(), expected);
+    for (const DeviceBuffers& buffers : all) {
+      comparison.add(buffers.device->name(), buffers.weights.values(), expected);
     }
   }
   return comparison.outcome(fmt::format("{} devices", devices.size()));
@@ -92,7 +92,7 @@ void add_reduction_checks(const Options& options, std::vector<Check>& checks) {
       for (const DType type : options.types) {
         checks.push_back(
             {"reduce", type, fmt::format("{}{}", path.name, copies ? ", by copies" : ""),
-             [=](Subjects& subjects) { return exchange(subjects.open(tuning, 2), path, type); }});
+             [=](TestDevices& tested) { return exchange(tested.open(tuning, 2), path, type); }});
       }
     }
   }

@@ -32,8 +32,8 @@ void RowPrinter::heading(const std::vector<std::string>& devices, std::size_t ch
 }
 
 void RowPrinter::row(const Check& check, const Outcome& outcome) const {
-  if (brief && outcome.verdict == Outcome::kPassed) return;
-  const char* status = std::array{"ok", "FAILED", "skipped", "fallback"}[outcome.verdict];
+  if (brief && outcome.status == Outcome::kPassed) return;
+  const char* status = std::array{"ok", "FAILED", "skipped", "fallback"}[outcome.status];
   if (!json)
     return print_columns(status, check.group, name_of(check.type), check.name, outcome.detail);
   Json object{{"status", status},
@@ -45,7 +45,7 @@ void RowPrinter::row(const Check& check, const Outcome& outcome) const {
   print_object(object);
 }
 
-void RowPrinter::totals(const VerdictCounts& counts) const {
+void RowPrinter::totals(const StatusCounts& counts) const {
   const auto [passed, failed, skipped, fell_back] = counts;
   if (json) {
     return print_object(

@@ -8,8 +8,8 @@
 
 namespace paceline::selftest {
 
-// The number of rows with each verdict.
-using VerdictCounts = std::array<int, 4>;
+// The number of rows with each status.
+using StatusCounts = std::array<int, 4>;
 
 // Writes the selftest's results to standard output, and flushes each.
 struct RowPrinter {
@@ -18,7 +18,7 @@ struct RowPrinter {
 
   void heading(const std::vector<std::string>& devices, std::size_t checks) const;
   void row(const Check& check, const Outcome& outcome) const;
-  void totals(const VerdictCounts& counts) const;
+  void totals(const StatusCounts& counts) const;
 };
 
 }  // namespace paceline::selftest

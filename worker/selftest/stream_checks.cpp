@@ -169,9 +169,9 @@ void check_skip(Device& device, Stream& stream, DType type, Comparison& comparis
 }
 
 Check on_every_device(DType type, const char* name, double limit, Body body) {
-  return {"stream", type, name, [=](Subjects& subjects) {
+  return {"stream", type, name, [=](TestDevices& tested) {
             Comparison comparison(limit);
-            for (Device* device : subjects.open(Tuning::kDeterministic)) {
+            for (Device* device : tested.open(Tuning::kDeterministic)) {
               body(*device, *device->make_stream(), type, comparison);
             }
             return comparison.outcome();

@@ -15,22 +15,21 @@ namespace paceline::selftest {
 namespace {
 
 // In memory that the parent shares with its children.
-struct Progress {
+struct TableState {
   bool opened = false;  // some child has opened the devices
   std::size_t next = 0;
-  VerdictCounts counts{};
+  StatusCounts counts{};
 };
 
 class Table {
  public:
-  Table(const Options& options, const std::vector<Check>& checks, std::chrono::seconds timeout,
-        const RowPrinter& printer)
-      : options_(&options), checks_(&checks), timeout_(timeout), printer_(printer) {}
+  Table(const Options& options, const std::vector<Check>& checks, const RowPrinter& printer)
+      : options_(&options), checks_(&checks), printer_(printer) {}
 
   // After an exception it exits, and so destroys no device, which could hang after a fault.
   void run_here() {
-    Subjects subjects(*options_);
-    if (run_checks(subjects)) return;
+    TestDevices tested(*options_);
+    if (run_checks(tested)) return;
     if (progress_->opened) finish();
     ::_exit(kExitFailure);
   }
@@ -62,25 +61,25 @@ class Table {
   bool done() const { return progress_->next == checks_->size(); }
 
   void finish_row(const Outcome& outcome) {
-    ++progress_->counts[outcome.verdict];
+    ++progress_->counts[outcome.status];
     printer_.row((*checks_)[progress_->next++], outcome);
   }
 
   // Goes on from the next check, and returns false at the first exception.
-  bool run_checks(Subjects& subjects) {
+  bool run_checks(TestDevices& tested) {
     try {
       if (!progress_->opened) {
-        ::alarm(timeout_.count());
+        ::alarm(options_->timeout_seconds);
         std::vector<std::string> devices;
-        for (const Device* device : subjects.open(Tuning::kDeterministic)) {
+        for (const Device* device : tested.open(Tuning::kDeterministic)) {
           devices.push_back(device->description());
         }
         printer_.heading(devices, checks_->size());
         progress_->opened = true;
       }
       while (!done()) {
-        ::alarm(timeout_.count());
-        finish_row((*checks_)[progress_->next].run(subjects));
+        ::alarm(options_->timeout_seconds);
+        finish_row((*checks_)[progress_->next].run(tested));
       }
       return true;
     } catch (const std::exception& error) {
@@ -100,8 +99,8 @@ class Table {
     if (child < 0) fail_errno("cannot start a process");
     if (child == 0) {
       ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-      Subjects subjects(*options_);
-      run_checks(subjects);
+      TestDevices tested(*options_);
+      run_checks(tested);
       ::_exit(progress_->opened ? 0 : kExitFailure);
     }
     int status = 0;
@@ -113,24 +112,23 @@ class Table {
 
   std::string cause_of(int status) const {
     if (!WIFSIGNALED(status)) return fmt::format("it exited with status {}", WEXITSTATUS(status));
-    if (WTERMSIG(status) == SIGALRM) return fmt::format("no answer within {} s", timeout_.count());
+    if (WTERMSIG(status) == SIGALRM)
+      return fmt::format("no answer within {} s", options_->timeout_seconds);
     return "it crashed with " + signal_name(WTERMSIG(status));
   }
 
   const Options* options_;
   const std::vector<Check>* checks_;
-  std::chrono::seconds timeout_;
   RowPrinter printer_;
-  Mapping shared_ = Mapping::shared(make_shared_file(sizeof(Progress)));
-  Progress* progress_ = new (shared_.bytes().data()) Progress;
+  Mapping shared_ = Mapping::shared(make_shared_file(sizeof(TableState)));
+  TableState* progress_ = new (shared_.bytes().data()) TableState;
 };
 
 }  // namespace
 
-int run_table(const Options& options, const std::vector<Check>& checks,
-              const Supervision& supervision, const RowPrinter& printer) {
-  Table table(options, checks, supervision.timeout, printer);
-  if (supervision.one_process) {
+int run_table(const Options& options, const std::vector<Check>& checks, const RowPrinter& printer) {
+  Table table(options, checks, printer);
+  if (options.one_process) {
     table.run_here();
   } else if (!table.run_in_children()) {
     return kExitFailure;

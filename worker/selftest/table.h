@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <vector>
 
 #include "worker/selftest/check.h"
@@ -8,17 +7,11 @@
 
 namespace paceline::selftest {
 
-struct Supervision {
-  std::chrono::seconds timeout;  // for one check
-  bool one_process = false;
-};
-
 // Runs the checks and prints a row for each as it ends. Returns the exit status.
 //
 // They run in a child process. A fault on a GPU spoils its whole process, so after an exception, a
-// crash or `timeout` without an answer, a new child takes the next check. The caller has started
-// no thread. With `one_process` there is no child, and those end the program.
-int run_table(const Options& options, const std::vector<Check>& checks,
-              const Supervision& supervision, const RowPrinter& printer);
+// crash or a timeout, a new child takes the next check. The caller has started no thread. With
+// Options::one_process there is no child, and those end the program.
+int run_table(const Options& options, const std::vector<Check>& checks, const RowPrinter& printer);
 
 }  // namespace paceline::selftest

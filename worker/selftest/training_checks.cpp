@@ -14,7 +14,7 @@
 namespace paceline::selftest {
 namespace {
 
-struct Exercise {
+struct TrainingCase {
   std::string network;
   std::optional<int> layers;
   std::vector<double> shape;  // empty: the network's usual
@@ -23,23 +23,23 @@ struct Exercise {
   std::string store = "device";
 };
 
-struct Record {
+struct TrainingResult {
   std::vector<double> losses;
   double images_per_second = 0;  // over the later half of the steps
   float loss_scale = 1;
 };
 
-Record train(const std::vector<Device*>& devices, const Exercise& exercise, DType type) {
+TrainingResult train(const std::vector<Device*>& devices, const TrainingCase& run, DType type) {
   Flags flags;
-  flags.network = exercise.network;
-  flags.num_layers = exercise.layers;
+  flags.network = run.network;
+  flags.num_layers = run.layers;
   flags.benchmark = true;
-  flags.image_shape = exercise.shape;
-  if (!exercise.shape.empty()) {
+  flags.image_shape = run.shape;
+  if (!run.shape.empty()) {
     flags.num_classes = 10;
     flags.optimizer = "adam";
   }
-  flags.batch_size = exercise.batch * static_cast<int>(devices.size());
+  flags.batch_size = run.batch * static_cast<int>(devices.size());
   flags.dtype = type;
   const Settings settings = choose_settings(flags, {});
   const Graph graph = build_network(settings.network);
@@ -59,80 +59,79 @@ Record train(const std::vector<Device*>& devices, const Exercise& exercise, DTyp
   std::vector<float> weights(graph.parameter_floats());
   initialize_parameters(graph, {}, weights);
 
-  KVStore store({.type = exercise.store});
+  KVStore store({.type = run.store});
   Model model(graph, flags, settings, devices, store);
-  Record record;
+  TrainingResult result;
   try {
     model.initialize(weights);
     Time start;
-    for (int step = 0; step <= exercise.steps; ++step) {
+    for (int step = 0; step <= run.steps; ++step) {
       model.upload({settings.batch, images.data(), labels.data(), seeds.data()});
-      if (step < exercise.steps) model.forward({});
-      if (step > 0) record.losses.push_back(model.finish().loss / settings.batch);
-      if (step == exercise.steps / 2) start = Clock::now();
-      if (step < exercise.steps) model.backward(step, 1e-3);
+      if (step < run.steps) model.forward({});
+      if (step > 0) result.losses.push_back(model.finish().loss / settings.batch);
+      if (step == run.steps / 2) start = Clock::now();
+      if (step < run.steps) model.backward(step, 1e-3);
     }
     store.wait_all();
-    const int timed = exercise.steps - exercise.steps / 2;
-    record.images_per_second = settings.batch * timed / Seconds(Clock::now() - start).count();
+    const int timed = run.steps - run.steps / 2;
+    result.images_per_second = settings.batch * timed / Seconds(Clock::now() - start).count();
   } catch (const std::exception& error) {
     abandon(store, error);
     throw;
   }
-  record.loss_scale = model.loss_scale();
-  return record;
+  result.loss_scale = model.loss_scale();
+  return result;
 }
 
-Outcome learn(const std::vector<Device*>& devices, const Exercise& exercise, DType type) {
+Outcome learn(const std::vector<Device*>& devices, const TrainingCase& run, DType type) {
   if (!devices.front()->operations().computes_in(type)) return unsupported(*devices.front(), type);
-  const Record record = train(devices, exercise, type);
+  const TrainingResult result = train(devices, run, type);
   // As many devices, because each has batch statistics of its own.
   std::vector<std::unique_ptr<Device>> owned;
   std::vector<Device*> references;
   while (owned.size() < devices.size()) {
     references.push_back(owned.emplace_back(make_cpu_device({})).get());
   }
-  Exercise once = exercise;
+  TrainingCase once = run;
   once.steps = 1;
   const double expected = train(references, once, DType::kFloat32).losses.front();
-  const double first = record.losses.front();
-  const double last = record.losses.back();
+  const double first = result.losses.front();
+  const double last = result.losses.back();
   const bool good = std::abs(first - expected) <= 0.05 * expected && last < 0.9 * first;
   return {good ? Outcome::kPassed : Outcome::kFailed,
           fmt::format("loss {:.4f} (CPU {:.4f}) to {:.4f} in {} steps{}", first, expected, last,
-                      exercise.steps,
-                      type == DType::kFloat16 ? fmt::format("; scale {}", record.loss_scale) : "")};
+                      run.steps,
+                      type == DType::kFloat16 ? fmt::format("; scale {}", result.loss_scale) : "")};
 }
 
-Outcome repeat(const std::vector<Device*>& devices, Exercise exercise, DType type) {
+Outcome repeat(const std::vector<Device*>& devices, TrainingCase run, DType type) {
   if (!devices.front()->operations().computes_in(type)) return unsupported(*devices.front(), type);
-  exercise.steps = 6;
-  const double once = train(devices, exercise, type).losses.back();
-  const double again = train(devices, exercise, type).losses.back();
+  run.steps = 6;
+  const double once = train(devices, run, type).losses.back();
+  const double again = train(devices, run, type).losses.back();
   return {once == again ? Outcome::kPassed : Outcome::kFailed,
           fmt::format("last loss {} and {}", once, again)};
 }
 
-Outcome measure(const std::vector<Device*>& devices, const Exercise& exercise, DType type) {
+Outcome measure(const std::vector<Device*>& devices, const TrainingCase& run, DType type) {
   if (!devices.front()->operations().computes_in(type)) return unsupported(*devices.front(), type);
-  const Record record = train(devices, exercise, type);
-  return {std::isfinite(record.losses.back()) ? Outcome::kPassed : Outcome::kFailed,
-          fmt::format("{:.1f} images/s; last loss {:.3f}", record.images_per_second,
-                      record.losses.back())};
+  const TrainingResult result = train(devices, run, type);
+  return {std::isfinite(result.losses.back()) ? Outcome::kPassed : Outcome::kFailed,
+          fmt::format("{:.1f} images/s; last loss {:.3f}", result.images_per_second,
+                      result.losses.back())};
 }
 
 }  // namespace
 
 void add_training_checks(const Options& options, std::vector<Check>& checks) {
   const auto add = [&](const char* group, const std::string& name, Tuning tuning, auto body,
-                       const Exercise& exercise) {
+                       const TrainingCase& run) {
     for (const DType type : options.types) {
-      checks.push_back({group, type, name, [=](Subjects& subjects) {
-                          return body(subjects.open(tuning), exercise, type);
-                        }});
+      checks.push_back({group, type, name,
+                        [=](TestDevices& tested) { return body(tested.open(tuning), run, type); }});
     }
   };
-  const Exercise resnet{"resnet", 8, {3, 12, 12}, 8, 30};
+  const TrainingCase resnet{"resnet", 8, {3, 12, 12}, 8, 30};
   add("train", "lenet, updated on the host", Tuning::kFastest, learn,
       {"lenet", {}, {1, 16, 16}, 8, 30, "local"});
   add("train", "resnet with 8 layers", Tuning::kFastest, learn, resnet);

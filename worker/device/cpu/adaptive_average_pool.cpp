@@ -8,7 +8,7 @@
 namespace paceline::cpu {
 namespace {
 
-Part window(std::size_t index, std::size_t outputs, std::size_t inputs) {
+Subrange window(std::size_t index, std::size_t outputs, std::size_t inputs) {
   return {index, index * inputs / outputs, ((index + 1) * inputs + outputs - 1) / outputs};
 }
 
@@ -29,9 +29,9 @@ class AdaptiveAveragePoolKernel final : public CpuKernel {
     const ImageShape out = spec().output;
     std::size_t output = sample * out.size();
     for (int row = 0; row < out.height; ++row) {
-      const Part rows = window(row, out.height, in.height);
+      const Subrange rows = window(row, out.height, in.height);
       for (int column = 0; column < out.width; ++column, output += out.channels) {
-        const Part columns = window(column, out.width, in.width);
+        const Subrange columns = window(column, out.width, in.width);
         const float share = 1.0F / static_cast<float>(rows.size() * columns.size());
         for (std::size_t y = rows.begin; y < rows.end; ++y) {
           for (std::size_t x = columns.begin; x < columns.end; ++x) {
@@ -44,7 +44,7 @@ class AdaptiveAveragePoolKernel final : public CpuKernel {
 
   void run_forward(const Launch& launch) override {
     const ImageShape out = spec().output;
-    for_each_index(launch.pass.live, [&](std::size_t sample) {
+    parallel_for_each(launch.pass.live, [&](std::size_t sample) {
       std::fill_n(launch.output + sample * out.size(), out.size(), 0.0F);
       for_each_link(sample, [&](std::size_t input, std::size_t output, float share) {
         add_scaled(launch.input + input, share, launch.output + output, out.channels);
@@ -55,7 +55,7 @@ class AdaptiveAveragePoolKernel final : public CpuKernel {
   void run_backward(const Launch& launch) override {
     if (launch.input_gradient == nullptr) return;
     const ImageShape in = spec().input;
-    for_each_index(launch.pass.live, [&](std::size_t sample) {
+    parallel_for_each(launch.pass.live, [&](std::size_t sample) {
       std::fill_n(launch.input_gradient + sample * in.size(), in.size(), 0.0F);
       for_each_link(sample, [&](std::size_t input, std::size_t output, float share) {
         add_scaled(launch.output_gradient + output, share, launch.input_gradient + input,

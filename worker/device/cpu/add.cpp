@@ -16,17 +16,17 @@ class AddKernel final : public CpuKernel {
 
  private:
   void run_forward(const Launch& launch) override {
-    for_each_part(launch.output_count, kSmallestPart, [&](Part part) {
-      weighted_sum(std::array{Term{launch.input + part.begin}, Term{launch.addend + part.begin}},
-                   {launch.output + part.begin, part.size()});
+    parallel_for(launch.output_count, kSmallestPart, [&](Subrange range) {
+      weighted_sum(std::array{Term{launch.input + range.begin}, Term{launch.addend + range.begin}},
+                   {launch.output + range.begin, range.size()});
     });
   }
 
   void run_backward(const Launch& launch) override {
     if (launch.input_gradient == nullptr) return;
-    for_each_part(launch.output_count, kSmallestPart, [&](Part part) {
-      std::copy_n(launch.output_gradient + part.begin, part.size(),
-                  launch.input_gradient + part.begin);
+    parallel_for(launch.output_count, kSmallestPart, [&](Subrange range) {
+      std::copy_n(launch.output_gradient + range.begin, range.size(),
+                  launch.input_gradient + range.begin);
     });
   }
 };

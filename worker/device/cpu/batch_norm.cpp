@@ -35,8 +35,8 @@ class BatchNormKernel final : public CpuKernel {
   void gather(const Launch& launch, const Loop& loop) {
     first_.clear();
     second_.clear();
-    for_each_part(launch.input_count, width_, [&](Part part) {
-      loop(Rows{part.begin, part.end, width_}, SumRows{first_.row(part), second_.row(part)});
+    parallel_for(launch.input_count, width_, [&](Subrange range) {
+      loop(Rows{range.begin, range.end, width_}, SumRows{first_.row(range), second_.row(range)});
     });
   }
 
@@ -66,8 +66,8 @@ class BatchNormKernel final : public CpuKernel {
                            .output = launch.output,
                            .affine = {scale_.row(), shift_.row()},
                            .relu = operation_.relu};
-    for_each_part(launch.input_count, width_, [&](Part part) {
-      apply_norm({part.begin, part.end, width_}, norm);
+    parallel_for(launch.input_count, width_, [&](Subrange range) {
+      apply_norm({range.begin, range.end, width_}, norm);
     });
   }
 
@@ -97,8 +97,8 @@ class BatchNormKernel final : public CpuKernel {
     }
 
     if (launch.input_gradient == nullptr) return;
-    for_each_part(launch.input_count, width_, [&](Part part) {
-      norm_input_gradient({part.begin, part.end, width_}, norm, {slope_.row(), offset_.row()},
+    parallel_for(launch.input_count, width_, [&](Subrange range) {
+      norm_input_gradient({range.begin, range.end, width_}, norm, {slope_.row(), offset_.row()},
                           spec().accumulates, launch.input_gradient);
     });
   }

@@ -31,13 +31,13 @@ class ChannelValues {
   std::vector<float> row_;
 };
 
-// One sum for each channel, kept as a row of partial sums for each part of for_each_part.
+// One sum for each channel, kept as a row of partial sums for each thread of parallel_for.
 class ChannelSums {
  public:
   explicit ChannelSums(std::size_t channels) : channels_(channels), width_(row_width(channels)) {}
 
-  void clear() { rows_.assign(part_count() * width_, 0.0); }
-  double* row(const Part& part) { return &rows_[part.index * width_]; }
+  void clear() { rows_.assign(thread_count() * width_, 0.0); }
+  double* row(const Subrange& range) { return &rows_[range.index * width_]; }
 
   // Adds in a fixed order, so that the result does not depend on the threads' timing.
   double total(std::size_t channel) const;

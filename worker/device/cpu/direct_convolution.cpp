@@ -45,9 +45,9 @@ class DirectConvolution final : public LinearKernel {
                                        .input_gradient = own},
                                       launch.workspace);
     if (own == total) return;
-    for_each_part(launch.input_count, spec().input.channels, [&](Part part) {
-      weighted_sum(std::array{Term{total + part.begin}, Term{own + part.begin}},
-                   {total + part.begin, part.size()});
+    parallel_for(launch.input_count, spec().input.channels, [&](Subrange range) {
+      weighted_sum(std::array{Term{total + range.begin}, Term{own + range.begin}},
+                   {total + range.begin, range.size()});
     });
   }
 

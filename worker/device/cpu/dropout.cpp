@@ -15,7 +15,7 @@ class DropoutKernel final : public CpuKernel {
   void drop(const Pass& pass, const float* from, float* to) const {
     const std::size_t size = spec().input.size();
     const float scale = 1 / (1 - operation_.rate);
-    for_each_index(pass.live, [&](std::size_t sample) {
+    parallel_for_each(pass.live, [&](std::size_t sample) {
       Random random(derive_seed(pass.sample_seeds[sample], operation_.salt));
       for (std::size_t i = sample * size; i < (sample + 1) * size; ++i) {
         to[i] = from[i] * scale * static_cast<float>(random.uniform() >= operation_.rate);

@@ -23,8 +23,8 @@ void LinearKernel::run_forward(const Launch& launch) {
   if (bias == nullptr && activation_ == Activation::kNone) return;
   for (std::size_t c = 0; bias != nullptr && c < channels_; ++c) bias_.set(c, bias[c]);
   const std::size_t width = row_width(channels_);
-  for_each_part(launch.output_count, width, [&](Part part) {
-    activate({part.begin, part.end, width}, bias_.row(), activation_, launch.output);
+  parallel_for(launch.output_count, width, [&](Subrange range) {
+    activate({range.begin, range.end, width}, bias_.row(), activation_, launch.output);
   });
 }
 
@@ -33,9 +33,9 @@ void LinearKernel::run_backward(const Launch& launch) {
   if (bias != nullptr || activation_ != Activation::kNone) {
     const std::size_t width = row_width(channels_);
     bias_gradient_.clear();
-    for_each_part(launch.output_count, width, [&](Part part) {
-      deactivate({part.begin, part.end, width}, launch.output, activation_, launch.output_gradient,
-                 bias_gradient_.row(part));
+    parallel_for(launch.output_count, width, [&](Subrange range) {
+      deactivate({range.begin, range.end, width}, launch.output, activation_,
+                 launch.output_gradient, bias_gradient_.row(range));
     });
     for (std::size_t c = 0; bias != nullptr && c < channels_; ++c) {
       bias[c] = static_cast<float>(bias_gradient_.total(c));

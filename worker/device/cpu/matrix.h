@@ -7,7 +7,7 @@ namespace paceline::cpu {
 class Matrix;
 
 // Sets the packed matrix `result` to, or raises it by, left * right. It uses the stream's
-// threads, unless it is called from one part of for_each_part.
+// threads, unless it is called from within parallel_for.
 void multiply(const Matrix& left, const Matrix& right, float* result, bool accumulates = false);
 
 // A view of a matrix.

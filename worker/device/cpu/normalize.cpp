@@ -21,8 +21,8 @@ class NormalizeKernel final : public CpuKernel {
  private:
   void run_forward(const Launch& launch) override {
     const std::size_t width = row_width(channels_);
-    for_each_part(launch.output_count, width, [&](Part part) {
-      normalize_pixels({part.begin, part.end, width}, launch.pass.images,
+    parallel_for(launch.output_count, width, [&](Subrange range) {
+      normalize_pixels({range.begin, range.end, width}, launch.pass.images,
                        {scale_.row(), shift_.row()}, launch.output);
     });
   }

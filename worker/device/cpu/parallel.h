@@ -8,7 +8,8 @@
 
 namespace paceline::cpu {
 
-struct Part {
+// Number `index` of the pieces that a range of indices is cut into.
+struct Subrange {
   std::size_t index = 0;
   std::size_t begin = 0;
   std::size_t end = 0;
@@ -17,26 +18,27 @@ struct Part {
 };
 
 // The number of threads of the calling stream.
-inline std::size_t part_count() { return static_cast<std::size_t>(omp_get_max_threads()); }
+inline std::size_t thread_count() { return static_cast<std::size_t>(omp_get_max_threads()); }
 
-// Cuts [0, count) at multiples of `unit` into at most part_count() parts, and runs `work` on each
-// in parallel. The cuts depend on nothing else.
+// Cuts [0, count) at multiples of `unit` into at most thread_count() subranges, and runs `work` on
+// each in parallel. The cuts depend on nothing else.
 template <typename Work>
-void for_each_part(std::size_t count, std::size_t unit, const Work& work) {
+void parallel_for(std::size_t count, std::size_t unit, const Work& work) {
   const std::size_t units = (count + unit - 1) / unit;
-  const std::size_t parts = std::min(part_count(), units);
-  if (parts <= 1) {
-    work(Part{0, 0, count});
+  const std::size_t ranges = std::min(thread_count(), units);
+  if (ranges <= 1) {
+    work(Subrange{0, 0, count});
     return;
   }
   std::exception_ptr failure;
-  // ThreadSanitizer cannot see libgomp start and join its threads, so there the parts run in turn.
+  // ThreadSanitizer cannot see libgomp start and join its threads, so there they run in turn.
 #ifndef __SANITIZE_THREAD__
 #pragma omp parallel for schedule(static)
 #endif
-  for (std::size_t i = 0; i < parts; ++i) {
+  for (std::size_t i = 0; i < ranges; ++i) {
     try {
-      work(Part{i, units * i / parts * unit, std::min(count, units * (i + 1) / parts * unit)});
+      work(
+          Subrange{i, units * i / ranges * unit, std::min(count, units * (i + 1) / ranges * unit)});
     } catch (...) {
 #pragma omp critical
       failure = std::current_exception();
@@ -47,9 +49,9 @@ void for_each_part(std::size_t count, std::size_t unit, const Work& work) {
 
 // Runs `work` on each of 0 to count - 1, in parallel.
 template <typename Work>
-void for_each_index(std::size_t count, const Work& work) {
-  for_each_part(count, 1, [&](Part part) {
-    for (std::size_t i = part.begin; i < part.end; ++i) work(i);
+void parallel_for_each(std::size_t count, const Work& work) {
+  parallel_for(count, 1, [&](Subrange range) {
+    for (std::size_t i = range.begin; i < range.end; ++i) work(i);
   });
 }
 

@@ -20,16 +20,16 @@ class PatchConvolution final : public LinearKernel {
   void for_each_block(const Launch& launch, const Work& work) const {
     constexpr std::size_t kEnoughRows = 768;
     const std::size_t live = launch.pass.live;
-    const std::size_t step = (kEnoughRows + patches_.rows() - 1) / patches_.rows() * part_count();
+    const std::size_t step = (kEnoughRows + patches_.rows() - 1) / patches_.rows() * thread_count();
     for (std::size_t i = 0; i * step < live; ++i)
-      work(Part{i, i * step, std::min(live, (i + 1) * step)});
+      work(Subrange{i, i * step, std::min(live, (i + 1) * step)});
   }
 
   std::size_t sample_floats() const { return patches_.rows() * patches_.columns(); }
 
-  Matrix gather(const Launch& launch, Part samples) const {
+  Matrix gather(const Launch& launch, Subrange samples) const {
     float* matrix = launch.workspace.activation.floats(samples.size() * sample_floats());
-    for_each_index(samples.size(), [&](std::size_t i) {
+    parallel_for_each(samples.size(), [&](std::size_t i) {
       patches_.gather(launch.input + (samples.begin + i) * spec().input.size(),
                       matrix + i * sample_floats());
     });
@@ -41,30 +41,30 @@ class PatchConvolution final : public LinearKernel {
             patches_.columns()};
   }
 
-  Matrix output_gradient(const Launch& launch, Part samples) const {
+  Matrix output_gradient(const Launch& launch, Subrange samples) const {
     return {launch.output_gradient + samples.begin * spec().output.size(),
             samples.size() * patches_.rows(), static_cast<std::size_t>(spec().output.channels)};
   }
 
   void compute_output(const Launch& launch) override {
-    for_each_block(launch, [&](Part samples) {
+    for_each_block(launch, [&](Subrange samples) {
       multiply(gather(launch, samples), weights(launch).transpose(),
                launch.output + samples.begin * spec().output.size());
     });
   }
 
   void compute_weight_gradient(const Launch& launch) override {
-    for_each_block(launch, [&](Part samples) {
+    for_each_block(launch, [&](Subrange samples) {
       multiply(output_gradient(launch, samples).transpose(), gather(launch, samples),
                launch.gradients.weight, /*accumulates=*/samples.index > 0);
     });
   }
 
   void compute_input_gradient(const Launch& launch) override {
-    for_each_block(launch, [&](Part samples) {
+    for_each_block(launch, [&](Subrange samples) {
       float* matrix = launch.workspace.activation.floats(samples.size() * sample_floats());
       multiply(output_gradient(launch, samples), weights(launch), matrix);
-      for_each_index(samples.size(), [&](std::size_t i) {
+      parallel_for_each(samples.size(), [&](std::size_t i) {
         float* image = launch.input_gradient + (samples.begin + i) * spec().input.size();
         if (!spec().accumulates) std::fill_n(image, spec().input.size(), 0.0F);
         patches_.scatter(matrix + i * sample_floats(), image);

@@ -38,10 +38,10 @@ class Planes {
   // Shares out the rows of all planes between the threads: calls work(plane, first row, end row).
   template <typename Work>
   void for_each_range(const Work& work) const {
-    for_each_part(kProducts * rows_, 1, [&](Part part) {
-      for (std::size_t plane = part.begin / rows_; plane * rows_ < part.end; ++plane) {
+    parallel_for(kProducts * rows_, 1, [&](Subrange range) {
+      for (std::size_t plane = range.begin / rows_; plane * rows_ < range.end; ++plane) {
         const std::size_t first = plane * rows_;
-        work(plane, std::max(part.begin, first) - first, std::min(part.end - first, rows_));
+        work(plane, std::max(range.begin, first) - first, std::min(range.end - first, rows_));
       }
     });
   }
@@ -79,11 +79,11 @@ struct Tiled {
   }
 };
 
-Planes transform_tiles(Transform kind, const Tiled<const float>& from, Part tiles,
+Planes transform_tiles(Transform kind, const Tiled<const float>& from, Subrange tiles,
                        Scratch& scratch) {
   const Planes planes(scratch, tiles.size(), from.shape.channels);
   const int border = kind == Transform::kInput ? 1 : 0;
-  for_each_index(tiles.size(), [&](std::size_t row) {
+  parallel_for_each(tiles.size(), [&](std::size_t row) {
     transform(kind, from.square(tiles.begin + row, border), planes.square<float>(row),
               from.shape.channels);
   });
@@ -100,10 +100,10 @@ class WinogradConvolution final : public LinearKernel {
   template <typename Work>
   void for_each_block(const Launch& launch, const Work& work) const {
     const std::size_t tiles = Tiled<float>{nullptr, spec().input}.per_sample() * launch.pass.live;
-    const std::size_t longest = (inputs_ + outputs_) * part_count();
+    const std::size_t longest = (inputs_ + outputs_) * thread_count();
     const std::size_t blocks = (tiles + longest - 1) / longest;
     for (std::size_t i = 0; i < blocks; ++i)
-      work(Part{i, tiles * i / blocks, tiles * (i + 1) / blocks});
+      work(Subrange{i, tiles * i / blocks, tiles * (i + 1) / blocks});
   }
 
   // The 3x3 vectors over input channels that belong to one output channel.
@@ -119,12 +119,12 @@ class WinogradConvolution final : public LinearKernel {
   void convolve(const Launch& launch, const Tiled<const float>& from, const Tiled<float>& to,
                 bool backward) const {
     const Planes weights(launch.workspace.weights, outputs_, inputs_);
-    for_each_index(outputs_, [&](std::size_t output) {
+    parallel_for_each(outputs_, [&](std::size_t output) {
       transform(Transform::kWeights,
                 filter<const float>(launch.parameters.weight, output, backward),
                 weights.square<float>(output), inputs_);
     });
-    for_each_block(launch, [&](Part tiles) {
+    for_each_block(launch, [&](Subrange tiles) {
       const Planes sources =
           transform_tiles(Transform::kInput, from, tiles, launch.workspace.activation);
       const Planes products(launch.workspace.algorithm, tiles.size(), to.shape.channels);
@@ -133,7 +133,7 @@ class WinogradConvolution final : public LinearKernel {
         multiply(sources.matrix(plane).row_range(begin, end),
                  backward ? filters : filters.transpose(), products.at(plane, begin));
       });
-      for_each_index(tiles.size(), [&](std::size_t row) {
+      parallel_for_each(tiles.size(), [&](std::size_t row) {
         transform(Transform::kOutput, products.square<const float>(row),
                   to.square(tiles.begin + row, 0), to.shape.channels,
                   backward && spec().accumulates);
@@ -154,7 +154,7 @@ class WinogradConvolution final : public LinearKernel {
   void compute_weight_gradient(const Launch& launch) override {
     Workspace& workspace = launch.workspace;
     const Planes sums(workspace.weights, outputs_, inputs_);
-    for_each_block(launch, [&](Part tiles) {
+    for_each_block(launch, [&](Subrange tiles) {
       const Planes sources = transform_tiles(Transform::kInput, {launch.input, spec().input}, tiles,
                                              workspace.activation);
       const Planes gradients =
@@ -165,7 +165,7 @@ class WinogradConvolution final : public LinearKernel {
                  sums.at(plane, begin), /*accumulates=*/tiles.index > 0);
       });
     });
-    for_each_index(outputs_, [&](std::size_t output) {
+    parallel_for_each(outputs_, [&](std::size_t output) {
       transform(Transform::kWeightGradient, sums.square<const float>(output),
                 filter(launch.gradients.weight, output), inputs_);
     });

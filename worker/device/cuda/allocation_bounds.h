@@ -9,11 +9,11 @@
 namespace paceline::cuda {
 
 // Where this module's GPU allocations and pinned ranges begin and end. CUDA refuses a copy that
-// crosses such an edge, even if the memory on both sides adjoins. Any thread may call.
-class Edges {
+// crosses such a bound, even if the memory on both sides adjoins. Any thread may call.
+class AllocationBounds {
  public:
-  static Edges& all() {
-    static Edges edges;
+  static AllocationBounds& all() {
+    static AllocationBounds edges;
     return edges;
   }
 
@@ -29,7 +29,7 @@ class Edges {
     begins_.erase(address(block) + bytes);
   }
 
-  // How many of the `bytes` from `first` on lie before the next edge.
+  // How many of the `bytes` from `first` on lie before the next bound.
   std::size_t reach(const void* first, std::size_t bytes) const {
     const std::scoped_lock lock(mutex_);
     const auto block = begins_.upper_bound(address(first));

@@ -51,7 +51,7 @@ class CudaDevice final : public Device, private Operations {
   Memory allocate(std::size_t bytes) override { return gpu_.allocate(bytes); }
 
   bool in_one_allocation(const void* first, std::size_t bytes) const override {
-    return Edges::all().in_one_block(first, bytes);
+    return AllocationBounds::all().in_one_block(first, bytes);
   }
 
   // Pinned for every GPU. Where the system refuses, CUDA stages the copies through a pinned buffer
@@ -61,9 +61,9 @@ class CudaDevice final : public Device, private Operations {
     gpu_.select();
     const cudaError_t status = cudaHostRegister(host.data(), host.size(), cudaHostRegisterPortable);
     if (status == cudaSuccess) {
-      Edges::all().add(host.data(), host.size());
+      AllocationBounds::all().add(host.data(), host.size());
       return {host.data(), [ordinal = gpu_.ordinal, bytes = host.size()](std::byte* memory) {
-                Edges::all().remove(memory, bytes);
+                AllocationBounds::all().remove(memory, bytes);
                 cudaSetDevice(ordinal);
                 cudaHostUnregister(memory);
               }};

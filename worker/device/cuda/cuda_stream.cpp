@@ -154,7 +154,8 @@ void CudaStream::copy(const void* from, void* to, std::size_t bytes) {
   for (std::size_t done = 0; done < bytes;) {
     const std::byte* source = static_cast<const std::byte*>(from) + done;
     std::byte* target = static_cast<std::byte*>(to) + done;
-    const std::size_t piece = Edges::all().reach(source, Edges::all().reach(target, bytes - done));
+    const std::size_t piece =
+        AllocationBounds::all().reach(source, AllocationBounds::all().reach(target, bytes - done));
     PACELINE_CALL(cudaMemcpyAsync, target, source, piece, cudaMemcpyDefault, handle());
     done += piece;
   }
@@ -166,11 +167,11 @@ void CudaStream::copy_rows(const void* from, void* to, const StridedRows& rows) 
     const std::byte* source = static_cast<const std::byte*>(from) + done * rows.from_pitch;
     std::byte* target = static_cast<std::byte*>(to) + done * rows.to_pitch;
     // A row counts with the gap that follows it, since CUDA may check all of that.
-    const auto before_edge = [&](const void* first, std::size_t pitch) {
-      return Edges::all().reach(first, (rows.count - done) * pitch) / pitch;
+    const auto before_bound = [&](const void* first, std::size_t pitch) {
+      return AllocationBounds::all().reach(first, (rows.count - done) * pitch) / pitch;
     };
     const std::size_t count =
-        std::min(before_edge(source, rows.from_pitch), before_edge(target, rows.to_pitch));
+        std::min(before_bound(source, rows.from_pitch), before_bound(target, rows.to_pitch));
     if (count > 1) {
       PACELINE_CALL(cudaMemcpy2DAsync, target, rows.to_pitch, source, rows.from_pitch, rows.bytes,
                     count, cudaMemcpyDefault, handle());

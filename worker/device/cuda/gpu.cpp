@@ -52,9 +52,9 @@ Memory Gpu::allocate(std::size_t bytes) const {
         format_bytes(properties.totalGlobalMem));
   }
   check(status, "cudaMalloc");
-  Edges::all().add(memory, bytes);
+  AllocationBounds::all().add(memory, bytes);
   return {static_cast<std::byte*>(memory), [number = ordinal, bytes](std::byte* block) {
-            Edges::all().remove(block, bytes);
+            AllocationBounds::all().remove(block, bytes);
             cudaSetDevice(number);
             cudaFree(block);
           }};

@@ -18,7 +18,7 @@ inline constexpr float kZero = 0;
 struct ConvolutionMethod;
 
 // Whether a layer uses cuDNN's kernel or our own, and why.
-struct Verdict {
+struct KernelChoice {
   bool library = false;
   std::string method;
   std::string fallback;  // see Kernel::fallback
@@ -56,7 +56,7 @@ class LayerContext {
 
   // Layers that are alike are tuned once.
   std::map<std::string, std::shared_ptr<ConvolutionMethod>> convolutions;
-  std::map<std::string, Verdict> verdicts;
+  std::map<std::string, KernelChoice> choices;
 
  private:
   CudnnOwned<cudnnHandle_t, &CudnnLibrary::cudnnDestroy> cudnn_;

@@ -13,14 +13,14 @@ constexpr double kAgreement = 0.05;
 // Of each end of an array.
 constexpr std::size_t kMostSampled = 1 << 15;
 
-class Chosen final : public Kernel {
+class ChosenKernel final : public Kernel {
  public:
-  Chosen(const KernelSpec& spec, std::unique_ptr<Kernel> own, std::unique_ptr<Kernel> library,
-         Verdict verdict)
+  ChosenKernel(const KernelSpec& spec, std::unique_ptr<Kernel> own, std::unique_ptr<Kernel> library,
+               KernelChoice choice)
       : batch_(spec.batch),
         own_(std::move(own)),
         library_(std::move(library)),
-        verdict_(std::move(verdict)) {}
+        choice_(std::move(choice)) {}
 
   void forward(Stream& stream, const Operands& operands, const Pass& pass) override {
     kernel_for(pass).forward(stream, operands, pass);
@@ -28,8 +28,8 @@ class Chosen final : public Kernel {
   void backward(Stream& stream, const Operands& operands, const Pass& pass) override {
     kernel_for(pass).backward(stream, operands, pass);
   }
-  std::string method() const override { return verdict_.method; }
-  std::string fallback() const override { return verdict_.fallback; }
+  std::string method() const override { return choice_.method; }
+  std::string fallback() const override { return choice_.fallback; }
 
  private:
   // cuDNN's is used only as it was tried.
@@ -40,11 +40,11 @@ class Chosen final : public Kernel {
   int batch_;
   std::unique_ptr<Kernel> own_;
   std::unique_ptr<Kernel> library_;  // may be null
-  Verdict verdict_;
+  KernelChoice choice_;
 };
 
-Verdict judge(Gpu& gpu, const KernelSpec& spec, Kernel& own,
-              const std::function<std::unique_ptr<Kernel>()>& make_library) {
+KernelChoice compare_kernels(Gpu& gpu, const KernelSpec& spec, Kernel& own,
+                             const std::function<std::unique_ptr<Kernel>()>& make_library) {
   // Declared first, so that it outlives the trial's stream.
   std::unique_ptr<Kernel> library;
   Trial trial(gpu, spec);
@@ -153,9 +153,9 @@ float time_work(const Gpu& gpu, CudaStream& stream, const std::function<void()>&
 
 std::size_t sample_size(std::size_t count) { return 2 * std::min(count, kMostSampled); }
 
-std::size_t sampled_element(std::size_t place, std::size_t count) {
+std::size_t sampled_element(std::size_t position, std::size_t count) {
   const std::size_t size = sample_size(count);
-  return place < size / 2 ? place : count - (size - place);
+  return position < size / 2 ? position : count - (size - position);
 }
 
 std::vector<float> sample(CudaStream& stream, const void* array, DType type, std::size_t count) {
@@ -188,15 +188,15 @@ std::string tuning_key(const KernelSpec& spec) {
 
 std::unique_ptr<Kernel> choose(Gpu& gpu, const KernelSpec& spec, std::unique_ptr<Kernel> own,
                                const std::function<std::unique_ptr<Kernel>()>& make_library) {
-  Verdict verdict{false, "own kernel"};
+  KernelChoice choice{false, "own kernel"};
   if (gpu.tuning != Tuning::kDeterministic && spec.trains) {
     const std::string key = tuning_key(spec);
-    if (!gpu.layers().verdicts.contains(key))
-      gpu.layers().verdicts.emplace(key, judge(gpu, spec, *own, make_library));
-    verdict = gpu.layers().verdicts.at(key);
+    if (!gpu.layers().choices.contains(key))
+      gpu.layers().choices.emplace(key, compare_kernels(gpu, spec, *own, make_library));
+    choice = gpu.layers().choices.at(key);
   }
-  return std::make_unique<Chosen>(spec, std::move(own), verdict.library ? make_library() : nullptr,
-                                  verdict);
+  return std::make_unique<ChosenKernel>(spec, std::move(own),
+                                        choice.library ? make_library() : nullptr, choice);
 }
 
 }  // namespace paceline::cuda

@@ -56,7 +56,7 @@ float time_work(const Gpu& gpu, CudaStream& stream, const std::function<void()>&
 std::vector<float> sample(CudaStream& stream, const void* array, DType type, std::size_t count);
 std::size_t sample_size(std::size_t count);
 // The element of the array that is at this place in its sample.
-std::size_t sampled_element(std::size_t place, std::size_t count);
+std::size_t sampled_element(std::size_t position, std::size_t count);
 
 // Whether they differ only by rounding.
 bool agree(const std::vector<float>& ours, const std::vector<float>& theirs);

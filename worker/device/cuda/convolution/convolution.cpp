@@ -42,13 +42,13 @@ struct Staged {
 
   // Where cuDNN finds or puts the array.
   template <typename Void>
-  Void* place(Void* array) const {
+  Void* address(Void* array) const {
     return differs() ? scratch.reserve(bytes()) : array;
   }
 
   const void* bring(CudaStream& stream, const void* array) const {
     if (differs()) repack(stream, array, own, scratch.reserve(bytes()), wanted, false);
-    return place(array);
+    return address(array);
   }
 
   void take_back(CudaStream& stream, void* array, bool accumulates = false) const {
@@ -126,7 +126,7 @@ class ConvolutionKernel final : public CudaKernel {
     const Staged result = output(launch);
     ConvolutionArrays arrays{input(launch).bring(stream, launch.input),
                              weights(spec().type).bring(stream, product_weights(launch)),
-                             result.place(launch.output)};
+                             result.address(launch.output)};
     const bool fuses = fuses_ && launch.pass.live == spec().batch;
     if (fuses) arrays.bias = bias().bring(stream, launch.parameters.bias);
     (fuses ? method_->fused_output : method_->output)->run(launch.pass.live, arrays);
@@ -142,13 +142,13 @@ class ConvolutionKernel final : public CudaKernel {
     const void* gradient = output(launch).bring(stream, launch.output_gradient);
     const Staged in = input(launch);
     const Staged weight_gradient = weights(DType::kFloat32);
-    method_->weight_gradient->run(launch.pass.live,
-                                  {in.bring(stream, launch.input),
-                                   weight_gradient.place<void>(launch.gradients.weight), gradient});
+    method_->weight_gradient->run(
+        launch.pass.live, {in.bring(stream, launch.input),
+                           weight_gradient.address<void>(launch.gradients.weight), gradient});
     weight_gradient.take_back(stream, launch.gradients.weight);
     if (launch.input_gradient == nullptr) return;
     method_->input_gradient->run(
-        launch.pass.live, {in.place(launch.input_gradient),
+        launch.pass.live, {in.address(launch.input_gradient),
                            weights(spec().type).bring(stream, product_weights(launch)), gradient});
     in.take_back(stream, launch.input_gradient, spec().accumulates);
   }

@@ -102,7 +102,7 @@ PlanTrial::Fault PlanTrial::check(const ExecutionPlan& plan) {
     return {"its result is not finite", true};
   }
   std::vector<float> got;
-  for (const std::size_t place : checked_) got.push_back(values[place]);
+  for (const std::size_t position : checked_) got.push_back(values[position]);
   return agree(expected_, got) ? Fault{} : Fault{"its result is wrong", true};
 }
 

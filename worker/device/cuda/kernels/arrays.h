@@ -1,6 +1,6 @@
 #pragma once
 
-// Jobs that treat each element by itself.
+// Kernels that treat each element by itself.
 
 #include "common/base/random.h"
 #include "worker/device/cuda/kernels/grid.h"

@@ -43,11 +43,11 @@ struct ConvolutionReference {
   float* sums = nullptr;
 
   // A place in an NHWC array, or in the OHWI weights.
-  struct Place {
+  struct Coordinates {
     int n, y, x, c;
   };
 
-  PACELINE_HOST_DEVICE static Place place_of(Index i, const ImageShape& shape) {
+  PACELINE_HOST_DEVICE static Coordinates coordinates_of(Index i, const ImageShape& shape) {
     const auto index = static_cast<int>(i);
     const int pixel = index / shape.channels;
     return {pixel / shape.width / shape.height, pixel / shape.width % shape.height,
@@ -56,14 +56,14 @@ struct ConvolutionReference {
 
   // Zero outside the image.
   template <typename T>
-  PACELINE_HOST_DEVICE static float at(const void* array, const ImageShape& shape, Place p) {
+  PACELINE_HOST_DEVICE static float at(const void* array, const ImageShape& shape, Coordinates p) {
     if (p.y < 0 || p.y >= shape.height || p.x < 0 || p.x >= shape.width) return 0;
     return read<T>(array, ((p.n * shape.height + p.y) * shape.width + p.x) * shape.channels + p.c);
   }
 
   // The input that the weight `w` meets for the output `o`.
   template <typename T>
-  PACELINE_HOST_DEVICE float input_for(Place o, Place w) const {
+  PACELINE_HOST_DEVICE float input_for(Coordinates o, Coordinates w) const {
     const Window& window = form.window;
     return at<T>(arrays.input, form.input,
                  {o.n, o.y * window.stride + w.y - window.padding,
@@ -75,19 +75,19 @@ struct ConvolutionReference {
     const Window& window = form.window;
     const ImageShape filter{form.input.channels, window.size, window.size};
     if (direction == Direction::kOutput) {
-      const Place o = place_of(element, form.output);
-      Place w = place_of(term, filter);
+      const Coordinates o = coordinates_of(element, form.output);
+      Coordinates w = coordinates_of(term, filter);
       w.n = o.c;
       return input_for<T>(o, w) * at<T>(arrays.weights, filter, w);
     }
     if (direction == Direction::kWeights) {
-      const Place w = place_of(element, filter);
-      Place o = place_of(term, {1, form.output.height, form.output.width});
+      const Coordinates w = coordinates_of(element, filter);
+      Coordinates o = coordinates_of(term, {1, form.output.height, form.output.width});
       o.c = w.n;
       return input_for<T>(o, w) * at<T>(arrays.output, form.output, o);
     }
-    const Place in = place_of(element, form.input);
-    Place w = place_of(term, {1, window.size, window.size});
+    const Coordinates in = coordinates_of(element, form.input);
+    Coordinates w = coordinates_of(term, {1, window.size, window.size});
     w.c = in.c;
     const int down = in.y + window.padding - w.y;
     const int across = in.x + window.padding - w.x;

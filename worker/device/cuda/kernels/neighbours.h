@@ -13,22 +13,22 @@ struct Plane {
   int width = 1;
   Index columns = 1;
 
-  struct Place {
+  struct Coordinates {
     Index sample;
     int y, x;
     Index column;
   };
 
-  PACELINE_HOST_DEVICE Place place_of(Index i) const {
+  PACELINE_HOST_DEVICE Coordinates coordinates_of(Index i) const {
     const Index pixel = i / columns;
     const Index row = pixel / width;
     return {row / height, static_cast<int>(row % height), static_cast<int>(pixel % width),
             i % columns};
   }
 
-  // The same sample and channels as `place`, at another pixel.
-  PACELINE_HOST_DEVICE Index at(const Place& place, int y, int x) const {
-    return ((place.sample * height + y) * width + x) * columns + place.column;
+  // The same sample and channels as `here`, at another pixel.
+  PACELINE_HOST_DEVICE Index at(const Coordinates& here, int y, int x) const {
+    return ((here.sample * height + y) * width + x) * columns + here.column;
   }
 };
 
@@ -52,16 +52,16 @@ struct MaxPool {
 
   template <typename T, int N>
   PACELINE_HOST_DEVICE void run(Index i) const {
-    const Plane::Place place = out.place_of(i);
-    const int top = place.y * window.stride - window.padding;
-    const int left = place.x * window.stride - window.padding;
+    const Plane::Coordinates here = out.coordinates_of(i);
+    const int top = here.y * window.stride - window.padding;
+    const int left = here.x * window.stride - window.padding;
     const Interval rows = clipped(top, top + window.size, in.height);
     const Interval columns = clipped(left, left + window.size, in.width);
     Pack<float, N> best{};
     Pack<std::uint8_t, N> winner{};
     for (int y = rows.begin; y < rows.end; ++y) {
       for (int x = columns.begin; x < columns.end; ++x) {
-        const auto values = load<T, N>(input, in.at(place, y, x));
+        const auto values = load<T, N>(input, in.at(here, y, x));
         const bool first = y == rows.begin && x == columns.begin;
         PACELINE_UNROLL
         for (int lane = 0; lane < N; ++lane) {
@@ -94,17 +94,17 @@ struct MaxPoolGradient {
 
   template <typename T, int N>
   PACELINE_HOST_DEVICE void run(Index i) const {
-    const Plane::Place place = in.place_of(i);
-    const int down = place.y + window.padding;
-    const int across = place.x + window.padding;
+    const Plane::Coordinates here = in.coordinates_of(i);
+    const int down = here.y + window.padding;
+    const int across = here.x + window.padding;
     const Interval rows = covering(down, out.height);
     const Interval columns = covering(across, out.width);
     Pack<float, N> sum{};
     for (int y = rows.begin; y < rows.end; ++y) {
       for (int x = columns.begin; x < columns.end; ++x) {
         const int own = (down - y * window.stride) * window.size + across - x * window.stride;
-        const auto winner = load<std::uint8_t, N>(winners, out.at(place, y, x));
-        const auto gradient = load<T, N>(output_gradient, out.at(place, y, x));
+        const auto winner = load<std::uint8_t, N>(winners, out.at(here, y, x));
+        const auto gradient = load<T, N>(output_gradient, out.at(here, y, x));
         PACELINE_UNROLL
         for (int lane = 0; lane < N; ++lane) {
           if (winner.lane[lane] == own) sum.lane[lane] += gradient[lane];
@@ -137,15 +137,15 @@ struct AveragePool {
 
   template <typename T, int N>
   PACELINE_HOST_DEVICE void run(Index i) const {
-    const Plane::Place place = target.place_of(i);
-    const Interval rows = part(place.y, target.height, source.height);
-    const Interval columns = part(place.x, target.width, source.width);
-    const float own_share = share(place.y, place.x, target, source);
+    const Plane::Coordinates here = target.coordinates_of(i);
+    const Interval rows = part(here.y, target.height, source.height);
+    const Interval columns = part(here.x, target.width, source.width);
+    const float own_share = share(here.y, here.x, target, source);
     Pack<float, N> sum{};
     for (int y = rows.begin; y < rows.end; ++y) {
       for (int x = columns.begin; x < columns.end; ++x) {
         const float factor = backward ? share(y, x, source, target) : own_share;
-        const auto values = load<T, N>(from, source.at(place, y, x));
+        const auto values = load<T, N>(from, source.at(here, y, x));
         PACELINE_UNROLL
         for (int lane = 0; lane < N; ++lane) sum.lane[lane] += factor * values[lane];
       }

@@ -3,6 +3,7 @@
 // The narrow interface between Paceline and whatever does the arithmetic. It is CUDA's model:
 // memory that the host may not touch, streams that run late, and events that order them.
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -46,6 +47,19 @@ struct WeightUpdate {
   // bits, they have the same type.
   void* output = nullptr;
   DType output_type = DType::kFloat32;
+
+  // The update of at most `most` of the weights, from number `first` on.
+  WeightUpdate slice(std::size_t first, std::size_t most) const {
+    WeightUpdate part = *this;
+    part.count = std::min(most, count - first);
+    for (float** array : {&part.weights, &part.first_moment, &part.second_moment}) {
+      if (*array != nullptr) *array += first;
+    }
+    part.gradient = static_cast<const std::byte*>(gradient) + first * size_of(gradient_type);
+    if (output != nullptr)
+      part.output = static_cast<std::byte*>(output) + first * size_of(output_type);
+    return part;
+  }
 };
 
 // A point in a stream. It may be recorded again; earlier waits keep the point that they saw.

@@ -75,28 +75,24 @@ bool scaled_sum(std::span<const void* const> terms, DType type, float factor,
 void apply(const WeightUpdate& update) {
   constexpr std::size_t kBlock = 16384;
   std::vector<float> gradient(std::min(kBlock, update.count));
-  const auto scale = [&](std::size_t first) {
-    const void* term =
-        static_cast<const std::byte*>(update.gradient) + first * size_of(update.gradient_type);
-    return scaled_sum({&term, 1}, update.gradient_type, update.factor,
-                      {gradient.data(), std::min(kBlock, update.count - first)});
+  const auto scale = [&](const WeightUpdate& block) {
+    return scaled_sum({&block.gradient, 1}, block.gradient_type, block.factor,
+                      {gradient.data(), block.count});
   };
   for (std::size_t first = 0; update.nonfinite != nullptr && first < update.count;
        first += kBlock) {
-    if (!scale(first)) *update.nonfinite = 1;
+    if (!scale(update.slice(first, kBlock))) *update.nonfinite = 1;
   }
   const bool skipped = update.nonfinite != nullptr && *update.nonfinite != 0;
   for (std::size_t first = 0; first < update.count; first += kBlock) {
-    const std::size_t count = std::min(kBlock, update.count - first);
-    const auto at = [&](float* array) { return array == nullptr ? nullptr : array + first; };
+    const WeightUpdate block = update.slice(first, kBlock);
     if (!skipped) {
-      scale(first);
-      apply_update(update.step, {at(update.weights), gradient.data(), at(update.first_moment),
-                                 at(update.second_moment), count});
+      scale(block);
+      apply_update(block.step, {block.weights, gradient.data(), block.first_moment,
+                                block.second_moment, block.count});
     }
-    if (update.output == nullptr) continue;
-    narrow({at(update.weights), count}, update.output_type,
-           static_cast<std::byte*>(update.output) + first * size_of(update.output_type));
+    if (block.output != nullptr)
+      narrow({block.weights, block.count}, block.output_type, block.output);
   }
 }
 

@@ -27,19 +27,6 @@ std::string failure_of(int ordinal, cudaError_t status) {
       ordinal, static_cast<int>(status));
 }
 
-WeightUpdate piece_of(WeightUpdate update, std::size_t first) {
-  update.count = piece_at(first, update.count);
-  for (float** array : {&update.weights, &update.first_moment, &update.second_moment}) {
-    if (*array != nullptr) *array += first;
-  }
-  update.gradient =
-      static_cast<const std::byte*>(update.gradient) + first * size_of(update.gradient_type);
-  if (update.output != nullptr) {
-    update.output = static_cast<std::byte*>(update.output) + first * size_of(update.output_type);
-  }
-  return update;
-}
-
 // Appends the update to the last kernel, or to a new one if that is full or has another type.
 void add_to(std::vector<kernels::Update>& all, const WeightUpdate& update) {
   const bool narrows = update.output != nullptr && update.output_type != DType::kFloat32;
@@ -224,7 +211,7 @@ void CudaStream::update(std::span<const WeightUpdate> updates) {
   std::vector<kernels::Update> all;
   for (const WeightUpdate& update : updates) {
     for (std::size_t first = 0; first < update.count; first += kPiece) {
-      add_to(all, piece_of(update, first));
+      add_to(all, update.slice(first, kPiece));
     }
   }
   for (const auto& [grid, list] : all) {

@@ -16,21 +16,21 @@
 namespace paceline::cuda {
 namespace {
 
-#define PACELINE_FIND(name) find_function<decltype(name)>(library, "NCCL", #name)
-
 struct Nccl {
+  static constexpr const char* kProduct = "NCCL";
   void* library;
-  decltype(&ncclGetErrorString) error_string = PACELINE_FIND(ncclGetErrorString);
-  decltype(&ncclCommInitAll) init_all = PACELINE_FIND(ncclCommInitAll);
-  decltype(&ncclCommAbort) abort = PACELINE_FIND(ncclCommAbort);
-  decltype(&ncclGroupStart) group_start = PACELINE_FIND(ncclGroupStart);
-  decltype(&ncclGroupEnd) group_end = PACELINE_FIND(ncclGroupEnd);
-  decltype(&ncclReduce) reduce = PACELINE_FIND(ncclReduce);
-  decltype(&ncclBroadcast) broadcast = PACELINE_FIND(ncclBroadcast);
+
+  PACELINE_LIBRARY_FUNCTION(ncclBroadcast);
+  PACELINE_LIBRARY_FUNCTION(ncclCommAbort);
+  PACELINE_LIBRARY_FUNCTION(ncclCommInitAll);
+  PACELINE_LIBRARY_FUNCTION(ncclGetErrorString);
+  PACELINE_LIBRARY_FUNCTION(ncclGroupEnd);
+  PACELINE_LIBRARY_FUNCTION(ncclGroupStart);
+  PACELINE_LIBRARY_FUNCTION(ncclReduce);
 
   void check(ncclResult_t result, const char* call) const {
     if (result == ncclSuccess) return;
-    fail("{} failed: {}. NCCL_DEBUG=WARN says more.", call, error_string(result));
+    fail("{} failed: {}. NCCL_DEBUG=WARN says more.", call, ncclGetErrorString(result));
   }
 };
 
@@ -41,7 +41,7 @@ class NcclGroup final : public DeviceGroup {
     std::vector<int> ordinals;
     for (const Gpu* gpu : gpus_) ordinals.push_back(gpu->ordinal);
     std::vector<ncclComm_t> made(gpus_.size());
-    nccl_.check(nccl_.init_all(made.data(), static_cast<int>(made.size()), ordinals.data()),
+    nccl_.check(nccl_.ncclCommInitAll(made.data(), static_cast<int>(made.size()), ordinals.data()),
                 "ncclCommInitAll");
     communicators_ = std::move(made);
   }
@@ -54,23 +54,26 @@ class NcclGroup final : public DeviceGroup {
     for_all(streams, "ncclReduce", [&](std::size_t i, cudaStream_t stream) {
       // Only the root's destination is written, but NCCL may check that all are valid.
       void* to = i == 0 ? total : const_cast<void*>(terms[i]);
-      return nccl_.reduce(terms[i], to, count, ncclFloat32, ncclSum, 0, communicators_[i], stream);
+      return nccl_.ncclReduce(terms[i], to, count, ncclFloat32, ncclSum, 0, communicators_[i],
+                              stream);
     });
   }
 
   void broadcast(std::span<Stream* const> streams, std::span<void* const> arrays,
                  std::size_t bytes) override {
     for_all(streams, "ncclBroadcast", [&](std::size_t i, cudaStream_t stream) {
-      return nccl_.broadcast(arrays[i], arrays[i], bytes, ncclUint8, 0, communicators_[i], stream);
+      return nccl_.ncclBroadcast(arrays[i], arrays[i], bytes, ncclUint8, 0, communicators_[i],
+                                 stream);
     });
   }
 
   // As a group, because aborting one may wait for the kernels of the others.
   void abort() override {
     if (communicators_.empty()) return;
-    nccl_.group_start();
-    for (ncclComm_t communicator : std::exchange(communicators_, {})) nccl_.abort(communicator);
-    nccl_.group_end();
+    nccl_.ncclGroupStart();
+    for (ncclComm_t communicator : std::exchange(communicators_, {}))
+      nccl_.ncclCommAbort(communicator);
+    nccl_.ncclGroupEnd();
   }
 
  private:
@@ -84,12 +87,12 @@ class NcclGroup final : public DeviceGroup {
     std::vector<std::unique_lock<std::mutex>> locks;
     for (Stream* stream : streams) handles.push_back(dynamic_cast<CudaStream&>(*stream).handle());
     for (Gpu* gpu : gpus_) locks.emplace_back(gpu->launching);
-    nccl_.check(nccl_.group_start(), "ncclGroupStart");
+    nccl_.check(nccl_.ncclGroupStart(), "ncclGroupStart");
     ncclResult_t result = ncclSuccess;
     for (std::size_t i = 0; i < handles.size() && result == ncclSuccess; ++i) {
       result = call(i, handles[i]);
     }
-    const ncclResult_t ended = nccl_.group_end();
+    const ncclResult_t ended = nccl_.ncclGroupEnd();
     nccl_.check(result != ncclSuccess ? result : ended, name);
   }
 

@@ -59,15 +59,9 @@ struct Staged {
               bool accumulates) const {
     const DType type = source.type == DType::kFloat32 ? target.type : source.type;
     const std::size_t count = rows * target.width;
-    if (source.type == target.type && source.width < target.width) {
-      return stream.run(kernels::PadRows{over_packs(type, count, count), from, to,
-                                         static_cast<Index>(source.width),
-                                         static_cast<Index>(target.width)});
-    }
-    stream.run(kernels::Repack{over_packs(type, count, source.width == target.width ? count : 1),
-                               from, to, static_cast<Index>(source.width),
-                               static_cast<Index>(target.width), source.type != type,
-                               target.type != type, accumulates});
+    stream.run(kernels::Repack{over_packs(type, count, count), from, to,
+                               static_cast<Index>(source.width), static_cast<Index>(target.width),
+                               source.type != type, target.type != type, accumulates});
   }
 };
 

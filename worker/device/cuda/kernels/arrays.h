@@ -30,13 +30,13 @@ struct Sum {
   }
 };
 
-// Copies rows into rows of another width or type; the grid covers `to`. Columns that `from` lacks
-// count as zero. Each side holds the grid's type, or float32 if it is wide.
+// Copies rows into rows of another width or type. The grid covers `to`, and a pack may span rows.
+// Columns that `from` lacks count as zero. Each side holds the grid's type, or float32 if wide.
 struct Repack {
   PackedGrid grid;
   const void* from = nullptr;
   void* to = nullptr;
-  Index from_width = 1;  // in packs
+  Index from_width = 1;  // in elements
   Index to_width = 1;
   bool from_wide = false;
   bool to_wide = false;
@@ -48,8 +48,19 @@ struct Repack {
     Pack<float, N> values{};
     if (from_width == to_width) {
       add<T>(from, from_wide, i, values);
-    } else if (i % to_width < from_width) {
-      add<T>(from, from_wide, i / to_width * from_width + i % to_width, values);
+    } else {
+      Index row = i * N / to_width;
+      Index column = i * N % to_width;
+      PACELINE_UNROLL
+      for (int lane = 0; lane < N; ++lane) {
+        if (const Index at = row * from_width + column; column < from_width) {
+          values.lane[lane] += from_wide ? read<float>(from, at) : read<T>(from, at);
+        }
+        if (++column == to_width) {
+          column = 0;
+          ++row;
+        }
+      }
     }
     if (accumulates) add<T>(to, to_wide, i, values);
     if (too_large != nullptr) {

@@ -7,29 +7,6 @@
 
 namespace paceline::cuda::kernels {
 
-// Copies rows into wider ones that end in zeros. The grid covers `to`, and a pack may span rows.
-struct PadRows {
-  PackedGrid grid;
-  const void* from = nullptr;
-  void* to = nullptr;
-  Index from_width = 1;  // in elements
-  Index to_width = 1;
-
-  template <typename T, int N>
-  PACELINE_HOST_DEVICE void run(Index i) const {
-    Index row = i * N / to_width;
-    Index column = i * N % to_width;
-    store<T, N>(to, i, [&](int /*lane*/) {
-      const float value = column < from_width ? read<T>(from, row * from_width + column) : 0;
-      if (++column == to_width) {
-        column = 0;
-        ++row;
-      }
-      return value;
-    });
-  }
-};
-
 // Computes chosen elements of a convolution's result from the definition, without bias or ReLU.
 // `parts` neighbouring threads share the terms of each, and each leaves its sum in `sums`.
 struct ConvolutionReference {

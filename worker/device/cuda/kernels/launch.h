@@ -16,7 +16,7 @@ namespace paceline::cuda {
 
 using AnyKernel =
     std::variant<kernels::Sum, kernels::CheckGradients, kernels::Update, kernels::Repack,
-                 kernels::FillRandom, kernels::Normalize, kernels::Add, kernels::PadRows,
+                 kernels::FillRandom, kernels::Normalize, kernels::Add,
                  kernels::ConvolutionReference, kernels::Dropout, kernels::Activate,
                  kernels::Deactivate, kernels::NormBatchStatistics, kernels::NormRunningStatistics,
                  kernels::NormApply, kernels::NormParameterGradients, kernels::NormInputGradient,

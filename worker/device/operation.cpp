@@ -90,6 +90,14 @@ OperandCounts count_operands(const Operation& operation, ImageShape input) {
   return {.addend = std::holds_alternative<Add>(operation)};
 }
 
+double multiply_adds(const Operation& operation, ImageShape input) {
+  const auto weights = static_cast<double>(count_operands(operation, input).weights);
+  if (std::holds_alternative<Dense>(operation)) return weights;
+  if (!std::holds_alternative<Convolution>(operation)) return 0;
+  const ImageShape output = output_shape(operation, input);
+  return weights * output.height * output.width;
+}
+
 std::string summarize(const Operation& operation, ImageShape input) {
   return fmt::format("{}, on {}x{}x{}", std::visit(Summary{}, operation), input.channels,
                      input.height, input.width);

@@ -102,6 +102,9 @@ struct OperandCounts {
 
 OperandCounts count_operands(const Operation& operation, ImageShape input);
 
+// In one sample's forward pass. Only convolutions and dense layers count: the rest is under 1%.
+double multiply_adds(const Operation& operation, ImageShape input);
+
 // Such as "convolution 3x3/2 pad 1 to 64, bias, relu, on 32x56x56".
 std::string summarize(const Operation& operation, ImageShape input);
 

@@ -30,11 +30,14 @@ TensorLayout channels_last(int outputs, ImageShape field) {
 
 GraphBuilder::GraphBuilder(std::string network, Naming naming, ImageShape input) : naming_(naming) {
   graph_.name_ = std::move(network);
-  append({"input", Normalize{}, {}, input});
+  graph_.layers_.push_back({"input", Normalize{}, {}, input});
 }
 
-std::size_t GraphBuilder::append(Layer layer) {
-  graph_.layers_.push_back(std::move(layer));
+std::size_t GraphBuilder::append(const std::string& name, const Operation& operation,
+                                 std::vector<std::size_t> inputs) {
+  const ImageShape input = shape(inputs.front());
+  invariant(shape(inputs.back()) == input, "an addend has the shape of the input");
+  graph_.layers_.push_back({name, operation, std::move(inputs), output_shape(operation, input)});
   return graph_.layers_.size() - 1;
 }
 
@@ -62,7 +65,7 @@ void GraphBuilder::attach_by_channel(ParameterKind kind) {
   }
 }
 
-ImageShape GraphBuilder::slide(const std::string& name, std::size_t input,
+void GraphBuilder::require_fit(const std::string& name, std::size_t input,
                                const Window& window) const {
   const ImageShape in = shape(input);
   const int slack = 2 * window.padding - window.size;
@@ -73,24 +76,22 @@ ImageShape GraphBuilder::slide(const std::string& name, std::size_t input,
         graph_.input().height, graph_.input().width, graph_.name_, in.height, in.width, name,
         window.size);
   }
-  return output_shape(MaxPool{window}, in);
 }
 
 std::size_t GraphBuilder::convolution(const std::string& name, std::size_t input,
                                       const Convolution& operation) {
-  ImageShape output = slide(name, input, operation.window);
-  output.channels = operation.channels;
-  const std::size_t layer = append({name, operation, {input}, output});
+  require_fit(name, input, operation.window);
+  const std::size_t layer = append(name, operation, {input});
   const int size = operation.window.size;
   attach(ParameterKind::kWeight,
-         channels_last(output.channels, {shape(input).channels, size, size}));
+         channels_last(operation.channels, {shape(input).channels, size, size}));
   if (operation.bias) attach_by_channel(ParameterKind::kBias);
   return layer;
 }
 
 std::size_t GraphBuilder::dense(const std::string& name, std::size_t input,
                                 const Dense& operation) {
-  const std::size_t layer = append({name, operation, {input}, {operation.units, 1, 1}});
+  const std::size_t layer = append(name, operation, {input});
   const ImageShape in = shape(input);
   const Shape matrix = {static_cast<std::uint64_t>(operation.units), in.size()};
   TensorLayout layout{.shape = matrix};
@@ -107,11 +108,8 @@ std::size_t GraphBuilder::dense(const std::string& name, std::size_t input,
 std::size_t GraphBuilder::batch_norm(const std::string& name, std::size_t input,
                                      BatchNorm operation, std::optional<std::size_t> addend) {
   operation.adds = addend.has_value();
-  const std::size_t layer = append({name, operation, {input}, shape(input)});
-  if (addend) {
-    invariant(shape(*addend) == shape(input), "an addend has the shape of the input");
-    graph_.layers_.back().inputs.push_back(*addend);
-  }
+  const std::size_t layer =
+      append(name, operation, addend ? std::vector{input, *addend} : std::vector{input});
   attach_by_channel(ParameterKind::kNormScale);
   attach_by_channel(ParameterKind::kNormShift);
   attach_by_channel(ParameterKind::kRunningMean);
@@ -120,33 +118,32 @@ std::size_t GraphBuilder::batch_norm(const std::string& name, std::size_t input,
 }
 
 std::size_t GraphBuilder::add(const std::string& name, std::size_t input, std::size_t addend) {
-  invariant(shape(addend) == shape(input), "an addend has the shape of the input");
-  return append({name, Add{}, {input, addend}, shape(input)});
+  return append(name, Add{}, {input, addend});
 }
 
 std::size_t GraphBuilder::max_pool(const std::string& name, std::size_t input,
                                    const Window& window) {
-  return append({name, MaxPool{window}, {input}, slide(name, input, window)});
+  require_fit(name, input, window);
+  return append(name, MaxPool{window}, {input});
 }
 
 std::size_t GraphBuilder::local_response_norm(const std::string& name, std::size_t input,
                                               const LocalResponseNorm& operation) {
-  return append({name, operation, {input}, shape(input)});
+  return append(name, operation, {input});
 }
 
 std::size_t GraphBuilder::average_pool(const std::string& name, std::size_t input, int side) {
-  const ImageShape output{shape(input).channels, side, side};
-  if (output == shape(input)) return input;
-  return append({name, AdaptiveAveragePool{side}, {input}, output});
+  if (shape(input).height == side && shape(input).width == side) return input;
+  return append(name, AdaptiveAveragePool{side}, {input});
 }
 
 std::size_t GraphBuilder::dropout(const std::string& name, std::size_t input, float rate) {
   if (rate == 0) return input;
-  return append({name, Dropout{rate, graph_.layers_.size()}, {input}, shape(input)});
+  return append(name, Dropout{rate, graph_.layers_.size()}, {input});
 }
 
 Graph GraphBuilder::finish(std::size_t logits) {
-  append({"loss", SoftmaxLoss{}, {logits}, {}});
+  append("loss", SoftmaxLoss{}, {logits});
   return std::move(graph_);
 }
 

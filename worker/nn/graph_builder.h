@@ -41,11 +41,12 @@ class GraphBuilder {
   Graph finish(std::size_t logits);
 
  private:
-  std::size_t append(Layer layer);
+  std::size_t append(const std::string& name, const Operation& operation,
+                     std::vector<std::size_t> inputs);
   // Gives the newest layer a parameter.
   Parameter& attach(ParameterKind kind, TensorLayout layout);
   void attach_by_channel(ParameterKind kind);
-  ImageShape slide(const std::string& name, std::size_t input, const Window& window) const;
+  void require_fit(const std::string& name, std::size_t input, const Window& window) const;
 
   Naming naming_;
   Graph graph_;

@@ -1,10 +1,10 @@
 #include "worker/nn/replica.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 
 #include "common/base/error.h"
-#include "worker/nn/memory_plan.h"
 
 namespace paceline {
 namespace {
@@ -18,25 +18,12 @@ std::uint64_t saturating(std::uint64_t factor, std::uint64_t count, std::uint64_
 ParameterPointers locate(const Graph& graph, const Layer& layer, float* flat) {
   ParameterPointers pointers;
   if (flat == nullptr) return pointers;
+  // In the order of ParameterKind.
+  const std::array by_kind{&pointers.weight, &pointers.bias, &pointers.weight,
+                           &pointers.bias,   &pointers.mean, &pointers.variance};
   for (const std::size_t index : layer.parameters) {
     const Parameter& parameter = graph.parameters()[index];
-    float* values = flat + parameter.offset;
-    switch (parameter.kind) {
-      case ParameterKind::kWeight:
-      case ParameterKind::kNormScale:
-        pointers.weight = values;
-        break;
-      case ParameterKind::kBias:
-      case ParameterKind::kNormShift:
-        pointers.bias = values;
-        break;
-      case ParameterKind::kRunningMean:
-        pointers.mean = values;
-        break;
-      case ParameterKind::kRunningVariance:
-        pointers.variance = values;
-        break;
-    }
+    *by_kind.at(static_cast<std::size_t>(parameter.kind)) = flat + parameter.offset;
   }
   return pointers;
 }
@@ -53,6 +40,25 @@ const void* locate_rounded(const Graph& graph, const Layer& layer, const Replica
 
 }  // namespace
 
+KernelSpec layer_spec(const Graph& graph, const MemoryPlan& plan, std::size_t index,
+                      const ReplicaOptions& options) {
+  const Layer& layer = graph.layers()[index];
+  const bool first = layer.inputs.empty();
+  const bool wants_input_gradient = !first && plan.layers[layer.inputs[0]].gradient.has_value();
+  return {.operation = layer.operation,
+          .input = first ? graph.input() : graph.layers()[layer.inputs[0]].output,
+          .output = layer.output,
+          .batch = options.batch,
+          .type = options.type,
+          .accumulates = plan.layers[index].accumulates,
+          .trains = wants_input_gradient || plan.layers[index].gradient.has_value(),
+          .wants_input_gradient = wants_input_gradient,
+          .mean = options.mean,
+          .deviation = options.deviation,
+          .label_smoothing = options.label_smoothing,
+          .top_k = options.top_k};
+}
+
 Replica::Replica(Device& device, const Graph& graph, const ReplicaOptions& options)
     : batch_(options.batch), trains_(options.trains) {
   invariant(batch_ >= 1, "a replica needs a batch");
@@ -62,24 +68,7 @@ Replica::Replica(Device& device, const Graph& graph, const ReplicaOptions& optio
   const std::vector<Layer>& layers = graph.layers();
   // Before the arena, as a device may need that room to try its kernels out.
   for (std::size_t i = 0; i < layers.size(); ++i) {
-    const Layer& layer = layers[i];
-    KernelSpec spec{.operation = layer.operation,
-                    .input = graph.input(),
-                    .output = layer.output,
-                    .batch = batch_,
-                    .type = options.type,
-                    .accumulates = plan.layers[i].accumulates,
-                    .wants_input_gradient = false,
-                    .label_smoothing = options.label_smoothing,
-                    .top_k = options.top_k};
-    if (layer.inputs.empty()) {
-      spec.mean = options.mean;
-      spec.deviation = options.deviation;
-    } else {
-      spec.input = layers[layer.inputs[0]].output;
-      spec.wants_input_gradient = plan.layers[layer.inputs[0]].gradient.has_value();
-    }
-    spec.trains = spec.wants_input_gradient || plan.layers[i].gradient.has_value();
+    const KernelSpec spec = layer_spec(graph, plan, i, options);
     stages_.push_back({.kernel = device.operations().prepare(spec), .has_backward = spec.trains});
   }
 

@@ -9,6 +9,7 @@
 #include "worker/device/device.h"
 #include "worker/device/operations.h"
 #include "worker/nn/graph.h"
+#include "worker/nn/memory_plan.h"
 
 namespace paceline {
 
@@ -29,6 +30,10 @@ struct ReplicaOptions {
   bool trains = true;  // if not, there is no backward, and far less memory is needed
   DType type = DType::kFloat32;
 };
+
+// What a replica prepares the kernel of that layer from.
+KernelSpec layer_spec(const Graph& graph, const MemoryPlan& plan, std::size_t index,
+                      const ReplicaOptions& options);
 
 // One copy of a network on one device, with all its activations. It must outlive its queued work,
 // and the device must outlive it; the graph need not. One thread calls, with one stream.

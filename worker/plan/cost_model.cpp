@@ -48,7 +48,7 @@ Traffic traffic_of(const ModelledJob& job) {
   const auto reply = static_cast<double>(size_of(job.wire_type));
   const double push = job.two_bit ? 0.25 : reply;
   const double servers = job.shared_servers + job.dedicated_servers;
-  const int hosts = (job.workers + job.workers_per_host - 1) / job.workers_per_host;
+  const int hosts = job.worker_hosts();
   Traffic most;
   const auto add_host = [&](int own_workers, int own_servers) {
     const double others = job.workers - own_workers;

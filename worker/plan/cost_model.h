@@ -34,6 +34,8 @@ struct ModelledJob {
   double round_trip_seconds = 0;          // of an idle link
   double server_elements_per_second = 0;  // pushed elements that one server sums and answers
   double input_samples_per_second = 0;    // that one worker can read and decode
+
+  int worker_hosts() const { return (workers + workers_per_host - 1) / workers_per_host; }
 };
 
 // The payload that TCP carries on an Ethernet link of this nominal rate, in bytes a second.

@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "common/program/member_config.h"
-#include "worker/plan/scenario.h"
 
 namespace paceline {
 namespace {
@@ -45,7 +44,7 @@ ModelledJob recommend(const ModelledJob& job) {
   // One change may pay only after another, as 16 bits do once servers are no longer the limit.
   for (int pass = 0; pass < 2; ++pass) {
     consider(kSmallGain,
-             [](ModelledJob& j) { j.shared_servers = std::min(worker_hosts(j), kMaxServers); });
+             [](ModelledJob& j) { j.shared_servers = std::min(j.worker_hosts(), kMaxServers); });
     consider(kSmallGain, [](ModelledJob& j) { j.wire_type = DType::kBFloat16; });
     consider(kLargeGain, [](ModelledJob& j) { j.two_bit = true; });
     consider(kLargeGain, [](ModelledJob& j) { j = with_serving_hosts(j); });

@@ -1,19 +1,13 @@
 #include "worker/plan/scenario.h"
 
-#include "worker/device/operation_cost.h"
-
 namespace paceline {
 
 ModelledJob Scenario::at(int workers) const {
   ModelledJob sized = job;
   sized.workers = workers;
-  sized.shared_servers = shared_servers.value_or(worker_hosts(sized));
+  sized.shared_servers = shared_servers.value_or(sized.worker_hosts());
   sized.dedicated_servers = dedicated_servers;
   return sized;
-}
-
-int worker_hosts(const ModelledJob& job) {
-  return (job.workers + job.workers_per_host - 1) / job.workers_per_host;
 }
 
 std::vector<LayerCost> layers_of(const NetworkOptions& network) {

@@ -32,8 +32,6 @@ struct Scenario {
   ModelledJob at(int workers) const;
 };
 
-int worker_hosts(const ModelledJob& job);
-
 // Throws UsageError as build_network does.
 std::vector<LayerCost> layers_of(const NetworkOptions& network);
 

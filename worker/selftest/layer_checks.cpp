@@ -63,8 +63,9 @@ bool is_tuned(const Operation& op) {
 
 Outcome compare(Device& device, const Case& layer, DType type) {
   if (!device.operations().computes_in(type)) return unsupported(device, type);
-  KernelSpec spec = make_spec(layer.operation, layer.input, kBatch, type);
-  spec.accumulates = layer.accumulates;
+  const ImageShape output = output_shape(layer.operation, layer.input);
+  const KernelSpec spec =
+      with_test_settings({layer.operation, layer.input, output, kBatch, type, layer.accumulates});
   LayerReference reference(spec);
   const auto kernel = device.operations().prepare(spec);
 

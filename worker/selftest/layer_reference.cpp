@@ -7,15 +7,10 @@
 
 namespace paceline::selftest {
 
-KernelSpec make_spec(const Operation& operation, ImageShape input, int batch, DType type) {
-  KernelSpec spec{.operation = operation,
-                  .input = input,
-                  .output = output_shape(operation, input),
-                  .batch = batch,
-                  .type = type,
-                  .label_smoothing = 0.1F,
-                  .top_k = 5};
-  for (int c = 0; c < input.channels; ++c) {
+KernelSpec with_test_settings(KernelSpec spec) {
+  spec.label_smoothing = 0.1F;
+  spec.top_k = 5;
+  for (int c = 0; c < spec.input.channels; ++c) {
     spec.mean.push_back(static_cast<float>(100 + 10 * c));
     spec.deviation.push_back(static_cast<float>(50 + 5 * c));
   }

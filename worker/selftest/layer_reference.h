@@ -8,7 +8,7 @@
 namespace paceline::selftest {
 
 // With the settings of the input and the loss filled in, so that they have an effect.
-KernelSpec make_spec(const Operation& operation, ImageShape input, int batch, DType type);
+KernelSpec with_test_settings(KernelSpec spec);
 
 std::string layer_name(const Operation& operation, ImageShape input, bool accumulates);
 

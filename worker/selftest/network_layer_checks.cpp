@@ -11,8 +11,8 @@
 #include <cstring>
 #include <utility>
 
-#include "worker/nn/memory_plan.h"
 #include "worker/nn/networks.h"
+#include "worker/nn/replica.h"
 #include "worker/selftest/check.h"
 #include "worker/selftest/layer_reference.h"
 #include "worker/train/config/settings.h"
@@ -35,14 +35,8 @@ std::vector<NetworkLayer> distinct_layers(const std::string& network, int batch,
   const MemoryPlan plan = plan_memory(graph, true);
   std::vector<NetworkLayer> distinct;
   for (std::size_t i = 0; i < graph.layers().size(); ++i) {
-    const Layer& layer = graph.layers()[i];
-    const bool first = layer.inputs.empty();
     KernelSpec spec =
-        make_spec(layer.operation, first ? graph.input() : graph.layers()[layer.inputs[0]].output,
-                  batch, type);
-    spec.accumulates = plan.layers[i].accumulates;
-    spec.wants_input_gradient = !first && plan.layers[layer.inputs[0]].gradient.has_value();
-    spec.trains = spec.wants_input_gradient || plan.layers[i].gradient.has_value();
+        with_test_settings(layer_spec(graph, plan, i, {.batch = batch, .type = type}));
     const std::string name =
         fmt::format("{}: {}", network, layer_name(spec.operation, spec.input, spec.accumulates));
     if (const auto like = std::ranges::find(distinct, name, &NetworkLayer::name);

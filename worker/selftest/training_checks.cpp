@@ -84,7 +84,6 @@ TrainingResult train(const std::vector<Device*>& devices, const TrainingCase& ru
 }
 
 Outcome learn(const std::vector<Device*>& devices, const TrainingCase& run, DType type) {
-  if (!devices.front()->operations().computes_in(type)) return unsupported(*devices.front(), type);
   const TrainingResult result = train(devices, run, type);
   // As many devices, because each has batch statistics of its own.
   std::vector<std::unique_ptr<Device>> owned;
@@ -105,7 +104,6 @@ Outcome learn(const std::vector<Device*>& devices, const TrainingCase& run, DTyp
 }
 
 Outcome repeat(const std::vector<Device*>& devices, TrainingCase run, DType type) {
-  if (!devices.front()->operations().computes_in(type)) return unsupported(*devices.front(), type);
   run.steps = 6;
   const double once = train(devices, run, type).losses.back();
   const double again = train(devices, run, type).losses.back();
@@ -114,7 +112,6 @@ Outcome repeat(const std::vector<Device*>& devices, TrainingCase run, DType type
 }
 
 Outcome measure(const std::vector<Device*>& devices, const TrainingCase& run, DType type) {
-  if (!devices.front()->operations().computes_in(type)) return unsupported(*devices.front(), type);
   const TrainingResult result = train(devices, run, type);
   return {std::isfinite(result.losses.back()) ? Outcome::kPassed : Outcome::kFailed,
           fmt::format("{:.1f} images/s; last loss {:.3f}", result.images_per_second,
@@ -127,8 +124,12 @@ void add_training_checks(const Options& options, std::vector<Check>& checks) {
   const auto add = [&](const char* group, const std::string& name, Tuning tuning, auto body,
                        const TrainingCase& run) {
     for (const DType type : options.types) {
-      checks.push_back({group, type, name,
-                        [=](TestDevices& tested) { return body(tested.open(tuning), run, type); }});
+      checks.push_back({group, type, name, [=](TestDevices& tested) {
+                          const std::vector<Device*> devices = tested.open(tuning);
+                          return devices.front()->operations().computes_in(type)
+                                     ? body(devices, run, type)
+                                     : unsupported(*devices.front(), type);
+                        }});
     }
   };
   const TrainingCase resnet{"resnet", 8, {3, 12, 12}, 8, 30};

@@ -10,7 +10,6 @@
 #include "common/base/random.h"
 #include "common/tensor/update_kernels.h"
 #include "worker/device/cpu/cpu_stream.h"
-#include "worker/device/operation_cost.h"
 #include "worker/device/operations.h"
 #include "worker/device/paced/pacer.h"
 

@@ -31,7 +31,7 @@ class WeightlessKernel final : public CpuKernel {
                                            launch.workspace);
   }
 
-  Scratch kept_;
+  Scratch kept_{allocate_host};
   ByLiveCount<PrimitivePair> primitives_;
 };
 

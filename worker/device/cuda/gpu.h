@@ -9,6 +9,7 @@
 
 #include "common/base/error.h"
 #include "worker/device/gpu_module.h"
+#include "worker/device/scratch.h"
 
 namespace paceline::cuda {
 
@@ -39,6 +40,7 @@ class Gpu {
   std::string name() const;
   bool before_turing() const { return properties.major * 10 + properties.minor < 75; }
   Memory allocate(std::size_t bytes) const;
+  Scratch make_scratch() const { return Scratch(std::bind_front(&Gpu::allocate, this)); }
   std::uint64_t free_bytes() const;
 
   // Opens cuDNN and cuBLAS, unless that has been done. Throws Error.

@@ -5,6 +5,20 @@
 #include "worker/device/wheel_advice.h"
 
 namespace paceline::cuda {
+namespace {
+
+// They are there before any stream goes on.
+Memory allocate_zeros(const Gpu& gpu, std::size_t bytes) {
+  Memory memory = gpu.allocate(bytes);
+  cudaStream_t made = nullptr;
+  PACELINE_CALL(cudaStreamCreateWithPriority, &made, cudaStreamNonBlocking, 0);
+  const Owned<cudaStream_t, cudaStreamDestroy> stream(made);
+  PACELINE_CALL(cudaMemsetAsync, memory.get(), 0, bytes, made);
+  PACELINE_CALL(cudaStreamSynchronize, made);
+  return memory;
+}
+
+}  // namespace
 
 // Only cuBLAS's name tells the version of CUDA, so a PyTorch for another one shows there.
 void open_layer_libraries(const LibraryOpener& open_library) {
@@ -13,13 +27,13 @@ void open_layer_libraries(const LibraryOpener& open_library) {
 }
 
 LayerContext::LayerContext(const Gpu& gpu)
-    : workspace(gpu),
-      partials(gpu),
-      tickets(gpu, Scratch::kZeros),
-      staged_input(gpu),
-      staged_output(gpu),
-      staged_weights(gpu),
-      staged_bias(gpu) {
+    : workspace(gpu.make_scratch()),
+      partials(gpu.make_scratch()),
+      tickets([&gpu](std::size_t bytes) { return allocate_zeros(gpu, bytes); }),
+      staged_input(gpu.make_scratch()),
+      staged_output(gpu.make_scratch()),
+      staged_weights(gpu.make_scratch()),
+      staged_bias(gpu.make_scratch()) {
   // Such a cuDNN may start, and then fail in every layer.
   constexpr std::size_t kCudnnFromTuring = 9'11'00;
   if (gpu.before_turing() && cudnn_library().cudnnGetVersion() >= kCudnnFromTuring) {

@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 
+#include "worker/device/cuda/gpu.h"
 #include "worker/device/cuda/libraries/cudnn_library.h"
-#include "worker/device/cuda/scratch.h"
 
 struct cublasContext;
 

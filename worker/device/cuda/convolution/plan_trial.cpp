@@ -15,7 +15,11 @@ constexpr std::size_t kCheckedElements = 256;
 }  // namespace
 
 PlanTrial::PlanTrial(Gpu& gpu, const ConvolutionProblem& problem)
-    : gpu_(&gpu), problem_(problem), workspace_(gpu), stream_(gpu), lock_(gpu.launching) {
+    : gpu_(&gpu),
+      problem_(problem),
+      workspace_(gpu.make_scratch()),
+      stream_(gpu),
+      lock_(gpu.launching) {
   gpu.layers().bind(stream_.handle());
   input_ = random_array(Direction::kInput);
   weights_ = random_array(Direction::kWeights);

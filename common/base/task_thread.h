@@ -42,10 +42,10 @@ class TaskThread {
     for (;;) {
       changed_.wait(lock, [&] { return stopping_ || !tasks_.empty(); });
       if (stopping_) return;
-      const std::function<void()> task = std::move(tasks_.top());
+      std::function<void()> task = std::move(tasks_.top());
       tasks_.pop();
       lock.unlock();
-      task();
+      std::exchange(task, nullptr)();  // what it holds is destroyed outside the lock too
       lock.lock();
     }
   }

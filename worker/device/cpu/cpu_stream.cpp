@@ -100,39 +100,21 @@ void apply(const WeightUpdate& update) {
 
 std::unique_ptr<Event> make_event() { return std::make_unique<CpuEvent>(); }
 
-CpuStream::CpuStream(const CpuDeviceOptions& options)
-    : before_work_(options.before_work), thread_(&CpuStream::run, this, options.threads) {}
-
-CpuStream::~CpuStream() {
-  {
-    const std::scoped_lock lock(mutex_);
-    closing_ = true;
-  }
-  posted_.notify_one();
-  thread_.join();
+CpuStream::CpuStream(const CpuDeviceOptions& options) : before_work_(options.before_work) {
+  post([threads = options.threads] {
+    ::pthread_setname_np(::pthread_self(), "cpu-stream");
+    // Results depend on the size of the team, so the environment must not change it.
+    omp_set_dynamic(0);
+    omp_set_num_threads(threads);
+  });
 }
 
-void CpuStream::run(int threads) {
-  ::pthread_setname_np(::pthread_self(), "cpu-stream");
-  // Results depend on the size of the team, so the environment must not change it.
-  omp_set_dynamic(0);
-  omp_set_num_threads(threads);
-  for (;;) {
-    std::unique_lock lock(mutex_);
-    posted_.wait(lock, [this] { return closing_ || !tasks_.empty(); });
-    if (tasks_.empty()) return;
-    const std::function<void()> task = std::move(tasks_.front());
-    tasks_.pop_front();
-    lock.unlock();
-    task();
-  }
-}
+CpuStream::~CpuStream() { mark(*this).wait(); }
 
 void CpuStream::post(std::function<void()> task) {
-  // Notifies under the lock, because the task may be what lets another thread destroy the stream.
-  const std::scoped_lock lock(mutex_);
-  tasks_.push_back(std::move(task));
-  posted_.notify_one();
+  // The task may be what lets another thread destroy the stream, which then waits for this lock.
+  const std::scoped_lock lock(posting_);
+  thread_.post(0, std::move(task));
 }
 
 void CpuStream::enqueue(std::function<void()> work) {

@@ -1,13 +1,11 @@
 #pragma once
 
-#include <condition_variable>
-#include <deque>
 #include <functional>
 #include <memory>
 #include <mutex>
 #include <string>
-#include <thread>
 
+#include "common/base/task_thread.h"
 #include "worker/device/cpu/cpu_device.h"
 #include "worker/device/cpu/host_memory.h"
 #include "worker/device/device.h"
@@ -44,18 +42,13 @@ class CpuStream final : public Stream {
  private:
   // Queues a task that runs even after a failure.
   void post(std::function<void()> task);
-  void run(int threads);
 
   std::function<void()> before_work_;
   std::string failure_;  // belongs to the stream's thread
   Workspace workspace_;
 
-  std::mutex mutex_;
-  std::condition_variable posted_;
-  std::deque<std::function<void()>> tasks_;
-  bool closing_ = false;
-
-  std::thread thread_;
+  std::mutex posting_;
+  TaskThread thread_;
 };
 
 }  // namespace paceline::cpu

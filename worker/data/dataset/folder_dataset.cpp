@@ -60,7 +60,7 @@ class FolderIndexer {
   SampleIndex run() {
     std::map<std::string, std::vector<std::uint64_t>> roots_by_class;
     for (std::uint64_t root = 0; root < roots_.size(); ++root) {
-      index_.containers.push_back({.root = root, .stamp = Stamp::of(roots_[root])});
+      index_.segments.push_back({.root = root, .stamp = Stamp::of(roots_[root])});
       for (const fs::directory_entry& entry : list_folder(roots_[root])) {
         if (is_folder(entry)) {
           roots_by_class[entry.path().filename()].push_back(root);
@@ -85,12 +85,11 @@ class FolderIndexer {
   }
 
  private:
-  // It may stand for a folder on a disk that is not mounted. As a container without samples, it
+  // It may stand for a folder on a disk that is not mounted. As a segment without samples, it
   // outdates the index when that folder is back.
   void note_if_broken(const fs::directory_entry& entry, std::uint64_t root, const fs::path& below) {
     if (std::error_code ignored; entry.is_symlink(ignored) && !entry.exists(ignored)) {
-      index_.containers.push_back(
-          {root, below / entry.path().filename(), {}, index_.offsets.size()});
+      index_.segments.push_back({root, below / entry.path().filename(), {}, index_.offsets.size()});
     }
   }
 
@@ -123,7 +122,7 @@ class FolderIndexer {
         strays.push_back(entry);
       }
     }
-    index_.containers.push_back({root, below, stamp, index_.offsets.size()});
+    index_.segments.push_back({root, below, stamp, index_.offsets.size()});
     for (const fs::directory_entry& entry : strays) note_if_broken(entry, root, below);
     ancestors_.push_back(folder);
     for (const fs::path& path : inner) add_folder(root, path);
@@ -138,14 +137,14 @@ class FolderIndexer {
 };
 
 void warn_of_broken_links(const SampleIndex& index, const DataSource& source, DataFiles& files) {
-  const auto is_broken = [](const SampleIndex::Container& container) {
-    return container.stamp == Stamp();
+  const auto is_broken = [](const SampleIndex::Segment& segment) {
+    return segment.stamp == Stamp();
   };
-  const auto first = std::ranges::find_if(index.containers, is_broken);
-  if (first == index.containers.end()) return;
+  const auto first = std::ranges::find_if(index.segments, is_broken);
+  if (first == index.segments.end()) return;
   files.warnings.push_back(
       fmt::format("{} has {}, such as {}.", source.path,
-                  format_count(std::ranges::count_if(index.containers, is_broken), "broken link"),
+                  format_count(std::ranges::count_if(index.segments, is_broken), "broken link"),
                   path_of(*first, files.paths).native()));
 }
 
@@ -175,7 +174,7 @@ class FolderDataset final : public Dataset {
         index_(std::move(index)) {}
 
   std::string describe_sample(std::uint64_t sample) const override {
-    return path_of(index_.containers[index_.container_of(sample)], roots_) /
+    return path_of(index_.segments[index_.segment_of(sample)], roots_) /
            &index_.names[index_.offsets[sample]];
   }
 

@@ -79,9 +79,9 @@ FileDescriptor lock_index(const DataSource& source, std::uint64_t hash) {
 }
 
 bool is_current(const SampleIndex& index, const DataFiles& files) {
-  return std::ranges::all_of(index.containers, [&](const SampleIndex::Container& container) {
-    return container.root < files.paths.size() &&
-           container.stamp == Stamp::of(path_of(container, files.paths));
+  return std::ranges::all_of(index.segments, [&](const SampleIndex::Segment& segment) {
+    return segment.root < files.paths.size() &&
+           segment.stamp == Stamp::of(path_of(segment, files.paths));
   });
 }
 
@@ -151,8 +151,7 @@ SampleIndex cached_index(DataFiles& files, const std::vector<fs::path>& inputs,
   const std::chrono::nanoseconds began = wall_time();
   SampleIndex index = build();
   if (index.offsets.size() < kLeastSamples && wall_time() - began < kLeastBuildTime) return index;
-  for (const SampleIndex::Container& container : index.containers)
-    stamps.push_back(container.stamp);
+  for (const SampleIndex::Segment& segment : index.segments) stamps.push_back(segment.stamp);
   // A stamp from the future comes from a file server's clock, and says nothing about ours.
   if (const auto safe = end_of_last_tick(stamps); safe > began && safe < wall_time() + 2s) {
     return index;

@@ -97,12 +97,12 @@ void transfer(Archive& archive, Text& key, Index& index) {
     flat(std::span(items));
   };
   array(key);
-  archive.count(index.containers);
-  for (auto& container : index.containers) {
-    values(container.root, container.stamp, container.end);
-    array(container.below);
-    archive.count(container.gaps);
-    for (auto& gap : container.gaps) {
+  archive.count(index.segments);
+  for (auto& segment : index.segments) {
+    values(segment.root, segment.stamp, segment.end);
+    array(segment.below);
+    archive.count(segment.gaps);
+    for (auto& gap : segment.gaps) {
       values(gap.offset, gap.bytes);
       array(gap.reason);
     }

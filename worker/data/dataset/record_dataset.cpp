@@ -20,11 +20,11 @@ namespace fs = std::filesystem;
 constexpr std::size_t kMostOpenFiles = 128;
 
 // The number of the record at `offset` within its file, the damaged ones counted.
-std::uint64_t record_number(const SampleIndex& index, std::size_t container, std::uint64_t offset) {
-  const std::uint64_t begin = container == 0 ? 0 : index.containers[container - 1].end;
+std::uint64_t record_number(const SampleIndex& index, std::size_t segment, std::uint64_t offset) {
+  const std::uint64_t begin = segment == 0 ? 0 : index.segments[segment - 1].end;
   const std::span offsets =
-      std::span(index.offsets).subspan(begin, index.containers[container].end - begin);
-  const std::vector<Gap>& gaps = index.containers[container].gaps;
+      std::span(index.offsets).subspan(begin, index.segments[segment].end - begin);
+  const std::vector<Gap>& gaps = index.segments[segment].gaps;
   return (std::ranges::lower_bound(offsets, offset) - offsets.begin()) +
          (std::ranges::lower_bound(gaps, offset, {}, &Gap::offset) - gaps.begin());
 }
@@ -32,14 +32,13 @@ std::uint64_t record_number(const SampleIndex& index, std::size_t container, std
 std::uint64_t longest_record(const SampleIndex& index) {
   std::uint64_t longest = 0;
   std::uint64_t sample = 0;
-  for (const SampleIndex::Container& container : index.containers) {
-    auto gap = container.gaps.begin();
-    for (; sample < container.end; ++sample) {
+  for (const SampleIndex::Segment& segment : index.segments) {
+    auto gap = segment.gaps.begin();
+    for (; sample < segment.end; ++sample) {
       const std::uint64_t offset = index.offsets[sample];
-      while (gap != container.gaps.end() && gap->offset < offset) ++gap;
-      std::uint64_t end =
-          sample + 1 < container.end ? index.offsets[sample + 1] : container.stamp.size;
-      if (gap != container.gaps.end()) end = std::min(end, gap->offset);
+      while (gap != segment.gaps.end() && gap->offset < offset) ++gap;
+      std::uint64_t end = sample + 1 < segment.end ? index.offsets[sample + 1] : segment.stamp.size;
+      if (gap != segment.gaps.end()) end = std::min(end, gap->offset);
       longest = std::max(longest, end - offset);
     }
   }
@@ -49,11 +48,11 @@ std::uint64_t longest_record(const SampleIndex& index) {
 std::vector<DamagedSample> list_damage(const SampleIndex& index, const DataFiles& files) {
   std::vector<DamagedSample> list;
   std::optional<std::uint64_t> longest;
-  for (std::size_t container = 0; container < index.containers.size(); ++container) {
-    for (const Gap& gap : index.containers[container].gaps) {
+  for (std::size_t segment = 0; segment < index.segments.size(); ++segment) {
+    for (const Gap& gap : index.segments[segment].gaps) {
       DamagedSample& damage = list.emplace_back();
-      damage.location = describe_record(files.paths[container],
-                                        record_number(index, container, gap.offset), gap.offset);
+      damage.location = describe_record(files.paths[segment],
+                                        record_number(index, segment, gap.offset), gap.offset);
       damage.reason = gap.reason;
       // How many records a stretch held is unknown, but hardly fewer than this.
       if (!longest) longest = longest_record(index);
@@ -71,11 +70,11 @@ std::vector<DamagedSample> list_damage(const SampleIndex& index, const DataFiles
 void warn_of_short_listings(const SampleIndex& index, const DataSource& source, DataFiles& files) {
   std::vector<std::uint8_t> unused;
   std::uint64_t begin = 0;
-  for (const SampleIndex::Container& container : index.containers) {
-    if (std::exchange(begin, container.end) == container.end || !container.gaps.empty()) continue;
-    const InputFile file(files.paths[container.root]);
+  for (const SampleIndex::Segment& segment : index.segments) {
+    if (std::exchange(begin, segment.end) == segment.end || !segment.gaps.empty()) continue;
+    const InputFile file(files.paths[segment.root]);
     const std::uint64_t end =
-        read_record(file, index.offsets[container.end - 1], 0, unused).next_offset;
+        read_record(file, index.offsets[segment.end - 1], 0, unused).next_offset;
     if (end >= file.size()) continue;
     files.warnings.push_back(fmt::format("{} lists nothing of {} from byte {} on.",
                                          source.index_path, file.path().native(), end));
@@ -127,18 +126,17 @@ class RecordDataset final : public Dataset {
   }
 
   std::string describe_sample(std::uint64_t sample) const override {
-    const std::size_t container = index_.container_of(sample);
+    const std::size_t segment = index_.segment_of(sample);
     const std::uint64_t offset = index_.offsets[sample];
-    return describe_record(files_.paths[container], record_number(index_, container, offset),
-                           offset);
+    return describe_record(files_.paths[segment], record_number(index_, segment, offset), offset);
   }
 
   std::span<const std::uint8_t> read(std::uint64_t sample,
                                      std::vector<std::uint8_t>& buffer) const override {
-    const std::size_t container = index_.container_of(sample);
+    const std::size_t segment = index_.segment_of(sample);
     const std::uint64_t offset = index_.offsets[sample];
-    if (!open_.empty()) return files_.format->read(open_[container], offset, buffer);
-    return files_.format->read(InputFile(files_.paths[container]), offset, buffer);
+    if (!open_.empty()) return files_.format->read(open_[segment], offset, buffer);
+    return files_.format->read(InputFile(files_.paths[segment]), offset, buffer);
   }
 
  private:
@@ -162,9 +160,9 @@ std::unique_ptr<Dataset> open_record_dataset(DataFiles files, const DataSource& 
          format_count(info.damaged.size(), "record"), info.damaged.front().location,
          info.damaged.front().reason);
   }
-  for (const SampleIndex::Container& container : index.containers) {
-    if (container.stamp.size == 0) {
-      files.warnings.push_back(fmt::format("{} is empty.", files.paths[container.root].native()));
+  for (const SampleIndex::Segment& segment : index.segments) {
+    if (segment.stamp.size == 0) {
+      files.warnings.push_back(fmt::format("{} is empty.", files.paths[segment.root].native()));
     }
   }
   if (!listings.empty()) warn_of_short_listings(index, source, files);

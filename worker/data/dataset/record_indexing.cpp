@@ -122,7 +122,7 @@ SampleIndex index_records(const DataFiles& files, const std::vector<fs::path>& l
     FileScan scan = std::move(scans[i]);
     index.offsets.insert(index.offsets.end(), scan.offsets.begin(), scan.offsets.end());
     index.labels.insert(index.labels.end(), scan.labels.begin(), scan.labels.end());
-    index.containers.push_back({i, "", tasks[i].stamp, index.offsets.size(), std::move(scan.gaps)});
+    index.segments.push_back({i, "", tasks[i].stamp, index.offsets.size(), std::move(scan.gaps)});
   }
   return index;
 }

@@ -23,7 +23,7 @@ struct Stamp {
 // Where the samples of a data set are, and their labels: all that takes long to find out.
 struct SampleIndex {
   // A record file, or a folder. It has the samples from the end of the one before up to its own.
-  struct Container {
+  struct Segment {
     std::uint64_t root = 0;  // which of the data set's paths it is, or lies under
     std::string below;       // the way from there
     Stamp stamp;             // from before it was read
@@ -31,20 +31,20 @@ struct SampleIndex {
     std::vector<Gap> gaps;
   };
 
-  std::vector<Container> containers;
+  std::vector<Segment> segments;
   std::vector<std::uint64_t> offsets;  // in a sample's record file, or of its name in `names`
   std::vector<std::int32_t> labels;
   std::string names;  // of image files, each ended by a zero byte
   std::vector<std::string> class_names;
 
-  std::size_t container_of(std::uint64_t sample) const {
-    return std::ranges::upper_bound(containers, sample, {}, &Container::end) - containers.begin();
+  std::size_t segment_of(std::uint64_t sample) const {
+    return std::ranges::upper_bound(segments, sample, {}, &Segment::end) - segments.begin();
   }
 };
 
-inline std::filesystem::path path_of(const SampleIndex::Container& container,
+inline std::filesystem::path path_of(const SampleIndex::Segment& segment,
                                      const std::vector<std::filesystem::path>& roots) {
-  return container.below.empty() ? roots[container.root] : roots[container.root] / container.below;
+  return segment.below.empty() ? roots[segment.root] : roots[segment.root] / segment.below;
 }
 
 }  // namespace paceline

@@ -21,9 +21,9 @@ std::string xml_object(const char* type, int index, unsigned cpus, unsigned node
 }
 
 std::string xml_nvidia_device(int gpu, int function = 0, const char* kind = "0302") {
-  return fmt::format(
-      R"(<object type="PCIDev" pci_busid="0000:{}a:00.{}" pci_type="{} [10de:2330] [0000:0000] a1"/>)",
-      gpu, function, kind);
+  return fmt::format(R"(<object type="PCIDev" pci_busid="0000:{}a:00.{}" )"
+                     R"(pci_type="{} [10de:2330] [0000:0000] a1"/>)",
+                     gpu, function, kind);
 }
 
 // Two sockets of 8 cores with 2 threads each, and 2 GPUs on each socket.

@@ -81,6 +81,15 @@ TEST_CASE("several files are one data set by glob or list or expression or folde
   CHECK_THROWS_WITH(open_dataset(folder), Says("different formats"));
 }
 
+TEST_CASE("of many files that cannot be indexed the first is named although it fails last") {
+  const TempDir dir;
+  std::vector<ImageRecord> records(20'000);
+  records.back().label = 0.5F;
+  write_recordio(dir / "a.rec", records);
+  for (int i = 0; i < 20; ++i) write_recordio(dir / fmt::format("b{}.rec", i), {records.back()});
+  CHECK_THROWS_WITH(open_dataset(dir.path()), Says("record 19999 of") && Says("a.rec"));
+}
+
 TEST_CASE("class names that only some record files have are compared and pointed out") {
   const TempDir dir;
   for (const char* name : {"a.rec", "b.rec", "c.rec"}) write_recordio(dir / name, {{.label = 0}});

@@ -1,9 +1,9 @@
 paceline_library(server_core
-  SOURCES chunk_task.cpp contribution.cpp held_key.cpp reply_queue.cpp request_reader.cpp rounds.cpp
-          seats.cpp shard.cpp shard_tally.cpp snapshot.cpp staleness.cpp task_batch.cpp
-          thread_team.cpp
+  SOURCES chunk_request.cpp chunk_task.cpp shard_key.cpp reply_queue.cpp request_reader.cpp
+          rounds.cpp shard.cpp shard_counters.cpp snapshot.cpp staleness.cpp task_batch.cpp
+          thread_team.cpp worker_table.cpp
   PUBLIC paceline_common)
 
 paceline_program(paceline-server
-  SOURCES accountant.cpp daemon.cpp main.cpp worker_links.cpp
+  SOURCES daemon.cpp main.cpp server_accounts.cpp worker_links.cpp
   LIBRARIES paceline_server_core paceline_transport paceline_common)

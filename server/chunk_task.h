@@ -6,7 +6,7 @@
 #include <exception>
 #include <span>
 
-#include "server/held_key.h"
+#include "server/shard_key.h"
 #include "server/rounds.h"
 
 namespace paceline {

@@ -19,7 +19,7 @@
 #include "common/net/stray_log.h"
 #include "common/program/console.h"
 #include "common/program/program.h"
-#include "server/accountant.h"
+#include "server/server_accounts.h"
 #include "server/shard.h"
 #include "server/stop_signal.h"
 #include "server/thread_team.h"

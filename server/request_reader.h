@@ -6,7 +6,7 @@
 
 #include "common/protocol/chunk_layout.h"
 #include "proto/exchange.pb.h"
-#include "server/contribution.h"
+#include "server/chunk_request.h"
 
 namespace paceline {
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "common/base/priority_queue.h"
-#include "server/contribution.h"
+#include "server/chunk_request.h"
 #include "server/staleness.h"
 
 namespace paceline {

@@ -10,9 +10,9 @@
 #include "common/program/member_config.h"
 #include "common/protocol/wire_conversion.h"
 #include "server/request_reader.h"
-#include "server/seats.h"
-#include "server/shard_tally.h"
+#include "server/shard_counters.h"
 #include "server/task_batch.h"
+#include "server/worker_table.h"
 
 namespace paceline {
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "proto/control.pb.h"
-#include "server/held_key.h"
+#include "server/shard_key.h"
 
 namespace paceline {
 

@@ -4,7 +4,7 @@
 #include "common/program/checkpoint_options.h"
 #include "common/program/program.h"
 #include "python/native/bindings.h"
-#include "python/native/ending.h"
+#include "python/native/process_exit.h"
 
 namespace paceline::python {
 namespace {

@@ -6,7 +6,7 @@
 #include <iterator>
 
 #include "common/base/error.h"
-#include "python/native/ending.h"
+#include "python/native/process_exit.h"
 #include "worker/kvstore/staging/tensor_checks.h"
 
 namespace paceline::python {

@@ -11,7 +11,7 @@
 #include "common/protocol/chunk_layout.h"
 #include "common/protocol/packet.h"
 #include "proto/checkpoint.pb.h"
-#include "worker/kvstore/staging/part.h"
+#include "worker/kvstore/staging/key_call.h"
 
 namespace paceline {
 

@@ -11,7 +11,7 @@
 #include "proto/keys.pb.h"
 #include "worker/kvstore/requests.h"
 #include "worker/kvstore/staging/arena.h"
-#include "worker/kvstore/staging/part.h"
+#include "worker/kvstore/staging/key_call.h"
 #include "worker/kvstore/staging/tensor_checks.h"
 
 namespace paceline {

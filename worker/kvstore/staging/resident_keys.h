@@ -7,7 +7,7 @@
 
 #include "worker/kvstore/staging/chunk_states.h"
 #include "worker/kvstore/staging/device_lanes.h"
-#include "worker/kvstore/staging/part.h"
+#include "worker/kvstore/staging/key_call.h"
 
 namespace paceline {
 

@@ -9,7 +9,7 @@
 
 #include "worker/kvstore/staging/arena.h"
 #include "worker/kvstore/staging/device_lanes.h"
-#include "worker/kvstore/staging/part.h"
+#include "worker/kvstore/staging/key_call.h"
 #include "worker/kvstore/staging/pinned_pages.h"
 
 namespace paceline {

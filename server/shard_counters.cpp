@@ -1,4 +1,4 @@
-#include "server/shard_tally.h"
+#include "server/shard_counters.h"
 
 #include <algorithm>
 

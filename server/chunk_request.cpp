@@ -1,4 +1,4 @@
-#include "server/contribution.h"
+#include "server/chunk_request.h"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "server/held_key.h"
+#include "server/shard_key.h"
 
 #include <algorithm>
 #include <utility>

@@ -1,4 +1,4 @@
-#include "server/seats.h"
+#include "server/worker_table.h"
 
 #include <algorithm>
 

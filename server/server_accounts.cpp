@@ -1,4 +1,4 @@
-#include "server/accountant.h"
+#include "server/server_accounts.h"
 
 #include <unistd.h>
 

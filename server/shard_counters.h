@@ -4,7 +4,7 @@
 #include <span>
 
 #include "proto/control.pb.h"
-#include "server/held_key.h"
+#include "server/shard_key.h"
 #include "server/staleness.h"
 
 namespace paceline {

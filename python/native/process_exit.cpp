@@ -1,4 +1,4 @@
-#include "python/native/ending.h"
+#include "python/native/process_exit.h"
 
 #include <unistd.h>
 

@@ -12,10 +12,10 @@
 namespace paceline {
 namespace {
 
-using Pushes = std::span<const Contribution* const>;
+using Pushes = std::span<const ChunkRequest* const>;
 
 // The pushed values as float32: in place if they are that already, otherwise in `spare`.
-std::span<const float> values_of(const Contribution& push, std::string_view key,
+std::span<const float> values_of(const ChunkRequest& push, std::string_view key,
                                  std::span<float> spare) {
   const RequestTerms& terms = *push.terms;
   if (!terms.shared_source && terms.coding != Coding::kFloat32) {
@@ -35,12 +35,12 @@ std::span<const float> values_of(const Contribution& push, std::string_view key,
   return spare;
 }
 
-bool needs_decoding(const Contribution* push) {
+bool needs_decoding(const ChunkRequest* push) {
   return push->terms->coding != Coding::kFloat32 || push->terms->source_type != DType::kFloat32;
 }
 
-[[noreturn]] void blame(Pushes pushes, std::string_view key, std::span<float> spare) {
-  for (const Contribution* push : pushes) {
+[[noreturn]] void fail_nonfinite(Pushes pushes, std::string_view key, std::span<float> spare) {
+  for (const ChunkRequest* push : pushes) {
     if (!all_finite(values_of(*push, key, spare))) {
       throw Error(nonfinite_gradient_message(push->terms->worker, key, push->terms->step));
     }
@@ -54,8 +54,8 @@ bool add_up(Pushes pushes, std::string_view key, std::span<float> gradient,
             std::span<float> spare) {
   const RequestTerms& first = *pushes.front()->terms;
   double total_weight = 0;
-  for (const Contribution* push : pushes) total_weight += push->terms->weight;
-  const auto term_of = [&](const Contribution& push) -> Term {
+  for (const ChunkRequest* push : pushes) total_weight += push->terms->weight;
+  const auto term_of = [&](const ChunkRequest& push) -> Term {
     const double weight = first.coding == Coding::kTwoBit ? 1 : push.terms->weight;
     const double share = first.mean ? weight / total_weight : weight;
     return {values_of(push, key, spare).data(),
@@ -64,12 +64,12 @@ bool add_up(Pushes pushes, std::string_view key, std::span<float> gradient,
   if (std::ranges::none_of(pushes, needs_decoding)) {
     std::vector<Term> terms;
     terms.reserve(pushes.size());
-    for (const Contribution* push : pushes) terms.push_back(term_of(*push));
+    for (const ChunkRequest* push : pushes) terms.push_back(term_of(*push));
     return weighted_sum(terms, gradient);
   }
   // One at a time, so that all are decoded into the same cached array. The sum rounds as above.
   bool finite = weighted_sum(std::array{term_of(*pushes.front())}, gradient);
-  for (const Contribution* push : pushes.subspan(1)) {
+  for (const ChunkRequest* push : pushes.subspan(1)) {
     finite = weighted_sum(std::array{Term{gradient.data(), 1}, term_of(*push)}, gradient);
   }
   return finite;
@@ -80,9 +80,9 @@ bool add_up(Pushes pushes, std::string_view key, std::span<float> gradient,
 Combined combine(Pushes pushes, std::string_view key, std::span<float> gradient,
                  std::span<float> spare) {
   const RequestTerms& first = *pushes.front()->terms;
-  std::vector<const Contribution*> weighty;
+  std::vector<const ChunkRequest*> weighty;
   weighty.reserve(pushes.size());
-  for (const Contribution* push : pushes) {
+  for (const ChunkRequest* push : pushes) {
     require_agreement(first, *push->terms, key);
     if (push->terms->weight > 0) weighty.push_back(push);
   }
@@ -90,9 +90,9 @@ Combined combine(Pushes pushes, std::string_view key, std::span<float> gradient,
   if (add_up(weighty, key, gradient, spare) || first.optimizer.rule == UpdateRule::kAssign) {
     return {true};
   }
-  if (!first.optimizer.skips_overflow) blame(weighty, key, spare);
+  if (!first.optimizer.skips_overflow) fail_nonfinite(weighty, key, spare);
   std::erase_if(
-      weighty, [&](const Contribution* push) { return !all_finite(values_of(*push, key, spare)); });
+      weighty, [&](const ChunkRequest* push) { return !all_finite(values_of(*push, key, spare)); });
   return {!weighty.empty() && add_up(weighty, key, gradient, spare), true};
 }
 

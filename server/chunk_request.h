@@ -10,7 +10,7 @@
 namespace paceline {
 
 // One worker's request for one chunk.
-struct Contribution {
+struct ChunkRequest {
   std::shared_ptr<const RequestTerms> terms;
   Payload pushed;           // empty for a pull, or for weight zero
   float* target = nullptr;  // in shared memory; null: reply with a frame
@@ -29,7 +29,7 @@ struct Combined {
 // Throws Error if the pushes disagree on how to update, or if an optimizer that does not skip
 // overflow would get a value that is not finite. Without an optimizer such values pass, as in an
 // all-reduce.
-Combined combine(std::span<const Contribution* const> pushes, std::string_view key,
+Combined combine(std::span<const ChunkRequest* const> pushes, std::string_view key,
                  std::span<float> gradient, std::span<float> spare);
 
 }  // namespace paceline

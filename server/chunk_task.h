@@ -19,7 +19,7 @@ struct ChunkScratch {
 
 struct ChunkTask {
   ChunkTurn turn;
-  HeldKey* held = nullptr;
+  ShardKey* shard_key = nullptr;
   std::span<RoundEntry* const> entries;  // at least one
   int async_workers = 0;                 // zero in sync mode
 
@@ -37,7 +37,7 @@ struct ChunkTask {
 void run_task(ChunkTask& task, const ChunkScratch& scratch);
 
 // The frame for a request outside any round: a copy of the chunk as it is now.
-Payload read_frame(const HeldKey& held, std::uint32_t slot, RoundEntry& entry, int async_workers,
-                   const ChunkScratch& scratch);
+Payload read_frame(const ShardKey& shard_key, std::uint32_t slot, RoundEntry& entry,
+                   int async_workers, const ChunkScratch& scratch);
 
 }  // namespace paceline

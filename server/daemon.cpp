@@ -38,10 +38,10 @@ class Server {
   wire::Stop serve();
 
  private:
-  wire::Join introduce();
+  wire::Join make_join();
   void wait(bool busy, bool failed);
-  void heed(int signal);
-  void obey(const Packet<wire::ToMember>& order);
+  void on_signal(int signal);
+  void on_order(const Packet<wire::ToMember>& order);
   void begin(const wire::ToMember& order);
   void forget_dropped_workers();
   bool exchange();
@@ -49,7 +49,7 @@ class Server {
   bool send_checkpoint_part();
   void send_account();
   void receive(Delivery delivery);
-  void complain(const std::string& what);
+  void warn_of_stray(const std::string& what);
   void attach(const std::string& header, const FileDescriptor& file);
 
   SignalQueue signals_{SIGINT, SIGTERM, SIGHUP};
@@ -64,7 +64,7 @@ class Server {
   bool warned_of_room_ = false;
   std::optional<MemoryPort> memory_port_;
   std::optional<Shard> shard_;
-  std::optional<ServerAccountant> accountant_;  // until the last account
+  std::optional<ServerAccounts> accounts_;  // until the last account
   StrayLog strays_;
   Mailbox<Packet<wire::ToMember>> orders_;
   std::optional<Channel> channel_;  // from the welcome on, which says how to protect it
@@ -79,11 +79,11 @@ Server::Server(const ServerConfig& config, FileDescriptor listener)
       secret_(config.member.secret),
       threads_(config.threads),
       link_(
-          config.member, introduce(),
+          config.member, make_join(),
           [this](Packet<wire::ToMember> order) { orders_.post(std::move(order)); },
           orders_.wakeup()) {}
 
-wire::Join Server::introduce() {
+wire::Join Server::make_join() {
   wire::Join join;
   join.set_role(wire::SERVER);
   join.mutable_address()->set_host(endpoint_.host);
@@ -112,8 +112,8 @@ wire::Stop Server::serve() {
     }
     if (failure) continue;
     try {
-      heed(signal);
-      for (const auto& order : orders) obey(order);
+      on_signal(signal);
+      for (const auto& order : orders) on_order(order);
       busy = shard_ && exchange();
     } catch (const std::exception& error) {
       failure = std::current_exception();
@@ -130,14 +130,14 @@ void Server::wait(bool busy, bool failed) {
     wait_readable(kIdle, {orders_.wakeup()->fd(), signals_.fd()});
     return;
   }
-  if (accountant_) accountant_->rest();
+  if (accounts_) accounts_->rest();
   channel_->wait(
       busy ? Seconds(0) : std::min(kIdle, workers_->next_check()),
       {orders_.wakeup()->fd(), signals_.fd(), memory_port_ ? memory_port_->fd() : signals_.fd()});
-  if (accountant_) accountant_->resume();
+  if (accounts_) accounts_->resume();
 }
 
-void Server::heed(int signal) {
+void Server::on_signal(int signal) {
   const StopSignal::Action action = stop_signal_.advance(signal, Clock::now());
   if (action == StopSignal::Action::kGiveUp) throw Interrupted(stop_signal_.first());
   if (action == StopSignal::Action::kServe) return;
@@ -146,14 +146,14 @@ void Server::heed(int signal) {
   link_.send(std::move(request));
 }
 
-void Server::obey(const Packet<wire::ToMember>& order) {
+void Server::on_order(const Packet<wire::ToMember>& order) {
   if (order.header.has_welcome()) return begin(order.header);
   if (!shard_) return;
-  if (order.header.has_finish() && accountant_) {
+  if (order.header.has_finish() && accounts_) {
     send_account();
-    accountant_.reset();
+    accounts_.reset();
   }
-  for (auto& packet : shard_->obey(order)) link_.send(std::move(packet));
+  for (auto& packet : shard_->on_order(order)) link_.send(std::move(packet));
   if (order.header.has_membership()) forget_dropped_workers();
 }
 
@@ -171,7 +171,7 @@ void Server::begin(const wire::ToMember& order) {
       welcome.workers(), std::min(threads_, static_cast<int>(welcome.workers())));
   workers_.emplace(*channel_, orders_.wakeup());
   shard_.emplace(order, available_memory(), threads_);
-  accountant_.emplace(welcome.workers(), welcome.servers_size(), welcome.trace());
+  accounts_.emplace(welcome.workers(), welcome.servers_size(), welcome.trace());
   // The scheduler keeps the time. This limit matters only if it fails to.
   if (welcome.checkpoints().enabled()) {
     stop_signal_.allow(Seconds(welcome.checkpoints().stop_seconds() + welcome.timeout_seconds()));
@@ -181,7 +181,7 @@ void Server::begin(const wire::ToMember& order) {
 void Server::forget_dropped_workers() {
   for (int rank = 0; rank < kMaxWorkers; ++rank) {
     const PeerId* peer = workers_->peer_of(rank);
-    if (peer == nullptr || shard_->has_heard(rank)) continue;
+    if (peer == nullptr || shard_->has_received_from(rank)) continue;
     dropped_.insert(*peer);
     workers_->remove(rank);
   }
@@ -194,12 +194,12 @@ bool Server::exchange() {
   while (auto delivery = channel_->receive()) receive(std::move(*delivery));
   // The scheduler tells whether a worker left or was lost.
   for (const LinkEvent& event : channel_->take_events()) {
-    if (event.kind == LinkEvent::Kind::kRefused) complain(describe_stranger(event.peer));
+    if (event.kind == LinkEvent::Kind::kRefused) warn_of_stray(describe_stranger(event.peer));
     if (event.kind == LinkEvent::Kind::kDown) dropped_.erase(event.peer);
   }
   const bool busy = shard_->work(kServerSliceElements * threads_);
   workers_->send_replies(*shard_);
-  if (accountant_ && accountant_->due()) send_account();
+  if (accounts_ && accounts_->due()) send_account();
   return send_checkpoint_part() || busy;
 }
 
@@ -228,7 +228,7 @@ bool Server::send_checkpoint_part() {
 
 void Server::send_account() {
   Packet<wire::ToScheduler> packet;
-  wire::Account& account = *packet.header.mutable_account() = accountant_->take();
+  wire::Account& account = *packet.header.mutable_account() = accounts_->take();
   shard_->account(*account.mutable_server());
   workers_->add_to(account);
   link_.send(std::move(packet));
@@ -255,11 +255,11 @@ void Server::receive(Delivery delivery) {
     make_room_for_snapshot(marker);
     if (known == nullptr) workers_->add(rank, std::move(delivery.peer));
   } catch (const StrayMessage& stray) {
-    complain(fmt::format("dropped a message: {}", stray.what()));
+    warn_of_stray(fmt::format("dropped a message: {}", stray.what()));
   }
 }
 
-void Server::complain(const std::string& what) {
+void Server::warn_of_stray(const std::string& what) {
   if (const std::string line = strays_.note(what); !line.empty()) warn(line);
 }
 

@@ -8,32 +8,32 @@
 namespace paceline {
 void RequestReader::begin(const wire::Request& request, std::uint64_t elements) {
   RequestTerms terms = read_terms(request, worker_);
-  if (guest_ && terms.pushes) fail("it pushed before it entered the job");
+  if (joining_ && terms.pushes) fail("it pushed before it entered the job");
   if (terms.shared_source && terms.coding == Coding::kTwoBit) {
     fail("2bit values cannot lie in shared memory");
   }
   has_values_ = terms.initialises || (terms.pushes && terms.weight > 0);
-  terms.initialises = terms.initialises && !guest_;
+  terms.initialises = terms.initialises && !joining_;
   terms_ = std::make_shared<RequestTerms>(terms);
   source_ = request.has_source() ? locate(request.source(), elements, segments_) : nullptr;
   target_ = request.has_target() ? locate(request.target(), elements, segments_) : nullptr;
 }
 
-Contribution RequestReader::read(Extent extent) {
-  Contribution contribution{.terms = terms_};
-  if (terms_->pulls && target_ != nullptr) contribution.target = target_ + extent.offset;
-  if (!has_values_) return contribution;
+ChunkRequest RequestReader::read(Extent extent) {
+  ChunkRequest chunk_request{.terms = terms_};
+  if (terms_->pulls && target_ != nullptr) chunk_request.target = target_ + extent.offset;
+  if (!has_values_) return chunk_request;
   if (source_ != nullptr) {
-    contribution.pushed.values = {source_ + extent.offset, extent.count};
-    return contribution;
+    chunk_request.pushed.values = {source_ + extent.offset, extent.count};
+    return chunk_request;
   }
   if (frames_.empty() ||
       frames_.front().values.size() != coded_words(terms_->coding, extent.count)) {
     fail("a frame is missing or has the wrong size");
   }
-  contribution.pushed = std::move(frames_.front());
+  chunk_request.pushed = std::move(frames_.front());
   frames_ = frames_.subspan(1);
-  return contribution;
+  return chunk_request;
 }
 
 void RequestReader::finish() const {

@@ -10,21 +10,21 @@
 
 namespace paceline {
 
-// Turns the requests of one message into contributions. It trusts no size or offset in them, and
-// throws Error for any that does not fit.
+// Turns the requests of one message into one for each chunk. It trusts no size or offset in them,
+// and throws Error for any that does not fit.
 class RequestReader {
  public:
-  // `segments` is the sender's shared memory. Both spans must outlive the reader. A guest may
+  // `segments` is the sender's shared memory. Both spans must outlive the reader. A joiner may
   // only pull: the keys have their values, so its INITs become requests that do nothing.
   RequestReader(int worker, std::span<Payload> frames,
-                std::span<const std::span<std::byte>> segments, bool guest)
-      : worker_(worker), frames_(frames), segments_(segments), guest_(guest) {}
+                std::span<const std::span<std::byte>> segments, bool joining)
+      : worker_(worker), frames_(frames), segments_(segments), joining_(joining) {}
 
   // Starts on a request for a key of `elements`.
   void begin(const wire::Request& request, std::uint64_t elements);
 
-  // The contribution for that request's next chunk.
-  Contribution read(Extent extent);
+  // That request's next chunk.
+  ChunkRequest read(Extent extent);
 
   // Checks that every frame was used.
   void finish() const;
@@ -33,7 +33,7 @@ class RequestReader {
   int worker_;
   std::span<Payload> frames_;
   std::span<const std::span<std::byte>> segments_;
-  bool guest_;
+  bool joining_;
   std::shared_ptr<const RequestTerms> terms_;
   bool has_values_ = false;
   const float* source_ = nullptr;

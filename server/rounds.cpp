@@ -20,7 +20,7 @@ void Rounds::add_key(std::uint32_t slots) {
   for (Round& round : keys_.emplace_back(slots)) round.entries.resize(ranks_);
 }
 
-bool Rounds::record(ChunkId chunk, Contribution request, bool in_round, int members) {
+bool Rounds::record(ChunkId chunk, ChunkRequest request, bool in_round, int members) {
   const auto worker = static_cast<std::uint32_t>(request.terms->worker);
   RoundEntry& mine = entry(chunk, worker);
   mine.request = std::move(request);

@@ -21,7 +21,7 @@ struct RoundEntry {
     kAnswered,  // but the answer has not left
   };
 
-  Contribution request;      // unless idle
+  ChunkRequest request;      // unless idle
   std::uint64_t pushes = 0;  // in rounds, since the worker's welcome
   Lag lag;
   Stage stage = Stage::kIdle;
@@ -47,7 +47,7 @@ struct ChunkTurn {
 // does no arithmetic.
 class Rounds {
  public:
-  // A round that still lacks contributions.
+  // A round that still lacks pushes.
   struct Open {
     std::uint32_t key = 0;
     std::uint64_t number = 0;  // as one of the waiting workers counts its pushes, from 1
@@ -61,7 +61,7 @@ class Rounds {
 
   // The worker's entry must be idle. A request that is in a round waits for `members` in all.
   // Returns whether it has to.
-  bool record(ChunkId chunk, Contribution request, bool in_round, int members);
+  bool record(ChunkId chunk, ChunkRequest request, bool in_round, int members);
 
   // Returns whether it is the first push to the chunk.
   bool note_push(ChunkId chunk) { return !std::exchange(round(chunk).pushed, true); }

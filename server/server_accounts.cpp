@@ -13,7 +13,7 @@
 
 namespace paceline {
 
-ServerAccountant::ServerAccountant(int workers, int servers, bool trace)
+ServerAccounts::ServerAccounts(int workers, int servers, bool trace)
     : period_(account_period(workers)),
       cores_(available_cores()),
       spans_left_(trace ? span_budget(workers + servers) : 0),
@@ -21,9 +21,9 @@ ServerAccountant::ServerAccountant(int workers, int servers, bool trace)
   take_busiest_thread();
 }
 
-void ServerAccountant::resume() { resumed_ = Clock::now(); }
+void ServerAccounts::resume() { resumed_ = Clock::now(); }
 
-void ServerAccountant::rest() {
+void ServerAccounts::rest() {
   // Work with shorter pauses is one span.
   constexpr double kPause = 0.001;
   const Time now = Clock::now();
@@ -42,7 +42,7 @@ void ServerAccountant::rest() {
 }
 
 // Zero where the kernel does not tell.
-ServerAccountant::ThreadTimes ServerAccountant::read_times(std::istream& schedstat) {
+ServerAccounts::ThreadTimes ServerAccounts::read_times(std::istream& schedstat) {
   std::int64_t ran = 0;
   std::int64_t waited = 0;
   if (!(schedstat >> ran >> waited)) return {};
@@ -52,7 +52,7 @@ ServerAccountant::ThreadTimes ServerAccountant::read_times(std::istream& schedst
 // The kernel keeps no count of the time for which a process or its virtual machine was stopped. A
 // sleep that ends late shows it. This thread's own waits for a core are left out, because they
 // happen on a full host whether or not the server has anything to do.
-void ServerAccountant::watch_for_suspension(const std::stop_token& stop) {
+void ServerAccounts::watch_for_suspension(const std::stop_token& stop) {
   constexpr Seconds kNap{0.025};
   watcher_id_ = ::gettid();
   std::ifstream schedstat("/proc/thread-self/schedstat");
@@ -68,7 +68,7 @@ void ServerAccountant::watch_for_suspension(const std::stop_token& stop) {
   }
 }
 
-ServerAccountant::ThreadTimes ServerAccountant::take_busiest_thread() {
+ServerAccounts::ThreadTimes ServerAccounts::take_busiest_thread() {
   namespace fs = std::filesystem;
   const std::map<int, ThreadTimes> before = std::exchange(threads_, {});
   ThreadTimes most;
@@ -86,7 +86,7 @@ ServerAccountant::ThreadTimes ServerAccountant::take_busiest_thread() {
   return most;
 }
 
-wire::Account ServerAccountant::take() {
+wire::Account ServerAccounts::take() {
   rest();
   wire::Account account = std::exchange(account_, {});
   account.set_seconds((resumed_ - std::exchange(taken_, resumed_)).count());

@@ -13,9 +13,9 @@ namespace paceline {
 
 // Measures how much of its time a server spends at work, or kept from it: waiting for a core,
 // throttled, or suspended. For the server's main thread.
-class ServerAccountant {
+class ServerAccounts {
  public:
-  ServerAccountant(int workers, int servers, bool trace);
+  ServerAccounts(int workers, int servers, bool trace);
 
   // Around each wait for something to do.
   void rest();

@@ -27,26 +27,26 @@ class Shard::Core {
         first_generation_(stamp_.generation()),
         memory_limit_(memory_limit),
         layout_(welcome.welcome().servers_size()),
-        seats_(welcome.welcome().workers(), first_generation_),
+        workers_(welcome.welcome().workers(), first_generation_),
         batch_(threads, *pool_) {
-    rounds_.widen(seats_.ranks());
+    rounds_.widen(workers_.ranks());
   }
 
   void attach(const wire::Attachment& attachment, std::span<std::byte> memory,
               std::shared_ptr<const void> owner);
   void receive(Packet<wire::ToServer> packet);
   bool work(std::uint64_t elements);
-  std::optional<Packet<wire::ToWorker>> next_reply(int worker, std::uint64_t most_words);
+  std::optional<Packet<wire::ToWorker>> next_reply(int rank, std::uint64_t most_words);
   std::optional<Packet<wire::ToScheduler>> next_checkpoint_part();
-  Reports obey(const wire::ToMember& order, std::span<const Payload> frames);
+  Reports on_order(const wire::ToMember& order, std::span<const Payload> frames);
 
-  bool has_heard(int worker) {
-    const WorkerSeat* seat = seats_.find(worker);
-    return seat != nullptr && seat->sequence > 0;
+  bool has_received_from(int rank) {
+    const WorkerState* worker = workers_.find(rank);
+    return worker != nullptr && worker->sequence > 0;
   }
   void limit_snapshot(std::uint64_t bytes) { snapshot_limit_ = bytes; }
   bool waits_for_snapshot() const { return snapshot_ && snapshot_->bytes_held() > snapshot_limit_; }
-  const ShardTally& tally() const { return tally_; }
+  const ShardCounters& counters() const { return counters_; }
   std::size_t pending() const { return rounds_.pending(); }
 
  private:
@@ -55,8 +55,8 @@ class Shard::Core {
   void require_rounds_can_end() const;
   void measure_staleness(ChunkTask& task);
   void queue_answers(const ChunkTask& task);
-  void reseat(const wire::Membership& membership);
-  int async_workers() const { return sync_ ? 0 : seats_.active(); }
+  void set_membership(const wire::Membership& membership);
+  int async_workers() const { return sync_ ? 0 : workers_.active(); }
 
   int rank_;
   bool sync_;
@@ -66,24 +66,24 @@ class Shard::Core {
   ChunkLayout layout_;
   // Shared with payloads that borrow the weights.
   std::shared_ptr<PagePool> pool_ = std::make_shared<PagePool>();
-  std::vector<HeldKey> keys_;
-  Seats seats_;
+  std::vector<ShardKey> keys_;
+  WorkerTable workers_;
   Rounds rounds_;
   TaskBatch batch_;
   std::uint64_t last_marker_ = 0;
   std::optional<ShardSnapshot> snapshot_;
   std::uint64_t snapshot_limit_ = std::numeric_limits<std::uint64_t>::max();
-  ShardTally tally_;
+  ShardCounters counters_;
 };
 
 void Shard::Core::attach(const wire::Attachment& attachment, std::span<std::byte> memory,
                          std::shared_ptr<const void> owner) {
   if (attachment.job() != stamp_.job()) fail<StrayMessage>("the memory belongs to another job");
-  WorkerSeat& seat =
-      seats_.of_sender(attachment.worker(), std::max(attachment.generation(), first_generation_));
-  if (attachment.segment() != seat.segments.size()) fail("segments came out of order");
-  seat.segments.push_back(memory);
-  seat.segment_owners.push_back(std::move(owner));
+  WorkerState& worker =
+      workers_.of_sender(attachment.worker(), std::max(attachment.generation(), first_generation_));
+  if (attachment.segment() != worker.segments.size()) fail("segments came out of order");
+  worker.segments.push_back(memory);
+  worker.segment_owners.push_back(std::move(owner));
 }
 
 void Shard::Core::receive(Packet<wire::ToServer> packet) {
@@ -91,20 +91,21 @@ void Shard::Core::receive(Packet<wire::ToServer> packet) {
   if (header.stamp().job() != stamp_.job() || header.stamp().generation() > stamp_.generation()) {
     fail<StrayMessage>("it belongs to another job");
   }
-  WorkerSeat& seat = seats_.of_sender(header.worker(), header.stamp().generation());
-  if (header.stamp().sequence() != seat.sequence++) {
+  WorkerState& worker = workers_.of_sender(header.worker(), header.stamp().generation());
+  if (header.stamp().sequence() != worker.sequence++) {
     fail("messages from worker {} were lost", header.worker());
   }
   stamp_.set_step(std::max(stamp_.step(), header.stamp().step()));
-  if (header.snapshot() > last_marker_ && !seat.guest) {
+  if (header.snapshot() > last_marker_ && !worker.joining) {
     last_marker_ = header.snapshot();
     snapshot_.emplace(last_marker_, keys_);
   }
-  if (header.has_declaration() && !seat.guest) declare(header.declaration());
-  for (const Payload& frame : packet.payloads) tally_.bytes_received += frame.values.size_bytes();
+  if (header.has_declaration() && !worker.joining) declare(header.declaration());
+  for (const Payload& frame : packet.payloads)
+    counters_.bytes_received += frame.values.size_bytes();
   try {
-    RequestReader reader(static_cast<int>(header.worker()), packet.payloads, seat.segments,
-                         seat.guest);
+    RequestReader reader(static_cast<int>(header.worker()), packet.payloads, worker.segments,
+                         worker.joining);
     for (const wire::Request& request : header.requests()) record(request, reader);
     reader.finish();
   } catch (const Error& error) {
@@ -132,31 +133,31 @@ void Shard::Core::declare(const wire::Declaration& declaration) {
 
 void Shard::Core::record(const wire::Request& request, RequestReader& reader) {
   if (request.key() >= keys_.size()) fail("key {} was never initialised", request.key());
-  const HeldKey& held = keys_[request.key()];
+  const ShardKey& shard_key = keys_[request.key()];
   reader.begin(request, layout_.elements(request.key()));
   for (const std::uint32_t chunk : request.chunks()) {
-    const ChunkId id{request.key(), held.slot_of(chunk)};
-    Contribution contribution = reader.read(layout_.extent(request.key(), chunk));
-    const RequestTerms& terms = *contribution.terms;
+    const ChunkId id{request.key(), shard_key.slot_of(chunk)};
+    ChunkRequest chunk_request = reader.read(layout_.extent(request.key(), chunk));
+    const RequestTerms& terms = *chunk_request.terms;
     const RoundEntry& entry = rounds_.entry(id, terms.worker);
     const bool in_round = sync_ && terms.pushes;
     if (entry.stage != RoundEntry::Stage::kIdle || (in_round && request.round() != entry.pushes)) {
-      fail("its request for key '{}' is out of turn", held.name());
+      fail("its request for key '{}' is out of turn", shard_key.name());
     }
     if (in_round || (terms.pushes && terms.weight > 0)) {
-      tally_.pushes += terms.voices;
-      tally_.chunks_pushed += rounds_.note_push(id) ? 1 : 0;
+      counters_.pushes += terms.voices;
+      counters_.chunks_pushed += rounds_.note_push(id) ? 1 : 0;
     }
-    if (rounds_.record(id, std::move(contribution), in_round, seats_.members())) {
+    if (rounds_.record(id, std::move(chunk_request), in_round, workers_.members())) {
       require_rounds_can_end();
     }
   }
 }
 
 void Shard::Core::require_rounds_can_end() const {
-  if (!seats_.departed()) return;
+  if (!workers_.departed()) return;
   if (const auto open = rounds_.find_open()) {
-    throw Error(missing_push_message(*seats_.departed(), keys_[open->key].name(), open->number));
+    throw Error(missing_push_message(*workers_.departed(), keys_[open->key].name(), open->number));
   }
 }
 
@@ -179,9 +180,9 @@ void Shard::Core::measure_staleness(ChunkTask& task) {
   if (!terms.pushes || terms.weight == 0) return;
   RoundEntry& entry = *task.entries.front();
   const auto staleness =
-      entry.lag.measure(task.held->updates(task.turn.chunk.slot), task.async_workers);
+      entry.lag.measure(task.shard_key->updates(task.turn.chunk.slot), task.async_workers);
   if (!staleness) return;
-  tally_.staleness.add(*staleness);
+  counters_.staleness.add(*staleness);
   if (terms.optimizer.compensates_staleness) {
     entry.request.damping = damping(terms.optimizer, *staleness, task.async_workers);
   }
@@ -189,12 +190,14 @@ void Shard::Core::measure_staleness(ChunkTask& task) {
 
 void Shard::Core::queue_answers(const ChunkTask& task) {
   const auto [key, slot] = task.turn.chunk;
-  const std::span<const float> weights = task.held->weights(slot);
-  tally_.bytes_shared += task.bytes_shared;
+  const std::span<const float> weights = task.shard_key->weights(slot);
+  counters_.bytes_shared += task.bytes_shared;
   for (const RoundEntry* entry : task.entries) {
     const RequestTerms& terms = *entry->request.terms;
-    Answer answer{
-        .key = key, .chunk = task.held->chunk(slot), .slot = slot, .overflowed = task.overflowed};
+    Answer answer{.key = key,
+                  .chunk = task.shard_key->chunk(slot),
+                  .slot = slot,
+                  .overflowed = task.overflowed};
     if (terms.pulls && entry->request.target == nullptr) {
       answer.words =
           static_cast<std::uint32_t>(coded_words(coding_of(terms.reply_type), weights.size()));
@@ -204,28 +207,27 @@ void Shard::Core::queue_answers(const ChunkTask& task) {
         answer.frame = task.coded_reply.owner ? task.coded_reply : Payload{weights, pool_};
       }
     }
-    seats_.find(terms.worker)->replies.push(terms.priority, std::move(answer));
+    workers_.find(terms.worker)->replies.push(terms.priority, std::move(answer));
   }
 }
 
-std::optional<Packet<wire::ToWorker>> Shard::Core::next_reply(int worker,
-                                                              std::uint64_t most_words) {
-  WorkerSeat* seat = seats_.find(worker);
-  if (seat == nullptr) return std::nullopt;
+std::optional<Packet<wire::ToWorker>> Shard::Core::next_reply(int rank, std::uint64_t most_words) {
+  WorkerState* worker = workers_.find(rank);
+  if (worker == nullptr) return std::nullopt;
   most_words = std::max(most_words, layout_.bulk(rank_));
-  auto packet = seat->replies.next(most_words, [&](Answer& answer) {
-    RoundEntry& entry = rounds_.entry({answer.key, answer.slot}, worker);
+  auto packet = worker->replies.next(most_words, [&](Answer& answer) {
+    RoundEntry& entry = rounds_.entry({answer.key, answer.slot}, rank);
     if (answer.words > 0 && !answer.frame.owner) {
       answer.frame =
           read_frame(keys_[answer.key], answer.slot, entry, async_workers(), batch_.scratch());
     }
     rounds_.release(entry);
-    tally_.bytes_sent += answer.frame.values.size_bytes();
+    counters_.bytes_sent += answer.frame.values.size_bytes();
     return std::move(answer.frame);
   });
   if (packet) {
     packet->header.mutable_stamp()->MergeFrom(stamp_);
-    packet->header.mutable_stamp()->set_generation(seat->since);
+    packet->header.mutable_stamp()->set_generation(worker->since);
   }
   return packet;
 }
@@ -237,36 +239,36 @@ std::optional<Packet<wire::ToScheduler>> Shard::Core::next_checkpoint_part() {
   return part;
 }
 
-void Shard::Core::reseat(const wire::Membership& membership) {
+void Shard::Core::set_membership(const wire::Membership& membership) {
   std::map<std::uint32_t, std::uint64_t> since;
-  for (const wire::Seat& seat : membership.seats()) {
-    if (seat.rank() >= kMaxWorkers) fail("a worker cannot have rank {}", seat.rank());
-    since[seat.rank()] = seat.since();
+  for (const wire::Membership::Worker& listed : membership.workers()) {
+    if (listed.rank() >= kMaxWorkers) fail("a worker cannot have rank {}", listed.rank());
+    since[listed.rank()] = listed.since();
   }
-  for (std::uint32_t rank = 0; rank < seats_.ranks(); ++rank) {
-    const WorkerSeat* seat = seats_.find(rank);
-    if (seat == nullptr || (since.contains(rank) && since[rank] == seat->since)) continue;
+  for (std::uint32_t rank = 0; rank < workers_.ranks(); ++rank) {
+    const WorkerState* worker = workers_.find(rank);
+    if (worker == nullptr || (since.contains(rank) && since[rank] == worker->since)) continue;
     // The others' rounds end with what is left. Its own values go even where they have arrived: if
     // it wakes, it may write to the memory that they lie in.
     rounds_.drop(rank);
-    seats_.remove(rank);
+    workers_.remove(rank);
   }
-  for (const wire::Seat& seat : membership.seats()) {
-    seats_.set(seat.rank(), seat.since(), seat.guest());
+  for (const wire::Membership::Worker& listed : membership.workers()) {
+    workers_.set(listed.rank(), listed.since(), listed.joining());
   }
-  rounds_.widen(seats_.ranks());
-  rounds_.close_complete(seats_.members());
+  rounds_.widen(workers_.ranks());
+  rounds_.close_complete(workers_.members());
 }
 
-Shard::Core::Reports Shard::Core::obey(const wire::ToMember& order,
-                                       std::span<const Payload> frames) {
+Shard::Core::Reports Shard::Core::on_order(const wire::ToMember& order,
+                                           std::span<const Payload> frames) {
   Reports reports;
   if (order.has_membership()) {
     stamp_.set_generation(order.stamp().generation());
-    reseat(order.membership());
+    set_membership(order.membership());
     reports.emplace_back().header.mutable_membership_ack()->set_generation(stamp_.generation());
   } else if (order.has_worker_left()) {
-    seats_.mark_left(order.worker_left().rank());
+    workers_.mark_left(order.worker_left().rank());
     require_rounds_can_end();
   } else if (order.has_checkpoint()) {
     try {
@@ -279,7 +281,7 @@ Shard::Core::Reports Shard::Core::obey(const wire::ToMember& order,
   } else if (order.has_finish()) {
     snapshot_.reset();
     if (order.finish().send_weights()) reports = final_weights(keys_, pool_);
-    *reports.emplace_back().header.mutable_shard() = tally_.report(keys_);
+    *reports.emplace_back().header.mutable_shard() = counters_.report(keys_);
   }
   return reports;
 }
@@ -298,29 +300,29 @@ void Shard::receive(Packet<wire::ToServer> packet) { core_->receive(std::move(pa
 
 bool Shard::work(std::uint64_t elements) { return core_->work(elements); }
 
-std::optional<Packet<wire::ToWorker>> Shard::next_reply(int worker, std::uint64_t most_elements) {
-  return core_->next_reply(worker, most_elements);
+std::optional<Packet<wire::ToWorker>> Shard::next_reply(int rank, std::uint64_t most_elements) {
+  return core_->next_reply(rank, most_elements);
 }
 
 std::optional<Packet<wire::ToScheduler>> Shard::next_checkpoint_part() {
   return core_->next_checkpoint_part();
 }
 
-std::vector<Packet<wire::ToScheduler>> Shard::obey(const Packet<wire::ToMember>& order) {
-  return core_->obey(order.header, order.payloads);
+std::vector<Packet<wire::ToScheduler>> Shard::on_order(const Packet<wire::ToMember>& order) {
+  return core_->on_order(order.header, order.payloads);
 }
 
-std::vector<Packet<wire::ToScheduler>> Shard::obey(const wire::ToMember& order) {
-  return core_->obey(order, {});
+std::vector<Packet<wire::ToScheduler>> Shard::on_order(const wire::ToMember& order) {
+  return core_->on_order(order, {});
 }
 
 void Shard::limit_snapshot(std::uint64_t bytes) { core_->limit_snapshot(bytes); }
 
 bool Shard::waits_for_snapshot() const { return core_->waits_for_snapshot(); }
 
-bool Shard::has_heard(int worker) const { return core_->has_heard(worker); }
+bool Shard::has_received_from(int rank) const { return core_->has_received_from(rank); }
 
-void Shard::account(wire::ServerAccount& account) const { core_->tally().account(account); }
+void Shard::account(wire::ServerAccount& account) const { core_->counters().account(account); }
 
 std::size_t Shard::pending() const { return core_->pending(); }
 

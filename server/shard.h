@@ -41,13 +41,13 @@ class Shard {
   // for those of a worker that was dropped.
   void receive(Packet<wire::ToServer> packet);
 
-  // Updates and answers chunks that have all their contributions, the most urgent first, until
+  // Updates and answers chunks that have all their pushes, the most urgent first, until
   // about `elements` are done. Returns whether it could do more at once.
   bool work(std::uint64_t elements);
 
-  // The most urgent answers for `worker`, as one message: at least one, and then as many as fit
+  // The most urgent answers for that worker, as one message: at least one, and then as many as fit
   // `most_elements` 4-byte words, or the layout's `bulk` if that is more.
-  std::optional<Packet<wire::ToWorker>> next_reply(int worker,
+  std::optional<Packet<wire::ToWorker>> next_reply(int rank,
                                                    std::uint64_t most_elements = kMessageElements);
 
   // The next part of the checkpoint that workers last marked, until its last part has been taken.
@@ -61,11 +61,11 @@ class Shard {
 
   // Handles Membership, WorkerLeft, Finish and the parts of a checkpoint to resume from, and
   // returns what to send to the scheduler. Call `work` after it: rounds may have become complete.
-  std::vector<Packet<wire::ToScheduler>> obey(const Packet<wire::ToMember>& order);
-  std::vector<Packet<wire::ToScheduler>> obey(const wire::ToMember& order);
+  std::vector<Packet<wire::ToScheduler>> on_order(const Packet<wire::ToMember>& order);
+  std::vector<Packet<wire::ToScheduler>> on_order(const wire::ToMember& order);
 
   // Whether the worker that now has this rank has sent anything.
-  bool has_heard(int worker) const;
+  bool has_received_from(int rank) const;
 
   // Sets the fields that count from the start of the job.
   void account(wire::ServerAccount& account) const;

@@ -4,7 +4,7 @@
 
 namespace paceline {
 
-wire::ShardReport ShardTally::report(std::span<const HeldKey> keys) const {
+wire::ShardReport ShardCounters::report(std::span<const ShardKey> keys) const {
   wire::ShardReport report;
   report.set_bytes_received(bytes_received);
   report.set_bytes_sent(bytes_sent);
@@ -12,20 +12,20 @@ wire::ShardReport ShardTally::report(std::span<const HeldKey> keys) const {
   report.set_pushes_measured(staleness.count);
   report.set_staleness_sum(staleness.sum);
   report.set_most_staleness(staleness.most);
-  for (const HeldKey& held : keys) {
-    for (std::uint32_t slot = 0; slot < held.slots(); ++slot) {
-      const std::uint64_t updates = held.updates(slot);
+  for (const ShardKey& shard_key : keys) {
+    for (std::uint32_t slot = 0; slot < shard_key.slots(); ++slot) {
+      const std::uint64_t updates = shard_key.updates(slot);
       const bool fewest = report.chunks() == 0 || updates < report.fewest_updates();
       if (fewest) report.set_fewest_updates(updates);
       report.set_most_updates(std::max(report.most_updates(), updates));
       report.set_chunks(report.chunks() + 1);
-      report.set_bytes(report.bytes() + held.weights(slot).size_bytes());
+      report.set_bytes(report.bytes() + shard_key.weights(slot).size_bytes());
     }
   }
   return report;
 }
 
-void ShardTally::account(wire::ServerAccount& account) const {
+void ShardCounters::account(wire::ServerAccount& account) const {
   account.set_pushes(static_cast<double>(pushes) /
                      static_cast<double>(std::max<std::uint64_t>(chunks_pushed, 1)));
   account.set_staleness_sum(staleness.sum);

@@ -10,15 +10,15 @@
 namespace paceline {
 
 // What a shard has done since the job began.
-struct ShardTally {
+struct ShardCounters {
   std::uint64_t bytes_received = 0;  // as frames, so in their coding
   std::uint64_t bytes_sent = 0;
   std::uint64_t bytes_shared = 0;
   std::uint64_t pushes = 0;         // to single chunks
   std::uint64_t chunks_pushed = 0;  // at least once
-  StalenessTally staleness;
+  StalenessCounters staleness;
 
-  wire::ShardReport report(std::span<const HeldKey> keys) const;
+  wire::ShardReport report(std::span<const ShardKey> keys) const;
   void account(wire::ServerAccount& account) const;
 };
 

@@ -8,8 +8,8 @@
 
 namespace paceline {
 
-HeldKey::HeldKey(std::string name, const ChunkLayout& layout, std::uint32_t key, int server,
-                 PagePool& pool, bool exported)
+ShardKey::ShardKey(std::string name, const ChunkLayout& layout, std::uint32_t key, int server,
+                   PagePool& pool, bool exported)
     : name_(std::move(name)),
       exported_(exported),
       pool_(&pool),
@@ -17,36 +17,36 @@ HeldKey::HeldKey(std::string name, const ChunkLayout& layout, std::uint32_t key,
       histories_(chunks_.size()),
       weights_(pool.allocate_floats(layout.elements_on(key, server))) {}
 
-std::uint32_t HeldKey::slot_of(std::uint32_t chunk) const {
+std::uint32_t ShardKey::slot_of(std::uint32_t chunk) const {
   const auto found = std::lower_bound(chunks_.begin(), chunks_.end(), chunk);
   if (found == chunks_.end() || *found != chunk) fail("chunk {} is not on this server", chunk);
   return static_cast<std::uint32_t>(found - chunks_.begin());
 }
 
-std::span<float> HeldKey::piece(std::span<float> array, std::uint32_t slot) const {
+std::span<float> ShardKey::piece(std::span<float> array, std::uint32_t slot) const {
   const std::uint64_t start = slot * kChunkElements;
   return array.subspan(start, std::min<std::uint64_t>(kChunkElements, weights_.size() - start));
 }
 
-std::span<float> HeldKey::weights(std::uint32_t slot) const { return piece(weights_, slot); }
+std::span<float> ShardKey::weights(std::uint32_t slot) const { return piece(weights_, slot); }
 
-void HeldKey::assign(std::uint32_t slot, std::span<const float> values, std::uint64_t updates) {
+void ShardKey::assign(std::uint32_t slot, std::span<const float> values, std::uint64_t updates) {
   std::ranges::copy(values, weights(slot).begin());
   histories_[slot].updates = updates;
 }
 
-void HeldKey::reserve(int arrays) {
+void ShardKey::reserve(int arrays) {
   while (std::ssize(state_) < arrays) state_.push_back(pool_->allocate_floats(weights_.size()));
 }
 
-void HeldKey::clear_state(std::uint32_t slot) {
+void ShardKey::clear_state(std::uint32_t slot) {
   History& history = histories_[slot];
   for (int array = 0; array < history.arrays; ++array) std::ranges::fill(state(slot, array), 0.0F);
   history.arrays = 0;
   history.under_rule = 0;
 }
 
-UpdateArrays HeldKey::arrays_of(std::uint32_t slot) const {
+UpdateArrays ShardKey::arrays_of(std::uint32_t slot) const {
   const int arrays = histories_[slot].arrays;
   return {.weights = weights(slot).data(),
           .first_moment = arrays > 0 ? state(slot, 0).data() : nullptr,
@@ -54,14 +54,14 @@ UpdateArrays HeldKey::arrays_of(std::uint32_t slot) const {
           .count = weights(slot).size()};
 }
 
-HeldKey::History& HeldKey::history_under(std::uint32_t slot, const Optimizer& optimizer) {
+ShardKey::History& ShardKey::history_under(std::uint32_t slot, const Optimizer& optimizer) {
   History& history = histories_[slot];
   if (!keeps_state(std::exchange(history.rule, optimizer.rule), optimizer)) clear_state(slot);
   return history;
 }
 
-std::span<const float> HeldKey::read_state(std::uint32_t slot, KeyArray array,
-                                           std::span<float> scratch) const {
+std::span<const float> ShardKey::read_state(std::uint32_t slot, KeyArray array,
+                                            std::span<float> scratch) const {
   const History& history = histories_[slot];
   const int number = array == KeyArray::kFirstMoment ? 0 : 1;
   const bool counts = array == KeyArray::kUpdates;
@@ -71,8 +71,8 @@ std::span<const float> HeldKey::read_state(std::uint32_t slot, KeyArray array,
   return filled;
 }
 
-void HeldKey::write_state(std::uint32_t slot, KeyArray array, UpdateRule rule,
-                          std::span<const float> values) {
+void ShardKey::write_state(std::uint32_t slot, KeyArray array, UpdateRule rule,
+                           std::span<const float> values) {
   constexpr float kMostUpdates = 0x1p62F;
   const auto [least, most] = std::ranges::minmax(values);
   const bool counts = array == KeyArray::kUpdates;
@@ -93,7 +93,7 @@ void HeldKey::write_state(std::uint32_t slot, KeyArray array, UpdateRule rule,
   std::ranges::copy(values, state(slot, number).begin());
 }
 
-void HeldKey::update(std::uint32_t slot, const Optimizer& optimizer, const float* gradient) {
+void ShardKey::update(std::uint32_t slot, const Optimizer& optimizer, const float* gradient) {
   History& history = history_under(slot, optimizer);
   history.arrays = std::max(history.arrays, state_arrays(optimizer));
   ++history.updates;
@@ -102,8 +102,8 @@ void HeldKey::update(std::uint32_t slot, const Optimizer& optimizer, const float
   apply_update(prepare_update(optimizer, ++history.under_rule), arrays);
 }
 
-bool HeldKey::extrapolate(std::uint32_t slot, const Optimizer& optimizer, double updates,
-                          std::span<float> extrapolated) const {
+bool ShardKey::extrapolate(std::uint32_t slot, const Optimizer& optimizer, double updates,
+                           std::span<float> extrapolated) const {
   const History& history = histories_[slot];
   const int arrays = state_arrays(optimizer);
   if (updates <= 0 || arrays == 0 || history.arrays < arrays || history.rule != optimizer.rule ||
@@ -114,7 +114,8 @@ bool HeldKey::extrapolate(std::uint32_t slot, const Optimizer& optimizer, double
   return true;
 }
 
-void HeldKey::restore(std::uint32_t slot, const History& history, std::span<const Payload> arrays) {
+void ShardKey::restore(std::uint32_t slot, const History& history,
+                       std::span<const Payload> arrays) {
   clear_state(slot);
   reserve(history.arrays);
   histories_[slot] = history;

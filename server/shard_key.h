@@ -15,7 +15,7 @@ namespace paceline {
 // The float32 weights and optimizer state of one key's chunks on one server. A slot is a chunk's
 // place among those. Different threads may work on different slots, except in `reserve` and
 // `restore`.
-class HeldKey {
+class ShardKey {
  public:
   struct History {
     std::uint64_t updates = 0;
@@ -25,8 +25,8 @@ class HeldKey {
   };
 
   // `pool` must outlive the key.
-  HeldKey(std::string name, const ChunkLayout& layout, std::uint32_t key, int server,
-          PagePool& pool, bool exported = true);
+  ShardKey(std::string name, const ChunkLayout& layout, std::uint32_t key, int server,
+           PagePool& pool, bool exported = true);
 
   const std::string& name() const { return name_; }
   bool exported() const { return exported_; }  // the model file needs something of it

@@ -7,24 +7,24 @@
 
 namespace paceline {
 
-ShardSnapshot::ShardSnapshot(std::uint64_t number, std::span<const HeldKey> keys)
+ShardSnapshot::ShardSnapshot(std::uint64_t number, std::span<const ShardKey> keys)
     : number_(number) {
-  for (const HeldKey& held : keys) copies_.emplace_back(held.slots());
+  for (const ShardKey& shard_key : keys) copies_.emplace_back(shard_key.slots());
 }
 
-void ShardSnapshot::preserve(std::uint32_t key, std::uint32_t slot, const HeldKey& held) {
+void ShardSnapshot::preserve(std::uint32_t key, std::uint32_t slot, const ShardKey& shard_key) {
   if (key >= copies_.size()) return;  // it was declared after the cut
   Copy& copy = copies_[key][slot];
   if (std::exchange(copy.made, true)) return;
-  copy.history = held.history(slot);
-  copy.arrays.push_back(copy_payload(held.weights(slot)));
+  copy.history = shard_key.history(slot);
+  copy.arrays.push_back(copy_payload(shard_key.weights(slot)));
   for (int array = 0; array < copy.history.arrays; ++array) {
-    copy.arrays.push_back(copy_payload(held.state(slot, array)));
+    copy.arrays.push_back(copy_payload(shard_key.state(slot, array)));
   }
-  bytes_held_ += copy.arrays.size() * held.weights(slot).size_bytes();
+  bytes_held_ += copy.arrays.size() * shard_key.weights(slot).size_bytes();
 }
 
-Packet<wire::ToScheduler> ShardSnapshot::next_part(std::span<const HeldKey> keys) {
+Packet<wire::ToScheduler> ShardSnapshot::next_part(std::span<const ShardKey> keys) {
   while (key_ < copies_.size() && slot_ == copies_[key_].size()) {
     ++key_;
     slot_ = 0;
@@ -57,44 +57,44 @@ Packet<wire::ToScheduler> ShardSnapshot::next_part(std::span<const HeldKey> keys
 }
 
 void restore_chunks(const wire::ChunkStates& states, std::span<const Payload> frames,
-                    std::span<HeldKey> keys) {
+                    std::span<ShardKey> keys) {
   if (states.key() >= keys.size()) fail("key {} was never initialised", states.key());
-  HeldKey& held = keys[states.key()];
+  ShardKey& shard_key = keys[states.key()];
   const std::size_t arrays = states.arrays();
   if (!holds_weights(states) || frames.size() != arrays * states.chunks_size()) {
-    fail("the state of key '{}' is malformed", held.name());
+    fail("the state of key '{}' is malformed", shard_key.name());
   }
   for (std::size_t i = 0; i < frames.size(); ++i) {
-    const std::uint32_t slot = held.slot_of(states.chunks(static_cast<int>(i / arrays)));
-    if (frames[i].values.size() != held.weights(slot).size()) {
-      fail("the state of key '{}' has the wrong size", held.name());
+    const std::uint32_t slot = shard_key.slot_of(states.chunks(static_cast<int>(i / arrays)));
+    if (frames[i].values.size() != shard_key.weights(slot).size()) {
+      fail("the state of key '{}' has the wrong size", shard_key.name());
     }
   }
   for (int i = 0; i < states.chunks_size(); ++i) {
-    held.restore(held.slot_of(states.chunks(i)),
-                 {.updates = states.updates(i),
-                  .under_rule = states.updates_under_rule(i),
-                  .rule = static_cast<UpdateRule>(states.rule()),
-                  .arrays = static_cast<int>(arrays) - 1},
-                 frames.subspan(i * arrays, arrays));
+    shard_key.restore(shard_key.slot_of(states.chunks(i)),
+                      {.updates = states.updates(i),
+                       .under_rule = states.updates_under_rule(i),
+                       .rule = static_cast<UpdateRule>(states.rule()),
+                       .arrays = static_cast<int>(arrays) - 1},
+                      frames.subspan(i * arrays, arrays));
   }
 }
 
-std::vector<Packet<wire::ToScheduler>> final_weights(std::span<const HeldKey> keys,
+std::vector<Packet<wire::ToScheduler>> final_weights(std::span<const ShardKey> keys,
                                                      const std::shared_ptr<const void>& owner) {
   // Each message also tells the scheduler that this server is alive, so none may take long.
   constexpr std::uint32_t kChunksPerMessage = 16;
   std::vector<Packet<wire::ToScheduler>> packets;
   for (std::uint32_t number = 0; number < keys.size(); ++number) {
-    const HeldKey& held = keys[number];
-    if (!held.exported()) continue;
-    for (std::uint32_t slot = 0; slot < held.slots(); ++slot) {
+    const ShardKey& shard_key = keys[number];
+    if (!shard_key.exported()) continue;
+    for (std::uint32_t slot = 0; slot < shard_key.slots(); ++slot) {
       if (slot % kChunksPerMessage == 0) packets.emplace_back();
       wire::Weights& weights = *packets.back().header.mutable_weights();
       weights.set_key(number);
-      weights.set_updates(held.updates(slot));
-      weights.add_chunks(held.chunk(slot));
-      packets.back().payloads.push_back({held.weights(slot), owner});
+      weights.set_updates(shard_key.updates(slot));
+      weights.add_chunks(shard_key.chunk(slot));
+      packets.back().payloads.push_back({shard_key.weights(slot), owner});
     }
   }
   return packets;

@@ -17,13 +17,13 @@ namespace paceline {
 // about to change or to be sent, so at worst it holds one copy of everything.
 class ShardSnapshot {
  public:
-  ShardSnapshot(std::uint64_t number, std::span<const HeldKey> keys);
+  ShardSnapshot(std::uint64_t number, std::span<const ShardKey> keys);
 
   // Must precede any change to a chunk. Different threads may call it for different chunks.
-  void preserve(std::uint32_t key, std::uint32_t slot, const HeldKey& held);
+  void preserve(std::uint32_t key, std::uint32_t slot, const ShardKey& shard_key);
 
   // The next few chunks. After the last of those comes a part that says so, and then no call.
-  Packet<wire::ToScheduler> next_part(std::span<const HeldKey> keys);
+  Packet<wire::ToScheduler> next_part(std::span<const ShardKey> keys);
 
   // Of the copies that have been made and not yet taken.
   std::uint64_t bytes_held() const { return bytes_held_; }
@@ -31,7 +31,7 @@ class ShardSnapshot {
  private:
   struct Copy {
     bool made = false;
-    HeldKey::History history;
+    ShardKey::History history;
     std::vector<Payload> arrays;  // until they are sent
   };
 
@@ -44,10 +44,10 @@ class ShardSnapshot {
 
 // Puts chunks of a checkpoint in place. Throws Error, and changes nothing, if they do not fit.
 void restore_chunks(const wire::ChunkStates& states, std::span<const Payload> frames,
-                    std::span<HeldKey> keys);
+                    std::span<ShardKey> keys);
 
 // Every chunk's weights, for the model file. The frames borrow them, and keep `owner` alive.
-std::vector<Packet<wire::ToScheduler>> final_weights(std::span<const HeldKey> keys,
+std::vector<Packet<wire::ToScheduler>> final_weights(std::span<const ShardKey> keys,
                                                      const std::shared_ptr<const void>& owner);
 
 }  // namespace paceline

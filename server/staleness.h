@@ -19,7 +19,7 @@
 namespace paceline {
 
 // Over pushes to single chunks.
-struct StalenessTally {
+struct StalenessCounters {
   std::uint64_t count = 0;
   std::uint64_t sum = 0;
   std::uint64_t most = 0;

@@ -11,7 +11,7 @@ TaskBatch::TaskBatch(int threads, PagePool& pool) : team_(threads) {
   }
 }
 
-std::uint64_t TaskBatch::gather(Rounds& rounds, std::span<HeldKey> keys, std::uint64_t elements) {
+std::uint64_t TaskBatch::gather(Rounds& rounds, std::span<ShardKey> keys, std::uint64_t elements) {
   const std::size_t most_tasks = team_.size() == 1 ? 1 : 32 * scratch_.size();
   tasks_.clear();
   entries_.clear();
@@ -24,12 +24,12 @@ std::uint64_t TaskBatch::gather(Rounds& rounds, std::span<HeldKey> keys, std::ui
     rounds.take(entries_);
     const std::size_t taken = entries_.size() - before;
     if (taken == 0) continue;
-    HeldKey& held = keys[turn.chunk.key];
-    const ChunkTask& task = tasks_.emplace_back(
-        ChunkTask{.turn = turn, .held = &held, .entries = std::span(entries_).last(taken)});
-    if (task.terms().pushes) held.reserve(state_arrays(task.terms().optimizer));
-    if (task.terms().initialises && task.terms().array != KeyArray::kValues) held.reserve(2);
-    elements_ += held.weights(turn.chunk.slot).size() * taken;
+    ShardKey& shard_key = keys[turn.chunk.key];
+    const ChunkTask& task = tasks_.emplace_back(ChunkTask{
+        .turn = turn, .shard_key = &shard_key, .entries = std::span(entries_).last(taken)});
+    if (task.terms().pushes) shard_key.reserve(state_arrays(task.terms().optimizer));
+    if (task.terms().initialises && task.terms().array != KeyArray::kValues) shard_key.reserve(2);
+    elements_ += shard_key.weights(turn.chunk.slot).size() * taken;
   }
   // The entries may have moved as they grew.
   std::span<RoundEntry* const> rest = entries_;
@@ -45,7 +45,7 @@ void TaskBatch::run(ShardSnapshot* snapshot) {
     ChunkTask& task = tasks_[number];
     try {
       if (snapshot != nullptr && (task.terms().pushes || task.terms().initialises)) {
-        snapshot->preserve(task.turn.chunk.key, task.turn.chunk.slot, *task.held);
+        snapshot->preserve(task.turn.chunk.key, task.turn.chunk.slot, *task.shard_key);
       }
       run_task(task, scratch_[thread]);
     } catch (...) {

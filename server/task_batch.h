@@ -20,7 +20,7 @@ class TaskBatch {
 
   // Replaces the tasks with new ones for about `elements`, and returns how many those cover. At
   // least one turn is taken, if there is any.
-  std::uint64_t gather(Rounds& rounds, std::span<HeldKey> keys, std::uint64_t elements);
+  std::uint64_t gather(Rounds& rounds, std::span<ShardKey> keys, std::uint64_t elements);
 
   std::span<ChunkTask> tasks() { return tasks_; }
 

@@ -6,47 +6,47 @@
 
 namespace paceline {
 
-Seats::Seats(std::uint32_t workers, std::uint64_t generation) : seats_(workers) {
-  for (std::optional<WorkerSeat>& seat : seats_) seat = WorkerSeat{.since = generation};
+WorkerTable::WorkerTable(std::uint32_t workers, std::uint64_t generation) : workers_(workers) {
+  for (std::optional<WorkerState>& worker : workers_) worker = WorkerState{.since = generation};
   recount();
 }
 
-WorkerSeat* Seats::find(std::uint32_t rank) {
-  return rank < seats_.size() && seats_[rank] ? &*seats_[rank] : nullptr;
+WorkerState* WorkerTable::find(std::uint32_t rank) {
+  return rank < workers_.size() && workers_[rank] ? &*workers_[rank] : nullptr;
 }
 
-WorkerSeat& Seats::of_sender(std::uint32_t rank, std::uint64_t generation) {
-  if (rank >= seats_.size()) fail<StrayMessage>("it belongs to another job");
-  if (!seats_[rank] || generation < seats_[rank]->since) {
+WorkerState& WorkerTable::of_sender(std::uint32_t rank, std::uint64_t generation) {
+  if (rank >= workers_.size()) fail<StrayMessage>("it belongs to another job");
+  if (!workers_[rank] || generation < workers_[rank]->since) {
     fail<StrayMessage>("worker {} of generation {} is no longer a member", rank, generation);
   }
-  return *seats_[rank];
+  return *workers_[rank];
 }
 
-void Seats::set(std::uint32_t rank, std::uint64_t since, bool guest) {
-  if (rank >= seats_.size()) seats_.resize(std::size_t{rank} + 1);
-  if (!seats_[rank]) seats_[rank] = WorkerSeat{.since = since};
-  seats_[rank]->guest = guest;
+void WorkerTable::set(std::uint32_t rank, std::uint64_t since, bool joining) {
+  if (rank >= workers_.size()) workers_.resize(std::size_t{rank} + 1);
+  if (!workers_[rank]) workers_[rank] = WorkerState{.since = since};
+  workers_[rank]->joining = joining;
   recount();
 }
 
-void Seats::mark_left(std::uint32_t rank) {
-  if (WorkerSeat* seat = find(rank)) seat->left = true;
+void WorkerTable::mark_left(std::uint32_t rank) {
+  if (WorkerState* worker = find(rank)) worker->left = true;
   recount();
 }
 
-void Seats::remove(std::uint32_t rank) {
-  seats_[rank].reset();
+void WorkerTable::remove(std::uint32_t rank) {
+  workers_[rank].reset();
   recount();
 }
 
-void Seats::recount() {
+void WorkerTable::recount() {
   members_ = active_ = 0;
   departed_.reset();
-  for (std::uint32_t rank = 0; rank < seats_.size(); ++rank) {
-    if (!seats_[rank] || seats_[rank]->guest) continue;
+  for (std::uint32_t rank = 0; rank < workers_.size(); ++rank) {
+    if (!workers_[rank] || workers_[rank]->joining) continue;
     ++members_;
-    if (seats_[rank]->left) {
+    if (workers_[rank]->left) {
       departed_ = rank;
     } else {
       ++active_;

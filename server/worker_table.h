@@ -11,11 +11,11 @@
 
 namespace paceline {
 
-// One worker's place at a server, from its welcome until it is dropped. A rank can pass to another
-// worker, which gets a new seat.
-struct WorkerSeat {
+// What a server keeps for one worker, from its welcome until it is dropped. A rank can pass to
+// another worker, which starts afresh.
+struct WorkerState {
   std::uint64_t since = 0;  // the generation of its welcome
-  bool guest = false;       // it may read, but takes no part in rounds yet
+  bool joining = false;     // it may read, but takes no part in rounds yet
   bool left = false;        // it has finished
   std::uint64_t sequence = 0;
   std::vector<std::span<std::byte>> segments;
@@ -24,21 +24,21 @@ struct WorkerSeat {
 };
 
 // The workers that a server knows, by rank.
-class Seats {
+class WorkerTable {
  public:
-  Seats(std::uint32_t workers, std::uint64_t generation);
+  WorkerTable(std::uint32_t workers, std::uint64_t generation);
 
-  // One more than the highest rank that has ever had a seat.
-  std::uint32_t ranks() const { return static_cast<std::uint32_t>(seats_.size()); }
+  // One more than the highest rank that a worker has ever had.
+  std::uint32_t ranks() const { return static_cast<std::uint32_t>(workers_.size()); }
 
   // Null if the rank is free.
-  WorkerSeat* find(std::uint32_t rank);
+  WorkerState* find(std::uint32_t rank);
 
-  // The seat of whoever names this rank and generation. Throws StrayMessage if it has none.
-  WorkerSeat& of_sender(std::uint32_t rank, std::uint64_t generation);
+  // The worker that names this rank and generation. Throws StrayMessage if there is none.
+  WorkerState& of_sender(std::uint32_t rank, std::uint64_t generation);
 
-  // Seats a newcomer at a free rank, or tells whether the worker there is still a guest.
-  void set(std::uint32_t rank, std::uint64_t since, bool guest);
+  // Adds a worker at a free rank, or tells whether the one there is still joining.
+  void set(std::uint32_t rank, std::uint64_t since, bool joining);
   void mark_left(std::uint32_t rank);
   void remove(std::uint32_t rank);
 
@@ -52,7 +52,7 @@ class Seats {
  private:
   void recount();
 
-  std::vector<std::optional<WorkerSeat>> seats_;
+  std::vector<std::optional<WorkerState>> workers_;
   int members_ = 0;
   int active_ = 1;
   std::optional<std::uint32_t> departed_;

@@ -24,7 +24,7 @@ void bind_errors(py::module_& module) {
   bind_error<CannotResume>(module, "CannotResume", error);
 }
 
-void bind_ending(py::module_& module) {
+void bind_exit(py::module_& module) {
   module.attr("EXIT_JOB_STOPPED") = kExitJobStopped;
   module.attr("EXIT_CANNOT_RESUME") = kExitCannotResume;
   module.def("abort_job", &abort_job);
@@ -48,7 +48,7 @@ void bind_module(py::module_& module) {
   const std::string_view build = build_name();
   module.attr("__version__") = std::string(build.substr(0, build.find('+')));
   bind_errors(module);
-  bind_ending(module);
+  bind_exit(module);
 
   StoreClass store(module, "Store", py::module_local());
   store.def(py::init(&open_store));

@@ -16,7 +16,7 @@
 namespace paceline::python {
 namespace {
 
-struct Ending {
+struct ExitState {
   std::atomic<pid_t> process = 0;  // that all of this is about
   std::mutex mutex;
   std::shared_ptr<KVStore> store;
@@ -28,8 +28,8 @@ struct Ending {
 
 // Null in a forked child. Never destroyed, as the script's daemon threads may use the store to the
 // last.
-Ending* ending() {
-  static auto& state = *new Ending;
+ExitState* exit_state() {
+  static auto& state = *new ExitState;
   pid_t first = 0;
   return state.process.compare_exchange_strong(first, ::getpid()) || first == ::getpid() ? &state
                                                                                          : nullptr;
@@ -41,7 +41,7 @@ int leave_job(const std::shared_ptr<KVStore>& store, int status, const std::stri
   if (status != 0) {
     start([=] {
       store->abort(cause.empty() ? fmt::format("its script exited with status {}", status) : cause);
-    }).wait_for(kParting);
+    }).wait_for(kAbortTimeout);
     return status;
   }
   try {
@@ -56,7 +56,7 @@ int leave_job(const std::shared_ptr<KVStore>& store, int status, const std::stri
 }
 
 void on_process_exit(int status, void* /*argument*/) {
-  Ending* state = ending();
+  ExitState* state = exit_state();
   if (state == nullptr) return;
   std::unique_lock lock(state->mutex);
   const int given = status & 0xff;
@@ -76,7 +76,7 @@ void on_process_exit(int status, void* /*argument*/) {
 }  // namespace
 
 void close_at_exit(const std::shared_ptr<KVStore>& store) {
-  Ending* state = ending();
+  ExitState* state = exit_state();
   if (state == nullptr) return;
   std::unique_lock lock(state->mutex);
   state->store = store;
@@ -86,24 +86,24 @@ void close_at_exit(const std::shared_ptr<KVStore>& store) {
 }
 
 void note_closed() {
-  Ending* state = ending();
+  ExitState* state = exit_state();
   if (state == nullptr) return;
   const std::lock_guard lock(state->mutex);
   state->closed = true;
 }
 
 void abort_job(const std::string& cause) {
-  Ending* state = ending();
+  ExitState* state = exit_state();
   if (state == nullptr) return;
   std::unique_lock lock(state->mutex);
   if (!state->aborted) state->aborted = cause;
   const std::shared_ptr<KVStore> store = state->store;
   lock.unlock();
-  if (store) await(start([=] { store->abort(cause); }), kParting);
+  if (store) await(start([=] { store->abort(cause); }), kAbortTimeout);
 }
 
 void note_exiting(const std::string& cause) {
-  Ending* state = ending();
+  ExitState* state = exit_state();
   if (state == nullptr) return;
   const std::lock_guard lock(state->mutex);
   state->cause = cause;
@@ -112,7 +112,7 @@ void note_exiting(const std::string& cause) {
 }
 
 void set_exit_status(int status) {
-  Ending* state = ending();
+  ExitState* state = exit_state();
   if (state == nullptr) return;
   const std::lock_guard lock(state->mutex);
   state->status = status;

@@ -16,7 +16,7 @@ class KVStore;
 namespace paceline::python {
 
 // For the scheduler to hear that we give up. A frozen one would keep us until the timeout.
-inline constexpr Seconds kParting{5};
+inline constexpr Seconds kAbortTimeout{5};
 
 // At an exit with status 0 the store is closed, and otherwise it fails the job.
 void close_at_exit(const std::shared_ptr<KVStore>& store);

@@ -210,7 +210,7 @@ void Session::close() {
 
 void Session::abort(const std::string& cause) {
   if (in_child()) return;
-  await(start([shared = store_, cause] { shared->abort(cause); }), kParting);
+  await(start([shared = store_, cause] { shared->abort(cause); }), kAbortTimeout);
 }
 
 }  // namespace paceline::python

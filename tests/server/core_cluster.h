@@ -55,7 +55,7 @@ class CoreCluster {
   struct Worker {
     Client client;
     std::uint64_t since = 1;
-    bool guest = false;
+    bool joining = false;
     std::shared_ptr<Floats> memory;  // all keys, one after another
     Floats residual;
     std::vector<wire::Reply> replies;
@@ -80,7 +80,8 @@ class CoreCluster {
   void start(int rank, Transfer transfer) {
     transfer.source = transfer.target = values(rank, transfer.key).data();
     transfer.residual = &workers.at(rank).residual[starts_[transfer.key]];
-    transfer.source_place = transfer.target_place = Place{0, starts_[transfer.key] * sizeof(float)};
+    transfer.source_address = transfer.target_address =
+        SharedAddress{0, starts_[transfer.key] * sizeof(float)};
     workers.at(rank).client.start(transfer);
   }
 
@@ -143,22 +144,22 @@ class CoreCluster {
     return dropped;
   }
 
-  // A newcomer, as a guest.
+  // A joiner, which has yet to enter.
   void invite(int rank) {
     announce(rank);
-    connect(rank).guest = true;
+    connect(rank).joining = true;
     deliver(rank);  // rank 0 declares the keys again, which servers must ignore
   }
 
   void admit(int rank) {
-    workers.at(rank).guest = false;
+    workers.at(rank).joining = false;
     announce();
   }
 
   wire::ShardReport report(int server = 0) {
     wire::ToMember finish;
     finish.mutable_finish();
-    return shards[server].obey(finish).back().header.shard();
+    return shards[server].on_order(finish).back().header.shard();
   }
 
   std::deque<Shard> shards;
@@ -187,20 +188,20 @@ class CoreCluster {
     return worker;
   }
 
-  void announce(int newcomer = -1) {
+  void announce(int joiner = -1) {
     wire::ToMember order;
     order.mutable_stamp()->set_generation(++generation_);
     wire::Membership& membership = *order.mutable_membership();
-    const auto seat = [&](int rank, std::uint64_t since, bool guest) {
-      wire::Seat& added = *membership.add_seats();
+    const auto list = [&](int rank, std::uint64_t since, bool joining) {
+      wire::Membership::Worker& added = *membership.add_workers();
       added.set_rank(rank);
       added.set_since(since);
-      added.set_guest(guest);
+      added.set_joining(joining);
     };
-    for (const auto& [rank, worker] : workers) seat(rank, worker.since, worker.guest);
-    if (newcomer >= 0) seat(newcomer, generation_, true);
+    for (const auto& [rank, worker] : workers) list(rank, worker.since, worker.joining);
+    if (joiner >= 0) list(joiner, generation_, true);
     for (Shard& shard : shards) {
-      invariant(shard.obey(order).at(0).header.membership_ack().generation() == generation_,
+      invariant(shard.on_order(order).at(0).header.membership_ack().generation() == generation_,
                 "the membership was not acknowledged");
     }
   }

@@ -57,7 +57,7 @@ void resume(CoreCluster& cluster, const Parts& parts) {
       for (int server = 0; server < layout.servers(); ++server) {
         if (!std::ranges::binary_search(layout.chunks_on(one.key(), server), one.chunks(0)))
           continue;
-        REQUIRE(cluster.shards[server].obey(order).at(0).header.checkpoint().applied());
+        REQUIRE(cluster.shards[server].on_order(order).at(0).header.checkpoint().applied());
       }
     }
   }
@@ -152,7 +152,7 @@ TEST_CASE("state that does not fit its key is refused and changes nothing") {
   states.add_updates(1);
   states.add_updates_under_rule(1);
   damage(order, states);
-  CHECK_THROWS_WITH(cluster.shards[0].obey(order), Says("cannot resume") && Says(text));
+  CHECK_THROWS_WITH(cluster.shards[0].on_order(order), Says("cannot resume") && Says(text));
   CHECK(cluster.pull(0) == Floats(4, 0));
 }
 
@@ -229,16 +229,16 @@ TEST_CASE("a worker that was given up cannot touch the weights even when its ran
   attachment.set_worker(1);
   attachment.set_segment(1);
   CHECK_THROWS_WITH(cluster.shards[0].attach(attachment, {}), Says("no longer a member"));
-  CHECK_FALSE(cluster.shards[0].has_heard(1));
+  CHECK_FALSE(cluster.shards[0].has_received_from(1));
   CHECK(cluster.pull(reused ? 1 : 0) == Floats(4, 0));
 }
 
-TEST_CASE("a guest can read but counts in rounds only once it has entered") {
+TEST_CASE("a joiner can read but counts in rounds only once it has entered") {
   const int rank = GENERATE(0, 5);
   CoreCluster cluster({.workers = 2, .sizes = {4}, .shared = GENERATE(false, true)});
   const auto round = [&] {
     for (const auto& [member, worker] : cluster.workers) {
-      if (worker.guest) continue;
+      if (worker.joining) continue;
       std::ranges::fill(cluster.memory(member), static_cast<float>(1 << member));
       cluster.start(member, push_pull(kSum));
     }

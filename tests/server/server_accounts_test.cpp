@@ -55,21 +55,21 @@ double runnable_seconds() {
 
 TEST_CASE("a server with nothing to do is not busy on a host whose cores are full") {
   if (runnable_seconds() == 0) SKIP_TEST("this kernel does not count waits for a core");
-  std::optional<ServerAccountant> accountant;
+  std::optional<ServerAccounts> accounts;
   std::optional<CoreRival> rival;
   std::thread([&] {
     rival.emplace();
-    accountant.emplace(1, 1, false);
+    accounts.emplace(1, 1, false);
   }).join();
   if (!rival->crowds()) SKIP_TEST("a thread cannot be given a core and a policy here");
 
   // Beyond what this thread, which stands for the server's own, really spends.
   const auto busy_share = [&] {
     const double before = runnable_seconds();
-    accountant->take();
+    accounts->take();
     std::this_thread::sleep_for(Seconds(0.5));
-    accountant->resume();
-    const wire::Account account = accountant->take();
+    accounts->resume();
+    const wire::Account account = accounts->take();
     return (account.server().busy() - (runnable_seconds() - before)) / account.seconds();
   };
   // The whole machine may stand still for a moment, and that does count.

@@ -106,7 +106,7 @@ TEST_CASE("momentum lasts through a change of rate and restarts with another rul
   CHECK(rig.round({{1, 1}}, {UpdateRule::kNag, 1, 0.5F}) == -5.5F);
 }
 
-TEST_CASE("a chunk is answered as soon as its own contributions are in") {
+TEST_CASE("a chunk is answered as soon as its own pushes are in") {
   Rig rig(2, {3 * kChunkElements});
   for (const int rank : {0, 1}) rig.start(rank, 1, {.kind = wire::Request::PUSH_PULL});
   rig.deliver(0);
@@ -181,7 +181,7 @@ TEST_CASE("a gradient that is not finite is named and never reaches weights or m
                     Says("worker 1 pushed a NaN or an infinity for key 'key0' in step 1"));
   wire::ToMember finish;
   finish.mutable_finish()->set_send_weights(true);
-  const auto packets = rig.shard.obey(finish);
+  const auto packets = rig.shard.on_order(finish);
   CHECK(std::ranges::equal(packets.front().payloads.front().values, Floats(100, -1)));
   CHECK(packets.back().header.shard().most_updates() == 1);
 }
@@ -202,13 +202,13 @@ TEST_CASE("a round that a departed worker can never join is an error") {
   wire::ToMember left;
   left.mutable_worker_left()->set_rank(1);
   Rig before(2, {4});
-  before.shard.obey(left);
+  before.shard.on_order(left);
   before.start(0, 1, {.kind = wire::Request::PUSH});
   CHECK_THROWS_WITH(before.settle(), Says("worker 1 has finished"));
   Rig after(2, {4});
   after.start(0, 1, {.kind = wire::Request::PUSH});
   after.settle();
-  CHECK_THROWS_WITH(after.shard.obey(left), Says("push number 1 of key 'key0'"));
+  CHECK_THROWS_WITH(after.shard.on_order(left), Says("push number 1 of key 'key0'"));
 }
 
 TEST_CASE("no number in a request is trusted") {

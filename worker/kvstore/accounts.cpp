@@ -47,7 +47,7 @@ void encode(const InputTrial& trial, wire::InputTrial& out) {
 
 }  // namespace
 
-struct Accounts::Books {
+struct Accounts::State {
   void add_span(wire::Span::Kind kind, Time begin, Time end, std::uint64_t number) {
     if (spans_left == 0) return;
     --spans_left;
@@ -119,30 +119,30 @@ struct Accounts::Books {
   std::uint64_t rounds = 0;
 };
 
-Accounts::Accounts() : books_(std::make_unique<Books>()) {}
+Accounts::Accounts() : state_(std::make_unique<State>()) {}
 Accounts::~Accounts() = default;
 
 void Accounts::begin(int workers, int servers, bool trace) {
-  const std::lock_guard lock(books_->mutex);
-  books_->period = account_period(workers);
-  books_->spans_left = trace ? span_budget(workers + servers) : 0;
+  const std::lock_guard lock(state_->mutex);
+  state_->period = account_period(workers);
+  state_->spans_left = trace ? span_budget(workers + servers) : 0;
 }
 
 std::function<void(const std::string&)> Accounts::device_work() {
-  const std::lock_guard lock(books_->mutex);
-  ++books_->device_work;
+  const std::lock_guard lock(state_->mutex);
+  ++state_->device_work;
   return [self = shared_from_this()](const std::string& /*failure*/) {
-    Books& books = *self->books_;
-    const std::lock_guard inner(books.mutex);
-    --books.device_work;
-    books.counted = std::max(books.counted, Clock::now());
+    State& state = *self->state_;
+    const std::lock_guard inner(state.mutex);
+    --state.device_work;
+    state.counted = std::max(state.counted, Clock::now());
   };
 }
 
 void Accounts::add(const InputUsage& usage) {
   if (usage.cores == 0) return;
-  const std::lock_guard lock(books_->mutex);
-  wire::InputAccount& input = *books_->account.mutable_input();
+  const std::lock_guard lock(state_->mutex);
+  wire::InputAccount& input = *state_->account.mutable_input();
   input.set_samples(input.samples() + usage.samples);
   input.set_bytes(input.bytes() + usage.bytes);
   input.set_active(input.active() + usage.active.count());
@@ -158,63 +158,63 @@ void Accounts::add(const InputUsage& usage) {
 }
 
 void Accounts::step_ended(Time when) {
-  const std::lock_guard lock(books_->mutex);
-  books_->ended = when;
-  books_->steps_are_reported = true;
+  const std::lock_guard lock(state_->mutex);
+  state_->ended = when;
+  state_->steps_are_reported = true;
 }
 
 std::shared_ptr<CallTimes> Accounts::begin_call(std::uint32_t first_key, bool pushes) {
   auto call = std::make_shared<CallTimes>(shared_from_this(), first_key);
-  Books& books = *books_;
-  const std::lock_guard lock(books.mutex);
-  if (!pushes || books.steps_are_reported || books.first_key.value_or(first_key) != first_key) {
+  State& state = *state_;
+  const std::lock_guard lock(state.mutex);
+  if (!pushes || state.steps_are_reported || state.first_key.value_or(first_key) != first_key) {
     return call;
   }
   const Time now = Clock::now();
-  const Seconds duration = now - std::exchange(books.first_key_pushed, now);
-  if (std::exchange(books.first_key, first_key) &&
-      books.end_step(books.rounds++, 0, duration, now)) {
+  const Seconds duration = now - std::exchange(state.first_key_pushed, now);
+  if (std::exchange(state.first_key, first_key) &&
+      state.end_step(state.rounds++, 0, duration, now)) {
     due_ = true;
   }
   return call;
 }
 
 void Accounts::end_call(const CallTimes& call) {
-  const std::lock_guard lock(books_->mutex);
-  const Stages& stages = books_->last_call = {call.begun_, call.sent_, call.answered_};
+  const std::lock_guard lock(state_->mutex);
+  const Stages& stages = state_->last_call = {call.begun_, call.sent_, call.answered_};
   if (stages.answered == Time::max() || stages.sent > stages.answered) return;
-  books_->add_span(wire::Span::EXCHANGE, stages.sent, stages.answered, call.first_key_);
+  state_->add_span(wire::Span::EXCHANGE, stages.sent, stages.answered, call.first_key_);
 }
 
 void Accounts::end_step(std::uint64_t step, std::uint64_t samples, Seconds duration, Time now) {
-  const std::lock_guard lock(books_->mutex);
-  books_->steps_are_reported = true;
-  const Time end = std::exchange(books_->ended, std::nullopt).value_or(now);
-  if (books_->end_step(step, samples, std::max(duration, Seconds(0)), end)) due_ = true;
+  const std::lock_guard lock(state_->mutex);
+  state_->steps_are_reported = true;
+  const Time end = std::exchange(state_->ended, std::nullopt).value_or(now);
+  if (state_->end_step(step, samples, std::max(duration, Seconds(0)), end)) due_ = true;
 }
 
 void Accounts::enter(Wait cause, Time begin, const CallTimes* call, Time now) {
-  Books& books = *books_;
-  const std::lock_guard lock(books.mutex);
-  if (books.device_work > 0) return;
-  books.counted = std::max(books.counted, begin);
-  if (cause != Wait::kExchange) return books.count(cause, now);
+  State& state = *state_;
+  const std::lock_guard lock(state.mutex);
+  if (state.device_work > 0) return;
+  state.counted = std::max(state.counted, begin);
+  if (cause != Wait::kExchange) return state.count(cause, now);
   const Stages stages =
-      call != nullptr ? Stages{call->begun_, call->sent_, call->answered_} : books.last_call;
+      call != nullptr ? Stages{call->begun_, call->sent_, call->answered_} : state.last_call;
   // Keys that stay on a device are never sent.
   const bool resident = stages.sent == Time::max() && stages.begun != Time::max();
-  books.count(resident ? Wait::kCopies : Wait::kExchange, std::min(stages.begun, now));
-  books.count(Wait::kCopies, std::min(stages.sent, now));
-  books.count(Wait::kExchange, std::min(stages.answered, now));
-  books.count(Wait::kCopies, now);
+  state.count(resident ? Wait::kCopies : Wait::kExchange, std::min(stages.begun, now));
+  state.count(Wait::kCopies, std::min(stages.sent, now));
+  state.count(Wait::kExchange, std::min(stages.answered, now));
+  state.count(Wait::kCopies, now);
 }
 
 wire::Account Accounts::take() {
-  const std::lock_guard lock(books_->mutex);
+  const std::lock_guard lock(state_->mutex);
   due_ = false;
   const Time now = Clock::now();
-  wire::Account account = std::exchange(books_->account, {});
-  account.set_seconds((now - std::exchange(books_->taken, now)).count());
+  wire::Account account = std::exchange(state_->account, {});
+  account.set_seconds((now - std::exchange(state_->taken, now)).count());
   account.set_clock(now.time_since_epoch().count());
   return account;
 }

@@ -79,12 +79,12 @@ class Accounts : public std::enable_shared_from_this<Accounts> {
 
  private:
   friend class CallTimes;
-  struct Books;
+  struct State;
 
   void end_call(const CallTimes& call);
 
   std::atomic<bool> due_ = false;
-  std::unique_ptr<Books> books_;
+  std::unique_ptr<State> state_;
 };
 
 // When one push or pull reached each of its stages. A stage that it has not is skipped.

@@ -47,7 +47,7 @@ KVStore::Impl::Impl(const StoreConfig& config)
            arena),
       members(static_cast<int>(welcome.welcome().workers())),
       place(static_cast<int>(welcome.welcome().rank())),
-      is_guest(welcome.welcome().joining()) {
+      joining(welcome.welcome().joining()) {
   accounts->begin(members, welcome.welcome().servers_size(), welcome.welcome().trace());
   cluster->connect(welcome);
 }
@@ -68,7 +68,7 @@ KVStore::Impl::~Impl() {
 
 std::unique_ptr<Cluster> KVStore::Impl::open(StoreConfig config) {
   validate(config.compression);
-  ClusterEvents events{[this](Packet<wire::ToMember> order) { return obey(std::move(order)); },
+  ClusterEvents events{[this](Packet<wire::ToMember> order) { return on_order(std::move(order)); },
                        [this](const auto& finished) { pipeline.finished(finished); }};
   if (alone) return make_local_cluster(config, std::move(events));
   // The one worker of a job uses its servers whatever the type, so that it gets a run directory.
@@ -78,7 +78,7 @@ std::unique_ptr<Cluster> KVStore::Impl::open(StoreConfig config) {
   return join_cluster(config, std::move(join), std::move(events));
 }
 
-std::optional<wire::ToScheduler> KVStore::Impl::obey(Packet<wire::ToMember> order) {
+std::optional<wire::ToScheduler> KVStore::Impl::on_order(Packet<wire::ToMember> order) {
   // Parts of a checkpoint come only while the worker is in init, so the store is whole by then.
   if (order.header.checkpoint().has_states()) {
     pipeline.restore_state(keys, {order.header.checkpoint().states(), std::move(order.payloads)},
@@ -90,7 +90,7 @@ std::optional<wire::ToScheduler> KVStore::Impl::obey(Packet<wire::ToMember> orde
     return std::nullopt;
   }
   std::optional<wire::ToScheduler> answer = status.answer(order.header);
-  if (const auto failure = status.hear(order.header)) pipeline.cancel(failure);
+  if (const auto failure = status.on_order(order.header)) pipeline.cancel(failure);
   return answer;
 }
 
@@ -119,7 +119,7 @@ void KVStore::Impl::init(std::span<const KeyInit> inits) {
   *declared.mutable_barrier()->mutable_declaration() = added.declaration;
   declared.mutable_barrier()->set_coding(keys.describe_coding());
   declared.mutable_barrier()->set_resident(
-      std::ranges::any_of(added.parts, std::identity(), &Part::resident));
+      std::ranges::any_of(added.key_calls, std::identity(), &KeyCall::resident));
   ask(std::move(declared));
   try {
     cluster->declare(added.declaration);
@@ -128,7 +128,7 @@ void KVStore::Impl::init(std::span<const KeyInit> inits) {
     throw;
   }
   if (welcome.welcome().rank() == 0 && !welcome.welcome().joining()) {
-    pipeline.submit(std::move(added.parts)).wait();
+    pipeline.submit(std::move(added.key_calls)).wait();
   }
   wire::ToScheduler initialised;
   initialised.mutable_barrier()->set_initialised(true);
@@ -248,7 +248,7 @@ Ticket KVStore::pushpull_in_place(const Key& key, const Outputs& tensors,
 
 Ticket KVStore::pushpull(std::vector<PushPull> bucket) {
   return impl_->guarded([&] {
-    if (impl_->is_guest)
+    if (impl_->joining)
       fail("a worker that joins a running job must call regroup before it pushes");
     // Before the push, so that an exception never leaves one under way.
     if (impl_->accounts->due()) impl_->send_account();

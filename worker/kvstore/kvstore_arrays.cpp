@@ -10,22 +10,22 @@ namespace paceline {
 
 Ticket KVStore::inspect(const Key& key, KeyArray array, MutableTensorView output) {
   return impl_->guarded([&] {
-    return impl_->pipeline.submit({impl_->keys.part_on_servers(key, array, {}, {output})});
+    return impl_->pipeline.submit({impl_->keys.call_on_servers(key, array, {}, {output})});
   });
 }
 
 Ticket KVStore::overwrite(const Key& key, KeyArray array, TensorView value, UpdateRule rule,
                           std::optional<std::uint64_t> updates) {
   return impl_->guarded([&] {
-    if (impl_->is_guest) fail("a worker that joins must call regroup before it overwrites a key");
+    if (impl_->joining) fail("a worker that joins must call regroup before it overwrites a key");
     if (array != KeyArray::kValues && state_arrays({.rule = rule, .momentum = 1}) == 0) {
       fail("the state of key '{}' cannot be set for a rule that keeps none", key.name());
     }
-    Part part = impl_->keys.part_on_servers(key, array, {value}, {});
-    part.transfer.kind = wire::Request::INIT;
-    part.transfer.optimizer.rule = rule;
-    part.transfer.step = updates;
-    return impl_->pipeline.submit({std::move(part)});
+    KeyCall key_call = impl_->keys.call_on_servers(key, array, {value}, {});
+    key_call.transfer.kind = wire::Request::INIT;
+    key_call.transfer.optimizer.rule = rule;
+    key_call.transfer.step = updates;
+    return impl_->pipeline.submit({std::move(key_call)});
   });
 }
 

@@ -33,7 +33,7 @@ int KVStore::planned_workers() const {
 }
 
 bool KVStore::begin_step(std::uint64_t step) {
-  if (impl_->is_guest) return false;
+  if (impl_->joining) return false;
   wire::ToScheduler message;
   if (!std::exchange(impl_->stepping, true)) {
     message.mutable_stepping();
@@ -57,7 +57,7 @@ Terms KVStore::regroup(std::uint64_t step, std::string state) {
   const wire::Terms terms = impl_->ask(std::move(message)).terms();
   impl_->members = static_cast<int>(terms.members());
   impl_->place = static_cast<int>(terms.place());
-  impl_->is_guest = false;
+  impl_->joining = false;
   if (terms.joined()) impl_->checkpoints_taken = terms.checkpoints_taken();
   return decode(terms);
 }
@@ -95,7 +95,7 @@ std::optional<Resumed> KVStore::resumed() const {
 void KVStore::checkpoint(std::uint64_t step, std::string program_state) {
   check_size(program_state);
   if (!checkpoints()) return;
-  if (impl_->is_guest) fail("a worker that joins must call regroup before it takes a checkpoint");
+  if (impl_->joining) fail("a worker that joins must call regroup before it takes a checkpoint");
   wait_all();
   const Accounts::Waiting waiting = accounts().wait(Wait::kCheckpoint);
   impl_->guarded([&] {

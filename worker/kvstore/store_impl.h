@@ -64,7 +64,7 @@ class KVStore::Impl {
 
   std::atomic<int> members;
   std::atomic<int> place;
-  std::atomic<bool> is_guest;  // a joiner that has not entered
+  std::atomic<bool> joining;  // a joiner that has not entered
   // These belong to the thread that steps.
   bool stepping = false;
   std::optional<std::uint64_t> max_staleness;
@@ -73,7 +73,7 @@ class KVStore::Impl {
 
  private:
   std::unique_ptr<Cluster> open(StoreConfig config);
-  std::optional<wire::ToScheduler> obey(Packet<wire::ToMember> order);
+  std::optional<wire::ToScheduler> on_order(Packet<wire::ToMember> order);
   void fail_job(const std::exception_ptr& failure);
 
   std::mutex asking_;

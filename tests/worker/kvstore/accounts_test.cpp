@@ -12,7 +12,7 @@ namespace paceline::test {
 namespace {
 
 // A worker's accounts, with times in seconds from a start that the real clock has not reached.
-struct Books {
+struct TimedAccounts {
   Time at(double seconds) const { return start + Seconds(seconds); }
 
   wire::StepTimes end_step(double from, double to) const {
@@ -24,7 +24,7 @@ struct Books {
   Time start = Clock::now() + Seconds(1000);
 };
 
-TEST_CASE_METHOD(Books, "a wait for a call is split by the stages that it went through") {
+TEST_CASE_METHOD(TimedAccounts, "a wait for a call is split by the stages that it went through") {
   const auto call = accounts->begin_call(0, true);
   call->begun(at(0));
   SECTION("through the servers") {
@@ -44,7 +44,7 @@ TEST_CASE_METHOD(Books, "a wait for a call is split by the stages that it went t
   }
 }
 
-TEST_CASE_METHOD(Books, "a wait costs nothing while the devices are at work") {
+TEST_CASE_METHOD(TimedAccounts, "a wait costs nothing while the devices are at work") {
   const auto finish = accounts->device_work();
   accounts->enter(Wait::kInput, at(0), nullptr, at(3));
   finish("");
@@ -52,13 +52,13 @@ TEST_CASE_METHOD(Books, "a wait costs nothing while the devices are at work") {
   CHECK(end_step(0, 5).input() == Approx(1));
 }
 
-TEST_CASE_METHOD(Books, "threads that wait at once are counted once") {
+TEST_CASE_METHOD(TimedAccounts, "threads that wait at once are counted once") {
   accounts->enter(Wait::kPeers, at(1), nullptr, at(3));
   accounts->enter(Wait::kPeers, at(0), nullptr, at(4));
   CHECK(end_step(0, 5).peers() == Approx(3));
 }
 
-TEST_CASE_METHOD(Books, "a step has only its own waits however late it is reported") {
+TEST_CASE_METHOD(TimedAccounts, "a step has only its own waits however late it is reported") {
   accounts->enter(Wait::kPeers, at(0), nullptr, at(10));
   accounts->enter(Wait::kInput, at(11), nullptr, at(12));
   accounts->step_ended(at(13));
@@ -70,7 +70,8 @@ TEST_CASE_METHOD(Books, "a step has only its own waits however late it is report
   CHECK(end_step(13, 16).input() == Approx(2));
 }
 
-TEST_CASE_METHOD(Books, "a step with very many waits loses none and a trace of it is bounded") {
+TEST_CASE_METHOD(TimedAccounts,
+                 "a step with very many waits loses none and a trace of it is bounded") {
   accounts->begin(1000, 1000, true);
   for (int i = 0; i < 10'000; ++i) accounts->enter(Wait::kInput, at(i), nullptr, at(i + 0.5));
   accounts->end_step(0, 1, Seconds(10'000), at(10'000));

@@ -35,8 +35,8 @@ HostLinks::HostLinks(const wire::ToMember& welcome, MemoryPort port, Events even
   }
   inbox_ = FileDescriptor(ends[0]);
   inbox_entry_ = FileDescriptor(ends[1]);
-  for (const wire::Neighbour& neighbour : welcome.welcome().neighbours()) {
-    if (neighbour.rank() != rank_) neighbours_[neighbour.rank()].port = neighbour.memory_port();
+  for (const wire::HostPeer& peer : welcome.welcome().host_peers()) {
+    if (peer.rank() != rank_) peers_[peer.rank()].port = peer.memory_port();
   }
   thread_ = std::thread([this] { run(); });
 }
@@ -52,7 +52,7 @@ void HostLinks::meet(const std::atomic<bool>& ended) {
   attachment.set_inbox(true);
   offer(attachment, inbox_entry_, ended);
   // Or this worker could leave with no way to say so.
-  for (const auto& [rank, neighbour] : neighbours_) await_flag(neighbour.met, ended);
+  for (const auto& [rank, peer] : peers_) await_flag(peer.met, ended);
 }
 
 void HostLinks::leave(const std::atomic<bool>& ended) {
@@ -75,23 +75,23 @@ void HostLinks::offer(const wire::Attachment& attachment, const FileDescriptor& 
   wire::Attachment signed_attachment = attachment;
   signed_attachment.set_job(job_);
   signed_attachment.set_worker(rank_);
-  for (const auto& entry : neighbours_) {
-    const Neighbour& neighbour = entry.second;
+  for (const auto& entry : peers_) {
+    const Peer& peer = entry.second;
     AwakeClock clock;
     // One that has died is for the scheduler to name.
     const auto keep_waiting = [&] {
-      return !ended && !neighbour.left && clock.advance(Clock::now()) < 2 * timeout_;
+      return !ended && !peer.left && clock.advance(Clock::now()) < 2 * timeout_;
     };
     std::string problem = "its socket cannot be found";
     try {
-      if (offer_memory(neighbour.port, signed_attachment.SerializeAsString(), file, keep_waiting)) {
+      if (offer_memory(peer.port, signed_attachment.SerializeAsString(), file, keep_waiting)) {
         continue;
       }
       while (keep_waiting()) std::this_thread::sleep_for(std::chrono::milliseconds(10));
     } catch (const Error& error) {
       problem = error.what();
     }
-    if (ended || neighbour.left) continue;
+    if (ended || peer.left) continue;
     fail(
         "cannot share memory with worker {} on this host: {}\n  Create the store without "
         "host_reduction.",
@@ -117,26 +117,26 @@ void HostLinks::run() {
 void HostLinks::wait() const {
   std::vector<pollfd> items{
       {calls_.wakeup()->fd(), POLLIN, 0}, {port_.fd(), POLLIN, 0}, {inbox_.get(), POLLIN, 0}};
-  for (const auto& [rank, neighbour] : neighbours_) {
-    if (!neighbour.unsent.empty()) items.push_back({neighbour.inbox.get(), POLLOUT, 0});
+  for (const auto& [rank, peer] : peers_) {
+    if (!peer.unsent.empty()) items.push_back({peer.inbox.get(), POLLOUT, 0});
   }
   ::poll(items.data(), items.size(), closing_ ? 0 : kLongestSleepMs);
 }
 
 void HostLinks::turn(Seconds awake) {
   port_.serve([this](const auto& header, const auto& file) { accept(header, file); });
-  // In this order, because a key's declaration is posted before any neighbour can push it.
-  const std::vector<wire::ToNeighbour> notes = read_notes();
+  // In this order, because a key's declaration is posted before any peer can push it.
+  const std::vector<wire::ToHostPeer> messages = read_messages();
   for (const auto& call : calls_.take()) call(rounds_);
-  for (const wire::ToNeighbour& note : notes) {
-    rounds_.receive(note);
-    if (note.leaving()) neighbours_.at(note.worker()).left = true;
+  for (const wire::ToHostPeer& message : messages) {
+    rounds_.receive(message);
+    if (message.leaving()) peers_.at(message.worker()).left = true;
   }
   if (auto transfers = rounds_.take_transfers(); !transfers.empty()) {
     events_.exchange(std::move(transfers));
   }
-  // A program may exit once its calls are done, so the neighbours hear first.
-  if (!send_notes()) return;
+  // A program may exit once its calls are done, so the peers are told first.
+  if (!send_messages()) return;
   left_ = leaving_;
   if (auto slices = rounds_.take_finished(); !slices.empty()) {
     stall_.note_progress(awake);
@@ -147,7 +147,7 @@ void HostLinks::turn(Seconds awake) {
 void HostLinks::accept(const std::string& header, const FileDescriptor& file) {
   wire::Attachment attachment;
   if (!attachment.ParseFromString(header) || attachment.job() != job_ ||
-      !neighbours_.contains(attachment.worker())) {
+      !peers_.contains(attachment.worker())) {
     fail("the memory belongs to another job");
   }
   if (!attachment.inbox()) {
@@ -155,40 +155,40 @@ void HostLinks::accept(const std::string& header, const FileDescriptor& file) {
                    memory_.emplace_back(Mapping::shared(file)).bytes());
     return;
   }
-  Neighbour& neighbour = neighbours_.at(attachment.worker());
-  neighbour.inbox = FileDescriptor(::fcntl(file.get(), F_DUPFD_CLOEXEC, 0));
-  if (!neighbour.inbox) fail_errno("cannot keep a descriptor");
-  neighbour.met = true;
+  Peer& peer = peers_.at(attachment.worker());
+  peer.inbox = FileDescriptor(::fcntl(file.get(), F_DUPFD_CLOEXEC, 0));
+  if (!peer.inbox) fail_errno("cannot keep a descriptor");
+  peer.met = true;
 }
 
-std::vector<wire::ToNeighbour> HostLinks::read_notes() const {
-  std::vector<wire::ToNeighbour> notes;
-  std::array<char, HostRounds::kLongestNote> bytes{};
+std::vector<wire::ToHostPeer> HostLinks::read_messages() const {
+  std::vector<wire::ToHostPeer> messages;
+  std::array<char, HostRounds::kLongestMessage> bytes{};
   for (ssize_t size = 0; (size = ::recv(inbox_.get(), bytes.data(), bytes.size(), 0)) > 0;) {
-    if (!notes.emplace_back().ParseFromArray(bytes.data(), static_cast<int>(size))) {
+    if (!messages.emplace_back().ParseFromArray(bytes.data(), static_cast<int>(size))) {
       fail("a worker on this host sent a malformed message");
     }
   }
-  return notes;
+  return messages;
 }
 
-bool HostLinks::send_notes() {
+bool HostLinks::send_messages() {
   bool all_sent = true;
-  for (auto& [rank, neighbour] : neighbours_) {
-    std::string& note = neighbour.unsent;
-    while (neighbour.inbox) {
-      if (note.empty()) {
-        const std::optional<wire::ToNeighbour> next = rounds_.next_note(rank);
+  for (auto& [rank, peer] : peers_) {
+    std::string& message = peer.unsent;
+    while (peer.inbox) {
+      if (message.empty()) {
+        const std::optional<wire::ToHostPeer> next = rounds_.next_message(rank);
         if (!next) break;
-        note = next->SerializeAsString();
+        message = next->SerializeAsString();
       }
-      if (::send(neighbour.inbox.get(), note.data(), note.size(), MSG_NOSIGNAL) < 0) {
+      if (::send(peer.inbox.get(), message.data(), message.size(), MSG_NOSIGNAL) < 0) {
         if (errno == EAGAIN || errno == EINTR) break;
         if (errno != EPIPE && errno != ECONNRESET) fail_errno("cannot write to worker {}", rank);
       }
-      note.clear();
+      message.clear();
     }
-    all_sent = all_sent && note.empty();
+    all_sent = all_sent && message.empty();
   }
   return all_sent;
 }

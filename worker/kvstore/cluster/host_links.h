@@ -32,15 +32,15 @@ class HostLinks {
   HostLinks(const wire::ToMember& welcome, MemoryPort port, Events events);
   HostLinks(const HostLinks&) = delete;
   HostLinks& operator=(const HostLinks&) = delete;
-  // The neighbours' memory goes with it, so the client must have stopped.
+  // The peers' memory goes with it, so the client must have stopped.
   ~HostLinks() { stop(); }
 
-  // These two block until every neighbour has answered or left, or the job has `ended`. They throw
+  // These two block until every peer has answered or left, or the job has `ended`. They throw
   // Error if one refuses. The first comes once, before any other call.
   void meet(const std::atomic<bool>& ended);
   void share(std::uint32_t segment, const FileDescriptor& file, const std::atomic<bool>& ended);
 
-  // Blocks until the neighbours have been told, since the program may exit next, or the job has
+  // Blocks until the peers have been told, since the program may exit next, or the job has
   // `ended`. Nothing is in flight.
   void leave(const std::atomic<bool>& ended);
 
@@ -51,10 +51,10 @@ class HostLinks {
   void stop();
 
  private:
-  struct Neighbour {
+  struct Peer {
     std::string port;
     FileDescriptor inbox;
-    std::string unsent;  // a note for which that had no room
+    std::string unsent;  // a message for which that had no room
     std::atomic<bool> met = false;
     std::atomic<bool> left = false;
   };
@@ -65,9 +65,9 @@ class HostLinks {
   void wait() const;
   void turn(Seconds awake);
   void accept(const std::string& header, const FileDescriptor& file);
-  std::vector<wire::ToNeighbour> read_notes() const;
+  std::vector<wire::ToHostPeer> read_messages() const;
   // Returns whether nothing is left to send.
-  bool send_notes();
+  bool send_messages();
 
   Events events_;
   std::uint64_t job_;
@@ -76,8 +76,8 @@ class HostLinks {
   StallWarning stall_;
   MemoryPort port_;
   FileDescriptor inbox_;
-  FileDescriptor inbox_entry_;                     // its other end, which all neighbours write to
-  std::map<std::uint32_t, Neighbour> neighbours_;  // by rank, without this worker
+  FileDescriptor inbox_entry_;           // its other end, which all peers write to
+  std::map<std::uint32_t, Peer> peers_;  // by rank, without this worker
   std::vector<Mapping> memory_;
   HostRounds rounds_;
   Mailbox<std::function<void(HostRounds&)>> calls_;

@@ -72,7 +72,7 @@ class RemoteCluster final : public Cluster {
       tell(std::move(message));
     };
     ServerLinks::Events events{events_.finished, broken, cut, account};
-    if (port_ && !welcome.welcome().neighbours().empty()) {
+    if (port_ && !welcome.welcome().host_peers().empty()) {
       host_ = std::make_unique<HostLinks>(
           welcome, std::move(*port_),
           HostLinks::Events{
@@ -171,7 +171,7 @@ class RemoteCluster final : public Cluster {
   std::unique_ptr<ServerLinks> servers_;
 };
 
-std::optional<MemoryPort> open_port_for_neighbours(const StoreConfig& config) {
+std::optional<MemoryPort> open_port_for_peers(const StoreConfig& config) {
   if (!config.host_reduction || !config.shared_memory) return std::nullopt;
   try {
     make_shared_file(1);
@@ -189,7 +189,7 @@ std::unique_ptr<Cluster> join_cluster(const StoreConfig& config, wire::Join join
   await_route_to_scheduler(config.member);
   const StoreType type = StoreType::choose(config.type, config.member);
   join.set_reduces_on_device(type.reduces_on_device);
-  std::optional<MemoryPort> port = open_port_for_neighbours(config);
+  std::optional<MemoryPort> port = open_port_for_peers(config);
   if (port) join.set_memory_port(port->name());
   join.set_user(::getuid());
   return std::make_unique<RemoteCluster>(config, std::move(join), std::move(events),

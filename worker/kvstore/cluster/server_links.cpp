@@ -9,8 +9,8 @@
 namespace paceline {
 namespace {
 
-struct CutLink : Error {
-  CutLink(const std::string& cause, int rank, bool is_silent)
+struct LinkFailure : Error {
+  LinkFailure(const std::string& cause, int rank, bool is_silent)
       : Error(cause), server(rank), silent(is_silent) {}
 
   int server;
@@ -55,9 +55,9 @@ void ServerLinks::run() {
       send();
       receive();
       watch();
-      give_account();
+      send_account();
     }
-  } catch (const CutLink& cut) {
+  } catch (const LinkFailure& cut) {
     events_.cut ? events_.cut(cut.what(), cut.server, cut.silent) : events_.broken(cut.what());
   } catch (const std::exception& error) {
     events_.broken(error.what());
@@ -91,7 +91,7 @@ void ServerLinks::receive() {
     auto delivery = channel_.receive();
     if (!delivery) return;
     const int rank = std::stoi(delivery->peer);
-    servers_[rank].heard = awake_;
+    servers_[rank].last_message = awake_;
     servers_[rank].probed = false;
     if (delivery->header.empty()) continue;
     stall_.note_progress(awake_);
@@ -110,38 +110,41 @@ void ServerLinks::watch() {
     const int rank = std::stoi(event.peer);
     Server& server = servers_[rank];
     if (event.kind == LinkEvent::Kind::kDown) {
-      throw CutLink("lost the connection to " + server.name, rank, false);
+      throw LinkFailure("lost the connection to " + server.name, rank, false);
     }
     if (event.kind == LinkEvent::Kind::kRefused) fail("{} refused the connection", server.name);
     server.connected = true;
     server.flow.connected(channel_.descriptor(event.peer));
-    server.heard = awake_;
+    server.last_message = awake_;
   }
-  for (int rank = 0; rank < std::ssize(servers_); ++rank) check_pulse(rank);
+  for (int rank = 0; rank < std::ssize(servers_); ++rank) check_silence(rank);
   stall_.check(client_.in_flight(), awake_);
 }
 
-void ServerLinks::check_pulse(int rank) {
+void ServerLinks::check_silence(int rank) {
   Server& server = servers_[rank];
   if (!server.connected) {
     if (awake_ <= timeout_) return;
-    throw CutLink(fmt::format("cannot reach {} within {:g} s.\n  Open that port, or choose another "
-                              "network with --interface.",
-                              server.name, timeout_.count()),
-                  rank, true);
+    throw LinkFailure(
+        fmt::format("cannot reach {} within {:g} s.\n  Open that port, or choose another "
+                    "network with --interface.",
+                    server.name, timeout_.count()),
+        rank, true);
   }
-  if (client_.in_flight() == 0) server.heard = awake_;
-  if (awake_ - server.heard > timeout_) {
-    throw CutLink(fmt::format("{} has been silent for {:g} s: it is frozen, or cannot be reached.",
-                              server.name, timeout_.count()),
-                  rank, true);
+  if (client_.in_flight() == 0) server.last_message = awake_;
+  if (awake_ - server.last_message > timeout_) {
+    throw LinkFailure(
+        fmt::format("{} has been silent for {:g} s: it is frozen, or cannot be reached.",
+                    server.name, timeout_.count()),
+        rank, true);
   }
-  if (awake_ - server.heard > heartbeat_period(timeout_) && !std::exchange(server.probed, true)) {
+  if (awake_ - server.last_message > heartbeat_period(timeout_) &&
+      !std::exchange(server.probed, true)) {
     channel_.send(std::to_string(rank), "");
   }
 }
 
-void ServerLinks::give_account() {
+void ServerLinks::send_account() {
   const Time now = Clock::now();
   if (!events_.account || now - accounted_ < account_period_) return;
   wire::Account account;

@@ -41,8 +41,8 @@ class ServerLinks {
     std::string name;  // such as "server 1 (gpu-07) at 192.0.2.7:9092"
     PeerLink flow;
     bool connected = false;
-    Seconds heard{0};     // or when we began to wait
-    bool probed = false;  // since then
+    Seconds last_message{0};  // or when we began to wait
+    bool probed = false;      // since then
   };
 
   void run();
@@ -50,8 +50,8 @@ class ServerLinks {
   Seconds longest_sleep() const;
   void send();
   void watch();
-  void check_pulse(int rank);
-  void give_account();
+  void check_silence(int rank);
+  void send_account();
 
   Events events_;
   Seconds timeout_;

@@ -8,7 +8,7 @@
 
 namespace paceline {
 
-std::exception_ptr JobStatus::hear(const wire::ToMember& order) {
+std::exception_ptr JobStatus::on_order(const wire::ToMember& order) {
   const std::lock_guard lock(mutex_);
   changed_.notify_all();
   stop_is_due_ = stop_is_due_ || order.regroup().to_stop() || order.terms().stop();
@@ -32,7 +32,7 @@ std::exception_ptr JobStatus::hear(const wire::ToMember& order) {
 
 std::optional<wire::ToScheduler> JobStatus::answer(const wire::ToMember& order) {
   const std::lock_guard lock(mutex_);
-  return gate_.hear(order);
+  return gate_.on_order(order);
 }
 
 bool JobStatus::record_failure(std::exception_ptr failure) {
@@ -66,8 +66,8 @@ wire::ToMember JobStatus::await_answer() {
 bool JobStatus::begin_step(std::uint64_t step) {
   for (std::unique_lock lock(mutex_);; changed_.wait(lock)) {
     throw_unless_running();
-    const StepGate::Way way = gate_.try_begin(step);
-    if (way != StepGate::Way::kHeld) return way == StepGate::Way::kOpen;
+    const StepGate::Decision decision = gate_.try_begin(step);
+    if (decision != StepGate::Decision::kWait) return decision == StepGate::Decision::kBegin;
   }
 }
 

@@ -16,9 +16,9 @@ namespace paceline {
 class JobStatus {
  public:
   // Returns the failure that the order brings, if any.
-  std::exception_ptr hear(const wire::ToMember& order);
+  std::exception_ptr on_order(const wire::ToMember& order);
 
-  // Takes every order before `hear` does, and returns what to answer.
+  // Takes every order before `on_order` does, and returns what to answer.
   std::optional<wire::ToScheduler> answer(const wire::ToMember& order);
 
   // Only the first failure counts. Returns whether this was it, in a job that had not ended.

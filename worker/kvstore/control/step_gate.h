@@ -11,19 +11,19 @@ namespace paceline {
 // The core of a worker's side of regrouping: which steps it may begin. For one thread at a time.
 class StepGate {
  public:
-  enum class Way : std::uint8_t { kOpen, kHeld, kRegroup };
+  enum class Decision : std::uint8_t { kBegin, kWait, kRegroup };
 
-  // If the way is open, the step has begun.
-  Way try_begin(std::uint64_t step) {
+  // With kBegin, the step has begun.
+  Decision try_begin(std::uint64_t step) {
     if (regroup_step_ ? step >= *regroup_step_ : held_) {
-      return regroup_step_ ? Way::kRegroup : Way::kHeld;
+      return regroup_step_ ? Decision::kRegroup : Decision::kWait;
     }
     next_ = std::max(next_, step + 1);
-    return Way::kOpen;
+    return Decision::kBegin;
   }
 
   // Takes any order, and returns what to answer.
-  std::optional<wire::ToScheduler> hear(const wire::ToMember& order) {
+  std::optional<wire::ToScheduler> on_order(const wire::ToMember& order) {
     if (order.has_regroup()) regroup_step_ = order.regroup().step();
     if (order.has_terms()) *this = StepGate(order.terms().step());
     if (!order.has_hold()) return std::nullopt;

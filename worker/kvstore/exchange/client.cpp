@@ -11,13 +11,13 @@
 namespace paceline {
 namespace {
 
-bool reaches(std::uint32_t reach, const std::optional<Place>& place) {
+bool reaches(std::uint32_t reach, const std::optional<SharedAddress>& place) {
   return place && place->segment < reach;
 }
 
 // Whether a server reads the pushed values where they lie. Only this worker has the residual.
 bool reads_in_place(std::uint32_t reach, const Transfer& transfer) {
-  return transfer.coding != Coding::kTwoBit && reaches(reach, transfer.source_place);
+  return transfer.coding != Coding::kTwoBit && reaches(reach, transfer.source_address);
 }
 
 // Those of `chunks`, which ascend, that the transfer carries.
@@ -74,10 +74,10 @@ void Client::describe(const Slice& slice, const Server& server, wire::Request& r
   const Transfer& transfer = slice.transfer;
   transfer.describe(slice.pushes, request);
   if (reads_in_place(server.reach, transfer)) {
-    transfer.source_place->describe(transfer.source_type, *request.mutable_source());
+    transfer.source_address->describe(transfer.source_type, *request.mutable_source());
   }
-  if (reaches(server.reach, transfer.target_place)) {
-    transfer.target_place->describe(transfer.target_type, *request.mutable_target());
+  if (reaches(server.reach, transfer.target_address)) {
+    transfer.target_address->describe(transfer.target_type, *request.mutable_target());
   }
 }
 

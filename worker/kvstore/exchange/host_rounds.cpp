@@ -11,24 +11,24 @@
 namespace paceline {
 namespace {
 
-// Each piece costs two notes for every neighbour.
+// Each piece costs two messages for every peer.
 constexpr std::uint64_t kFewestChunksInPiece = 4;
-// A push takes under 200 bytes of a note.
-constexpr int kMostItemsInNote = 64;
+// A push takes under 200 bytes of a message.
+constexpr int kMostItemsInMessage = 64;
 
 }  // namespace
 
 HostRounds::HostRounds(const wire::Welcome& welcome) {
-  for (const wire::Neighbour& neighbour : welcome.neighbours()) {
-    neighbours_.push_back({.rank = neighbour.rank()});
+  for (const wire::HostPeer& peer : welcome.host_peers()) {
+    peers_.push_back({.rank = peer.rank()});
   }
-  self_ = place_of(welcome.rank());
+  self_ = index_of(welcome.rank());
 }
 
-std::size_t HostRounds::place_of(std::uint32_t rank) const {
-  const auto found = std::ranges::find(neighbours_, rank, &Neighbour::rank);
-  if (found == neighbours_.end()) fail("worker {} is not on this host", rank);
-  return found - neighbours_.begin();
+std::size_t HostRounds::index_of(std::uint32_t rank) const {
+  const auto found = std::ranges::find(peers_, rank, &Peer::rank);
+  if (found == peers_.end()) fail("worker {} is not on this host", rank);
+  return found - peers_.begin();
 }
 
 HostRounds::Slice& HostRounds::slice_at(SliceId id) {
@@ -49,38 +49,38 @@ void HostRounds::declare(const wire::Declaration& declaration) {
   }
 }
 
-// To the neighbours that relay the least so far.
+// To the peers that relay the least so far.
 std::vector<std::size_t> HostRounds::assign_pieces(std::uint64_t elements, std::uint64_t chunks) {
-  std::vector<std::size_t> relayers(neighbours_.size());
+  std::vector<std::size_t> relayers(peers_.size());
   std::iota(relayers.begin(), relayers.end(), 0);
-  std::ranges::stable_sort(relayers, {}, [&](std::size_t i) { return neighbours_[i].load; });
-  relayers.resize(std::clamp<std::uint64_t>(chunks / kFewestChunksInPiece, 1, neighbours_.size()));
-  for (const std::size_t i : relayers) neighbours_[i].load += elements / relayers.size();
+  std::ranges::stable_sort(relayers, {}, [&](std::size_t i) { return peers_[i].load; });
+  relayers.resize(std::clamp<std::uint64_t>(chunks / kFewestChunksInPiece, 1, peers_.size()));
+  for (const std::size_t i : relayers) peers_[i].load += elements / relayers.size();
   return relayers;
 }
 
 void HostRounds::attach(std::uint32_t rank, std::uint32_t segment, std::span<std::byte> memory) {
-  Neighbour& neighbour = neighbours_[place_of(rank)];
-  if (segment + 1 == neighbour.segments.size()) neighbour.segments.pop_back();
-  if (segment != neighbour.segments.size()) fail("segments came out of order");
-  neighbour.segments.push_back(memory);
+  Peer& peer = peers_[index_of(rank)];
+  if (segment + 1 == peer.segments.size()) peer.segments.pop_back();
+  if (segment != peer.segments.size()) fail("segments came out of order");
+  peer.segments.push_back(memory);
 }
 
-wire::ToNeighbour& HostRounds::note_for(std::size_t neighbour) {
-  auto& notes = neighbours_[neighbour].notes;
-  if (notes.empty() ||
-      notes.back().pushes_size() + notes.back().relayed_size() >= kMostItemsInNote) {
-    notes.emplace_back().set_worker(neighbours_[self_].rank);
+wire::ToHostPeer& HostRounds::message_for(std::size_t peer) {
+  auto& messages = peers_[peer].messages;
+  if (messages.empty() ||
+      messages.back().pushes_size() + messages.back().relayed_size() >= kMostItemsInMessage) {
+    messages.emplace_back().set_worker(peers_[self_].rank);
   }
-  return notes.back();
+  return messages.back();
 }
 
-std::optional<wire::ToNeighbour> HostRounds::next_note(std::uint32_t rank) {
-  auto& notes = neighbours_[place_of(rank)].notes;
-  if (notes.empty()) return std::nullopt;
-  wire::ToNeighbour note = std::move(notes.front());
-  notes.pop_front();
-  return note;
+std::optional<wire::ToHostPeer> HostRounds::next_message(std::uint32_t rank) {
+  auto& messages = peers_[index_of(rank)].messages;
+  if (messages.empty()) return std::nullopt;
+  wire::ToHostPeer message = std::move(messages.front());
+  messages.pop_front();
+  return message;
 }
 
 void HostRounds::start(const Transfer& transfer) {
@@ -98,25 +98,24 @@ void HostRounds::start(const Transfer& transfer) {
   transfer.describe(slice.rounds, request);
   request.set_slice(transfer.slice);
   if (transfer.has_values()) {
-    transfer.source_place.value().describe(transfer.source_type, *request.mutable_source());
+    transfer.source_address.value().describe(transfer.source_type, *request.mutable_source());
   }
   if (transfer.pulls()) {
-    transfer.target_place.value().describe(transfer.target_type, *request.mutable_target());
+    transfer.target_address.value().describe(transfer.target_type, *request.mutable_target());
   }
   for (const std::size_t relayer : slice.relayers) {
     if (relayer == self_) {
       record(slice, self_,
-             {read_terms(request, static_cast<int>(neighbours_[self_].rank)), transfer.source,
+             {read_terms(request, static_cast<int>(peers_[self_].rank)), transfer.source,
               transfer.target});
     } else {
-      *note_for(relayer).add_pushes() = request;
+      *message_for(relayer).add_pushes() = request;
     }
   }
   require_round_can_end(slice);
 }
 
-HostRounds::Push HostRounds::read_push(const wire::Request& request,
-                                       const Neighbour& sender) const {
+HostRounds::Push HostRounds::read_push(const wire::Request& request, const Peer& sender) const {
   const std::uint64_t elements = layout_.elements(request.key());
   Push push{read_terms(request, static_cast<int>(sender.rank))};
   if (push.terms.weight > 0) push.source = locate(request.source(), elements, sender.segments);
@@ -124,29 +123,29 @@ HostRounds::Push HostRounds::read_push(const wire::Request& request,
   return push;
 }
 
-void HostRounds::receive(const wire::ToNeighbour& note) {
-  const std::size_t sender = place_of(note.worker());
-  for (const wire::ToNeighbour::Relayed& relayed : note.relayed()) {
-    note_relayed(slice_at({relayed.key(), relayed.slice()}), sender, relayed.overflowed());
+void HostRounds::receive(const wire::ToHostPeer& message) {
+  const std::size_t sender = index_of(message.worker());
+  for (const wire::ToHostPeer::Relayed& relayed : message.relayed()) {
+    on_relayed(slice_at({relayed.key(), relayed.slice()}), sender, relayed.overflowed());
   }
-  for (const wire::Request& request : note.pushes()) {
+  for (const wire::Request& request : message.pushes()) {
     Slice& slice = slice_at({request.key(), request.slice()});
-    record(slice, sender, read_push(request, neighbours_[sender]));
+    record(slice, sender, read_push(request, peers_[sender]));
     require_round_can_end(slice);
   }
-  if (!note.leaving()) return;
-  neighbours_[sender].left = true;
+  if (!message.leaving()) return;
+  peers_[sender].left = true;
   for (const std::vector<Slice>& slices : slices_) {
     for (const Slice& slice : slices) require_round_can_end(slice);
   }
 }
 
-void HostRounds::record(Slice& slice, std::size_t neighbour, const Push& push) {
-  slice.pushes.resize(neighbours_.size());
-  if (slice.pushes[neighbour] || std::ranges::count(slice.relayers, self_) == 0) {
-    fail("worker {} pushed key '{}' out of turn", neighbours_[neighbour].rank, slice.name);
+void HostRounds::record(Slice& slice, std::size_t peer, const Push& push) {
+  slice.pushes.resize(peers_.size());
+  if (slice.pushes[peer] || std::ranges::count(slice.relayers, self_) == 0) {
+    fail("worker {} pushed key '{}' out of turn", peers_[peer].rank, slice.name);
   }
-  slice.pushes[neighbour] = push;
+  slice.pushes[peer] = push;
   if (!std::ranges::all_of(slice.pushes, &std::optional<Push>::has_value)) return;
   for (const std::optional<Push>& other : slice.pushes) {
     require_agreement(slice.pushes.front()->terms, other->terms, slice.name);
@@ -166,11 +165,11 @@ Transfer HostRounds::combine(Slice& slice) const {
   };
   relay->first_chunk = start_of(piece);
   relay->end_chunk = start_of(piece + 1);
-  relay->stands_in_for = static_cast<std::uint32_t>(neighbours_.size() - 1);
+  relay->stands_in_for = static_cast<std::uint32_t>(peers_.size() - 1);
   relay->must_be_finite =
       transfer.optimizer.rule != UpdateRule::kAssign && !transfer.optimizer.skips_overflow;
   transfer.source = relay->sum = transfer.spare;
-  transfer.source_place = transfer.spare_place;
+  transfer.source_address = transfer.spare_address;
   transfer.source_type = DType::kFloat32;
 
   double weight = 0;
@@ -196,7 +195,7 @@ Transfer HostRounds::combine(Slice& slice) const {
   if (!transfer.pulls() && !relay->targets.empty()) {
     transfer.kind = wire::Request::PUSH_PULL;
     transfer.target = transfer.spare;
-    transfer.target_place = transfer.spare_place;
+    transfer.target_address = transfer.spare_address;
   }
   transfer.overflowed = slice.overflowed = std::make_shared<std::atomic<bool>>();
   transfer.relay = relay;
@@ -206,19 +205,19 @@ Transfer HostRounds::combine(Slice& slice) const {
 void HostRounds::answered(SliceId id) {
   Slice& slice = slice_at(id);
   if (!slice.own) return finished_.push_back(id);
-  for (std::size_t i = 0; i < neighbours_.size(); ++i) {
+  for (std::size_t i = 0; i < peers_.size(); ++i) {
     if (i == self_) continue;
-    wire::ToNeighbour::Relayed& relayed = *note_for(i).add_relayed();
+    wire::ToHostPeer::Relayed& relayed = *message_for(i).add_relayed();
     relayed.set_key(id.key);
     relayed.set_slice(id.index);
     relayed.set_overflowed(*slice.overflowed);
   }
-  note_relayed(slice, self_, *slice.overflowed);
+  on_relayed(slice, self_, *slice.overflowed);
 }
 
-void HostRounds::note_relayed(Slice& slice, std::size_t neighbour, bool overflowed) {
-  if (std::erase(slice.awaited, neighbour) == 0) {
-    fail("worker {} answered for key '{}' out of turn", neighbours_[neighbour].rank, slice.name);
+void HostRounds::on_relayed(Slice& slice, std::size_t peer, bool overflowed) {
+  if (std::erase(slice.awaited, peer) == 0) {
+    fail("worker {} answered for key '{}' out of turn", peers_[peer].rank, slice.name);
   }
   if (overflowed && slice.own->overflowed) *slice.own->overflowed = true;
   if (!slice.awaited.empty()) return;
@@ -229,16 +228,16 @@ void HostRounds::note_relayed(Slice& slice, std::size_t neighbour, bool overflow
 }
 
 void HostRounds::leave() {
-  for (std::size_t i = 0; i < neighbours_.size(); ++i) {
-    if (i != self_) note_for(i).set_leaving(true);
+  for (std::size_t i = 0; i < peers_.size(); ++i) {
+    if (i != self_) message_for(i).set_leaving(true);
   }
 }
 
 void HostRounds::require_round_can_end(const Slice& slice) const {
-  for (std::size_t i = 0; i < neighbours_.size(); ++i) {
+  for (std::size_t i = 0; i < peers_.size(); ++i) {
     const bool missed = !slice.pushes.empty() && !slice.pushes[i];
-    if (!neighbours_[i].left || (!missed && std::ranges::count(slice.awaited, i) == 0)) continue;
-    throw Error(missing_push_message(neighbours_[i].rank, slice.name, slice.rounds + 1));
+    if (!peers_[i].left || (!missed && std::ranges::count(slice.awaited, i) == 0)) continue;
+    throw Error(missing_push_message(peers_[i].rank, slice.name, slice.rounds + 1));
   }
 }
 

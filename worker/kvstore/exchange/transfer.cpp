@@ -5,7 +5,7 @@
 
 namespace paceline {
 
-void Place::describe(DType type, wire::Place& place) const {
+void SharedAddress::describe(DType type, wire::SharedAddress& place) const {
   place.set_segment(segment);
   place.set_offset(offset);
   place.set_type(static_cast<wire::Coding>(type));

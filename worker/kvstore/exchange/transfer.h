@@ -13,11 +13,11 @@
 namespace paceline {
 
 // A position in a worker's shared memory.
-struct Place {
+struct SharedAddress {
   std::uint32_t segment = 0;
   std::uint64_t offset = 0;  // bytes
 
-  void describe(DType type, wire::Place& place) const;
+  void describe(DType type, wire::SharedAddress& place) const;
 };
 
 struct Relay;
@@ -45,12 +45,12 @@ struct Transfer {
   float* target = nullptr;
   DType source_type = DType::kFloat32;  // see stored_chunk.h
   DType target_type = DType::kFloat32;
-  std::optional<Place> source_place;
-  std::optional<Place> target_place;
+  std::optional<SharedAddress> source_address;
+  std::optional<SharedAddress> target_address;
   std::shared_ptr<std::atomic<bool>> overflowed;  // if not null, it is set when a reply says so
   // For the sum of a host's pushes. It has the key's size, and may be the source or the target.
   float* spare = nullptr;
-  std::optional<Place> spare_place;
+  std::optional<SharedAddress> spare_address;
   std::shared_ptr<const Relay> relay;  // if not null, only its piece of the slice travels
 
   SliceId id() const { return {key, slice}; }

@@ -42,14 +42,14 @@ class Arena {
   }
 
   // Where `count` floats at `data` lie, if wholly in one segment.
-  std::optional<Place> locate(const void* data, std::uint64_t count) const {
+  std::optional<SharedAddress> locate(const void* data, std::uint64_t count) const {
     const std::lock_guard lock(mutex_);
     for (std::uint32_t number = 0; number < segments_.size(); ++number) {
       const std::span<std::byte> segment = segments_[number];
       const std::uintptr_t offset =
           reinterpret_cast<std::uintptr_t>(data) - reinterpret_cast<std::uintptr_t>(segment.data());
       if (offset < segment.size() && count <= (segment.size() - offset) / sizeof(float)) {
-        return Place{number, offset};
+        return SharedAddress{number, offset};
       }
     }
     return std::nullopt;

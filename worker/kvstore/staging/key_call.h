@@ -24,7 +24,7 @@ struct KeyInfo {
 };
 
 // One key's share of a call.
-struct Part {
+struct KeyCall {
   // Where the values are summed into the key's staging array.
   enum class Gather : std::uint8_t { kNowhere, kOnDevice, kOnHost };
 
@@ -36,12 +36,12 @@ struct Part {
   Gather gather = Gather::kNowhere;
 };
 
-// One slice of a part that is exchanged.
-struct PartSlice {
-  const Part* part = nullptr;
+// One slice of a key that is exchanged.
+struct KeySlice {
+  const KeyCall* key_call = nullptr;
   std::uint32_t index = 0;
 
-  Extent extent() const { return slice_extent(part->key->count, index); }
+  Extent extent() const { return slice_extent(key_call->key->count, index); }
 };
 
 }  // namespace paceline

@@ -32,10 +32,11 @@ void check_name(const std::string& name) {
   }
 }
 
-void require_distinct_keys(std::span<const Part> bucket) {
+void require_distinct_keys(std::span<const KeyCall> bucket) {
   std::set<const KeyInfo*> seen;
-  for (const Part& part : bucket) {
-    if (!seen.insert(part.key).second) fail("key '{}' is in one bucket twice", part.key->name);
+  for (const KeyCall& key_call : bucket) {
+    if (!seen.insert(key_call.key).second)
+      fail("key '{}' is in one bucket twice", key_call.key->name);
   }
 }
 
@@ -110,9 +111,9 @@ KeyTable::Added KeyTable::add(std::span<const KeyInit> keys) {
                               .home = resident ? init.value.device : nullptr};
     by_number_.push_back(&keys_[init.key.name()]);
     staging = staging.subspan(padded(init));
-    added.parts.push_back(part_for(init.key, {init.value}, {}));
-    added.parts.back().transfer.kind = wire::Request::INIT;
-    added.parts.back().transfer.optimizer = init.optimizer.value_or(optimizer_);
+    added.key_calls.push_back(call_for(init.key, {init.value}, {}));
+    added.key_calls.back().transfer.kind = wire::Request::INIT;
+    added.key_calls.back().transfer.optimizer = init.optimizer.value_or(optimizer_);
   }
   added.declaration.set_layout(layout_.fingerprint());
   return added;
@@ -170,8 +171,8 @@ void KeyTable::choose_coding(Transfer& transfer) const {
   transfer.gain = static_cast<float>(transfer.weight * transfer.unscale);
 }
 
-Part KeyTable::part_for(const Key& key, std::vector<TensorView> values,
-                        std::vector<MutableTensorView> outputs) const {
+KeyCall KeyTable::call_for(const Key& key, std::vector<TensorView> values,
+                           std::vector<MutableTensorView> outputs) const {
   const auto found = keys_.find(key.name());
   if (found == keys_.end()) fail("key '{}' was never initialised", key.name());
   const KeyInfo& info = found->second;
@@ -186,64 +187,65 @@ Part KeyTable::part_for(const Key& key, std::vector<TensorView> values,
   return {&info, std::move(values), std::move(outputs), {.key = info.number}, info.home != nullptr};
 }
 
-Part KeyTable::pull(const Key& key, Outputs outputs, int priority) const {
+KeyCall KeyTable::pull(const Key& key, Outputs outputs, int priority) const {
   if (outputs.empty()) fail("a pull of key '{}' has no output", key.name());
   const std::lock_guard lock(mutex_);
-  Part part = part_for(key, {}, std::move(outputs));
-  part.transfer.priority = priority;
-  part.transfer.optimizer.rule = part.key->optimizer.value_or(optimizer_).rule;
-  choose_coding(part.transfer);
-  return part;
+  KeyCall key_call = call_for(key, {}, std::move(outputs));
+  key_call.transfer.priority = priority;
+  key_call.transfer.optimizer.rule = key_call.key->optimizer.value_or(optimizer_).rule;
+  choose_coding(key_call.transfer);
+  return key_call;
 }
 
-std::vector<Part> KeyTable::pull(std::vector<Pull> bucket, int priority) const {
-  std::vector<Part> parts;
-  parts.reserve(bucket.size());
-  for (Pull& item : bucket) parts.push_back(pull(item.key, std::move(item.outputs), priority));
-  require_distinct_keys(parts);
-  return parts;
+std::vector<KeyCall> KeyTable::pull(std::vector<Pull> bucket, int priority) const {
+  std::vector<KeyCall> key_calls;
+  key_calls.reserve(bucket.size());
+  for (Pull& item : bucket) key_calls.push_back(pull(item.key, std::move(item.outputs), priority));
+  require_distinct_keys(key_calls);
+  return key_calls;
 }
 
-Part KeyTable::part_on_servers(const Key& key, KeyArray array, Values values,
-                               Outputs outputs) const {
+KeyCall KeyTable::call_on_servers(const Key& key, KeyArray array, Values values,
+                                  Outputs outputs) const {
   const std::lock_guard lock(mutex_);
-  Part part = part_for(key, std::move(values), std::move(outputs));
-  if (part.resident) {
+  KeyCall key_call = call_for(key, std::move(values), std::move(outputs));
+  if (key_call.resident) {
     fail("key '{}' lives on {}, where it cannot be inspected or overwritten", key.name(),
-         part.key->home->name());
+         key_call.key->home->name());
   }
-  part.transfer.array = array;
-  return part;
+  key_call.transfer.array = array;
+  return key_call;
 }
 
-std::vector<Part> KeyTable::pushpull(std::vector<PushPull> bucket) const {
+std::vector<KeyCall> KeyTable::pushpull(std::vector<PushPull> bucket) const {
   const std::lock_guard lock(mutex_);
-  std::vector<Part> parts;
+  std::vector<KeyCall> key_calls;
   for (PushPull& item : bucket) {
     const PushOptions& options = item.options;
-    Part& part =
-        parts.emplace_back(part_for(item.key, std::move(item.values), std::move(item.outputs)));
-    const std::string& name = part.key->name;
+    KeyCall& key_call =
+        key_calls.emplace_back(call_for(item.key, std::move(item.values), std::move(item.outputs)));
+    const std::string& name = key_call.key->name;
     if (!std::isfinite(options.weight) || options.weight < 0) {
       fail("a push of key '{}' has weight {}, which must be zero or more", name, options.weight);
     }
-    if (part.values.empty() && options.weight > 0) fail("a push of key '{}' has no values", name);
+    if (key_call.values.empty() && options.weight > 0)
+      fail("a push of key '{}' has no values", name);
     if (options.optimizer) check(*options.optimizer);
-    Transfer& transfer = part.transfer;
-    transfer.kind = part.outputs.empty() ? wire::Request::PUSH : wire::Request::PUSH_PULL;
+    Transfer& transfer = key_call.transfer;
+    transfer.kind = key_call.outputs.empty() ? wire::Request::PUSH : wire::Request::PUSH_PULL;
     transfer.priority = options.priority;
     transfer.weight = options.weight;
     transfer.mean = options.reduction == Reduction::kMean;
     transfer.step = options.step;
-    transfer.optimizer = options.optimizer.value_or(part.key->optimizer.value_or(optimizer_));
+    transfer.optimizer = options.optimizer.value_or(key_call.key->optimizer.value_or(optimizer_));
     if (rules_.async && transfer.optimizer.rule == UpdateRule::kAssign) {
       fail("an async store has no rounds to sum, so call set_optimizer before pushing key '{}'",
            name);
     }
     choose_coding(transfer);
   }
-  require_distinct_keys(parts);
-  return parts;
+  require_distinct_keys(key_calls);
+  return key_calls;
 }
 
 }  // namespace paceline

@@ -30,7 +30,7 @@ class KeyTable {
 
   struct Added {
     wire::Declaration declaration;
-    std::vector<Part> parts;  // that set the initial values
+    std::vector<KeyCall> key_calls;  // that set the initial values
   };
 
   KeyTable(const Rules& rules, Arena& arena);
@@ -50,15 +50,15 @@ class KeyTable {
   // It lives as long as the table.
   const KeyInfo& info(std::uint32_t number) const;
 
-  Part pull(const Key& key, Outputs outputs, int priority) const;
-  std::vector<Part> pull(std::vector<Pull> bucket, int priority) const;
-  Part part_on_servers(const Key& key, KeyArray array, Values values, Outputs outputs) const;
-  std::vector<Part> pushpull(std::vector<PushPull> bucket) const;
+  KeyCall pull(const Key& key, Outputs outputs, int priority) const;
+  std::vector<KeyCall> pull(std::vector<Pull> bucket, int priority) const;
+  KeyCall call_on_servers(const Key& key, KeyArray array, Values values, Outputs outputs) const;
+  std::vector<KeyCall> pushpull(std::vector<PushPull> bucket) const;
 
  private:
   wire::Key declare(const KeyInit& init) const;
-  Part part_for(const Key& key, std::vector<TensorView> values,
-                std::vector<MutableTensorView> outputs) const;
+  KeyCall call_for(const Key& key, std::vector<TensorView> values,
+                   std::vector<MutableTensorView> outputs) const;
   void choose_coding(Transfer& transfer) const;
   bool compresses() const { return rules_.compression.type != "none"; }
   bool codes_values() const { return compresses() || rules_.wire_type != DType::kFloat32; }

@@ -15,12 +15,12 @@ constexpr int kAtOnce = std::numeric_limits<int>::max();
 // A device runs far behind its caller, and a stream's waits are served in the order queued. So
 // calls that wait for one begin in the order made: an urgent one whose values come late would
 // otherwise hold up those that are ready.
-int begin_priority(std::span<const Part> parts, int priority) {
-  const auto waits = [](const Part& part) {
-    return std::ranges::any_of(part.values, std::identity(), &TensorView::ready) ||
-           std::ranges::any_of(part.outputs, std::identity(), &MutableTensorView::ready);
+int begin_priority(std::span<const KeyCall> key_calls, int priority) {
+  const auto waits = [](const KeyCall& key_call) {
+    return std::ranges::any_of(key_call.values, std::identity(), &TensorView::ready) ||
+           std::ranges::any_of(key_call.outputs, std::identity(), &MutableTensorView::ready);
   };
-  return std::ranges::any_of(parts, waits) ? kAtOnce - 1 : priority;
+  return std::ranges::any_of(key_calls, waits) ? kAtOnce - 1 : priority;
 }
 
 }  // namespace
@@ -30,9 +30,9 @@ Pipeline::Pipeline(bool reduces_on_device, Arena& arena, Hooks hooks)
 
 void Pipeline::Call::form_groups() {
   std::uint64_t room = 0;
-  for (const Part& part : std::span(parts).first(exchanged)) {
-    for (std::uint32_t index = 0; index < count_slices(part.key->count); ++index) {
-      const PartSlice slice{&part, index};
+  for (const KeyCall& key_call : std::span(key_calls).first(exchanged)) {
+    for (std::uint32_t index = 0; index < count_slices(key_call.key->count); ++index) {
+      const KeySlice slice{&key_call, index};
       if (slice.extent().count > room) {
         groups.emplace_back();
         room = kSliceElements;
@@ -40,11 +40,11 @@ void Pipeline::Call::form_groups() {
       room -= slice.extent().count;
       groups.back().slices.push_back(slice);
       ++groups.back().in_flight;
-      group_of[{part.key->number, index}] = groups.size() - 1;
+      group_of[{key_call.key->number, index}] = groups.size() - 1;
     }
   }
   unsent = unanswered = groups.size();
-  branches = groups.size() + (exchanged < parts.size() ? 1 : 0);
+  branches = groups.size() + (exchanged < key_calls.size() ? 1 : 0);
 }
 
 void Pipeline::stop() {
@@ -85,46 +85,48 @@ void Pipeline::await(std::unique_lock<std::mutex>& lock, const std::function<boo
   if (failure_) std::rethrow_exception(failure_);
 }
 
-Ticket Pipeline::submit(std::vector<Part> parts) {
-  std::erase_if(parts, [](const Part& part) { return part.key->count == 0; });
-  if (parts.empty()) return {};
+Ticket Pipeline::submit(std::vector<KeyCall> key_calls) {
+  std::erase_if(key_calls, [](const KeyCall& key_call) { return key_call.key->count == 0; });
+  if (key_calls.empty()) return {};
   const auto call = std::make_shared<Call>();
-  const auto resident = std::stable_partition(parts.begin(), parts.end(),
-                                              [](const Part& part) { return !part.resident; });
-  call->exchanged = resident - parts.begin();
+  const auto resident =
+      std::stable_partition(key_calls.begin(), key_calls.end(),
+                            [](const KeyCall& key_call) { return !key_call.resident; });
+  call->exchanged = resident - key_calls.begin();
   call->priority = std::numeric_limits<int>::min();
-  for (const Part& part : parts) call->priority = std::max(call->priority, part.transfer.priority);
-  for (Part& part : parts) {
-    if (part.transfer.optimizer.skips_overflow) part.transfer.overflowed = call->overflowed;
+  for (const KeyCall& key_call : key_calls)
+    call->priority = std::max(call->priority, key_call.transfer.priority);
+  for (KeyCall& key_call : key_calls) {
+    if (key_call.transfer.optimizer.skips_overflow) key_call.transfer.overflowed = call->overflowed;
   }
-  call->parts = std::move(parts);
+  call->key_calls = std::move(key_calls);
   call->form_groups();
-  const Transfer& first = call->parts.front().transfer;
+  const Transfer& first = call->key_calls.front().transfer;
   call->times = hooks_.accounts->begin_call(first.key, first.pushes());
   Ticket ticket(
       call->promise.get_future().share(), call->times,
       call->exchanged == 0 ? call->queued.emplace().get_future().share() : Ticket::Queued());
 
-  const auto has_room = [&](const Part& part) {
-    const auto queue = queues_.find(part.key->number);
+  const auto has_room = [&](const KeyCall& key_call) {
+    const auto queue = queues_.find(key_call.key->number);
     return queue == queues_.end() || queue->second.size() < kMostCallsPerKey;
   };
   std::unique_lock lock(mutex_);
-  await(lock, [&] { return std::ranges::all_of(call->parts, has_room); });
-  for (const Part& part : call->parts) {
-    auto& queue = queues_[part.key->number];
+  await(lock, [&] { return std::ranges::all_of(call->key_calls, has_room); });
+  for (const KeyCall& key_call : call->key_calls) {
+    auto& queue = queues_[key_call.key->number];
     if (!queue.empty()) ++call->blocked;
     queue.push_back(call);
   }
   if (call->blocked == 0)
-    post(begin_priority(call->parts, call->priority), [this, call] { begin(call); });
+    post(begin_priority(call->key_calls, call->priority), [this, call] { begin(call); });
   return ticket;
 }
 
 void Pipeline::begin(const CallPtr& call) {
   call->times->begun();
-  const std::span<Part> exchanged = std::span(call->parts).first(call->exchanged);
-  const std::span<Part> resident = std::span(call->parts).subspan(call->exchanged);
+  const std::span<KeyCall> exchanged = std::span(call->key_calls).first(call->exchanged);
+  const std::span<KeyCall> resident = std::span(call->key_calls).subspan(call->exchanged);
   if (!exchanged.empty()) {
     after(staging_.hold(exchanged), call->priority, [this, call] { gather(call); });
   }
@@ -141,7 +143,7 @@ void Pipeline::begin(const CallPtr& call) {
 }
 
 void Pipeline::gather(const CallPtr& call) {
-  const BusyStreams waiting = staging_.begin(std::span(call->parts).first(call->exchanged));
+  const BusyStreams waiting = staging_.begin(std::span(call->key_calls).first(call->exchanged));
   for (const Group& group : call->groups) {
     BusyStreams busy = waiting;
     staging_.begin_gather(group.slices, busy);
@@ -151,10 +153,10 @@ void Pipeline::gather(const CallPtr& call) {
 
 void Pipeline::send(const CallPtr& call, const Group& group) {
   std::vector<Transfer> transfers;
-  for (const PartSlice& slice : group.slices) {
+  for (const KeySlice& slice : group.slices) {
     Transfer& transfer = transfers.emplace_back(staging_.end_gather(slice));
     if (transfer.coding != Coding::kTwoBit) continue;
-    transfer.residual = residuals_.of(*slice.part->key).data();
+    transfer.residual = residuals_.of(*slice.key_call->key).data();
   }
   if (--call->unsent == 0) call->times->sent();
   hooks_.exchange(std::move(transfers));
@@ -177,13 +179,13 @@ void Pipeline::finished(const std::vector<SliceId>& slices) {
 void Pipeline::end_branch(const CallPtr& call) {
   if (--call->branches > 0) return;
   const std::lock_guard lock(mutex_);
-  for (const Part& part : call->parts) {
-    auto& queue = queues_.at(part.key->number);
+  for (const KeyCall& key_call : call->key_calls) {
+    auto& queue = queues_.at(key_call.key->number);
     queue.pop_front();
     if (queue.empty()) {
-      queues_.erase(part.key->number);
+      queues_.erase(key_call.key->number);
     } else if (const CallPtr next = queue.front(); --next->blocked == 0) {
-      post(begin_priority(next->parts, next->priority), [this, next] { begin(next); });
+      post(begin_priority(next->key_calls, next->priority), [this, next] { begin(next); });
     }
   }
   call->events.reset();

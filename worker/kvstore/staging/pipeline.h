@@ -40,8 +40,8 @@ class Pipeline {
   Pipeline& operator=(const Pipeline&) = delete;
   ~Pipeline() { stop(); }
 
-  // The parts have different keys.
-  Ticket submit(std::vector<Part> parts);
+  // Each is for another key.
+  Ticket submit(std::vector<KeyCall> key_calls);
 
   // The exchange has finished these slices' transfers.
   void finished(const std::vector<SliceId>& slices);
@@ -71,11 +71,11 @@ class Pipeline {
  private:
   // Slices that are gathered and scattered together: as many as one full slice has elements.
   struct Group {
-    std::vector<PartSlice> slices;
+    std::vector<KeySlice> slices;
     std::size_t in_flight = 0;
   };
   struct Call {
-    std::vector<Part> parts;  // those for the exchange first
+    std::vector<KeyCall> key_calls;  // those for the exchange first
     std::size_t exchanged = 0;
     std::vector<Group> groups;
     std::map<SliceId, std::size_t> group_of;

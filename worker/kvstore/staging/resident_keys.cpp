@@ -11,77 +11,77 @@
 namespace paceline {
 namespace {
 
-bool applies_gradient(const Part& part) {
-  return part.transfer.pushes() && part.transfer.has_values();
+bool applies_gradient(const KeyCall& key_call) {
+  return key_call.transfer.pushes() && key_call.transfer.has_values();
 }
 
 // Whether the key's home can read the gradient where it lies.
-bool needs_no_sum(const Part& part) {
-  const TensorView& first = part.values.front();
-  const Device* home = part.key->home;
-  return part.values.size() == 1 &&
+bool needs_no_sum(const KeyCall& key_call) {
+  const TensorView& first = key_call.values.front();
+  const Device* home = key_call.key->home;
+  return key_call.values.size() == 1 &&
          (first.device == home || (on_host(first) && home->shares_host_memory()));
 }
 
 // Whether the update itself writes the first output.
-bool update_delivers(const Part& part) {
-  if (!applies_gradient(part) || part.outputs.empty()) return false;
-  const MutableTensorView& output = part.outputs.front();
-  const DType type = part.values.front().type;
-  return output.device == part.key->home &&
+bool update_delivers(const KeyCall& key_call) {
+  if (!applies_gradient(key_call) || key_call.outputs.empty()) return false;
+  const MutableTensorView& output = key_call.outputs.front();
+  const DType type = key_call.values.front().type;
+  return output.device == key_call.key->home &&
          (output.type == type || output.type == DType::kFloat32 || type == DType::kFloat32);
 }
 
 }  // namespace
 
-BusyStreams ResidentKeys::begin(std::span<const Part> parts) {
+BusyStreams ResidentKeys::begin(std::span<const KeyCall> key_calls) {
   BusyStreams busy;
   lanes_->begin_call();
   std::map<Lane*, std::vector<WeightUpdate>> direct;
   std::vector<Run> runs;
   std::vector<DeviceFlag> flags;
-  for (const Part& part : parts) {
-    Lane& lane = lanes_->of(*part.key->home);
-    lanes_->await_ready(part.values, &lane, busy);
-    lanes_->await_ready(part.outputs, &lane, busy);
+  for (const KeyCall& key_call : key_calls) {
+    Lane& lane = lanes_->of(*key_call.key->home);
+    lanes_->await_ready(key_call.values, &lane, busy);
+    lanes_->await_ready(key_call.outputs, &lane, busy);
     busy.insert(&lane.outward());
-    if (part.transfer.kind == wire::Request::INIT) create(part, lane);
-    Resident& resident = keys_.at(part.key->number);
-    if (part.transfer.pushes()) ++resident.pushes;
-    if (!applies_gradient(part)) continue;
-    prepare_state(resident, part.transfer.optimizer, lane.outward());
+    if (key_call.transfer.kind == wire::Request::INIT) create(key_call, lane);
+    Resident& resident = keys_.at(key_call.key->number);
+    if (key_call.transfer.pushes()) ++resident.pushes;
+    if (!applies_gradient(key_call)) continue;
+    prepare_state(resident, key_call.transfer.optimizer, lane.outward());
     resident.nonfinite.clear();
     flags.push_back(resident.nonfinite);
     ++resident.updates;
     ++resident.under_rule;
-    if (const TensorView& value = part.values.front(); needs_no_sum(part)) {
-      direct[&lane].push_back(update_for(part, {0, value.count}, value.data, value.type));
+    if (const TensorView& value = key_call.values.front(); needs_no_sum(key_call)) {
+      direct[&lane].push_back(update_for(key_call, {0, value.count}, value.data, value.type));
       continue;
     }
     if (runs.empty() || runs.back().lane != &lane ||
-        runs.back().values.front().count + part.key->count > kSliceElements ||
-        !extend(runs.back().values, part.values)) {
-      runs.push_back({&lane, part.values});
+        runs.back().values.front().count + key_call.key->count > kSliceElements ||
+        !extend(runs.back().values, key_call.values)) {
+      runs.push_back({&lane, key_call.values});
     }
-    runs.back().parts.push_back(&part);
+    runs.back().key_calls.push_back(&key_call);
   }
   for (const auto& [lane, updates] : direct) lane->outward().update(updates);
   for (const Run& run : runs) sum_and_update(run, busy);
   fetch_flags(flags);
-  deliver(parts, busy);
+  deliver(key_calls, busy);
   return busy;
 }
 
-void ResidentKeys::create(const Part& part, Lane& lane) {
-  const KeyInfo& key = *part.key;
+void ResidentKeys::create(const KeyCall& key_call, Lane& lane) {
+  const KeyInfo& key = *key_call.key;
   Resident& resident = keys_[key.number];
   resident.key = &key;
   resident.weights = key.home->allocate(key.count * sizeof(float));
   resident.nonfinite = lane.flags().add();
-  const TensorView& value = part.values.front();
+  const TensorView& value = key_call.values.front();
   lane.outward().sum({&value.data, 1}, value.type, 1, resident.values(), key.count);
   // Now, so that no step need allocate.
-  prepare_state(resident, part.transfer.optimizer, lane.outward());
+  prepare_state(resident, key_call.transfer.optimizer, lane.outward());
 }
 
 void ResidentKeys::prepare_state(Resident& resident, const Optimizer& optimizer, Stream& stream) {
@@ -101,10 +101,10 @@ void ResidentKeys::reserve_state(Resident& resident, std::size_t arrays, Stream&
   }
 }
 
-WeightUpdate ResidentKeys::update_for(const Part& part, Extent extent, const void* gradient,
+WeightUpdate ResidentKeys::update_for(const KeyCall& key_call, Extent extent, const void* gradient,
                                       DType type) const {
-  const Resident& resident = keys_.at(part.key->number);
-  const Transfer& transfer = part.transfer;
+  const Resident& resident = keys_.at(key_call.key->number);
+  const Transfer& transfer = key_call.transfer;
   const Optimizer& optimizer = transfer.optimizer;
   const auto moment = [&](int number) {
     return number <= state_arrays(optimizer) ? resident.array(number) + extent.offset : nullptr;
@@ -119,9 +119,9 @@ WeightUpdate ResidentKeys::update_for(const Part& part, Extent extent, const voi
       .gradient_type = type,
       .factor = static_cast<float>((transfer.mean ? 1 : transfer.weight) * optimizer.rescale),
       .nonfinite = optimizer.rule == UpdateRule::kAssign ? nullptr : resident.nonfinite.on_device};
-  if (update_delivers(part)) {
-    update.output = element_at(part.outputs.front(), extent.offset);
-    update.output_type = part.outputs.front().type;
+  if (update_delivers(key_call)) {
+    update.output = element_at(key_call.outputs.front(), extent.offset);
+    update.output_type = key_call.outputs.front().type;
   }
   return update;
 }
@@ -139,46 +139,47 @@ void ResidentKeys::sum_and_update(const Run& run, BusyStreams& busy) {
       sum = run.lane->outward_scratch();
     }
     std::vector<WeightUpdate> updates;
-    for (const Part* part : run.parts) {
-      const std::uint64_t own = std::min(count, part->key->count);
-      updates.push_back(update_for(*part, {first, own}, sum, DType::kFloat32));
+    for (const KeyCall* key_call : run.key_calls) {
+      const std::uint64_t own = std::min(count, key_call->key->count);
+      updates.push_back(update_for(*key_call, {first, own}, sum, DType::kFloat32));
       sum += own;
     }
     stream.update(updates);
   }
 }
 
-void ResidentKeys::deliver(std::span<const Part> parts, BusyStreams& busy) {
+void ResidentKeys::deliver(std::span<const KeyCall> key_calls, BusyStreams& busy) {
   std::set<std::pair<Lane*, Lane*>> ordered;
   std::vector<std::vector<MutableTensorView>> spreads;
-  for (const Part& part : parts) {
-    Lane& home = lanes_->of(*part.key->home);
+  for (const KeyCall& key_call : key_calls) {
+    Lane& home = lanes_->of(*key_call.key->home);
     const auto follow_update = [&](Lane& receiver) {
       if (ordered.emplace(&home, &receiver).second) home.order(home.outward(), receiver.inward());
       busy.insert(&receiver.inward());
     };
-    std::span<const MutableTensorView> direct = part.outputs;
+    std::span<const MutableTensorView> direct = key_call.outputs;
     if (direct.size() > 1 && std::ranges::count(direct, nullptr, &MutableTensorView::device) == 0) {
       direct = direct.first(1);
       follow_update(lanes_->of(*direct.front().device));
-      if (spreads.empty() || !extend(spreads.back(), part.outputs)) spreads.push_back(part.outputs);
+      if (spreads.empty() || !extend(spreads.back(), key_call.outputs))
+        spreads.push_back(key_call.outputs);
     }
-    for (const MutableTensorView& output : direct.subspan(update_delivers(part) ? 1 : 0)) {
+    for (const MutableTensorView& output : direct.subspan(update_delivers(key_call) ? 1 : 0)) {
       Lane& receiver = output.device == nullptr ? home : lanes_->of(*output.device);
       follow_update(receiver);
-      receiver.deliver(keys_.at(part.key->number).values(), DType::kFloat32, output);
+      receiver.deliver(keys_.at(key_call.key->number).values(), DType::kFloat32, output);
     }
   }
   for (const auto& outputs : spreads) lanes_->spread(outputs, busy);
 }
 
-void ResidentKeys::end(std::span<const Part> parts) {
-  for (const Part& part : parts) {
-    const Transfer& transfer = part.transfer;
-    Resident& resident = keys_.at(part.key->number);
-    if (!applies_gradient(part) || !resident.nonfinite.is_set()) continue;
+void ResidentKeys::end(std::span<const KeyCall> key_calls) {
+  for (const KeyCall& key_call : key_calls) {
+    const Transfer& transfer = key_call.transfer;
+    Resident& resident = keys_.at(key_call.key->number);
+    if (!applies_gradient(key_call) || !resident.nonfinite.is_set()) continue;
     if (!transfer.optimizer.skips_overflow) {
-      throw Error(nonfinite_gradient_message(0, part.key->name,
+      throw Error(nonfinite_gradient_message(0, key_call.key->name,
                                              transfer.step.value_or(resident.pushes - 1)));
     }
     *transfer.overflowed = true;
@@ -187,17 +188,17 @@ void ResidentKeys::end(std::span<const Part> parts) {
   }
 }
 
-std::vector<Part> ResidentKeys::hand_over() {
-  std::vector<Part> parts;
+std::vector<KeyCall> ResidentKeys::hand_over() {
+  std::vector<KeyCall> key_calls;
   for (auto& [number, resident] : keys_) {
     resident.state.clear();
     const KeyInfo& key = *resident.key;
-    parts.push_back(
+    key_calls.push_back(
         {.key = &key,
          .values = {TensorView(resident.values(), key.count, DType::kFloat32, key.home)},
          .transfer = {.kind = wire::Request::INIT, .key = number, .step = resident.updates}});
   }
-  return parts;
+  return key_calls;
 }
 
 void ResidentKeys::copy_to(std::vector<States>& packets) {

@@ -18,16 +18,16 @@ class ResidentKeys {
   explicit ResidentKeys(DeviceLanes& lanes) : lanes_(&lanes) {}
 
   // Queues the reduction, the update and the copies to the outputs.
-  BusyStreams begin(std::span<const Part> parts);
+  BusyStreams begin(std::span<const KeyCall> key_calls);
 
   // Once those streams have caught up: throws Error if a gradient was not finite, or notes that in
   // the transfer if it skips overflow. If the gradient is a sum over several devices, the key's
   // slices before the bad one have then been updated.
-  void end(std::span<const Part> parts);
+  void end(std::span<const KeyCall> key_calls);
 
-  // Parts that hand every key's weights to the exchange, which saves them. Optimizer state is
+  // Calls that hand every key's weights to the exchange, which saves them. Optimizer state is
   // dropped, to make room.
-  std::vector<Part> hand_over();
+  std::vector<KeyCall> hand_over();
 
   // Weights and state, as a server would hold them. Both block until the device has done its part,
   // and no call is under way.
@@ -57,15 +57,16 @@ class ResidentKeys {
   struct Run {
     Lane* lane = nullptr;
     std::vector<TensorView> values;
-    std::vector<const Part*> parts;
+    std::vector<const KeyCall*> key_calls;
   };
 
-  void create(const Part& part, Lane& lane);
+  void create(const KeyCall& key_call, Lane& lane);
   static void prepare_state(Resident& resident, const Optimizer& optimizer, Stream& stream);
   static void reserve_state(Resident& resident, std::size_t arrays, Stream& stream);
-  WeightUpdate update_for(const Part& part, Extent extent, const void* gradient, DType type) const;
+  WeightUpdate update_for(const KeyCall& key_call, Extent extent, const void* gradient,
+                          DType type) const;
   void sum_and_update(const Run& run, BusyStreams& busy);
-  void deliver(std::span<const Part> parts, BusyStreams& busy);
+  void deliver(std::span<const KeyCall> key_calls, BusyStreams& busy);
 
   DeviceLanes* lanes_;
   std::map<std::uint32_t, Resident> keys_;

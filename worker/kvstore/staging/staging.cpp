@@ -39,9 +39,10 @@ Device* far_device(const std::vector<View>& views) {
 }
 
 // Whether the device may round a value that is too large, which must be refused.
-bool may_not_fit(const Part& part) {
-  return part.transfer.source_type == DType::kFloat16 && !part.transfer.optimizer.skips_overflow &&
-         (part.values.size() > 1 || part.values.front().type != DType::kFloat16);
+bool may_not_fit(const KeyCall& key_call) {
+  return key_call.transfer.source_type == DType::kFloat16 &&
+         !key_call.transfer.optimizer.skips_overflow &&
+         (key_call.values.size() > 1 || key_call.values.front().type != DType::kFloat16);
 }
 
 void sum_on_host(std::span<const TensorView> values, std::span<float> total) {
@@ -73,105 +74,111 @@ bool Staging::lies_in_arena(const View& view) const {
   return view.type == DType::kFloat32 && on_host(view) && arena_->locate(view.data, view.count);
 }
 
-bool Staging::sums_on_device(const Part& part) const {
-  const auto& values = part.values;
+bool Staging::sums_on_device(const KeyCall& key_call) const {
+  const auto& values = key_call.values;
   // A lone tensor needs no sum, so the store's type does not matter.
   return (reduces_on_device_ || (values.size() == 1 && !on_host(values.front()))) &&
          std::ranges::all_of(values, [](const TensorView& view) { return view.device != nullptr; });
 }
 
-BusyStreams Staging::hold(std::span<const Part> parts) {
+BusyStreams Staging::hold(std::span<const KeyCall> key_calls) {
   BusyStreams gates;
   lanes_->begin_call();
-  for (const Part& part : parts) {
-    if (part.transfer.has_values() && sums_on_device(part)) lanes_->hold(part.values, gates);
+  for (const KeyCall& key_call : key_calls) {
+    if (key_call.transfer.has_values() && sums_on_device(key_call))
+      lanes_->hold(key_call.values, gates);
   }
   return gates;
 }
 
-BusyStreams Staging::begin(std::span<Part> parts) {
-  for (Part& part : parts) {
-    const std::span<float> staging = part.key->staging;
-    part.transfer.spare = staging.data();
-    part.transfer.spare_place = arena_->locate(staging.data(), staging.size());
-    if (part.transfer.has_values()) choose_source(part);
-    if (part.transfer.pulls()) choose_target(part);
+BusyStreams Staging::begin(std::span<KeyCall> key_calls) {
+  for (KeyCall& key_call : key_calls) {
+    const std::span<float> staging = key_call.key->staging;
+    key_call.transfer.spare = staging.data();
+    key_call.transfer.spare_address = arena_->locate(staging.data(), staging.size());
+    if (key_call.transfer.has_values()) choose_source(key_call);
+    if (key_call.transfer.pulls()) choose_target(key_call);
   }
-  pin(parts);
+  pin(key_calls);
   BusyStreams busy;
   lanes_->begin_call();
-  for (const Part& part : parts) {
-    const bool by_device = part.gather == Part::Gather::kOnDevice;
-    lanes_->await_ready(part.values, by_device ? &lanes_->of(*part.values.front().device) : nullptr,
-                        busy);
-    lanes_->await_ready(part.outputs, nullptr, busy);
+  for (const KeyCall& key_call : key_calls) {
+    const bool by_device = key_call.gather == KeyCall::Gather::kOnDevice;
+    lanes_->await_ready(key_call.values,
+                        by_device ? &lanes_->of(*key_call.values.front().device) : nullptr, busy);
+    lanes_->await_ready(key_call.outputs, nullptr, busy);
   }
   return busy;
 }
 
-void Staging::choose_source(Part& part) const {
-  Transfer& transfer = part.transfer;
-  const TensorView& first = part.values.front();
-  const bool alone = part.values.size() == 1;
+void Staging::choose_source(KeyCall& key_call) const {
+  Transfer& transfer = key_call.transfer;
+  const TensorView& first = key_call.values.front();
+  const bool alone = key_call.values.size() == 1;
   if (alone && lies_in_arena(first)) {
     transfer.source = static_cast<const float*>(first.data);
   } else {
-    transfer.source = part.key->staging.data();
-    part.gather = sums_on_device(part) ? Part::Gather::kOnDevice : Part::Gather::kOnHost;
+    transfer.source = key_call.key->staging.data();
+    key_call.gather =
+        sums_on_device(key_call) ? KeyCall::Gather::kOnDevice : KeyCall::Gather::kOnHost;
   }
-  transfer.source_place = arena_->locate(transfer.source, first.count);
-  if (part.gather != Part::Gather::kOnDevice || on_host(first) || !transfer.pushes()) return;
+  transfer.source_address = arena_->locate(transfer.source, first.count);
+  if (key_call.gather != KeyCall::Gather::kOnDevice || on_host(first) || !transfer.pushes()) return;
   const bool two_bit = transfer.coding == Coding::kTwoBit;
   transfer.source_type =
       type_for_bus(alone ? first.type : DType::kFloat32,
                    two_bit ? DType::kFloat32 : static_cast<DType>(transfer.coding), first.count);
 }
 
-void Staging::choose_target(Part& part) const {
-  Transfer& transfer = part.transfer;
-  const std::vector<MutableTensorView>& outputs = part.outputs;
+void Staging::choose_target(KeyCall& key_call) const {
+  Transfer& transfer = key_call.transfer;
+  const std::vector<MutableTensorView>& outputs = key_call.outputs;
   const auto direct =
       std::ranges::find_if(outputs, [&](const auto& view) { return lies_in_arena(view); });
   // Devices copy from the staging array, which is pinned.
   const bool in_place = direct != outputs.end() && far_device(outputs) == nullptr;
-  transfer.target = in_place ? static_cast<float*>(direct->data) : part.key->staging.data();
-  transfer.target_place = arena_->locate(transfer.target, part.key->count);
+  transfer.target = in_place ? static_cast<float*>(direct->data) : key_call.key->staging.data();
+  transfer.target_address = arena_->locate(transfer.target, key_call.key->count);
   if (std::ranges::any_of(outputs, on_host<MutableTensorView>)) return;
-  transfer.target_type = type_for_bus(outputs.front().type, transfer.reply_type, part.key->count);
+  transfer.target_type =
+      type_for_bus(outputs.front().type, transfer.reply_type, key_call.key->count);
 }
 
 // A key that is only initialised and pulled once, as for a broadcast, is not worth pinning.
-void Staging::pin(std::span<const Part> parts) {
+void Staging::pin(std::span<const KeyCall> key_calls) {
   Device* device = nullptr;
   std::vector<std::span<std::byte>> ranges;
-  for (const Part& part : parts) {
-    Device* far = far_device(part.outputs);
-    if (far == nullptr && part.gather == Part::Gather::kOnDevice) far = far_device(part.values);
+  for (const KeyCall& key_call : key_calls) {
+    Device* far = far_device(key_call.outputs);
+    if (far == nullptr && key_call.gather == KeyCall::Gather::kOnDevice)
+      far = far_device(key_call.values);
     if (far == nullptr) continue;
-    const Transfer& transfer = part.transfer;
+    const Transfer& transfer = key_call.transfer;
     if (transfer.pushes() || (transfer.pulls() && !pulled_.insert(transfer.key).second)) {
       device = far;
-      ranges.push_back(std::as_writable_bytes(part.key->staging));
+      ranges.push_back(std::as_writable_bytes(key_call.key->staging));
     }
   }
   if (device != nullptr) pinned_.cover(*device, std::move(ranges));
 }
 
-void Staging::begin_gather(std::span<const PartSlice> slices, BusyStreams& busy) {
+void Staging::begin_gather(std::span<const KeySlice> slices, BusyStreams& busy) {
   std::vector<Run<TensorView>> runs;
-  for (const PartSlice& slice : slices) {
-    const Part& part = *slice.part;
+  for (const KeySlice& slice : slices) {
+    const KeyCall& key_call = *slice.key_call;
     const Extent extent = slice.extent();
-    if (part.gather == Part::Gather::kOnDevice) {
-      append(runs, {slices_of(part.values, extent), &part.key->staging[extent.offset],
-                    part.transfer.source_type, may_not_fit(part) ? &too_large(slice) : nullptr});
+    if (key_call.gather == KeyCall::Gather::kOnDevice) {
+      append(runs,
+             {slices_of(key_call.values, extent), &key_call.key->staging[extent.offset],
+              key_call.transfer.source_type, may_not_fit(key_call) ? &too_large(slice) : nullptr});
     }
-    for (std::size_t i = 0; part.gather == Part::Gather::kOnHost && i < part.values.size(); ++i) {
-      const TensorView& value = part.values[i];
+    for (std::size_t i = 0;
+         key_call.gather == KeyCall::Gather::kOnHost && i < key_call.values.size(); ++i) {
+      const TensorView& value = key_call.values[i];
       if (on_host(value)) continue;
       Stream& stream = lanes_->of(*value.device).outward();
       stream.copy(element_at(value, extent.offset),
-                  const_cast<std::byte*>(element_at(host_view(part, i), extent.offset)),
+                  const_cast<std::byte*>(element_at(host_view(key_call, i), extent.offset)),
                   extent.count * size_of(value.type));
       busy.insert(&stream);
     }
@@ -180,10 +187,10 @@ void Staging::begin_gather(std::span<const PartSlice> slices, BusyStreams& busy)
     reduce_on_device(run.views, {run.host, run.stored, run.too_large}, busy);
 }
 
-const DeviceFlag& Staging::too_large(const PartSlice& slice) {
-  Lane& lane = lanes_->of(*slice.part->values.front().device);
+const DeviceFlag& Staging::too_large(const KeySlice& slice) {
+  Lane& lane = lanes_->of(*slice.key_call->values.front().device);
   const auto [place, is_new] =
-      too_large_.try_emplace({&lane, {slice.part->key->number, slice.index}});
+      too_large_.try_emplace({&lane, {slice.key_call->key->number, slice.index}});
   if (is_new) place->second = lane.flags().add();
   return place->second;
 }
@@ -197,10 +204,10 @@ void Staging::reduce_on_device(std::span<const TensorView> values, const Lane::D
 }
 
 // The value itself if the host can reach it, and otherwise the place for a copy.
-TensorView Staging::host_view(const Part& part, std::size_t index) {
-  const TensorView& value = part.values[index];
+TensorView Staging::host_view(const KeyCall& key_call, std::size_t index) {
+  const TensorView& value = key_call.values[index];
   if (on_host(value)) return value;
-  HostCopy& copy = host_copies_[{part.key->number, index}];
+  HostCopy& copy = host_copies_[{key_call.key->number, index}];
   if (copy.memory.bytes().empty()) {
     copy.memory = Mapping::anonymous(value.count * sizeof(float));
     copy.pin = value.device->pin(copy.memory.bytes());
@@ -208,36 +215,37 @@ TensorView Staging::host_view(const Part& part, std::size_t index) {
   return {copy.memory.bytes().data(), value.count, value.type};
 }
 
-Transfer Staging::end_gather(const PartSlice& slice) {
-  const Part& part = *slice.part;
+Transfer Staging::end_gather(const KeySlice& slice) {
+  const KeyCall& key_call = *slice.key_call;
   const Extent extent = slice.extent();
-  const std::span<float> staging = part.key->staging.subspan(extent.offset, extent.count);
-  Transfer transfer = part.transfer;
+  const std::span<float> staging = key_call.key->staging.subspan(extent.offset, extent.count);
+  Transfer transfer = key_call.transfer;
   transfer.slice = slice.index;
-  if (part.gather == Part::Gather::kOnHost) {
+  if (key_call.gather == KeyCall::Gather::kOnHost) {
     std::vector<TensorView> values;
-    for (std::size_t i = 0; i < part.values.size(); ++i) values.push_back(host_view(part, i));
+    for (std::size_t i = 0; i < key_call.values.size(); ++i)
+      values.push_back(host_view(key_call, i));
     sum_on_host(slices_of(std::move(values), extent), staging);
   }
   // Whoever rounds it on the host can then name the value. That all but ends the job, so it may
   // block.
-  if (may_not_fit(part) && too_large(slice).is_set()) {
+  if (may_not_fit(key_call) && too_large(slice).is_set()) {
     transfer.source_type = DType::kFloat32;
     BusyStreams busy;
-    reduce_on_device(slices_of(part.values, extent), {staging.data()}, busy);
+    reduce_on_device(slices_of(key_call.values, extent), {staging.data()}, busy);
     for (Stream* stream : busy) stream->synchronize();
   }
   return transfer;
 }
 
-BusyStreams Staging::scatter(std::span<const PartSlice> slices) {
+BusyStreams Staging::scatter(std::span<const KeySlice> slices) {
   std::vector<Run<MutableTensorView>> runs;
-  for (const PartSlice& slice : slices) {
-    const Transfer& transfer = slice.part->transfer;
+  for (const KeySlice& slice : slices) {
+    const Transfer& transfer = slice.key_call->transfer;
     if (!transfer.pulls()) continue;
     float* result = transfer.target + slice.extent().offset;
     std::vector<MutableTensorView> on_devices;
-    for (const MutableTensorView& output : slices_of(slice.part->outputs, slice.extent())) {
+    for (const MutableTensorView& output : slices_of(slice.key_call->outputs, slice.extent())) {
       if (output.data == result) continue;
       if (output.device == nullptr) {
         narrow({result, output.count}, output.type, output.data);

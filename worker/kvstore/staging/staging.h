@@ -23,19 +23,19 @@ class Staging {
       : reduces_on_device_(reduces_on_device), arena_(&arena), lanes_(&lanes) {}
 
   // Streams that must catch up before `begin`; see DeviceLanes::hold.
-  BusyStreams hold(std::span<const Part> parts);
+  BusyStreams hold(std::span<const KeyCall> key_calls);
 
-  // Completes each part's transfer, and has the returned streams wait for the ready events.
-  BusyStreams begin(std::span<Part> parts);
+  // Completes each key's transfer, and has the returned streams wait for the ready events.
+  BusyStreams begin(std::span<KeyCall> key_calls);
 
   // Queues the devices' share of bringing the values in, and adds to `busy`.
-  void begin_gather(std::span<const PartSlice> slices, BusyStreams& busy);
+  void begin_gather(std::span<const KeySlice> slices, BusyStreams& busy);
 
   // Once those streams have caught up: does the host's share, and returns the slice's transfer.
-  Transfer end_gather(const PartSlice& slice);
+  Transfer end_gather(const KeySlice& slice);
 
   // Fills the outputs from the transfers' targets. Those on devices are done once the streams are.
-  BusyStreams scatter(std::span<const PartSlice> slices);
+  BusyStreams scatter(std::span<const KeySlice> slices);
 
  private:
   struct HostCopy {
@@ -45,14 +45,14 @@ class Staging {
 
   template <typename View>
   bool lies_in_arena(const View& view) const;
-  bool sums_on_device(const Part& part) const;
-  void choose_source(Part& part) const;
-  void choose_target(Part& part) const;
-  void pin(std::span<const Part> parts);
+  bool sums_on_device(const KeyCall& key_call) const;
+  void choose_source(KeyCall& key_call) const;
+  void choose_target(KeyCall& key_call) const;
+  void pin(std::span<const KeyCall> key_calls);
   void reduce_on_device(std::span<const TensorView> values, const Lane::Download& to,
                         BusyStreams& busy);
-  const DeviceFlag& too_large(const PartSlice& slice);
-  TensorView host_view(const Part& part, std::size_t index);
+  const DeviceFlag& too_large(const KeySlice& slice);
+  TensorView host_view(const KeyCall& key_call, std::size_t index);
 
   bool reduces_on_device_;
   const Arena* arena_;

@@ -21,7 +21,7 @@ class Hosts {
   struct Worker {
     Client client;
     std::optional<HostRounds> rounds;
-    std::vector<int> neighbours;
+    std::vector<int> peers;
     Floats memory;  // all keys, and then as much again to spare
     Floats residual;
     std::vector<std::uint32_t> finished;
@@ -61,9 +61,10 @@ class Hosts {
     const std::uint64_t spare = starts_[key] + (key % 2 == 0 ? starts_.back() : 0);
     transfer.key = key;
     transfer.source = transfer.target = values(rank, key).data();
-    transfer.source_place = transfer.target_place = Place{0, starts_[key] * sizeof(float)};
+    transfer.source_address = transfer.target_address =
+        SharedAddress{0, starts_[key] * sizeof(float)};
     transfer.spare = &worker.memory[spare];
-    transfer.spare_place = Place{0, spare * sizeof(float)};
+    transfer.spare_address = SharedAddress{0, spare * sizeof(float)};
     transfer.residual = &worker.residual[starts_[key]];
     transfer.overflowed = worker.overflowed;
     for (; transfer.slice < count_slices(sizes_[key]); ++transfer.slice) {
@@ -115,7 +116,7 @@ class Hosts {
   // Passes one of the worker's messages each way with each peer. Returns whether there was any.
   bool turn(int rank) {
     Worker& worker = workers[rank];
-    bool busy = worker.rounds && pass_notes(worker);
+    bool busy = worker.rounds && pass_messages(worker);
     for (int server = 0; server < std::ssize(shards_); ++server) {
       if (auto request = worker.client.next_request(server)) {
         count(*request);
@@ -136,12 +137,12 @@ class Hosts {
     return busy;
   }
 
-  bool pass_notes(Worker& worker) {
+  bool pass_messages(Worker& worker) {
     bool busy = false;
-    for (const int neighbour : worker.neighbours) {
-      const auto note = worker.rounds->next_note(neighbour);
-      if (!note) continue;
-      workers[neighbour].rounds->receive(*note);
+    for (const int peer : worker.peers) {
+      const auto message = worker.rounds->next_message(peer);
+      if (!message) continue;
+      workers[peer].rounds->receive(*message);
       busy = true;
     }
     for (const Transfer& transfer : worker.rounds->take_transfers()) worker.client.start(transfer);
@@ -154,22 +155,22 @@ class Hosts {
   std::vector<std::uint32_t> sent_keys;  // the first of each message
 
  private:
-  void add(wire::ToMember greeting, const std::vector<int>& neighbours) {
+  void add(wire::ToMember greeting, const std::vector<int>& peers) {
     Worker& worker = workers.emplace_back(Worker{.client = Client(greeting),
-                                                 .neighbours = neighbours,
+                                                 .peers = peers,
                                                  .memory = Floats(2 * starts_.back()),
                                                  .residual = Floats(starts_.back())});
     const wire::Declaration keys = declaration(sizes_, static_cast<int>(shards_.size()));
     worker.client.declare(keys);
-    if (neighbours.size() == 1) return;
-    for (const int rank : neighbours) greeting.mutable_welcome()->add_neighbours()->set_rank(rank);
+    if (peers.size() == 1) return;
+    for (const int rank : peers) greeting.mutable_welcome()->add_host_peers()->set_rank(rank);
     worker.rounds.emplace(greeting.welcome()).declare(keys);
   }
 
   void share(int rank, bool with_server) {
     const auto memory = std::as_writable_bytes(std::span(workers[rank].memory));
-    for (const int neighbour : workers[rank].neighbours) {
-      if (neighbour != rank) workers[neighbour].rounds->attach(rank, 0, memory);
+    for (const int peer : workers[rank].peers) {
+      if (peer != rank) workers[peer].rounds->attach(rank, 0, memory);
     }
     if (!with_server) return;
     wire::Attachment attachment;
@@ -289,7 +290,7 @@ TEST_CASE("a worker that only pushes relays the reply to those that pull") {
   CHECK(hosts.values(0, 2)[0] == 1);
 }
 
-TEST_CASE("an overwrite counts the pushes that a neighbour has relayed") {
+TEST_CASE("an overwrite counts the pushes that a peer has relayed") {
   Hosts hosts({2}, 1);
   for (const int step : {0, 1, 2}) hosts.step(step, [](int) { return push_pull(kSum); });
   for (Hosts::Worker& worker : hosts.workers) {
@@ -316,7 +317,7 @@ TEST_CASE("an urgent key overtakes a large one that a host has begun to send") {
     Transfer transfer = push_pull(kSum);
     transfer.priority = priority;
     for (const int rank : {0, 1}) hosts.start(rank, key, transfer);
-    for (const int rank : {0, 1, 0}) hosts.pass_notes(hosts.workers[rank]);
+    for (const int rank : {0, 1, 0}) hosts.pass_messages(hosts.workers[rank]);
     hosts.sent_keys.clear();
     for (const int rank : {0, 1}) hosts.turn(rank);
     return hosts.sent_keys;

@@ -239,7 +239,7 @@ struct Rig {
   void init(const KeyInit& key) {
     KeyTable::Added added = keys.add({&key, 1});
     client.declare(added.declaration);
-    pipeline.submit(std::move(added.parts)).wait();
+    pipeline.submit(std::move(added.key_calls)).wait();
   }
 
   void exchange(const std::vector<Transfer>& transfers) {

@@ -23,7 +23,7 @@ using Floats = std::vector<float>;
 inline constexpr Optimizer kSum{.rule = UpdateRule::kAssign};
 inline constexpr Optimizer kMomentum{.learning_rate = 0.5F, .momentum = 0.9F};
 
-inline Transfer push_pull(const Optimizer& optimizer, DType type = DType::kFloat32) {
+inline KeyRequest push_pull(const Optimizer& optimizer, DType type = DType::kFloat32) {
   return {.kind = wire::Request::PUSH_PULL,
           .optimizer = optimizer,
           .coding = coding_of(type),
@@ -77,17 +77,18 @@ class CoreCluster {
   Floats& memory(int rank) { return *workers.at(rank).memory; }
 
   // Pushes from the worker's values of the key, and pulls into them.
-  void start(int rank, Transfer transfer) {
-    transfer.source = transfer.target = values(rank, transfer.key).data();
-    transfer.residual = &workers.at(rank).residual[starts_[transfer.key]];
-    transfer.source_address = transfer.target_address =
-        SharedAddress{0, starts_[transfer.key] * sizeof(float)};
-    workers.at(rank).client.start(transfer);
+  void start(int rank, const KeyRequest& request) {
+    float* data = values(rank, request.key).data();
+    const SharedAddress address{0, starts_[request.key] * sizeof(float)};
+    Worker& worker = workers.at(rank);
+    worker.client.start({request,
+                         {.source = {data, address},
+                          .target = {data, address},
+                          .residual = &worker.residual[starts_[request.key]]}});
   }
 
-  void start_all_keys(int rank, Transfer transfer) {
-    for (transfer.key = 0; transfer.key < shape_.sizes.size(); ++transfer.key)
-      start(rank, transfer);
+  void start_all_keys(int rank, KeyRequest request) {
+    for (request.key = 0; request.key < shape_.sizes.size(); ++request.key) start(rank, request);
   }
 
   // Each returns whether there was a message.
@@ -122,11 +123,11 @@ class CoreCluster {
   }
 
   // Every worker pushes values drawn from `seed` to every key. Returns what the first got back.
-  Floats step(std::uint64_t seed, const Transfer& transfer) {
+  Floats step(std::uint64_t seed, const KeyRequest& request) {
     for (const auto& [rank, worker] : workers) {
       std::ranges::copy(random_floats(starts_.back(), derive_seed(seed, rank)),
                         worker.memory->begin());
-      start_all_keys(rank, transfer);
+      start_all_keys(rank, request);
     }
     settle();
     return *workers.begin()->second.memory;

@@ -33,11 +33,14 @@ struct Rig {
     deliver(0);
   }
 
-  void start(int rank, float value, Transfer transfer) {
-    Floats& buffer = buffers[rank][transfer.key];
+  void start(int rank, float value, const KeyRequest& request,
+             std::shared_ptr<std::atomic<bool>> overflowed = nullptr) {
+    Floats& buffer = buffers[rank][request.key];
     std::ranges::fill(buffer, value);
-    transfer.source = transfer.target = buffer.data();
-    clients[rank].start(transfer);
+    clients[rank].start({request,
+                         {.source = {buffer.data()},
+                          .target = {buffer.data()},
+                          .overflowed = std::move(overflowed)}});
   }
 
   void deliver(int rank) {
@@ -85,8 +88,8 @@ TEST_CASE("under loss scaling a chunk that overflows gets weight zero and every 
                 {.kind = wire::Request::PUSH_PULL,
                  .weight = rank == 0 ? 2.0 : 1.0,
                  .mean = true,
-                 .optimizer = {.learning_rate = 1, .rescale = 0.125F, .skips_overflow = true},
-                 .overflowed = told.emplace_back(std::make_shared<std::atomic<bool>>())});
+                 .optimizer = {.learning_rate = 1, .rescale = 0.125F, .skips_overflow = true}},
+                told.emplace_back(std::make_shared<std::atomic<bool>>()));
     }
     for (const int rank : spoiled) rig.buffers[rank][0].back() = rank == 0 ? NAN : -INFINITY;
     rig.settle();

@@ -20,10 +20,10 @@ using test::kMomentum;
 using test::kSum;
 using test::same_bytes;
 
-Transfer push_pull_mean(const Optimizer& optimizer, DType type = DType::kFloat32) {
-  Transfer transfer = test::push_pull(optimizer, type);
-  transfer.mean = true;
-  return transfer;
+KeyRequest push_pull_mean(const Optimizer& optimizer, DType type = DType::kFloat32) {
+  KeyRequest request = test::push_pull(optimizer, type);
+  request.mean = true;
+  return request;
 }
 
 float rounded(float value, DType type) {
@@ -63,16 +63,16 @@ TEST_CASE("results depend neither on threads nor on servers nor on shared memory
   const wire::Mode mode = GENERATE(wire::SYNC, wire::ASYNC);
   const Coding coding =
       GENERATE(Coding::kFloat32, Coding::kFloat16, Coding::kBFloat16, Coding::kTwoBit);
-  Transfer transfer = push_pull_mean(
+  KeyRequest request = push_pull_mean(
       kMomentum, coding == Coding::kTwoBit ? DType::kFloat32 : static_cast<DType>(coding));
-  transfer.coding = coding;
-  transfer.threshold = 0.5F;
+  request.coding = coding;
+  request.threshold = 0.5F;
   // Enough for each of two servers to wake its threads, even for one async worker's chunks.
   const std::vector<std::uint64_t> sizes = {17 * kChunkElements + 3, 7};
   const auto run = [&](int servers, int threads, bool shared) {
     CoreCluster cluster({3, servers, sizes, mode, threads, shared});
-    cluster.step(0, transfer);
-    const Floats reply = cluster.step(1, transfer);
+    cluster.step(0, request);
+    const Floats reply = cluster.step(1, request);
     return std::pair(reply, cluster.pull(0));
   };
   const auto [reply, weights] = run(1, 1, false);
@@ -94,7 +94,6 @@ TEST_CASE("2bit values already include their weight") {
                          .mean = mean,
                          .optimizer = kSum,
                          .coding = Coding::kTwoBit,
-                         .gain = weight,
                          .threshold = 4});
   }
   cluster.settle();
@@ -108,20 +107,20 @@ TEST_CASE("a shard counts the bytes that travel each way") {
       {Coding::kTwoBit, DType::kFloat16, 252, 2004},
   }));
   CoreCluster cluster({.workers = 2, .sizes = {1001}});
-  Transfer transfer = push_pull_mean(kMomentum, reply);
-  transfer.coding = coding;
-  transfer.threshold = 0.5F;
-  cluster.step(0, transfer);
+  KeyRequest request = push_pull_mean(kMomentum, reply);
+  request.coding = coding;
+  request.threshold = 0.5F;
+  cluster.step(0, request);
   CHECK(cluster.report().bytes_received() == 2ULL * received);
   CHECK(cluster.report().bytes_sent() == 2ULL * sent);
 }
 
 TEST_CASE("a value too large for float16 is named and never sent as infinity") {
   const bool shared = GENERATE(false, true);
-  const auto push = [&](float value, const Transfer& transfer) {
+  const auto push = [&](float value, const KeyRequest& request) {
     CoreCluster cluster({.sizes = {4}, .shared = shared});
     cluster.memory(0)[1] = value;
-    cluster.start(0, transfer);
+    cluster.start(0, request);
     cluster.settle();
     return cluster.workers.at(0).replies.at(0).overflowed();
   };

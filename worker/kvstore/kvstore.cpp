@@ -119,7 +119,7 @@ void KVStore::Impl::init(std::span<const KeyInit> inits) {
   *declared.mutable_barrier()->mutable_declaration() = added.declaration;
   declared.mutable_barrier()->set_coding(keys.describe_coding());
   declared.mutable_barrier()->set_resident(
-      std::ranges::any_of(added.key_calls, std::identity(), &KeyCall::resident));
+      std::ranges::any_of(added.calls, std::identity(), &KeyCall::resident));
   ask(std::move(declared));
   try {
     cluster->declare(added.declaration);
@@ -128,7 +128,7 @@ void KVStore::Impl::init(std::span<const KeyInit> inits) {
     throw;
   }
   if (welcome.welcome().rank() == 0 && !welcome.welcome().joining()) {
-    pipeline.submit(std::move(added.key_calls)).wait();
+    pipeline.submit(std::move(added.calls)).wait();
   }
   wire::ToScheduler initialised;
   initialised.mutable_barrier()->set_initialised(true);

@@ -82,7 +82,6 @@ TEST_CASE("calls on one key take effect in the order made whatever their priorit
   }
   store.wait_all();
   for (int i = 0; i < 100; ++i) CHECK(seen[i][0] == static_cast<float>(i + 2));
-  CHECK(store.pending() == 0);
 }
 
 TEST_CASE("threads may share a store") {

@@ -21,8 +21,11 @@ void await_flag(const std::atomic<bool>& flag, const std::atomic<bool>& ended) {
 
 }  // namespace
 
-HostLinks::HostLinks(const wire::ToMember& welcome, MemoryPort port, Events events)
-    : events_(std::move(events)),
+HostLinks::HostLinks(const wire::ToMember& welcome, MemoryPort port, TransferListener& listener,
+                     SchedulerLink& scheduler, const std::atomic<bool>& ended)
+    : listener_(&listener),
+      scheduler_(&scheduler),
+      ended_(&ended),
       job_(welcome.stamp().job()),
       rank_(welcome.welcome().rank()),
       timeout_(welcome.welcome().timeout_seconds()),
@@ -47,56 +50,66 @@ void HostLinks::stop() {
   if (thread_.joinable()) thread_.join();
 }
 
-void HostLinks::meet(const std::atomic<bool>& ended) {
+void HostLinks::connect(TransferSender& servers) {
+  servers_ = &servers;
   wire::Attachment attachment;
   attachment.set_inbox(true);
-  offer(attachment, inbox_entry_, ended);
+  offer(attachment, inbox_entry_);
   // Or this worker could leave with no way to say so.
-  for (const auto& [rank, peer] : peers_) await_flag(peer.met, ended);
+  for (const auto& [rank, peer] : peers_) await_flag(peer.connected, *ended_);
 }
 
-void HostLinks::leave(const std::atomic<bool>& ended) {
+void HostLinks::leave() {
   post([this](HostRounds& rounds) {
     rounds.leave();
     leaving_ = true;
   });
-  await_flag(left_, ended);
+  await_flag(left_, *ended_);
 }
 
-void HostLinks::share(std::uint32_t segment, const FileDescriptor& file,
-                      const std::atomic<bool>& ended) {
+void HostLinks::share(std::uint32_t segment, const FileDescriptor& file) {
   wire::Attachment attachment;
   attachment.set_segment(segment);
-  offer(attachment, file, ended);
+  offer(attachment, file);
 }
 
-void HostLinks::offer(const wire::Attachment& attachment, const FileDescriptor& file,
-                      const std::atomic<bool>& ended) {
-  wire::Attachment signed_attachment = attachment;
-  signed_attachment.set_job(job_);
-  signed_attachment.set_worker(rank_);
+void HostLinks::offer(wire::Attachment attachment, const FileDescriptor& file) {
+  attachment.set_job(job_);
+  attachment.set_worker(rank_);
   for (const auto& entry : peers_) {
     const Peer& peer = entry.second;
     AwakeClock clock;
     // One that has died is for the scheduler to name.
     const auto keep_waiting = [&] {
-      return !ended && !peer.left && clock.advance(Clock::now()) < 2 * timeout_;
+      return !*ended_ && !peer.left && clock.advance(Clock::now()) < 2 * timeout_;
     };
     std::string problem = "its socket cannot be found";
     try {
-      if (offer_memory(peer.port, signed_attachment.SerializeAsString(), file, keep_waiting)) {
+      if (offer_memory(peer.port, attachment.SerializeAsString(), file, keep_waiting)) {
         continue;
       }
       while (keep_waiting()) std::this_thread::sleep_for(std::chrono::milliseconds(10));
     } catch (const Error& error) {
       problem = error.what();
     }
-    if (ended || peer.left) continue;
+    if (*ended_ || peer.left) continue;
     fail(
         "cannot share memory with worker {} on this host: {}\n  Create the store without "
         "host_reduction.",
         entry.first, problem);
   }
+}
+
+void HostLinks::start(std::vector<Transfer> transfers) {
+  post([transfers = std::move(transfers)](HostRounds& rounds) {
+    for (const Transfer& transfer : transfers) rounds.start(transfer);
+  });
+}
+
+void HostLinks::on_finished(std::vector<SliceId> slices) {
+  post([slices = std::move(slices)](HostRounds& rounds) {
+    for (const SliceId slice : slices) rounds.on_answered(slice);
+  });
 }
 
 void HostLinks::run() {
@@ -110,7 +123,9 @@ void HostLinks::run() {
       stall_.check(rounds_.in_flight(), awake);
     }
   } catch (const std::exception& error) {
-    events_.broken(error.what());
+    Packet<wire::ToScheduler> packet;
+    packet.header.mutable_failure()->set_cause(error.what());
+    scheduler_->send(std::move(packet));
   }
 }
 
@@ -133,14 +148,14 @@ void HostLinks::turn(Seconds awake) {
     if (message.leaving()) peers_.at(message.worker()).left = true;
   }
   if (auto transfers = rounds_.take_transfers(); !transfers.empty()) {
-    events_.exchange(std::move(transfers));
+    servers_->start(std::move(transfers));
   }
   // A program may exit once its calls are done, so the peers are told first.
   if (!send_messages()) return;
   left_ = leaving_;
   if (auto slices = rounds_.take_finished(); !slices.empty()) {
     stall_.note_progress(awake);
-    events_.finished(std::move(slices));
+    listener_->on_finished(std::move(slices));
   }
 }
 
@@ -158,7 +173,7 @@ void HostLinks::accept(const std::string& header, const FileDescriptor& file) {
   Peer& peer = peers_.at(attachment.worker());
   peer.inbox = FileDescriptor(::fcntl(file.get(), F_DUPFD_CLOEXEC, 0));
   if (!peer.inbox) fail_errno("cannot keep a descriptor");
-  peer.met = true;
+  peer.connected = true;
 }
 
 std::vector<wire::ToHostPeer> HostLinks::read_messages() const {

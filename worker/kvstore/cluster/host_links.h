@@ -11,6 +11,7 @@
 #include "common/base/clock.h"
 #include "common/base/mailbox.h"
 #include "common/base/mapping.h"
+#include "common/link/scheduler_link.h"
 #include "common/net/memory_port.h"
 #include "worker/kvstore/cluster/stall_warning.h"
 #include "worker/kvstore/exchange/host_rounds.h"
@@ -19,35 +20,33 @@ namespace paceline {
 
 // HostRounds on a thread of its own, with the memory and the inboxes of the other workers of this
 // host. It does not watch them: the loss of one ends the job, and the scheduler says so.
-class HostLinks {
+// A failure of the thread is told to the scheduler too.
+class HostLinks final : public TransferSender, public TransferListener {
  public:
-  // These run on that thread, which ends after `broken`.
-  struct Events {
-    std::function<void(std::vector<Transfer>)> exchange;
-    std::function<void(std::vector<SliceId>)> finished;
-    std::function<void(const std::string& cause)> broken;
-  };
-
-  // `port` is the one that `welcome` lists for this worker.
-  HostLinks(const wire::ToMember& welcome, MemoryPort port, Events events);
+  // `port` is the one that `welcome` lists for this worker. No wait goes on once the job has
+  // `ended`. The references must outlive the links.
+  HostLinks(const wire::ToMember& welcome, MemoryPort port, TransferListener& listener,
+            SchedulerLink& scheduler, const std::atomic<bool>& ended);
   HostLinks(const HostLinks&) = delete;
   HostLinks& operator=(const HostLinks&) = delete;
   // The peers' memory goes with it, so the client must have stopped.
-  ~HostLinks() { stop(); }
+  ~HostLinks() override { stop(); }
 
-  // These two block until every peer has answered or left, or the job has `ended`. They throw
-  // Error if one refuses. The first comes once, before any other call.
-  void meet(const std::atomic<bool>& ended);
-  void share(std::uint32_t segment, const FileDescriptor& file, const std::atomic<bool>& ended);
+  // These two block until every peer has answered or left, and throw Error if one refuses. The
+  // first comes once, before any other call; `servers` gets the host's sums, until `stop`.
+  void connect(TransferSender& servers);
+  void share(std::uint32_t segment, const FileDescriptor& file);
 
-  // Blocks until the peers have been told, since the program may exit next, or the job has
-  // `ended`. Nothing is in flight.
-  void leave(const std::atomic<bool>& ended);
+  // Blocks until the peers have been told, since the program may exit next. Nothing is in flight.
+  void leave();
+
+  void start(std::vector<Transfer> transfers) override;    // from the pipeline
+  void on_finished(std::vector<SliceId> slices) override;  // from the servers
 
   // Runs `call` on the thread, after earlier ones.
   void post(std::function<void(HostRounds&)> call) { calls_.post(std::move(call)); }
 
-  // Makes the calls that were posted. No event follows.
+  // Makes the calls that were posted. The thread then ends.
   void stop();
 
  private:
@@ -55,12 +54,11 @@ class HostLinks {
     std::string port;
     FileDescriptor inbox;
     std::string unsent;  // a message for which that had no room
-    std::atomic<bool> met = false;
+    std::atomic<bool> connected = false;
     std::atomic<bool> left = false;
   };
 
-  void offer(const wire::Attachment& attachment, const FileDescriptor& file,
-             const std::atomic<bool>& ended);
+  void offer(wire::Attachment attachment, const FileDescriptor& file);
   void run();
   void wait() const;
   void turn(Seconds awake);
@@ -69,7 +67,10 @@ class HostLinks {
   // Returns whether nothing is left to send.
   bool send_messages();
 
-  Events events_;
+  TransferListener* listener_;
+  TransferSender* servers_ = nullptr;
+  SchedulerLink* scheduler_;
+  const std::atomic<bool>* ended_;
   std::uint64_t job_;
   std::uint32_t rank_;
   Seconds timeout_;

@@ -19,20 +19,17 @@ namespace {
 
 class RemoteCluster final : public Cluster {
  public:
-  RemoteCluster(const StoreConfig& config, wire::Join join, ClusterEvents events,
+  RemoteCluster(const StoreConfig& config, wire::Join join, OrderListener& orders,
                 std::optional<MemoryPort> port)
-      : events_(std::move(events)),
+      : orders_(&orders),
         port_(std::move(port)),
         shared_memory_(config.shared_memory),
         secret_(config.member.secret),
         fork_rules_{
             withhold_connections({config.member.scheduler_host, config.member.scheduler_port})},
         scheduler_(config.member, std::move(join),
-                   SchedulerLink::PacketHandler([this](Packet<wire::ToMember> order) {
-                     if (order.header.has_stop()) stopped_ = true;
-                     if (auto answer = events_.order(std::move(order)))
-                       scheduler_.send({std::move(*answer), {}});
-                   })) {}
+                   SchedulerLink::PacketHandler(
+                       [this](Packet<wire::ToMember> order) { on_order(std::move(order)); })) {}
 
   // Each of the two threads calls on the other.
   ~RemoteCluster() override {
@@ -40,11 +37,11 @@ class RemoteCluster final : public Cluster {
   }
 
   void send(Packet<wire::ToScheduler> packet) override {
-    if (packet.header.has_leave() && host_) host_->leave(stopped_);
+    if (packet.header.has_leave() && host_) host_->leave();
     scheduler_.send(std::move(packet));
   }
 
-  void connect(const wire::ToMember& welcome) override {
+  void connect(const wire::ToMember& welcome, TransferListener& listener) override {
     welcome_ = welcome;
     for (int rank = 0; shared_memory_ && rank < welcome.welcome().servers_size(); ++rank) {
       if (!welcome.welcome().servers(rank).memory_port().empty()) sharing_.push_back(rank);
@@ -53,40 +50,14 @@ class RemoteCluster final : public Cluster {
       fork_rules_.push_back(
           withhold_connections({server.host(), static_cast<std::uint16_t>(server.port())}));
     }
-    // The scheduler may know of a deeper cause than a lost server, so its answer ends the store.
-    const auto broken = [this](const std::string& cause) {
-      wire::ToScheduler message;
-      message.mutable_failure()->set_cause(cause);
-      tell(std::move(message));
-    };
-    const auto cut = [this](const std::string& cause, int server, bool silent) {
-      wire::ToScheduler message;
-      message.mutable_failure()->set_cause(cause);
-      message.mutable_failure()->set_server(server);
-      message.mutable_failure()->set_silent(silent);
-      tell(std::move(message));
-    };
-    const auto account = [this](wire::Account links) {
-      wire::ToScheduler message;
-      *message.mutable_account() = std::move(links);
-      tell(std::move(message));
-    };
-    ServerLinks::Events events{events_.finished, broken, cut, account};
     if (port_ && !welcome.welcome().host_peers().empty()) {
-      host_ = std::make_unique<HostLinks>(
-          welcome, std::move(*port_),
-          HostLinks::Events{
-              [this](std::vector<Transfer> transfers) { exchange(std::move(transfers)); },
-              events_.finished, broken});
-      events.finished = [this](std::vector<SliceId> slices) {
-        host_->post([slices = std::move(slices)](HostRounds& rounds) {
-          for (const SliceId slice : slices) rounds.answered(slice);
-        });
-      };
+      host_ =
+          std::make_unique<HostLinks>(welcome, std::move(*port_), listener, scheduler_, stopped_);
     }
     port_.reset();
-    servers_ = std::make_unique<ServerLinks>(welcome, secret_, std::move(events));
-    if (host_) host_->meet(stopped_);
+    servers_ =
+        std::make_unique<ServerLinks>(welcome, secret_, host_ ? *host_ : listener, scheduler_);
+    if (host_) host_->connect(*servers_);
   }
 
   Mapping map_segment(std::uint32_t number, std::size_t bytes) override {
@@ -95,7 +66,7 @@ class RemoteCluster final : public Cluster {
         FileDescriptor file = make_shared_file(bytes);
         Mapping mapping = Mapping::shared(file);
         // This may throw, and a server must not keep a segment whose number is then used again.
-        if (host_) host_->share(number, file, stopped_);
+        if (host_) host_->share(number, file);
         std::erase_if(sharing_, [&](int server) { return !share(server, number, file); });
         if (!sharing_.empty() || host_) {
           fork_rules_.push_back(privatise_in_children(mapping.bytes(), std::move(file)));
@@ -118,10 +89,8 @@ class RemoteCluster final : public Cluster {
   }
 
   void start(std::vector<Transfer> transfers) override {
-    if (!host_) return exchange(std::move(transfers));
-    host_->post([transfers = std::move(transfers)](HostRounds& rounds) {
-      for (const Transfer& transfer : transfers) rounds.start(transfer);
-    });
+    if (host_) return host_->start(std::move(transfers));
+    servers_->start(std::move(transfers));
   }
 
   void mark_snapshot(std::uint64_t number) override {
@@ -129,10 +98,10 @@ class RemoteCluster final : public Cluster {
   }
 
  private:
-  void exchange(std::vector<Transfer> transfers) {
-    servers_->post([transfers = std::move(transfers)](Client& client) {
-      for (const Transfer& transfer : transfers) client.start(transfer);
-    });
+  void on_order(Packet<wire::ToMember> order) {
+    if (order.header.has_stop()) stopped_ = true;
+    if (auto answer = orders_->on_order(std::move(order)))
+      scheduler_.send({std::move(*answer), {}});
   }
 
   bool share(int server, std::uint32_t number, const FileDescriptor& file) {
@@ -158,7 +127,7 @@ class RemoteCluster final : public Cluster {
     return false;
   }
 
-  ClusterEvents events_;
+  OrderListener* orders_;
   std::optional<MemoryPort> port_;  // for this host's other workers, until the welcome
   bool shared_memory_;
   std::string secret_;
@@ -184,16 +153,16 @@ std::optional<MemoryPort> open_port_for_peers(const StoreConfig& config) {
 
 }  // namespace
 
-std::unique_ptr<Cluster> join_cluster(const StoreConfig& config, wire::Join join,
-                                      ClusterEvents events) {
+std::unique_ptr<Cluster> join_cluster(const StoreConfig& config, const StoreType& type,
+                                      OrderListener& orders) {
   await_route_to_scheduler(config.member);
-  const StoreType type = StoreType::choose(config.type, config.member);
+  wire::Join join;
+  join.set_mode(type.async ? wire::ASYNC : wire::SYNC);
   join.set_reduces_on_device(type.reduces_on_device);
   std::optional<MemoryPort> port = open_port_for_peers(config);
   if (port) join.set_memory_port(port->name());
   join.set_user(::getuid());
-  return std::make_unique<RemoteCluster>(config, std::move(join), std::move(events),
-                                         std::move(port));
+  return std::make_unique<RemoteCluster>(config, std::move(join), orders, std::move(port));
 }
 
 }  // namespace paceline

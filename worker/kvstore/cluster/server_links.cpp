@@ -9,6 +9,7 @@
 namespace paceline {
 namespace {
 
+// The connection to a server has closed, or fallen silent.
 struct LinkFailure : Error {
   LinkFailure(const std::string& cause, int rank, bool is_silent)
       : Error(cause), server(rank), silent(is_silent) {}
@@ -19,8 +20,10 @@ struct LinkFailure : Error {
 
 }  // namespace
 
-ServerLinks::ServerLinks(const wire::ToMember& welcome, const std::string& secret, Events events)
-    : events_(std::move(events)),
+ServerLinks::ServerLinks(const wire::ToMember& welcome, const std::string& secret,
+                         TransferListener& listener, SchedulerLink& scheduler)
+    : listener_(&listener),
+      scheduler_(&scheduler),
       timeout_(welcome.welcome().timeout_seconds()),
       stall_(timeout_),
       account_period_(account_period(static_cast<int>(welcome.welcome().workers()))),
@@ -45,6 +48,12 @@ ServerLinks::~ServerLinks() {
   thread_.join();
 }
 
+void ServerLinks::start(std::vector<Transfer> transfers) {
+  post([transfers = std::move(transfers)](Client& client) {
+    for (const Transfer& transfer : transfers) client.start(transfer);
+  });
+}
+
 void ServerLinks::run() {
   AwakeClock clock;
   try {
@@ -57,10 +66,15 @@ void ServerLinks::run() {
       watch();
       send_account();
     }
-  } catch (const LinkFailure& cut) {
-    events_.cut ? events_.cut(cut.what(), cut.server, cut.silent) : events_.broken(cut.what());
   } catch (const std::exception& error) {
-    events_.broken(error.what());
+    Packet<wire::ToScheduler> packet;
+    wire::Failure& failure = *packet.header.mutable_failure();
+    failure.set_cause(error.what());
+    if (const auto* link = dynamic_cast<const LinkFailure*>(&error)) {
+      failure.set_server(link->server);
+      failure.set_silent(link->silent);
+    }
+    scheduler_->send(std::move(packet));
   }
 }
 
@@ -100,7 +114,7 @@ void ServerLinks::receive() {
       fail("server {} sent a malformed message", rank);
     }
     if (auto slices = client_.receive(rank, packet); !slices.empty()) {
-      events_.finished(std::move(slices));
+      listener_->on_finished(std::move(slices));
     }
   }
 }
@@ -146,13 +160,14 @@ void ServerLinks::check_silence(int rank) {
 
 void ServerLinks::send_account() {
   const Time now = Clock::now();
-  if (!events_.account || now - accounted_ < account_period_) return;
-  wire::Account account;
+  if (now - accounted_ < account_period_) return;
+  Packet<wire::ToScheduler> packet;
+  wire::Account& account = *packet.header.mutable_account();
   account.set_seconds((now - std::exchange(accounted_, now)).count());
   for (int rank = 0; rank < std::ssize(servers_); ++rank) {
     servers_[rank].flow.add_to(account, rank);
   }
-  if (!account.links().empty()) events_.account(std::move(account));
+  if (!account.links().empty()) scheduler_->send(std::move(packet));
 }
 
 }  // namespace paceline

@@ -9,6 +9,7 @@
 
 #include "common/base/mailbox.h"
 #include "common/link/peer_link.h"
+#include "common/link/scheduler_link.h"
 #include "common/net/channel.h"
 #include "worker/kvstore/cluster/stall_warning.h"
 #include "worker/kvstore/exchange/client.h"
@@ -16,22 +17,18 @@
 namespace paceline {
 
 // A Client on a thread of its own, connected to every server. While it waits for replies, it
-// probes quiet servers with an empty message, which they answer in kind.
-class ServerLinks {
+// probes quiet servers with an empty message, which they answer in kind. At a failure the thread
+// tells the scheduler, and ends: that may know of a deeper cause, so its answer ends the store.
+class ServerLinks final : public TransferSender {
  public:
-  // These run on that thread, which ends after `broken` or `cut`.
-  struct Events {
-    std::function<void(std::vector<SliceId>)> finished;
-    std::function<void(const std::string& cause)> broken;
-    // If set, in place of `broken` when the link to a server has closed or fallen silent.
-    std::function<void(const std::string& cause, int server, bool silent)> cut;
-    std::function<void(wire::Account)> account;  // of the links; may be empty
-  };
-
-  ServerLinks(const wire::ToMember& welcome, const std::string& secret, Events events);
+  // The last two must outlive the links.
+  ServerLinks(const wire::ToMember& welcome, const std::string& secret, TransferListener& listener,
+              SchedulerLink& scheduler);
   ServerLinks(const ServerLinks&) = delete;
   ServerLinks& operator=(const ServerLinks&) = delete;
-  ~ServerLinks();
+  ~ServerLinks() override;
+
+  void start(std::vector<Transfer> transfers) override;
 
   // Runs `call` on the thread, after earlier ones.
   void post(std::function<void(Client&)> call) { calls_.post(std::move(call)); }
@@ -53,7 +50,8 @@ class ServerLinks {
   void check_silence(int rank);
   void send_account();
 
-  Events events_;
+  TransferListener* listener_;
+  SchedulerLink* scheduler_;
   Seconds timeout_;
   Seconds awake_{0};
   StallWarning stall_;

@@ -11,13 +11,14 @@
 namespace paceline {
 namespace {
 
-bool reaches(std::uint32_t reach, const std::optional<SharedAddress>& place) {
-  return place && place->segment < reach;
+bool reaches(std::uint32_t reach, const std::optional<SharedAddress>& address) {
+  return address && address->segment < reach;
 }
 
 // Whether a server reads the pushed values where they lie. Only this worker has the residual.
 bool reads_in_place(std::uint32_t reach, const Transfer& transfer) {
-  return transfer.coding != Coding::kTwoBit && reaches(reach, transfer.source_address);
+  return transfer.request.coding != Coding::kTwoBit &&
+         reaches(reach, transfer.buffers.source.address);
 }
 
 // Those of `chunks`, which ascend, that the transfer carries.
@@ -56,65 +57,70 @@ void Client::mark_snapshot(std::uint64_t number) {
 }
 
 void Client::start(const Transfer& transfer) {
-  Key& key = keys_[transfer.key];
+  Key& key = keys_[transfer.request.key];
   invariant(transfer.slice < key.slices.size() && key.slices[transfer.slice].unanswered == 0,
             "the slice cannot start a transfer");
   Slice& slice = key.slices[transfer.slice];
-  slice.transfer = transfer;
+  slice.transfer.emplace(transfer);
   if (key.in_flight++ == 0) ++in_flight_;
-  if (transfer.pushes()) stamp_.set_step(std::max(stamp_.step(), slice.step()));
+  if (transfer.request.pushes()) stamp_.set_step(std::max(stamp_.step(), slice.step()));
   for (int server = 0; server < layout_.servers(); ++server) {
-    const auto chunks = chunks_of(transfer, layout_.chunks_on(transfer.key, server));
+    const auto chunks = chunks_of(transfer, layout_.chunks_on(transfer.request.key, server));
     slice.unanswered += static_cast<std::uint32_t>(chunks.size());
-    if (!chunks.empty()) servers_[server].queue.push(transfer.priority, {transfer.id(), chunks});
+    if (!chunks.empty())
+      servers_[server].queue.push(transfer.request.priority, {transfer.id(), chunks});
   }
 }
 
 void Client::describe(const Slice& slice, const Server& server, wire::Request& request) {
-  const Transfer& transfer = slice.transfer;
-  transfer.describe(slice.pushes, request);
-  if (reads_in_place(server.reach, transfer)) {
-    transfer.source_address->describe(transfer.source_type, *request.mutable_source());
+  const Transfer& transfer = *slice.transfer;
+  transfer.request.describe(slice.pushes, request);
+  if (transfer.relay) request.set_stands_in_for(transfer.relay->stands_in_for);
+  if (const auto& source = transfer.buffers.source; reads_in_place(server.reach, transfer)) {
+    source.address->describe(source.type, *request.mutable_source());
   }
-  if (reaches(server.reach, transfer.target_address)) {
-    transfer.target_address->describe(transfer.target_type, *request.mutable_target());
+  if (const auto& target = transfer.buffers.target; reaches(server.reach, target.address)) {
+    target.address->describe(target.type, *request.mutable_target());
   }
 }
 
 Payload Client::frame_for(const Slice& slice, Extent extent) {
-  const Transfer& transfer = slice.transfer;
-  const std::span<const float> room(transfer.source + extent.offset, extent.count);
-  if (transfer.coding == coding_of(transfer.source_type)) {
-    return {stored_words(room, transfer.source_type), nullptr};
-  }
-  const std::span<const float> values = load_chunk(room, transfer.source_type, spare_);
-  if (transfer.coding == Coding::kFloat32) return copy_payload(values);
-  const std::uint64_t count = coded_words(transfer.coding, extent.count);
+  const KeyRequest& request = slice.transfer->request;
+  const Buffers& buffers = slice.transfer->buffers;
+  const DType stored = buffers.source.type;
+  const std::span<const float> room(buffers.source.data + extent.offset, extent.count);
+  if (request.coding == coding_of(stored)) return {stored_words(room, stored), nullptr};
+  const std::span<const float> values = load_chunk(room, stored, spare_);
+  if (request.coding == Coding::kFloat32) return copy_payload(values);
+  const std::uint64_t count = coded_words(request.coding, extent.count);
   const std::shared_ptr<float[]> memory(new float[count]);
   const std::span<float> words(memory.get(), count);
   // Values that are not finite travel, and the server treats them as it does in float32.
-  if (transfer.coding == Coding::kTwoBit) {
-    encode_two_bit(values, transfer.gain, transfer.threshold,
-                   {transfer.residual + extent.offset, extent.count}, words);
-  } else if (!encode(values, static_cast<DType>(transfer.coding), words) &&
-             !transfer.optimizer.skips_overflow) {
+  if (request.coding == Coding::kTwoBit) {
+    // A host's sum includes the weights already.
+    const double weight = slice.transfer->relay ? 1 : request.weight;
+    encode_two_bit(values, static_cast<float>(weight * request.unscale), request.threshold,
+                   {buffers.residual + extent.offset, extent.count}, words);
+  } else if (!encode(values, static_cast<DType>(request.coding), words) &&
+             !request.optimizer.skips_overflow) {
     require_fit(values, fmt::format("worker {}'s gradient for key '{}' in step {}", rank_,
-                                    keys_[transfer.key].name, slice.step()));
+                                    keys_[request.key].name, slice.step()));
   }
   return {words, memory};
 }
 
 void Client::put_in_place(std::span<const float> frame, const Transfer& transfer, Extent extent) {
-  const std::span<float> room(transfer.target + extent.offset, extent.count);
-  const Coding coding = coding_of(transfer.reply_type);
-  if (transfer.reply_type == transfer.target_type) return copy_streaming(frame, room.data());
-  if (transfer.target_type == DType::kFloat32) return decode(frame, coding, 0, room);
+  const HostArray<float>& target = transfer.buffers.target;
+  const std::span<float> room(target.data + extent.offset, extent.count);
+  const Coding coding = coding_of(transfer.request.reply_type);
+  if (transfer.request.reply_type == target.type) return copy_streaming(frame, room.data());
+  if (target.type == DType::kFloat32) return decode(frame, coding, 0, room);
   if (coding != Coding::kFloat32) {
     const std::span<float> widened = std::span(spare_).first(room.size());
     decode(frame, coding, 0, widened);
     frame = widened;
   }
-  store_chunk(frame, transfer.target_type, room.data());
+  store_chunk(frame, target.type, room.data());
 }
 
 std::optional<Packet<wire::ToServer>> Client::next_request(int server,
@@ -138,14 +144,14 @@ std::optional<Packet<wire::ToServer>> Client::next_request(int server,
     Cursor& cursor = peer.queue.top();
     Key& key = keys_[cursor.slice.key];
     const Slice& slice = key.slices[cursor.slice.index];
-    const Transfer& transfer = slice.transfer;
+    const Transfer& transfer = *slice.transfer;
     const std::uint32_t chunk = cursor.chunks.front();
-    const Extent extent = layout_.extent(transfer.key, chunk);
+    const Extent extent = layout_.extent(transfer.request.key, chunk);
     const bool framed = !reads_in_place(peer.reach, transfer);
     // A sum that stays in place takes time too, which the server could use.
-    if (transfer.has_values() && (framed || transfer.relay)) {
+    if (transfer.request.has_values() && (framed || transfer.relay)) {
       const std::uint64_t before = elements;
-      elements += coded_words(transfer.coding, extent.count);
+      elements += coded_words(transfer.request.coding, extent.count);
       uncoded += extent.count;
       if (elements > most_elements && uncoded > layout_.bulk(server) && before > 0) break;
       if (transfer.relay) transfer.relay->gather(extent, key.name, slice.step());
@@ -179,20 +185,21 @@ std::vector<SliceId> Client::receive(int server, const Packet<wire::ToWorker>& p
         fail("server {} answered out of turn", server);
       }
       Slice& slice = key.slices[chunk / kSliceChunks];
-      const Transfer& transfer = slice.transfer;
-      if (reply.overflowed() && transfer.overflowed) *transfer.overflowed = true;
+      const Transfer& transfer = *slice.transfer;
+      if (reply.overflowed() && transfer.buffers.overflowed) *transfer.buffers.overflowed = true;
       const Extent extent = layout_.extent(reply.key(), chunk);
       if (reply.frames()) {
-        if (!transfer.pulls() || frame == packet.payloads.end() ||
-            frame->values.size() != coded_words(coding_of(transfer.reply_type), extent.count)) {
+        if (!transfer.request.pulls() || frame == packet.payloads.end() ||
+            frame->values.size() !=
+                coded_words(coding_of(transfer.request.reply_type), extent.count)) {
           fail("server {} sent values that do not fit their chunk", server);
         }
         put_in_place((frame++)->values, transfer, extent);
       }
-      if (transfer.relay) transfer.relay->spread(extent, transfer.target);
+      if (transfer.relay) transfer.relay->spread(extent, transfer.buffers.target.data);
       key.awaited[chunk] = false;
       if (--slice.unanswered > 0) continue;
-      if (transfer.pushes()) ++slice.pushes;
+      if (transfer.request.pushes()) ++slice.pushes;
       if (--key.in_flight == 0) --in_flight_;
       finished.push_back(transfer.id());
     }

@@ -47,11 +47,11 @@ class Client {
 
  private:
   struct Slice {
-    Transfer transfer;
-    std::uint64_t pushes = 0;  // finished
+    std::optional<Transfer> transfer;  // the latest
+    std::uint64_t pushes = 0;          // finished
     std::uint32_t unanswered = 0;
 
-    std::uint64_t step() const { return transfer.step.value_or(pushes); }
+    std::uint64_t step() const { return transfer->request.step.value_or(pushes); }
   };
   struct Key {
     std::string name;

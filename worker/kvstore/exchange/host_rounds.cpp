@@ -85,29 +85,30 @@ std::optional<wire::ToHostPeer> HostRounds::next_message(std::uint32_t rank) {
 
 void HostRounds::start(const Transfer& transfer) {
   Slice& slice = slice_at(transfer.id());
-  if (!transfer.pushes()) {
+  const Buffers& buffers = transfer.buffers;
+  if (!transfer.request.pushes()) {
     // The client counts only the pushes that it has relayed.
-    transfers_.emplace_back(transfer).step = transfer.step.value_or(slice.rounds);
-    return;
+    KeyRequest counted = transfer.request;
+    counted.step = counted.step.value_or(slice.rounds);
+    return transfers_.push_back({counted, buffers, transfer.slice});
   }
-  invariant(!slice.own && transfer.spare != nullptr, "the slice cannot start a push");
-  slice.own = transfer;
+  invariant(!slice.own && buffers.spare.data != nullptr, "the slice cannot start a push");
+  slice.own.emplace(transfer);
   slice.awaited = slice.relayers;
-  ++pushing_[transfer.key];
+  ++pushing_[slice.id.key];
   wire::Request request;
-  transfer.describe(slice.rounds, request);
+  transfer.request.describe(slice.rounds, request);
   request.set_slice(transfer.slice);
-  if (transfer.has_values()) {
-    transfer.source_address.value().describe(transfer.source_type, *request.mutable_source());
+  if (transfer.request.has_values()) {
+    buffers.source.address.value().describe(buffers.source.type, *request.mutable_source());
   }
-  if (transfer.pulls()) {
-    transfer.target_address.value().describe(transfer.target_type, *request.mutable_target());
+  if (transfer.request.pulls()) {
+    buffers.target.address.value().describe(buffers.target.type, *request.mutable_target());
   }
   for (const std::size_t relayer : slice.relayers) {
     if (relayer == self_) {
-      record(slice, self_,
-             {read_terms(request, static_cast<int>(peers_[self_].rank)), transfer.source,
-              transfer.target});
+      const int rank = static_cast<int>(peers_[self_].rank);
+      record(slice, self_, {read_terms(request, rank), buffers.source.data, buffers.target.data});
     } else {
       *message_for(relayer).add_pushes() = request;
     }
@@ -156,7 +157,8 @@ void HostRounds::record(Slice& slice, std::size_t peer, const Push& push) {
 
 // The host acts as one worker. For a mean it sends its own, so that 16 bits can hold it.
 Transfer HostRounds::combine(Slice& slice) const {
-  Transfer transfer = *slice.own;
+  KeyRequest request = slice.own->request;
+  Buffers buffers = slice.own->buffers;
   const auto relay = std::make_shared<Relay>();
   const std::uint64_t piece = std::ranges::find(slice.relayers, self_) - slice.relayers.begin();
   const auto start_of = [&](std::uint64_t number) {
@@ -167,42 +169,36 @@ Transfer HostRounds::combine(Slice& slice) const {
   relay->end_chunk = start_of(piece + 1);
   relay->stands_in_for = static_cast<std::uint32_t>(peers_.size() - 1);
   relay->must_be_finite =
-      transfer.optimizer.rule != UpdateRule::kAssign && !transfer.optimizer.skips_overflow;
-  transfer.source = relay->sum = transfer.spare;
-  transfer.source_address = transfer.spare_address;
-  transfer.source_type = DType::kFloat32;
+      request.optimizer.rule != UpdateRule::kAssign && !request.optimizer.skips_overflow;
+  relay->sum = buffers.spare.data;
+  buffers.source = {buffers.spare.data, buffers.spare.address};
 
   double weight = 0;
   for (const std::optional<Push>& push : slice.pushes) weight += push->terms.weight;
-  const bool averages = transfer.mean && transfer.coding != Coding::kTwoBit;
+  const bool averages = request.mean && request.coding != Coding::kTwoBit;
   for (std::size_t i = 0; i < slice.pushes.size(); ++i) {
     const Push& push = *slice.pushes[i];
-    transfer.priority = std::max(transfer.priority, push.terms.priority);
+    request.priority = std::max(request.priority, push.terms.priority);
     if (push.target != nullptr && i != self_) {
-      relay->targets.push_back({push.target, push.terms.target_type});
+      relay->targets.push_back({.data = push.target, .type = push.terms.target_type});
     }
     if (push.terms.weight == 0) continue;
     const auto factor = static_cast<float>(push.terms.weight / (averages ? weight : 1));
     relay->sources.push_back({push.source, push.terms.source_type, factor, push.terms.worker});
   }
   // The others may want more bits of the reply than this worker does.
-  if (const DType own = std::exchange(transfer.target_type, DType::kFloat32);
-      own != DType::kFloat32) {
-    relay->targets.push_back({transfer.target, own});
+  if (buffers.target.type != DType::kFloat32) relay->targets.push_back(buffers.target);
+  buffers.target.type = DType::kFloat32;
+  request.weight = request.mean || weight == 0 ? weight : 1;
+  if (!request.pulls() && !relay->targets.empty()) {
+    request.kind = wire::Request::PUSH_PULL;
+    buffers.target = buffers.spare;
   }
-  transfer.weight = transfer.mean || weight == 0 ? weight : 1;
-  transfer.gain = transfer.unscale;
-  if (!transfer.pulls() && !relay->targets.empty()) {
-    transfer.kind = wire::Request::PUSH_PULL;
-    transfer.target = transfer.spare;
-    transfer.target_address = transfer.spare_address;
-  }
-  transfer.overflowed = slice.overflowed = std::make_shared<std::atomic<bool>>();
-  transfer.relay = relay;
-  return transfer;
+  buffers.overflowed = slice.overflowed = std::make_shared<std::atomic<bool>>();
+  return {request, std::move(buffers), slice.id.index, relay};
 }
 
-void HostRounds::answered(SliceId id) {
+void HostRounds::on_answered(SliceId id) {
   Slice& slice = slice_at(id);
   if (!slice.own) return finished_.push_back(id);
   for (std::size_t i = 0; i < peers_.size(); ++i) {
@@ -217,9 +213,9 @@ void HostRounds::answered(SliceId id) {
 
 void HostRounds::on_relayed(Slice& slice, std::size_t peer, bool overflowed) {
   if (std::erase(slice.awaited, peer) == 0) {
-    fail("worker {} answered for key '{}' out of turn", peers_[peer].rank, slice.name);
+    fail("worker {} on_answered for key '{}' out of turn", peers_[peer].rank, slice.name);
   }
-  if (overflowed && slice.own->overflowed) *slice.own->overflowed = true;
+  if (overflowed && slice.own->buffers.overflowed) *slice.own->buffers.overflowed = true;
   if (!slice.awaited.empty()) return;
   finished_.push_back(slice.id);
   slice.own.reset();

@@ -37,7 +37,7 @@ class HostRounds {
   void start(const Transfer& transfer);
   void receive(const wire::ToHostPeer& message);
   // The client has finished this slice's transfer.
-  void answered(SliceId id);
+  void on_answered(SliceId id);
 
   // Nothing is in flight, and nothing more will be.
   void leave();

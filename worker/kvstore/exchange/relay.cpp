@@ -29,10 +29,10 @@ void Relay::gather(Extent extent, std::string_view key, std::uint64_t step) cons
 }
 
 void Relay::spread(Extent extent, const float* reply) const {
-  for (const Target& target : targets) {
+  for (const HostArray<float>& target : targets) {
     const std::span<const float> values(reply + extent.offset, extent.count);
-    float* room = target.values + extent.offset;
-    if (target.values == reply) {
+    float* room = target.data + extent.offset;
+    if (target.data == reply) {
       store_chunk(std::vector(values.begin(), values.end()), target.type, room);
     } else {
       store_chunk(values, target.type, room);

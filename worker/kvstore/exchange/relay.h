@@ -1,12 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 #include <string_view>
 #include <vector>
 
-#include "common/protocol/chunk_layout.h"
-#include "common/tensor/dtype.h"
+#include "worker/kvstore/exchange/transfer.h"
 
 namespace paceline {
 
@@ -20,10 +18,6 @@ struct Relay {
     float factor = 1;
     int rank = 0;
   };
-  struct Target {
-    float* values = nullptr;
-    DType type = DType::kFloat32;
-  };
 
   std::uint32_t first_chunk = 0;
   std::uint32_t end_chunk = 0;
@@ -32,7 +26,7 @@ struct Relay {
   float* sum = nullptr;             // may be one of the sources
   bool must_be_finite = false;
   // The last may be the transfer's own target, whose float32 reply is then rounded where it lies.
-  std::vector<Target> targets;
+  std::vector<HostArray<float>> targets;
 
   // Throws Error if another worker's values must be finite and are not. The server finds our own.
   void gather(Extent extent, std::string_view key, std::uint64_t step) const;

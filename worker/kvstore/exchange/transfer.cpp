@@ -1,17 +1,16 @@
 #include "worker/kvstore/exchange/transfer.h"
 
 #include "common/protocol/wire_conversion.h"
-#include "worker/kvstore/exchange/relay.h"
 
 namespace paceline {
 
-void SharedAddress::describe(DType type, wire::SharedAddress& place) const {
-  place.set_segment(segment);
-  place.set_offset(offset);
-  place.set_type(static_cast<wire::Coding>(type));
+void SharedAddress::describe(DType type, wire::SharedAddress& address) const {
+  address.set_segment(segment);
+  address.set_offset(offset);
+  address.set_type(static_cast<wire::Coding>(type));
 }
 
-void Transfer::describe(std::uint64_t round, wire::Request& request) const {
+void KeyRequest::describe(std::uint64_t round, wire::Request& request) const {
   request.set_kind(kind);
   request.set_key(key);
   request.set_priority(priority);
@@ -28,7 +27,6 @@ void Transfer::describe(std::uint64_t round, wire::Request& request) const {
   request.set_coding(static_cast<wire::Coding>(coding));
   request.set_threshold(threshold);
   request.set_reply_coding(static_cast<wire::Coding>(reply_type));
-  if (relay) request.set_stands_in_for(relay->stands_in_for);
 }
 
 }  // namespace paceline

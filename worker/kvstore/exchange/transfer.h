@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "common/tensor/codec.h"
 #include "common/tensor/optimizer.h"
@@ -12,21 +13,10 @@
 
 namespace paceline {
 
-// A position in a worker's shared memory.
-struct SharedAddress {
-  std::uint32_t segment = 0;
-  std::uint64_t offset = 0;  // bytes
-
-  void describe(DType type, wire::SharedAddress& place) const;
-};
-
-struct Relay;
-
-// One slice's trip from host memory to the servers and back. Its arrays hold the whole key.
-struct Transfer {
+// What a worker asks of one key. It is settled when the call is made.
+struct KeyRequest {
   wire::Request::Kind kind = wire::Request::PULL;
   std::uint32_t key = 0;
-  std::uint32_t slice = 0;
   KeyArray array = KeyArray::kValues;  // others only for a pull or an init
   int priority = 0;
   double weight = 1;
@@ -35,31 +25,70 @@ struct Transfer {
   std::optional<std::uint64_t> step;
   Coding coding = Coding::kFloat32;  // of the pushed values on their way
   DType reply_type = DType::kFloat32;
-  // For 2bit, as in encode_two_bit. The residual has the key's size.
-  float gain = 1;
-  float unscale = 1;  // the part of the gain that is not the weight
+  // For 2bit, as in encode_two_bit, whose gain is the weight times `unscale`.
   float threshold = 0;
-  float* residual = nullptr;
-  // Both must outlive the sockets, and may be the same memory.
-  const float* source = nullptr;
-  float* target = nullptr;
-  DType source_type = DType::kFloat32;  // see stored_chunk.h
-  DType target_type = DType::kFloat32;
-  std::optional<SharedAddress> source_address;
-  std::optional<SharedAddress> target_address;
-  std::shared_ptr<std::atomic<bool>> overflowed;  // if not null, it is set when a reply says so
-  // For the sum of a host's pushes. It has the key's size, and may be the source or the target.
-  float* spare = nullptr;
-  std::optional<SharedAddress> spare_address;
-  std::shared_ptr<const Relay> relay;  // if not null, only its piece of the slice travels
+  float unscale = 1;
 
-  SliceId id() const { return {key, slice}; }
   bool pushes() const { return kind == wire::Request::PUSH || kind == wire::Request::PUSH_PULL; }
   bool pulls() const { return kind == wire::Request::PULL || kind == wire::Request::PUSH_PULL; }
   bool has_values() const { return kind == wire::Request::INIT || (pushes() && weight > 0); }
 
-  // Without chunks and places. `round` counts the worker's earlier pushes of the slice.
+  // Without chunks and addresses. `round` counts the worker's earlier pushes of the slice.
   void describe(std::uint64_t round, wire::Request& request) const;
+};
+
+// A position in a worker's shared memory.
+struct SharedAddress {
+  std::uint32_t segment = 0;
+  std::uint64_t offset = 0;  // bytes
+
+  void describe(DType type, wire::SharedAddress& address) const;
+};
+
+// Room on the host for a whole key in float32.
+template <typename Float>
+struct HostArray {
+  Float* data = nullptr;
+  std::optional<SharedAddress> address;  // if it lies in shared memory
+  DType type = DType::kFloat32;          // of its chunks; see stored_chunk.h
+};
+
+// The memory that a request works on. The arrays outlive the sockets, and may be the same.
+struct Buffers {
+  HostArray<const float> source;
+  HostArray<float> target;
+  HostArray<float> spare;                         // for the sum of a host's pushes
+  float* residual = nullptr;                      // for 2bit, of the key's size
+  std::shared_ptr<std::atomic<bool>> overflowed;  // if not null, it is set when a reply says so
+};
+
+struct Relay;
+
+// One slice's trip from host memory to the servers and back.
+struct Transfer {
+  const KeyRequest request;
+  Buffers buffers;
+  std::uint32_t slice = 0;
+  std::shared_ptr<const Relay> relay;  // if not null, only its piece of the slice travels
+
+  SliceId id() const { return {request.key, slice}; }
+};
+
+// Transfers go out from the Pipeline through the Cluster to the ServerLinks, and the news that they
+// have ended comes back. With host reduction, both pass through the HostLinks. Any thread may call
+// these two, and the news may come before `start` returns.
+class TransferSender {
+ public:
+  virtual ~TransferSender() = default;
+  // None of the slices has a transfer in flight.
+  virtual void start(std::vector<Transfer> transfers) = 0;
+};
+
+class TransferListener {
+ public:
+  virtual ~TransferListener() = default;
+  // The replies for these slices are in their targets. Must not block.
+  virtual void on_finished(std::vector<SliceId> slices) = 0;
 };
 
 }  // namespace paceline

@@ -23,7 +23,7 @@ struct KeyInfo {
   Device* home = nullptr;  // not null: the weights and their state stay on this device
 };
 
-// One key's share of a call.
+// One key's share of a call, which may be for a whole bucket.
 struct KeyCall {
   // Where the values are summed into the key's staging array.
   enum class Gather : std::uint8_t { kNowhere, kOnDevice, kOnHost };
@@ -31,17 +31,19 @@ struct KeyCall {
   const KeyInfo* key = nullptr;
   std::vector<TensorView> values;
   std::vector<MutableTensorView> outputs;
-  Transfer transfer;      // what its slices have in common
+  KeyRequest request;
   bool resident = false;  // handled on the key's home, with no exchange
+  // Staging::begin chooses these two.
+  Buffers buffers;
   Gather gather = Gather::kNowhere;
 };
 
 // One slice of a key that is exchanged.
 struct KeySlice {
-  const KeyCall* key_call = nullptr;
+  const KeyCall* call = nullptr;
   std::uint32_t index = 0;
 
-  Extent extent() const { return slice_extent(key_call->key->count, index); }
+  Extent extent() const { return slice_extent(call->key->count, index); }
 };
 
 }  // namespace paceline

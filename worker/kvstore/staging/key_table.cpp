@@ -7,6 +7,7 @@
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/protocol/wire_conversion.h"
+#include "common/tensor/update_rule.h"
 #include "worker/device/device.h"
 
 namespace paceline {
@@ -33,11 +34,23 @@ void check_name(const std::string& name) {
 }
 
 void require_distinct_keys(std::span<const KeyCall> bucket) {
+  if (bucket.size() < 2) return;
   std::set<const KeyInfo*> seen;
-  for (const KeyCall& key_call : bucket) {
-    if (!seen.insert(key_call.key).second)
-      fail("key '{}' is in one bucket twice", key_call.key->name);
+  for (const KeyCall& call : bucket) {
+    if (!seen.insert(call.key).second) fail("key '{}' is in one bucket twice", call.key->name);
   }
+}
+
+KeyCall make_call(const KeyInfo& key, std::vector<TensorView> values,
+                  std::vector<MutableTensorView> outputs, KeyRequest request) {
+  request.key = key.number;
+  return {&key, std::move(values), std::move(outputs), request, key.home != nullptr};
+}
+
+const KeyInfo& require_on_servers(const KeyInfo& key) {
+  if (key.home == nullptr) return key;
+  fail("key '{}' lives on {}, where it cannot be inspected or overwritten", key.name,
+       key.home->name());
 }
 
 }  // namespace
@@ -111,9 +124,9 @@ KeyTable::Added KeyTable::add(std::span<const KeyInit> keys) {
                               .home = resident ? init.value.device : nullptr};
     by_number_.push_back(&keys_[init.key.name()]);
     staging = staging.subspan(padded(init));
-    added.key_calls.push_back(call_for(init.key, {init.value}, {}));
-    added.key_calls.back().transfer.kind = wire::Request::INIT;
-    added.key_calls.back().transfer.optimizer = init.optimizer.value_or(optimizer_);
+    added.calls.push_back(
+        make_call(*by_number_.back(), {init.value}, {},
+                  {.kind = wire::Request::INIT, .optimizer = init.optimizer.value_or(optimizer_)}));
   }
   added.declaration.set_layout(layout_.fingerprint());
   return added;
@@ -157,95 +170,95 @@ const KeyInfo& KeyTable::info(std::uint32_t number) const {
   return *by_number_[number];
 }
 
-void KeyTable::choose_coding(Transfer& transfer) const {
+KeyRequest KeyTable::with_coding(KeyRequest request) const {
   // Variances outgrow float16, and are not gradients that could wait in a residual.
-  if (transfer.optimizer.rule == UpdateRule::kRunningAverage) return;
-  transfer.reply_type = rules_.wire_type;
-  if (!transfer.pushes()) return;
-  transfer.coding = compresses() ? Coding::kTwoBit : coding_of(rules_.wire_type);
-  if (!compresses()) return;
-  transfer.threshold = rules_.compression.threshold;
+  if (request.optimizer.rule == UpdateRule::kRunningAverage) return request;
+  request.reply_type = rules_.wire_type;
+  if (!request.pushes()) return request;
+  request.coding = compresses() ? Coding::kTwoBit : coding_of(rules_.wire_type);
+  if (!compresses()) return request;
+  request.threshold = rules_.compression.threshold;
   // A residual outlives changes of the loss scale, so it must be free of it.
-  transfer.unscale =
-      transfer.optimizer.skips_overflow ? std::exchange(transfer.optimizer.rescale, 1) : 1;
-  transfer.gain = static_cast<float>(transfer.weight * transfer.unscale);
+  if (request.optimizer.skips_overflow) {
+    request.unscale = std::exchange(request.optimizer.rescale, 1);
+  }
+  return request;
 }
 
-KeyCall KeyTable::call_for(const Key& key, std::vector<TensorView> values,
-                           std::vector<MutableTensorView> outputs) const {
+const KeyInfo& KeyTable::find(const Key& key, std::span<const TensorView> values,
+                              std::span<const MutableTensorView> outputs) const {
   const auto found = keys_.find(key.name());
   if (found == keys_.end()) fail("key '{}' was never initialised", key.name());
   const KeyInfo& info = found->second;
-  check_tensors<TensorView>(info.name, info.count, values);
-  check_tensors<MutableTensorView>(info.name, info.count, outputs);
+  check_tensors(info.name, info.count, values);
+  check_tensors(info.name, info.count, outputs);
   for (const TensorView& value : values) {
     if (info.home != nullptr && value.device == nullptr && !info.home->shares_host_memory()) {
       fail("key '{}' lives on {}, so its values cannot come from the host", info.name,
            info.home->name());
     }
   }
-  return {&info, std::move(values), std::move(outputs), {.key = info.number}, info.home != nullptr};
-}
-
-KeyCall KeyTable::pull(const Key& key, Outputs outputs, int priority) const {
-  if (outputs.empty()) fail("a pull of key '{}' has no output", key.name());
-  const std::lock_guard lock(mutex_);
-  KeyCall key_call = call_for(key, {}, std::move(outputs));
-  key_call.transfer.priority = priority;
-  key_call.transfer.optimizer.rule = key_call.key->optimizer.value_or(optimizer_).rule;
-  choose_coding(key_call.transfer);
-  return key_call;
-}
-
-std::vector<KeyCall> KeyTable::pull(std::vector<Pull> bucket, int priority) const {
-  std::vector<KeyCall> key_calls;
-  key_calls.reserve(bucket.size());
-  for (Pull& item : bucket) key_calls.push_back(pull(item.key, std::move(item.outputs), priority));
-  require_distinct_keys(key_calls);
-  return key_calls;
-}
-
-KeyCall KeyTable::call_on_servers(const Key& key, KeyArray array, Values values,
-                                  Outputs outputs) const {
-  const std::lock_guard lock(mutex_);
-  KeyCall key_call = call_for(key, std::move(values), std::move(outputs));
-  if (key_call.resident) {
-    fail("key '{}' lives on {}, where it cannot be inspected or overwritten", key.name(),
-         key_call.key->home->name());
-  }
-  key_call.transfer.array = array;
-  return key_call;
+  return info;
 }
 
 std::vector<KeyCall> KeyTable::pushpull(std::vector<PushPull> bucket) const {
   const std::lock_guard lock(mutex_);
-  std::vector<KeyCall> key_calls;
-  for (PushPull& item : bucket) {
-    const PushOptions& options = item.options;
-    KeyCall& key_call =
-        key_calls.emplace_back(call_for(item.key, std::move(item.values), std::move(item.outputs)));
-    const std::string& name = key_call.key->name;
+  std::vector<KeyCall> calls;
+  calls.reserve(bucket.size());
+  for (auto& [key, values, outputs, options] : bucket) {
+    const KeyInfo& info = find(key, values, outputs);
+    const std::string& name = info.name;
     if (!std::isfinite(options.weight) || options.weight < 0) {
       fail("a push of key '{}' has weight {}, which must be zero or more", name, options.weight);
     }
-    if (key_call.values.empty() && options.weight > 0)
-      fail("a push of key '{}' has no values", name);
+    if (values.empty() && options.weight > 0) fail("a push of key '{}' has no values", name);
     if (options.optimizer) check(*options.optimizer);
-    Transfer& transfer = key_call.transfer;
-    transfer.kind = key_call.outputs.empty() ? wire::Request::PUSH : wire::Request::PUSH_PULL;
-    transfer.priority = options.priority;
-    transfer.weight = options.weight;
-    transfer.mean = options.reduction == Reduction::kMean;
-    transfer.step = options.step;
-    transfer.optimizer = options.optimizer.value_or(key_call.key->optimizer.value_or(optimizer_));
-    if (rules_.async && transfer.optimizer.rule == UpdateRule::kAssign) {
+    const KeyRequest request{
+        .kind = outputs.empty() ? wire::Request::PUSH : wire::Request::PUSH_PULL,
+        .priority = options.priority,
+        .weight = options.weight,
+        .mean = options.reduction == Reduction::kMean,
+        .optimizer = options.optimizer.value_or(info.optimizer.value_or(optimizer_)),
+        .step = options.step};
+    if (rules_.async && request.optimizer.rule == UpdateRule::kAssign) {
       fail("an async store has no rounds to sum, so call set_optimizer before pushing key '{}'",
            name);
     }
-    choose_coding(transfer);
+    calls.push_back(make_call(info, std::move(values), std::move(outputs), with_coding(request)));
   }
-  require_distinct_keys(key_calls);
-  return key_calls;
+  require_distinct_keys(calls);
+  return calls;
+}
+
+std::vector<KeyCall> KeyTable::pull(std::vector<Pull> bucket, int priority) const {
+  const std::lock_guard lock(mutex_);
+  std::vector<KeyCall> calls;
+  calls.reserve(bucket.size());
+  for (auto& [key, outputs] : bucket) {
+    if (outputs.empty()) fail("a pull of key '{}' has no output", key.name());
+    const KeyInfo& info = find(key, {}, outputs);
+    const KeyRequest request{.priority = priority,
+                             .optimizer = {.rule = info.optimizer.value_or(optimizer_).rule}};
+    calls.push_back(make_call(info, {}, std::move(outputs), with_coding(request)));
+  }
+  require_distinct_keys(calls);
+  return calls;
+}
+
+KeyCall KeyTable::inspect(const Key& key, KeyArray array, MutableTensorView output) const {
+  const std::lock_guard lock(mutex_);
+  return make_call(require_on_servers(find(key, {}, {&output, 1})), {}, {output}, {.array = array});
+}
+
+KeyCall KeyTable::overwrite(const Key& key, KeyArray array, TensorView value, UpdateRule rule,
+                            std::optional<std::uint64_t> updates) const {
+  if (array != KeyArray::kValues && state_arrays({.rule = rule, .momentum = 1}) == 0) {
+    fail("the state of key '{}' cannot be set for a rule that keeps none", key.name());
+  }
+  const std::lock_guard lock(mutex_);
+  return make_call(
+      require_on_servers(find(key, {&value, 1}, {})), {value}, {},
+      {.kind = wire::Request::INIT, .array = array, .optimizer = {.rule = rule}, .step = updates});
 }
 
 }  // namespace paceline

@@ -30,7 +30,7 @@ class KeyTable {
 
   struct Added {
     wire::Declaration declaration;
-    std::vector<KeyCall> key_calls;  // that set the initial values
+    std::vector<KeyCall> calls;  // that set the initial values
   };
 
   KeyTable(const Rules& rules, Arena& arena);
@@ -50,16 +50,19 @@ class KeyTable {
   // It lives as long as the table.
   const KeyInfo& info(std::uint32_t number) const;
 
-  KeyCall pull(const Key& key, Outputs outputs, int priority) const;
-  std::vector<KeyCall> pull(std::vector<Pull> bucket, int priority) const;
-  KeyCall call_on_servers(const Key& key, KeyArray array, Values values, Outputs outputs) const;
+  // What the store's calls of these names ask of each key.
   std::vector<KeyCall> pushpull(std::vector<PushPull> bucket) const;
+  std::vector<KeyCall> pull(std::vector<Pull> bucket, int priority) const;
+  KeyCall inspect(const Key& key, KeyArray array, MutableTensorView output) const;
+  KeyCall overwrite(const Key& key, KeyArray array, TensorView value, UpdateRule rule,
+                    std::optional<std::uint64_t> updates) const;
 
  private:
   wire::Key declare(const KeyInit& init) const;
-  KeyCall call_for(const Key& key, std::vector<TensorView> values,
-                   std::vector<MutableTensorView> outputs) const;
-  void choose_coding(Transfer& transfer) const;
+  // The key's entry, if the tensors suit it.
+  const KeyInfo& find(const Key& key, std::span<const TensorView> values,
+                      std::span<const MutableTensorView> outputs) const;
+  KeyRequest with_coding(KeyRequest request) const;
   bool compresses() const { return rules_.compression.type != "none"; }
   bool codes_values() const { return compresses() || rules_.wire_type != DType::kFloat32; }
 

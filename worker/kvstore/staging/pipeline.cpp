@@ -12,25 +12,25 @@ namespace {
 
 constexpr int kAtOnce = std::numeric_limits<int>::max();
 
-// A device runs far behind its caller, and a stream's waits are served in the order queued. So
-// calls that wait for one begin in the order made: an urgent one whose values come late would
-// otherwise hold up those that are ready.
-int begin_priority(std::span<const KeyCall> key_calls, int priority) {
-  const auto waits = [](const KeyCall& key_call) {
-    return std::ranges::any_of(key_call.values, std::identity(), &TensorView::ready) ||
-           std::ranges::any_of(key_call.outputs, std::identity(), &MutableTensorView::ready);
-  };
-  return std::ranges::any_of(key_calls, waits) ? kAtOnce - 1 : priority;
+bool waits_for_device(const KeyCall& call) {
+  return std::ranges::any_of(call.values, std::identity(), &TensorView::ready) ||
+         std::ranges::any_of(call.outputs, std::identity(), &MutableTensorView::ready);
 }
 
 }  // namespace
 
-Pipeline::Pipeline(bool reduces_on_device, Arena& arena, Hooks hooks)
-    : hooks_(std::move(hooks)), staging_(reduces_on_device, arena, lanes_), resident_(lanes_) {}
+Pipeline::Pipeline(bool reduces_on_device, const Arena& arena, const KeyTable& keys,
+                   TransferSender& sender, Owner& owner, std::shared_ptr<Accounts> accounts)
+    : keys_(&keys),
+      sender_(&sender),
+      owner_(&owner),
+      accounts_(std::move(accounts)),
+      staging_(reduces_on_device, arena, lanes_, residuals_),
+      resident_(lanes_) {}
 
 void Pipeline::Call::form_groups() {
   std::uint64_t room = 0;
-  for (const KeyCall& key_call : std::span(key_calls).first(exchanged)) {
+  for (const KeyCall& key_call : exchanged_keys()) {
     for (std::uint32_t index = 0; index < count_slices(key_call.key->count); ++index) {
       const KeySlice slice{&key_call, index};
       if (slice.extent().count > room) {
@@ -58,7 +58,7 @@ void Pipeline::post(int priority, std::function<void()> stage) {
     try {
       stage();
     } catch (const std::exception&) {
-      hooks_.failed(std::current_exception());
+      owner_->on_failure(std::current_exception());
     }
   });
 }
@@ -79,7 +79,7 @@ void Pipeline::after(const BusyStreams& streams, int priority, std::function<voi
 
 void Pipeline::await(std::unique_lock<std::mutex>& lock, const std::function<bool()>& ready) {
   if (!failure_ && !ready()) {
-    const auto waiting = hooks_.accounts->wait(Wait::kExchange);
+    const auto waiting = accounts_->wait(Wait::kExchange);
     changed_.wait(lock, [&] { return failure_ || ready(); });
   }
   if (failure_) std::rethrow_exception(failure_);
@@ -94,15 +94,13 @@ Ticket Pipeline::submit(std::vector<KeyCall> key_calls) {
                             [](const KeyCall& key_call) { return !key_call.resident; });
   call->exchanged = resident - key_calls.begin();
   call->priority = std::numeric_limits<int>::min();
-  for (const KeyCall& key_call : key_calls)
-    call->priority = std::max(call->priority, key_call.transfer.priority);
-  for (KeyCall& key_call : key_calls) {
-    if (key_call.transfer.optimizer.skips_overflow) key_call.transfer.overflowed = call->overflowed;
+  for (const KeyCall& key_call : key_calls) {
+    call->priority = std::max(call->priority, key_call.request.priority);
   }
   call->key_calls = std::move(key_calls);
   call->form_groups();
-  const Transfer& first = call->key_calls.front().transfer;
-  call->times = hooks_.accounts->begin_call(first.key, first.pushes());
+  const KeyRequest& first = call->key_calls.front().request;
+  call->times = accounts_->begin_call(first.key, first.pushes());
   Ticket ticket(
       call->promise.get_future().share(), call->times,
       call->exchanged == 0 ? call->queued.emplace().get_future().share() : Ticket::Queued());
@@ -118,32 +116,39 @@ Ticket Pipeline::submit(std::vector<KeyCall> key_calls) {
     if (!queue.empty()) ++call->blocked;
     queue.push_back(call);
   }
-  if (call->blocked == 0)
-    post(begin_priority(call->key_calls, call->priority), [this, call] { begin(call); });
+  if (call->blocked == 0) schedule(call);
   return ticket;
+}
+
+// A device runs far behind its caller, and a stream's waits are served in the order queued. So
+// calls that wait for one begin in the order made: an urgent one whose values come late would
+// otherwise hold up those that are ready.
+void Pipeline::schedule(const CallPtr& call) {
+  const bool in_order = std::ranges::any_of(call->key_calls, waits_for_device);
+  post(in_order ? kAtOnce - 1 : call->priority, [this, call] { begin(call); });
 }
 
 void Pipeline::begin(const CallPtr& call) {
   call->times->begun();
-  const std::span<KeyCall> exchanged = std::span(call->key_calls).first(call->exchanged);
-  const std::span<KeyCall> resident = std::span(call->key_calls).subspan(call->exchanged);
-  if (!exchanged.empty()) {
-    after(staging_.hold(exchanged), call->priority, [this, call] { gather(call); });
+  if (!call->exchanged_keys().empty()) {
+    after(staging_.hold(call->exchanged_keys()), call->priority, [this, call] { gather(call); });
   }
-  if (resident.empty()) return;
-  const BusyStreams busy = resident_.begin(resident);
+  if (call->resident_keys().empty()) return;
+  const BusyStreams busy = resident_.begin(call->resident_keys());
   if (call->queued) {
     call->events = std::make_shared<DeviceEvents>(lanes_.mark(busy));
     std::exchange(call->queued, std::nullopt)->set_value(call->events);
   }
-  after(busy, call->priority, [this, call, resident] {
-    resident_.end(resident);
-    end_branch(call);
-  });
+  after(busy, call->priority, [this, call] { end_resident(call); });
+}
+
+void Pipeline::end_resident(const CallPtr& call) {
+  if (resident_.end(call->resident_keys())) *call->overflowed = true;
+  end_branch(call);
 }
 
 void Pipeline::gather(const CallPtr& call) {
-  const BusyStreams waiting = staging_.begin(std::span(call->key_calls).first(call->exchanged));
+  const BusyStreams waiting = staging_.begin(call->exchanged_keys(), call->overflowed);
   for (const Group& group : call->groups) {
     BusyStreams busy = waiting;
     staging_.begin_gather(group.slices, busy);
@@ -153,16 +158,13 @@ void Pipeline::gather(const CallPtr& call) {
 
 void Pipeline::send(const CallPtr& call, const Group& group) {
   std::vector<Transfer> transfers;
-  for (const KeySlice& slice : group.slices) {
-    Transfer& transfer = transfers.emplace_back(staging_.end_gather(slice));
-    if (transfer.coding != Coding::kTwoBit) continue;
-    transfer.residual = residuals_.of(*slice.key_call->key).data();
-  }
+  transfers.reserve(group.slices.size());
+  for (const KeySlice& slice : group.slices) transfers.push_back(staging_.end_gather(slice));
   if (--call->unsent == 0) call->times->sent();
-  hooks_.exchange(std::move(transfers));
+  sender_->start(std::move(transfers));
 }
 
-void Pipeline::finished(const std::vector<SliceId>& slices) {
+void Pipeline::on_finished(std::vector<SliceId> slices) {
   const std::lock_guard lock(mutex_);
   if (cancelled_) return;
   for (const SliceId slice : slices) {
@@ -170,10 +172,12 @@ void Pipeline::finished(const std::vector<SliceId>& slices) {
     Group& group = call->groups[call->group_of.at(slice)];
     if (--group.in_flight > 0) continue;
     if (--call->unanswered == 0) call->times->answered();
-    post(call->priority, [this, call, &group] {
-      after(staging_.scatter(group.slices), call->priority, [this, call] { end_branch(call); });
-    });
+    post(call->priority, [this, call, &group] { scatter(call, group); });
   }
+}
+
+void Pipeline::scatter(const CallPtr& call, const Group& group) {
+  after(staging_.scatter(group.slices), call->priority, [this, call] { end_branch(call); });
 }
 
 void Pipeline::end_branch(const CallPtr& call) {
@@ -185,7 +189,7 @@ void Pipeline::end_branch(const CallPtr& call) {
     if (queue.empty()) {
       queues_.erase(key_call.key->number);
     } else if (const CallPtr next = queue.front(); --next->blocked == 0) {
-      post(begin_priority(next->key_calls, next->priority), [this, next] { begin(next); });
+      schedule(next);
     }
   }
   call->events.reset();
@@ -233,9 +237,9 @@ std::vector<States> Pipeline::copy_state() {
   return std::move(**copy);
 }
 
-void Pipeline::restore_state(const KeyTable& keys, States states, std::function<void()> done) {
-  post(kAtOnce, [this, &keys, states = std::move(states), done = std::move(done)] {
-    const KeyInfo& key = keys.info(states.header.key());
+void Pipeline::restore_state(States states, std::function<void()> done) {
+  post(kAtOnce, [this, states = std::move(states), done = std::move(done)] {
+    const KeyInfo& key = keys_->info(states.header.key());
     if (states.header.residual()) {
       residuals_.restore(key, states);
     } else if (key.home != nullptr) {
@@ -243,11 +247,6 @@ void Pipeline::restore_state(const KeyTable& keys, States states, std::function<
     }
     done();
   });
-}
-
-std::size_t Pipeline::pending() const {
-  const std::lock_guard lock(mutex_);
-  return queues_.size();
 }
 
 }  // namespace paceline

@@ -24,27 +24,39 @@
 
 namespace paceline {
 
-// Takes each call through its stages on a thread of its own: wait for earlier calls on its keys,
-// and then gather, exchange and scatter, in groups of slices that do not wait for each other. Any
-// thread may call.
-class Pipeline {
+// Takes each call of a store through its stages, which are the functions of these names:
+//
+//   submit         on the caller's thread: queues the call behind earlier ones on its keys
+//   begin          once those are over. Keys that live on a device are updated there, and skip to
+//                  end_resident
+//   gather         queues the sums over the devices, and the copies to the host
+//   send           once the devices have done that: gives the transfers to the TransferSender
+//   on_finished    on the sender's thread: the replies have come
+//   scatter        queues the copies to the outputs
+//   end_branch     once the devices have done that. The call's last branch completes the Ticket
+//
+// From `send` on, groups of slices do not wait for each other. The other stages run on the
+// pipeline's own thread, which serves other calls while one waits. Any thread may call.
+class Pipeline final : public TransferListener {
  public:
-  struct Hooks {
-    std::function<void(std::vector<Transfer>)> exchange;
-    std::function<void(std::exception_ptr)> failed;  // a stage threw
-    std::shared_ptr<Accounts> accounts = std::make_shared<Accounts>();
+  class Owner {
+   public:
+    virtual ~Owner() = default;
+    // A stage threw. The calls stay unfinished until `cancel`.
+    virtual void on_failure(const std::exception_ptr& failure) = 0;
   };
 
-  Pipeline(bool reduces_on_device, Arena& arena, Hooks hooks);
+  // All references must outlive `stop`.
+  Pipeline(bool reduces_on_device, const Arena& arena, const KeyTable& keys, TransferSender& sender,
+           Owner& owner, std::shared_ptr<Accounts> accounts = std::make_shared<Accounts>());
   Pipeline(const Pipeline&) = delete;
   Pipeline& operator=(const Pipeline&) = delete;
-  ~Pipeline() { stop(); }
+  ~Pipeline() override { stop(); }
 
   // Each is for another key.
   Ticket submit(std::vector<KeyCall> key_calls);
 
-  // The exchange has finished these slices' transfers.
-  void finished(const std::vector<SliceId>& slices);
+  void on_finished(std::vector<SliceId> slices) override;
 
   // Ends all calls with `failure`, once the devices have let go of the callers' memory.
   void cancel(std::exception_ptr failure);
@@ -61,11 +73,9 @@ class Pipeline {
   // Takes back a part of such a share, or of a server's, which it ignores unless the key lives on a
   // device. The key has been initialised, and has no call under way. `done` runs on the pipeline's
   // thread, unless the job fails.
-  void restore_state(const KeyTable& keys, States states, std::function<void()> done);
+  void restore_state(States states, std::function<void()> done);
 
-  std::size_t pending() const;
-
-  // No hook runs after this returns.
+  // No stage runs after this returns.
   void stop();
 
  private:
@@ -91,29 +101,40 @@ class Pipeline {
     std::optional<std::promise<std::weak_ptr<const DeviceEvents>>> queued;
     std::shared_ptr<const DeviceEvents> events;
 
+    std::span<KeyCall> exchanged_keys() { return std::span(key_calls).first(exchanged); }
+    std::span<KeyCall> resident_keys() { return std::span(key_calls).subspan(exchanged); }
     void form_groups();
   };
   using CallPtr = std::shared_ptr<Call>;
 
+  void schedule(const CallPtr& call);
+  void begin(const CallPtr& call);
+  void end_resident(const CallPtr& call);
+  void gather(const CallPtr& call);
+  void send(const CallPtr& call, const Group& group);
+  void scatter(const CallPtr& call, const Group& group);
+  void end_branch(const CallPtr& call);
+
+  // Runs `stage` on the pipeline's thread, unless the calls have been cancelled.
   void post(int priority, std::function<void()> stage);
+  // The same once `streams` have caught up, and at once if there are none.
   void after(const BusyStreams& streams, int priority, std::function<void()> stage);
   // Until `ready` holds or the job has failed, which it then throws.
   void await(std::unique_lock<std::mutex>& lock, const std::function<bool()>& ready);
-  void begin(const CallPtr& call);
-  void gather(const CallPtr& call);
-  void send(const CallPtr& call, const Group& group);
-  void end_branch(const CallPtr& call);
 
-  Hooks hooks_;
-  mutable std::mutex mutex_;
+  const KeyTable* keys_;
+  TransferSender* sender_;
+  Owner* owner_;
+  std::shared_ptr<Accounts> accounts_;
+  std::mutex mutex_;
   std::condition_variable changed_;
   std::unordered_map<std::uint32_t, std::deque<CallPtr>> queues_;  // by key; none is empty
   bool cancelled_ = false;
   std::exception_ptr failure_;  // set once the devices are idle
   DeviceLanes lanes_;
+  Residuals residuals_;
   Staging staging_;
   ResidentKeys resident_;
-  Residuals residuals_;
   TaskThread thread_;
 };
 

@@ -11,77 +11,77 @@
 namespace paceline {
 namespace {
 
-bool applies_gradient(const KeyCall& key_call) {
-  return key_call.transfer.pushes() && key_call.transfer.has_values();
+bool applies_gradient(const KeyCall& call) {
+  return call.request.pushes() && call.request.has_values();
 }
 
 // Whether the key's home can read the gradient where it lies.
-bool needs_no_sum(const KeyCall& key_call) {
-  const TensorView& first = key_call.values.front();
-  const Device* home = key_call.key->home;
-  return key_call.values.size() == 1 &&
+bool needs_no_sum(const KeyCall& call) {
+  const TensorView& first = call.values.front();
+  const Device* home = call.key->home;
+  return call.values.size() == 1 &&
          (first.device == home || (on_host(first) && home->shares_host_memory()));
 }
 
 // Whether the update itself writes the first output.
-bool update_delivers(const KeyCall& key_call) {
-  if (!applies_gradient(key_call) || key_call.outputs.empty()) return false;
-  const MutableTensorView& output = key_call.outputs.front();
-  const DType type = key_call.values.front().type;
-  return output.device == key_call.key->home &&
+bool update_delivers(const KeyCall& call) {
+  if (!applies_gradient(call) || call.outputs.empty()) return false;
+  const MutableTensorView& output = call.outputs.front();
+  const DType type = call.values.front().type;
+  return output.device == call.key->home &&
          (output.type == type || output.type == DType::kFloat32 || type == DType::kFloat32);
 }
 
 }  // namespace
 
-BusyStreams ResidentKeys::begin(std::span<const KeyCall> key_calls) {
+BusyStreams ResidentKeys::begin(std::span<const KeyCall> calls) {
   BusyStreams busy;
   lanes_->begin_call();
   std::map<Lane*, std::vector<WeightUpdate>> direct;
   std::vector<Run> runs;
   std::vector<DeviceFlag> flags;
-  for (const KeyCall& key_call : key_calls) {
-    Lane& lane = lanes_->of(*key_call.key->home);
-    lanes_->await_ready(key_call.values, &lane, busy);
-    lanes_->await_ready(key_call.outputs, &lane, busy);
+  for (const KeyCall& call : calls) {
+    Lane& lane = lanes_->of(*call.key->home);
+    lanes_->await_ready(call.values, &lane, busy);
+    lanes_->await_ready(call.outputs, &lane, busy);
     busy.insert(&lane.outward());
-    if (key_call.transfer.kind == wire::Request::INIT) create(key_call, lane);
-    Resident& resident = keys_.at(key_call.key->number);
-    if (key_call.transfer.pushes()) ++resident.pushes;
-    if (!applies_gradient(key_call)) continue;
-    prepare_state(resident, key_call.transfer.optimizer, lane.outward());
+    if (call.request.kind == wire::Request::INIT) create(call, lane);
+    Resident& resident = keys_.at(call.key->number);
+    if (call.request.pushes()) ++resident.pushes;
+    if (!applies_gradient(call)) continue;
+    prepare_state(resident, call.request.optimizer, lane.outward());
     resident.nonfinite.clear();
     flags.push_back(resident.nonfinite);
     ++resident.updates;
     ++resident.under_rule;
-    if (const TensorView& value = key_call.values.front(); needs_no_sum(key_call)) {
-      direct[&lane].push_back(update_for(key_call, {0, value.count}, value.data, value.type));
+    if (const TensorView& value = call.values.front(); needs_no_sum(call)) {
+      direct[&lane].push_back(update_for(call, {0, value.count}, value.data, value.type));
       continue;
     }
     if (runs.empty() || runs.back().lane != &lane ||
-        runs.back().values.front().count + key_call.key->count > kSliceElements ||
-        !extend(runs.back().values, key_call.values)) {
-      runs.push_back({&lane, key_call.values});
+        runs.back().values.front().count + call.key->count > kSliceElements ||
+        !extend(runs.back().values, call.values)) {
+      runs.push_back({&lane, call.values});
     }
-    runs.back().key_calls.push_back(&key_call);
+    runs.back().calls.push_back(&call);
   }
   for (const auto& [lane, updates] : direct) lane->outward().update(updates);
   for (const Run& run : runs) sum_and_update(run, busy);
   fetch_flags(flags);
-  deliver(key_calls, busy);
+  deliver(calls, busy);
   return busy;
 }
 
-void ResidentKeys::create(const KeyCall& key_call, Lane& lane) {
-  const KeyInfo& key = *key_call.key;
+void ResidentKeys::create(const KeyCall& call, Lane& lane) {
+  const KeyInfo& key = *call.key;
   Resident& resident = keys_[key.number];
   resident.key = &key;
   resident.weights = key.home->allocate(key.count * sizeof(float));
   resident.nonfinite = lane.flags().add();
-  const TensorView& value = key_call.values.front();
+  const TensorView& value = call.values.front();
   lane.outward().sum({&value.data, 1}, value.type, 1, resident.values(), key.count);
   // Now, so that no step need allocate.
-  prepare_state(resident, key_call.transfer.optimizer, lane.outward());
+  prepare_state(resident, call.request.optimizer, lane.outward());
 }
 
 void ResidentKeys::prepare_state(Resident& resident, const Optimizer& optimizer, Stream& stream) {
@@ -101,11 +101,11 @@ void ResidentKeys::reserve_state(Resident& resident, std::size_t arrays, Stream&
   }
 }
 
-WeightUpdate ResidentKeys::update_for(const KeyCall& key_call, Extent extent, const void* gradient,
+WeightUpdate ResidentKeys::update_for(const KeyCall& call, Extent extent, const void* gradient,
                                       DType type) const {
-  const Resident& resident = keys_.at(key_call.key->number);
-  const Transfer& transfer = key_call.transfer;
-  const Optimizer& optimizer = transfer.optimizer;
+  const Resident& resident = keys_.at(call.key->number);
+  const KeyRequest& request = call.request;
+  const Optimizer& optimizer = request.optimizer;
   const auto moment = [&](int number) {
     return number <= state_arrays(optimizer) ? resident.array(number) + extent.offset : nullptr;
   };
@@ -117,11 +117,11 @@ WeightUpdate ResidentKeys::update_for(const KeyCall& key_call, Extent extent, co
       .second_moment = moment(2),
       .gradient = gradient,
       .gradient_type = type,
-      .factor = static_cast<float>((transfer.mean ? 1 : transfer.weight) * optimizer.rescale),
+      .factor = static_cast<float>((request.mean ? 1 : request.weight) * optimizer.rescale),
       .nonfinite = optimizer.rule == UpdateRule::kAssign ? nullptr : resident.nonfinite.on_device};
-  if (update_delivers(key_call)) {
-    update.output = element_at(key_call.outputs.front(), extent.offset);
-    update.output_type = key_call.outputs.front().type;
+  if (update_delivers(call)) {
+    update.output = element_at(call.outputs.front(), extent.offset);
+    update.output_type = call.outputs.front().type;
   }
   return update;
 }
@@ -139,66 +139,67 @@ void ResidentKeys::sum_and_update(const Run& run, BusyStreams& busy) {
       sum = run.lane->outward_scratch();
     }
     std::vector<WeightUpdate> updates;
-    for (const KeyCall* key_call : run.key_calls) {
-      const std::uint64_t own = std::min(count, key_call->key->count);
-      updates.push_back(update_for(*key_call, {first, own}, sum, DType::kFloat32));
+    for (const KeyCall* call : run.calls) {
+      const std::uint64_t own = std::min(count, call->key->count);
+      updates.push_back(update_for(*call, {first, own}, sum, DType::kFloat32));
       sum += own;
     }
     stream.update(updates);
   }
 }
 
-void ResidentKeys::deliver(std::span<const KeyCall> key_calls, BusyStreams& busy) {
+void ResidentKeys::deliver(std::span<const KeyCall> calls, BusyStreams& busy) {
   std::set<std::pair<Lane*, Lane*>> ordered;
   std::vector<std::vector<MutableTensorView>> spreads;
-  for (const KeyCall& key_call : key_calls) {
-    Lane& home = lanes_->of(*key_call.key->home);
+  for (const KeyCall& call : calls) {
+    Lane& home = lanes_->of(*call.key->home);
     const auto follow_update = [&](Lane& receiver) {
       if (ordered.emplace(&home, &receiver).second) home.order(home.outward(), receiver.inward());
       busy.insert(&receiver.inward());
     };
-    std::span<const MutableTensorView> direct = key_call.outputs;
+    std::span<const MutableTensorView> direct = call.outputs;
     if (direct.size() > 1 && std::ranges::count(direct, nullptr, &MutableTensorView::device) == 0) {
       direct = direct.first(1);
       follow_update(lanes_->of(*direct.front().device));
-      if (spreads.empty() || !extend(spreads.back(), key_call.outputs))
-        spreads.push_back(key_call.outputs);
+      if (spreads.empty() || !extend(spreads.back(), call.outputs)) spreads.push_back(call.outputs);
     }
-    for (const MutableTensorView& output : direct.subspan(update_delivers(key_call) ? 1 : 0)) {
+    for (const MutableTensorView& output : direct.subspan(update_delivers(call) ? 1 : 0)) {
       Lane& receiver = output.device == nullptr ? home : lanes_->of(*output.device);
       follow_update(receiver);
-      receiver.deliver(keys_.at(key_call.key->number).values(), DType::kFloat32, output);
+      receiver.deliver(keys_.at(call.key->number).values(), DType::kFloat32, output);
     }
   }
   for (const auto& outputs : spreads) lanes_->spread(outputs, busy);
 }
 
-void ResidentKeys::end(std::span<const KeyCall> key_calls) {
-  for (const KeyCall& key_call : key_calls) {
-    const Transfer& transfer = key_call.transfer;
-    Resident& resident = keys_.at(key_call.key->number);
-    if (!applies_gradient(key_call) || !resident.nonfinite.is_set()) continue;
-    if (!transfer.optimizer.skips_overflow) {
-      throw Error(nonfinite_gradient_message(0, key_call.key->name,
-                                             transfer.step.value_or(resident.pushes - 1)));
+bool ResidentKeys::end(std::span<const KeyCall> calls) {
+  bool overflowed = false;
+  for (const KeyCall& call : calls) {
+    const KeyRequest& request = call.request;
+    Resident& resident = keys_.at(call.key->number);
+    if (!applies_gradient(call) || !resident.nonfinite.is_set()) continue;
+    if (!request.optimizer.skips_overflow) {
+      throw Error(nonfinite_gradient_message(0, call.key->name,
+                                             request.step.value_or(resident.pushes - 1)));
     }
-    *transfer.overflowed = true;
+    overflowed = true;
     --resident.updates;
     --resident.under_rule;
   }
+  return overflowed;
 }
 
 std::vector<KeyCall> ResidentKeys::hand_over() {
-  std::vector<KeyCall> key_calls;
+  std::vector<KeyCall> calls;
   for (auto& [number, resident] : keys_) {
     resident.state.clear();
     const KeyInfo& key = *resident.key;
-    key_calls.push_back(
+    calls.push_back(
         {.key = &key,
          .values = {TensorView(resident.values(), key.count, DType::kFloat32, key.home)},
-         .transfer = {.kind = wire::Request::INIT, .key = number, .step = resident.updates}});
+         .request = {.kind = wire::Request::INIT, .key = number, .step = resident.updates}});
   }
-  return key_calls;
+  return calls;
 }
 
 void ResidentKeys::copy_to(std::vector<States>& packets) {

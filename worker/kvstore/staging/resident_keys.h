@@ -18,12 +18,12 @@ class ResidentKeys {
   explicit ResidentKeys(DeviceLanes& lanes) : lanes_(&lanes) {}
 
   // Queues the reduction, the update and the copies to the outputs.
-  BusyStreams begin(std::span<const KeyCall> key_calls);
+  BusyStreams begin(std::span<const KeyCall> calls);
 
-  // Once those streams have caught up: throws Error if a gradient was not finite, or notes that in
-  // the transfer if it skips overflow. If the gradient is a sum over several devices, the key's
+  // Once those streams have caught up: whether a gradient was not finite. It throws Error instead,
+  // unless the optimizer skips overflow. If the gradient is a sum over several devices, the key's
   // slices before the bad one have then been updated.
-  void end(std::span<const KeyCall> key_calls);
+  bool end(std::span<const KeyCall> calls);
 
   // Calls that hand every key's weights to the exchange, which saves them. Optimizer state is
   // dropped, to make room.
@@ -57,16 +57,16 @@ class ResidentKeys {
   struct Run {
     Lane* lane = nullptr;
     std::vector<TensorView> values;
-    std::vector<const KeyCall*> key_calls;
+    std::vector<const KeyCall*> calls;
   };
 
-  void create(const KeyCall& key_call, Lane& lane);
+  void create(const KeyCall& call, Lane& lane);
   static void prepare_state(Resident& resident, const Optimizer& optimizer, Stream& stream);
   static void reserve_state(Resident& resident, std::size_t arrays, Stream& stream);
-  WeightUpdate update_for(const KeyCall& key_call, Extent extent, const void* gradient,
+  WeightUpdate update_for(const KeyCall& call, Extent extent, const void* gradient,
                           DType type) const;
   void sum_and_update(const Run& run, BusyStreams& busy);
-  void deliver(std::span<const KeyCall> key_calls, BusyStreams& busy);
+  void deliver(std::span<const KeyCall> calls, BusyStreams& busy);
 
   DeviceLanes* lanes_;
   std::map<std::uint32_t, Resident> keys_;

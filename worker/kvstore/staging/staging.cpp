@@ -39,10 +39,9 @@ Device* far_device(const std::vector<View>& views) {
 }
 
 // Whether the device may round a value that is too large, which must be refused.
-bool may_not_fit(const KeyCall& key_call) {
-  return key_call.transfer.source_type == DType::kFloat16 &&
-         !key_call.transfer.optimizer.skips_overflow &&
-         (key_call.values.size() > 1 || key_call.values.front().type != DType::kFloat16);
+bool may_not_fit(const KeyCall& call) {
+  return call.buffers.source.type == DType::kFloat16 && !call.request.optimizer.skips_overflow &&
+         (call.values.size() > 1 || call.values.front().type != DType::kFloat16);
 }
 
 void sum_on_host(std::span<const TensorView> values, std::span<float> total) {
@@ -74,89 +73,93 @@ bool Staging::lies_in_arena(const View& view) const {
   return view.type == DType::kFloat32 && on_host(view) && arena_->locate(view.data, view.count);
 }
 
-bool Staging::sums_on_device(const KeyCall& key_call) const {
-  const auto& values = key_call.values;
+bool Staging::sums_on_device(const KeyCall& call) const {
+  const auto& values = call.values;
   // A lone tensor needs no sum, so the store's type does not matter.
   return (reduces_on_device_ || (values.size() == 1 && !on_host(values.front()))) &&
          std::ranges::all_of(values, [](const TensorView& view) { return view.device != nullptr; });
 }
 
-BusyStreams Staging::hold(std::span<const KeyCall> key_calls) {
+BusyStreams Staging::hold(std::span<const KeyCall> calls) {
   BusyStreams gates;
   lanes_->begin_call();
-  for (const KeyCall& key_call : key_calls) {
-    if (key_call.transfer.has_values() && sums_on_device(key_call))
-      lanes_->hold(key_call.values, gates);
+  for (const KeyCall& call : calls) {
+    if (call.request.has_values() && sums_on_device(call)) lanes_->hold(call.values, gates);
   }
   return gates;
 }
 
-BusyStreams Staging::begin(std::span<KeyCall> key_calls) {
-  for (KeyCall& key_call : key_calls) {
-    const std::span<float> staging = key_call.key->staging;
-    key_call.transfer.spare = staging.data();
-    key_call.transfer.spare_address = arena_->locate(staging.data(), staging.size());
-    if (key_call.transfer.has_values()) choose_source(key_call);
-    if (key_call.transfer.pulls()) choose_target(key_call);
+BusyStreams Staging::begin(std::span<KeyCall> calls,
+                           const std::shared_ptr<std::atomic<bool>>& overflowed) {
+  for (KeyCall& call : calls) {
+    const KeyRequest& request = call.request;
+    call.gather = choose_gather(call);
+    call.buffers = {
+        .source = request.has_values() ? choose_source(call) : HostArray<const float>(),
+        .target = request.pulls() ? choose_target(call) : HostArray<float>(),
+        .spare = host_array(call.key->staging.data(), call.key->count),
+        .residual = request.coding == Coding::kTwoBit ? residuals_->of(*call.key).data() : nullptr,
+        .overflowed = request.optimizer.skips_overflow ? overflowed : nullptr};
   }
-  pin(key_calls);
+  pin(calls);
   BusyStreams busy;
   lanes_->begin_call();
-  for (const KeyCall& key_call : key_calls) {
-    const bool by_device = key_call.gather == KeyCall::Gather::kOnDevice;
-    lanes_->await_ready(key_call.values,
-                        by_device ? &lanes_->of(*key_call.values.front().device) : nullptr, busy);
-    lanes_->await_ready(key_call.outputs, nullptr, busy);
+  for (const KeyCall& call : calls) {
+    const bool by_device = call.gather == KeyCall::Gather::kOnDevice;
+    lanes_->await_ready(call.values, by_device ? &lanes_->of(*call.values.front().device) : nullptr,
+                        busy);
+    lanes_->await_ready(call.outputs, nullptr, busy);
   }
   return busy;
 }
 
-void Staging::choose_source(KeyCall& key_call) const {
-  Transfer& transfer = key_call.transfer;
-  const TensorView& first = key_call.values.front();
-  const bool alone = key_call.values.size() == 1;
-  if (alone && lies_in_arena(first)) {
-    transfer.source = static_cast<const float*>(first.data);
-  } else {
-    transfer.source = key_call.key->staging.data();
-    key_call.gather =
-        sums_on_device(key_call) ? KeyCall::Gather::kOnDevice : KeyCall::Gather::kOnHost;
+KeyCall::Gather Staging::choose_gather(const KeyCall& call) const {
+  if (!call.request.has_values() || (call.values.size() == 1 && lies_in_arena(call.values[0]))) {
+    return KeyCall::Gather::kNowhere;
   }
-  transfer.source_address = arena_->locate(transfer.source, first.count);
-  if (key_call.gather != KeyCall::Gather::kOnDevice || on_host(first) || !transfer.pushes()) return;
-  const bool two_bit = transfer.coding == Coding::kTwoBit;
-  transfer.source_type =
-      type_for_bus(alone ? first.type : DType::kFloat32,
-                   two_bit ? DType::kFloat32 : static_cast<DType>(transfer.coding), first.count);
+  return sums_on_device(call) ? KeyCall::Gather::kOnDevice : KeyCall::Gather::kOnHost;
 }
 
-void Staging::choose_target(KeyCall& key_call) const {
-  Transfer& transfer = key_call.transfer;
-  const std::vector<MutableTensorView>& outputs = key_call.outputs;
+HostArray<const float> Staging::choose_source(const KeyCall& call) const {
+  const TensorView& first = call.values.front();
+  const bool in_place = call.gather == KeyCall::Gather::kNowhere;
+  HostArray<const float> source = host_array(
+      in_place ? static_cast<const float*>(first.data) : call.key->staging.data(), first.count);
+  if (call.gather == KeyCall::Gather::kOnDevice && !on_host(first) && call.request.pushes()) {
+    const Coding coding = call.request.coding;
+    source.type = type_for_bus(
+        call.values.size() == 1 ? first.type : DType::kFloat32,
+        coding == Coding::kTwoBit ? DType::kFloat32 : static_cast<DType>(coding), first.count);
+  }
+  return source;
+}
+
+HostArray<float> Staging::choose_target(const KeyCall& call) const {
+  const std::vector<MutableTensorView>& outputs = call.outputs;
   const auto direct =
       std::ranges::find_if(outputs, [&](const auto& view) { return lies_in_arena(view); });
   // Devices copy from the staging array, which is pinned.
   const bool in_place = direct != outputs.end() && far_device(outputs) == nullptr;
-  transfer.target = in_place ? static_cast<float*>(direct->data) : key_call.key->staging.data();
-  transfer.target_address = arena_->locate(transfer.target, key_call.key->count);
-  if (std::ranges::any_of(outputs, on_host<MutableTensorView>)) return;
-  transfer.target_type =
-      type_for_bus(outputs.front().type, transfer.reply_type, key_call.key->count);
+  HostArray<float> target = host_array(
+      in_place ? static_cast<float*>(direct->data) : call.key->staging.data(), call.key->count);
+  if (std::ranges::none_of(outputs, on_host<MutableTensorView>)) {
+    target.type = type_for_bus(outputs.front().type, call.request.reply_type, call.key->count);
+  }
+  return target;
 }
 
 // A key that is only initialised and pulled once, as for a broadcast, is not worth pinning.
-void Staging::pin(std::span<const KeyCall> key_calls) {
+void Staging::pin(std::span<const KeyCall> calls) {
   Device* device = nullptr;
   std::vector<std::span<std::byte>> ranges;
-  for (const KeyCall& key_call : key_calls) {
-    Device* far = far_device(key_call.outputs);
-    if (far == nullptr && key_call.gather == KeyCall::Gather::kOnDevice)
-      far = far_device(key_call.values);
+  for (const KeyCall& call : calls) {
+    Device* far = far_device(call.outputs);
+    if (far == nullptr && call.gather == KeyCall::Gather::kOnDevice) far = far_device(call.values);
     if (far == nullptr) continue;
-    const Transfer& transfer = key_call.transfer;
-    if (transfer.pushes() || (transfer.pulls() && !pulled_.insert(transfer.key).second)) {
+    const KeyRequest& request = call.request;
+    if (request.pushes() || (request.pulls() && !pulled_.insert(request.key).second)) {
       device = far;
-      ranges.push_back(std::as_writable_bytes(key_call.key->staging));
+      ranges.push_back(std::as_writable_bytes(call.key->staging));
     }
   }
   if (device != nullptr) pinned_.cover(*device, std::move(ranges));
@@ -165,20 +168,19 @@ void Staging::pin(std::span<const KeyCall> key_calls) {
 void Staging::begin_gather(std::span<const KeySlice> slices, BusyStreams& busy) {
   std::vector<Run<TensorView>> runs;
   for (const KeySlice& slice : slices) {
-    const KeyCall& key_call = *slice.key_call;
+    const KeyCall& call = *slice.call;
     const Extent extent = slice.extent();
-    if (key_call.gather == KeyCall::Gather::kOnDevice) {
-      append(runs,
-             {slices_of(key_call.values, extent), &key_call.key->staging[extent.offset],
-              key_call.transfer.source_type, may_not_fit(key_call) ? &too_large(slice) : nullptr});
+    if (call.gather == KeyCall::Gather::kOnDevice) {
+      append(runs, {slices_of(call.values, extent), &call.key->staging[extent.offset],
+                    call.buffers.source.type, may_not_fit(call) ? &too_large(slice) : nullptr});
     }
-    for (std::size_t i = 0;
-         key_call.gather == KeyCall::Gather::kOnHost && i < key_call.values.size(); ++i) {
-      const TensorView& value = key_call.values[i];
+    for (std::size_t i = 0; call.gather == KeyCall::Gather::kOnHost && i < call.values.size();
+         ++i) {
+      const TensorView& value = call.values[i];
       if (on_host(value)) continue;
       Stream& stream = lanes_->of(*value.device).outward();
       stream.copy(element_at(value, extent.offset),
-                  const_cast<std::byte*>(element_at(host_view(key_call, i), extent.offset)),
+                  const_cast<std::byte*>(element_at(host_view(call, i), extent.offset)),
                   extent.count * size_of(value.type));
       busy.insert(&stream);
     }
@@ -188,9 +190,9 @@ void Staging::begin_gather(std::span<const KeySlice> slices, BusyStreams& busy) 
 }
 
 const DeviceFlag& Staging::too_large(const KeySlice& slice) {
-  Lane& lane = lanes_->of(*slice.key_call->values.front().device);
+  Lane& lane = lanes_->of(*slice.call->values.front().device);
   const auto [place, is_new] =
-      too_large_.try_emplace({&lane, {slice.key_call->key->number, slice.index}});
+      too_large_.try_emplace({&lane, {slice.call->key->number, slice.index}});
   if (is_new) place->second = lane.flags().add();
   return place->second;
 }
@@ -204,10 +206,10 @@ void Staging::reduce_on_device(std::span<const TensorView> values, const Lane::D
 }
 
 // The value itself if the host can reach it, and otherwise the place for a copy.
-TensorView Staging::host_view(const KeyCall& key_call, std::size_t index) {
-  const TensorView& value = key_call.values[index];
+TensorView Staging::host_view(const KeyCall& call, std::size_t index) {
+  const TensorView& value = call.values[index];
   if (on_host(value)) return value;
-  HostCopy& copy = host_copies_[{key_call.key->number, index}];
+  HostCopy& copy = host_copies_[{call.key->number, index}];
   if (copy.memory.bytes().empty()) {
     copy.memory = Mapping::anonymous(value.count * sizeof(float));
     copy.pin = value.device->pin(copy.memory.bytes());
@@ -216,23 +218,21 @@ TensorView Staging::host_view(const KeyCall& key_call, std::size_t index) {
 }
 
 Transfer Staging::end_gather(const KeySlice& slice) {
-  const KeyCall& key_call = *slice.key_call;
+  const KeyCall& call = *slice.call;
   const Extent extent = slice.extent();
-  const std::span<float> staging = key_call.key->staging.subspan(extent.offset, extent.count);
-  Transfer transfer = key_call.transfer;
-  transfer.slice = slice.index;
-  if (key_call.gather == KeyCall::Gather::kOnHost) {
+  const std::span<float> staging = call.key->staging.subspan(extent.offset, extent.count);
+  Transfer transfer{call.request, call.buffers, slice.index};
+  if (call.gather == KeyCall::Gather::kOnHost) {
     std::vector<TensorView> values;
-    for (std::size_t i = 0; i < key_call.values.size(); ++i)
-      values.push_back(host_view(key_call, i));
+    for (std::size_t i = 0; i < call.values.size(); ++i) values.push_back(host_view(call, i));
     sum_on_host(slices_of(std::move(values), extent), staging);
   }
   // Whoever rounds it on the host can then name the value. That all but ends the job, so it may
   // block.
-  if (may_not_fit(key_call) && too_large(slice).is_set()) {
-    transfer.source_type = DType::kFloat32;
+  if (may_not_fit(call) && too_large(slice).is_set()) {
+    transfer.buffers.source.type = DType::kFloat32;
     BusyStreams busy;
-    reduce_on_device(slices_of(key_call.values, extent), {staging.data()}, busy);
+    reduce_on_device(slices_of(call.values, extent), {staging.data()}, busy);
     for (Stream* stream : busy) stream->synchronize();
   }
   return transfer;
@@ -241,11 +241,11 @@ Transfer Staging::end_gather(const KeySlice& slice) {
 BusyStreams Staging::scatter(std::span<const KeySlice> slices) {
   std::vector<Run<MutableTensorView>> runs;
   for (const KeySlice& slice : slices) {
-    const Transfer& transfer = slice.key_call->transfer;
-    if (!transfer.pulls()) continue;
-    float* result = transfer.target + slice.extent().offset;
+    if (!slice.call->request.pulls()) continue;
+    const HostArray<float>& target = slice.call->buffers.target;
+    float* result = target.data + slice.extent().offset;
     std::vector<MutableTensorView> on_devices;
-    for (const MutableTensorView& output : slices_of(slice.key_call->outputs, slice.extent())) {
+    for (const MutableTensorView& output : slices_of(slice.call->outputs, slice.extent())) {
       if (output.data == result) continue;
       if (output.device == nullptr) {
         narrow({result, output.count}, output.type, output.data);
@@ -253,7 +253,7 @@ BusyStreams Staging::scatter(std::span<const KeySlice> slices) {
         on_devices.push_back(output);
       }
     }
-    if (!on_devices.empty()) append(runs, {std::move(on_devices), result, transfer.target_type});
+    if (!on_devices.empty()) append(runs, {std::move(on_devices), result, target.type});
   }
   BusyStreams busy;
   for (const auto& run : runs) {

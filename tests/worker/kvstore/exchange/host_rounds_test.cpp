@@ -26,6 +26,8 @@ class Hosts {
     Floats residual;
     std::vector<std::uint32_t> finished;
     std::shared_ptr<std::atomic<bool>> overflowed = std::make_shared<std::atomic<bool>>();
+    DType source_type = DType::kFloat32;
+    DType target_type = DType::kFloat32;
   };
 
   // With `shared`, server 0 reaches the workers' memory.
@@ -56,18 +58,19 @@ class Hosts {
   }
 
   // In place. Odd keys have no other spare array, as when the store has copied their values.
-  void start(int rank, std::uint32_t key, Transfer transfer) {
+  void start(int rank, std::uint32_t key, KeyRequest request) {
     Worker& worker = workers[rank];
+    request.key = key;
+    float* data = values(rank, key).data();
+    const SharedAddress address{0, starts_[key] * sizeof(float)};
     const std::uint64_t spare = starts_[key] + (key % 2 == 0 ? starts_.back() : 0);
-    transfer.key = key;
-    transfer.source = transfer.target = values(rank, key).data();
-    transfer.source_address = transfer.target_address =
-        SharedAddress{0, starts_[key] * sizeof(float)};
-    transfer.spare = &worker.memory[spare];
-    transfer.spare_address = SharedAddress{0, spare * sizeof(float)};
-    transfer.residual = &worker.residual[starts_[key]];
-    transfer.overflowed = worker.overflowed;
-    for (; transfer.slice < count_slices(sizes_[key]); ++transfer.slice) {
+    const Buffers buffers{.source = {data, address, worker.source_type},
+                          .target = {data, address, worker.target_type},
+                          .spare = {&worker.memory[spare], SharedAddress{0, spare * sizeof(float)}},
+                          .residual = &worker.residual[starts_[key]],
+                          .overflowed = worker.overflowed};
+    for (std::uint32_t slice = 0; slice < count_slices(sizes_[key]); ++slice) {
+      const Transfer transfer{request, buffers, slice};
       worker.rounds ? worker.rounds->start(transfer) : worker.client.start(transfer);
     }
   }
@@ -86,7 +89,7 @@ class Hosts {
   }
 
   // Every worker pushes every key, in an order and at times that follow from `seed`.
-  void step(std::uint64_t seed, const std::function<Transfer(int rank)>& transfer_of) {
+  void step(std::uint64_t seed, const std::function<KeyRequest(int rank)>& request_of) {
     std::vector<std::pair<int, std::uint32_t>> pushes;
     for (int rank = 0; rank < std::ssize(workers); ++rank) {
       workers[rank].finished.clear();
@@ -94,7 +97,7 @@ class Hosts {
     }
     for (Random random(seed); !pushes.empty();) {
       const auto next = pushes.begin() + static_cast<std::ptrdiff_t>(random.below(pushes.size()));
-      start(next->first, next->second, transfer_of(next->first));
+      start(next->first, next->second, request_of(next->first));
       pushes.erase(next);
       for (auto turns = random.below(6); turns > 0; --turns)
         turn(static_cast<int>(random.below(workers.size())));
@@ -130,7 +133,7 @@ class Hosts {
       if (!reply) continue;
       count(*reply);
       for (const SliceId slice : worker.client.receive(server, *reply)) {
-        worker.rounds ? worker.rounds->answered(slice) : worker.finished.push_back(slice.key);
+        worker.rounds ? worker.rounds->on_answered(slice) : worker.finished.push_back(slice.key);
       }
       busy = true;
     }
@@ -191,12 +194,12 @@ class Hosts {
 };
 
 // Three steps with uneven weights, some of them zero. Returns what all workers end with.
-Floats train(Hosts hosts, Transfer transfer, std::uint64_t timing) {
+Floats train(Hosts hosts, KeyRequest request, std::uint64_t timing) {
   for (std::uint64_t step = 0; step < 3; ++step) {
     for (int rank = 0; rank < std::ssize(hosts.workers); ++rank) hosts.fill(rank, step);
     hosts.step(derive_seed(timing, step), [&](int rank) {
-      transfer.weight = step == 1 && rank < 3 ? 0 : static_cast<double>((rank + step) % 4);
-      return transfer;
+      request.weight = step == 1 && rank < 3 ? 0 : static_cast<double>((rank + step) % 4);
+      return request;
     });
   }
   for (int rank = 1; rank < std::ssize(hosts.workers); ++rank) {
@@ -215,14 +218,14 @@ double largest_difference(const Floats& a, const Floats& b) {
 }
 
 TEST_CASE("hosts of unequal counts get the result of lone workers whatever the timing") {
-  Transfer transfer =
+  KeyRequest request =
       push_pull(GENERATE(kSum, kMomentum), GENERATE(DType::kFloat32, DType::kFloat16));
-  transfer.mean = GENERATE(false, true);
-  const Floats reduced = train({{3, 1, 2}, 2}, transfer, 1);
-  CHECK(largest_difference(reduced, train({{1, 1, 1, 1, 1, 1}, 2}, transfer, 1)) <
-        (transfer.coding == Coding::kFloat32 ? 1e-5 : 0.03));
-  CHECK(same_bytes(reduced, train({{3, 1, 2}, 3, true}, transfer, 2)));
-  CHECK(same_bytes(reduced, train({{3, 1, 2}, 1}, transfer, 3)));
+  request.mean = GENERATE(false, true);
+  const Floats reduced = train({{3, 1, 2}, 2}, request, 1);
+  CHECK(largest_difference(reduced, train({{1, 1, 1, 1, 1, 1}, 2}, request, 1)) <
+        (request.coding == Coding::kFloat32 ? 1e-5 : 0.03));
+  CHECK(same_bytes(reduced, train({{3, 1, 2}, 3, true}, request, 2)));
+  CHECK(same_bytes(reduced, train({{3, 1, 2}, 1}, request, 3)));
 }
 
 TEST_CASE("the types that workers store their chunks in only round those chunks") {
@@ -230,7 +233,7 @@ TEST_CASE("the types that workers store their chunks in only round those chunks"
   const int seed = GENERATE(range(0, 24));
   Random random(seed);
   const auto any_type = [&] { return static_cast<DType>(random.below(3)); };
-  Transfer transfer = push_pull(kMomentum, any_type());
+  KeyRequest request = push_pull(kMomentum, any_type());
   std::vector<std::pair<DType, DType>> types(3);
   for (auto& [source, target] : types) source = any_type(), target = any_type();
   CAPTURE(seed);
@@ -242,12 +245,10 @@ TEST_CASE("the types that workers store their chunks in only round those chunks"
       hosts->convert(rank, kWide, types[rank].first);
     }
     plain.convert(rank, types[rank].first, kWide);
+    std::tie(stored.workers[rank].source_type, stored.workers[rank].target_type) = types[rank];
   }
-  plain.step(seed, [&](int) { return transfer; });
-  stored.step(seed + 1, [&](int rank) {
-    std::tie(transfer.source_type, transfer.target_type) = types[rank];
-    return transfer;
-  });
+  plain.step(seed, [&](int) { return request; });
+  stored.step(seed + 1, [&](int) { return request; });
   for (int rank = 0; rank < 3; ++rank) {
     plain.convert(rank, kWide, types[rank].second);
     for (Hosts* hosts : {&plain, &stored}) hosts->convert(rank, types[rank].second, kWide);
@@ -281,9 +282,9 @@ TEST_CASE("a worker that only pushes relays the reply to those that pull") {
   Hosts hosts({2}, 1);
   for (Hosts::Worker& worker : hosts.workers) std::ranges::fill(worker.memory, 1);
   hosts.step(0, [](int rank) {
-    Transfer transfer = push_pull(kSum);
-    if (rank == 0) transfer.kind = wire::Request::PUSH;
-    return transfer;
+    KeyRequest request = push_pull(kSum);
+    if (rank == 0) request.kind = wire::Request::PUSH;
+    return request;
   });
   CHECK(same_bytes(hosts.values(1), Floats(hosts.values(1).size(), 2)));
   CHECK(hosts.values(0, 0)[0] == 1);
@@ -294,19 +295,19 @@ TEST_CASE("an overwrite counts the pushes that a peer has relayed") {
   Hosts hosts({2}, 1);
   for (const int step : {0, 1, 2}) hosts.step(step, [](int) { return push_pull(kSum); });
   for (Hosts::Worker& worker : hosts.workers) {
-    worker.rounds->start({.kind = wire::Request::INIT});
-    CHECK(worker.rounds->take_transfers().at(0).step == 3U);
+    worker.rounds->start({.request = {.kind = wire::Request::INIT}});
+    CHECK(worker.rounds->take_transfers().at(0).request.step == 3U);
   }
 }
 
 TEST_CASE("a host compresses the sum of its workers as one worker would") {
-  Transfer transfer = push_pull(kSum);
-  transfer.coding = Coding::kTwoBit;
-  transfer.threshold = 0.5F;
+  KeyRequest request = push_pull(kSum);
+  request.coding = Coding::kTwoBit;
+  request.threshold = 0.5F;
   Hosts hosts({2}, 1);
   for (const float expected : {0.0F, 0.5F}) {
     for (Hosts::Worker& worker : hosts.workers) std::ranges::fill(worker.memory, 0.2F);
-    hosts.step(0, [&](int) { return transfer; });
+    hosts.step(0, [&](int) { return request; });
     CHECK(same_bytes(hosts.values(0), Floats(hosts.values(0).size(), expected)));
   }
 }
@@ -314,9 +315,9 @@ TEST_CASE("a host compresses the sum of its workers as one worker would") {
 TEST_CASE("an urgent key overtakes a large one that a host has begun to send") {
   Hosts hosts({2}, 1);
   const auto push = [&](std::uint32_t key, int priority) {
-    Transfer transfer = push_pull(kSum);
-    transfer.priority = priority;
-    for (const int rank : {0, 1}) hosts.start(rank, key, transfer);
+    KeyRequest request = push_pull(kSum);
+    request.priority = priority;
+    for (const int rank : {0, 1}) hosts.start(rank, key, request);
     for (const int rank : {0, 1, 0}) hosts.pass_messages(hosts.workers[rank]);
     hosts.sent_keys.clear();
     for (const int rank : {0, 1}) hosts.turn(rank);
@@ -328,16 +329,16 @@ TEST_CASE("an urgent key overtakes a large one that a host has begun to send") {
 
 TEST_CASE("a value that is not finite is traced to its worker or reported to all") {
   Hosts hosts({3, 1}, 1);
-  Transfer transfer = push_pull(kMomentum);
+  KeyRequest request = push_pull(kMomentum);
   const int culprit = GENERATE(0, 1, 2);
   hosts.values(culprit, 1).back() = std::numeric_limits<float>::infinity();
   SECTION("as an error") {
-    CHECK_THROWS_WITH(hosts.step(0, [&](int) { return transfer; }),
+    CHECK_THROWS_WITH(hosts.step(0, [&](int) { return request; }),
                       Says(fmt::format("worker {} pushed a NaN", culprit)));
   }
   SECTION("as an overflow") {
-    transfer.optimizer.skips_overflow = true;
-    hosts.step(0, [&](int) { return transfer; });
+    request.optimizer.skips_overflow = true;
+    hosts.step(0, [&](int) { return request; });
     for (const Hosts::Worker& worker : hosts.workers) CHECK(*worker.overflowed);
     CHECK(hosts.values(culprit, 1).back() == 0);
   }

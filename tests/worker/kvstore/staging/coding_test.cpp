@@ -14,9 +14,9 @@
 #include "tests/support/late_device.h"
 #include "tests/support/messages.h"
 #include "tests/worker/kvstore/pulled.h"
+#include "tests/worker/kvstore/staging/pipeline_rig.h"
 #include "worker/kvstore/exchange/client.h"
 #include "worker/kvstore/kvstore.h"
-#include "worker/kvstore/staging/pipeline.h"
 
 namespace paceline {
 namespace {
@@ -232,21 +232,23 @@ TEST_CASE("compression that cannot be had is refused") {
   CHECK_THROWS_WITH(store.set_gradient_compression(kTwoBit), Says("before init"));
 }
 
-// A store's parts around an exchange that the test runs by hand.
-struct Rig {
-  explicit Rig(const KeyTable::Rules& rules) : keys(rules, arena) {}
+// A pipeline with a client and a server, whose messages are delivered by hand.
+struct Rig : PipelineRig {
+  explicit Rig(const KeyTable::Rules& rules)
+      : PipelineRig(rules, [this](const auto& transfers) { serve(transfers); }) {}
+  ~Rig() override { pipeline.stop(); }
 
   void init(const KeyInit& key) {
     KeyTable::Added added = keys.add({&key, 1});
     client.declare(added.declaration);
-    pipeline.submit(std::move(added.key_calls)).wait();
+    pipeline.submit(std::move(added.calls)).wait();
   }
 
-  void exchange(const std::vector<Transfer>& transfers) {
+  void serve(const std::vector<Transfer>& transfers) {
     for (const Transfer& transfer : transfers) client.start(transfer);
     while (auto request = client.next_request(0)) shard.receive(std::move(*request));
     shard.work(std::numeric_limits<std::uint64_t>::max());
-    while (const auto reply = shard.next_reply(0)) pipeline.finished(client.receive(0, *reply));
+    while (const auto reply = shard.next_reply(0)) pipeline.on_finished(client.receive(0, *reply));
   }
 
   Floats step(TensorView gradient, const Optimizer& optimizer) {
@@ -256,17 +258,11 @@ struct Rig {
   }
 
   void restore(const std::vector<States>& packets) {
-    for (const States& packet : packets) pipeline.restore_state(keys, packet, [] {});
+    for (const States& packet : packets) pipeline.restore_state(packet, [] {});
   }
 
-  Arena arena{[](std::uint32_t, std::size_t bytes) { return Mapping::anonymous(bytes); }};
-  KeyTable keys;
   Client client{test::welcome(0, 1, 1)};
   Shard shard{test::welcome(0, 1, 1)};
-  Pipeline pipeline{true,
-                    arena,
-                    {[this](const std::vector<Transfer>& transfers) { exchange(transfers); },
-                     [this](const std::exception_ptr& failure) { pipeline.cancel(failure); }}};
 };
 
 TEST_CASE("one worker takes over the residuals of several and sends all that they held") {

@@ -5,8 +5,8 @@
 #include "common/tensor/update_kernels.h"
 #include "tests/support/catch.h"
 #include "tests/support/late_device.h"
+#include "tests/worker/kvstore/staging/pipeline_rig.h"
 #include "worker/kvstore/kvstore.h"
-#include "worker/kvstore/staging/pipeline.h"
 
 namespace paceline {
 namespace {
@@ -116,16 +116,13 @@ TEST_CASE("a push that is ready leaves while a later and more urgent one awaits 
   const auto stream = device->make_stream();
   const auto early = device->make_event();
   const auto late = device->make_event();
-  Arena arena([](std::uint32_t, std::size_t bytes) { return Mapping::anonymous(bytes); });
-  KeyTable keys({}, arena);
   const Floats value{1};
-  Pipeline pipeline(true, arena,
-                    {[&](const std::vector<Transfer>& sent) { pipeline.finished({sent[0].id()}); },
-                     [&](const std::exception_ptr& failure) { pipeline.cancel(failure); }});
-  keys.add(std::vector<KeyInit>{{"last layer", value}, {"first layer", value}});
+  PipelineRig rig(
+      {}, [&](const std::vector<Transfer>& sent) { rig.pipeline.on_finished({sent[0].id()}); });
+  rig.keys.add(std::vector<KeyInit>{{"last layer", value}, {"first layer", value}});
   const auto push = [&](const char* key, const Event& ready, int priority) {
     const TensorView view(value.data(), 1, DType::kFloat32, device.get(), &ready);
-    return pipeline.submit(keys.pushpull({{key, view, {}, {.priority = priority}}}));
+    return rig.pipeline.submit(rig.keys.pushpull({{key, view, {}, {.priority = priority}}}));
   };
 
   std::promise<void> computed;
@@ -134,7 +131,7 @@ TEST_CASE("a push that is ready leaves while a later and more urgent one awaits 
   stream->record(*late);
   // The pipeline's thread is held until it has both calls to choose from.
   std::promise<void> submitted;
-  pipeline.restore_state(keys, {}, [&] { submitted.get_future().wait(); });
+  rig.pipeline.restore_state({}, [&] { submitted.get_future().wait(); });
   const Ticket ready = push("last layer", *early, 0);
   const Ticket urgent = push("first layer", *late, 1);
   submitted.set_value();

@@ -9,9 +9,9 @@
 #include "common/base/random.h"
 #include "tests/support/catch.h"
 #include "tests/support/late_device.h"
+#include "tests/worker/kvstore/staging/pipeline_rig.h"
 #include "worker/kvstore/kvstore.h"
 #include "worker/kvstore/staging/pinned_pages.h"
-#include "worker/kvstore/staging/pipeline.h"
 
 namespace paceline {
 namespace {
@@ -114,19 +114,15 @@ TEST_CASE("a large key's first slice reaches the exchange before its last has le
   };
   const auto device = make_cpu_device({0, 1, false, stop_before_second});
   std::vector<float> values(2 * kSliceElements, 1);
-  Arena arena([](std::uint32_t, std::size_t bytes) { return Mapping::anonymous(bytes); });
-  KeyTable keys({}, arena);
   std::vector<std::uint32_t> sent;
-  Pipeline pipeline(true, arena,
-                    {[&](const std::vector<Transfer>& transfers) {
-                       sent.push_back(transfers.at(0).slice);
-                       pipeline.finished({transfers.at(0).id()});
-                       if (sent.size() == 1) exchanging.set_value();
-                     },
-                     [&](const std::exception_ptr& failure) { pipeline.cancel(failure); }});
-  keys.add(std::vector<KeyInit>{{"w", values}});
+  PipelineRig rig({}, [&](const std::vector<Transfer>& transfers) {
+    sent.push_back(transfers.at(0).slice);
+    rig.pipeline.on_finished({transfers.at(0).id()});
+    if (sent.size() == 1) exchanging.set_value();
+  });
+  rig.keys.add(std::vector<KeyInit>{{"w", values}});
   const MutableTensorView view(values.data(), values.size(), DType::kFloat32, device.get());
-  const Ticket ticket = pipeline.submit(keys.pushpull({{"w", view, view}}));
+  const Ticket ticket = rig.pipeline.submit(rig.keys.pushpull({{"w", view, view}}));
   const auto first_left = exchanging.get_future().wait_for(std::chrono::seconds(60));
   release.set_value();
   ticket.wait();

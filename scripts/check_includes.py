@@ -83,8 +83,8 @@ ARROWS = {
         "cluster": "*.h exchange",
         "control": "*.h",
         "position": "terms.h",
+        "calls": "*.h staging cluster control",
         "*.cpp": ANYTHING,
-        "store_impl.h": ANYTHING,
     },
     "worker/train": {
         "input": "config",

@@ -197,11 +197,8 @@ class KVStore {
   // A job with --min-workers may go on without this worker instead. Any thread may call.
   void abort(const std::string& cause) noexcept;
 
-  // Keys with a push or a pull unfinished.
-  std::size_t pending() const;
-
  private:
-  class Impl;
+  struct Impl;
   std::unique_ptr<Impl> impl_;
 };
 

@@ -8,7 +8,7 @@
 
 namespace paceline {
 
-std::exception_ptr JobStatus::on_order(const wire::ToMember& order) {
+std::optional<wire::ToScheduler> JobStatus::on_order(const wire::ToMember& order) {
   const std::lock_guard lock(mutex_);
   changed_.notify_all();
   stop_is_due_ = stop_is_due_ || order.regroup().to_stop() || order.terms().stop();
@@ -19,7 +19,7 @@ std::exception_ptr JobStatus::on_order(const wire::ToMember& order) {
     if (!order.has_hold() && !order.has_regroup() && !order.has_checkpoint()) {
       answers_.push_back(order);
     }
-    return nullptr;
+    return gate_.on_order(order);
   }
   stopped_ = true;
   try {
@@ -27,12 +27,7 @@ std::exception_ptr JobStatus::on_order(const wire::ToMember& order) {
   } catch (const Error&) {
     if (!failure_) failure_ = std::current_exception();
   }
-  return failure_;
-}
-
-std::optional<wire::ToScheduler> JobStatus::answer(const wire::ToMember& order) {
-  const std::lock_guard lock(mutex_);
-  return gate_.on_order(order);
+  return std::nullopt;
 }
 
 bool JobStatus::record_failure(std::exception_ptr failure) {

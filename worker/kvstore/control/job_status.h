@@ -12,14 +12,11 @@
 
 namespace paceline {
 
-// What a store has heard from the scheduler, and whether the job still runs. Any thread may call.
+// What a store has been told by the scheduler, and whether the job still runs. Any thread may call.
 class JobStatus {
  public:
-  // Returns the failure that the order brings, if any.
-  std::exception_ptr on_order(const wire::ToMember& order);
-
-  // Takes every order before `on_order` does, and returns what to answer.
-  std::optional<wire::ToScheduler> answer(const wire::ToMember& order);
+  // Takes any order, and returns what to answer.
+  std::optional<wire::ToScheduler> on_order(const wire::ToMember& order);
 
   // Only the first failure counts. Returns whether this was it, in a job that had not ended.
   bool record_failure(std::exception_ptr failure);

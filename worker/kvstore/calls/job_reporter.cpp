@@ -1,4 +1,6 @@
-#include "worker/kvstore/control/report_encoding.h"
+#include "worker/kvstore/calls/job_reporter.h"
+
+#include <utility>
 
 namespace paceline {
 namespace {
@@ -16,7 +18,7 @@ void encode_samples(const Report& report, Encoded& out) {
 
 }  // namespace
 
-wire::ToScheduler encode(const RunDescription& description) {
+void JobReporter::describe(const RunDescription& description) {
   wire::ToScheduler message;
   wire::RunDescription& out = *message.mutable_barrier()->mutable_description();
   for (const Setting& setting : description.settings) {
@@ -30,10 +32,10 @@ wire::ToScheduler encode(const RunDescription& description) {
   out.set_log_every(description.log_every);
   out.set_model_json(description.model_json);
   out.set_loader_only(description.loader_only);
-  return message;
+  job_->ask(std::move(message));
 }
 
-wire::ToScheduler encode(const StepReport& report) {
+void JobReporter::report(const StepReport& report) {
   wire::ToScheduler message;
   wire::StepReport& out = *message.mutable_step();
   encode_samples(report, out);
@@ -42,25 +44,27 @@ wire::ToScheduler encode(const StepReport& report) {
   out.set_learning_rate(report.learning_rate);
   out.set_rate_dropped(report.rate_dropped);
   out.set_resident_bytes(report.resident_bytes);
-  return message;
+  job_->tell(std::move(message));
+  job_->accounts()->end_step(report.step, report.samples, report.duration);
+  send_account_if_due();
 }
 
-wire::ToScheduler encode(const EpochReport& report) {
+void JobReporter::report(const EpochReport& report) {
   wire::ToScheduler message;
   wire::EpochReport& out = *message.mutable_epoch();
   out.set_epoch(report.epoch);
   out.set_seconds(report.duration.count());
   out.set_idle_seconds(report.idle.count());
-  return message;
+  job_->tell(std::move(message));
 }
 
-wire::ToScheduler encode(const ValidationReport& report) {
+void JobReporter::report(const ValidationReport& report) {
   wire::ToScheduler message;
   encode_samples(report, *message.mutable_validation());
-  return message;
+  job_->tell(std::move(message));
 }
 
-wire::ToScheduler encode(const InputReport& report) {
+void JobReporter::report(const InputReport& report) {
   wire::ToScheduler message;
   wire::InputReport& out = *message.mutable_input();
   out.set_activity(report.activity);
@@ -73,7 +77,13 @@ wire::ToScheduler encode(const InputReport& report) {
     added.set_samples(sample.samples);
   }
   out.set_most_skipped(report.most_skipped);
-  return message;
+  job_->tell(std::move(message));
+}
+
+void JobReporter::send_account() {
+  wire::ToScheduler message;
+  *message.mutable_account() = job_->accounts()->take();
+  job_->tell(std::move(message));
 }
 
 }  // namespace paceline

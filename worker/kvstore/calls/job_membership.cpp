@@ -1,0 +1,126 @@
+#include "worker/kvstore/calls/job_membership.h"
+
+#include <utility>
+
+#include "common/base/error.h"
+
+namespace paceline {
+namespace {
+
+constexpr std::size_t kLongestState = std::size_t{1} << 20;  // bytes
+
+void check_size(const std::string& state) {
+  if (state.size() > kLongestState) {
+    fail("a program's state has {} bytes; the limit is {}", state.size(), kLongestState);
+  }
+}
+
+Terms terms_of(const wire::Terms& terms) {
+  Terms decoded{.generation = terms.generation(),
+                .step = terms.step(),
+                .members = static_cast<int>(terms.members()),
+                .place = static_cast<int>(terms.place()),
+                .members_before = static_cast<int>(terms.members_before()),
+                .joined = terms.joined(),
+                .state = terms.program_state(),
+                .checkpoint = terms.stop(),
+                .stop = terms.stop(),
+                .repeat_validation = terms.repeat_validation(),
+                .next_lease = terms.next_lease(),
+                .open_leases = {terms.open_leases().begin(), terms.open_leases().end()}};
+  for (const wire::Terms::Debt& debt : terms.lost()) {
+    decoded.lost.push_back(
+        {static_cast<int>(debt.rank()), static_cast<int>(debt.place()), debt.first_step()});
+  }
+  return decoded;
+}
+
+}  // namespace
+
+JobMembership::JobMembership(JobConnection& job, Pipeline& pipeline)
+    : job_(&job),
+      pipeline_(&pipeline),
+      members_(static_cast<int>(job.welcome().workers())),
+      place_(static_cast<int>(job.welcome().rank())),
+      joining_(job.welcome().joining()) {}
+
+void JobMembership::require_entered(std::string_view what) const {
+  if (joining_) fail("a worker that joins a running job must call regroup before it {}", what);
+}
+
+bool JobMembership::begin_step(std::uint64_t step) {
+  if (joining_) return false;
+  wire::ToScheduler message;
+  if (!std::exchange(stepping_, true)) {
+    message.mutable_stepping();
+    job_->tell(message);
+  }
+  if (!job_->guarded([&] { return job_->status().begin_step(step); })) return false;
+  if (!max_staleness_) return true;
+  pipeline_->wait_all();
+  message.mutable_permit_request()->set_max_staleness(*max_staleness_);
+  return job_->ask(std::move(message)).permit().granted();
+}
+
+Terms JobMembership::regroup(std::uint64_t step, std::string state) {
+  check_size(state);
+  pipeline_->wait_all();
+  wire::ToScheduler message;
+  wire::Arrival& arrival = *message.mutable_arrival() = std::exchange(next_arrival_, {});
+  arrival.set_step(step);
+  arrival.set_program_state(std::move(state));
+  arrival.set_checkpoints_taken(checkpoints_taken_);
+  const wire::Terms terms = job_->ask(std::move(message)).terms();
+  members_ = static_cast<int>(terms.members());
+  place_ = static_cast<int>(terms.place());
+  joining_ = false;
+  if (terms.joined()) checkpoints_taken_ = terms.checkpoints_taken();
+  return terms_of(terms);
+}
+
+std::optional<std::uint64_t> JobMembership::lease(std::optional<std::uint64_t> limit) const {
+  if (limit && !job_->type().async) fail("only an async store leases batches");
+  wire::ToScheduler message;
+  wire::LeaseRequest& request = *message.mutable_lease_request();
+  if (limit) request.set_limit(*limit);
+  const wire::Lease lease = job_->ask(std::move(message), Wait::kExchange).lease();
+  return lease.none() ? std::nullopt : std::optional(lease.number());
+}
+
+void JobMembership::start_leases(std::uint64_t next, std::span<const std::uint64_t> open) {
+  next_arrival_.set_next_lease(next);
+  next_arrival_.mutable_open_leases()->Assign(open.begin(), open.end());
+}
+
+void JobMembership::set_max_staleness(std::uint64_t updates) {
+  if (!job_->type().async) fail("only an async store has staleness to bound");
+  max_staleness_ = updates;
+}
+
+void JobMembership::checkpoint(std::uint64_t step, std::string program_state) {
+  check_size(program_state);
+  if (!job_->welcome().checkpoints().enabled()) return;
+  require_entered("takes a checkpoint");
+  pipeline_->wait_all();
+  const Accounts::Waiting waiting = job_->accounts()->wait(Wait::kCheckpoint);
+  job_->guarded([&] {
+    await_checkpoint();
+    const std::uint64_t number = ++checkpoints_taken_;
+    job_->cluster().mark_snapshot(number);
+    for (auto& states : pipeline_->copy_state()) {
+      Packet<wire::ToScheduler> packet{.payloads = std::move(states.payloads)};
+      packet.header.mutable_checkpoint()->set_number(number);
+      *packet.header.mutable_checkpoint()->mutable_states() = std::move(states.header);
+      job_->cluster().send(std::move(packet));
+    }
+    wire::ToScheduler message;
+    wire::CheckpointPart& last = *message.mutable_checkpoint();
+    last.set_number(number);
+    last.set_last(true);
+    last.set_step(step);
+    last.set_program_state(std::move(program_state));
+    job_->cluster().tell(std::move(message));
+  });
+}
+
+}  // namespace paceline

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "worker/kvstore/calls/job_connection.h"
+#include "worker/kvstore/terms.h"
+
+namespace paceline {
+
+// A worker's part in a job whose members come and go: its steps, regroups, leases and checkpoints.
+// KVStore has the contracts. For the thread that steps, though any may make the const calls.
+class JobMembership {
+ public:
+  // Both must outlive this.
+  JobMembership(JobConnection& job, Pipeline& pipeline);
+
+  int members() const { return members_; }
+  int place() const { return place_; }
+  // Throws Error for a joiner that has not entered, which wants to do `what`.
+  void require_entered(std::string_view what) const;
+
+  bool begin_step(std::uint64_t step);
+  Terms regroup(std::uint64_t step, std::string state);
+
+  // With no limit, it always gives a number.
+  std::optional<std::uint64_t> lease(std::optional<std::uint64_t> limit) const;
+  void start_leases(std::uint64_t next, std::span<const std::uint64_t> open);
+  void set_max_staleness(std::uint64_t updates);
+
+  void checkpoint(std::uint64_t step, std::string program_state);
+  // Until the scheduler has all of the last checkpoint.
+  void await_checkpoint() { job_->status().await_gathered(checkpoints_taken_); }
+
+ private:
+  JobConnection* job_;
+  Pipeline* pipeline_;
+  std::atomic<int> members_;
+  std::atomic<int> place_;
+  std::atomic<bool> joining_;
+  bool stepping_ = false;  // the scheduler has been told that this program can regroup
+  std::optional<std::uint64_t> max_staleness_;
+  wire::Arrival next_arrival_;
+  std::uint64_t checkpoints_taken_ = 0;
+};
+
+}  // namespace paceline

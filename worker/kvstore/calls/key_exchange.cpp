@@ -1,0 +1,59 @@
+#include "worker/kvstore/calls/key_exchange.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "worker/kvstore/kvstore.h"
+
+namespace paceline {
+namespace {
+
+KeyTable::Rules key_rules(const StoreConfig& config, const JobConnection& job) {
+  const wire::Welcome& welcome = job.welcome();
+  const bool lone_worker =
+      welcome.workers() == 1 && welcome.min_workers() == 0 && welcome.mode() == wire::SYNC;
+  return {.servers = welcome.servers_size(),
+          .async = job.type().async,
+          .resident = job.type().reduces_on_device &&
+                      (job.alone() || (config.lone_worker_updates && lone_worker)),
+          .wire_type = config.wire_type,
+          .compression = config.compression};
+}
+
+}  // namespace
+
+KeyExchange::KeyExchange(const StoreConfig& config, JobConnection& job)
+    : job_(&job),
+      arena_(std::bind_front(&Cluster::map_segment, &job.cluster())),
+      keys_(key_rules(config, job), arena_),
+      pipeline_(job.type().reduces_on_device, arena_, keys_, job.cluster(), job, job.accounts()) {
+  job.connect(pipeline_);
+}
+
+std::span<float> KeyExchange::allocate(std::size_t count) {
+  if (count > kMaxKeyElements) fail("cannot allocate more than {} floats at once", kMaxKeyElements);
+  return job_->guarded([&] { return arena_.allocate(count, Arena::Use::kCaller); });
+}
+
+void KeyExchange::init(std::span<const KeyInit> inits) {
+  KeyTable::Added added = job_->guarded([&] { return keys_.add(inits); });
+  wire::Barrier declared;
+  *declared.mutable_declaration() = added.declaration;
+  declared.set_coding(keys_.describe_coding());
+  declared.set_resident(std::ranges::any_of(added.calls, std::identity(), &KeyCall::resident));
+  job_->barrier(std::move(declared));
+  try {
+    job_->cluster().declare(added.declaration);
+  } catch (const std::exception&) {
+    job_->on_failure(std::current_exception());
+    throw;
+  }
+  if (job_->welcome().rank() == 0 && !job_->welcome().joining()) {
+    pipeline_.submit(std::move(added.calls)).wait();
+  }
+  wire::Barrier initialised;
+  initialised.set_initialised(true);
+  job_->barrier(std::move(initialised));
+}
+
+}  // namespace paceline

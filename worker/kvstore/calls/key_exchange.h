@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "worker/kvstore/calls/job_connection.h"
+
+namespace paceline {
+
+// A store's keys, their host memory, and the pipeline that exchanges them. Any thread may call.
+class KeyExchange {
+ public:
+  // Connects `job`, which must outlive this, and disconnects it at the end.
+  KeyExchange(const StoreConfig& config, JobConnection& job);
+  KeyExchange(const KeyExchange&) = delete;
+  KeyExchange& operator=(const KeyExchange&) = delete;
+  ~KeyExchange() { job_->disconnect(); }
+
+  KeyTable& keys() { return keys_; }
+  Pipeline& pipeline() { return pipeline_; }
+
+  // As in KVStore.
+  std::span<float> allocate(std::size_t count);
+  void init(std::span<const KeyInit> inits);
+
+ private:
+  JobConnection* job_;
+  Arena arena_;
+  KeyTable keys_;
+  Pipeline pipeline_;
+};
+
+}  // namespace paceline

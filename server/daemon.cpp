@@ -153,7 +153,7 @@ void Server::on_order(const Packet<wire::ToMember>& order) {
     send_account();
     accounts_.reset();
   }
-  for (auto& packet : shard_->on_order(order)) link_.send(std::move(packet));
+  for (auto& packet : shard_->on_order(order.header, order.payloads)) link_.send(std::move(packet));
   if (order.header.has_membership()) forget_dropped_workers();
 }
 

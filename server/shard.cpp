@@ -10,74 +10,28 @@
 #include "common/program/member_config.h"
 #include "common/protocol/wire_conversion.h"
 #include "server/request_reader.h"
-#include "server/shard_counters.h"
-#include "server/task_batch.h"
-#include "server/worker_table.h"
 
 namespace paceline {
 
-class Shard::Core {
- public:
-  using Reports = std::vector<Packet<wire::ToScheduler>>;
+Shard::Shard(const wire::ToMember& welcome, std::uint64_t memory_limit, int threads)
+    : rank_(static_cast<int>(welcome.welcome().rank())),
+      sync_(welcome.welcome().mode() == wire::SYNC),
+      stamp_(welcome.stamp()),
+      first_generation_(stamp_.generation()),
+      memory_limit_(memory_limit),
+      layout_(welcome.welcome().servers_size()),
+      workers_(welcome.welcome().workers(), first_generation_),
+      batch_(threads, *pool_) {
+  rounds_.widen(workers_.ranks());
+}
 
-  Core(const wire::ToMember& welcome, std::uint64_t memory_limit, int threads)
-      : rank_(static_cast<int>(welcome.welcome().rank())),
-        sync_(welcome.welcome().mode() == wire::SYNC),
-        stamp_(welcome.stamp()),
-        first_generation_(stamp_.generation()),
-        memory_limit_(memory_limit),
-        layout_(welcome.welcome().servers_size()),
-        workers_(welcome.welcome().workers(), first_generation_),
-        batch_(threads, *pool_) {
-    rounds_.widen(workers_.ranks());
-  }
+bool Shard::has_received_from(int rank) {
+  const WorkerState* worker = workers_.find(rank);
+  return worker != nullptr && worker->sequence > 0;
+}
 
-  void attach(const wire::Attachment& attachment, std::span<std::byte> memory,
-              std::shared_ptr<const void> owner);
-  void receive(Packet<wire::ToServer> packet);
-  bool work(std::uint64_t elements);
-  std::optional<Packet<wire::ToWorker>> next_reply(int rank, std::uint64_t most_words);
-  std::optional<Packet<wire::ToScheduler>> next_checkpoint_part();
-  Reports on_order(const wire::ToMember& order, std::span<const Payload> frames);
-
-  bool has_received_from(int rank) {
-    const WorkerState* worker = workers_.find(rank);
-    return worker != nullptr && worker->sequence > 0;
-  }
-  void limit_snapshot(std::uint64_t bytes) { snapshot_limit_ = bytes; }
-  bool waits_for_snapshot() const { return snapshot_ && snapshot_->bytes_held() > snapshot_limit_; }
-  const ShardCounters& counters() const { return counters_; }
-  std::size_t pending() const { return rounds_.pending(); }
-
- private:
-  void declare(const wire::Declaration& declaration);
-  void record(const wire::Request& request, RequestReader& reader);
-  void require_rounds_can_end() const;
-  void measure_staleness(ChunkTask& task);
-  void queue_answers(const ChunkTask& task);
-  void set_membership(const wire::Membership& membership);
-  int async_workers() const { return sync_ ? 0 : workers_.active(); }
-
-  int rank_;
-  bool sync_;
-  wire::Stamp stamp_;
-  std::uint64_t first_generation_;
-  std::uint64_t memory_limit_;
-  ChunkLayout layout_;
-  // Shared with payloads that borrow the weights.
-  std::shared_ptr<PagePool> pool_ = std::make_shared<PagePool>();
-  std::vector<ShardKey> keys_;
-  WorkerTable workers_;
-  Rounds rounds_;
-  TaskBatch batch_;
-  std::uint64_t last_marker_ = 0;
-  std::optional<ShardSnapshot> snapshot_;
-  std::uint64_t snapshot_limit_ = std::numeric_limits<std::uint64_t>::max();
-  ShardCounters counters_;
-};
-
-void Shard::Core::attach(const wire::Attachment& attachment, std::span<std::byte> memory,
-                         std::shared_ptr<const void> owner) {
+void Shard::attach(const wire::Attachment& attachment, std::span<std::byte> memory,
+                   std::shared_ptr<const void> owner) {
   if (attachment.job() != stamp_.job()) fail<StrayMessage>("the memory belongs to another job");
   WorkerState& worker =
       workers_.of_sender(attachment.worker(), std::max(attachment.generation(), first_generation_));
@@ -86,7 +40,7 @@ void Shard::Core::attach(const wire::Attachment& attachment, std::span<std::byte
   worker.segment_owners.push_back(std::move(owner));
 }
 
-void Shard::Core::receive(Packet<wire::ToServer> packet) {
+void Shard::receive(Packet<wire::ToServer> packet) {
   const wire::ToServer& header = packet.header;
   if (header.stamp().job() != stamp_.job() || header.stamp().generation() > stamp_.generation()) {
     fail<StrayMessage>("it belongs to another job");
@@ -113,7 +67,7 @@ void Shard::Core::receive(Packet<wire::ToServer> packet) {
   }
 }
 
-void Shard::Core::declare(const wire::Declaration& declaration) {
+void Shard::declare(const wire::Declaration& declaration) {
   for (const wire::Key& declared : declaration.keys()) {
     const std::uint32_t number = layout_.add_key(element_count(layout_of(declared).shape));
     if (const std::uint64_t bytes = layout_.load(rank_) * sizeof(float); bytes > memory_limit_) {
@@ -131,7 +85,7 @@ void Shard::Core::declare(const wire::Declaration& declaration) {
   }
 }
 
-void Shard::Core::record(const wire::Request& request, RequestReader& reader) {
+void Shard::record(const wire::Request& request, RequestReader& reader) {
   if (request.key() >= keys_.size()) fail("key {} was never initialised", request.key());
   const ShardKey& shard_key = keys_[request.key()];
   reader.begin(request, layout_.elements(request.key()));
@@ -154,14 +108,14 @@ void Shard::Core::record(const wire::Request& request, RequestReader& reader) {
   }
 }
 
-void Shard::Core::require_rounds_can_end() const {
+void Shard::require_rounds_can_end() const {
   if (!workers_.departed()) return;
   if (const auto open = rounds_.find_open()) {
     throw Error(missing_push_message(*workers_.departed(), keys_[open->key].name(), open->number));
   }
 }
 
-bool Shard::Core::work(std::uint64_t elements) {
+bool Shard::work(std::uint64_t elements) {
   const auto can_work = [this] { return rounds_.next() != nullptr && !waits_for_snapshot(); };
   for (std::uint64_t done = 0; done < elements && can_work();) {
     done += batch_.gather(rounds_, keys_, elements - done);
@@ -174,7 +128,7 @@ bool Shard::Core::work(std::uint64_t elements) {
   return can_work();
 }
 
-void Shard::Core::measure_staleness(ChunkTask& task) {
+void Shard::measure_staleness(ChunkTask& task) {
   task.async_workers = async_workers();
   const RequestTerms& terms = task.terms();
   if (!terms.pushes || terms.weight == 0) return;
@@ -182,13 +136,13 @@ void Shard::Core::measure_staleness(ChunkTask& task) {
   const auto staleness =
       entry.lag.measure(task.shard_key->updates(task.turn.chunk.slot), task.async_workers);
   if (!staleness) return;
-  counters_.staleness.add(*staleness);
+  counters_.add_staleness(*staleness);
   if (terms.optimizer.compensates_staleness) {
     entry.request.damping = damping(terms.optimizer, *staleness, task.async_workers);
   }
 }
 
-void Shard::Core::queue_answers(const ChunkTask& task) {
+void Shard::queue_answers(const ChunkTask& task) {
   const auto [key, slot] = task.turn.chunk;
   const std::span<const float> weights = task.shard_key->weights(slot);
   counters_.bytes_shared += task.bytes_shared;
@@ -211,7 +165,7 @@ void Shard::Core::queue_answers(const ChunkTask& task) {
   }
 }
 
-std::optional<Packet<wire::ToWorker>> Shard::Core::next_reply(int rank, std::uint64_t most_words) {
+std::optional<Packet<wire::ToWorker>> Shard::next_reply(int rank, std::uint64_t most_words) {
   WorkerState* worker = workers_.find(rank);
   if (worker == nullptr) return std::nullopt;
   most_words = std::max(most_words, layout_.bulk(rank_));
@@ -232,14 +186,14 @@ std::optional<Packet<wire::ToWorker>> Shard::Core::next_reply(int rank, std::uin
   return packet;
 }
 
-std::optional<Packet<wire::ToScheduler>> Shard::Core::next_checkpoint_part() {
+std::optional<Packet<wire::ToScheduler>> Shard::next_checkpoint_part() {
   if (!snapshot_) return std::nullopt;
   Packet<wire::ToScheduler> part = snapshot_->next_part(keys_);
   if (part.header.checkpoint().last()) snapshot_.reset();
   return part;
 }
 
-void Shard::Core::set_membership(const wire::Membership& membership) {
+void Shard::set_membership(const wire::Membership& membership) {
   std::map<std::uint32_t, std::uint64_t> since;
   for (const wire::Membership::Worker& listed : membership.workers()) {
     if (listed.rank() >= kMaxWorkers) fail("a worker cannot have rank {}", listed.rank());
@@ -260,9 +214,9 @@ void Shard::Core::set_membership(const wire::Membership& membership) {
   rounds_.close_complete(workers_.members());
 }
 
-Shard::Core::Reports Shard::Core::on_order(const wire::ToMember& order,
-                                           std::span<const Payload> frames) {
-  Reports reports;
+std::vector<Packet<wire::ToScheduler>> Shard::on_order(const wire::ToMember& order,
+                                                       std::span<const Payload> frames) {
+  std::vector<Packet<wire::ToScheduler>> reports;
   if (order.has_membership()) {
     stamp_.set_generation(order.stamp().generation());
     set_membership(order.membership());
@@ -285,45 +239,5 @@ Shard::Core::Reports Shard::Core::on_order(const wire::ToMember& order,
   }
   return reports;
 }
-
-Shard::Shard(const wire::ToMember& welcome, std::uint64_t memory_limit, int threads)
-    : core_(std::make_unique<Core>(welcome, memory_limit, threads)) {}
-
-Shard::~Shard() = default;
-
-void Shard::attach(const wire::Attachment& attachment, std::span<std::byte> memory,
-                   std::shared_ptr<const void> owner) {
-  core_->attach(attachment, memory, std::move(owner));
-}
-
-void Shard::receive(Packet<wire::ToServer> packet) { core_->receive(std::move(packet)); }
-
-bool Shard::work(std::uint64_t elements) { return core_->work(elements); }
-
-std::optional<Packet<wire::ToWorker>> Shard::next_reply(int rank, std::uint64_t most_elements) {
-  return core_->next_reply(rank, most_elements);
-}
-
-std::optional<Packet<wire::ToScheduler>> Shard::next_checkpoint_part() {
-  return core_->next_checkpoint_part();
-}
-
-std::vector<Packet<wire::ToScheduler>> Shard::on_order(const Packet<wire::ToMember>& order) {
-  return core_->on_order(order.header, order.payloads);
-}
-
-std::vector<Packet<wire::ToScheduler>> Shard::on_order(const wire::ToMember& order) {
-  return core_->on_order(order, {});
-}
-
-void Shard::limit_snapshot(std::uint64_t bytes) { core_->limit_snapshot(bytes); }
-
-bool Shard::waits_for_snapshot() const { return core_->waits_for_snapshot(); }
-
-bool Shard::has_received_from(int rank) const { return core_->has_received_from(rank); }
-
-void Shard::account(wire::ServerAccount& account) const { core_->counters().account(account); }
-
-std::size_t Shard::pending() const { return core_->pending(); }
 
 }  // namespace paceline

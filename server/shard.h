@@ -12,8 +12,13 @@
 #include "common/protocol/packet.h"
 #include "proto/control.pb.h"
 #include "proto/exchange.pb.h"
+#include "server/shard_counters.h"
+#include "server/task_batch.h"
+#include "server/worker_table.h"
 
 namespace paceline {
+
+class RequestReader;
 
 // One thread's work between a server's looks at its sockets: about a third of a millisecond.
 inline constexpr std::uint64_t kServerSliceElements = std::uint64_t{1} << 20;
@@ -30,7 +35,6 @@ class Shard {
                  int threads = 1);
   Shard(const Shard&) = delete;
   Shard& operator=(const Shard&) = delete;
-  ~Shard();
 
   // Lets a worker's requests name `memory`. Segments come in order. The shard uses the memory, and
   // keeps `owner`, until it ends or drops that worker.
@@ -46,9 +50,9 @@ class Shard {
   bool work(std::uint64_t elements);
 
   // The most urgent answers for that worker, as one message: at least one, and then as many as fit
-  // `most_elements` 4-byte words, or the layout's `bulk` if that is more.
+  // `most_words` 4-byte words, or the layout's `bulk` if that is more.
   std::optional<Packet<wire::ToWorker>> next_reply(int rank,
-                                                   std::uint64_t most_elements = kMessageElements);
+                                                   std::uint64_t most_words = kMessageElements);
 
   // The next part of the checkpoint that workers last marked, until its last part has been taken.
   // Training goes on meanwhile. A later marker abandons what is left.
@@ -56,26 +60,48 @@ class Shard {
 
   // While a checkpoint's copies of chunks take more than `bytes`, `work` does nothing, and only
   // taking parts lets it go on. At first there is no limit.
-  void limit_snapshot(std::uint64_t bytes);
-  bool waits_for_snapshot() const;
+  void limit_snapshot(std::uint64_t bytes) { snapshot_limit_ = bytes; }
+  bool waits_for_snapshot() const { return snapshot_ && snapshot_->bytes_held() > snapshot_limit_; }
 
   // Handles Membership, WorkerLeft, Finish and the parts of a checkpoint to resume from, and
   // returns what to send to the scheduler. Call `work` after it: rounds may have become complete.
-  std::vector<Packet<wire::ToScheduler>> on_order(const Packet<wire::ToMember>& order);
-  std::vector<Packet<wire::ToScheduler>> on_order(const wire::ToMember& order);
+  std::vector<Packet<wire::ToScheduler>> on_order(const wire::ToMember& order,
+                                                  std::span<const Payload> frames = {});
 
   // Whether the worker that now has this rank has sent anything.
-  bool has_received_from(int rank) const;
+  bool has_received_from(int rank);
 
   // Sets the fields that count from the start of the job.
-  void account(wire::ServerAccount& account) const;
+  void account(wire::ServerAccount& account) const { counters_.account(account); }
 
   // Requests for chunks that are not yet answered. Never more than one for each worker and chunk.
-  std::size_t pending() const;
+  std::size_t pending() const { return rounds_.pending(); }
 
  private:
-  class Core;
-  std::unique_ptr<Core> core_;
+  void declare(const wire::Declaration& declaration);
+  void record(const wire::Request& request, RequestReader& reader);
+  void require_rounds_can_end() const;
+  void measure_staleness(ChunkTask& task);
+  void queue_answers(const ChunkTask& task);
+  void set_membership(const wire::Membership& membership);
+  int async_workers() const { return sync_ ? 0 : workers_.active(); }
+
+  int rank_;
+  bool sync_;
+  wire::Stamp stamp_;
+  std::uint64_t first_generation_;
+  std::uint64_t memory_limit_;
+  ChunkLayout layout_;
+  // Shared with payloads that borrow the weights.
+  std::shared_ptr<PagePool> pool_ = std::make_shared<PagePool>();
+  std::vector<ShardKey> keys_;
+  WorkerTable workers_;
+  Rounds rounds_;
+  TaskBatch batch_;
+  std::uint64_t last_marker_ = 0;
+  std::optional<ShardSnapshot> snapshot_;
+  std::uint64_t snapshot_limit_ = std::numeric_limits<std::uint64_t>::max();
+  ShardCounters counters_;
 };
 
 }  // namespace paceline

@@ -4,14 +4,20 @@
 
 namespace paceline {
 
+void ShardCounters::add_staleness(std::uint64_t staleness) {
+  ++staleness_count;
+  staleness_sum += staleness;
+  staleness_most = std::max(staleness_most, staleness);
+}
+
 wire::ShardReport ShardCounters::report(std::span<const ShardKey> keys) const {
   wire::ShardReport report;
   report.set_bytes_received(bytes_received);
   report.set_bytes_sent(bytes_sent);
   report.set_bytes_shared(bytes_shared);
-  report.set_pushes_measured(staleness.count);
-  report.set_staleness_sum(staleness.sum);
-  report.set_most_staleness(staleness.most);
+  report.set_pushes_measured(staleness_count);
+  report.set_staleness_sum(staleness_sum);
+  report.set_most_staleness(staleness_most);
   for (const ShardKey& shard_key : keys) {
     for (std::uint32_t slot = 0; slot < shard_key.slots(); ++slot) {
       const std::uint64_t updates = shard_key.updates(slot);
@@ -28,9 +34,9 @@ wire::ShardReport ShardCounters::report(std::span<const ShardKey> keys) const {
 void ShardCounters::account(wire::ServerAccount& account) const {
   account.set_pushes(static_cast<double>(pushes) /
                      static_cast<double>(std::max<std::uint64_t>(chunks_pushed, 1)));
-  account.set_staleness_sum(staleness.sum);
-  account.set_staleness_count(staleness.count);
-  account.set_staleness_most(staleness.most);
+  account.set_staleness_sum(staleness_sum);
+  account.set_staleness_count(staleness_count);
+  account.set_staleness_most(staleness_most);
 }
 
 }  // namespace paceline

@@ -5,7 +5,6 @@
 
 #include "proto/control.pb.h"
 #include "server/shard_key.h"
-#include "server/staleness.h"
 
 namespace paceline {
 
@@ -14,10 +13,13 @@ struct ShardCounters {
   std::uint64_t bytes_received = 0;  // as frames, so in their coding
   std::uint64_t bytes_sent = 0;
   std::uint64_t bytes_shared = 0;
-  std::uint64_t pushes = 0;         // to single chunks
-  std::uint64_t chunks_pushed = 0;  // at least once
-  StalenessCounters staleness;
+  std::uint64_t pushes = 0;           // to single chunks
+  std::uint64_t chunks_pushed = 0;    // at least once
+  std::uint64_t staleness_count = 0;  // pushes to single chunks whose staleness is known
+  std::uint64_t staleness_sum = 0;
+  std::uint64_t staleness_most = 0;
 
+  void add_staleness(std::uint64_t staleness);
   wire::ShardReport report(std::span<const ShardKey> keys) const;
   void account(wire::ServerAccount& account) const;
 };

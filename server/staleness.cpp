@@ -1,5 +1,6 @@
 #include "server/staleness.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace paceline {

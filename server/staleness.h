@@ -10,26 +10,12 @@
 //  - a gradient that is much later than the others counts for less.
 // With one worker it changes nothing.
 
-#include <algorithm>
 #include <cstdint>
 #include <optional>
 
 #include "common/tensor/optimizer.h"
 
 namespace paceline {
-
-// Over pushes to single chunks.
-struct StalenessCounters {
-  std::uint64_t count = 0;
-  std::uint64_t sum = 0;
-  std::uint64_t most = 0;
-
-  void add(std::uint64_t staleness) {
-    ++count;
-    sum += staleness;
-    most = std::max(most, staleness);
-  }
-};
 
 // How far one worker is behind on one chunk.
 class Lag {

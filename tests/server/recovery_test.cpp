@@ -57,7 +57,11 @@ void resume(CoreCluster& cluster, const Parts& parts) {
       for (int server = 0; server < layout.servers(); ++server) {
         if (!std::ranges::binary_search(layout.chunks_on(one.key(), server), one.chunks(0)))
           continue;
-        REQUIRE(cluster.shards[server].on_order(order).at(0).header.checkpoint().applied());
+        REQUIRE(cluster.shards[server]
+                    .on_order(order.header, order.payloads)
+                    .at(0)
+                    .header.checkpoint()
+                    .applied());
       }
     }
   }
@@ -152,7 +156,8 @@ TEST_CASE("state that does not fit its key is refused and changes nothing") {
   states.add_updates(1);
   states.add_updates_under_rule(1);
   damage(order, states);
-  CHECK_THROWS_WITH(cluster.shards[0].on_order(order), Says("cannot resume") && Says(text));
+  CHECK_THROWS_WITH(cluster.shards[0].on_order(order.header, order.payloads),
+                    Says("cannot resume") && Says(text));
   CHECK(cluster.pull(0) == Floats(4, 0));
 }
 

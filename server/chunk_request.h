@@ -1,11 +1,13 @@
 #pragma once
 
+#include <cstddef>
 #include <memory>
 #include <span>
-#include <string_view>
 
+#include "common/protocol/chunk_layout.h"
 #include "common/protocol/packet.h"
 #include "common/protocol/request_terms.h"
+#include "proto/exchange.pb.h"
 
 namespace paceline {
 
@@ -17,19 +19,34 @@ struct ChunkRequest {
   float damping = 1;        // of a stale gradient
 };
 
-struct Combined {
-  bool has_gradient = false;  // some push had weight
-  bool overflowed = false;    // some push was left out, under Optimizer::skips_overflow
-};
+// Turns the requests of one message into one for each chunk. It trusts no size or offset in them,
+// and throws Error for any that does not fit.
+class RequestReader {
+ public:
+  // `segments` is the sender's shared memory. Both spans must outlive the reader. A joiner may
+  // only pull: the keys have their values, so its INITs become requests that do nothing.
+  RequestReader(int worker, std::span<Payload> frames,
+                std::span<const std::span<std::byte>> segments, bool joining)
+      : worker_(worker), frames_(frames), segments_(segments), joining_(joining) {}
 
-// Writes the rescaled, weighted sum or mean of `pushes` to `gradient`, in float32 whatever their
-// coding. Adds in the order given, which is rank order, so that the result does not depend on
-// arrival order. `spare` is as long as `gradient`, and is overwritten.
-//
-// Throws Error if the pushes disagree on how to update, or if an optimizer that does not skip
-// overflow would get a value that is not finite. Without an optimizer such values pass, as in an
-// all-reduce.
-Combined combine(std::span<const ChunkRequest* const> pushes, std::string_view key,
-                 std::span<float> gradient, std::span<float> spare);
+  // Starts on a request for a key of `elements`.
+  void begin(const wire::Request& request, std::uint64_t elements);
+
+  // That request's next chunk.
+  ChunkRequest read(Extent extent);
+
+  // Checks that every frame was used.
+  void finish() const;
+
+ private:
+  int worker_;
+  std::span<Payload> frames_;
+  std::span<const std::span<std::byte>> segments_;
+  bool joining_;
+  std::shared_ptr<const RequestTerms> terms_;
+  bool has_values_ = false;
+  const float* source_ = nullptr;
+  float* target_ = nullptr;
+};
 
 }  // namespace paceline

@@ -24,7 +24,7 @@ struct ChunkTask {
   int async_workers = 0;                 // zero in sync mode
 
   // Results.
-  bool overflowed = false;
+  bool overflowed = false;         // some push was left out, under Optimizer::skips_overflow
   Payload coded_reply;             // a round's 16-bit frame, if some worker needs one
   std::uint64_t bytes_shared = 0;  // read and written
   std::exception_ptr error;
@@ -33,11 +33,12 @@ struct ChunkTask {
 };
 
 // Updates the chunk, and writes it to every target in shared memory. The key has room for the
-// optimizer's state.
+// optimizer's state. Throws Error if the pushes disagree on how to update, or if an optimizer that
+// does not skip overflow would get a value that is not finite.
 void run_task(ChunkTask& task, const ChunkScratch& scratch);
 
 // The frame for a request outside any round: a copy of the chunk as it is now.
-Payload read_frame(const ShardKey& shard_key, std::uint32_t slot, RoundEntry& entry,
-                   int async_workers, const ChunkScratch& scratch);
+Payload read_frame(const ShardKey& key, std::uint32_t slot, RoundEntry& entry, int async_workers,
+                   const ChunkScratch& scratch);
 
 }  // namespace paceline

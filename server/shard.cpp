@@ -9,7 +9,6 @@
 #include "common/base/units.h"
 #include "common/program/member_config.h"
 #include "common/protocol/wire_conversion.h"
-#include "server/request_reader.h"
 
 namespace paceline {
 

@@ -18,8 +18,6 @@
 
 namespace paceline {
 
-class RequestReader;
-
 // One thread's work between a server's looks at its sockets: about a third of a millisecond.
 inline constexpr std::uint64_t kServerSliceElements = std::uint64_t{1} << 20;
 

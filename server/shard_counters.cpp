@@ -18,14 +18,14 @@ wire::ShardReport ShardCounters::report(std::span<const ShardKey> keys) const {
   report.set_pushes_measured(staleness_count);
   report.set_staleness_sum(staleness_sum);
   report.set_most_staleness(staleness_most);
-  for (const ShardKey& shard_key : keys) {
-    for (std::uint32_t slot = 0; slot < shard_key.slots(); ++slot) {
-      const std::uint64_t updates = shard_key.updates(slot);
+  for (const ShardKey& key : keys) {
+    for (std::uint32_t slot = 0; slot < key.slots(); ++slot) {
+      const std::uint64_t updates = key.updates(slot);
       const bool fewest = report.chunks() == 0 || updates < report.fewest_updates();
       if (fewest) report.set_fewest_updates(updates);
       report.set_most_updates(std::max(report.most_updates(), updates));
       report.set_chunks(report.chunks() + 1);
-      report.set_bytes(report.bytes() + shard_key.weights(slot).size_bytes());
+      report.set_bytes(report.bytes() + key.weights(slot).size_bytes());
     }
   }
   return report;

@@ -24,12 +24,12 @@ std::uint64_t TaskBatch::gather(Rounds& rounds, std::span<ShardKey> keys, std::u
     rounds.take(entries_);
     const std::size_t taken = entries_.size() - before;
     if (taken == 0) continue;
-    ShardKey& shard_key = keys[turn.chunk.key];
-    const ChunkTask& task = tasks_.emplace_back(ChunkTask{
-        .turn = turn, .shard_key = &shard_key, .entries = std::span(entries_).last(taken)});
-    if (task.terms().pushes) shard_key.reserve(state_arrays(task.terms().optimizer));
-    if (task.terms().initialises && task.terms().array != KeyArray::kValues) shard_key.reserve(2);
-    elements_ += shard_key.weights(turn.chunk.slot).size() * taken;
+    ShardKey& key = keys[turn.chunk.key];
+    const ChunkTask& task = tasks_.emplace_back(
+        ChunkTask{.turn = turn, .shard_key = &key, .entries = std::span(entries_).last(taken)});
+    if (task.terms().pushes) key.reserve(state_arrays(task.terms().optimizer));
+    if (task.terms().initialises && task.terms().array != KeyArray::kValues) key.reserve(2);
+    elements_ += key.weights(turn.chunk.slot).size() * taken;
   }
   // The entries may have moved as they grew.
   std::span<RoundEntry* const> rest = entries_;

@@ -21,7 +21,7 @@ KeyArray array_named(const std::string& name);
 class Arguments {
  public:
   // With `copies`, the results name copies on the host of their values.
-  std::vector<PushPull> read_pushes(const py::iterable& pushes, bool copies = false);
+  std::vector<PushPull> read_pushes(const py::iterable& pushes, bool copies);
   std::vector<Pull> read_pulls(const py::iterable& pulls);
   std::vector<KeyInit> read_inits(const py::iterable& inits);
   // For a call with one tensor.

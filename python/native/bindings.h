@@ -23,4 +23,12 @@ void bind_fact(StoreClass& store, const char* name) {
   store.def_property_readonly(name, [](const Session& self) { return (self.facts().*Accessor)(); });
 }
 
+// A method from a call of KVStore that waits for the job, and fails the job if it is interrupted.
+template <typename Result, typename... Args>
+void bind_blocking(StoreClass& store, const char* name, Result (KVStore::*call)(Args...)) {
+  store.def(name, [=](Session& self, Args... args) {
+    return self.run([=](KVStore& kv) { return (kv.*call)(args...); }, name);
+  });
+}
+
 }  // namespace paceline::python

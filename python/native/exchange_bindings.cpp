@@ -8,17 +8,7 @@
 namespace paceline::python {
 namespace {
 
-struct SessionTicket {
-  bool overflowed() const {
-    session->wait(ticket);
-    return ticket.overflowed();
-  }
-
-  std::shared_ptr<Session> session;
-  Ticket ticket;
-};
-
-// Part of a store's memory, which keeps the store.
+// A block of a store's memory, which keeps the store.
 struct Block {
   std::shared_ptr<Session> session;
   std::span<float> floats;
@@ -32,10 +22,12 @@ Block allocate(const std::shared_ptr<Session>& self, const std::vector<std::int6
   return {self, self->run([count](KVStore& store) { return store.allocate(count); })};
 }
 
-void bind_results(py::module_& module) {
+}  // namespace
+
+void bind_exchange(py::module_& module, StoreClass& store) {
   py::class_<SessionTicket>(module, "Ticket", py::module_local())
-      .def("wait", [](const SessionTicket& self) { self.overflowed(); })
-      .def("overflowed", &SessionTicket::overflowed)
+      .def("wait", [](const SessionTicket& self) { self.wait(); })
+      .def("overflowed", &SessionTicket::wait)
       .def(
           "done",
           [](const SessionTicket& self, double timeout) {
@@ -47,12 +39,7 @@ void bind_results(py::module_& module) {
       .def_buffer([](const Block& self) {
         return py::buffer_info(self.floats.data(), std::ssize(self.floats));
       });
-}
 
-}  // namespace
-
-void bind_exchange(py::module_& module, StoreClass& store) {
-  bind_results(module);
   store.def("allocate", &allocate);
   store.def("init", &Session::init);
   store.def("broadcast", &Session::broadcast);
@@ -62,27 +49,13 @@ void bind_exchange(py::module_& module, StoreClass& store) {
   store.def("set_gradient_compression", [](const Session& self, std::string type, float threshold) {
     self.store().set_gradient_compression({std::move(type), threshold});
   });
-  store.def("exchange", [](const std::shared_ptr<Session>& self, const py::iterable& pushes) {
-    return SessionTicket{self, self->exchange(pushes)};
-  });
+  store.def("exchange", &Session::exchange);
   store.def("push_copies", &Session::push_copies);
-  store.def("pull",
-            [](const std::shared_ptr<Session>& self, const py::iterable& pulls, int priority) {
-              return SessionTicket{self, self->pull(pulls, priority)};
-            });
-  store.def("inspect", [](const std::shared_ptr<Session>& self, py::handle key,
-                          const std::string& array, py::handle out) {
-    return SessionTicket{self, self->inspect(key, array_named(array), out)};
-  });
-  store.def("overwrite",
-            [](const std::shared_ptr<Session>& self, py::handle key, const std::string& array,
-               py::handle value, const std::string& rule, std::optional<std::uint64_t> updates) {
-              return SessionTicket{
-                  self, self->overwrite(key, array_named(array), value, rule_named(rule), updates)};
-            });
+  store.def("pull", &Session::pull);
+  store.def("inspect", &Session::inspect);
+  store.def("overwrite", &Session::overwrite);
   store.def("wait_all", &Session::wait_all);
-  store.def("barrier",
-            [](Session& self) { self.run([](KVStore& kv) { kv.barrier(); }, "barrier"); });
+  bind_blocking(store, "barrier", &KVStore::barrier);
 }
 
 }  // namespace paceline::python

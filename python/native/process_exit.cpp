@@ -26,13 +26,14 @@ struct ExitState {
   std::optional<int> status;
 };
 
-// Null in a forked child. Never destroyed, as the script's daemon threads may use the store to the
-// last.
-ExitState* exit_state() {
+// Runs `use` under the lock, except in a forked child. The state is never destroyed, as the
+// script's daemon threads may use the store to the last.
+void with_state(const std::function<void(ExitState&)>& use) {
   static auto& state = *new ExitState;
   pid_t first = 0;
-  return state.process.compare_exchange_strong(first, ::getpid()) || first == ::getpid() ? &state
-                                                                                         : nullptr;
+  if (!state.process.compare_exchange_strong(first, ::getpid()) && first != ::getpid()) return;
+  const std::lock_guard lock(state.mutex);
+  use(state);
 }
 
 // Returns the status to exit with. `told`: the script has shown why the job failed.
@@ -56,18 +57,15 @@ int leave_job(const std::shared_ptr<KVStore>& store, int status, const std::stri
 }
 
 void on_process_exit(int status, void* /*argument*/) {
-  ExitState* state = exit_state();
-  if (state == nullptr) return;
-  std::unique_lock lock(state->mutex);
   const int given = status & 0xff;
-  int wanted = state->status.value_or(given);
-  if (state->store && !std::exchange(state->closed, true)) {
-    const std::shared_ptr<KVStore> store = state->store;
-    const std::string cause = state->cause;
-    const bool told = state->aborted.has_value();
-    lock.unlock();
-    wanted = leave_job(store, wanted, cause, told);
-  }
+  int wanted = given;
+  std::function<int()> leave;
+  with_state([&](ExitState& state) {
+    wanted = state.status.value_or(given);
+    if (!state.store || std::exchange(state.closed, true)) return;
+    leave = std::bind_front(leave_job, state.store, wanted, state.cause, state.aborted.has_value());
+  });
+  if (leave) wanted = leave();
   if (wanted == given) return;
   std::fflush(nullptr);
   std::_Exit(wanted);
@@ -76,46 +74,37 @@ void on_process_exit(int status, void* /*argument*/) {
 }  // namespace
 
 void close_at_exit(const std::shared_ptr<KVStore>& store) {
-  ExitState* state = exit_state();
-  if (state == nullptr) return;
-  std::unique_lock lock(state->mutex);
-  state->store = store;
-  const std::optional<std::string> aborted = state->aborted;
-  lock.unlock();
+  std::optional<std::string> aborted;
+  with_state([&](ExitState& state) {
+    state.store = store;
+    aborted = state.aborted;
+  });
   if (aborted) store->abort(*aborted);
 }
 
 void note_closed() {
-  ExitState* state = exit_state();
-  if (state == nullptr) return;
-  const std::lock_guard lock(state->mutex);
-  state->closed = true;
+  with_state([](ExitState& state) { state.closed = true; });
 }
 
 void abort_job(const std::string& cause) {
-  ExitState* state = exit_state();
-  if (state == nullptr) return;
-  std::unique_lock lock(state->mutex);
-  if (!state->aborted) state->aborted = cause;
-  const std::shared_ptr<KVStore> store = state->store;
-  lock.unlock();
+  std::shared_ptr<KVStore> store;
+  with_state([&](ExitState& state) {
+    if (!state.aborted) state.aborted = cause;
+    store = state.store;
+  });
   if (store) await(start([=] { store->abort(cause); }), kAbortTimeout);
 }
 
 void note_exiting(const std::string& cause) {
-  ExitState* state = exit_state();
-  if (state == nullptr) return;
-  const std::lock_guard lock(state->mutex);
-  state->cause = cause;
-  // As late as possible, so that it runs before the clean-up of CUDA and of other libraries.
-  ::on_exit(on_process_exit, nullptr);
+  with_state([&](ExitState& state) {
+    state.cause = cause;
+    // As late as possible, so that it runs before the clean-up of CUDA and of other libraries.
+    ::on_exit(on_process_exit, nullptr);
+  });
 }
 
 void set_exit_status(int status) {
-  ExitState* state = exit_state();
-  if (state == nullptr) return;
-  const std::lock_guard lock(state->mutex);
-  state->status = status;
+  with_state([&](ExitState& state) { state.status = status; });
 }
 
 }  // namespace paceline::python

@@ -27,10 +27,10 @@ py::dict fields_of(const Terms& terms) {
   return fields;
 }
 
-void bind_steps(StoreClass& store) {
-  store.def("begin_step", [](Session& self, std::uint64_t step) {
-    return self.run([=](KVStore& kv) { return kv.begin_step(step); }, "begin_step");
-  });
+}  // namespace
+
+void bind_recovery(StoreClass& store) {
+  bind_blocking(store, "begin_step", &KVStore::begin_step);
   store.def("regroup", [](Session& self, std::uint64_t step, const std::string& state) {
     return fields_of(self.run([=](KVStore& kv) { return kv.regroup(step, state); }, "regroup"));
   });
@@ -39,15 +39,9 @@ void bind_steps(StoreClass& store) {
   bind_fact<&KVStore::planned_workers>(store, "planned_workers");
   bind_fact<&KVStore::min_workers>(store, "min_workers");
   bind_fact<&KVStore::joined_late>(store, "joined_late");
-}
 
-void bind_leases(StoreClass& store) {
-  store.def("lease", [](Session& self) {
-    return self.run([](KVStore& kv) { return kv.lease(); }, "lease");
-  });
-  store.def("lease_below", [](Session& self, std::uint64_t limit) {
-    return self.run([=](KVStore& kv) { return kv.lease_below(limit); }, "lease_below");
-  });
+  bind_blocking(store, "lease", &KVStore::lease);
+  bind_blocking(store, "lease_below", &KVStore::lease_below);
   store.def("start_leases",
             [](const Session& self, std::uint64_t next, const std::vector<std::uint64_t>& open) {
               self.store().start_leases(next, open);
@@ -55,14 +49,10 @@ void bind_leases(StoreClass& store) {
   store.def("set_max_staleness", [](const Session& self, std::uint64_t updates) {
     self.store().set_max_staleness(updates);
   });
-}
 
-void bind_checkpoints(StoreClass& store) {
   bind_fact<&KVStore::checkpoints>(store, "checkpoints");
   bind_fact<&KVStore::checkpoint_steps>(store, "checkpoint_steps");
-  store.def("checkpoint", [](Session& self, std::uint64_t step, const std::string& state) {
-    self.run([=](KVStore& kv) { kv.checkpoint(step, state); }, "checkpoint");
-  });
+  bind_blocking(store, "checkpoint", &KVStore::checkpoint);
   store.def_property_readonly("resumed", [](const Session& self) -> py::object {
     const std::optional<Resumed> resumed = self.facts().resumed();
     if (!resumed) return py::none();
@@ -72,14 +62,6 @@ void bind_checkpoints(StoreClass& store) {
             [](const Session& self, int signal) { self.store().request_stop(signal); });
   store.def_property_readonly("stop_requested",
                               [](const Session& self) { return self.store().stop_requested(); });
-}
-
-}  // namespace
-
-void bind_recovery(StoreClass& store) {
-  bind_steps(store);
-  bind_leases(store);
-  bind_checkpoints(store);
 }
 
 }  // namespace paceline::python

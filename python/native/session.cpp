@@ -11,6 +11,11 @@
 
 namespace paceline::python {
 
+bool SessionTicket::wait() const {
+  session->wait(ticket);
+  return ticket.overflowed();
+}
+
 std::shared_ptr<Session> Session::open(StoreConfig config) {
   const bool in_job = !config.member.scheduler_host.empty();
   StoreType::choose(config.type, config.member);
@@ -96,16 +101,13 @@ void Session::broadcast(const py::iterable& keys, const py::iterable& pulls, int
   }
   std::erase_if(bucket, [](const Pull& pull) { return pull.outputs.empty(); });
   declare(std::move(inits), std::move(values));
-  const Ticket ticket = submit(std::move(bucket), std::move(outputs), [&](auto all) {
-    return store_->pull_bucket(std::move(all), priority);
-  });
-  wait(ticket);
-  ticket.wait();
+  const auto pull_all = [&](auto all) { return store_->pull_bucket(std::move(all), priority); };
+  submit(std::move(bucket), std::move(outputs), pull_all).wait();
   // Without rounds, a fast worker's push could come before a slow one's pull.
   if (store_->type().async) run([](KVStore& store) { store.barrier(); }, "broadcast");
 }
 
-// The store would wait for that itself, but deaf to signals.
+// The store would wait for that itself, but would not run signal handlers.
 void Session::await_room(const std::string& key) {
   for (;;) {
     const auto found = unfinished_.find(key);
@@ -118,7 +120,7 @@ void Session::await_room(const std::string& key) {
 }
 
 template <typename Bucket, typename Submit>
-Ticket Session::submit(Bucket bucket, std::unique_ptr<Arguments> arguments, Submit call) {
+SessionTicket Session::submit(Bucket bucket, std::unique_ptr<Arguments> arguments, Submit call) {
   std::vector<std::string> keys;
   for (const auto& item : bucket) keys.push_back(item.key.name());
   for (const std::string& key : keys) await_room(key);
@@ -127,13 +129,13 @@ Ticket Session::submit(Bucket bucket, std::unique_ptr<Arguments> arguments, Subm
   held_.push_back({ticket, std::move(arguments)});
   for (const std::string& key : keys) unfinished_[key].push_back(ticket);
   if (held_.size() > 2 * held_after_release_) release_finished();
-  return ticket;
+  return {shared_from_this(), std::move(ticket)};
 }
 
-Ticket Session::exchange(const py::iterable& pushes) {
+SessionTicket Session::push(const py::iterable& pushes, bool copies) {
   store();
   auto arguments = std::make_unique<Arguments>();
-  std::vector<PushPull> bucket = arguments->read_pushes(pushes);
+  std::vector<PushPull> bucket = arguments->read_pushes(pushes, copies);
   return submit(std::move(bucket), std::move(arguments),
                 [&](auto all) { return store_->pushpull(std::move(all)); });
 }
@@ -141,14 +143,11 @@ Ticket Session::exchange(const py::iterable& pushes) {
 void Session::push_copies(const py::iterable& pushes) {
   // With no other worker to wait for, waiting is cheaper than a copy.
   const bool copies = store().num_servers() > 0;
-  auto arguments = std::make_unique<Arguments>();
-  std::vector<PushPull> bucket = arguments->read_pushes(pushes, copies);
-  const Ticket ticket = submit(std::move(bucket), std::move(arguments),
-                               [&](auto all) { return store_->pushpull(std::move(all)); });
-  if (!copies && wait(ticket)) ticket.wait();
+  const SessionTicket pushed = push(pushes, copies);
+  if (!copies) pushed.wait();
 }
 
-Ticket Session::pull(const py::iterable& pulls, int priority) {
+SessionTicket Session::pull(const py::iterable& pulls, int priority) {
   store();
   auto arguments = std::make_unique<Arguments>();
   std::vector<Pull> bucket = arguments->read_pulls(pulls);
@@ -156,23 +155,24 @@ Ticket Session::pull(const py::iterable& pulls, int priority) {
                 [&](auto all) { return store_->pull_bucket(std::move(all), priority); });
 }
 
-Ticket Session::inspect(py::handle name, KeyArray array, py::handle out) {
+SessionTicket Session::inspect(py::handle name, const std::string& array, py::handle out) {
   store();
   auto arguments = std::make_unique<Arguments>();
   const Key key = read_key(name);
   const MutableTensorView output = arguments->read_output(key, out);
   return submit(std::vector<Pull>{{key, {}}}, std::move(arguments),
-                [&](const auto&) { return store_->inspect(key, array, output); });
+                [&](const auto&) { return store_->inspect(key, array_named(array), output); });
 }
 
-Ticket Session::overwrite(py::handle name, KeyArray array, py::handle value, UpdateRule rule,
-                          std::optional<std::uint64_t> updates) {
+SessionTicket Session::overwrite(py::handle name, const std::string& array, py::handle value,
+                                 const std::string& rule, std::optional<std::uint64_t> updates) {
   store();
   auto arguments = std::make_unique<Arguments>();
   const Key key = read_key(name);
   const TensorView view = arguments->read_value(key, value);
-  return submit(std::vector<Pull>{{key, {}}}, std::move(arguments),
-                [&](const auto&) { return store_->overwrite(key, array, view, rule, updates); });
+  return submit(std::vector<Pull>{{key, {}}}, std::move(arguments), [&](const auto&) {
+    return store_->overwrite(key, array_named(array), view, rule_named(rule), updates);
+  });
 }
 
 bool Session::wait(const Ticket& ticket, Seconds limit) {

@@ -16,9 +16,19 @@
 
 namespace paceline::python {
 
+class Session;
+
+// A ticket as Python holds it, which keeps its store.
+struct SessionTicket {
+  std::shared_ptr<Session> session;
+  Ticket ticket;
+
+  bool wait() const;  // returns Ticket::overflowed
+};
+
 // A store as Python uses it: it keeps the tensors of unfinished calls alive, and none of its waits
 // holds the GIL or delays a signal. Calls come with the GIL, which guards its members.
-class Session {
+class Session : public std::enable_shared_from_this<Session> {
  public:
   // The session of a job is never destroyed, because only the exit tells whether it went well.
   static std::shared_ptr<Session> open(StoreConfig config);
@@ -51,12 +61,12 @@ class Session {
 
   void init(const py::iterable& keys);
   void broadcast(const py::iterable& keys, const py::iterable& pulls, int priority);
-  Ticket exchange(const py::iterable& pushes);
+  SessionTicket exchange(const py::iterable& pushes) { return push(pushes, false); }
   void push_copies(const py::iterable& pushes);
-  Ticket pull(const py::iterable& pulls, int priority);
-  Ticket inspect(py::handle name, KeyArray array, py::handle out);
-  Ticket overwrite(py::handle name, KeyArray array, py::handle value, UpdateRule rule,
-                   std::optional<std::uint64_t> updates);
+  SessionTicket pull(const py::iterable& pulls, int priority);
+  SessionTicket inspect(py::handle name, const std::string& array, py::handle out);
+  SessionTicket overwrite(py::handle name, const std::string& array, py::handle value,
+                          const std::string& rule, std::optional<std::uint64_t> updates);
 
   // Whether the ticket was done within `limit`.
   bool wait(const Ticket& ticket, Seconds limit = kForEver);
@@ -72,7 +82,8 @@ class Session {
 
   void declare(std::vector<KeyInit> keys, std::unique_ptr<Arguments> arguments);
   template <typename Bucket, typename Submit>
-  Ticket submit(Bucket bucket, std::unique_ptr<Arguments> arguments, Submit call);
+  SessionTicket submit(Bucket bucket, std::unique_ptr<Arguments> arguments, Submit call);
+  SessionTicket push(const py::iterable& pushes, bool copies);
   void await_room(const std::string& key);
   void release_finished();
   void give_up(const char* name, const py::error_already_set& error);

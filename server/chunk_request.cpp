@@ -1,6 +1,5 @@
 #include "server/chunk_request.h"
 
-#include <memory>
 #include <utility>
 
 #include "common/base/error.h"

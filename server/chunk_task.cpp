@@ -129,11 +129,10 @@ void update(ChunkTask& task, const ChunkScratch& scratch) {
     std::erase_if(pushes, [&](auto* push) { return !all_finite(values_of(*push, key, spare)); });
     if (pushes.empty() || !add_up(pushes, key, gradient, spare)) return;
   }
-  const int workers = task.async_workers;
-  task.shard_key->update(
-      slot,
-      compensates(terms, workers) ? spread_momentum(terms.optimizer, workers) : terms.optimizer,
-      gradient.data());
+  Optimizer optimizer = terms.optimizer;
+  if (compensates(terms, task.async_workers))
+    optimizer = spread_momentum(optimizer, task.async_workers);
+  task.shard_key->update(slot, optimizer, gradient.data());
 }
 
 // All entries of a task get the same values, so those are rounded and coded once.
@@ -171,12 +170,11 @@ void answer(ChunkTask& task, const ChunkScratch& scratch) {
 
 void run_task(ChunkTask& task, const ChunkScratch& scratch) {
   const RequestTerms& terms = task.terms();
+  const std::span<const float> values = task.entries.front()->request.pushed.values;
   if (terms.initialises && terms.array != KeyArray::kValues) {
-    task.shard_key->write_state(task.turn.chunk.slot, terms.array, terms.optimizer.rule,
-                                task.entries.front()->request.pushed.values);
+    task.shard_key->write_state(task.turn.chunk.slot, terms.array, terms.optimizer.rule, values);
   } else if (terms.initialises) {
-    task.shard_key->assign(task.turn.chunk.slot, task.entries.front()->request.pushed.values,
-                           terms.step);
+    task.shard_key->assign(task.turn.chunk.slot, values, terms.step);
   } else if (terms.pushes) {
     update(task, scratch);
   }

@@ -7,7 +7,6 @@
 #include <optional>
 #include <set>
 #include <utility>
-#include <vector>
 
 #include "common/base/error.h"
 #include "common/base/mapping.h"

@@ -1,7 +1,6 @@
 #include "server/worker_links.h"
 
 #include <algorithm>
-#include <utility>
 
 namespace paceline {
 

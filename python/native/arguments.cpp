@@ -3,7 +3,6 @@
 #include <pybind11/stl.h>
 
 #include <cstring>
-#include <string_view>
 
 #include "common/base/error.h"
 #include "python/native/foreign_gpu.h"

@@ -35,13 +35,12 @@ void bind_exit(py::module_& module) {
 
 std::shared_ptr<Session> open_store(const std::string& type, const std::string& wire_dtype,
                                     bool save_model, bool shared_memory, bool host_reduction) {
-  StoreConfig config{.type = type,
-                     .member = MemberConfig::from_environment(),
-                     .shared_memory = shared_memory,
-                     .save_model = save_model,
-                     .wire_type = parse_dtype(wire_dtype)};
-  config.host_reduction = host_reduction;
-  return Session::open(std::move(config));
+  return Session::open({.type = type,
+                        .member = MemberConfig::from_environment(),
+                        .shared_memory = shared_memory,
+                        .save_model = save_model,
+                        .wire_type = parse_dtype(wire_dtype),
+                        .host_reduction = host_reduction});
 }
 
 void bind_module(py::module_& module) {

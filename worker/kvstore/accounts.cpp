@@ -5,7 +5,6 @@
 #include <deque>
 #include <mutex>
 #include <optional>
-#include <utility>
 
 #include "common/protocol/accounting.h"
 #include "proto/accounts.pb.h"

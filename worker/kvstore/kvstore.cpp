@@ -9,6 +9,7 @@
 #include "worker/kvstore/calls/job_membership.h"
 #include "worker/kvstore/calls/job_reporter.h"
 #include "worker/kvstore/calls/key_exchange.h"
+#include "worker/kvstore/staging/tensor_checks.h"
 
 namespace paceline {
 

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "common/base/error.h"
 #include "worker/kvstore/kvstore.h"
 
 namespace paceline {

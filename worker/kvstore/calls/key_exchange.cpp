@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/base/error.h"
 #include "worker/kvstore/kvstore.h"
 
 namespace paceline {

@@ -76,12 +76,10 @@ void Client::describe(const Slice& slice, const Server& server, wire::Request& r
   const Transfer& transfer = *slice.transfer;
   transfer.request.describe(slice.pushes, request);
   if (transfer.relay) request.set_stands_in_for(transfer.relay->stands_in_for);
-  if (const auto& source = transfer.buffers.source; reads_in_place(server.reach, transfer)) {
-    source.address->describe(source.type, *request.mutable_source());
-  }
-  if (const auto& target = transfer.buffers.target; reaches(server.reach, target.address)) {
-    target.address->describe(target.type, *request.mutable_target());
-  }
+  const Buffers& buffers = transfer.buffers;
+  if (reads_in_place(server.reach, transfer)) buffers.source.describe(*request.mutable_source());
+  if (reaches(server.reach, buffers.target.address))
+    buffers.target.describe(*request.mutable_target());
 }
 
 Payload Client::frame_for(const Slice& slice, Extent extent) {

@@ -99,12 +99,8 @@ void HostRounds::start(const Transfer& transfer) {
   wire::Request request;
   transfer.request.describe(slice.rounds, request);
   request.set_slice(transfer.slice);
-  if (transfer.request.has_values()) {
-    buffers.source.address.value().describe(buffers.source.type, *request.mutable_source());
-  }
-  if (transfer.request.pulls()) {
-    buffers.target.address.value().describe(buffers.target.type, *request.mutable_target());
-  }
+  if (transfer.request.has_values()) buffers.source.describe(*request.mutable_source());
+  if (transfer.request.pulls()) buffers.target.describe(*request.mutable_target());
   for (const std::size_t relayer : slice.relayers) {
     if (relayer == self_) {
       const int rank = static_cast<int>(peers_[self_].rank);

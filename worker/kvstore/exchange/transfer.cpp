@@ -4,12 +4,6 @@
 
 namespace paceline {
 
-void SharedAddress::describe(DType type, wire::SharedAddress& address) const {
-  address.set_segment(segment);
-  address.set_offset(offset);
-  address.set_type(static_cast<wire::Coding>(type));
-}
-
 void KeyRequest::describe(std::uint64_t round, wire::Request& request) const {
   request.set_kind(kind);
   request.set_key(key);

@@ -41,8 +41,6 @@ struct KeyRequest {
 struct SharedAddress {
   std::uint32_t segment = 0;
   std::uint64_t offset = 0;  // bytes
-
-  void describe(DType type, wire::SharedAddress& address) const;
 };
 
 // Room on the host for a whole key in float32.
@@ -51,6 +49,12 @@ struct HostArray {
   Float* data = nullptr;
   std::optional<SharedAddress> address;  // if it lies in shared memory
   DType type = DType::kFloat32;          // of its chunks; see stored_chunk.h
+
+  void describe(wire::SharedAddress& out) const {
+    out.set_segment(address.value().segment);
+    out.set_offset(address.value().offset);
+    out.set_type(static_cast<wire::Coding>(type));
+  }
 };
 
 // The memory that a request works on. The arrays outlive the sockets, and may be the same.

@@ -1,7 +1,5 @@
 #include "worker/kvstore/staging/device_lanes.h"
 
-#include <algorithm>
-
 #include "common/base/error_types.h"
 
 namespace paceline {

@@ -9,6 +9,7 @@
 #include "common/protocol/wire_conversion.h"
 #include "common/tensor/update_rule.h"
 #include "worker/device/device.h"
+#include "worker/kvstore/staging/tensor_checks.h"
 
 namespace paceline {
 namespace {

@@ -6,13 +6,11 @@
 #include <string>
 #include <vector>
 
-#include "common/base/error.h"
 #include "common/protocol/chunk_layout.h"
 #include "proto/keys.pb.h"
 #include "worker/kvstore/requests.h"
 #include "worker/kvstore/staging/arena.h"
 #include "worker/kvstore/staging/key_call.h"
-#include "worker/kvstore/staging/tensor_checks.h"
 
 namespace paceline {
 

@@ -5,7 +5,6 @@
 #include <set>
 #include <span>
 #include <utility>
-#include <vector>
 
 #include "worker/kvstore/staging/arena.h"
 #include "worker/kvstore/staging/device_lanes.h"

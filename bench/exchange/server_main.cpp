@@ -56,23 +56,23 @@ Seconds time_steps(const Options& options, int threads, const std::vector<Memory
     clients.back().set_reach(0, 1);
   }
   const DType type = parse_dtype(options.wire_dtype);
-  Transfer transfer{
+  const KeyRequest request{
       .kind = wire::Request::PUSH_PULL,
       .mean = true,
       .optimizer = {.rule = options.optimizer == "adam" ? UpdateRule::kAdam : UpdateRule::kSgd,
                     .momentum = 0.9F},
       .coding = coding_of(type),
-      .reply_type = type,
-      .source_place = Place{},
-      .target_place = Place{0, options.elements * sizeof(float)}};
+      .reply_type = type};
+  const Buffers buffers{.source = {.address = SharedAddress{}},
+                        .target = {.address = SharedAddress{0, options.elements * sizeof(float)}}};
   std::vector<Seconds> times;
   for (int step = 0; step < options.steps; ++step) {
     const Time begin = Clock::now();
     for (Client& client : clients) {
-      for (transfer.slice = 0; transfer.slice < count_slices(options.elements); ++transfer.slice) {
-        client.start(transfer);
+      for (std::uint32_t slice = 0; slice < count_slices(options.elements); ++slice) {
+        client.start({request, buffers, slice});
       }
-      while (auto request = client.next_request(0)) shard.receive(std::move(*request));
+      while (auto packet = client.next_request(0)) shard.receive(std::move(*packet));
     }
     while (shard.work(kServerSliceElements * threads)) continue;
     for (int rank = 0; rank < options.workers; ++rank) {

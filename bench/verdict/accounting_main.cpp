@@ -13,7 +13,7 @@
 #include "common/program/program.h"
 #include "common/protocol/accounting.h"
 #include "scheduler/verdict/watch.h"
-#include "server/accountant.h"
+#include "server/server_accounts.h"
 #include "worker/kvstore/accounts.h"
 
 namespace paceline {
@@ -82,7 +82,7 @@ double message_seconds() {
 double server_share() {
   constexpr int kWorkers = 8;
   constexpr int kAccounts = 10;
-  ServerAccountant accountant(kWorkers, 1, false);
+  ServerAccounts accountant(kWorkers, 1, false);
   const FileDescriptor socket(::socket(AF_INET, SOCK_STREAM, 0));
   LinkMeter meter;
   return seconds_each(kAccounts,

@@ -67,15 +67,15 @@ RequestTerms read_terms(const wire::Request& request, int worker) {
           .target_type = static_cast<DType>(request.target().type())};
 }
 
-float* locate(const wire::Place& place, std::uint64_t elements,
+float* locate(const wire::SharedAddress& address, std::uint64_t elements,
               std::span<const std::span<std::byte>> segments) {
-  if (place.segment() >= segments.size()) fail("unknown shared segment {}", place.segment());
-  const std::span<std::byte> segment = segments[place.segment()];
-  if (place.offset() % alignof(float) != 0 || place.offset() > segment.size() ||
-      elements > (segment.size() - place.offset()) / sizeof(float)) {
-    fail("offset {} does not fit shared segment {}", place.offset(), place.segment());
+  if (address.segment() >= segments.size()) fail("unknown shared segment {}", address.segment());
+  const std::span<std::byte> segment = segments[address.segment()];
+  if (address.offset() % alignof(float) != 0 || address.offset() > segment.size() ||
+      elements > (segment.size() - address.offset()) / sizeof(float)) {
+    fail("offset {} does not fit shared segment {}", address.offset(), address.segment());
   }
-  return reinterpret_cast<float*>(segment.data() + place.offset());
+  return reinterpret_cast<float*>(segment.data() + address.offset());
 }
 
 void require_agreement(const RequestTerms& first, const RequestTerms& other, std::string_view key) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// Reading a worker's request, as a server does, or a neighbour that pushes in that worker's name.
+// Reading a worker's request, as a server does, or a peer that pushes in that worker's name.
 // No number in it is trusted.
 
 #include <cstddef>
@@ -15,7 +15,7 @@
 namespace paceline {
 
 namespace wire {
-class Place;
+class SharedAddress;
 class Request;
 }  // namespace wire
 
@@ -45,7 +45,7 @@ struct RequestTerms {
 RequestTerms read_terms(const wire::Request& request, int worker);
 
 // Where a key of `elements` lies in its worker's shared memory. Throws Error unless all of it does.
-float* locate(const wire::Place& place, std::uint64_t elements,
+float* locate(const wire::SharedAddress& address, std::uint64_t elements,
               std::span<const std::span<std::byte>> segments);
 
 // Throws Error if the two pushes cannot be in one round.

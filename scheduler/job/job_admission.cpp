@@ -82,7 +82,7 @@ void Job::welcome(const std::vector<Member*>& members) {
   const Neighbourhoods neighbourhoods(roster_, config_.min_workers);
   for (Member* member : members) {
     neighbourhoods.introduce(*member, welcome);
-    member->sharers = std::max(welcome.neighbours_size(), 1);
+    member->sharers = std::max(welcome.host_peers_size(), 1);
     welcome.set_rank(member->rank);
     welcome.set_joining(member->is_joiner());
     welcome.set_local_rank(local_ranks[member]);

@@ -24,14 +24,14 @@ Neighbourhoods::Neighbourhoods(const Roster& roster, int min_workers) {
 }
 
 void Neighbourhoods::introduce(const Member& member, wire::Welcome& welcome) const {
-  welcome.clear_neighbours();
+  welcome.clear_host_peers();
   const auto group = groups_.find({member.join.loopback(), member.join.user()});
   if (!obstacle_.empty() || group == groups_.end() ||
       std::ranges::count(group->second, &member) == 0) {
     return;
   }
   for (const Member* worker : group->second) {
-    wire::Neighbour& neighbour = *welcome.add_neighbours();
+    wire::HostPeer& neighbour = *welcome.add_host_peers();
     neighbour.set_rank(worker->rank);
     neighbour.set_memory_port(worker->join.memory_port());
   }

@@ -83,10 +83,10 @@ void Regrouping::publish_seats() {
   outbox_->stamp.set_generation(outbox_->stamp.generation() + 1);
   wire::Membership membership;
   for (const Member* worker : roster_->of(wire::WORKER)) {
-    wire::Seat& seat = *membership.add_seats();
-    seat.set_rank(worker->rank);
-    seat.set_since(worker->since);
-    seat.set_guest(worker->is_joiner());
+    wire::Membership::Worker& listed = *membership.add_workers();
+    listed.set_rank(worker->rank);
+    listed.set_since(worker->since);
+    listed.set_joining(worker->is_joiner());
   }
   for (const Member* server : roster_->of(wire::SERVER)) {
     *outbox_->to(server->peer).mutable_membership() = membership;

@@ -115,7 +115,7 @@ void talk_to_server(const std::vector<Message>& messages, int stage) {
       Packet<wire::ToMember> order{.payloads = message.frames};
       if (!order.header.ParseFromString(message.header)) continue;
       *order.header.mutable_stamp() = welcome.stamp();
-      shard.obey(order);
+      shard.on_order(order.header, order.payloads);
     } else {
       Packet<wire::ToServer> packet{.payloads = message.frames};
       if (!packet.header.ParseFromString(message.header)) continue;
@@ -134,10 +134,9 @@ void talk_to_worker(const std::vector<Message>& messages, int stage) {
   std::vector<std::vector<float>> values;
   for (const std::uint64_t size : kSizes) {
     float* memory = values.emplace_back(size).data();
-    client.start({.kind = static_cast<wire::Request::Kind>(stage),
-                  .key = static_cast<std::uint32_t>(values.size() - 1),
-                  .source = memory,
-                  .target = memory});
+    client.start({{.kind = static_cast<wire::Request::Kind>(stage),
+                   .key = static_cast<std::uint32_t>(values.size() - 1)},
+                  {.source = {memory}, .target = {memory}}});
   }
   while (client.next_request(0)) continue;
   std::uint64_t sequence = 0;

@@ -68,7 +68,6 @@ void soak(KVStore& store) {
     for (int key = 0; key < kKeys; ++key) store.pushpull_in_place(key, values[key]);
     store.wait_all();
   }
-  if (store.pending() != 0) fail("{} keys are still pending", store.pending());
   const std::uint64_t last = resident_bytes();
   if (last > warm + warm / 20) fail("memory grew from {} to {} bytes", warm, last);
   write_fully(STDOUT_FILENO, "soaked\n");

@@ -39,7 +39,7 @@ class ElasticWorker {
   }
 
   void obey(const wire::ToMember& order) {
-    if (const auto answer = gate_.hear(order)) tell_(*answer);
+    if (const auto answer = gate_.on_order(order)) tell_(*answer);
     if (order.has_welcome()) {
       welcome = order;
       client = std::make_unique<Client>(order);
@@ -101,12 +101,12 @@ class ElasticWorker {
 
   void start(wire::Request::Kind kind, std::uint32_t key) {
     const std::size_t offset = std::size_t{key} * s_->samples;
-    Transfer transfer{.kind = kind, .key = key, .optimizer = {.learning_rate = 1}};
-    transfer.priority = static_cast<int>(random_->below(3));
-    transfer.source = transfer.target = &memory[offset];
-    transfer.source_place = transfer.target_place = {0, offset * sizeof(float)};
+    KeyRequest request{.kind = kind, .key = key, .optimizer = {.learning_rate = 1}};
+    request.priority = static_cast<int>(random_->below(3));
+    const SharedAddress address{0, offset * sizeof(float)};
     busy_.insert(key);
-    client->start(transfer);
+    client->start(
+        {request, {.source = {&memory[offset], address}, .target = {&memory[offset], address}}});
   }
 
   void start_all(wire::Request::Kind kind) {
@@ -190,9 +190,9 @@ class ElasticWorker {
 
   void begin() {
     if (async()) step_ = leases_.front();
-    const StepGate::Way way = gate_.try_begin(step_);
-    if (way == StepGate::Way::kRegroup) next_ = &ElasticWorker::regroup;
-    if (way != StepGate::Way::kOpen) return;
+    const StepGate::Decision decision = gate_.try_begin(step_);
+    if (decision == StepGate::Decision::kRegroup) next_ = &ElasticWorker::regroup;
+    if (decision != StepGate::Decision::kBegin) return;
     next_ = s_->max_staleness ? &ElasticWorker::seek_permit : &ElasticWorker::compute;
   }
 

@@ -156,12 +156,12 @@ class FixedSimulation final : public Simulation {
     }
   }
 
-  void start(Worker& worker, Transfer transfer) {
-    transfer.source = transfer.target = &worker.memory[offsets_[transfer.key]];
-    transfer.source_place = transfer.target_place = {0, offsets_[transfer.key] * sizeof(float)};
-    transfer.priority = static_cast<int>(network_.random().below(5));
-    worker.busy[transfer.key] = true;
-    worker.client->start(transfer);
+  void start(Worker& worker, KeyRequest request) {
+    float* data = &worker.memory[offsets_[request.key]];
+    const SharedAddress address{0, offsets_[request.key] * sizeof(float)};
+    request.priority = static_cast<int>(network_.random().below(5));
+    worker.busy[request.key] = true;
+    worker.client->start({request, {.source = {data, address}, .target = {data, address}}});
   }
 
   // Keys run on at their own pace, in an order that differs from worker to worker.

@@ -59,7 +59,7 @@ class Simulation : public JobObserver {
   void obey_as_server(std::unique_ptr<Shard>& shard, const Order& order) {
     if (order.message.has_welcome()) shard = std::make_unique<Shard>(order.message);
     if (!shard) return;
-    for (auto& packet : shard->obey(order.message)) tell(order.peer, std::move(packet));
+    for (auto& packet : shard->on_order(order.message)) tell(order.peer, std::move(packet));
   }
 
   // `welcome` is the worker's.

@@ -16,8 +16,8 @@ namespace {
 // Every call runs the cores until they have nothing more to say.
 class LocalCluster final : public Cluster {
  public:
-  LocalCluster(const StoreConfig& config, ClusterEvents events)
-      : events_(std::move(events)),
+  LocalCluster(const StoreConfig& config, OrderListener& orders)
+      : orders_(&orders),
         scheduler_(LocalScheduler::create(
             {config.run_directory, config.checkpoints, config.trace, config.telemetry})) {
     pass_orders();
@@ -29,7 +29,8 @@ class LocalCluster final : public Cluster {
     pass_orders();
   }
 
-  void connect(const wire::ToMember& welcome) override {
+  void connect(const wire::ToMember& welcome, TransferListener& listener) override {
+    listener_ = &listener;
     client_ = std::make_unique<Client>(welcome);
     job_id_ = welcome.stamp().job();
   }
@@ -74,7 +75,8 @@ class LocalCluster final : public Cluster {
   void exchange() {
     while (auto request = client_->next_request(0)) shard_->receive(std::move(*request));
     shard_->work(std::numeric_limits<std::uint64_t>::max());
-    while (const auto reply = shard_->next_reply(0)) events_.finished(client_->receive(0, *reply));
+    while (const auto reply = shard_->next_reply(0))
+      listener_->on_finished(client_->receive(0, *reply));
   }
 
   void serve(const Packet<wire::ToMember>& order) {
@@ -82,20 +84,22 @@ class LocalCluster final : public Cluster {
     if (order.header.has_welcome())
       shard_ = std::make_unique<Shard>(order.header, available_memory());
     if (!shard_) return;
-    for (const auto& packet : shard_->obey(order)) scheduler_->receive(wire::SERVER, packet);
+    for (const auto& packet : shard_->on_order(order.header, order.payloads))
+      scheduler_->receive(wire::SERVER, packet);
   }
 
   void pass_orders() {
     while (auto order = scheduler_->next_order()) {
       if (order->to == wire::SERVER) {
         serve(order->packet);
-      } else if (auto answer = events_.order(std::move(order->packet))) {
+      } else if (auto answer = orders_->on_order(std::move(order->packet))) {
         scheduler_->receive(wire::WORKER, {std::move(*answer), {}});
       }
     }
   }
 
-  ClusterEvents events_;
+  OrderListener* orders_;
+  TransferListener* listener_ = nullptr;
   std::mutex job_mutex_;  // taken before shard_mutex_
   std::unique_ptr<LocalScheduler> scheduler_;
   std::uint64_t job_id_ = 0;
@@ -106,8 +110,8 @@ class LocalCluster final : public Cluster {
 
 }  // namespace
 
-std::unique_ptr<Cluster> make_local_cluster(const StoreConfig& config, ClusterEvents events) {
-  return std::make_unique<LocalCluster>(config, std::move(events));
+std::unique_ptr<Cluster> make_local_cluster(const StoreConfig& config, OrderListener& orders) {
+  return std::make_unique<LocalCluster>(config, orders);
 }
 
 }  // namespace paceline

@@ -6,8 +6,8 @@
 #include <exception>
 #include <span>
 
-#include "server/shard_key.h"
 #include "server/rounds.h"
+#include "server/shard_key.h"
 
 namespace paceline {
 

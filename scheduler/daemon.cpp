@@ -11,9 +11,9 @@
 #include "common/net/stray_log.h"
 #include "common/program/program.h"
 #include "common/run/run_directory.h"
-#include "scheduler/anteroom.h"
-#include "scheduler/checkpoint_keeper.h"
-#include "scheduler/job/status.h"
+#include "scheduler/checkpoint_saver.h"
+#include "scheduler/record/status.h"
+#include "scheduler/startup_heartbeats.h"
 
 namespace paceline {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "common/base/error.h"
 #include "common/net/endpoint.h"
-#include "scheduler/checkpoint_keeper.h"
+#include "scheduler/checkpoint_saver.h"
 
 namespace paceline {
 namespace {

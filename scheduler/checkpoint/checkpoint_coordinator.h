@@ -9,7 +9,7 @@
 
 #include "common/program/checkpoint_options.h"
 #include "scheduler/checkpoint/checkpoint_gathering.h"
-#include "scheduler/checkpoint/checkpoint_handout.h"
+#include "scheduler/checkpoint/checkpoint_restorer.h"
 
 namespace paceline {
 

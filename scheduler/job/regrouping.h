@@ -5,7 +5,7 @@
 #include <set>
 #include <vector>
 
-#include "scheduler/job/outbox.h"
+#include "scheduler/job/effects.h"
 #include "scheduler/job/roster.h"
 
 namespace paceline {

@@ -7,9 +7,9 @@
 #include <string_view>
 
 #include "common/program/console.h"
+#include "scheduler/checkpoint/model_collector.h"
 #include "scheduler/job/job.h"
 #include "scheduler/record/metrics.h"
-#include "scheduler/record/model_collector.h"
 #include "scheduler/record/run_files.h"
 #include "scheduler/record/run_history.h"
 #include "scheduler/record/training_log.h"

@@ -10,8 +10,8 @@
 #include "common/files/atomic_file.h"
 #include "common/program/console.h"
 #include "common/run/run_directory.h"
+#include "scheduler/record/verdict_json.h"
 #include "scheduler/verdict/analyst.h"
-#include "scheduler/verdict/verdict_json.h"
 
 namespace paceline {
 namespace {

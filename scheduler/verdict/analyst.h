@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "scheduler/job/roster.h"
-#include "scheduler/verdict/ledger.h"
-#include "scheduler/verdict/trace.h"
+#include "scheduler/record/trace.h"
+#include "scheduler/verdict/job_accounts.h"
 #include "scheduler/verdict/watch.h"
 
 namespace paceline::verdict {

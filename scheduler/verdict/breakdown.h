@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "scheduler/verdict/cause.h"
-#include "scheduler/verdict/ledger.h"
+#include "scheduler/verdict/bottleneck.h"
+#include "scheduler/verdict/job_accounts.h"
 
 namespace paceline::verdict {
 

@@ -4,7 +4,7 @@
 
 #include "common/base/json.h"
 #include "common/protocol/accounting.h"
-#include "scheduler/verdict/trace.h"
+#include "scheduler/record/trace.h"
 #include "tests/support/catch.h"
 #include "tests/support/temp_dir.h"
 

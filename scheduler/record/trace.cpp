@@ -1,4 +1,4 @@
-#include "scheduler/verdict/trace.h"
+#include "scheduler/record/trace.h"
 
 #include <fmt/core.h>
 

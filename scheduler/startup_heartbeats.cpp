@@ -1,4 +1,4 @@
-#include "scheduler/anteroom.h"
+#include "scheduler/startup_heartbeats.h"
 
 #include <utility>
 

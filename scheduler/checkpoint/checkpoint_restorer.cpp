@@ -1,4 +1,4 @@
-#include "scheduler/checkpoint/checkpoint_handout.h"
+#include "scheduler/checkpoint/checkpoint_restorer.h"
 
 #include "common/base/error.h"
 #include "common/protocol/checkpoint_part.h"

@@ -1,4 +1,4 @@
-#include "scheduler/job/status.h"
+#include "scheduler/record/status.h"
 
 #include <algorithm>
 #include <chrono>

@@ -1,4 +1,4 @@
-#include "scheduler/job/neighbourhoods.h"
+#include "scheduler/job/host_groups.h"
 
 #include <fmt/core.h>
 

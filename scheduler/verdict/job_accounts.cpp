@@ -1,4 +1,4 @@
-#include "scheduler/verdict/ledger.h"
+#include "scheduler/verdict/job_accounts.h"
 
 #include <algorithm>
 #include <limits>

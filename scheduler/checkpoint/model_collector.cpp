@@ -1,4 +1,4 @@
-#include "scheduler/record/model_collector.h"
+#include "scheduler/checkpoint/model_collector.h"
 
 #include <algorithm>
 #include <numeric>

@@ -1,4 +1,4 @@
-#include "scheduler/checkpoint_keeper.h"
+#include "scheduler/checkpoint_saver.h"
 
 #include <utility>
 

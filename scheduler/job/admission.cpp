@@ -5,8 +5,8 @@
 
 #include "common/base/error.h"
 #include "common/base/units.h"
+#include "scheduler/job/host_groups.h"
 #include "scheduler/job/job.h"
-#include "scheduler/job/neighbourhoods.h"
 
 namespace paceline {
 

@@ -1,4 +1,4 @@
-#include "scheduler/verdict/verdict_json.h"
+#include "scheduler/record/verdict_json.h"
 
 #include <algorithm>
 

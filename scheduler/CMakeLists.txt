@@ -9,7 +9,7 @@ paceline_library(scheduler_core OPTIMIZE 1
   PRIVATE paceline_transport nlohmann_json::nlohmann_json)
 
 paceline_program(paceline-scheduler OPTIMIZE 1
-  SOURCES anteroom.cpp daemon.cpp main.cpp
+  SOURCES heartbeats.cpp daemon.cpp main.cpp
   LIBRARIES paceline_report paceline_scheduler_core paceline_transport)
 
 paceline_program(paceline-report OPTIMIZE 1 SOURCES report_main.cpp LIBRARIES paceline_report)

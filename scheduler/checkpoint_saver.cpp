@@ -10,7 +10,7 @@
 namespace paceline {
 namespace {
 
-constexpr Seconds kGlance{0.05};
+constexpr Seconds kPollPeriod{0.05};
 
 std::optional<Resumption> resume_or_record(const RecorderConfig& recorder, const JobConfig& job,
                                            const CheckpointOptions& options) {
@@ -39,13 +39,13 @@ std::optional<ResumePoint> take_point(std::optional<Resumption>& resumption) {
 
 }  // namespace
 
-CheckpointKeeper::CheckpointKeeper(const RecorderConfig& recorder, const JobConfig& job,
-                                   const CheckpointOptions& options)
-    : CheckpointKeeper(resume_or_record(recorder, job, options), recorder, job, options) {}
+CheckpointSaver::CheckpointSaver(const RecorderConfig& recorder, const JobConfig& job,
+                                 const CheckpointOptions& options)
+    : CheckpointSaver(resume_or_record(recorder, job, options), recorder, job, options) {}
 
-CheckpointKeeper::CheckpointKeeper(std::optional<Resumption> resumption,
-                                   const RecorderConfig& recorder, const JobConfig& job,
-                                   const CheckpointOptions& options)
+CheckpointSaver::CheckpointSaver(std::optional<Resumption> resumption,
+                                 const RecorderConfig& recorder, const JobConfig& job,
+                                 const CheckpointOptions& options)
     : directory_(recorder.directory),
       stop_time_(options.stop_seconds),
       launched_(recorder.progress == Console::Status::kRelayed),
@@ -68,19 +68,19 @@ CheckpointKeeper::CheckpointKeeper(std::optional<Resumption> resumption,
                  Clock::now());
 }
 
-CheckpointCoordinator::History CheckpointKeeper::history() {
+CheckpointCoordinator::History CheckpointSaver::history() {
   const RunHistory history = recorder_.history(Clock::now());
   return {history.progress.steps, format_history(history)};
 }
 
-void CheckpointKeeper::submit(Checkpoint checkpoint) {
+void CheckpointSaver::submit(Checkpoint checkpoint) {
   if (writer_.submit(std::move(checkpoint)) && !std::exchange(fell_behind_, true)) {
     recorder_.print(
         "warning: checkpoints come faster than the disk takes them, so some are skipped");
   }
 }
 
-void CheckpointKeeper::follow(const Job& job, Time now) {
+void CheckpointSaver::follow(const Job& job, Time now) {
   report_outcomes(now);
   if (job.stop_signal() == 0 || job.ended() || std::exchange(stop_announced_, true)) return;
   begin_stop(now);
@@ -89,7 +89,7 @@ void CheckpointKeeper::follow(const Job& job, Time now) {
       stop_time_.count()));
 }
 
-void CheckpointKeeper::report_outcomes(Time now) {
+void CheckpointSaver::report_outcomes(Time now) {
   for (const CheckpointWriter::Outcome& outcome : writer_.take_outcomes()) {
     for (const std::filesystem::path& old : outcome.removed) {
       recorder_.print(printable(
@@ -110,21 +110,21 @@ void CheckpointKeeper::report_outcomes(Time now) {
   }
 }
 
-void CheckpointKeeper::begin_stop(Time now) {
+void CheckpointSaver::begin_stop(Time now) {
   if (!deadline_) deadline_ = now + stop_time_;
 }
 
-void CheckpointKeeper::abandon() {
+void CheckpointSaver::abandon() {
   abandoned_ = true;
   writer_.abandon();
 }
 
-void CheckpointKeeper::finish_writing(const std::function<bool()>& keep_waiting) {
-  while (!abandoned_ && !writer_.await(kGlance)) {
+void CheckpointSaver::finish_writing(const std::function<bool()>& keep_waiting) {
+  while (!abandoned_ && !writer_.await(kPollPeriod)) {
     if (!keep_waiting() || overdue(Clock::now())) abandon();
   }
   // One that was all but done may still appear, and is then the one to name.
-  if (abandoned_) writer_.await(4 * kGlance);
+  if (abandoned_) writer_.await(4 * kPollPeriod);
   report_outcomes(Clock::now());
   if (!abandoned_) return;
   try {
@@ -138,7 +138,7 @@ void CheckpointKeeper::finish_writing(const std::function<bool()>& keep_waiting)
                               newest_.empty() ? " There is no earlier one." : ""));
 }
 
-void CheckpointKeeper::name_the_newest() {
+void CheckpointSaver::name_the_newest() {
   if (newest_.empty() || refused()) return;
   if (launched_) return recorder_.print(fmt::format("Kept {}", newest_.string()));
   const bool own = same_file(run_of(newest_), directory_);
@@ -146,7 +146,7 @@ void CheckpointKeeper::name_the_newest() {
                               (own ? directory_ : newest_).string()));
 }
 
-bool CheckpointKeeper::restore_finished_run(Time end) {
+bool CheckpointSaver::restore_finished_run(Time end) {
   if (!resumed_steps_ || !restore_finished_summary(directory_, *resumed_steps_,
                                                    recorder_.history(end).progress.steps)) {
     return false;
@@ -155,15 +155,15 @@ bool CheckpointKeeper::restore_finished_run(Time end) {
   return true;
 }
 
-void CheckpointKeeper::conclude(const Job& job, Time end,
-                                const std::function<bool()>& keep_waiting) {
+void CheckpointSaver::conclude(const Job& job, Time end,
+                               const std::function<bool()>& keep_waiting) {
   write_results(job, end, keep_waiting);
   // A worker that runs alone may now exit without its destructors.
   recorder_.flush();
 }
 
-void CheckpointKeeper::write_results(const Job& job, Time end,
-                                     const std::function<bool()>& keep_waiting) {
+void CheckpointSaver::write_results(const Job& job, Time end,
+                                    const std::function<bool()>& keep_waiting) {
   if (job.phase() == Job::Phase::kFailed) {
     // The summary comes first, in case somebody is about to kill us.
     recorder_.conclude(job, end);

@@ -15,11 +15,11 @@ namespace paceline {
 
 // Joins a job's checkpoints to its run directory and its recorder, for the scheduler and for a
 // worker that runs alone. For one thread at a time.
-class CheckpointKeeper {
+class CheckpointSaver {
  public:
   // Reads the checkpoint to resume, if any. Throws CannotResume, after writing the summary.
-  CheckpointKeeper(const RecorderConfig& recorder, const JobConfig& job,
-                   const CheckpointOptions& options);
+  CheckpointSaver(const RecorderConfig& recorder, const JobConfig& job,
+                  const CheckpointOptions& options);
 
   Recorder& recorder() { return recorder_; }
   CheckpointHooks& hooks() { return coordinator_; }
@@ -39,8 +39,8 @@ class CheckpointKeeper {
   void conclude(const Job& job, Time end, const std::function<bool()>& keep_waiting);
 
  private:
-  CheckpointKeeper(std::optional<Resumption> resumption, const RecorderConfig& recorder,
-                   const JobConfig& job, const CheckpointOptions& options);
+  CheckpointSaver(std::optional<Resumption> resumption, const RecorderConfig& recorder,
+                  const JobConfig& job, const CheckpointOptions& options);
 
   CheckpointCoordinator::History history();
   void submit(Checkpoint checkpoint);

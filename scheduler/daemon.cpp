@@ -45,7 +45,7 @@ class Scheduler {
     connected_.erase(job_.silent_peer());
     const Time end = Clock::now();
     const auto keep_waiting = [this] {
-      heed_signals();
+      on_signals();
       return !insisted_;
     };
     // A failure is written at once, in case somebody is about to kill us.
@@ -63,13 +63,13 @@ class Scheduler {
   }
 
  private:
-  CheckpointKeeper open_run(const JobConfig& job, const RecorderConfig& recorder,
-                            const CheckpointOptions& checkpoints) {
-    const Anteroom anteroom(*channel_, job.timeout, backlog_);
+  CheckpointSaver open_run(const JobConfig& job, const RecorderConfig& recorder,
+                           const CheckpointOptions& checkpoints) {
+    const StartupHeartbeats heartbeats(*channel_, job.timeout, backlog_);
     return {recorder, job, checkpoints};
   }
 
-  void heed_signals() {
+  void on_signals() {
     while (const int signal = signals_.take()) {
       const Time now = Clock::now();
       if (signal == SIGUSR1) {
@@ -96,7 +96,7 @@ class Scheduler {
 
   void turn() {
     channel_->wait(kTick, {signals_.fd()});
-    heed_signals();
+    on_signals();
     const Time now = Clock::now();
     while (auto delivery = channel_->receive()) receive(std::move(*delivery));
     for (const LinkEvent& event : channel_->take_events()) receive(event);
@@ -150,8 +150,8 @@ class Scheduler {
 
   SignalQueue signals_{SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2};
   std::optional<Channel> channel_;
-  Anteroom::Backlog backlog_;
-  CheckpointKeeper keeper_;
+  StartupHeartbeats::Backlog backlog_;
+  CheckpointSaver keeper_;
   Job job_;
   std::set<PeerId> connected_;
   std::filesystem::path status_file_;

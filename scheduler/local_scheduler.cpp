@@ -11,7 +11,7 @@ namespace paceline {
 namespace {
 
 // Null for a job that writes no files.
-std::unique_ptr<CheckpointKeeper> make_keeper(const LocalScheduler::Config& config) {
+std::unique_ptr<CheckpointSaver> make_keeper(const LocalScheduler::Config& config) {
   validate(config.checkpoints);
   if (config.directory.empty()) {
     if (config.checkpoints.resume.empty()) return nullptr;
@@ -22,8 +22,8 @@ std::unique_ptr<CheckpointKeeper> make_keeper(const LocalScheduler::Config& conf
       .progress = Console::natural_status(),
       .alone = true,
       .telemetry = config.telemetry ? config.telemetry : std::make_shared<Telemetry>()};
-  return std::make_unique<CheckpointKeeper>(recorder, JobConfig{.trace = config.trace},
-                                            config.checkpoints);
+  return std::make_unique<CheckpointSaver>(recorder, JobConfig{.trace = config.trace},
+                                           config.checkpoints);
 }
 
 class InProcessScheduler final : public LocalScheduler {
@@ -89,7 +89,7 @@ class InProcessScheduler final : public LocalScheduler {
   }
 
   JobObserver unobserved_;
-  std::unique_ptr<CheckpointKeeper> keeper_;
+  std::unique_ptr<CheckpointSaver> keeper_;
   Job job_;
   std::deque<Order> orders_;
   std::optional<wire::ToMember> stop_;

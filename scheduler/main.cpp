@@ -118,7 +118,7 @@ int scheduler_main(int argc, char** argv) {
   require_consent_to_listen(endpoint, no_auth || !secret.empty());
   FileDescriptor listener = listen_on(endpoint);
   job.address = bound_endpoint(listener).text();
-  job.keeps_places_open = true;
+  job.keeps_ranks_open = true;
   warn_of_hidden_loopback(endpoint);
   const RunClaim claim(out, overwrite, checkpoints.resume);
   recorder.directory = claim.path();

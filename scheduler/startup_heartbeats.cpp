@@ -13,7 +13,7 @@ namespace {
 // Room for every member to come and go a few times. Whatever comes later waits in the channel.
 constexpr std::size_t kLongestBacklog = std::size_t{8} * (kMaxWorkers + kMaxServers);
 
-void attend(Channel& channel, const std::string& heartbeat, Anteroom::Backlog& backlog) {
+void attend(Channel& channel, const std::string& heartbeat, StartupHeartbeats::Backlog& backlog) {
   while (auto delivery = channel.receive()) {
     wire::ToScheduler message;
     const bool parsed = message.ParseFromString(delivery->header);
@@ -26,7 +26,7 @@ void attend(Channel& channel, const std::string& heartbeat, Anteroom::Backlog& b
 
 }  // namespace
 
-Anteroom::Anteroom(Channel& channel, Seconds timeout, Backlog& backlog)
+StartupHeartbeats::StartupHeartbeats(Channel& channel, Seconds timeout, Backlog& backlog)
     : thread_([this, &channel, timeout, &backlog](const std::stop_token& stop) {
         try {
           wire::ToMember answer;
@@ -40,7 +40,7 @@ Anteroom::Anteroom(Channel& channel, Seconds timeout, Backlog& backlog)
         }
       }) {}
 
-Anteroom::~Anteroom() {
+StartupHeartbeats::~StartupHeartbeats() {
   thread_.request_stop();
   closing_.signal();
 }

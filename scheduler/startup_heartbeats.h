@@ -11,16 +11,16 @@ namespace paceline {
 
 // Keeps members waiting while the scheduler reads a checkpoint, however long that takes. It answers
 // them on a thread of its own, and has the channel to itself for as long as it lives.
-class Anteroom {
+class StartupHeartbeats {
  public:
   // What came meanwhile, in order, without heartbeats.
   using Backlog = std::vector<std::variant<Delivery, LinkEvent>>;
 
   // `timeout` is the job's. `backlog` may be read once this has gone.
-  Anteroom(Channel& channel, Seconds timeout, Backlog& backlog);
-  Anteroom(const Anteroom&) = delete;
-  Anteroom& operator=(const Anteroom&) = delete;
-  ~Anteroom();
+  StartupHeartbeats(Channel& channel, Seconds timeout, Backlog& backlog);
+  StartupHeartbeats(const StartupHeartbeats&) = delete;
+  StartupHeartbeats& operator=(const StartupHeartbeats&) = delete;
+  ~StartupHeartbeats();
 
  private:
   Wakeup closing_;

@@ -118,16 +118,16 @@ void CheckpointCoordinator::hand_out() {
   for (const auto& [rank, taken] : workers_) ranks.push_back(rank);
   for (const auto& [number, key] : std::exchange(claimed_, {})) {
     for (int server = 0; server < layout_.servers(); ++server) {
-      handout_.add_state(wire::SERVER, server, number, key, layout_.chunks_on(number, server));
+      restorer_.add_state(wire::SERVER, server, number, key, layout_.chunks_on(number, server));
     }
     if (resident_) {
       std::vector<std::uint32_t> all(layout_.chunks(number));
       std::iota(all.begin(), all.end(), 0);
-      handout_.add_state(wire::WORKER, ranks.front(), number, key, all);
+      restorer_.add_state(wire::WORKER, ranks.front(), number, key, all);
     }
     // A worker adds up what it is handed, so with fewer workers no gradient is lost.
     for (const auto& [worker, residual] : key.residuals) {
-      handout_.add_residual(ranks[worker % ranks.size()], number, residual);
+      restorer_.add_residual(ranks[worker % ranks.size()], number, residual);
     }
   }
 }
@@ -148,7 +148,7 @@ void CheckpointCoordinator::refuse(const std::string& difference) {
 void CheckpointCoordinator::receive(wire::Role role, int rank,
                                     const Packet<wire::ToScheduler>& packet) {
   const wire::CheckpointPart& part = packet.header.checkpoint();
-  if (part.applied()) return handout_.applied(role, rank);
+  if (part.applied()) return restorer_.applied(role, rank);
   if (!terms_.enabled() || part.number() != gathered_ + 1) {
     fail<StrayMessage>("its checkpoint is out of turn");
   }
@@ -190,7 +190,7 @@ void CheckpointCoordinator::advance() {
 }
 
 void CheckpointCoordinator::tell_gathered(int worker) {
-  wire::CheckpointPart& part = parcels_.emplace_back(Parcel{wire::WORKER, worker}).part;
+  wire::CheckpointPart& part = orders_.emplace_back(CheckpointOrder{wire::WORKER, worker}).part;
   part.set_number(gathered_);
   part.set_gathered(true);
 }
@@ -207,7 +207,7 @@ void CheckpointCoordinator::worker_gone(int rank) {
 }
 
 void CheckpointCoordinator::worker_lost(int rank) {
-  handout_.forget(wire::WORKER, rank);
+  restorer_.forget(wire::WORKER, rank);
   const auto worker = workers_.extract(rank);
   if (!worker) return;
   const bool did_its_part = gathering_ && gathering_->finished(rank);
@@ -221,9 +221,9 @@ void CheckpointCoordinator::regrouped(std::uint64_t taken) {
   unsound_to_ = std::min(unsound_to_, taken);
 }
 
-std::vector<Parcel> CheckpointCoordinator::take_parcels() {
-  handout_.release(parcels_);
-  return std::exchange(parcels_, {});
+std::vector<CheckpointOrder> CheckpointCoordinator::take_orders() {
+  restorer_.release(orders_);
+  return std::exchange(orders_, {});
 }
 
 }  // namespace paceline

@@ -48,9 +48,9 @@ class CheckpointCoordinator final : public CheckpointHooks {
   void worker_lost(int rank) override;
   void regrouped(std::uint64_t taken) override;
   void agreed(const wire::Barrier& barrier) override;
-  bool restoring() const override { return !handout_.done(); }
+  bool restoring() const override { return !restorer_.done(); }
   void receive(wire::Role role, int rank, const Packet<wire::ToScheduler>& packet) override;
-  std::vector<Parcel> take_parcels() override;
+  std::vector<CheckpointOrder> take_orders() override;
 
   // Whether the job failed because the checkpoint is another model's.
   bool refused() const { return refused_; }
@@ -78,18 +78,18 @@ class CheckpointCoordinator final : public CheckpointHooks {
   std::optional<ResumePoint> resumed_;         // without its keys
   std::map<std::string, KeyState> unclaimed_;  // its keys that the job has not declared
   std::map<std::uint32_t, KeyState> claimed_;  // those to hand out at the next barrier
-  Handout handout_;
+  CheckpointRestorer restorer_;
   bool refused_ = false;
 
-  std::map<int, std::uint64_t> workers_;  // the last checkpoint that each takes no part in
-  std::uint64_t gathered_ = 0;            // the number of the last one
-  std::optional<Gathering> gathering_;    // the next
+  std::map<int, std::uint64_t> workers_;          // the last checkpoint that each takes no part in
+  std::uint64_t gathered_ = 0;                    // the number of the last one
+  std::optional<CheckpointGathering> gathering_;  // the next
   // When the first worker, and when the last, had begun to send it.
   std::optional<History> early_history_;
   std::optional<History> late_history_;
   std::uint64_t unsound_from_ = 1;  // checkpoints that a lost worker has spoiled
   std::uint64_t unsound_to_ = 0;
-  std::vector<Parcel> parcels_;
+  std::vector<CheckpointOrder> orders_;
 };
 
 }  // namespace paceline

@@ -7,7 +7,7 @@
 
 namespace paceline {
 
-Gathering::Gathering(Checkpoint blank, const ChunkLayout& layout)
+CheckpointGathering::CheckpointGathering(Checkpoint blank, const ChunkLayout& layout)
     : checkpoint_(std::move(blank)), layout_(&layout) {
   for (std::uint32_t number = 0; number < checkpoint_.keys.size(); ++number) {
     checkpoint_.keys[number].counts.resize(layout.chunks(number));
@@ -15,8 +15,8 @@ Gathering::Gathering(Checkpoint blank, const ChunkLayout& layout)
   }
 }
 
-void Gathering::add(wire::Role role, int rank, const wire::CheckpointPart& part,
-                    const std::vector<Payload>& payloads) {
+void CheckpointGathering::add(wire::Role role, int rank, const wire::CheckpointPart& part,
+                              const std::vector<Payload>& payloads) {
   if (role == wire::WORKER) began_.insert(rank);
   if (part.has_states()) add_states(role, rank, part.states(), payloads);
   if (!part.last()) return;
@@ -24,7 +24,7 @@ void Gathering::add(wire::Role role, int rank, const wire::CheckpointPart& part,
   servers_.insert(rank);
 }
 
-void Gathering::finish(int worker, const wire::CheckpointPart& part) {
+void CheckpointGathering::finish(int worker, const wire::CheckpointPart& part) {
   if (has_step() && part.step() != checkpoint_.step) {
     fail(
         "workers disagree: worker {} takes a checkpoint after {} steps, and worker {} the same one "
@@ -37,8 +37,8 @@ void Gathering::finish(int worker, const wire::CheckpointPart& part) {
   }
 }
 
-void Gathering::add_states(wire::Role role, int rank, const wire::ChunkStates& states,
-                           const std::vector<Payload>& payloads) {
+void CheckpointGathering::add_states(wire::Role role, int rank, const wire::ChunkStates& states,
+                                     const std::vector<Payload>& payloads) {
   const int chunks = states.chunks_size();
   const std::size_t arrays = states.arrays();
   const bool well_formed =
@@ -73,7 +73,7 @@ void Gathering::add_states(wire::Role role, int rank, const wire::ChunkStates& s
   }
 }
 
-Checkpoint Gathering::take() {
+Checkpoint CheckpointGathering::take() {
   for (const KeyState& key : checkpoint_.keys) {
     for (const Payload& chunk : key.arrays.front()) {
       if (chunk.values.empty()) fail("a checkpoint came without all of key '{}'", key.name);

@@ -11,10 +11,10 @@
 namespace paceline {
 
 // Puts one checkpoint together from its parts, in whatever order the members send them.
-class Gathering {
+class CheckpointGathering {
  public:
   // `blank` has the job's keys with no values, and `layout` outlives this.
-  Gathering(Checkpoint blank, const ChunkLayout& layout);
+  CheckpointGathering(Checkpoint blank, const ChunkLayout& layout);
 
   // Throws Error for a part that does not fit.
   void add(wire::Role role, int rank, const wire::CheckpointPart& part,

@@ -14,7 +14,7 @@ namespace paceline {
 
 // Hands saved state to the members, a few parts at a time, so that no queue grows long enough to
 // hold up a heartbeat.
-class Handout {
+class CheckpointRestorer {
  public:
   // The weights and optimizer state of `chunks`. `number` is the key's in this job.
   void add_state(wire::Role role, int rank, std::uint32_t number, const KeyState& key,
@@ -28,15 +28,15 @@ class Handout {
   bool done() const { return lanes_.empty(); }
 
   // Appends what may be sent now.
-  void release(std::vector<Parcel>& parcels);
+  void release(std::vector<CheckpointOrder>& orders);
 
  private:
   struct Lane {
-    std::deque<Parcel> unsent;
+    std::deque<CheckpointOrder> unsent;
     int unanswered = 0;
   };
 
-  Parcel& add_parcel(wire::Role role, int rank, std::uint32_t number);
+  CheckpointOrder& add_order(wire::Role role, int rank, std::uint32_t number);
 
   std::map<std::pair<wire::Role, int>, Lane> lanes_;
 };

@@ -52,7 +52,7 @@ void Job::start_if_complete() {
   for (const Member* worker : roster_.of(wire::WORKER)) hooks_->worker_entered(worker->rank, 0);
   news_.push_back({JobNews::Kind::kStarted, {}});
   observer_->started(roster_);
-  const std::string note = Neighbourhoods(roster_, config_.min_workers).describe();
+  const std::string note = HostGroups(roster_, config_.min_workers).describe();
   if (!note.empty()) observer_->announce(note);
 }
 
@@ -79,7 +79,7 @@ void Job::welcome(const std::vector<Member*>& members) {
   for (const Member* worker : roster_.of(wire::WORKER)) {
     local_ranks[worker] = workers_on[worker->join.machine()]++;
   }
-  const Neighbourhoods neighbourhoods(roster_, config_.min_workers);
+  const HostGroups neighbourhoods(roster_, config_.min_workers);
   for (Member* member : members) {
     neighbourhoods.introduce(*member, welcome);
     member->sharers = std::max(welcome.host_peers_size(), 1);
@@ -108,7 +108,7 @@ void Job::admit_joiner(const std::string& peer, const wire::Join& join) {
   joiner.since = generation() + 1;
   auditions_[peer] = {};
   reassure(joiner);
-  regrouping_.publish_seats();
+  regrouping_.publish_membership();
 }
 
 void Job::hear_joiner(Member& joiner, const Packet<wire::ToScheduler>& packet) {
@@ -118,7 +118,7 @@ void Job::hear_joiner(Member& joiner, const Packet<wire::ToScheduler>& packet) {
   if (message.has_leave()) return remove_worker(joiner, "");
   // These tell of its own preparations, which are no part of the job's account.
   if (message.has_input() || message.has_account() || message.has_stepping()) return;
-  if (joiner.standing != Standing::kGuest) fail<StrayMessage>("it is out of turn");
+  if (joiner.stage != JoinStage::kPreparing) fail<StrayMessage>("it is out of turn");
   Audition& audition = auditions_.at(joiner.peer);
   if (audition.waiting || joiner.arrival) fail<StrayMessage>("it is out of turn");
   if (message.has_arrival()) {
@@ -137,8 +137,8 @@ void Job::attend_to_joiners() {
   for (auto next = auditions_.begin(); next != auditions_.end();) {
     Member& joiner = *roster_.find(next->first);
     Audition& audition = (next++)->second;
-    if (joiner.standing == Standing::kApplicant && regrouping_.acknowledged(joiner.since)) {
-      joiner.standing = Standing::kGuest;
+    if (joiner.stage == JoinStage::kAdmitted && regrouping_.acknowledged(joiner.since)) {
+      joiner.stage = JoinStage::kPreparing;
       welcome({&joiner});
     }
     // A joiner that is ahead of the job waits for it.

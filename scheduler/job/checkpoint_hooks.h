@@ -9,7 +9,7 @@
 namespace paceline {
 
 // A message for one member, which the job stamps and sends unless that member has gone.
-struct Parcel {
+struct CheckpointOrder {
   wire::Role role = wire::WORKER;
   int rank = 0;
   wire::CheckpointPart part;
@@ -46,7 +46,7 @@ class CheckpointHooks {
   }
 
   // Does not throw.
-  virtual std::vector<Parcel> take_parcels() { return {}; }
+  virtual std::vector<CheckpointOrder> take_orders() { return {}; }
 };
 
 }  // namespace paceline

@@ -8,7 +8,7 @@
 
 namespace paceline {
 
-Neighbourhoods::Neighbourhoods(const Roster& roster, int min_workers) {
+HostGroups::HostGroups(const Roster& roster, int min_workers) {
   for (const Member* worker : roster.of(wire::WORKER)) {
     const wire::Join& join = worker->join;
     const auto is_remote = [&](const Member* server) {
@@ -23,7 +23,7 @@ Neighbourhoods::Neighbourhoods(const Roster& roster, int min_workers) {
   if (roster.mode() == wire::ASYNC) obstacle_ = "async mode has no rounds to sum";
 }
 
-void Neighbourhoods::introduce(const Member& member, wire::Welcome& welcome) const {
+void HostGroups::introduce(const Member& member, wire::Welcome& welcome) const {
   welcome.clear_host_peers();
   const auto group = groups_.find({member.join.loopback(), member.join.user()});
   if (!obstacle_.empty() || group == groups_.end() ||
@@ -37,14 +37,14 @@ void Neighbourhoods::introduce(const Member& member, wire::Welcome& welcome) con
   }
 }
 
-std::string Neighbourhoods::describe() const {
+std::string HostGroups::describe() const {
   if (groups_.empty()) return "";
   if (!obstacle_.empty()) {
     return fmt::format("warning: workers that share a host each use its link, because {}.",
                        obstacle_);
   }
   std::size_t workers = 0;
-  for (const auto& [home, group] : groups_) workers += group.size();
+  for (const auto& [host, group] : groups_) workers += group.size();
   return fmt::format("{} on {} sum their gradients there before they push.",
                      format_count(workers, "worker"), format_count(groups_.size(), "host"));
 }

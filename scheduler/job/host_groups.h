@@ -12,10 +12,10 @@ namespace paceline {
 
 // Which workers reduce among themselves before they push: those that ask to and can share memory,
 // if their pushes would cross a network.
-class Neighbourhoods {
+class HostGroups {
  public:
   // The members have their ranks, and outlive it.
-  Neighbourhoods(const Roster& roster, int min_workers);
+  HostGroups(const Roster& roster, int min_workers);
 
   // Sets the member's neighbours.
   void introduce(const Member& member, wire::Welcome& welcome) const;
@@ -24,9 +24,9 @@ class Neighbourhoods {
   std::string describe() const;
 
  private:
-  using Home = std::pair<std::string, std::uint32_t>;  // a host, and a user
+  using Host = std::pair<std::string, std::uint32_t>;  // a host, and a user
 
-  std::map<Home, std::vector<const Member*>> groups_;  // of two or more, in order of rank
+  std::map<Host, std::vector<const Member*>> groups_;  // of two or more, in order of rank
   std::string obstacle_;
 };
 

@@ -20,12 +20,12 @@ Job::Job(const JobConfig& config, JobObserver& observer, CheckpointHooks* hooks)
 }
 
 std::vector<Order> Job::take_orders() {
-  for (Parcel& parcel : hooks_->take_parcels()) {
-    const std::vector<Member*>& members = roster_.of(parcel.role);
-    const auto found = std::ranges::find(members, parcel.rank, &Member::rank);
+  for (CheckpointOrder& order : hooks_->take_orders()) {
+    const std::vector<Member*>& members = roster_.of(order.role);
+    const auto found = std::ranges::find(members, order.rank, &Member::rank);
     if (found == members.end() || (*found)->dismissed || (*found)->is_joiner()) continue;
-    *outbox_.to((*found)->peer).mutable_checkpoint() = std::move(parcel.part);
-    outbox_.orders.back().payloads = std::move(parcel.payloads);
+    *outbox_.to((*found)->peer).mutable_checkpoint() = std::move(order.part);
+    outbox_.orders.back().payloads = std::move(order.payloads);
   }
   return std::exchange(outbox_.orders, {});
 }
@@ -74,7 +74,7 @@ void Job::hear(const std::string& peer, const Packet<wire::ToScheduler>& packet)
     reassure(*member);
   }
   if (message.has_heartbeat() || member->left) return;
-  if (member->standing != Standing::kMember) {
+  if (member->stage != JoinStage::kMember) {
     hear_joiner(*member, packet);
   } else if (message.has_failure()) {
     hear_failure(*member, message.failure());
@@ -116,20 +116,20 @@ void Job::hear_worker(Member& worker, const Packet<wire::ToScheduler>& packet) {
   } else if (message.has_stepping()) {
     stepping_ = true;
   } else if (message.has_held()) {
-    regrouping_.hear_held(worker, message.held());
+    regrouping_.on_held(worker, message.held());
   } else if (message.has_arrival()) {
     arrive(worker, message.arrival());
   } else if (message.has_leave()) {
     leave(worker, message.leave());
   } else if (message.has_step() || message.has_epoch() || message.has_validation() ||
              message.has_input()) {
-    hear_report(worker, packet);
+    on_report(worker, packet);
   } else {
     fail<StrayMessage>("it is out of turn");
   }
 }
 
-void Job::hear_report(Member& worker, const Packet<wire::ToScheduler>& packet) {
+void Job::on_report(Member& worker, const Packet<wire::ToScheduler>& packet) {
   if (packet.header.has_step()) {
     const wire::StepReport& report = packet.header.step();
     outbox_.stamp.set_step(std::max(outbox_.stamp.step(), report.step()));
@@ -137,7 +137,7 @@ void Job::hear_report(Member& worker, const Packet<wire::ToScheduler>& packet) {
     steps_ = roster_.mode() == wire::ASYNC ? steps_ + 1 : std::max(steps_, worker.pace.step);
     leases_.finish(worker.rank, report.step());
   }
-  regrouping_.hear_report(worker, packet.header);
+  regrouping_.on_report(worker, packet.header);
   observer_->reported(worker, packet, now_);
 }
 
@@ -173,7 +173,7 @@ void Job::agree(const std::optional<wire::Barrier>& barrier) {
 
 void Job::hear_server(Member& server, const Packet<wire::ToScheduler>& packet) {
   const wire::ToScheduler& message = packet.header;
-  if (message.has_membership_ack()) return regrouping_.hear_ack(server, message.membership_ack());
+  if (message.has_membership_ack()) return regrouping_.on_ack(server, message.membership_ack());
   if (phase_ != Phase::kFinishing || !(message.has_weights() || message.has_shard())) {
     fail<StrayMessage>("it is out of turn");
   }
@@ -219,7 +219,7 @@ void Job::disconnected(const std::string& peer) {
   given_up_.erase(peer);
   Member* member = roster_.find(peer);
   if (member == nullptr || member->dismissed || member->left) return;
-  if (phase_ == Phase::kGathering && config_.keeps_places_open) {
+  if (phase_ == Phase::kGathering && config_.keeps_ranks_open) {
     notices_.push_back(member->name() + " left before the start, and its place is open again");
     return roster_.remove(peer, config_.mode);
   }

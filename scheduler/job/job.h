@@ -32,7 +32,7 @@ struct JobConfig {
   std::uint64_t id = 1;            // tells this job's messages from another's; not zero
   bool encrypted = false;          // between workers and servers
   // Whether a member that goes before the start may be replaced, as by a service manager.
-  bool keeps_places_open = false;
+  bool keeps_ranks_open = false;
   std::string address;  // where the scheduler listens, for messages
 
   int min_workers = 0;         // zero: the loss of a worker ends the job, and none may join
@@ -121,7 +121,7 @@ class Job {
   void hear(const std::string& peer, const Packet<wire::ToScheduler>& packet);
   void reassure(Member& member);
   void hear_worker(Member& worker, const Packet<wire::ToScheduler>& packet);
-  void hear_report(Member& worker, const Packet<wire::ToScheduler>& packet);
+  void on_report(Member& worker, const Packet<wire::ToScheduler>& packet);
   void hear_server(Member& server, const Packet<wire::ToScheduler>& packet);
   void lease(const Member& worker, const wire::LeaseRequest& request);
   void agree(const std::optional<wire::Barrier>& barrier);

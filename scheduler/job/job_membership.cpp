@@ -19,20 +19,20 @@ void Job::remove_worker(Member& worker, const std::string& farewell) {
   auditions_.erase(peer);
   signalled_.erase(peer);
   roster_.remove(peer, roster_.mode());
-  regrouping_.publish_seats();
+  regrouping_.publish_membership();
 }
 
 void Job::lose(Member& member, JobNews::Kind kind, const std::string& cause) {
-  if (member.is_worker() && member.standing != Standing::kMember) {
+  if (member.is_worker() && member.stage != JoinStage::kMember) {
     return refuse_joiner(member, "it " + cause);
   }
   const Member lost = member;
   const std::string event = fmt::format("{} {}", lost.name(), cause);
-  const auto seasoned = [&](const Member* worker) {
-    return worker != &member && worker->standing == Standing::kMember;
+  const auto took_part = [&](const Member* worker) {
+    return worker != &member && worker->stage == JoinStage::kMember;
   };
   const bool survivable = lost.is_worker() && config_.min_workers > 0 && phase_ == Phase::kRunning;
-  if (!survivable || std::ranges::none_of(roster_.of(wire::WORKER), seasoned)) {
+  if (!survivable || std::ranges::none_of(roster_.of(wire::WORKER), took_part)) {
     if (kind == JobNews::Kind::kSilent) silent_peer_ = lost.peer;
     member_at_fault_ = kind != JobNews::Kind::kSilent;
     too_few_ = survivable;
@@ -104,10 +104,10 @@ void Job::regroup_if_complete() {
   const auto enters = [&](const auto& entry) {
     Member& joiner = *roster_.find(entry.first);
     if (!joiner.arrival || stopping() || !first_to_leave_.empty()) return false;
-    joiner.standing = Standing::kEntering;
+    joiner.stage = JoinStage::kEntering;
     return true;
   };
-  if (std::erase_if(auditions_, enters) > 0) regrouping_.publish_seats();
+  if (std::erase_if(auditions_, enters) > 0) regrouping_.publish_membership();
   if (!regrouping_.acknowledged(generation())) return;
 
   wire::Terms terms = regrouping_.conclude();
@@ -118,7 +118,7 @@ void Job::regroup_if_complete() {
   hooks_->regrouped(terms.checkpoints_taken());
   bool changed = !terms.lost().empty();
   for (const Member* worker : roster_.active()) {
-    if (worker->standing != Standing::kEntering) continue;
+    if (worker->stage != JoinStage::kEntering) continue;
     changed = true;
     ++workers_entered_;
     barrier_.add(worker->rank);

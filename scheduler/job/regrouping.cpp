@@ -26,7 +26,7 @@ void Regrouping::call() {
   if (roster_->mode() == wire::ASYNC) return;
   ++holds_;
   for (const Member* worker : roster_->active()) {
-    if (worker->standing != Standing::kMember) continue;
+    if (worker->stage != JoinStage::kMember) continue;
     unanswered_.insert(worker->rank);
     outbox_->to(worker->peer).mutable_hold()->set_number(holds_);
   }
@@ -38,7 +38,7 @@ void Regrouping::call_to_stop() {
   announced_ = false;
 }
 
-void Regrouping::hear_held(const Member& worker, const wire::Held& held) {
+void Regrouping::on_held(const Member& worker, const wire::Held& held) {
   // A regroup that the workers came to by themselves may have overtaken the call.
   if (held.number() != holds_ || unanswered_.erase(worker.rank) == 0) return;
   step_ = std::max(step_, held.step());
@@ -50,7 +50,7 @@ void Regrouping::announce_step() {
   const auto silent = [&](const Member* worker) { return unanswered_.contains(worker->rank); };
   if (std::ranges::any_of(workers, silent)) return;
   for (const Member* worker : workers) {
-    if (worker->standing != Standing::kMember) continue;
+    if (worker->stage != JoinStage::kMember) continue;
     wire::Regroup& order = *outbox_->to(worker->peer).mutable_regroup();
     order.set_step(step_);
     order.set_to_stop(to_stop_);
@@ -58,7 +58,7 @@ void Regrouping::announce_step() {
   announced_ = true;
 }
 
-void Regrouping::hear_report(const Member& worker, const wire::ToScheduler& report) {
+void Regrouping::on_report(const Member& worker, const wire::ToScheduler& report) {
   const auto found = shares_.find(worker.rank);
   if (found == shares_.end()) return;
   Share& share = found->second;
@@ -79,7 +79,7 @@ void Regrouping::lose(const Member& worker) {
   call();
 }
 
-void Regrouping::publish_seats() {
+void Regrouping::publish_membership() {
   outbox_->stamp.set_generation(outbox_->stamp.generation() + 1);
   wire::Membership membership;
   for (const Member* worker : roster_->of(wire::WORKER)) {
@@ -93,7 +93,7 @@ void Regrouping::publish_seats() {
   }
 }
 
-void Regrouping::hear_ack(const Member& server, const wire::MembershipAck& ack) {
+void Regrouping::on_ack(const Member& server, const wire::MembershipAck& ack) {
   acknowledged_[server.rank] = ack.generation();
 }
 
@@ -117,8 +117,8 @@ bool Regrouping::complete() const {
 
 wire::Terms Regrouping::conclude() {
   const std::vector<Member*> workers = roster_->active();
-  const auto seasoned = [&](const Member* worker) { return shares_.contains(worker->rank); };
-  const wire::Arrival& first = *(*std::ranges::find_if(workers, seasoned))->arrival;
+  const auto took_part = [&](const Member* worker) { return shares_.contains(worker->rank); };
+  const wire::Arrival& first = *(*std::ranges::find_if(workers, took_part))->arrival;
   wire::Terms terms;
   terms.set_generation(outbox_->stamp.generation());
   terms.set_step(first.step());
@@ -145,9 +145,9 @@ void Regrouping::release(const wire::Terms& terms) {
     worker->arrival.reset();
     wire::Terms& own = *outbox_->to(worker->peer).mutable_terms() = terms;
     own.set_place(place++);
-    own.set_joined(worker->standing == Standing::kEntering);
+    own.set_joined(worker->stage == JoinStage::kEntering);
     if (!own.joined()) own.clear_program_state();
-    worker->standing = Standing::kMember;
+    worker->stage = JoinStage::kMember;
   }
   share_out(terms.step());
 }

@@ -25,8 +25,8 @@ class Regrouping {
   void call_to_stop();
   bool called() const { return called_; }
 
-  void hear_held(const Member& worker, const wire::Held& held);
-  void hear_report(const Member& worker, const wire::ToScheduler& report);
+  void on_held(const Member& worker, const wire::Held& held);
+  void on_report(const Member& worker, const wire::ToScheduler& report);
   // Tells the workers where to arrive, once all have answered the call.
   void announce_step();
 
@@ -34,8 +34,8 @@ class Regrouping {
   void lose(const Member& worker);
 
   // Starts a generation, and tells the servers who has a seat in it.
-  void publish_seats();
-  void hear_ack(const Member& server, const wire::MembershipAck& ack);
+  void publish_membership();
+  void on_ack(const Member& server, const wire::MembershipAck& ack);
   // Whether all servers know of that generation.
   bool acknowledged(std::uint64_t generation) const;
 

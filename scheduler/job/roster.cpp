@@ -82,7 +82,7 @@ Member& Roster::admit_joiner(const std::string& peer, const wire::Join& join) {
   if (joined(wire::WORKER) == kMaxWorkers) fail("a job has at most {} workers", kMaxWorkers);
   int rank = 0;
   while (rank < std::ssize(workers_) && workers_[rank]->rank == rank) ++rank;
-  const Member joiner{.peer = peer, .join = join, .rank = rank, .standing = Standing::kApplicant};
+  const Member joiner{.peer = peer, .join = join, .rank = rank, .stage = JoinStage::kAdmitted};
   require_reach(joiner);
   return **workers_.insert(workers_.begin() + rank, &(members_[peer] = joiner));
 }

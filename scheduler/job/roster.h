@@ -21,10 +21,10 @@ struct Pace {
   double rate() const { return seconds > 0 ? samples / seconds : 0; }
 };
 
-// A worker that comes to a running job goes through these in turn.
-enum class Standing : std::uint8_t {
-  kApplicant,  // the servers are being told of it
-  kGuest,      // it is welcome, and gets ready
+// A joiner, which is a worker that comes to a running job, goes through these in turn.
+enum class JoinStage : std::uint8_t {
+  kAdmitted,   // the servers are being told of it
+  kPreparing,  // it is welcome, and gets ready
   kEntering,   // the servers are being told to wait for it
   kMember,
 };
@@ -39,12 +39,12 @@ struct Member {
   Pace pace;
   bool dismissed = false;  // it has been told to stop, and may go
   bool left = false;       // a worker whose program is done
-  Standing standing = Standing::kMember;
+  JoinStage stage = JoinStage::kMember;
   std::uint64_t since = 1;               // the generation of its welcome
   std::optional<wire::Arrival> arrival;  // while it waits at a regroup
 
   bool is_worker() const { return join.role() == wire::WORKER; }
-  bool is_joiner() const { return standing < Standing::kEntering; }
+  bool is_joiner() const { return stage < JoinStage::kEntering; }
   bool joined_late() const { return since > 1; }
   bool is_active() const { return is_worker() && !is_joiner() && !left; }
 
@@ -58,10 +58,10 @@ class Roster {
   Roster(int workers, int servers, std::optional<wire::Mode> mode)
       : wanted_workers_(workers), wanted_servers_(servers), mode_(mode) {}
 
-  // Throws Error, with the reason to give the applicant, if it does not fit.
+  // Throws Error, with the reason to give the member, if it does not fit.
   Member& admit(const std::string& peer, const wire::Join& join);
 
-  // The part of that which concerns the applicant's build, and the size of job that it expects.
+  // The part of that which concerns the member's build, and the size of job that it expects.
   void require_fit(const wire::Join& join) const;
 
   // For a job that runs. The worker gets the lowest free rank. Throws as `admit` does.

@@ -23,7 +23,7 @@ class StalenessGate {
 
   void remove(int worker) {
     room_.erase(worker);
-    std::erase_if(waiting_, [&](const Wish& wish) { return wish.worker == worker; });
+    std::erase_if(waiting_, [&](const Request& request) { return request.worker == worker; });
   }
 
   // The worker that has waited longest, if its batch may begin now.
@@ -32,29 +32,29 @@ class StalenessGate {
         std::ranges::any_of(room_, [](const auto& entry) { return entry.second == 0; })) {
       return std::nullopt;
     }
-    const Wish wish = waiting_.front();
+    const Request request = waiting_.front();
     waiting_.pop_front();
-    const std::uint64_t room = wish.bound - room_.size();
+    const std::uint64_t room = request.bound - room_.size();
     for (auto& entry : room_) --entry.second;
-    room_[wish.worker] = room;
-    return wish.worker;
+    room_[request.worker] = room;
+    return request.worker;
   }
 
   // Empties the queue, and returns who was in it.
   std::vector<int> turn_away() {
     std::vector<int> workers;
-    for (const Wish& wish : std::exchange(waiting_, {})) workers.push_back(wish.worker);
+    for (const Request& request : std::exchange(waiting_, {})) workers.push_back(request.worker);
     return workers;
   }
 
  private:
-  struct Wish {
+  struct Request {
     int worker = 0;
     std::uint64_t bound = 0;
   };
 
   std::map<int, std::uint64_t> room_;  // by worker in a batch: how many more may overlap it
-  std::deque<Wish> waiting_;
+  std::deque<Request> waiting_;
 };
 
 }  // namespace paceline

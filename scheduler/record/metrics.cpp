@@ -12,9 +12,9 @@ constexpr std::uint64_t kShortRunSteps = 8;
 constexpr std::size_t kMostOpen = 4096;
 
 template <typename Report>
-void add_report(Tally& tally, const Report& report) {
-  tally.samples += report.samples();
-  for (const wire::Metric& metric : report.metrics()) tally.add(metric.name(), metric.sum());
+void add_report(MetricSums& metrics, const Report& report) {
+  metrics.samples += report.samples();
+  for (const wire::Metric& metric : report.metrics()) metrics.add(metric.name(), metric.sum());
 }
 
 // Takes the entry out if it is `whole`.
@@ -39,7 +39,7 @@ std::vector<std::uint64_t> forget(Open& open, int worker) {
 
 }  // namespace
 
-void Tally::add(const std::string& name, double sum) {
+void MetricSums::add(const std::string& name, double sum) {
   const auto found = std::ranges::find(sums, name, &std::pair<std::string, double>::first);
   if (found == sums.end()) {
     sums.emplace_back(name, sum);
@@ -48,19 +48,19 @@ void Tally::add(const std::string& name, double sum) {
   }
 }
 
-void Tally::add(const Tally& other) {
+void MetricSums::add(const MetricSums& other) {
   samples += other.samples;
   for (const auto& [name, sum] : other.sums) add(name, sum);
 }
 
-std::vector<std::pair<std::string, double>> Tally::means() const {
+std::vector<std::pair<std::string, double>> MetricSums::means() const {
   if (samples == 0) return {};
   auto result = sums;
   for (auto& entry : result) entry.second /= static_cast<double>(samples);
   return result;
 }
 
-std::optional<double> Tally::mean(const std::string& name) const {
+std::optional<double> MetricSums::mean(const std::string& name) const {
   for (const auto& [known, value] : means()) {
     if (known == name) return value;
   }
@@ -68,13 +68,13 @@ std::optional<double> Tally::mean(const std::string& name) const {
 }
 
 Metrics::Metrics(int workers, wire::Mode mode) : sync_(mode == wire::SYNC), validators_(workers) {
-  for (int rank = 0; rank < workers; ++rank) paces_[rank] = {};
+  for (int rank = 0; rank < workers; ++rank) timings_[rank] = {};
 }
 
 RunProgress Metrics::progress() const {
   RunProgress progress{steps_,           samples_, skipped_samples_, skipped_places_, last_epoch_,
                        last_validation_, {}};
-  for (const auto& [epoch, open] : open_epochs_) progress.open_epochs[epoch] = open.whole.tally;
+  for (const auto& [epoch, open] : open_epochs_) progress.open_epochs[epoch] = open.whole.metrics;
   return progress;
 }
 
@@ -85,19 +85,20 @@ void Metrics::resume(const RunProgress& progress) {
   skipped_places_ = progress.skipped_places;
   last_epoch_ = progress.last_epoch;
   last_validation_ = progress.last_validation;
-  for (const auto& [epoch, tally] : progress.open_epochs) open_epochs_[epoch].whole.tally = tally;
+  for (const auto& [epoch, metrics] : progress.open_epochs)
+    open_epochs_[epoch].whole.metrics = metrics;
 }
 
 // The rates of a lost worker and of the one that takes its place must not be added.
 void Metrics::change_membership() {
   earlier_joint_ = joint_stretch();
   earlier_summed_ = summed_stretch();
-  for (auto& [rank, pace] : paces_) pace.start = pace.rest = {};
+  for (auto& [rank, timing] : timings_) timing.start = timing.rest = {};
 }
 
 Metrics::Completed Metrics::lose(int worker) {
   change_membership();
-  paces_.erase(worker);
+  timings_.erase(worker);
   Completed completed;
   for (const std::uint64_t number : forget(open_steps_, worker)) {
     if (auto step = complete_step(number)) completed.steps.push_back(std::move(*step));
@@ -110,45 +111,45 @@ Metrics::Completed Metrics::lose(int worker) {
 
 void Metrics::enter(int worker) {
   change_membership();
-  paces_[worker] = {};
+  timings_[worker] = {};
 }
 
 void Metrics::regrouped() {
   open_validations_.clear();
-  validators_ = paces_.size();
+  validators_ = timings_.size();
 }
 
 std::optional<JobStep> Metrics::add(int worker, const wire::StepReport& report) {
-  Pace& pace = paces_[worker];
-  Stretch& stretch = pace.steps++ < kUntimedSteps ? pace.start : pace.rest;
+  Timing& timing = timings_[worker];
+  Stretch& stretch = timing.steps++ < kUntimedSteps ? timing.start : timing.rest;
   ++stretch.steps;
   stretch.samples += report.samples();
-  stretch.seconds += report.seconds() + std::exchange(pace.idle_seconds, 0);
+  stretch.seconds += report.seconds() + std::exchange(timing.idle_seconds, 0);
   Partial<JobStep>& open = open_steps_[report.step()];
   open.reporters.insert(worker);
   open.whole.epoch = report.epoch();
   open.whole.learning_rate = report.learning_rate();
   open.whole.rate_dropped = report.rate_dropped();
   open.whole.resident_bytes = std::max(open.whole.resident_bytes, report.resident_bytes());
-  add_report(open.whole.tally, report);
+  add_report(open.whole.metrics, report);
   return complete_step(report.step());
 }
 
 std::optional<JobStep> Metrics::complete_step(std::uint64_t number) {
-  const bool whole = !sync_ || open_steps_[number].reporters.size() == paces_.size();
+  const bool whole = !sync_ || open_steps_[number].reporters.size() == timings_.size();
   auto step = take_if(whole, open_steps_, number);
   if (step) {
     step->number = steps_++;
-    samples_ += step->tally.samples;
-    open_epochs_[step->epoch].whole.tally.add(step->tally);
+    samples_ += step->metrics.samples;
+    open_epochs_[step->epoch].whole.metrics.add(step->metrics);
   }
   return step;
 }
 
 std::optional<JobEpoch> Metrics::add(int worker, const wire::EpochReport& report) {
   // The first timed step of a sync run waited for an exchange, so the last one's is left out.
-  if (Pace& pace = paces_[worker]; pace.rest.steps > 0) {
-    (sync_ ? pace.idle_seconds : pace.rest.seconds) += report.idle_seconds();
+  if (Timing& timing = timings_[worker]; timing.rest.steps > 0) {
+    (sync_ ? timing.idle_seconds : timing.rest.seconds) += report.idle_seconds();
   }
   Partial<JobEpoch>& open = open_epochs_[report.epoch()];
   ++open.reports;
@@ -161,17 +162,17 @@ std::optional<JobEpoch> Metrics::add(int worker, const wire::EpochReport& report
 std::optional<JobEpoch> Metrics::complete_epoch(std::uint64_t number) {
   const Partial<JobEpoch>& open = open_epochs_[number];
   auto epoch =
-      take_if(open.reports > 0 && open.reporters.size() == paces_.size(), open_epochs_, number);
-  if (epoch) last_epoch_ = epoch->tally;
+      take_if(open.reports > 0 && open.reporters.size() == timings_.size(), open_epochs_, number);
+  if (epoch) last_epoch_ = epoch->metrics;
   return epoch;
 }
 
 std::optional<JobEpoch> Metrics::add(const wire::ValidationReport& report) {
   Partial<JobEpoch>& open = open_validations_[report.epoch()];
   open.whole.epoch = report.epoch();
-  add_report(open.whole.tally, report);
+  add_report(open.whole.metrics, report);
   auto validation = take_if(++open.reports == validators_, open_validations_, report.epoch());
-  if (validation) last_validation_ = validation->tally;
+  if (validation) last_validation_ = validation->metrics;
   return validation;
 }
 
@@ -181,9 +182,9 @@ bool Metrics::add(const wire::SkippedSample& sample) {
   return is_new;
 }
 
-Metrics::Stretch Metrics::timed(const Pace& pace) const {
-  const Stretch& start = pace.start;
-  const Stretch& rest = pace.rest;
+Metrics::Stretch Metrics::timed(const Timing& timing) const {
+  const Stretch& start = timing.start;
+  const Stretch& rest = timing.rest;
   if (!times_short_runs_whole_ || rest.steps >= kShortRunSteps) return rest;
   return {start.steps + rest.steps, start.samples + rest.samples, start.seconds + rest.seconds};
 }
@@ -193,8 +194,8 @@ Metrics::Stretch Metrics::joint_stretch() const {
   double rate = 0;
   std::uint64_t samples = 0;
   double longest = 0;
-  for (const auto& [rank, pace] : paces_) {
-    const Stretch stretch = timed(pace);
+  for (const auto& [rank, timing] : timings_) {
+    const Stretch stretch = timed(timing);
     if (stretch.seconds <= 0) continue;
     rate += static_cast<double>(stretch.samples) / stretch.seconds;
     samples += stretch.samples;
@@ -207,9 +208,9 @@ Metrics::Stretch Metrics::joint_stretch() const {
 
 Metrics::Stretch Metrics::summed_stretch() const {
   Stretch sum = earlier_summed_;
-  for (const auto& [rank, pace] : paces_) {
-    sum.seconds += timed(pace).seconds;
-    sum.steps += timed(pace).steps;
+  for (const auto& [rank, timing] : timings_) {
+    sum.seconds += timed(timing).seconds;
+    sum.steps += timed(timing).steps;
   }
   return sum;
 }

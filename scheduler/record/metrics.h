@@ -14,12 +14,12 @@
 namespace paceline {
 
 // Sums of metrics over some samples.
-struct Tally {
+struct MetricSums {
   std::uint64_t samples = 0;
   std::vector<std::pair<std::string, double>> sums;  // in the order first seen
 
   void add(const std::string& name, double sum);
-  void add(const Tally& other);
+  void add(const MetricSums& other);
   // Empty if there are no samples.
   std::vector<std::pair<std::string, double>> means() const;
   std::optional<double> mean(const std::string& name) const;
@@ -32,13 +32,13 @@ struct JobStep {
   double learning_rate = 0;
   bool rate_dropped = false;
   std::uint64_t resident_bytes = 0;  // of the largest worker
-  Tally tally;
+  MetricSums metrics;
 };
 
 struct JobEpoch {
   std::uint64_t epoch = 0;
   double seconds = 0;
-  Tally tally;
+  MetricSums metrics;
 };
 
 // What a run has done so far, apart from its pace.
@@ -47,9 +47,9 @@ struct RunProgress {
   std::uint64_t samples = 0;
   std::uint64_t skipped_samples = 0;
   std::set<std::string> skipped_places;
-  Tally last_epoch;
-  Tally last_validation;
-  std::map<std::uint64_t, Tally> open_epochs;  // of complete steps
+  MetricSums last_epoch;
+  MetricSums last_validation;
+  std::map<std::uint64_t, MetricSums> open_epochs;  // of complete steps
 };
 
 // Merges the workers' reports into one account of the job. Each `add` returns the whole once its
@@ -85,8 +85,8 @@ class Metrics {
   std::uint64_t steps() const { return steps_; }
   std::uint64_t samples() const { return samples_; }
   std::uint64_t skipped_samples() const { return skipped_samples_; }
-  const Tally& last_epoch() const { return last_epoch_; }
-  const Tally& last_validation() const { return last_validation_; }
+  const MetricSums& last_epoch() const { return last_epoch_; }
+  const MetricSums& last_validation() const { return last_validation_; }
 
   // After each worker's first three steps, and without validation.
   std::optional<double> samples_per_second() const;
@@ -98,7 +98,7 @@ class Metrics {
     std::uint64_t samples = 0;
     double seconds = 0;
   };
-  struct Pace {
+  struct Timing {
     Stretch start;
     Stretch rest;
     std::uint64_t steps = 0;  // also in earlier memberships
@@ -111,7 +111,7 @@ class Metrics {
     std::set<int> reporters;  // that are still members
   };
 
-  Stretch timed(const Pace& pace) const;
+  Stretch timed(const Timing& timing) const;
   // Of the members together: their samples, over the time that their summed rates imply.
   Stretch joint_stretch() const;
   Stretch summed_stretch() const;
@@ -121,7 +121,7 @@ class Metrics {
 
   bool sync_;
   bool times_short_runs_whole_ = false;
-  std::map<int, Pace> paces_;  // by rank, since the membership last changed
+  std::map<int, Timing> timings_;  // by rank, since the membership last changed
   Stretch earlier_joint_;
   Stretch earlier_summed_;
   std::size_t validators_;
@@ -132,8 +132,8 @@ class Metrics {
   std::uint64_t samples_ = 0;
   std::set<std::string> skipped_places_;
   std::uint64_t skipped_samples_ = 0;
-  Tally last_epoch_;
-  Tally last_validation_;
+  MetricSums last_epoch_;
+  MetricSums last_validation_;
 };
 
 }  // namespace paceline

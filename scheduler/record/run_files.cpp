@@ -18,8 +18,8 @@ namespace {
 
 using verdict::Analyst;
 using verdict::JobOutline;
+using verdict::Location;
 using verdict::Verdict;
-using verdict::Whereabouts;
 
 constexpr const char* kAccuracy = "accuracy";
 constexpr const char* kCrossEntropy = "cross-entropy";
@@ -28,14 +28,15 @@ Json or_null(std::optional<double> value, double scale = 1) {
   return value ? Json(*value * scale) : Json();
 }
 
-void add_means(Json& line, const Tally& tally) {
-  line["samples"] = tally.samples;
-  for (const auto& [name, mean] : tally.means()) line[name == kCrossEntropy ? "loss" : name] = mean;
+void add_means(Json& line, const MetricSums& metrics) {
+  line["samples"] = metrics.samples;
+  for (const auto& [name, mean] : metrics.means())
+    line[name == kCrossEntropy ? "loss" : name] = mean;
 }
 
-std::optional<double> loss_of(const Tally& tally) {
-  const std::optional<double> loss = tally.mean(kCrossEntropy);
-  return loss ? loss : tally.mean("loss");
+std::optional<double> loss_of(const MetricSums& metrics) {
+  const std::optional<double> loss = metrics.mean(kCrossEntropy);
+  return loss ? loss : metrics.mean("loss");
 }
 
 void add_metrics(Json& summary, const Metrics& metrics) {
@@ -71,7 +72,7 @@ Json settings_of(const RunFacts& facts) {
   return settings;
 }
 
-Json list_members(const std::map<int, Whereabouts>& members) {
+Json list_members(const std::map<int, Location>& members) {
   Json list = Json::array();
   for (const auto& [rank, where] : members) list.push_back({{"rank", rank}, {"host", where.host}});
   return list;
@@ -178,7 +179,7 @@ void RunFiles::record_placement(const RunFacts& facts, RunMoment moment) {
 }
 
 std::string RunFiles::accounts_line(const Analyst& analyst, RunMoment moment) {
-  const Json accounts = accounts_json(analyst.ledger(), analyst.job());
+  const Json accounts = accounts_json(analyst.accounts(), analyst.job());
   return accounts.is_null() ? "" : line_of("account", moment, accounts);
 }
 
@@ -206,7 +207,7 @@ void RunFiles::record_window(const LogWindow& window, Seconds since_start) {
             {"lr", window.last.learning_rate},
             {"samples_per_sec", or_null(window.samples_per_second)},
             {"resident_bytes", window.last.resident_bytes}};
-  add_means(line, window.tally);
+  add_means(line, window.metrics);
   append(to_text(line, -1));
 }
 
@@ -214,7 +215,7 @@ void RunFiles::record_epoch(const char* event, const JobEpoch& epoch, std::uint6
                             Seconds since_start) {
   Json line{
       {"event", event}, {"seconds", since_start.count()}, {"epoch", epoch.epoch}, {"step", steps}};
-  add_means(line, epoch.tally);
+  add_means(line, epoch.metrics);
   append(to_text(line, -1));
 }
 
@@ -258,7 +259,7 @@ void RunFiles::write_summary(const RunFacts& facts, const Metrics* metrics, cons
   summary["paced"] = analyst != nullptr && analyst->job().paced;
   summary["verdict"] = verdict != nullptr ? to_json(*verdict) : Json();
   summary["accounts"] =
-      analyst != nullptr ? accounts_json(analyst->ledger(), analyst->job()) : Json();
+      analyst != nullptr ? accounts_json(analyst->accounts(), analyst->job()) : Json();
   summary["placement"] = placement_of(facts);
   write_file_atomically(directory_ / kSummaryFile, to_text(summary, 2));
 }

@@ -8,15 +8,17 @@
 namespace paceline {
 namespace {
 
-Json to_json(const Tally& tally) { return {{"samples", tally.samples}, {"sums", tally.sums}}; }
+Json to_json(const MetricSums& metrics) {
+  return {{"samples", metrics.samples}, {"sums", metrics.sums}};
+}
 
-Tally parse_tally(const Json& json) {
-  Tally tally{.samples = json.at("samples")};
+MetricSums parse_sums(const Json& json) {
+  MetricSums metrics{.samples = json.at("samples")};
   for (const Json& sum : json.at("sums")) {
     // JSON has null for whatever is not finite.
-    tally.add(sum.at(0), sum.at(1).is_null() ? std::nan("") : sum.at(1).get<double>());
+    metrics.add(sum.at(0), sum.at(1).is_null() ? std::nan("") : sum.at(1).get<double>());
   }
-  return tally;
+  return metrics;
 }
 
 }  // namespace
@@ -24,8 +26,8 @@ Tally parse_tally(const Json& json) {
 std::string format_history(const RunHistory& history) {
   const RunProgress& progress = history.progress;
   Json open_epochs = Json::array();
-  for (const auto& [epoch, tally] : progress.open_epochs) {
-    open_epochs.push_back(Json::array({epoch, to_json(tally)}));
+  for (const auto& [epoch, metrics] : progress.open_epochs) {
+    open_epochs.push_back(Json::array({epoch, to_json(metrics)}));
   }
   return to_text({{"steps", progress.steps},
                   {"samples", progress.samples},
@@ -46,7 +48,7 @@ RunHistory parse_history(const std::string& text) {
   try {
     const Json json = parse_json(text);
     RunHistory history{.batch = json.at("batch"),
-                       .window = parse_tally(json.at("window")),
+                       .window = parse_sums(json.at("window")),
                        .seconds = json.at("seconds"),
                        .metrics_bytes = json.at("metrics_bytes")};
     if (!json.at("epoch").is_null()) history.epoch = json["epoch"].get<std::uint64_t>();
@@ -57,10 +59,10 @@ RunHistory parse_history(const std::string& text) {
     for (const Json& place : json.at("skipped_places")) {
       progress.skipped_places.insert(place.get<std::string>());
     }
-    progress.last_epoch = parse_tally(json.at("last_epoch"));
-    progress.last_validation = parse_tally(json.at("last_validation"));
+    progress.last_epoch = parse_sums(json.at("last_epoch"));
+    progress.last_validation = parse_sums(json.at("last_validation"));
     for (const Json& open : json.at("open_epochs")) {
-      progress.open_epochs[open.at(0).get<std::uint64_t>()] = parse_tally(open.at(1));
+      progress.open_epochs[open.at(0).get<std::uint64_t>()] = parse_sums(open.at(1));
     }
     return history;
   } catch (const Json::exception& error) {

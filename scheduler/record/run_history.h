@@ -13,7 +13,7 @@ struct RunHistory {
   RunProgress progress;
   std::optional<std::uint64_t> epoch;  // of the last step
   std::uint64_t batch = 0;             // its place in that epoch
-  Tally window;                        // the steps since the last speed line
+  MetricSums window;                   // the steps since the last speed line
   double seconds = 0;
   std::uint64_t metrics_bytes = 0;  // the length of metrics.jsonl
 };

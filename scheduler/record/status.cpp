@@ -23,10 +23,10 @@ const char* phase_of(const Job& job) {
 }
 
 Json describe(const Job& job, const Member& member) {
-  const char* state = member.dismissed || member.left        ? "done"
-                      : member.standing != Standing::kMember ? "joining"
-                      : job.waits_at_barrier(member)         ? "waiting"
-                                                             : "active";
+  const char* state = member.dismissed || member.left      ? "done"
+                      : member.stage != JoinStage::kMember ? "joining"
+                      : job.waits_at_barrier(member)       ? "waiting"
+                                                           : "active";
   Json entry{{"role", member.is_worker() ? "worker" : "server"},
              {"rank", member.rank < 0 ? Json() : Json(member.rank)},
              {"host", member.join.host()},

@@ -17,20 +17,21 @@ namespace {
 
 constexpr double kNever = std::numeric_limits<double>::infinity();
 
-struct Look {
+struct SpanStyle {
   int track;
   const char* name;
 };
 
 // By Span::Kind.
-constexpr std::array<Look, wire::Span::Kind_ARRAYSIZE> kLooks{{{1, "step"},
-                                                               {2, "input"},
-                                                               {2, "copies and reduction"},
-                                                               {2, "non-overlapped communication"},
-                                                               {2, "other workers"},
-                                                               {3, "communication"},
-                                                               {4, "serving"},
-                                                               {2, "checkpoint"}}};
+constexpr std::array<SpanStyle, wire::Span::Kind_ARRAYSIZE> kSpanStyles{
+    {{1, "step"},
+     {2, "input"},
+     {2, "copies and reduction"},
+     {2, "non-overlapped communication"},
+     {2, "other workers"},
+     {3, "communication"},
+     {4, "serving"},
+     {2, "checkpoint"}}};
 constexpr std::array kTracks{"", "steps", "devices idle", "exchange", "server"};
 
 std::string label(const char* what, std::size_t process, std::size_t thread, const Json& name) {
@@ -91,29 +92,30 @@ std::string Trace::events_of(const Process& process, std::size_t id, double end)
     text += ",\n" + label("thread_name", id, threads + track, kTracks[track]);
   }
   std::vector<Span> spans = process.spans;
-  std::ranges::stable_sort(
-      spans, {}, [](const Span& span) { return std::pair(kLooks[span.kind].track, span.begin); });
+  std::ranges::stable_sort(spans, {}, [](const Span& span) {
+    return std::pair(kSpanStyles[span.kind].track, span.begin);
+  });
   const auto microseconds = [&](double time) {
     return std::llround(1e6 * std::clamp(time + process.offset, 0.0, std::min(end, 1e9)));
   };
   std::array<long long, kTracks.size()> reached{};
   for (std::size_t i = 0; i < spans.size(); ++i) {
     Span span = spans[i];
-    const Look look = kLooks[span.kind];
+    const SpanStyle style = kSpanStyles[span.kind];
     // Calls overlap, and are drawn as one.
     while (span.kind == wire::Span::EXCHANGE && i + 1 < spans.size() &&
            spans[i + 1].kind == span.kind && spans[i + 1].begin <= span.end) {
       span.end = std::max(span.end, spans[++i].end);
     }
     // Slices that overlap only in part, if only by rounding, would be dropped.
-    const long long from = std::max(microseconds(span.begin), reached[look.track]);
+    const long long from = std::max(microseconds(span.begin), reached[style.track]);
     const long long to = microseconds(span.end);
     if (to <= from) continue;
-    reached[look.track] = to;
+    reached[style.track] = to;
     text += fmt::format(
         ",\n"
         R"({{"ph":"X","name":"{}","pid":{},"tid":{},"ts":{},"dur":{}{}}})",
-        look.name, id, threads + look.track, from, to - from,
+        style.name, id, threads + style.track, from, to - from,
         span.kind == wire::Span::STEP ? fmt::format(R"(,"args":{{"step":{}}})", span.number) : "");
   }
   return text;

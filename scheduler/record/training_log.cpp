@@ -40,16 +40,16 @@ std::optional<LogWindow> TrainingLog::step(const JobStep& step, Time now) {
   }
   show_progress(step, now);
   if (batch_ == 0) window_ = {};
-  window_.add(step.tally);
+  window_.add(step.metrics);
   const bool is_timed = window_start_.has_value();
   if (is_timed) {
-    timed_samples_ += step.tally.samples;
+    timed_samples_ += step.metrics.samples;
   } else {
     window_start_ = now;
   }
   if (batch_ % log_every_ != 0) return std::nullopt;
 
-  LogWindow window{.last = step, .last_batch = batch_, .tally = std::exchange(window_, {})};
+  LogWindow window{.last = step, .last_batch = batch_, .metrics = std::exchange(window_, {})};
   const Seconds elapsed = now - *std::exchange(window_start_, now);
   const std::uint64_t timed = std::exchange(timed_samples_, 0);
   if (batch_ == 0 || !is_timed) return window;
@@ -59,7 +59,7 @@ std::optional<LogWindow> TrainingLog::step(const JobStep& step, Time now) {
       loader_only_ ? fmt::format("Batch [{}]", batch_)
                    : fmt::format("Epoch[{}] Batch [{}-{}]", step.epoch, window.first_batch, batch_);
   line += fmt::format("\tSpeed: {:.2f} samples/sec", *window.samples_per_second);
-  for (const auto& [name, mean] : window.tally.means()) {
+  for (const auto& [name, mean] : window.metrics.means()) {
     line += fmt::format("\t{}={:.6f}", name, mean);
   }
   console_->print(line);
@@ -70,7 +70,7 @@ void TrainingLog::show_progress(const JobStep& step, Time now) {
   constexpr Seconds kRedraw{0.1};
   // The pace is that of the recent past, so that a slow start or a pause is soon forgotten.
   constexpr Seconds kMemory{60};
-  samples_ += step.tally.samples;
+  samples_ += step.metrics.samples;
   if (total_steps_ == 0 || (!recent_.empty() && now - recent_.back().time < kRedraw)) return;
   const std::uint64_t done = std::min(step.number + 1, total_steps_);
   recent_.push_back({now, done, samples_});
@@ -88,14 +88,14 @@ void TrainingLog::show_progress(const JobStep& step, Time now) {
 }
 
 void TrainingLog::epoch(const JobEpoch& epoch) {
-  for (const auto& [name, mean] : epoch.tally.means()) {
+  for (const auto& [name, mean] : epoch.metrics.means()) {
     console_->print(fmt::format("Epoch[{}] Train-{}={:.6f}", epoch.epoch, name, mean));
   }
   console_->print(fmt::format("Epoch[{}] Time cost={:.3f}", epoch.epoch, epoch.seconds));
 }
 
 void TrainingLog::validation(const JobEpoch& validation) {
-  for (const auto& [name, mean] : validation.tally.means()) {
+  for (const auto& [name, mean] : validation.metrics.means()) {
     console_->print(fmt::format("Epoch[{}] Validation-{}={:.6f}", validation.epoch, name, mean));
   }
 }

@@ -18,7 +18,7 @@ struct LogWindow {
   std::uint64_t first_batch = 0;  // within the epoch
   std::uint64_t last_batch = 0;
   std::optional<double> samples_per_second;  // unknown for an epoch's first batch
-  Tally tally;
+  MetricSums metrics;
 };
 
 // Tells the user how training goes, in MXNet's lines and with a progress bar.
@@ -61,7 +61,7 @@ class TrainingLog {
   std::uint64_t batch_ = 0;
   std::optional<Time> window_start_;  // of a resumed run's first window, the end of its first step
   std::uint64_t timed_samples_ = 0;   // since then
-  Tally window_;
+  MetricSums window_;
   std::uint64_t samples_ = 0;
   std::deque<Moment> recent_;  // when the bar was drawn
 };

@@ -43,7 +43,8 @@ void add_bytes(Json& member, const std::map<int, LinkSums>& links) {
 
 Json to_json(const WorkerLoad& worker, const WorkerSums& sums, bool present) {
   Json by_cause;
-  for (const Cause cause : kCauses) by_cause[name_of(cause)] = worker.parts[cause] * worker.steps;
+  for (const Bottleneck cause : kBottlenecks)
+    by_cause[name_of(cause)] = worker.parts[cause] * worker.steps;
   const InputLoad input = worker.input.value_or(InputLoad());
   Json result{{"rank", worker.rank},
               {"host", worker.host},
@@ -113,12 +114,12 @@ Json to_json(const Verdict& verdict) {
           {"notes", verdict.notes}};
 }
 
-Json accounts_json(const Ledger& ledger, const JobOutline& job) {
-  const Period& run = ledger.run();
+Json accounts_json(const JobAccounts& accounts, const JobOutline& job) {
+  const Period& run = accounts.run();
   const Breakdown whole = break_down(run, job);
   if (whole.workers.empty()) return {};
   // Figures for a step mean something only while the job keeps its size.
-  const Breakdown stretch = break_down(ledger.stretch(), job);
+  const Breakdown stretch = break_down(accounts.stretch(), job);
   const Breakdown& steady = stretch.workers.empty() ? whole : stretch;
   Json result{{"mode", job.async ? "async" : "sync"},
               {"step_seconds", steady.step},
@@ -132,7 +133,7 @@ Json accounts_json(const Ledger& ledger, const JobOutline& job) {
               {"staleness", staleness_of(run)}};
   for (const WorkerLoad& worker : whole.workers) {
     result["workers"].push_back(
-        to_json(worker, run.workers.at(worker.rank), ledger.is_present(worker.rank)));
+        to_json(worker, run.workers.at(worker.rank), accounts.is_present(worker.rank)));
   }
   for (const ServerLoad& server : steady.servers) {
     result["servers"].push_back(to_json(server, run.servers.at(server.rank), steady.step));

@@ -9,6 +9,6 @@ namespace paceline::verdict {
 nlohmann::ordered_json to_json(const Verdict& verdict);
 
 // The totals of the whole run. Null if no step was timed.
-nlohmann::ordered_json accounts_json(const Ledger& ledger, const JobOutline& job);
+nlohmann::ordered_json accounts_json(const JobAccounts& accounts, const JobOutline& job);
 
 }  // namespace paceline::verdict

@@ -14,11 +14,11 @@ namespace {
 constexpr std::size_t kMostWorkerRows = 16;
 constexpr std::size_t kTellingWorkers = 8;
 constexpr std::size_t kMostColumns = 1024;
-constexpr std::size_t kStraggler = kCauses.size() - 1;
+constexpr std::size_t kStraggler = kBottleneckLabels.size() - 1;
 
 using Workers = std::vector<const WorkerUse*>;
 
-Html row(const Html& name, const TimeByCause& time, double steps) {
+Html row(const Html& name, const TimeByBottleneck& time, double steps) {
   return html("<div><span>{}</span>{}<span>{}</span></div>\n",
               {name, cause_bar(time), time_text(total_of(time) / steps)});
 }
@@ -48,12 +48,12 @@ Workers most_telling(Workers workers, const VerdictText& verdict) {
 Html strip(const Workers& workers) {
   const std::size_t columns = std::min(workers.size(), kMostColumns);
   Html layers;
-  for (std::size_t top = kCauses.size(); top-- > 0;) {
+  for (std::size_t top = kBottleneckLabels.size(); top-- > 0;) {
     Html outline;
     long height = -1;
     bool used = false;
     for (std::size_t column = 0; column < columns; ++column) {
-      const TimeByCause& time = workers[column * workers.size() / columns]->time;
+      const TimeByBottleneck& time = workers[column * workers.size() / columns]->time;
       used = used || time[top] > 0;
       double below = 0;
       for (std::size_t cause = 0; cause <= top; ++cause) below += time[cause];
@@ -63,7 +63,7 @@ Html strip(const Workers& workers) {
     }
     if (!used) continue;
     layers += html(R"(<path class="{}" d="M0 100{}H{}V100Z"/>)",
-                   {kCauses[top].name, outline, std::to_string(columns)});
+                   {kBottleneckLabels[top].name, outline, std::to_string(columns)});
   }
   return html(R"(<svg class="strip" viewBox="0 0 {} 100" preserveAspectRatio="none" role="img" )"
               R"(aria-label="Each worker's step, by rank">{}</svg>)"
@@ -74,26 +74,28 @@ Html strip(const Workers& workers) {
 
 }  // namespace
 
-Html cause_legend(const TimeByCause& time, bool with_shares) {
+Html cause_legend(const TimeByBottleneck& time, bool with_shares) {
   Html items;
-  for (std::size_t cause = 0; cause < kCauses.size(); ++cause) {
+  for (std::size_t cause = 0; cause < kBottleneckLabels.size(); ++cause) {
     const double share = time[cause] / total_of(time);
     if (!(share > 0)) continue;
     items += html(R"(<li><i class="{}"></i>{} <b>{}</b></li>)",
-                  {kCauses[cause].name, kCauses[cause].label, with_shares ? percent(share) : ""});
+                  {kBottleneckLabels[cause].name, kBottleneckLabels[cause].label,
+                   with_shares ? percent(share) : ""});
   }
   return html("<ul class=\"legend\">{}</ul>\n", {items});
 }
 
-Html cause_bar(const TimeByCause& time) {
+Html cause_bar(const TimeByBottleneck& time) {
   constexpr double kRoomForLabel = 0.08;
   Html parts;
-  for (std::size_t cause = 0; cause < kCauses.size(); ++cause) {
+  for (std::size_t cause = 0; cause < kBottleneckLabels.size(); ++cause) {
     const double share = time[cause] / total_of(time);
     if (!(share > 0)) continue;
-    parts += html(R"(<i class="{}" style="width:{}" title="{}: {}">{}</i>)",
-                  {kCauses[cause].name, css_percent(share), kCauses[cause].label, percent(share, 1),
-                   share >= kRoomForLabel ? percent(share) : ""});
+    parts +=
+        html(R"(<i class="{}" style="width:{}" title="{}: {}">{}</i>)",
+             {kBottleneckLabels[cause].name, css_percent(share), kBottleneckLabels[cause].label,
+              percent(share, 1), share >= kRoomForLabel ? percent(share) : ""});
   }
   return html("<span class=\"bar\">{}</span>", {parts});
 }

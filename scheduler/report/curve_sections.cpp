@@ -53,7 +53,7 @@ Html throughput_section(const RunRecord& run) {
   const Series& series = sparse ? run.accounted_throughput : run.throughput;
   Chart chart{.title = run.paced ? "Samples/s over the job, paced" : "Samples/s over the job",
               .lines = {{"", "good", Line::Style::kMarked, series.stretches()}}};
-  for (const Happening& change : run.changes.items) {
+  for (const RunEvent& change : run.changes.items) {
     if (change.kind != "verdict") chart.marks.push_back(change.step);
   }
   Html content = draw(chart);

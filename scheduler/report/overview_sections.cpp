@@ -69,11 +69,12 @@ Html finding_panel(const VerdictText& verdict, const Finding& finding, bool firs
                      {with_code(remedy.text),
                       gain(verdict.rate, remedy.expected_rate, highest_expected_rate(verdict))});
   }
-  const std::size_t cause = find_cause(finding.cause);
-  const bool known = cause < kCauses.size();
+  const std::size_t cause = find_label(finding.cause);
+  const bool known = cause < kBottleneckLabels.size();
   return panel(
-      known ? kCauses[cause].name : "plain",
-      html("{} · {}", {first ? "Verdict" : "Also", known ? kCauses[cause].limit : finding.cause}),
+      known ? kBottleneckLabels[cause].name : "plain",
+      html("{} · {}",
+           {first ? "Verdict" : "Also", known ? kBottleneckLabels[cause].limit : finding.cause}),
       finding.headline, html("<p>{}</p>", {with_code(finding.evidence)}),
       remedies.empty()
           ? Html()

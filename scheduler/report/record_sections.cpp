@@ -42,14 +42,14 @@ Html class_list(const std::vector<std::string>& names) {
 }  // namespace
 
 Html events_section(const RunRecord& run) {
-  const std::deque<Happening>& saved = run.checkpoints.items;
+  const std::deque<RunEvent>& saved = run.checkpoints.items;
   const std::size_t shown = std::min(saved.size(), kCheckpointsShown);
-  std::vector<Happening> events(saved.end() - static_cast<std::ptrdiff_t>(shown), saved.end());
+  std::vector<RunEvent> events(saved.end() - static_cast<std::ptrdiff_t>(shown), saved.end());
   events.insert(events.end(), run.changes.items.begin(), run.changes.items.end());
   std::sort(events.begin(), events.end(),
-            [](const Happening& a, const Happening& b) { return a.order < b.order; });
+            [](const RunEvent& a, const RunEvent& b) { return a.order < b.order; });
   Html list;
-  for (const Happening& event : events) {
+  for (const RunEvent& event : events) {
     const char* colour = event.kind == "checkpoint" ? "good"
                          : event.kind == "verdict"  ? "plain"
                                                     : "straggler";

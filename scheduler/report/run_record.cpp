@@ -97,8 +97,8 @@ void add_accounts(RunRecord& run, const JsonView& accounts) {
                      .samples = entry["samples"].number(),
                      .bytes_sent = entry["bytes_sent"].number(),
                      .bytes_received = entry["bytes_received"].number()};
-    for (std::size_t cause = 0; cause < kCauses.size(); ++cause) {
-      worker.time[cause] = amount(entry["by_cause"][kCauses[cause].name]);
+    for (std::size_t cause = 0; cause < kBottleneckLabels.size(); ++cause) {
+      worker.time[cause] = amount(entry["by_cause"][kBottleneckLabels[cause].name]);
     }
     run.worker_use.push_back(std::move(worker));
   }
@@ -166,11 +166,13 @@ void add_metrics(Curves& curves, const JsonView& line) {
 
 }  // namespace
 
-double total_of(const TimeByCause& time) { return std::accumulate(time.begin(), time.end(), 0.0); }
+double total_of(const TimeByBottleneck& time) {
+  return std::accumulate(time.begin(), time.end(), 0.0);
+}
 
-std::size_t find_cause(std::string_view name) {
+std::size_t find_label(std::string_view name) {
   std::size_t cause = 0;
-  while (cause < kCauses.size() && kCauses[cause].name != name) ++cause;
+  while (cause < kBottleneckLabels.size() && kBottleneckLabels[cause].name != name) ++cause;
   return cause;
 }
 
@@ -191,8 +193,8 @@ void RunRecord::add_event(const JsonView& line) {
   const std::string event = line["event"].text();
   update(seconds, line["seconds"]);
   update(steps, line["step"]);
-  const auto happening = [&](std::string text) {
-    return Happening{changes.count + checkpoints.count, event, seconds, steps, std::move(text)};
+  const auto event_with = [&](std::string text) {
+    return RunEvent{changes.count + checkpoints.count, event, seconds, steps, std::move(text)};
   };
   if (event == "train") {
     update(epoch, line["epoch"]);
@@ -221,13 +223,13 @@ void RunRecord::add_event(const JsonView& line) {
     add_verdict(*this, line);
     if (!before.empty() && before != verdict.bottleneck) {
       changes.add(
-          happening(fmt::format("the verdict changed from {} to {}", before, verdict.bottleneck)));
+          event_with(fmt::format("the verdict changed from {} to {}", before, verdict.bottleneck)));
     }
   } else if (event == "checkpoint") {
-    checkpoints.add(happening(line["text"].text()));
+    checkpoints.add(event_with(line["text"].text()));
   } else if (event == "membership" || event == "resume" || event == "restart") {
     update(workers, line["workers"]);
-    changes.add(happening(line["text"].text()));
+    changes.add(event_with(line["text"].text()));
   }
 }
 
@@ -262,8 +264,8 @@ std::string RunRecord::setting(std::string_view name) const {
   return "";
 }
 
-TimeByCause RunRecord::time() const {
-  TimeByCause sum{};
+TimeByBottleneck RunRecord::time() const {
+  TimeByBottleneck sum{};
   for (const WorkerUse& worker : worker_use) {
     for (std::size_t cause = 0; cause < sum.size(); ++cause) sum[cause] += worker.time[cause];
   }

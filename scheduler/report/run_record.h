@@ -17,13 +17,13 @@
 namespace paceline::report {
 
 // Where a worker's time can go.
-struct Cause {
+struct BottleneckLabel {
   const char* name;   // in the files
   const char* label;  // of that part of a step
   const char* limit;  // of a job that it holds back
 };
 
-inline constexpr std::array<Cause, 8> kCauses{{
+inline constexpr std::array<BottleneckLabel, 8> kBottleneckLabels{{
     {"compute", "Computing", "Compute-bound"},
     {"copies", "Copies and reduction", "Limited by device copies"},
     {"read", "Waiting for reads", "Limited by reading"},
@@ -34,13 +34,13 @@ inline constexpr std::array<Cause, 8> kCauses{{
     {"straggler", "Waiting for a slower worker", "Held back by a slow worker"},
 }};
 
-// Seconds, in the order of kCauses.
-using TimeByCause = std::array<double, kCauses.size()>;
+// Seconds, in the order of kBottleneckLabels.
+using TimeByBottleneck = std::array<double, kBottleneckLabels.size()>;
 
-double total_of(const TimeByCause& time);
+double total_of(const TimeByBottleneck& time);
 
-// The index into kCauses, or its size for a name that is none of them.
-std::size_t find_cause(std::string_view name);
+// The index into kBottleneckLabels, or its size for a name that is none of them.
+std::size_t find_label(std::string_view name);
 
 struct WorkerUse {
   int rank = 0;
@@ -48,7 +48,7 @@ struct WorkerUse {
   bool present = true;
   double steps = kUnknown;
   double samples = kUnknown;
-  TimeByCause time{};
+  TimeByBottleneck time{};
   double bytes_sent = kUnknown;
   double bytes_received = kUnknown;
 };
@@ -99,7 +99,7 @@ struct VerdictText {
 };
 
 // Such as a checkpoint, or the loss of a worker.
-struct Happening {
+struct RunEvent {
   std::uint64_t order = 0;
   std::string kind;
   double seconds = kUnknown;
@@ -135,7 +135,7 @@ struct RunRecord {
   // Empty if there is none.
   std::string setting(std::string_view name) const;
   // Over all workers.
-  TimeByCause time() const;
+  TimeByBottleneck time() const;
 
   std::filesystem::path directory;
   State state = State::kRunning;
@@ -173,8 +173,8 @@ struct RunRecord {
   Series accounted_throughput;  // between accounts, for runs that log few windows
   Curves training;
   Curves validation;
-  Latest<Happening> changes;  // of members or of the verdict, and restarts
-  Latest<Happening> checkpoints;
+  Latest<RunEvent> changes;  // of members or of the verdict, and restarts
+  Latest<RunEvent> checkpoints;
   Latest<std::pair<std::string, std::string>> skipped;  // place and reason
   std::uint64_t unreadable_lines = 0;
 };

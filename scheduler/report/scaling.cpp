@@ -116,12 +116,12 @@ Html conclusion(Points points, const std::string& unit) {
   }
   if (!is_measured(points[0])) return note("None of these runs has a speed.");
   if (largest == &points[0]) return note("A curve needs runs of different sizes.");
-  const std::size_t cause = find_cause(largest->bottleneck);
+  const std::size_t cause = find_label(largest->bottleneck);
   return html(
       "<p class=\"lead\">{} run at <b>{} times</b> the speed of {}: <b>{} efficiency</b>. {}</p>",
       {counted(largest->devices, unit), rounded(largest->rate / points[0].rate),
        whole(points[0].devices), percent(largest->efficiency, 1),
-       cause < kCauses.size() ? std::string(kCauses[cause].limit) + "." : ""});
+       cause < kBottleneckLabels.size() ? std::string(kBottleneckLabels[cause].limit) + "." : ""});
 }
 
 Html workload_section(Points points, const fs::path& folder) {
@@ -131,7 +131,7 @@ Html workload_section(Points points, const fs::path& folder) {
   const std::string unit = by_device ? "device" : "worker";
   std::vector<std::vector<Html>> rows;
   Html bars;
-  TimeByCause time{};
+  TimeByBottleneck time{};
   for (const ScalingPoint& point : points) {
     rows.push_back({html("<a href=\"{}\">{}</a> <small>{}</small>",
                          {link_to(point, folder), point.name, point.remark}),

@@ -25,7 +25,7 @@ struct ScalingPoint {
   double rate = kUnknown;     // samples/s
   double efficiency = kUnknown;
   std::string bottleneck;
-  TimeByCause time{};
+  TimeByBottleneck time{};
 };
 
 // Sorts by workload and size, and sets each efficiency: the run's rate for each device, over that

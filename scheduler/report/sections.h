@@ -22,9 +22,9 @@ Html headline_figures(const RunRecord& run);
 
 Html breakdown_section(const RunRecord& run);
 // The causes that took any of `time`, with or without their shares.
-Html cause_legend(const TimeByCause& time, bool with_shares);
+Html cause_legend(const TimeByBottleneck& time, bool with_shares);
 // A bar that `time` fills.
-Html cause_bar(const TimeByCause& time);
+Html cause_bar(const TimeByBottleneck& time);
 
 Html throughput_section(const RunRecord& run);
 Html learning_section(const RunRecord& run);

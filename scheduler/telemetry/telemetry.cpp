@@ -82,14 +82,14 @@ class RunTelemetry final : public Telemetry {
 
   // Of the time since the last account, which shows a change that the totals would hide.
   void add_shares(Scalars& scalars) {
-    TimeByCause time = run_.time();
-    const TimeByCause before = std::exchange(plotted_time_, time);
+    TimeByBottleneck time = run_.time();
+    const TimeByBottleneck before = std::exchange(plotted_time_, time);
     for (std::size_t cause = 0; cause < time.size(); ++cause) {
       time[cause] = std::max(0.0, time[cause] - before[cause]);
     }
     const double total = total_of(time);
     for (std::size_t cause = 0; total > 0 && cause < time.size(); ++cause) {
-      scalars.values.emplace_back(std::string("time_share/") + kCauses[cause].name,
+      scalars.values.emplace_back(std::string("time_share/") + kBottleneckLabels[cause].name,
                                   time[cause] / total);
     }
   }
@@ -137,7 +137,7 @@ class RunTelemetry final : public Telemetry {
 
   TelemetryConfig config_;
   RunRecord run_;
-  TimeByCause plotted_time_{};
+  TimeByBottleneck plotted_time_{};
   std::optional<EventFile> events_;
 
   // The server's thread holds the lock only to copy these pointers, so no client delays the job.

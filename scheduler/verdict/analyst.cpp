@@ -7,7 +7,7 @@ namespace paceline::verdict {
 
 Analyst::Analyst(const Roster& roster, bool alone, bool trace, Time start)
     : job_{.async = roster.mode() == wire::ASYNC, .alone = alone, .program = Program::kOther},
-      ledger_(job_.async) {
+      accounts_(job_.async) {
   if (trace) trace_.emplace(roster.joined(wire::WORKER) + roster.joined(wire::SERVER), start);
   for (const Member* worker : roster.of(wire::WORKER)) enter(*worker);
   if (alone) return;
@@ -36,23 +36,23 @@ void Analyst::enter(const Member& member) {
   (member.is_worker() ? job_.workers : job_.servers)[member.rank] = {
       join.host(), join.loopback().empty() ? join.host() : join.loopback(),
       join.machine().empty() ? join.host() : join.machine(), member.sharers};
-  if (member.is_worker()) ledger_.worker_entered(member.rank);
+  if (member.is_worker()) accounts_.worker_entered(member.rank);
   if (trace_) trace_->enter(member.is_worker(), member.rank, member.name());
 }
 
 std::optional<Verdict> Analyst::add(const Member& member, const wire::Account& account, Time now) {
   if (trace_) trace_->add(member.is_worker(), member.rank, account, now);
   if (!member.is_worker()) {
-    ledger_.add_server(member.rank, account);
+    accounts_.add_server(member.rank, account);
     return std::nullopt;
   }
-  ledger_.add_worker(member.rank, account);
-  return watch_.review(ledger_, job_);
+  accounts_.add_worker(member.rank, account);
+  return watch_.review(accounts_, job_);
 }
 
 std::optional<Verdict> Analyst::conclude() {
-  ledger_.close();
-  return judge(break_down(ledger_.stretch(), job_), job_);
+  accounts_.close();
+  return judge(break_down(accounts_.stretch(), job_), job_);
 }
 
 }  // namespace paceline::verdict

@@ -19,7 +19,7 @@ class Analyst {
   void describe(const wire::RunDescription& description);
   void add_key(std::uint64_t elements, bool saved);
   void enter(const Member& member);
-  void lose(const Member& worker) { ledger_.worker_gone(worker.rank); }
+  void lose(const Member& worker) { accounts_.worker_gone(worker.rank); }
 
   // Returns a verdict if it is news.
   std::optional<Verdict> add(const Member& member, const wire::Account& account, Time now);
@@ -28,13 +28,13 @@ class Analyst {
   std::optional<Verdict> conclude();
 
   const JobOutline& job() const { return job_; }
-  const Ledger& ledger() const { return ledger_; }
+  const JobAccounts& accounts() const { return accounts_; }
   // Null unless one was asked for.
   const Trace* trace() const { return trace_ ? &*trace_ : nullptr; }
 
  private:
   JobOutline job_;
-  Ledger ledger_;
+  JobAccounts accounts_;
   VerdictWatch watch_;
   std::optional<Trace> trace_;
 };

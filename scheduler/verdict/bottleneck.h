@@ -7,7 +7,7 @@
 namespace paceline::verdict {
 
 // What a stretch of a step went to. All but kCopies can be a job's bottleneck.
-enum class Cause : std::uint8_t {
+enum class Bottleneck : std::uint8_t {
   kCompute,
   kCopies,
   kRead,
@@ -18,24 +18,24 @@ enum class Cause : std::uint8_t {
   kStraggler
 };
 
-inline constexpr std::array kCauses{Cause::kCompute,    Cause::kCopies,   Cause::kRead,
-                                    Cause::kDecode,     Cause::kNetwork,  Cause::kServer,
-                                    Cause::kCheckpoint, Cause::kStraggler};
+inline constexpr std::array kBottlenecks{
+    Bottleneck::kCompute, Bottleneck::kCopies, Bottleneck::kRead,       Bottleneck::kDecode,
+    Bottleneck::kNetwork, Bottleneck::kServer, Bottleneck::kCheckpoint, Bottleneck::kStraggler};
 
-inline const char* name_of(Cause cause) {
+inline const char* name_of(Bottleneck cause) {
   constexpr std::array kNames{"compute", "copies", "read",       "decode",
                               "network", "server", "checkpoint", "straggler"};
   return kNames[static_cast<std::size_t>(cause)];
 }
 
 // A number for each cause.
-class ByCause {
+class ByBottleneck {
  public:
-  double& operator[](Cause cause) { return values_[static_cast<std::size_t>(cause)]; }
-  double operator[](Cause cause) const { return values_[static_cast<std::size_t>(cause)]; }
+  double& operator[](Bottleneck cause) { return values_[static_cast<std::size_t>(cause)]; }
+  double operator[](Bottleneck cause) const { return values_[static_cast<std::size_t>(cause)]; }
 
  private:
-  std::array<double, kCauses.size()> values_{};
+  std::array<double, kBottlenecks.size()> values_{};
 };
 
 }  // namespace paceline::verdict

@@ -53,24 +53,25 @@ WorkerLoad load_of_worker(int rank, const WorkerSums& sums) {
   // Replies come to some workers before others, and that alone makes nobody a straggler.
   const double for_others =
       std::clamp(std::min(sums.longer_wait, sums.shorter_work), 0.0, sums.exchange);
-  ByCause& parts = load.parts;
-  parts[Cause::kCompute] = std::max(
+  ByBottleneck& parts = load.parts;
+  parts[Bottleneck::kCompute] = std::max(
       sums.seconds - sums.input - sums.copies - sums.exchange - sums.peers - sums.checkpoint, 0.0);
-  parts[Cause::kCopies] = sums.copies;
-  parts[Cause::kCheckpoint] = sums.checkpoint;
-  parts[Cause::kNetwork] = sums.exchange - for_others;
-  parts[Cause::kStraggler] = sums.peers + for_others;
-  for (const Cause cause : kCauses) parts[cause] /= sums.steps;
+  parts[Bottleneck::kCopies] = sums.copies;
+  parts[Bottleneck::kCheckpoint] = sums.checkpoint;
+  parts[Bottleneck::kNetwork] = sums.exchange - for_others;
+  parts[Bottleneck::kStraggler] = sums.peers + for_others;
+  for (const Bottleneck cause : kBottlenecks) parts[cause] /= sums.steps;
   const double input = sums.input / sums.steps;
   if (load.input) {
-    parts[Cause::kRead] = first_part(input, load.input->read, load.input->decode, load.devices());
+    parts[Bottleneck::kRead] =
+        first_part(input, load.input->read, load.input->decode, load.devices());
   }
-  parts[Cause::kDecode] = std::max(input - parts[Cause::kRead], 0.0);
+  parts[Bottleneck::kDecode] = std::max(input - parts[Bottleneck::kRead], 0.0);
   return load;
 }
 
 void split_exchange(WorkerLoad& worker, const Breakdown& job, bool crosses_hosts) {
-  const double wait = worker.parts[Cause::kNetwork];
+  const double wait = worker.parts[Bottleneck::kNetwork];
   const double server = job.server_time();
   const double link = job.link_time();
   // What neither explains is latency.
@@ -78,8 +79,8 @@ void split_exchange(WorkerLoad& worker, const Breakdown& job, bool crosses_hosts
   double for_server = crosses_hosts ? 0 : latency;
   for_server +=
       first_part(wait - latency, server, link, std::max(std::max(server, link) - wait, 0.0));
-  worker.parts[Cause::kServer] = for_server;
-  worker.parts[Cause::kNetwork] = std::max(wait - for_server, 0.0);
+  worker.parts[Bottleneck::kServer] = for_server;
+  worker.parts[Bottleneck::kNetwork] = std::max(wait - for_server, 0.0);
 }
 
 bool crosses_hosts(const JobOutline& job) {
@@ -102,7 +103,7 @@ double Breakdown::server_time() const {
 
 double Breakdown::typical_compute() const {
   std::vector<double> times;
-  for (const WorkerLoad& worker : workers) times.push_back(worker.parts[Cause::kCompute]);
+  for (const WorkerLoad& worker : workers) times.push_back(worker.parts[Bottleneck::kCompute]);
   std::ranges::sort(times);
   return times.empty() ? 0 : times[(times.size() - 1) / 2];
 }
@@ -139,7 +140,7 @@ Breakdown break_down(const Period& period, const JobOutline& job) {
   double network_wait = result.step;
   for (WorkerLoad& worker : result.workers) {
     split_exchange(worker, result, remote);
-    network_wait = std::min(network_wait, worker.parts[Cause::kNetwork]);
+    network_wait = std::min(network_wait, worker.parts[Bottleneck::kNetwork]);
   }
   // A small model's messages fit in the kernel's buffers, where no meter sees them wait.
   if (!result.links.empty()) {

@@ -29,13 +29,13 @@ struct WorkerLoad {
   double steps = 0;  // in the period
   double batch = 0;  // if the program counts no samples, its share of a step
   double step = 0;
-  ByCause parts;  // of the step
+  ByBottleneck parts;  // of the step
   std::optional<InputLoad> input;
 
-  double devices() const { return parts[Cause::kCompute] + parts[Cause::kCopies]; }
-  double input_wait() const { return parts[Cause::kRead] + parts[Cause::kDecode]; }
-  double own() const { return devices() + input_wait() + parts[Cause::kCheckpoint]; }
-  double exchange() const { return parts[Cause::kNetwork] + parts[Cause::kServer]; }
+  double devices() const { return parts[Bottleneck::kCompute] + parts[Bottleneck::kCopies]; }
+  double input_wait() const { return parts[Bottleneck::kRead] + parts[Bottleneck::kDecode]; }
+  double own() const { return devices() + input_wait() + parts[Bottleneck::kCheckpoint]; }
+  double exchange() const { return parts[Bottleneck::kNetwork] + parts[Bottleneck::kServer]; }
 };
 
 struct ServerLoad {

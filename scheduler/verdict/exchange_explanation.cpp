@@ -17,7 +17,7 @@ std::string format_link_rate(double bits) {
   return bits < 1e9 ? format_figure(bits / 1e6) + " Mbit/s" : format_figure(bits / 1e9) + " Gbit/s";
 }
 
-Option scale_link(const Case& facts, const char* change, double amount, std::string text,
+Option scale_link(const Facts& facts, const char* change, double amount, std::string text,
                   double factor) {
   Option option{change, amount, std::move(text), facts.before};
   option.stages.link *= factor;
@@ -39,7 +39,7 @@ std::vector<const LinkLoad*> limiting_links(const Breakdown& breakdown) {
 }
 
 // With a server on each worker's host, that host's share of the keys never crosses a link.
-void offer_servers(const Case& facts, Explanation& result) {
+void offer_servers(const Facts& facts, Explanation& result) {
   const Breakdown& breakdown = facts.breakdown;
   const LinkLoad& limit = breakdown.links.front();
   // If some workers reduce together, so will those that now have every server on their own host.
@@ -78,7 +78,7 @@ void offer_servers(const Case& facts, Explanation& result) {
   result.options.push_back(std::move(option));
 }
 
-void offer_wire_type(const Case& facts, Explanation& result) {
+void offer_wire_type(const Facts& facts, Explanation& result) {
   const Breakdown& breakdown = facts.breakdown;
   const double narrow = 2 * static_cast<double>(facts.job.elements);
   if (breakdown.reply_bytes < 1.5 * narrow) return;
@@ -87,7 +87,7 @@ void offer_wire_type(const Case& facts, Explanation& result) {
                                       fmt::format("with {}", facts.spelling().narrow_wire), 0.5));
 }
 
-void offer_faster_link(const Case& facts, double rate, bool several, Explanation& result) {
+void offer_faster_link(const Facts& facts, double rate, bool several, Explanation& result) {
   // What TCP makes of a link's stated rate.
   constexpr double kGoodput = 0.94;
   constexpr std::array kGigabits{1.0, 2.5, 10.0, 25.0, 100.0, 200.0, 400.0, 800.0};
@@ -104,7 +104,7 @@ void offer_faster_link(const Case& facts, double rate, bool several, Explanation
 }
 
 // For a cost that comes once a step.
-void offer_larger_batch(const Case& facts, Explanation& result) {
+void offer_larger_batch(const Facts& facts, Explanation& result) {
   Option& option =
       result.options.emplace_back(Option{"batch", 2 * facts.breakdown.workers.front().batch,
                                          "with batches of twice the size", facts.before});
@@ -115,7 +115,7 @@ void offer_larger_batch(const Case& facts, Explanation& result) {
 
 }  // namespace
 
-Explanation explain_network(const Case& facts) {
+Explanation explain_network(const Facts& facts) {
   const Breakdown& breakdown = facts.breakdown;
   Explanation result{.subject = "the network"};
   if (breakdown.links.empty() || breakdown.link_time() <= 0) {
@@ -159,7 +159,7 @@ Explanation explain_network(const Case& facts) {
   return result;
 }
 
-Explanation explain_server(const Case& facts) {
+Explanation explain_server(const Facts& facts) {
   const Breakdown& breakdown = facts.breakdown;
   Explanation result{.subject = facts.job.alone ? "the update on the host" : "a busy server"};
   if (breakdown.server_time() <= 0) {
@@ -176,7 +176,7 @@ Explanation explain_server(const Case& facts) {
     return result;
   }
   const ServerLoad& worst = *std::ranges::max_element(breakdown.servers, {}, &ServerLoad::busy);
-  const auto wait = [](const WorkerLoad& worker) { return worker.parts[Cause::kServer]; };
+  const auto wait = [](const WorkerLoad& worker) { return worker.parts[Bottleneck::kServer]; };
   const double shortest_wait = wait(*std::ranges::min_element(breakdown.workers, {}, wait));
   if (worst.busy < 0.5 * shortest_wait) {
     result.subject = "the servers' replies";

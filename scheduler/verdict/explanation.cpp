@@ -9,11 +9,11 @@
 
 namespace paceline::verdict {
 
-std::string Case::speed(double rate) const {
+std::string Facts::speed(double rate) const {
   return format_figure(rate) + (breakdown.counts_samples ? " samples/s" : " steps/s");
 }
 
-const Spelling& Case::spelling() const {
+const Spelling& Facts::spelling() const {
   static constexpr Spelling kTrainer{"`--kv-store dist_async`", "`--wire-dtype bfloat16`",
                                      "shared memory, which `--transport tcp` turns off",
                                      "a loader that keeps up", "the bound of `--max-staleness`"};
@@ -46,7 +46,7 @@ std::string format_time(double seconds) {
 }
 
 std::string name_members(const char* role, const std::vector<int>& ranks,
-                         const std::map<int, Whereabouts>& members) {
+                         const std::map<int, Location>& members) {
   constexpr std::size_t kMostNamed = 4;
   std::vector<std::string> names;
   for (const int rank : ranks) {

@@ -32,7 +32,7 @@ struct Spelling {
   const char* staleness_bound;
 };
 
-struct Case {
+struct Facts {
   const Breakdown& breakdown;
   const JobOutline& job;
   const Stages& before;  // which options change
@@ -42,11 +42,11 @@ struct Case {
   const Spelling& spelling() const;
 };
 
-Explanation explain_input(Cause cause, const Case& facts);
-Explanation explain_network(const Case& facts);
-Explanation explain_server(const Case& facts);
-Explanation explain_checkpoints(const Case& facts);
-Explanation explain_straggler(const Case& facts);
+Explanation explain_input(Bottleneck cause, const Facts& facts);
+Explanation explain_network(const Facts& facts);
+Explanation explain_server(const Facts& facts);
+Explanation explain_checkpoints(const Facts& facts);
+Explanation explain_straggler(const Facts& facts);
 
 // A stage or a worker that takes this many times the typical computing is too slow.
 inline constexpr double kTooSlow = 1.2;
@@ -58,6 +58,6 @@ std::string format_time(double seconds);
 
 // Such as "workers 1 (gpu-02) and 3 (gpu-04)". Of many, it names the first few.
 std::string name_members(const char* role, const std::vector<int>& ranks,
-                         const std::map<int, Whereabouts>& members);
+                         const std::map<int, Location>& members);
 
 }  // namespace paceline::verdict

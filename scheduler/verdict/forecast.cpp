@@ -10,7 +10,7 @@ namespace {
 constexpr double kNoticeable = 0.02;
 
 // A step that shows what the exchange costs.
-struct Witness {
+struct TypicalStep {
   double devices = 0;
   double waits = 0;  // for the exchange
   double unevenness = 0;
@@ -18,19 +18,19 @@ struct Witness {
 };
 
 // In sync mode only the slowest worker's does. In async mode it is the mean of all steps taken.
-Witness witness_of(const Breakdown& job, bool async) {
+TypicalStep typical_step(const Breakdown& job, bool async) {
   if (!async) {
     const WorkerLoad& slowest = *std::ranges::max_element(job.workers, {}, &WorkerLoad::own);
-    return {slowest.devices(), slowest.exchange(), slowest.parts[Cause::kStraggler],
-            slowest.parts[Cause::kCheckpoint]};
+    return {slowest.devices(), slowest.exchange(), slowest.parts[Bottleneck::kStraggler],
+            slowest.parts[Bottleneck::kCheckpoint]};
   }
-  Witness mean;
+  TypicalStep mean;
   for (const WorkerLoad& worker : job.workers) {
     const double weight = job.step / worker.step / static_cast<double>(job.workers.size());
     mean.devices += weight * worker.devices();
     mean.waits += weight * worker.exchange();
-    mean.unevenness += weight * worker.parts[Cause::kStraggler];
-    mean.checkpoints += weight * worker.parts[Cause::kCheckpoint];
+    mean.unevenness += weight * worker.parts[Bottleneck::kStraggler];
+    mean.checkpoints += weight * worker.parts[Bottleneck::kCheckpoint];
   }
   return mean;
 }
@@ -48,20 +48,20 @@ Forecast::Forecast(const Breakdown& job, bool async)
                                         : 0;
     now_.workers.push_back({worker.batch, worker.devices(), std::min(input, worker.step)});
   }
-  const Witness witness = witness_of(job, async);
+  const TypicalStep typical = typical_step(job, async);
   double& slower = now_.link >= now_.server && !job.links.empty() ? now_.link : now_.server;
-  slower = std::max(slower, witness.waits);
-  if (witness.devices > 0 && slower > 0) {
-    exposed_ = std::min({std::max(witness.devices + witness.waits - slower, 0.0) / witness.devices,
-                         std::sqrt(witness.waits / slower), 1.0});
+  slower = std::max(slower, typical.waits);
+  if (typical.devices > 0 && slower > 0) {
+    exposed_ = std::min({std::max(typical.devices + typical.waits - slower, 0.0) / typical.devices,
+                         std::sqrt(typical.waits / slower), 1.0});
     // Only a run in which the exchange is the longer has seen it stand still.
     const double filling =
-        slower > witness.devices ? std::min(exposed_ * witness.devices / 2, slower) : 0;
+        slower > typical.devices ? std::min(exposed_ * typical.devices / 2, slower) : 0;
     stalled_ = filling / slower;
-    unhidden_ = exposed_ - filling / witness.devices;
+    unhidden_ = exposed_ - filling / typical.devices;
   }
-  now_.unevenness = witness.unevenness;
-  now_.checkpoints = witness.checkpoints;
+  now_.unevenness = typical.unevenness;
+  now_.checkpoints = typical.checkpoints;
   if (const double modelled = unscaled_rate(now_); modelled > 0) scale_ = job.rate / modelled;
 }
 

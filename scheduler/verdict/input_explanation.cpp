@@ -22,25 +22,25 @@ double usable_cores(const wire::InputAccount& loader) {
   return std::clamp(loader.cores(), 1U, std::max(loader.threads(), 1U));
 }
 
-class InputCase {
+class InputExplainer {
  public:
-  InputCase(Cause cause, const Case& facts)
+  InputExplainer(Bottleneck cause, const Facts& facts)
       : cause_(cause),
         facts_(facts),
         worst_(*std::ranges::max_element(facts.breakdown.workers, {},
                                          [&](const WorkerLoad& one) { return stage(one); })) {}
 
   Explanation explain() {
-    result_.subject = !worst_.input                ? "input"
-                      : cause_ == Cause::kRead     ? "data to be read"
-                      : worst_.input->loader.raw() ? "images to be prepared"
-                                                   : "images to be decoded";
+    result_.subject = !worst_.input                 ? "input"
+                      : cause_ == Bottleneck::kRead ? "data to be read"
+                      : worst_.input->loader.raw()  ? "images to be prepared"
+                                                    : "images to be decoded";
     for (const WorkerLoad& worker : facts_.breakdown.workers) {
       if (&worker == &worst_ || is_short(worker)) result_.finding.workers.push_back(worker.rank);
     }
     if (!worst_.input) {
       explain_foreign_loader();
-    } else if (cause_ == Cause::kRead) {
+    } else if (cause_ == Bottleneck::kRead) {
       explain_reads(*worst_.input);
     } else {
       explain_decoding(*worst_.input);
@@ -58,7 +58,7 @@ class InputCase {
  private:
   double stage(const WorkerLoad& worker) const {
     if (!worker.input) return worker.parts[cause_];
-    return cause_ == Cause::kRead ? worker.input->read : worker.input->decode;
+    return cause_ == Bottleneck::kRead ? worker.input->read : worker.input->decode;
   }
 
   bool is_short(const WorkerLoad& worker) const {
@@ -86,7 +86,7 @@ class InputCase {
 
   // The workers whose machine is in the same `place`, itself included.
   template <typename Place = std::identity>
-  double neighbours_of(int rank, Place place = {}) const {
+  double workers_beside(int rank, Place place = {}) const {
     const auto place_of = [&](int one) { return place(facts_.job.workers.at(one).machine); };
     return static_cast<double>(
         std::ranges::count(facts_.breakdown.workers, place_of(rank),
@@ -99,7 +99,7 @@ class InputCase {
     const double alone = load.working / usable_cores(load.loader);
     if (alone <= 0 || alone >= load.decode) return load.decode * share;
     const double loaders =
-        std::min(std::floor(load.decode / alone + 0.05), neighbours_of(worst_.rank, kernel_of));
+        std::min(std::floor(load.decode / alone + 0.05), workers_beside(worst_.rank, kernel_of));
     return load.decode - std::min(loaders * alone, load.decode) * (1 - share);
   }
 
@@ -189,11 +189,11 @@ class InputCase {
                          static_cast<double>(input.loader.data_samples()) * 1.1;
     const auto has = static_cast<double>(input.loader.cache_bytes());
     const double share = share_of(trial.cached_cost(), input);
-    if (bytes <= has || (cause_ == Cause::kDecode && share >= kWorthwhile)) return;
+    if (bytes <= has || (cause_ == Bottleneck::kDecode && share >= kWorthwhile)) return;
     for (const WorkerLoad& worker : facts_.breakdown.workers) {
       if (!worker.input || worker.input->loader.trial().side() == 0) continue;
       const std::uint64_t free = worker.input->loader.trial().free_bytes();
-      if (bytes * neighbours_of(worker.rank) <= kCacheRoom * static_cast<double>(free)) {
+      if (bytes * workers_beside(worker.rank) <= kCacheRoom * static_cast<double>(free)) {
         continue;
       }
       result_.finding.evidence += fmt::format(
@@ -206,16 +206,16 @@ class InputCase {
           [&](const InputLoad& load, double) { return decode_time(load, share); });
   }
 
-  Cause cause_;
-  const Case& facts_;
+  Bottleneck cause_;
+  const Facts& facts_;
   const WorkerLoad& worst_;
   Explanation result_;
 };
 
 }  // namespace
 
-Explanation explain_input(Cause cause, const Case& facts) {
-  return InputCase(cause, facts).explain();
+Explanation explain_input(Bottleneck cause, const Facts& facts) {
+  return InputExplainer(cause, facts).explain();
 }
 
 }  // namespace paceline::verdict

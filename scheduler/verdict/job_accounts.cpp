@@ -74,37 +74,37 @@ double mean_of(const Period& period, double WorkerSums::*field) {
 double Period::steps() const { return mean_of(*this, &WorkerSums::steps); }
 double Period::seconds() const { return mean_of(*this, &WorkerSums::seconds); }
 
-void Ledger::worker_entered(int rank) {
+void JobAccounts::worker_entered(int rank) {
   begin_stretch();
   workers_[rank] = {};
 }
 
-void Ledger::worker_gone(int rank) {
+void JobAccounts::worker_gone(int rank) {
   if (workers_.erase(rank) == 0) return;
   begin_stretch();
   settle_complete_steps();
 }
 
-void Ledger::begin_stretch() {
+void JobAccounts::begin_stretch() {
   if (&stretch() == &stretch_) earlier_stretch_ = std::move(stretch_);
   stretch_ = {};
   begin_window();
   for (auto& [rank, worker] : workers_) worker.disturbed = worker.steps > 0;
 }
 
-const Period& Ledger::stretch() const {
+const Period& JobAccounts::stretch() const {
   return stretch_.steps() >= std::min(kTellingSteps, earlier_stretch_.steps()) ? stretch_
                                                                                : earlier_stretch_;
 }
 
-bool Ledger::window_is_whole() const {
+bool JobAccounts::window_is_whole() const {
   return std::ranges::all_of(workers_, [&](const auto& worker) {
     const auto sums = window_.workers.find(worker.first);
     return sums != window_.workers.end() && sums->second.steps > 0;
   });
 }
 
-void Ledger::add_worker(int rank, const wire::Account& account) {
+void JobAccounts::add_worker(int rank, const wire::Account& account) {
   const auto found = workers_.find(rank);
   if (found == workers_.end()) return;
   Worker& worker = found->second;
@@ -127,7 +127,7 @@ void Ledger::add_worker(int rank, const wire::Account& account) {
   settle_complete_steps();
 }
 
-void Ledger::add_step(int rank, Worker& worker, const wire::StepTimes& times) {
+void JobAccounts::add_step(int rank, Worker& worker, const wire::StepTimes& times) {
   const bool warm = (worker.steps >= kWarmUpSteps || worker.seconds >= kWarmUpSeconds) &&
                     worker.steps >= worker.calm_from;
   ++worker.steps;
@@ -141,7 +141,7 @@ void Ledger::add_step(int rank, Worker& worker, const wire::StepTimes& times) {
   step.warm = step.warm && warm;
 }
 
-void Ledger::settle_complete_steps() {
+void JobAccounts::settle_complete_steps() {
   std::uint64_t reached = std::numeric_limits<std::uint64_t>::max();
   for (const auto& [rank, worker] : workers_) reached = std::min(reached, worker.next_step);
   while (!open_.empty() && (open_.begin()->first < reached || open_.size() > kMostOpenSteps)) {
@@ -149,11 +149,11 @@ void Ledger::settle_complete_steps() {
   }
 }
 
-void Ledger::close() {
+void JobAccounts::close() {
   for (const auto& [number, step] : std::exchange(open_, {})) settle(step);
 }
 
-void Ledger::settle(const OpenStep& step) {
+void JobAccounts::settle(const OpenStep& step) {
   if (!step.warm) return;
   double shortest_wait = std::numeric_limits<double>::max();
   double longest_work = 0;
@@ -179,7 +179,7 @@ void Ledger::settle(const OpenStep& step) {
   });
 }
 
-void Ledger::add_server(int rank, const wire::Account& account) {
+void JobAccounts::add_server(int rank, const wire::Account& account) {
   Server& server = servers_[rank];
   const wire::ServerAccount& now = account.server();
   const wire::ServerAccount then = std::exchange(server.last, now);

@@ -11,7 +11,7 @@
 namespace paceline::verdict {
 
 // Where a member runs.
-struct Whereabouts {
+struct Location {
   std::string host;
   std::string network;  // equal for members that share a link
   std::string machine;  // equal for members that share cores and memory
@@ -27,9 +27,9 @@ struct JobOutline {
   bool alone = false;  // one worker that is its own server
   bool paced = false;
   bool loader_only = false;
-  std::uint64_t elements = 0;          // of all keys
-  std::map<int, Whereabouts> workers;  // by rank; also those that have gone
-  std::map<int, Whereabouts> servers;
+  std::uint64_t elements = 0;       // of all keys
+  std::map<int, Location> workers;  // by rank; also those that have gone
+  std::map<int, Location> servers;
   Program program = Program::kTrainer;
   bool updates_in_workers = false;  // so a step waits for all of its exchange
 };
@@ -82,9 +82,9 @@ struct Period {
 
 // Adds up the members' accounts, leaving out warm-up. Its memory depends on the size of the job,
 // and not on its length. It reads no clock.
-class Ledger {
+class JobAccounts {
  public:
-  explicit Ledger(bool async) : async_(async) {}
+  explicit JobAccounts(bool async) : async_(async) {}
 
   // Each begins a new stretch, if this one has any steps. The steps around it are not timed.
   void worker_entered(int rank);

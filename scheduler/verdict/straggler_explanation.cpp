@@ -8,7 +8,7 @@ namespace paceline::verdict {
 namespace {
 
 // No worker is slow throughout, but in every step somebody is.
-Explanation explain_turns(const Case& facts) {
+Explanation explain_turns(const Facts& facts) {
   const Breakdown& breakdown = facts.breakdown;
   const WorkerLoad& slowest = *std::ranges::max_element(breakdown.workers, {}, &WorkerLoad::own);
   Explanation result{.subject = "whichever worker is slowest"};
@@ -17,12 +17,12 @@ Explanation explain_turns(const Case& facts) {
       "The workers take turns at that: even {}, the slowest on average, waits {} a step for "
       "others. Do they share cores or devices with other work?",
       name_members("worker", {slowest.rank}, facts.job.workers),
-      format_time(slowest.parts[Cause::kStraggler]));
+      format_time(slowest.parts[Bottleneck::kStraggler]));
   if (facts.job.async) {
     result.subject = "other workers";
     result.finding.evidence = fmt::format("Even {} waits {} a step, at barriers or for {}.",
                                           name_members("worker", {slowest.rank}, facts.job.workers),
-                                          format_time(slowest.parts[Cause::kStraggler]),
+                                          format_time(slowest.parts[Bottleneck::kStraggler]),
                                           facts.spelling().staleness_bound);
   }
   Option option{facts.job.async ? "staleness" : "async", 0,
@@ -37,13 +37,13 @@ Explanation explain_turns(const Case& facts) {
 
 }  // namespace
 
-Explanation explain_straggler(const Case& facts) {
+Explanation explain_straggler(const Facts& facts) {
   const Breakdown& breakdown = facts.breakdown;
   const double typical = breakdown.typical_compute();
-  const auto compute = [](const WorkerLoad& worker) { return worker.parts[Cause::kCompute]; };
+  const auto compute = [](const WorkerLoad& worker) { return worker.parts[Bottleneck::kCompute]; };
   const WorkerLoad& worst = *std::ranges::max_element(breakdown.workers, {}, compute);
   const double excess = compute(worst) - typical;
-  if (excess <= worst.parts[Cause::kStraggler] && compute(worst) < kTooSlow * typical) {
+  if (excess <= worst.parts[Bottleneck::kStraggler] && compute(worst) < kTooSlow * typical) {
     return explain_turns(facts);
   }
 

@@ -17,7 +17,7 @@ namespace {
 // named in any case.
 constexpr double kLarge = 0.10;
 constexpr double kLargeTogether = 0.15;
-// A standing cause stays down to this share of those limits.
+// A cause that was named before stays down to this share of those limits.
 constexpr double kHysteresis = 0.7;
 // In async mode nobody waits for a slow worker, so even a very slow one costs little.
 constexpr double kLargeAsyncStraggler = 0.05;
@@ -25,34 +25,36 @@ constexpr double kLargeAsyncStraggler = 0.05;
 // Less time than this is at the mercy of one hiccup.
 constexpr double kTellingSeconds = 1;
 
-constexpr std::array kFaults{Cause::kRead,   Cause::kDecode,     Cause::kNetwork,
-                             Cause::kServer, Cause::kCheckpoint, Cause::kStraggler};
+constexpr std::array kWaits{Bottleneck::kRead,   Bottleneck::kDecode,     Bottleneck::kNetwork,
+                            Bottleneck::kServer, Bottleneck::kCheckpoint, Bottleneck::kStraggler};
 
-ByCause shares_of(const WorkerLoad& worker, double typical_compute) {
-  ByCause shares = worker.parts;
-  const double excess = std::max(shares[Cause::kCompute] - typical_compute, 0.0);
+ByBottleneck shares_of(const WorkerLoad& worker, double typical_compute) {
+  ByBottleneck shares = worker.parts;
+  const double excess = std::max(shares[Bottleneck::kCompute] - typical_compute, 0.0);
   // Where batches come late, that is also why some come later than others.
-  const Cause input = shares[Cause::kRead] > shares[Cause::kDecode] ? Cause::kRead : Cause::kDecode;
-  if (shares[input] > shares[Cause::kStraggler]) {
-    shares[input] += std::exchange(shares[Cause::kStraggler], 0);
+  const Bottleneck input = shares[Bottleneck::kRead] > shares[Bottleneck::kDecode]
+                               ? Bottleneck::kRead
+                               : Bottleneck::kDecode;
+  if (shares[input] > shares[Bottleneck::kStraggler]) {
+    shares[input] += std::exchange(shares[Bottleneck::kStraggler], 0);
   }
-  shares[Cause::kCompute] -= excess;
-  shares[Cause::kStraggler] += excess;
-  for (const Cause cause : kCauses) shares[cause] /= worker.step;
+  shares[Bottleneck::kCompute] -= excess;
+  shares[Bottleneck::kStraggler] += excess;
+  for (const Bottleneck cause : kBottlenecks) shares[cause] /= worker.step;
   return shares;
 }
 
 // A sync job goes at the pace of its slowest worker, so what holds that one up holds up all, and
 // the others' waits for it are no cause of their own.
-ByCause shares_of(const Breakdown& breakdown, bool async) {
+ByBottleneck shares_of(const Breakdown& breakdown, bool async) {
   const double typical = breakdown.typical_compute();
   if (!async) {
     return shares_of(*std::ranges::max_element(breakdown.workers, {}, &WorkerLoad::own), typical);
   }
-  ByCause mean;
+  ByBottleneck mean;
   for (const WorkerLoad& worker : breakdown.workers) {
-    const ByCause shares = shares_of(worker, typical);
-    for (const Cause cause : kCauses) {
+    const ByBottleneck shares = shares_of(worker, typical);
+    for (const Bottleneck cause : kBottlenecks) {
       mean[cause] += shares[cause] / static_cast<double>(breakdown.workers.size());
     }
   }
@@ -60,46 +62,47 @@ ByCause shares_of(const Breakdown& breakdown, bool async) {
 }
 
 // How long a step would take on account of each cause alone.
-ByCause stages_of(const Breakdown& breakdown) {
-  ByCause stages;
-  const auto raise = [&](Cause cause, double time) {
+ByBottleneck stages_of(const Breakdown& breakdown) {
+  ByBottleneck stages;
+  const auto raise = [&](Bottleneck cause, double time) {
     stages[cause] = std::max(stages[cause], time);
   };
   for (const WorkerLoad& worker : breakdown.workers) {
-    raise(Cause::kStraggler, worker.parts[Cause::kCompute]);
+    raise(Bottleneck::kStraggler, worker.parts[Bottleneck::kCompute]);
     if (!worker.input) continue;
-    raise(Cause::kRead, worker.input->read);
-    raise(Cause::kDecode, worker.input->decode);
+    raise(Bottleneck::kRead, worker.input->read);
+    raise(Bottleneck::kDecode, worker.input->decode);
   }
-  raise(Cause::kNetwork, breakdown.link_time());
-  raise(Cause::kServer, breakdown.server_time());
+  raise(Bottleneck::kNetwork, breakdown.link_time());
+  raise(Bottleneck::kServer, breakdown.server_time());
   return stages;
 }
 
 // Stages run side by side, so the slowest hides the others. One that is hidden is named too if it
 // would be large once the first was gone.
-std::vector<Cause> large_causes(const Breakdown& breakdown, const JobOutline& job,
-                                const ByCause& shares, const std::set<Cause>& standing) {
-  const ByCause stages = stages_of(breakdown);
+std::vector<Bottleneck> large_causes(const Breakdown& breakdown, const JobOutline& job,
+                                     const ByBottleneck& shares,
+                                     const std::set<Bottleneck>& previous) {
+  const ByBottleneck stages = stages_of(breakdown);
   const double typical = breakdown.typical_compute();
-  std::vector<Cause> causes(kFaults.begin(), kFaults.end());
+  std::vector<Bottleneck> causes(kWaits.begin(), kWaits.end());
   // With no devices and no exchange, the rest of a step is bookkeeping.
-  if (job.loader_only) causes = {Cause::kRead, Cause::kDecode};
-  std::ranges::stable_sort(causes, std::greater(), [&](Cause cause) { return shares[cause]; });
-  const Cause first = causes.front();
+  if (job.loader_only) causes = {Bottleneck::kRead, Bottleneck::kDecode};
+  std::ranges::stable_sort(causes, std::greater(), [&](Bottleneck cause) { return shares[cause]; });
+  const Bottleneck first = causes.front();
   double lost = 0;
-  for (const Cause cause : causes) lost += shares[cause];
-  const auto ease = [&](Cause cause) { return standing.contains(cause) ? kHysteresis : 1; };
-  const auto too_slow = [&](Cause cause) {
+  for (const Bottleneck cause : causes) lost += shares[cause];
+  const auto ease = [&](Bottleneck cause) { return previous.contains(cause) ? kHysteresis : 1; };
+  const auto too_slow = [&](Bottleneck cause) {
     return stages[cause] - typical > (kTooSlow - 1) * ease(cause) * typical;
   };
-  const auto shows = [&](Cause cause) {
-    const bool unawaited = job.async && cause == Cause::kStraggler && too_slow(cause);
+  const auto shows = [&](Bottleneck cause) {
+    const bool unawaited = job.async && cause == Bottleneck::kStraggler && too_slow(cause);
     return shares[cause] >= (unawaited ? kLargeAsyncStraggler : kLarge) * ease(cause) ||
            (cause == first && lost >= kLargeTogether * ease(cause));
   };
   if (std::ranges::none_of(causes, shows)) return {};
-  std::erase_if(causes, [&](Cause cause) {
+  std::erase_if(causes, [&](Bottleneck cause) {
     const bool hidden =
         too_slow(cause) && stages[cause] - typical > kLarge * ease(cause) * breakdown.step;
     return !shows(cause) && (job.loader_only || !hidden);
@@ -107,11 +110,11 @@ std::vector<Cause> large_causes(const Breakdown& breakdown, const JobOutline& jo
   return causes;
 }
 
-Explanation explain(Cause cause, const Case& facts) {
-  if (cause == Cause::kNetwork) return explain_network(facts);
-  if (cause == Cause::kServer) return explain_server(facts);
-  if (cause == Cause::kCheckpoint) return explain_checkpoints(facts);
-  if (cause == Cause::kStraggler) return explain_straggler(facts);
+Explanation explain(Bottleneck cause, const Facts& facts) {
+  if (cause == Bottleneck::kNetwork) return explain_network(facts);
+  if (cause == Bottleneck::kServer) return explain_server(facts);
+  if (cause == Bottleneck::kCheckpoint) return explain_checkpoints(facts);
+  if (cause == Bottleneck::kStraggler) return explain_straggler(facts);
   return explain_input(cause, facts);
 }
 
@@ -128,7 +131,7 @@ std::string headline(const Finding& finding, const std::string& subject, const J
   if (!first && finding.share < kLargeAsyncStraggler) {
     return fmt::format("Hidden behind that, devices would also wait for {}.", subject);
   }
-  if (finding.cause == Cause::kStraggler && job.async && !finding.workers.empty()) {
+  if (finding.cause == Bottleneck::kStraggler && job.async && !finding.workers.empty()) {
     return fmt::format("The job loses {} of its speed to {}.", share, subject);
   }
   return first ? fmt::format("Devices are idle {} of the time, waiting for {}.", share, subject)
@@ -145,14 +148,14 @@ void add_hosts(Finding& finding, const JobOutline& job) {
 }
 
 // The remedies for each later cause come on top of the first remedy for the one before.
-std::vector<Finding> findings_of(const std::vector<Cause>& causes, const ByCause& shares,
+std::vector<Finding> findings_of(const std::vector<Bottleneck>& causes, const ByBottleneck& shares,
                                  const Breakdown& breakdown, const JobOutline& job) {
   const Forecast forecast(breakdown, job.async);
   Stages stages = forecast.now();
   bool changed = false;
   std::vector<Finding> findings;
-  for (const Cause cause : causes) {
-    const Case facts{breakdown, job, stages};
+  for (const Bottleneck cause : causes) {
+    const Facts facts{breakdown, job, stages};
     const Explanation explanation = explain(cause, facts);
     Finding& finding = findings.emplace_back(explanation.finding);
     finding.cause = cause;
@@ -176,10 +179,10 @@ std::vector<Finding> findings_of(const std::vector<Cause>& causes, const ByCause
   return findings;
 }
 
-Finding healthy(const ByCause& shares, const Breakdown& breakdown, const JobOutline& job) {
+Finding healthy(const ByBottleneck& shares, const Breakdown& breakdown, const JobOutline& job) {
   const Stages none;
-  const Case facts{breakdown, job, none};
-  Finding finding{.share = shares[Cause::kCompute]};
+  const Facts facts{breakdown, job, none};
+  Finding finding{.share = shares[Bottleneck::kCompute]};
   if (job.loader_only) {
     finding.headline = fmt::format("The loader keeps up with {}.", facts.speed(breakdown.rate));
     finding.evidence = "It is seldom waited for, so it could give more.";
@@ -188,7 +191,8 @@ Finding healthy(const ByCause& shares, const Breakdown& breakdown, const JobOutl
   finding.headline =
       fmt::format("The job is compute-bound: devices compute for {} of the time, at {}.",
                   format_percent(finding.share), facts.speed(breakdown.rate));
-  const Cause next = std::ranges::max(kFaults, {}, [&](Cause cause) { return shares[cause]; });
+  const Bottleneck next =
+      std::ranges::max(kWaits, {}, [&](Bottleneck cause) { return shares[cause]; });
   finding.evidence = shares[next] < 0.01 ? "No wait takes as much as 1%."
                                          : fmt::format("The largest wait, {}, takes {}.",
                                                        name_of(next), format_percent(shares[next]));
@@ -196,7 +200,7 @@ Finding healthy(const ByCause& shares, const Breakdown& breakdown, const JobOutl
   return finding;
 }
 
-std::vector<std::string> notes_on(const Verdict& verdict, const ByCause& shares,
+std::vector<std::string> notes_on(const Verdict& verdict, const ByBottleneck& shares,
                                   const Breakdown& breakdown, const JobOutline& job) {
   std::vector<std::string> notes;
   const WorkerLoad& most_timed =
@@ -205,15 +209,15 @@ std::vector<std::string> notes_on(const Verdict& verdict, const ByCause& shares,
     notes.push_back(fmt::format("Only {} were timed, so this may be chance. Run for longer.",
                                 format_time(seconds)));
   }
-  if (const double copies = shares[Cause::kCopies]; copies >= 0.01) {
+  if (const double copies = shares[Bottleneck::kCopies]; copies >= 0.01) {
     notes.push_back(fmt::format(
         "Copies to and between devices, and reduction, take {} of the time.{}",
         format_percent(copies), copies >= kLarge ? " A larger batch would spread that cost." : ""));
   }
-  const auto compute = [](const WorkerLoad& worker) { return worker.parts[Cause::kCompute]; };
+  const auto compute = [](const WorkerLoad& worker) { return worker.parts[Bottleneck::kCompute]; };
   const WorkerLoad& slowest = *std::ranges::max_element(breakdown.workers, {}, compute);
   if (!job.loader_only && compute(slowest) > kTooSlow * breakdown.typical_compute() &&
-      std::ranges::count(verdict.findings, Cause::kStraggler, &Finding::cause) == 0) {
+      std::ranges::count(verdict.findings, Bottleneck::kStraggler, &Finding::cause) == 0) {
     notes.push_back(fmt::format("{} computes for {} a step, and a typical worker for {}.",
                                 name_members("Worker", {slowest.rank}, job.workers),
                                 format_time(compute(slowest)),
@@ -245,10 +249,10 @@ std::vector<std::string> Verdict::lines(const std::string& title) const {
 }
 
 std::optional<Verdict> judge(const Breakdown& breakdown, const JobOutline& job,
-                             const std::set<Cause>& standing) {
+                             const std::set<Bottleneck>& previous) {
   if (breakdown.workers.empty()) return std::nullopt;
-  const ByCause shares = shares_of(breakdown, job.async);
-  Verdict verdict{.findings = findings_of(large_causes(breakdown, job, shares, standing), shares,
+  const ByBottleneck shares = shares_of(breakdown, job.async);
+  Verdict verdict{.findings = findings_of(large_causes(breakdown, job, shares, previous), shares,
                                           breakdown, job),
                   .rate = breakdown.rate,
                   .counts_samples = breakdown.counts_samples,

@@ -17,7 +17,7 @@ struct Remedy {
 };
 
 struct Finding {
-  Cause cause = Cause::kCompute;
+  Bottleneck cause = Bottleneck::kCompute;
   double share = 0;  // of the time that goes to it; little or none while another cause hides it
   std::vector<std::string> hosts;
   std::vector<int> workers;
@@ -37,13 +37,13 @@ struct Verdict {
   bool counts_samples = false;  // otherwise rates are of steps
   bool paced = false;
 
-  Cause bottleneck() const { return findings.front().cause; }
+  Bottleneck bottleneck() const { return findings.front().cause; }
   // For the log. The first starts with `title`.
   std::vector<std::string> lines(const std::string& title) const;
 };
 
-// None if there are no steps. A cause in `standing` was named before, and needs less to stay.
+// None if there are no steps. A cause in `previous` was named before, and needs less to stay.
 std::optional<Verdict> judge(const Breakdown& breakdown, const JobOutline& job,
-                             const std::set<Cause>& standing = {});
+                             const std::set<Bottleneck>& previous = {});
 
 }  // namespace paceline::verdict

@@ -12,16 +12,16 @@ namespace paceline::verdict {
 class VerdictWatch {
  public:
   // Call it after each account. Returns the first verdict, and each that differs for long enough.
-  // It begins a new window in `ledger` whenever it has judged one.
-  std::optional<Verdict> review(Ledger& ledger, const JobOutline& job);
+  // It begins a new window in `accounts` whenever it has judged one.
+  std::optional<Verdict> review(JobAccounts& accounts, const JobOutline& job);
 
  private:
-  bool is_ripe(const Ledger& ledger) const;
+  bool is_ripe(const JobAccounts& accounts) const;
 
-  std::set<Cause> standing_;  // the causes of the last verdict returned
-  std::string announced_;     // what that verdict came down to
-  std::string challenger_;
-  int challenges_ = 0;  // windows in a row that agreed on it
+  std::set<Bottleneck> previous_;  // the causes of the last verdict returned
+  std::string announced_;          // what that verdict came down to
+  std::string candidate_;
+  int agreements_ = 0;  // windows in a row that agreed on it
   int verdicts_ = 0;
 };
 

@@ -150,21 +150,21 @@ class ElasticSimulation final : public Simulation {
     worker.unread.push_back(std::move(read));
   }
 
-  void obey(const Order& order) override {
+  void on_order(const Order& order) override {
     if (is_worker(order.peer)) {
       Worker& worker = worker_at(order.peer);
-      return deliver(worker, [this, &worker, order] { obey_as_worker(worker, order.message); });
+      return deliver(worker, [this, &worker, order] { on_worker_order(worker, order.message); });
     }
     Server& server = servers_[number_of(order.peer)];
     server.stopped = order.message.has_stop();
-    obey_as_server(server.shard, order);
+    on_server_order(server.shard, order);
   }
 
-  void obey_as_worker(Worker& worker, const wire::ToMember& order) {
+  void on_worker_order(Worker& worker, const wire::ToMember& order) {
     ElasticWorker& program = *worker.program;
     if (order.has_stop()) worker.state = Worker::State::kStopped;
     if (order.stop().given_up() && worker.woken) ++outcome_.told;
-    program.obey(order);
+    program.on_order(order);
     if (!order.has_welcome()) return;
     for (int rank = 0; rank < s_.servers; ++rank) {
       if (!servers_[rank].shard || chance(2) || job_.ended()) continue;

@@ -38,7 +38,7 @@ class ElasticWorker {
     std::iota(position_.remaining.begin(), position_.remaining.end(), 0);
   }
 
-  void obey(const wire::ToMember& order) {
+  void on_order(const wire::ToMember& order) {
     if (const auto answer = gate_.on_order(order)) tell_(*answer);
     if (order.has_welcome()) {
       welcome = order;

@@ -117,16 +117,16 @@ class FixedSimulation final : public Simulation {
     return true;
   }
 
-  void obey(const Order& order) override {
+  void on_order(const Order& order) override {
     const int rank = number_of(order.peer);
     Node& node = is_worker(order.peer) ? static_cast<Node&>(workers_[rank]) : servers_[rank];
     if (!node.active()) return;
     node.stopped = order.message.has_stop();
-    if (is_worker(order.peer)) return obey_as_worker(rank, order.message);
-    obey_as_server(servers_[rank].shard, order);
+    if (is_worker(order.peer)) return on_worker_order(rank, order.message);
+    on_server_order(servers_[rank].shard, order);
   }
 
-  void obey_as_worker(int rank, const wire::ToMember& order) {
+  void on_worker_order(int rank, const wire::ToMember& order) {
     Worker& worker = workers_[rank];
     if (order.has_welcome()) {
       worker.welcome = order;

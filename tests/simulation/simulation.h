@@ -21,7 +21,7 @@ class Simulation : public JobObserver {
       : network_(seed), job_(config, *this, hooks) {}
 
   // An order has reached its member.
-  virtual void obey(const Order& order) = 0;
+  virtual void on_order(const Order& order) = 0;
   // Asked as a message to the scheduler arrives.
   virtual bool gets_through(const std::string& /*from*/, const std::string& /*to*/) { return true; }
 
@@ -51,12 +51,12 @@ class Simulation : public JobObserver {
     job_.tick(now());
     for (Order& order : job_.take_orders()) {
       const std::string peer = order.peer;
-      network_.send(kScheduler, peer, [this, order = std::move(order)] { obey(order); });
+      network_.send(kScheduler, peer, [this, order = std::move(order)] { on_order(order); });
     }
   }
 
   // A server has no shard until its welcome.
-  void obey_as_server(std::unique_ptr<Shard>& shard, const Order& order) {
+  void on_server_order(std::unique_ptr<Shard>& shard, const Order& order) {
     if (order.message.has_welcome()) shard = std::make_unique<Shard>(order.message);
     if (!shard) return;
     for (auto& packet : shard->on_order(order.message)) tell(order.peer, std::move(packet));

@@ -51,19 +51,19 @@ struct Rig {
   }
 
   // Both barriers of an init.
-  std::vector<Parcel> init(const wire::Barrier& declaration) {
+  std::vector<CheckpointOrder> init(const wire::Barrier& declaration) {
     coordinator.agreed(declaration);
     REQUIRE_FALSE(coordinator.restoring());
     coordinator.agreed({});
-    std::vector<Parcel> handed;
+    std::vector<CheckpointOrder> handed;
     wire::CheckpointPart answer;
     answer.set_applied(true);
     while (coordinator.restoring()) {
       std::map<std::pair<wire::Role, int>, int> unanswered;
-      for (Parcel& parcel : coordinator.take_parcels()) {
-        REQUIRE(++unanswered[{parcel.role, parcel.rank}] <= 4);
-        send(parcel.role, parcel.rank, answer);
-        handed.push_back(std::move(parcel));
+      for (CheckpointOrder& order : coordinator.take_orders()) {
+        REQUIRE(++unanswered[{order.role, order.rank}] <= 4);
+        send(order.role, order.rank, answer);
+        handed.push_back(std::move(order));
       }
       REQUIRE_FALSE(unanswered.empty());
     }
@@ -87,7 +87,7 @@ TEST_CASE("any checkpoint comes back the same through files and any servers and 
   CHECK(rig.coordinator.terms().program_state() == original.program_state);
   Checkpoint moved = original;
   if (seed % 3 == 0) moved.keys[0].layout = {shape_in_file(moved.keys[0].layout)};
-  std::vector<Parcel> parts = rig.init(declaration_of(moved));
+  std::vector<CheckpointOrder> parts = rig.init(declaration_of(moved));
 
   Random random(seed);
   for (; !parts.empty(); parts.pop_back()) {
@@ -101,14 +101,15 @@ TEST_CASE("any checkpoint comes back the same through files and any servers and 
   rig.finish(wire::WORKER, 0, 1, seed, original.program_state);
   REQUIRE(rig.gathered.size() == 1);
   require_equal(rig.gathered[0], original);
-  CHECK(rig.coordinator.take_parcels().size() == 2);
+  CHECK(rig.coordinator.take_orders().size() == 2);
 }
 
 TEST_CASE("with fewer workers every residual still reaches one") {
   const Checkpoint saved = random_checkpoint(1, 3, 5);
   std::map<int, int> handed;
-  for (const Parcel& parcel : Rig(1, 2, ResumePoint{"saved", saved}).init(declaration_of(saved))) {
-    if (parcel.part.states().residual() && parcel.part.states().key() == 0) ++handed[parcel.rank];
+  for (const CheckpointOrder& order :
+       Rig(1, 2, ResumePoint{"saved", saved}).init(declaration_of(saved))) {
+    if (order.part.states().residual() && order.part.states().key() == 0) ++handed[order.rank];
   }
   CHECK(handed == std::map<int, int>{{0, 3}, {1, 2}});
 }
@@ -167,7 +168,7 @@ TEST_CASE("checkpoints between the loss of a worker and the regroup are not kept
   const auto take = [&](std::uint64_t number, std::initializer_list<int> workers) {
     for (const int rank : workers) rig.finish(wire::WORKER, rank, number, 10 * number);
     rig.finish(wire::SERVER, 0, number);
-    const std::vector<Parcel> answers = rig.coordinator.take_parcels();
+    const std::vector<CheckpointOrder> answers = rig.coordinator.take_orders();
     CHECK((!answers.empty() && answers.back().part.gathered() &&
            answers.back().part.number() == number));
   };

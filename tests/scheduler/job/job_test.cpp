@@ -170,7 +170,7 @@ TEST_CASE("a server on loopback is refused to workers on other hosts") {
 
 TEST_CASE("a member started by hand may be replaced until the job starts") {
   JobObserver observer;
-  Job job({.keeps_places_open = true}, observer);
+  Job job({.keeps_ranks_open = true}, observer);
   job.receive("first", test::join(wire::WORKER, 0, wire::ASYNC), {});
   job.disconnected("first");
   job.receive("second", test::join(wire::WORKER, 0), {});

@@ -26,7 +26,7 @@ TEST_CASE("a sync step counts once and weighs workers by their samples") {
   CHECK_FALSE(metrics.add(0, step(0, 3, 3, 1)));
   const auto whole = metrics.add(1, step(0, 1, 0, 1));
   REQUIRE(whole);
-  CHECK(whole->tally.mean("accuracy") == 0.75);
+  CHECK(whole->metrics.mean("accuracy") == 0.75);
   CHECK(metrics.steps() == 1);
   CHECK(metrics.samples() == 4);
 }
@@ -76,7 +76,7 @@ TEST_CASE("a resumed job counts on and finishes the epoch that was open") {
   after.resume(before.progress());
   CHECK(after.add(0, step(1, 30, 0, 1))->number == 1);
   CHECK(after.samples() == 40);
-  CHECK(after.add(0, wire::EpochReport())->tally.mean("accuracy") == 0.25);
+  CHECK(after.add(0, wire::EpochReport())->metrics.mean("accuracy") == 0.25);
 }
 
 TEST_CASE("the summary takes the loss under either of its names") {
@@ -108,7 +108,7 @@ TEST_CASE("a window covers only the steps since the last line") {
   CHECK(window->first_batch == 2);
   CHECK(window->last_batch == 4);
   CHECK(window->samples_per_second == 20);
-  CHECK(window->tally.mean("accuracy") == 0.35);
+  CHECK(window->metrics.mean("accuracy") == 0.35);
 }
 
 }  // namespace

@@ -32,12 +32,12 @@ struct ImaginedJob {
       : workers(worker_count),
         servers(server_count),
         outline{.async = async, .elements = kElements},
-        ledger(async) {
+        accounts(async) {
     for (int rank = 0; rank < worker_count; ++rank) {
       const std::string host = "gpu-" + std::to_string(rank);
       outline.workers[rank] = {host, host, host};
       if (rank < server_count) outline.servers[rank] = outline.workers[rank];
-      ledger.worker_entered(rank);
+      accounts.worker_entered(rank);
     }
     trial.set_side(256);
     trial.set_cached_bytes(250'000);
@@ -131,11 +131,11 @@ struct ImaginedJob {
         for (std::size_t worker = 0; worker < workers.size(); ++worker) {
           add_link(account, worker, rank, true);
         }
-        ledger.add_server(static_cast<int>(rank), account);
+        accounts.add_server(static_cast<int>(rank), account);
       }
       for (std::size_t rank = 0; rank < workers.size(); ++rank) {
-        ledger.add_worker(static_cast<int>(rank), worker_account(rank));
-        if (auto verdict = watch.review(ledger, outline)) news.push_back(*verdict);
+        accounts.add_worker(static_cast<int>(rank), worker_account(rank));
+        if (auto verdict = watch.review(accounts, outline)) news.push_back(*verdict);
       }
     }
     return news;
@@ -143,7 +143,7 @@ struct ImaginedJob {
 
   verdict::Verdict judge() {
     run(12);
-    return verdict::judge(break_down(ledger.stretch(), outline), outline).value();
+    return verdict::judge(break_down(accounts.stretch(), outline), outline).value();
   }
 
   std::vector<Worker> workers;
@@ -152,7 +152,7 @@ struct ImaginedJob {
   double link_metered = 1;  // the share of a link's time that its meter sees
   wire::InputTrial trial;
   verdict::JobOutline outline;
-  verdict::Ledger ledger;
+  verdict::JobAccounts accounts;
   verdict::VerdictWatch watch;
   std::uint64_t step = 0;
   double pushes = 0;

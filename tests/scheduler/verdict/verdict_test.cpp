@@ -9,7 +9,7 @@
 namespace paceline::test {
 namespace {
 
-using verdict::Cause;
+using verdict::Bottleneck;
 using verdict::Finding;
 using verdict::Verdict;
 
@@ -38,16 +38,17 @@ TEST_CASE("any one fault is named with its host and its first remedy is forecast
     const std::size_t victim = random.below(count);
     // Enough to cost an async job of six a tenth of its speed.
     const double slow = between(random, 0.3, 1);
-    const Cause cause = std::array{Cause::kRead, Cause::kDecode, Cause::kNetwork, Cause::kServer,
-                                   Cause::kStraggler}[seed % 5];
-    if (cause == Cause::kRead) job.workers[victim].read = slow;
-    if (cause == Cause::kStraggler) job.workers[victim].compute = slow;
-    if (cause == Cause::kServer) job.servers[victim].busy = slow;
-    if (cause == Cause::kDecode) {
+    const Bottleneck cause =
+        std::array{Bottleneck::kRead, Bottleneck::kDecode, Bottleneck::kNetwork,
+                   Bottleneck::kServer, Bottleneck::kStraggler}[seed % 5];
+    if (cause == Bottleneck::kRead) job.workers[victim].read = slow;
+    if (cause == Bottleneck::kStraggler) job.workers[victim].compute = slow;
+    if (cause == Bottleneck::kServer) job.servers[victim].busy = slow;
+    if (cause == Bottleneck::kDecode) {
       job.workers[victim].decode = slow;
       mended.workers[victim].decode = slow * ImaginedJob::kPackedShare;
     }
-    if (cause == Cause::kNetwork) {
+    if (cause == Bottleneck::kNetwork) {
       job.workers[victim].link_rate *= job.link_time(victim) / slow;
       mended.workers[victim].link_rate = 2 * job.workers[victim].link_rate;
     }
@@ -68,7 +69,7 @@ TEST_CASE("a healthy job is compute-bound and its copies are shown apart") {
   job.outline.paced = true;
   for (auto& worker : job.workers) worker.copies = 0.025;
   const Verdict verdict = job.judge();
-  CHECK(verdict.bottleneck() == Cause::kCompute);
+  CHECK(verdict.bottleneck() == Bottleneck::kCompute);
   CHECK_THAT(text_of(verdict), Says("Verdict (paced): The job is compute-bound") &&
                                    Says("compute for 80%") && Says("reduction, take 20%"));
 }
@@ -81,7 +82,7 @@ TEST_CASE("time held up by checkpoints is neither computing nor a straggler") {
   CAPTURE(text_of(verdict));
   REQUIRE(verdict.findings.size() == 1);
   const Finding& finding = verdict.findings.front();
-  CHECK(finding.cause == Cause::kCheckpoint);
+  CHECK(finding.cause == Bottleneck::kCheckpoint);
   CHECK(finding.share == Approx(0.5));
   for (auto& worker : job.workers) worker.checkpoint /= finding.remedies.at(0).amount;
   CHECK(expected_of(finding, "checkpoint-steps") == Approx(job.rate()).epsilon(0.01));
@@ -95,8 +96,8 @@ TEST_CASE("a large cause that hides behind another is named too") {
   }
   const Verdict verdict = job.judge();
   REQUIRE(verdict.findings.size() == 2);
-  CHECK(verdict.findings[0].cause == Cause::kDecode);
-  CHECK(verdict.findings[1].cause == Cause::kNetwork);
+  CHECK(verdict.findings[0].cause == Bottleneck::kDecode);
+  CHECK(verdict.findings[1].cause == Bottleneck::kNetwork);
   CHECK(expected_of(verdict.findings[0], "cache") == Approx(200 / 0.2).epsilon(0.01));
   CHECK(expected_of(verdict.findings[1], "wire-dtype") == Approx(200 / 0.12).epsilon(0.01));
 }
@@ -105,7 +106,7 @@ TEST_CASE("one server behind a full link is the network and more servers are adv
   ImaginedJob job(4, 1, GENERATE(false, true));
   for (auto& worker : job.workers) worker.link_rate = 3e8;
   const Verdict verdict = job.judge();
-  CHECK(verdict.bottleneck() == Cause::kNetwork);
+  CHECK(verdict.bottleneck() == Bottleneck::kNetwork);
   CHECK(verdict.findings[0].hosts == std::vector<std::string>{"gpu-0"});
   CHECK_THAT(text_of(verdict), Says("Add servers") && Says("-s 4") && Says("one costs 50%"));
   CHECK(expected_of(verdict.findings[0], "servers") == Approx(2 * job.rate()).epsilon(0.01));
@@ -116,8 +117,8 @@ TEST_CASE("a wait that no meter explains is not laid on a server that has little
   for (auto& worker : job.workers) worker.link_rate = 1e8;
   job.link_metered = 0.2;
   job.run(12);
-  const verdict::Breakdown breakdown = break_down(job.ledger.run(), job.outline);
-  CHECK(breakdown.workers[0].parts[Cause::kServer] == Approx(job.servers[0].busy));
+  const verdict::Breakdown breakdown = break_down(job.accounts.run(), job.outline);
+  CHECK(breakdown.workers[0].parts[Bottleneck::kServer] == Approx(job.servers[0].busy));
   CHECK(job.judge().findings.size() == 1);
   CHECK_THAT(text_of(job.judge()), Says("may be latency"));
 }
@@ -140,10 +141,10 @@ TEST_CASE("short waits of the slowest worker do not hold back the forecast witho
   breakdown.rate = 2 / breakdown.step;
   for (const int rank : {0, 1}) {
     verdict::WorkerLoad worker{.rank = rank, .batch = 1, .step = breakdown.step};
-    worker.parts[Cause::kCompute] = rank == 0 ? 0.05 : 0.1;
-    worker.parts[Cause::kStraggler] = rank == 0 ? 0.05 : 0;
-    worker.parts[Cause::kDecode] = input;
-    worker.parts[Cause::kServer] = exchange;
+    worker.parts[Bottleneck::kCompute] = rank == 0 ? 0.05 : 0.1;
+    worker.parts[Bottleneck::kStraggler] = rank == 0 ? 0.05 : 0;
+    worker.parts[Bottleneck::kDecode] = input;
+    worker.parts[Bottleneck::kServer] = exchange;
     breakdown.workers.push_back(worker);
   }
   CHECK(expected_of(judge(breakdown, job.outline).value().findings[0], "replace") ==
@@ -193,37 +194,37 @@ TEST_CASE("the verdict is about the workers that are left") {
   ImaginedJob job(3, 1);
   job.workers[2].compute = 0.3;
   job.run(30);
-  job.ledger.worker_gone(2);
+  job.accounts.worker_gone(2);
   job.workers.pop_back();
   job.run(2);
-  CHECK(job.ledger.stretch().workers.size() == 3);
-  CHECK(job.judge().bottleneck() == Cause::kCompute);
-  CHECK(job.ledger.run().workers.size() == 3);
-  CHECK(job.ledger.open_steps() == 0);
+  CHECK(job.accounts.stretch().workers.size() == 3);
+  CHECK(job.judge().bottleneck() == Bottleneck::kCompute);
+  CHECK(job.accounts.run().workers.size() == 3);
+  CHECK(job.accounts.open_steps() == 0);
 }
 
 TEST_CASE("the wait for a silent worker to be given up is no cause") {
   ImaginedJob job(3, 1, GENERATE(false, true));
   job.run(30);
-  job.ledger.worker_gone(2);
+  job.accounts.worker_gone(2);
   job.workers.pop_back();
   job.run(GENERATE(0, 1));
   for (int rank = 0; rank < 2; ++rank) {
     wire::Account account = job.worker_account(rank);
     account.mutable_steps(0)->set_seconds(30.1F);
     account.mutable_steps(0)->set_exchange(30);
-    job.ledger.add_worker(rank, account);
+    job.accounts.add_worker(rank, account);
   }
   ++job.step;
   job.run(50);
-  CHECK(job.judge().bottleneck() == Cause::kCompute);
+  CHECK(job.judge().bottleneck() == Bottleneck::kCompute);
 }
 
 TEST_CASE("packing shortens decoding but not other work on the same cores") {
   ImaginedJob job(1, 1);
   job.workers[0].decode = 0.3;
   job.run(20);
-  verdict::Breakdown breakdown = break_down(job.ledger.run(), job.outline);
+  verdict::Breakdown breakdown = break_down(job.accounts.run(), job.outline);
   // Of 0.3 s, 0.1 go to others. The trial's 0.12 s then stand against 0.2.
   breakdown.workers[0].input->working = 0.2;
   CHECK(expected_of(judge(breakdown, job.outline)->findings[0], "pack") ==
@@ -239,7 +240,7 @@ TEST_CASE("packing frees the cores that a loader in another container of the ker
   job.outline.workers[1].machine = other_machine;
   for (auto& worker : job.workers) worker.decode = 0.4;
   job.run(20);
-  verdict::Breakdown breakdown = break_down(job.ledger.run(), job.outline);
+  verdict::Breakdown breakdown = break_down(job.accounts.run(), job.outline);
   // Each has a core for 0.2 s of the 0.4, and would need it for the trial's 0.16 s.
   for (auto& worker : breakdown.workers) worker.input->working = 0.2;
   CHECK(expected_of(judge(breakdown, job.outline)->findings[0], "pack") ==
@@ -250,7 +251,7 @@ TEST_CASE("more cores are advised with the threads to use them") {
   ImaginedJob job(1, 1);
   job.workers[0].decode = 0.3;
   job.run(20);
-  verdict::Breakdown breakdown = break_down(job.ledger.run(), job.outline);
+  verdict::Breakdown breakdown = break_down(job.accounts.run(), job.outline);
   CHECK_THAT(text_of(*judge(breakdown, job.outline)), Says("With 4 cores free"));
   breakdown.workers[0].input->loader.set_threads(1);
   CHECK_THAT(text_of(*judge(breakdown, job.outline)), Says("`--data-nthreads 4` and 4 cores"));
@@ -270,17 +271,17 @@ TEST_CASE("a verdict on a moment says that it is one") {
   CHECK_THAT(text_of(job.judge()), !Says("were timed"));
 }
 
-TEST_CASE("a worker that never reports does not make the ledger grow") {
+TEST_CASE("a worker that never reports does not make the accounts grow") {
   ImaginedJob job(2, 1);
   wire::Account account = job.worker_account(0);
   account.clear_input();
   account.clear_links();
   for (int step = 0; step < 20'000; ++step) {
     account.mutable_steps(0)->set_step(step);
-    job.ledger.add_worker(0, account);
+    job.accounts.add_worker(0, account);
   }
-  CHECK(job.ledger.open_steps() <= 16'384);
-  CHECK(job.ledger.run().steps() > 0);
+  CHECK(job.accounts.open_steps() <= 16'384);
+  CHECK(job.accounts.run().steps() > 0);
 }
 
 TEST_CASE("whatever the accounts hold the parts add up and every figure is finite") {
@@ -314,18 +315,18 @@ TEST_CASE("whatever the accounts hold the parts add up and every figure is finit
         input.mutable_trial()->set_packed_cost(wild());
         input.mutable_trial()->set_cached_cost(wild());
         account.mutable_links(0)->set_limited(wild());
-        job.ledger.add_worker(rank, account);
+        job.accounts.add_worker(rank, account);
         account.mutable_server()->set_busy(wild());
         account.mutable_server()->set_working(wild());
         account.mutable_server()->set_pushes(wild());
-        job.ledger.add_server(rank, account);
+        job.accounts.add_server(rank, account);
       }
     }
-    const verdict::Breakdown breakdown = break_down(job.ledger.run(), job.outline);
+    const verdict::Breakdown breakdown = break_down(job.accounts.run(), job.outline);
     CAPTURE(seed);
     for (const verdict::WorkerLoad& worker : breakdown.workers) {
       double sum = 0;
-      for (const Cause cause : verdict::kCauses) {
+      for (const Bottleneck cause : verdict::kBottlenecks) {
         REQUIRE(worker.parts[cause] >= 0);
         sum += worker.parts[cause];
       }

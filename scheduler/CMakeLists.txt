@@ -4,12 +4,13 @@ paceline_library(report OPTIMIZE 1
   PRIVATE paceline_transport Boost::headers nlohmann_json::nlohmann_json)
 
 paceline_library(scheduler_core OPTIMIZE 1
-  SOURCES job checkpoint verdict record checkpoint_keeper.cpp local_scheduler.cpp resumption.cpp
+  SOURCES job checkpoint verdict record checkpoint_saver.cpp local_scheduler.cpp resumption.cpp
+          run_writer.cpp
   PUBLIC paceline_run
   PRIVATE paceline_transport nlohmann_json::nlohmann_json)
 
 paceline_program(paceline-scheduler OPTIMIZE 1
-  SOURCES heartbeats.cpp daemon.cpp main.cpp
+  SOURCES daemon.cpp main.cpp startup_heartbeats.cpp
   LIBRARIES paceline_report paceline_scheduler_core paceline_transport)
 
 paceline_program(paceline-report OPTIMIZE 1 SOURCES report_main.cpp LIBRARIES paceline_report)

@@ -12,26 +12,6 @@ namespace {
 
 constexpr Seconds kPollPeriod{0.05};
 
-std::optional<Resumption> resume_or_record(const RecorderConfig& recorder, const JobConfig& job,
-                                           const CheckpointOptions& options) {
-  try {
-    return prepare_resumption(recorder.directory, options.resume, job.restarts > 0);
-  } catch (const Error& error) {
-    try {
-      record_failure(recorder.directory, error.what(), job.workers,
-                     recorder.alone ? 0 : job.servers);
-    } catch (const Error& also) {
-      warn(also.what());
-    }
-    throw;
-  }
-}
-
-RecorderConfig continued(RecorderConfig config, const std::optional<Resumption>& resumption) {
-  if (resumption) config.resumed = resumption->history;
-  return config;
-}
-
 std::optional<ResumePoint> take_point(std::optional<Resumption>& resumption) {
   if (!resumption) return std::nullopt;
   return ResumePoint{resumption->path, std::move(resumption->checkpoint)};
@@ -39,61 +19,71 @@ std::optional<ResumePoint> take_point(std::optional<Resumption>& resumption) {
 
 }  // namespace
 
-CheckpointSaver::CheckpointSaver(const RecorderConfig& recorder, const JobConfig& job,
-                                 const CheckpointOptions& options)
-    : CheckpointSaver(resume_or_record(recorder, job, options), recorder, job, options) {}
-
-CheckpointSaver::CheckpointSaver(std::optional<Resumption> resumption,
-                                 const RecorderConfig& recorder, const JobConfig& job,
-                                 const CheckpointOptions& options)
-    : directory_(recorder.directory),
-      stop_time_(options.stop_seconds),
-      launched_(recorder.progress == Console::Status::kRelayed),
-      recorder_(continued(recorder, resumption), job, Clock::now()),
+CheckpointSaver::CheckpointSaver(Recorder& recorder, int servers, const CheckpointOptions& options,
+                                 std::optional<Resumption> resumption)
+    : recorder_(recorder),
+      directory_(recorder.config().directory),
       writer_(CheckpointFolder(directory_), options.keep),
       coordinator_(
-          {job.servers, options}, take_point(resumption),
-          {[this] { return history(); },
-           [this](Checkpoint checkpoint) { submit(std::move(checkpoint)); },
-           [this](const std::string& text) { recorder_.print("warning: " + printable(text)); },
-           [] { return available_memory(); }}) {
+          {servers, options}, take_point(resumption),
+          {[this] {
+             const RunHistory history = recorder_.history(Clock::now());
+             return CheckpointCoordinator::History{history.progress.steps, format_history(history)};
+           },
+           [this](Checkpoint checkpoint) {
+             if (!writer_.submit(std::move(checkpoint)) || std::exchange(fell_behind_, true))
+               return;
+             print_warning("checkpoints come faster than the disk takes them, so some are skipped");
+           },
+           [this](const std::string& text) { print_warning(text); },
+           [] { return available_memory(); }}),
+      model_(servers) {
   if (!resumption) return;
   newest_ = resumption->path;
-  resumed_steps_ = resumption->history.progress.steps;
-  for (const std::string& text : resumption->warnings)
-    recorder_.print("warning: " + printable(text));
+  for (const std::string& text : resumption->warnings) print_warning(text);
   recorder_.note("resume",
                  fmt::format("Resuming from {}, after {}", newest_.string(),
                              format_count(coordinator_.terms().step(), "step")),
                  Clock::now());
 }
 
-CheckpointCoordinator::History CheckpointSaver::history() {
-  const RunHistory history = recorder_.history(Clock::now());
-  return {history.progress.steps, format_history(history)};
-}
-
-void CheckpointSaver::submit(Checkpoint checkpoint) {
-  if (writer_.submit(std::move(checkpoint)) && !std::exchange(fell_behind_, true)) {
-    recorder_.print(
-        "warning: checkpoints come faster than the disk takes them, so some are skipped");
+void CheckpointSaver::on_event(const job_event::Any& event) {
+  if (const auto* received = std::get_if<job_event::Received>(&event)) {
+    const auto& [from, packet] = *received;
+    if (packet.header.has_checkpoint()) coordinator_.receive(from->join.role(), from->rank, packet);
+    if (packet.header.has_weights()) model_.add(packet.header.weights(), packet.payloads);
+  } else if (const auto* started = std::get_if<job_event::Started>(&event)) {
+    for (const Member* worker : started->roster->active())
+      coordinator_.worker_entered(worker->rank, 0);
+  } else if (const auto* agreed = std::get_if<job_event::Agreed>(&event)) {
+    const wire::Barrier& barrier = agreed->barrier;
+    coordinator_.agreed(barrier);
+    if (barrier.has_description()) model_json_ = barrier.description().model_json();
+    if (barrier.has_declaration()) model_.declare(barrier.declaration());
+  } else if (const auto* left = std::get_if<job_event::Left>(&event)) {
+    coordinator_.worker_left(left->rank);
+  } else if (const auto* lost = std::get_if<job_event::Lost>(&event)) {
+    coordinator_.worker_lost(lost->worker.rank);
+  } else if (const auto* entered = std::get_if<job_event::Entered>(&event)) {
+    coordinator_.worker_entered(entered->worker->rank, entered->checkpoints_taken);
+  } else if (const auto* regrouped = std::get_if<job_event::Regrouped>(&event)) {
+    coordinator_.regrouped(regrouped->checkpoints_taken);
   }
 }
 
 void CheckpointSaver::follow(const Job& job, Time now) {
   report_outcomes(now);
-  if (job.stop_signal() == 0 || job.ended() || std::exchange(stop_announced_, true)) return;
+  if (job.outcome().stop_signal == 0 || job.ended() || std::exchange(stop_announced_, true)) return;
   begin_stop(now);
   recorder_.print(fmt::format(
       "Stopping after a last checkpoint, within {:g} s. Interrupt again to stop at once.",
-      stop_time_.count()));
+      coordinator_.terms().stop_seconds()));
 }
 
 void CheckpointSaver::report_outcomes(Time now) {
   for (const CheckpointWriter::Outcome& outcome : writer_.take_outcomes()) {
     for (const std::filesystem::path& old : outcome.removed) {
-      recorder_.print(printable(
-          fmt::format("warning: the disk is nearly full, so {} was removed early", old.string())));
+      print_warning(fmt::format("the disk is nearly full, so {} was removed early", old.string()));
     }
     if (outcome.error.empty()) {
       newest_ = outcome.path;
@@ -102,16 +92,16 @@ void CheckpointSaver::report_outcomes(Time now) {
           fmt::format("Saved checkpoint {} ({})", newest_.string(), format_bytes(outcome.bytes)),
           now);
     } else {
-      recorder_.print(printable(fmt::format(
-          "warning: the checkpoint after {} was not saved: {}. {}",
-          format_count(outcome.step, "step"), outcome.error,
-          newest_.empty() ? "There is no earlier one." : newest_.string() + " is kept.")));
+      print_warning(fmt::format(
+          "the checkpoint after {} was not saved: {}. {}", format_count(outcome.step, "step"),
+          outcome.error,
+          newest_.empty() ? "There is no earlier one." : newest_.string() + " is kept."));
     }
   }
 }
 
 void CheckpointSaver::begin_stop(Time now) {
-  if (!deadline_) deadline_ = now + stop_time_;
+  if (!deadline_) deadline_ = now + Seconds(coordinator_.terms().stop_seconds());
 }
 
 void CheckpointSaver::abandon() {
@@ -134,54 +124,28 @@ void CheckpointSaver::finish_writing(const std::function<bool()>& keep_waiting) 
   } catch (const Error& error) {
     warn(error.what());
   }
-  recorder_.print(fmt::format("warning: the last checkpoint was abandoned unfinished.{}",
-                              newest_.empty() ? " There is no earlier one." : ""));
+  print_warning(fmt::format("the last checkpoint was abandoned unfinished.{}",
+                            newest_.empty() ? " There is no earlier one." : ""));
 }
 
 void CheckpointSaver::name_the_newest() {
-  if (newest_.empty() || refused()) return;
-  if (launched_) return recorder_.print(fmt::format("Kept {}", newest_.string()));
+  if (newest_.empty() || coordinator_.refused()) return;
+  if (recorder_.config().launched())
+    return recorder_.print(fmt::format("Kept {}", newest_.string()));
   const bool own = same_file(run_of(newest_), directory_);
   recorder_.print(fmt::format("Kept {}. To continue from it, add --resume {}", newest_.string(),
                               (own ? directory_ : newest_).string()));
 }
 
-bool CheckpointSaver::restore_finished_run(Time end) {
-  if (!resumed_steps_ || !restore_finished_summary(directory_, *resumed_steps_,
-                                                   recorder_.history(end).progress.steps)) {
-    return false;
+std::string CheckpointSaver::save_model() const {
+  try {
+    model_.save(directory_, model_json_);
+    return "";
+  } catch (const std::bad_alloc&) {
+    return "too little memory to save the model";
+  } catch (const Error& error) {
+    return error.what();
   }
-  recorder_.write_report();
-  return true;
-}
-
-void CheckpointSaver::conclude(const Job& job, Time end,
-                               const std::function<bool()>& keep_waiting) {
-  write_results(job, end, keep_waiting);
-  // A worker that runs alone may now exit without its destructors.
-  recorder_.flush();
-}
-
-void CheckpointSaver::write_results(const Job& job, Time end,
-                                    const std::function<bool()>& keep_waiting) {
-  if (job.phase() == Job::Phase::kFailed) {
-    // The summary comes first, in case somebody is about to kill us.
-    recorder_.conclude(job, end);
-    begin_stop(end);
-    finish_writing(keep_waiting);
-    const bool false_start =
-        job.stop_signal() == 0 && resumed_steps_ == recorder_.history(end).progress.steps;
-    if (!false_start) return name_the_newest();
-    // Wrong flags must not turn a finished run into a failed one.
-    if (!launched_) restore_finished_run(end);
-    return;
-  }
-  finish_writing(keep_waiting);
-  if (restore_finished_run(end)) {
-    return recorder_.print(
-        fmt::format("The run had already finished. Results are in {}", directory_.string()));
-  }
-  recorder_.conclude(job, end);
 }
 
 }  // namespace paceline

@@ -11,8 +11,8 @@
 #include "common/net/stray_log.h"
 #include "common/program/program.h"
 #include "common/run/run_directory.h"
-#include "scheduler/checkpoint_saver.h"
 #include "scheduler/record/status.h"
+#include "scheduler/run_writer.h"
 #include "scheduler/startup_heartbeats.h"
 
 namespace paceline {
@@ -23,14 +23,14 @@ constexpr Seconds kTick{0.1};
 constexpr Seconds kFarewell{1};
 constexpr Seconds kStatusPeriod{1};
 
-class Scheduler {
+class Daemon {
  public:
-  Scheduler(FileDescriptor listener, const std::string& secret, const JobConfig& job,
-            const RecorderConfig& recorder, const CheckpointOptions& checkpoints)
+  Daemon(FileDescriptor listener, const std::string& secret, const JobConfig& job,
+         const RecorderConfig& recorder, const CheckpointOptions& checkpoints)
       : channel_(std::in_place, std::move(listener), Protection::of_scheduler(secret),
                  (job.min_workers > 0 ? 2 : 1) * job.workers + job.servers),
-        keeper_(open_run(job, recorder, checkpoints)),
-        job_(job, keeper_.recorder(), &keeper_.hooks()),
+        run_(open_run(job, recorder, checkpoints)),
+        job_(run_.complete(job)),
         status_file_(recorder.directory / kStatusFile) {}
 
   void run() {
@@ -42,32 +42,34 @@ class Scheduler {
     }
     std::error_code ignored;
     std::filesystem::remove(status_file_, ignored);
-    connected_.erase(job_.silent_peer());
+    connected_.erase(job_.outcome().silent_peer);
     const Time end = Clock::now();
     const auto keep_waiting = [this] {
       on_signals();
       return !insisted_;
     };
     // A failure is written at once, in case somebody is about to kill us.
-    const bool failed = job_.phase() == Job::Phase::kFailed;
-    if (failed) keeper_.conclude(job_, end, keep_waiting);
+    const bool failed = job_.phase() == JobPhase::kFailed;
+    if (failed) run_.conclude(job_, end, keep_waiting);
     while (!connected_.empty() && Clock::now() < end + kFarewell) turn();
     // Whatever strangers hold, saving the model must find a descriptor.
     channel_.reset();
-    if (!failed) return keeper_.conclude(job_, end, keep_waiting);
-    if (keeper_.refused()) throw CannotResume(job_.error());
-    if (job_.stop_signal() != 0) throw Interrupted(job_.stop_signal());
+    if (!failed) return run_.conclude(job_, end, keep_waiting);
+    if (run_.checkpoints().coordinator().refused()) throw CannotResume(job_.error());
+    if (stop_signal() != 0) throw Interrupted(stop_signal());
     if (interruption_ != 0) throw Interrupted(interruption_);
-    if (job_.member_at_fault()) throw JobStopped(job_.error());
+    if (job_.outcome().member_at_fault) throw JobStopped(job_.error());
     throw Error(job_.error());
   }
 
  private:
-  CheckpointSaver open_run(const JobConfig& job, const RecorderConfig& recorder,
-                           const CheckpointOptions& checkpoints) {
+  RunWriter open_run(const JobConfig& job, const RecorderConfig& recorder,
+                     const CheckpointOptions& checkpoints) {
     const StartupHeartbeats heartbeats(*channel_, job.timeout, backlog_);
     return {recorder, job, checkpoints};
   }
+
+  int stop_signal() const { return job_.outcome().stop_signal; }
 
   void on_signals() {
     while (const int signal = signals_.take()) {
@@ -81,16 +83,17 @@ class Scheduler {
         end_at_once(signal);
       } else {
         if (signal != SIGUSR2 && !first_signal_) first_signal_ = now;
-        keeper_.begin_stop(now);
+        run_.checkpoints().begin_stop(now);
         job_.request_stop(signal == SIGUSR2 ? SIGTERM : signal);
       }
+      carry_out_effects();
     }
   }
 
   void end_at_once(int signal) {
     if (job_.ended()) return;
-    interruption_ = job_.stop_signal() != 0 ? job_.stop_signal() : signal;
-    if (job_.stopping()) keeper_.abandon();
+    interruption_ = stop_signal() != 0 ? stop_signal() : signal;
+    if (job_.stopping()) run_.checkpoints().abandon();
     job_.abort(describe_interruption(interruption_));
   }
 
@@ -101,12 +104,19 @@ class Scheduler {
     while (auto delivery = channel_->receive()) receive(std::move(*delivery));
     for (const LinkEvent& event : channel_->take_events()) receive(event);
     if (now - ticked_ >= kTick) job_.tick(ticked_ = Clock::now());
-    keeper_.follow(job_, now);
-    if (job_.stop_signal() != 0 && keeper_.overdue(now)) end_at_once(job_.stop_signal());
-    for (const JobNews& news : job_.take_news()) tell_launcher(news);
-    for (const std::string& notice : job_.take_notices()) complain(strays_, notice);
-    for (Order& order : job_.take_orders()) {
-      channel_->send(order.peer, order.message.SerializeAsString(), std::move(order.payloads));
+    carry_out_effects();
+    run_.checkpoints().follow(job_, now);
+    if (stop_signal() != 0 && run_.checkpoints().overdue(now)) end_at_once(stop_signal());
+    carry_out_effects();
+  }
+
+  void carry_out_effects() {
+    while (std::optional<Effects> effects = run_.next_effects(job_)) {
+      for (const JobNews& news : effects->news) tell_launcher(news);
+      for (const std::string& notice : effects->notices) complain(strays_, notice);
+      for (Order& order : effects->orders) {
+        channel_->send(order.peer, order.message.SerializeAsString(), std::move(order.payloads));
+      }
     }
   }
 
@@ -120,7 +130,8 @@ class Scheduler {
       channel_->send(delivery.peer, answer.SerializeAsString());
     } else {
       if (packet.header.has_join()) connected_.insert(delivery.peer);
-      job_.receive(delivery.peer, packet, Clock::now());
+      job_.receive(delivery.peer, std::move(packet), Clock::now());
+      carry_out_effects();
     }
   }
 
@@ -129,6 +140,7 @@ class Scheduler {
       return complain(strangers_, describe_stranger(event.peer));
     connected_.erase(event.peer);
     job_.disconnected(event.peer);
+    carry_out_effects();
   }
 
   static void complain(StrayLog& log, const std::string& what) {
@@ -151,7 +163,7 @@ class Scheduler {
   SignalQueue signals_{SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2};
   std::optional<Channel> channel_;
   StartupHeartbeats::Backlog backlog_;
-  CheckpointSaver keeper_;
+  RunWriter run_;
   Job job_;
   std::set<PeerId> connected_;
   std::filesystem::path status_file_;
@@ -168,7 +180,7 @@ class Scheduler {
 
 void run_scheduler(FileDescriptor listener, const std::string& secret, const JobConfig& job,
                    const RecorderConfig& recorder, const CheckpointOptions& checkpoints) {
-  Scheduler(std::move(listener), secret, job, recorder, checkpoints).run();
+  Daemon(std::move(listener), secret, job, recorder, checkpoints).run();
 }
 
 }  // namespace paceline

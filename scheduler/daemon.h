@@ -4,7 +4,7 @@
 
 #include "common/base/file_descriptor.h"
 #include "common/program/checkpoint_options.h"
-#include "scheduler/job/job.h"
+#include "scheduler/job/job_config.h"
 #include "scheduler/record/recorder.h"
 
 namespace paceline {

@@ -5,13 +5,13 @@
 
 #include "common/base/error.h"
 #include "common/net/endpoint.h"
-#include "scheduler/checkpoint_saver.h"
+#include "scheduler/run_writer.h"
 
 namespace paceline {
 namespace {
 
 // Null for a job that writes no files.
-std::unique_ptr<CheckpointSaver> make_keeper(const LocalScheduler::Config& config) {
+std::unique_ptr<RunWriter> open_run(const LocalScheduler::Config& config) {
   validate(config.checkpoints);
   if (config.directory.empty()) {
     if (config.checkpoints.resume.empty()) return nullptr;
@@ -22,16 +22,15 @@ std::unique_ptr<CheckpointSaver> make_keeper(const LocalScheduler::Config& confi
       .progress = Console::natural_status(),
       .alone = true,
       .telemetry = config.telemetry ? config.telemetry : std::make_shared<Telemetry>()};
-  return std::make_unique<CheckpointSaver>(recorder, JobConfig{.trace = config.trace},
-                                           config.checkpoints);
+  return std::make_unique<RunWriter>(recorder, JobConfig{.trace = config.trace},
+                                     config.checkpoints);
 }
 
 class InProcessScheduler final : public LocalScheduler {
  public:
   explicit InProcessScheduler(const Config& config)
-      : keeper_(make_keeper(config)),
-        job_({.trace = config.trace}, keeper_ ? keeper_->recorder() : unobserved_,
-             keeper_ ? &keeper_->hooks() : nullptr) {
+      : run_(open_run(config)),
+        job_(run_ ? run_->complete({.trace = config.trace}) : JobConfig{.trace = config.trace}) {
     for (const wire::Role role : {wire::SERVER, wire::WORKER}) {
       Packet<wire::ToScheduler> packet;
       packet.header.mutable_join()->set_protocol(kProtocolVersion);
@@ -44,35 +43,36 @@ class InProcessScheduler final : public LocalScheduler {
   void receive(wire::Role from, Packet<wire::ToScheduler> packet) override {
     if (job_.ended()) return;
     if (packet.header.has_failure()) {
-      if (keeper_ && job_.stopping()) keeper_->abandon();
+      if (run_ && job_.stopping()) run_->checkpoints().abandon();
       job_.abort(packet.header.failure().cause());
     } else {
-      job_.receive(wire::Role_Name(from), packet, Clock::now());
+      job_.receive(wire::Role_Name(from), std::move(packet), Clock::now());
+    }
+    while (std::optional<Effects> effects = run_ ? run_->next_effects(job_) : job_.next_effects()) {
+      for (auto& [peer, message, payloads] : effects->orders) {
+        const wire::Role to = peer == wire::Role_Name(wire::WORKER) ? wire::WORKER : wire::SERVER;
+        if (to == wire::WORKER && message.has_stop()) {
+          stop_ = std::move(message);
+        } else if (!message.has_heartbeat()) {
+          orders_.push_back({to, {std::move(message), std::move(payloads)}});
+        }
+      }
     }
   }
 
   std::optional<Order> next_order() override {
-    for (paceline::Order& order : job_.take_orders()) {
-      const wire::Role to =
-          order.peer == wire::Role_Name(wire::WORKER) ? wire::WORKER : wire::SERVER;
-      if (to == wire::WORKER && order.message.has_stop()) {
-        stop_ = std::move(order.message);
-      } else if (!order.message.has_heartbeat()) {
-        orders_.push_back({to, {std::move(order.message), std::move(order.payloads)}});
-      }
-    }
     if (!orders_.empty()) {
       Order order = std::move(orders_.front());
       orders_.pop_front();
       return order;
     }
-    if (keeper_) keeper_->follow(job_, Clock::now());
+    if (run_) run_->checkpoints().follow(job_, Clock::now());
     if (!stop_) return std::nullopt;
     Order order{wire::WORKER, {*std::exchange(stop_, std::nullopt), {}}};
     wire::Stop& stop = *order.packet.header.mutable_stop();
     stop.set_error(job_.ended() ? conclude() : "");
     stop.set_own_fault(true);
-    stop.set_cannot_resume(keeper_ && keeper_->refused());
+    stop.set_cannot_resume(run_ && run_->checkpoints().coordinator().refused());
     return order;
   }
 
@@ -81,15 +81,14 @@ class InProcessScheduler final : public LocalScheduler {
  private:
   std::string conclude() {
     try {
-      if (keeper_) keeper_->conclude(job_, Clock::now(), [] { return true; });
+      if (run_) run_->conclude(job_, Clock::now(), [] { return true; });
       return job_.error();
     } catch (const std::exception& error) {
       return error.what();
     }
   }
 
-  JobObserver unobserved_;
-  std::unique_ptr<CheckpointSaver> keeper_;
+  std::unique_ptr<RunWriter> run_;
   Job job_;
   std::deque<Order> orders_;
   std::optional<wire::ToMember> stop_;

@@ -54,7 +54,7 @@ ARROWS = {
         "checkpoint": "job",
         "verdict": "job",
         "telemetry": "report",
-        "record": "job checkpoint verdict telemetry/telemetry.h",
+        "record": "job verdict telemetry/telemetry.h",
         "*": ANYTHING,
     },
     "worker": {

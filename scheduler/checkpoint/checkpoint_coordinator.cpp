@@ -200,7 +200,7 @@ void CheckpointCoordinator::worker_entered(int rank, std::uint64_t taken) {
   if (gathered_ > 0) tell_gathered(rank);
 }
 
-void CheckpointCoordinator::worker_gone(int rank) {
+void CheckpointCoordinator::worker_left(int rank) {
   require_all_claimed();
   workers_.erase(rank);
   advance();

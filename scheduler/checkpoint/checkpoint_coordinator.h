@@ -20,8 +20,8 @@ struct ResumePoint {
 };
 
 // Gathers a job's checkpoints, one at a time, and hands out the one that it resumes. Like Job, it
-// touches no socket, file or clock.
-class CheckpointCoordinator final : public CheckpointHooks {
+// touches no socket, file or clock. An Error from it must fail the job.
+class CheckpointCoordinator {
  public:
   struct Config {
     int servers = 1;
@@ -42,15 +42,22 @@ class CheckpointCoordinator final : public CheckpointHooks {
   CheckpointCoordinator(const CheckpointCoordinator&) = delete;
   CheckpointCoordinator& operator=(const CheckpointCoordinator&) = delete;
 
-  wire::CheckpointTerms terms() const override { return terms_; }
-  void worker_entered(int rank, std::uint64_t taken) override;
-  void worker_gone(int rank) override;
-  void worker_lost(int rank) override;
-  void regrouped(std::uint64_t taken) override;
-  void agreed(const wire::Barrier& barrier) override;
-  bool restoring() const override { return !restorer_.done(); }
-  void receive(wire::Role role, int rank, const Packet<wire::ToScheduler>& packet) override;
-  std::vector<CheckpointOrder> take_orders() override;
+  const wire::CheckpointTerms& terms() const { return terms_; }
+
+  // The worker takes part in every checkpoint after number `taken`, which is 0 at the start.
+  void worker_entered(int rank, std::uint64_t taken);
+  void worker_left(int rank);
+  void worker_lost(int rank);
+  // The workers have been told of all who are lost, after checkpoint number `taken`. Until then
+  // their state does not owe the samples of those, so their checkpoints are not kept.
+  void regrouped(std::uint64_t taken);
+  void agreed(const wire::Barrier& barrier);
+  // A message with a CheckpointPart. Throws StrayMessage if it is out of turn.
+  void receive(wire::Role role, int rank, const Packet<wire::ToScheduler>& packet);
+
+  // While this holds, the workers must stay at their barrier.
+  bool restoring() const { return !restorer_.done(); }
+  std::vector<CheckpointOrder> take_orders();
 
   // Whether the job failed because the checkpoint is another model's.
   bool refused() const { return refused_; }

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "scheduler/checkpoint/checkpoint.h"
-#include "scheduler/job/checkpoint_hooks.h"
+#include "scheduler/job/job.h"
 
 namespace paceline {
 

@@ -4,8 +4,9 @@
 #include <numeric>
 
 #include "common/base/error.h"
-#include "common/base/units.h"
+#include "common/files/atomic_file.h"
 #include "common/protocol/wire_conversion.h"
+#include "common/run/run_directory.h"
 #include "common/tensor/safetensors.h"
 #include "common/tensor/update_kernels.h"
 #include "scheduler/checkpoint/checkpoint.h"
@@ -39,16 +40,22 @@ void ModelCollector::add(const wire::Weights& weights, const std::vector<Payload
   }
 }
 
-std::string ModelCollector::find_nonfinite() const {
+void ModelCollector::save(const std::filesystem::path& directory,
+                          const std::string& model_json) const {
+  if (keys_.empty()) return;
   for (const Key& key : keys_) {
-    for (const Payload& chunk : key.chunks) {
-      if (!all_finite(chunk.values)) return key.declared.name();
-    }
+    if (model_json.empty() || std::ranges::all_of(key.chunks, all_finite, &Payload::values))
+      continue;
+    fail("key '{}' ended with a NaN or an infinity, so the model was not saved",
+         key.declared.name());
   }
-  return "";
+  write_weights(directory / kWeightsFile);
+  if (!model_json.empty()) return write_file_atomically(directory / kModelFile, model_json);
+  std::error_code ignored;
+  std::filesystem::remove(directory / kModelFile, ignored);
 }
 
-void ModelCollector::write(const std::filesystem::path& path) const {
+void ModelCollector::write_weights(const std::filesystem::path& path) const {
   std::vector<TensorHeader> headers;
   std::vector<const Key*> owners;
   for (const Key& key : keys_) {
@@ -76,20 +83,6 @@ void ModelCollector::write(const std::filesystem::path& path) const {
     flatten(key.chunks, layout, values, scratch);
     return std::as_bytes(std::span(values));
   });
-}
-
-std::vector<std::string> ModelCollector::placement(const wire::Declaration& declaration) const {
-  std::vector<std::string> lines;
-  for (std::uint32_t key = layout_.keys() - declaration.keys_size(); key < layout_.keys(); ++key) {
-    std::string line = fmt::format("  {:<40}", keys_[key].declared.name());
-    for (int server = 0; server < layout_.servers(); ++server) {
-      if (const std::uint64_t elements = layout_.elements_on(key, server); elements > 0) {
-        line += fmt::format("  server {}: {}", server, format_bytes(elements * sizeof(float)));
-      }
-    }
-    lines.push_back(line);
-  }
-  return lines;
 }
 
 }  // namespace paceline

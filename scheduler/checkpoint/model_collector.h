@@ -23,16 +23,9 @@ class ModelCollector {
   // Throws Error for chunks that do not fit their key.
   void add(const wire::Weights& weights, const std::vector<Payload>& values);
 
-  bool empty() const { return keys_.empty(); }
-
-  // The name of a key that holds a NaN or an infinity, or "".
-  std::string find_nonfinite() const;
-
-  // Writes safetensors. Throws Error if a chunk is missing.
-  void write(const std::filesystem::path& path) const;
-
-  // One line for each key of `declaration`, the latest one: its bytes on each server.
-  std::vector<std::string> placement(const wire::Declaration& declaration) const;
+  // Writes model.safetensors and model.json, unless there are no keys. Throws Error if a chunk is
+  // missing, or if a model that `model_json` describes is not finite.
+  void save(const std::filesystem::path& directory, const std::string& model_json) const;
 
  private:
   struct Key {
@@ -40,6 +33,8 @@ class ModelCollector {
     std::vector<Payload> chunks;
     std::int64_t updates = 0;
   };
+
+  void write_weights(const std::filesystem::path& path) const;
 
   ChunkLayout layout_;
   std::vector<Key> keys_;

@@ -1,63 +1,50 @@
-// The part of Job that lets members in: at the start, and into a job that runs.
+#include "scheduler/job/admission.h"
 
 #include <algorithm>
 #include <utility>
 
 #include "common/base/error.h"
 #include "common/base/units.h"
+#include "scheduler/job/barrier.h"
 #include "scheduler/job/host_groups.h"
-#include "scheduler/job/job.h"
 
 namespace paceline {
 
-void Job::join(const std::string& peer, const wire::Join& join) {
-  if (phase_ == Phase::kFailed) {
-    outbox_.to(peer).mutable_stop()->set_error(error_);
-    return;
+Member* Admission::admit(const std::string& peer, const wire::Join& join) {
+  if (shutdown_.phase() == JobPhase::kFailed) {
+    outbox_.to(peer).mutable_stop()->set_error(shutdown_.outcome().error);
+    return nullptr;
   }
   try {
-    if (ended()) fail("the job is over");
-    if (phase_ != Phase::kGathering && join.role() == wire::WORKER) return admit_joiner(peer, join);
-    Member& member = roster_.admit(peer, join);
-    member.heard = awake_;
-    reassure(member);
+    if (shutdown_.ended()) fail("the job is over");
+    const bool late = roster_.started() && join.role() == wire::WORKER;
+    return late ? &admit_joiner(peer, join) : &roster_.admit(peer, join);
   } catch (const Error& reason) {
     // A stranger or a leftover of another job must not end this one.
     wire::Stop& stop = *outbox_.to(peer).mutable_stop();
     stop.set_error(fmt::format("the scheduler refused this member: {}", reason.what()));
     stop.set_own_fault(true);
-    notices_.push_back(fmt::format("refused a member on {:.100}: {}", join.host(), reason.what()));
-    return;
+    outbox_.notices.push_back(
+        fmt::format("refused a member on {:.100}: {}", join.host(), reason.what()));
+    return nullptr;
   }
-  start_if_complete();
 }
 
-void Job::start_if_complete() {
-  if (phase_ != Phase::kGathering) return;
-  if (workers_exited_ && roster_.joined(wire::WORKER) == 0 &&
-      roster_.joined(wire::SERVER) == config_.servers) {
-    phase_ = Phase::kSucceeded;
-    for (Member* server : roster_.of(wire::SERVER)) dismiss(*server);
+Member& Admission::admit_joiner(const std::string& peer, const wire::Join& join) {
+  if (config_.min_workers == 0) {
+    roster_.require_fit(join);
+    fail("the job already has its {}. Only one with --min-workers takes more.",
+         format_count(config_.workers, "worker"));
   }
-  if (!roster_.complete()) return;
-  roster_.assign_ranks();
-  roster_.require_reachable_servers();
-  phase_ = Phase::kRunning;
-  steps_ = hooks_->terms().step();
-  outbox_.stamp.set_step(steps_);
-  leases_.start(steps_);
-  regrouping_.start(steps_);
-  welcome(roster_.of(wire::SERVER));
-  welcome(roster_.of(wire::WORKER));
-  for (const Member* worker : roster_.of(wire::WORKER)) hooks_->worker_entered(worker->rank, 0);
-  news_.push_back({JobNews::Kind::kStarted, {}});
-  observer_->started(roster_);
-  const std::string note = HostGroups(roster_, config_.min_workers).describe();
-  if (!note.empty()) observer_->announce(note);
+  if (shutdown_.begun()) fail("the job is ending");
+  Member& joiner = roster_.admit_joiner(peer, join);
+  pending_[peer] = {};
+  joiner.since = outbox_.stamp.generation() + 1;
+  regrouping_.publish_membership();
+  return joiner;
 }
 
-// The members have one role, and are in order of rank.
-void Job::welcome(const std::vector<Member*>& members) {
+void Admission::welcome(const std::vector<Member*>& members) {
   wire::Welcome welcome;
   welcome.set_workers(config_.workers);
   welcome.set_planned_workers(config_.planned_workers);
@@ -66,7 +53,7 @@ void Job::welcome(const std::vector<Member*>& members) {
   welcome.set_encrypted(config_.encrypted);
   welcome.set_trace(config_.trace);
   welcome.set_timeout_seconds(config_.timeout.count());
-  *welcome.mutable_checkpoints() = hooks_->terms();
+  *welcome.mutable_checkpoints() = config_.checkpoints;
   if (!members.front()->is_worker()) welcome.mutable_checkpoints()->clear_program_state();
   std::map<std::string, int> servers_on;
   for (const Member* server : roster_.of(wire::SERVER)) {
@@ -79,9 +66,9 @@ void Job::welcome(const std::vector<Member*>& members) {
   for (const Member* worker : roster_.of(wire::WORKER)) {
     local_ranks[worker] = workers_on[worker->join.machine()]++;
   }
-  const HostGroups neighbourhoods(roster_, config_.min_workers);
+  const HostGroups groups(roster_, config_.min_workers);
   for (Member* member : members) {
-    neighbourhoods.introduce(*member, welcome);
+    groups.introduce(*member, welcome);
     member->sharers = std::max(welcome.host_peers_size(), 1);
     welcome.set_rank(member->rank);
     welcome.set_joining(member->is_joiner());
@@ -94,59 +81,45 @@ void Job::welcome(const std::vector<Member*>& members) {
   }
 }
 
-void Job::admit_joiner(const std::string& peer, const wire::Join& join) {
-  if (config_.min_workers == 0) {
-    roster_.require_fit(join);
-    fail("the job already has its {}. Only one with --min-workers takes more.",
-         format_count(config_.workers, "worker"));
-  }
-  if (phase_ != Phase::kRunning || !first_to_leave_.empty() || stopping()) {
-    fail("the job is ending");
-  }
-  Member& joiner = roster_.admit_joiner(peer, join);
-  joiner.heard = awake_;
-  joiner.since = generation() + 1;
-  auditions_[peer] = {};
-  reassure(joiner);
-  regrouping_.publish_membership();
+void Admission::require_of_joiners(wire::Barrier barrier) {
+  if (config_.min_workers > 0 && has_content(barrier)) required_.push_back(std::move(barrier));
 }
 
-void Job::hear_joiner(Member& joiner, const Packet<wire::ToScheduler>& packet) {
-  const wire::ToScheduler& message = packet.header;
+void Admission::on_joiner_message(Member& joiner, const wire::ToScheduler& message) {
   if (message.has_failure()) return refuse_joiner(joiner, message.failure().cause());
   if (message.has_stop_request()) return refuse_joiner(joiner, "it was told to stop");
-  if (message.has_leave()) return remove_worker(joiner, "");
+  if (message.has_leave()) return expel(joiner, "");
   // These tell of its own preparations, which are no part of the job's account.
   if (message.has_input() || message.has_account() || message.has_stepping()) return;
   if (joiner.stage != JoinStage::kPreparing) fail<StrayMessage>("it is out of turn");
-  Audition& audition = auditions_.at(joiner.peer);
-  if (audition.waiting || joiner.arrival) fail<StrayMessage>("it is out of turn");
+  PendingJoin& join = pending_.at(joiner.peer);
+  if (join.waiting || joiner.arrival) fail<StrayMessage>("it is out of turn");
   if (message.has_arrival()) {
     joiner.arrival = message.arrival();
     regrouping_.call();
   } else if (!message.has_barrier()) {
     refuse_joiner(joiner, "its program did not call regroup before its first step");
   } else if (has_content(message.barrier())) {
-    audition.waiting = message.barrier();
+    join.waiting = message.barrier();
   } else {
     outbox_.to(joiner.peer).mutable_release();
   }
 }
 
-void Job::attend_to_joiners() {
-  for (auto next = auditions_.begin(); next != auditions_.end();) {
+void Admission::advance_joiners() {
+  for (auto next = pending_.begin(); next != pending_.end();) {
     Member& joiner = *roster_.find(next->first);
-    Audition& audition = (next++)->second;
+    PendingJoin& join = (next++)->second;
     if (joiner.stage == JoinStage::kAdmitted && regrouping_.acknowledged(joiner.since)) {
       joiner.stage = JoinStage::kPreparing;
       welcome({&joiner});
     }
     // A joiner that is ahead of the job waits for it.
-    if (audition.passed == agreements_.size()) continue;
+    if (join.passed == required_.size()) continue;
     if (joiner.arrival) {
       refuse_joiner(joiner, "it has not described and initialised all that the job has");
-    } else if (const auto message = std::exchange(audition.waiting, std::nullopt)) {
-      if (const auto difference = compare(agreements_[audition.passed++], *message)) {
+    } else if (const auto message = std::exchange(join.waiting, std::nullopt)) {
+      if (const auto difference = compare(required_[join.passed++], *message)) {
         refuse_joiner(joiner, fmt::format("it differs from the job.\n  The job {}, but\n  it {}.",
                                           difference->first, difference->second));
       } else {
@@ -156,10 +129,32 @@ void Job::attend_to_joiners() {
   }
 }
 
-void Job::refuse_joiner(Member& joiner, const std::string& reason) {
-  observer_->announce(
+void Admission::enter_ready_joiners() {
+  if (shutdown_.begun()) return;
+  const auto enters = [&](const auto& entry) {
+    Member& joiner = *roster_.find(entry.first);
+    if (joiner.arrival) joiner.stage = JoinStage::kEntering;
+    return joiner.arrival.has_value();
+  };
+  if (std::erase_if(pending_, enters) > 0) regrouping_.publish_membership();
+}
+
+void Admission::refuse_joiner(Member& joiner, const std::string& reason) {
+  outbox_.announce(
       fmt::format("warning: a worker on {} did not join: {}", joiner.join.host(), reason));
-  remove_worker(joiner, "this worker cannot join the job: " + reason);
+  expel(joiner, "this worker cannot join the job: " + reason);
+}
+
+void Admission::expel(Member& worker, const std::string& farewell) {
+  const std::string peer = worker.peer;
+  wire::Stop& stop = *outbox_.to(peer).mutable_stop();
+  stop.set_error(farewell);
+  stop.set_own_fault(true);
+  stop.set_given_up(true);
+  expelled_.insert(peer);
+  pending_.erase(peer);
+  roster_.remove(peer, roster_.mode());
+  regrouping_.publish_membership();
 }
 
 }  // namespace paceline

@@ -2,12 +2,56 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
+#include <variant>
 #include <vector>
 
+#include "common/program/job_news.h"
 #include "common/protocol/packet.h"
-#include "proto/control.pb.h"
+#include "scheduler/job/roster.h"
 
 namespace paceline {
+
+// What a job learns, for its checkpoints and its record. Pointers hold until its next input.
+namespace job_event {
+
+struct Started {
+  const Roster* roster;
+};
+// All workers are at a barrier. This is the message of the lowest rank.
+struct Agreed {
+  wire::Barrier barrier;
+};
+// A report, an account, or a part of a checkpoint or of the model.
+struct Received {
+  const Member* from;
+  Packet<wire::ToScheduler> packet;
+};
+// A worker's program is done.
+struct Left {
+  int rank;
+};
+// The job goes on without a worker that took part. Its rank may go to a joiner.
+struct Lost {
+  Member worker;
+};
+// A joiner takes part from now on. Regrouped follows.
+struct Entered {
+  const Member* worker;
+  std::uint64_t checkpoints_taken;
+};
+// The workers get their terms, which need not differ from the last.
+struct Regrouped {
+  std::uint64_t checkpoints_taken;
+};
+// A line for the user, about workers that come and go.
+struct Announced {
+  std::string line;
+};
+
+using Any = std::variant<Started, Agreed, Received, Left, Lost, Entered, Regrouped, Announced>;
+
+}  // namespace job_event
 
 struct Order {
   std::string peer;
@@ -15,10 +59,20 @@ struct Order {
   std::vector<Payload> payloads;
 };
 
-// The orders that a job has yet to send.
-struct Outbox {
-  wire::Stamp stamp;  // for the next
+// All that a job wants done. The caller does it in the order of the fields, so that the log and the
+// launcher know of a cause before any member acts on it.
+struct Effects {
+  std::vector<job_event::Any> events;
+  std::vector<JobNews> news;         // for the launcher
+  std::vector<std::string> notices;  // of members that were refused, and messages that were dropped
   std::vector<Order> orders;
+
+  bool empty() const { return events.empty() && news.empty() && notices.empty() && orders.empty(); }
+};
+
+// Where the parts of a job collect its effects.
+struct Outbox : Effects {
+  wire::Stamp stamp;  // for the next order
 
   // A new order to fill in, before the next is made.
   wire::ToMember& to(const std::string& peer) {
@@ -26,6 +80,8 @@ struct Outbox {
     *message.mutable_stamp() = stamp;
     return message;
   }
+
+  void announce(std::string line) { events.emplace_back(job_event::Announced{std::move(line)}); }
 };
 
 }  // namespace paceline

@@ -5,147 +5,229 @@
 #include <utility>
 
 #include "common/base/error.h"
+#include "common/base/units.h"
 #include "common/program/program.h"
+#include "scheduler/job/host_groups.h"
 
 namespace paceline {
 
-Job::Job(const JobConfig& config, JobObserver& observer, CheckpointHooks* hooks)
-    : config_(config),
-      observer_(&observer),
-      hooks_(hooks != nullptr ? hooks : &no_hooks_),
-      roster_(config.workers, config.servers, config.mode),
-      barrier_(config.workers) {
-  outbox_.stamp.set_job(config.id);
+Job::Job(JobConfig config)
+    : config_(std::move(config)),
+      roster_(config_.workers, config_.servers, config_.mode),
+      barrier_(config_.workers) {
+  outbox_.stamp.set_job(config_.id);
   outbox_.stamp.set_generation(1);
 }
 
-std::vector<Order> Job::take_orders() {
-  for (CheckpointOrder& order : hooks_->take_orders()) {
-    const std::vector<Member*>& members = roster_.of(order.role);
-    const auto found = std::ranges::find(members, order.rank, &Member::rank);
-    if (found == members.end() || (*found)->dismissed || (*found)->is_joiner()) continue;
-    *outbox_.to((*found)->peer).mutable_checkpoint() = std::move(order.part);
-    outbox_.orders.back().payloads = std::move(order.payloads);
-  }
-  return std::exchange(outbox_.orders, {});
-}
-
-std::vector<std::string> Job::take_notices() { return std::exchange(notices_, {}); }
-
-std::vector<JobNews> Job::take_news() { return std::exchange(news_, {}); }
-
 template <typename Action>
-void Job::act(Action action) {
+void Job::on_input(Action action) {
+  advanced_ = false;
   try {
     action();
-    if (phase_ == Phase::kRunning) advance();
   } catch (const Error& error) {
-    end_with(error.what());
+    abort(error.what());
   }
 }
 
-void Job::receive(const std::string& peer, const Packet<wire::ToScheduler>& packet, Time now) {
-  awake_ = clock_.advance(now_ = now);
-  if (given_up_.contains(peer)) return;
-  act([&] {
+std::optional<Effects> Job::next_effects() {
+  if (outbox_.events.empty() && !advanced_) {
+    if (phase() == JobPhase::kRunning) on_input([&] { advance(); });
+    advanced_ = true;
+  }
+  if (outbox_.empty()) return std::nullopt;
+  return std::exchange<Effects>(outbox_, {});
+}
+
+void Job::send(CheckpointOrder order) {
+  const Member* member = roster_.find(order.role, order.rank);
+  if (member == nullptr || member->dismissed || member->is_joiner()) return;
+  *outbox_.to(member->peer).mutable_checkpoint() = std::move(order.part);
+  outbox_.orders.back().payloads = std::move(order.payloads);
+}
+
+void Job::note_stray(const std::string& peer, const StrayMessage& stray) {
+  const Member* member = roster_.find(peer);
+  outbox_.notices.push_back(fmt::format("dropped a message from {}: {}",
+                                        member != nullptr ? member->name() : "a stranger",
+                                        stray.what()));
+}
+
+void Job::receive(const std::string& peer, Packet<wire::ToScheduler> packet, Time now) {
+  awake_ = clock_.advance(now);
+  if (admission_.shuts_out(peer)) return;
+  on_input([&] {
     try {
-      hear(peer, packet);
+      on_message(peer, packet);
     } catch (const StrayMessage& stray) {
-      const Member* member = roster_.find(peer);
-      notices_.push_back(fmt::format("dropped a message from {}: {}",
-                                     member != nullptr ? member->name() : "a stranger",
-                                     stray.what()));
+      note_stray(peer, stray);
     }
   });
 }
 
-void Job::hear(const std::string& peer, const Packet<wire::ToScheduler>& packet) {
+void Job::disconnected(const std::string& peer) {
+  if (Member* member = roster_.find(peer); member != nullptr && member->is_awaited()) {
+    if (phase() == JobPhase::kGathering && config_.keeps_ranks_open) {
+      outbox_.notices.push_back(member->name() +
+                                " left before the start, and its place is open again");
+      return roster_.remove(peer, config_.mode);
+    }
+    on_input([&] {
+      lose(*member, JobNews::Kind::kVanished,
+           "exited or lost its connection before the job was done.");
+    });
+  }
+  admission_.disconnected(peer);
+}
+
+void Job::tick(Time now) {
+  awake_ = clock_.advance(now);
+  on_input([&] {
+    shutdown_.check_deadlines(awake_);
+    lose_silent_members();
+    for (const auto& [peer, signal] : shutdown_.take_signalled_workers(awake_)) {
+      if (Member& worker = *roster_.find(peer); worker.is_awaited()) {
+        lose(worker, JobNews::Kind::kVanished,
+             fmt::format("was {}.", describe_interruption(signal)));
+      }
+    }
+  });
+}
+
+void Job::workers_exited() {
+  workers_exited_ = true;
+  on_input([&] { start_if_complete(); });
+}
+
+void Job::request_stop(int signal) {
+  on_input([&] { shutdown_.request_stop(signal, awake_); });
+}
+
+void Job::on_message(const std::string& peer, Packet<wire::ToScheduler>& packet) {
   const wire::ToScheduler& message = packet.header;
   Member* member = roster_.find(peer);
   if (member == nullptr) {
     if (!message.has_join()) fail<StrayMessage>("it has not joined");
-    return join(peer, message.join());
+    return on_join(peer, message.join());
   }
   if (member->dismissed) return;
   member->heard = awake_;
   // A member's heartbeats may be queued behind its weights, so any message can earn an answer.
   if (message.has_heartbeat() ||
       awake_ - member->answered > 2 * heartbeat_period(config_.timeout)) {
-    reassure(*member);
+    send_heartbeat(*member);
   }
   if (message.has_heartbeat() || member->left) return;
   if (member->stage != JoinStage::kMember) {
-    hear_joiner(*member, packet);
+    admission_.on_joiner_message(*member, message);
   } else if (message.has_failure()) {
-    hear_failure(*member, message.failure());
+    on_failure(*member, message.failure());
   } else if (message.has_stop_request()) {
     const std::uint32_t signal = message.stop_request().signal();
-    hear_stop_request(*member, signal > 0 && signal < NSIG ? static_cast<int>(signal) : SIGTERM);
-  } else if (phase_ == Phase::kGathering) {
+    shutdown_.on_stop_request(
+        *member, signal > 0 && signal < NSIG ? static_cast<int>(signal) : SIGTERM, awake_);
+  } else if (!roster_.started()) {
     fail<StrayMessage>("the job has not started");
-  } else if (message.has_account()) {
-    observer_->accounted(*member, packet, now_);
-  } else if (message.has_checkpoint()) {
-    hooks_->receive(member->join.role(), member->rank, packet);
+  } else if (message.has_account() || message.has_checkpoint()) {
+    outbox_.events.emplace_back(job_event::Received{member, std::move(packet)});
   } else if (member->is_worker()) {
-    hear_worker(*member, packet);
+    on_worker_message(*member, packet);
   } else {
-    hear_server(*member, packet);
+    on_server_message(*member, packet);
   }
 }
 
-void Job::reassure(Member& member) {
+void Job::send_heartbeat(Member& member) {
   member.answered = awake_;
   outbox_.to(member.peer).mutable_heartbeat()->set_timeout_seconds(config_.timeout.count());
 }
 
-void Job::workers_exited() {
-  workers_exited_ = true;
-  act([&] { start_if_complete(); });
+void Job::on_join(const std::string& peer, const wire::Join& join) {
+  Member* member = admission_.admit(peer, join);
+  if (member == nullptr) return;
+  member->heard = awake_;
+  send_heartbeat(*member);
+  start_if_complete();
 }
 
-void Job::hear_worker(Member& worker, const Packet<wire::ToScheduler>& packet) {
+void Job::start_if_complete() {
+  if (phase() != JobPhase::kGathering) return;
+  if (workers_exited_ && roster_.joined(wire::WORKER) == 0 &&
+      roster_.joined(wire::SERVER) == config_.servers) {
+    return shutdown_.finish_without_workers();
+  }
+  if (!roster_.complete()) return;
+  roster_.start();
+  steps_ = config_.checkpoints.step();
+  outbox_.stamp.set_step(steps_);
+  leases_.start(steps_);
+  regrouping_.start(steps_);
+  admission_.welcome(roster_.of(wire::SERVER));
+  admission_.welcome(roster_.of(wire::WORKER));
+  outbox_.news.push_back({JobNews::Kind::kStarted, {}});
+  outbox_.events.emplace_back(job_event::Started{&roster_});
+  const std::string note = HostGroups(roster_, config_.min_workers).describe();
+  if (!note.empty()) outbox_.announce(note);
+}
+
+void Job::on_failure(Member& member, const wire::Failure& failure) {
+  if (!shutdown_.survives_failure(member, failure, awake_)) return;
+  const std::string_view cause = failure.cause();
+  std::string_view summary = cause.substr(0, cause.find('\n'));
+  if (summary.ends_with('.')) summary.remove_suffix(1);
+  lose(member, JobNews::Kind::kVanished, fmt::format("failed: {}.", summary));
+}
+
+void Job::on_worker_message(Member& worker, Packet<wire::ToScheduler>& packet) {
   const wire::ToScheduler& message = packet.header;
   if (message.has_barrier()) {
     if (agreed_) fail<StrayMessage>("it is already at a barrier");
     agree(barrier_.arrive(worker.rank, worker.join.host(), message.barrier()));
   } else if (message.has_lease_request()) {
-    lease(worker, message.lease_request());
+    on_lease_request(worker, message.lease_request());
   } else if (message.has_permit_request()) {
     gate_.ask(worker.rank, message.permit_request().max_staleness());
   } else if (message.has_stepping()) {
-    stepping_ = true;
+    shutdown_.allow_last_checkpoint();
   } else if (message.has_held()) {
     regrouping_.on_held(worker, message.held());
   } else if (message.has_arrival()) {
-    arrive(worker, message.arrival());
+    on_arrival(worker, message.arrival());
   } else if (message.has_leave()) {
-    leave(worker, message.leave());
+    shutdown_.on_leave(worker, message.leave());
+    leases_.take_back(worker.rank);
+    gate_.remove(worker.rank);
+    outbox_.events.emplace_back(job_event::Left{worker.rank});
   } else if (message.has_step() || message.has_epoch() || message.has_validation() ||
              message.has_input()) {
-    on_report(worker, packet);
+    if (message.has_step()) on_step(worker, message.step());
+    regrouping_.on_report(worker, message);
+    outbox_.events.emplace_back(job_event::Received{&worker, std::move(packet)});
   } else {
     fail<StrayMessage>("it is out of turn");
   }
 }
 
-void Job::on_report(Member& worker, const Packet<wire::ToScheduler>& packet) {
-  if (packet.header.has_step()) {
-    const wire::StepReport& report = packet.header.step();
-    outbox_.stamp.set_step(std::max(outbox_.stamp.step(), report.step()));
-    worker.pace.add(report);
-    steps_ = roster_.mode() == wire::ASYNC ? steps_ + 1 : std::max(steps_, worker.pace.step);
-    leases_.finish(worker.rank, report.step());
+void Job::on_server_message(Member& server, Packet<wire::ToScheduler>& packet) {
+  const wire::ToScheduler& message = packet.header;
+  if (message.has_membership_ack()) return regrouping_.on_ack(server, message.membership_ack());
+  if (phase() != JobPhase::kFinishing || !(message.has_weights() || message.has_shard())) {
+    fail<StrayMessage>("it is out of turn");
   }
-  regrouping_.on_report(worker, packet.header);
-  observer_->reported(worker, packet, now_);
+  if (message.has_shard()) shutdown_.on_shard_report(server);
+  outbox_.events.emplace_back(job_event::Received{&server, std::move(packet)});
 }
 
-void Job::lease(const Member& worker, const wire::LeaseRequest& request) {
+void Job::on_step(Member& worker, const wire::StepReport& report) {
+  outbox_.stamp.set_step(std::max(outbox_.stamp.step(), report.step()));
+  worker.pace.add(report);
+  steps_ = roster_.mode() == wire::ASYNC ? steps_ + 1 : std::max(steps_, worker.pace.step);
+  leases_.finish(worker.rank, report.step());
+}
+
+void Job::on_lease_request(const Member& worker, const wire::LeaseRequest& request) {
   leased_ = true;
-  if (!request.has_limit()) {
-    return outbox_.to(worker.peer).mutable_lease()->set_number(leases_.take_untracked());
-  }
+  wire::Lease& lease = *outbox_.to(worker.peer).mutable_lease();
+  if (!request.has_limit()) return lease.set_number(leases_.take_untracked());
   Leases::Speeds speeds{.own = worker.pace.rate()};
   for (const Member* other : roster_.active()) {
     if (other->arrival) continue;  // it takes no more before the regroup
@@ -153,120 +235,122 @@ void Job::lease(const Member& worker, const wire::LeaseRequest& request) {
     speeds.total += other->pace.rate();
   }
   const std::optional<std::uint64_t> batch = leases_.take(worker.rank, request.limit(), speeds);
-  wire::Lease& lease = *outbox_.to(worker.peer).mutable_lease();
   lease.set_number(batch.value_or(0));
   lease.set_none(!batch);
 }
 
-void Job::agree(const std::optional<wire::Barrier>& barrier) {
+void Job::on_arrival(Member& worker, const wire::Arrival& arrival) {
+  if (worker.arrival) fail<StrayMessage>("it is already at a regroup");
+  shutdown_.allow_last_checkpoint();
+  worker.arrival = arrival;
+  gate_.remove(worker.rank);
+  if (arrival.has_next_lease() && !leased_) {
+    leases_.start(arrival.next_lease(),
+                  {arrival.open_leases().begin(), arrival.open_leases().end()});
+  }
+}
+
+void Job::agree(std::optional<wire::Barrier> barrier) {
   if (!barrier) return;
   if (!lost_initialiser_.empty() && (barrier->has_declaration() || barrier->initialised())) {
-    return end_with(
+    return shutdown_.abort(
         lost_initialiser_ + "\n  The others cannot go on without its first values of the keys.",
         {Fault{JobNews::Kind::kVanished, wire::WORKER, 0}});
   }
   total_steps_ = std::max(total_steps_, barrier->description().total_steps());
-  hooks_->agreed(*barrier);
-  observer_->agreed(*barrier);
-  agreed_ = barrier;
+  outbox_.events.emplace_back(job_event::Agreed{*barrier});
+  agreed_ = std::move(barrier);
 }
 
-void Job::hear_server(Member& server, const Packet<wire::ToScheduler>& packet) {
-  const wire::ToScheduler& message = packet.header;
-  if (message.has_membership_ack()) return regrouping_.on_ack(server, message.membership_ack());
-  if (phase_ != Phase::kFinishing || !(message.has_weights() || message.has_shard())) {
-    fail<StrayMessage>("it is out of turn");
+void Job::lose_silent_members() {
+  // Servers first: the loss of a host that has one ends the job, whatever else it held.
+  for (const wire::Role role : {wire::SERVER, wire::WORKER}) {
+    // A copy, since a loss changes the roster.
+    for (Member* member : std::vector(roster_.of(role))) {
+      if (!member->is_awaited() || awake_ - member->heard <= config_.timeout) continue;
+      lose(*member, JobNews::Kind::kSilent,
+           fmt::format("has been silent for {:g} s: it is frozen, or cannot be reached.",
+                       config_.timeout.count()));
+    }
   }
-  observer_->reported(server, packet, now_);
-  if (!message.has_shard()) return;
-  dismiss(server);
-  if (++shards_reported_ == config_.servers) phase_ = Phase::kSucceeded;
+}
+
+void Job::lose(Member& member, JobNews::Kind kind, const std::string& cause) {
+  if (member.stage != JoinStage::kMember) return admission_.refuse_joiner(member, "it " + cause);
+  const std::string event = fmt::format("{} {}", member.name(), cause);
+  if (!shutdown_.survives_loss(member, kind, event)) return;
+  const Member lost = member;
+  admission_.expel(member, "the job went on without this worker, which " + cause);
+  ++workers_lost_;
+  if (lost.rank == 0 && lost_initialiser_.empty()) lost_initialiser_ = event;
+  leases_.take_back(lost.rank);
+  gate_.remove(lost.rank);
+  regrouping_.lose(lost);
+  outbox_.news.push_back({JobNews::Kind::kGaveUp, {{true, lost.rank}}});
+  outbox_.announce(fmt::format("warning: {} The job goes on without it.", event));
+  outbox_.events.emplace_back(job_event::Lost{lost});
+  agree(barrier_.remove(lost.rank));
 }
 
 void Job::advance() {
-  release_barrier();
-  attend_to_joiners();
+  shutdown_.dismiss_leavers(barrier_.open());
+  if (agreed_ && !barrier_held_) {
+    for (const Member* worker : roster_.active()) outbox_.to(worker->peer).mutable_release();
+    admission_.require_of_joiners(std::move(*agreed_));
+    agreed_.reset();
+  }
+  admission_.advance_joiners();
   regroup_if_complete();
-  if (phase_ != Phase::kRunning) return;
+  if (phase() != JobPhase::kRunning) return;
   regrouping_.announce_step();
   grant_permits();
-  finish_if_all_left();
+  shutdown_.finish_if_all_left();
 }
 
-void Job::release_barrier() {
-  if (barrier_.open() && !first_to_leave_.empty()) {
-    fail("{} has finished, but others still wait for it at a barrier or in init.", first_to_leave_);
+void Job::regroup_if_complete() {
+  if (barrier_.open()) {
+    for (const Member* worker : roster_.active()) {
+      if (!worker->arrival) continue;
+      fail("workers disagree.\n  {} regroups, but others are at a barrier or in init.",
+           worker->name());
+    }
   }
-  if (!agreed_ || hooks_->restoring()) return;
-  for (const Member* worker : roster_.active()) outbox_.to(worker->peer).mutable_release();
-  if (config_.min_workers > 0 && has_content(*agreed_)) agreements_.push_back(std::move(*agreed_));
-  agreed_.reset();
+  if (!regrouping_.complete() || !shutdown_.may_regroup(admission_.has_joiners(), awake_)) return;
+  admission_.enter_ready_joiners();
+  if (!regrouping_.acknowledged(generation())) return;
+
+  wire::Terms terms = regrouping_.conclude();
+  if (roster_.mode() == wire::ASYNC) leases_.settle(terms);
+  steps_ = terms.step();
+  terms.set_stop(stopping());
+  shutdown_.regrouped();
+  bool changed = !terms.lost().empty();
+  for (const Member* worker : roster_.active()) {
+    if (worker->stage != JoinStage::kEntering) continue;
+    changed = true;
+    ++workers_entered_;
+    barrier_.add(worker->rank);
+    outbox_.announce(worker->name() + " has joined.");
+    outbox_.events.emplace_back(job_event::Entered{worker, terms.checkpoints_taken()});
+  }
+  if (changed && !terms.stop()) {
+    outbox_.announce(fmt::format("Going on with {} from step {} (generation {}).",
+                                 format_count(terms.members(), "worker"), terms.step(),
+                                 terms.generation()));
+  }
+  outbox_.events.emplace_back(job_event::Regrouped{terms.checkpoints_taken()});
+  regrouping_.release(terms);
 }
 
 void Job::grant_permits() {
   const auto answer = [&](int rank, bool granted) {
-    const Member* worker = *std::ranges::find(roster_.of(wire::WORKER), rank, &Member::rank);
-    outbox_.to(worker->peer).mutable_permit()->set_granted(granted);
+    outbox_.to(roster_.find(wire::WORKER, rank)->peer).mutable_permit()->set_granted(granted);
   };
   // A lost worker's last pushes may land until the regroup, so nothing begins before that.
   if (regrouping_.called()) {
     for (const int rank : gate_.turn_away()) answer(rank, false);
   }
   while (const std::optional<int> rank = gate_.admit()) answer(*rank, true);
-}
-
-void Job::disconnected(const std::string& peer) {
-  given_up_.erase(peer);
-  Member* member = roster_.find(peer);
-  if (member == nullptr || member->dismissed || member->left) return;
-  if (phase_ == Phase::kGathering && config_.keeps_ranks_open) {
-    notices_.push_back(member->name() + " left before the start, and its place is open again");
-    return roster_.remove(peer, config_.mode);
-  }
-  act([&] {
-    lose(*member, JobNews::Kind::kVanished,
-         "exited or lost its connection before the job was done.");
-    given_up_.erase(peer);
-  });
-}
-
-void Job::tick(Time now) {
-  awake_ = clock_.advance(now_ = now);
-  if (!ended()) act([&] { check_deadlines(); });
-}
-
-void Job::check_deadlines() {
-  if (phase_ == Phase::kGathering && awake_ > config_.start_timeout) {
-    return end_with(
-        fmt::format("{} did not join within {:g} s.{}{}", roster_.missing(),
-                    config_.start_timeout.count(),
-                    config_.address.empty() ? "" : "\n  The scheduler waited at ", config_.address),
-        absentees(roster_));
-  }
-  std::vector<Member*> silent;
-  // Servers first: the loss of a host that has one ends the job, whatever else it held.
-  for (const wire::Role role : {wire::SERVER, wire::WORKER}) {
-    for (Member* member : roster_.of(role)) {
-      const bool awaited = !member->dismissed && !member->left;
-      if (awaited && awake_ - member->heard > config_.timeout) silent.push_back(member);
-    }
-  }
-  for (Member* member : silent) {
-    if (ended()) return;
-    lose(*member, JobNews::Kind::kSilent,
-         fmt::format("has been silent for {:g} s: it is frozen, or cannot be reached.",
-                     config_.timeout.count()));
-  }
-  heed_signalled_workers();
-  if (too_few_ && awake_ - stop_requested_ > Seconds(hooks_->terms().stop_seconds())) {
-    end_with(stop_cause_, losses_);
-  }
-}
-
-void Job::request_stop(int signal) {
-  if (ended() || stop_signal_ != 0) return;
-  stop_signal_ = signal;
-  act([&] { stop_after_checkpoint(describe_interruption(signal)); });
 }
 
 }  // namespace paceline

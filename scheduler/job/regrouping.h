@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "scheduler/job/effects.h"
-#include "scheduler/job/roster.h"
 
 namespace paceline {
 

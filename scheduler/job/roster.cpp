@@ -115,6 +115,11 @@ Member* Roster::find(const std::string& peer) {
   return found == members_.end() ? nullptr : &found->second;
 }
 
+const Member* Roster::find(wire::Role role, int rank) const {
+  const auto found = std::ranges::find(of(role), rank, &Member::rank);
+  return found == of(role).end() ? nullptr : *found;
+}
+
 bool Roster::complete() const {
   return joined(wire::WORKER) == wanted_workers_ && joined(wire::SERVER) == wanted_servers_;
 }
@@ -150,10 +155,6 @@ std::string Roster::missing() const {
   return format_list(parts);
 }
 
-void Roster::require_reachable_servers() const {
-  for (const Member* worker : workers_) require_reach(*worker);
-}
-
 void Roster::require_reach(const Member& worker) const {
   for (const Member* server : servers_) {
     const std::string& address = server->join.address().host();
@@ -166,7 +167,7 @@ void Roster::require_reach(const Member& worker) const {
   }
 }
 
-void Roster::assign_ranks() {
+void Roster::start() {
   for (const wire::Role role : {wire::WORKER, wire::SERVER}) {
     const std::vector<int> ranks = free_ranks(role);
     auto next = ranks.begin();
@@ -176,6 +177,8 @@ void Roster::assign_ranks() {
     }
     std::ranges::sort(members, {}, &Member::rank);
   }
+  for (const Member* worker : workers_) require_reach(*worker);
+  started_ = true;
 }
 
 }  // namespace paceline

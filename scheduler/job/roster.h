@@ -46,6 +46,7 @@ struct Member {
   bool is_worker() const { return join.role() == wire::WORKER; }
   bool is_joiner() const { return stage < JoinStage::kEntering; }
   bool joined_late() const { return since > 1; }
+  bool is_awaited() const { return !dismissed && !left; }
   bool is_active() const { return is_worker() && !is_joiner() && !left; }
 
   // Such as "worker 3 (gpu-07)".
@@ -72,6 +73,7 @@ class Roster {
 
   // Null for a stranger.
   Member* find(const std::string& peer);
+  const Member* find(wire::Role role, int rank) const;
 
   int wanted(wire::Role role) const {
     return role == wire::WORKER ? wanted_workers_ : wanted_servers_;
@@ -85,11 +87,10 @@ class Roster {
   // The ranks that nobody has, of those that the job starts with.
   std::vector<int> free_ranks(wire::Role role) const;
 
-  // Throws Error if a server has a loopback address, and a worker is on another host.
-  void require_reachable_servers() const;
-
-  // Members that asked for no rank take the free ones, in order of arrival.
-  void assign_ranks();
+  // Members that asked for no rank take the free ones, in order of arrival. Throws Error if a
+  // server has a loopback address, and a worker is on another host.
+  void start();
+  bool started() const { return started_; }
 
   // In order of rank, once those are assigned. Where workers come and go, ranks have gaps.
   const std::vector<Member*>& of(wire::Role role) const {
@@ -108,6 +109,7 @@ class Roster {
 
   int wanted_workers_;
   int wanted_servers_;
+  bool started_ = false;
   std::optional<wire::Mode> mode_;
   std::map<std::string, Member> members_;
   std::vector<Member*> workers_;

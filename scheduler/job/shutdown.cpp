@@ -1,12 +1,12 @@
-// The part of Job that deals with errors, signals and the end of the work.
+#include "scheduler/job/shutdown.h"
 
 #include <algorithm>
 #include <csignal>
 #include <utility>
 
 #include "common/base/error.h"
+#include "common/base/units.h"
 #include "common/program/program.h"
-#include "scheduler/job/job.h"
 
 namespace paceline {
 namespace {
@@ -14,12 +14,68 @@ namespace {
 // When a whole job is told to end, its members hear that within this time of each other.
 constexpr Seconds kSignalSpread{0.5};
 
+// Those that have not joined. Their ranks are unknown if others have joined without one.
+std::vector<Fault> absentees(const Roster& roster) {
+  std::vector<Fault> faults;
+  for (const wire::Role role : {wire::WORKER, wire::SERVER}) {
+    const std::vector<int> ranks = roster.free_ranks(role);
+    const int absent = roster.wanted(role) - roster.joined(role);
+    for (int i = 0; i < absent; ++i) {
+      faults.push_back({JobNews::Kind::kAbsent, role, std::ssize(ranks) == absent ? ranks[i] : -1});
+    }
+  }
+  return faults;
+}
+
+// There is at least one fault.
+JobNews news_of(const std::vector<Fault>& faults, bool too_few_workers) {
+  using Kind = JobNews::Kind;
+  const Kind kind = faults.front().kind;
+  const bool lost = kind == Kind::kVanished || kind == Kind::kSilent;
+  JobNews news{lost && too_few_workers ? Kind::kTooFew : kind, {}};
+  for (const Fault& fault : faults) {
+    if (fault.rank >= 0) news.members.push_back({fault.role == wire::WORKER, fault.rank});
+  }
+  return news;
+}
+
 }  // namespace
+
+void Shutdown::abort(const std::string& error, const std::vector<Fault>& at_fault) {
+  if (ended()) return;
+  ending_ = JobPhase::kFailed;
+  outcome_.error = error;
+  if (!at_fault.empty()) outbox_.news.push_back(news_of(at_fault, too_few_));
+  for (auto& [peer, member] : roster_.all()) dismiss(member);
+}
+
+void Shutdown::dismiss(Member& member) {
+  if (std::exchange(member.dismissed, true)) return;
+  wire::Stop& stop = *outbox_.to(member.peer).mutable_stop();
+  stop.set_error(outcome_.error);
+  if (!outcome_.error.empty()) stop.set_signal(outcome_.stop_signal);
+}
+
+bool Shutdown::survives_loss(const Member& member, JobNews::Kind kind, const std::string& event) {
+  const bool survivable = member.is_worker() && is_elastic();
+  if (!survivable) losses_.clear();
+  losses_.push_back({kind, member.join.role(), member.rank});
+  signalled_.erase(member.peer);
+  const auto stays = [&](const Member* worker) {
+    return worker != &member && worker->stage == JoinStage::kMember;
+  };
+  if (survivable && std::ranges::any_of(roster_.of(wire::WORKER), stays)) return true;
+  if (kind == JobNews::Kind::kSilent) outcome_.silent_peer = member.peer;
+  outcome_.member_at_fault = kind != JobNews::Kind::kSilent;
+  too_few_ = survivable;
+  abort(survivable ? event + "\n  It was the job's last worker." : event, losses_);
+  return false;
+}
 
 // A worker's error may be its host's alone, as a fault of its GPU is. One that all meet takes the
 // workers that can be spared, and then ends the job.
-bool Job::outlasts(const Member& member, const wire::Failure& failure) const {
-  if (!member.is_worker() || config_.min_workers == 0 || phase_ != Phase::kRunning) return false;
+bool Shutdown::can_spare(const Member& member, const wire::Failure& failure, Seconds now) const {
+  if (!member.is_worker() || !is_elastic()) return false;
   // Before its first step, a joiner is not missed, and any other's error is most likely the job's.
   const bool spare = member.pace.step == 0 ? member.joined_late()
                                            : std::ssize(roster_.active()) > config_.min_workers;
@@ -28,99 +84,141 @@ bool Job::outlasts(const Member& member, const wire::Failure& failure) const {
   // A server that has closed a link is most likely dead, and one that we miss too is at fault.
   const std::vector<Member*>& servers = roster_.of(wire::SERVER);
   return failure.silent() && failure.server() < servers.size() &&
-         awake_ - servers[failure.server()]->heard < config_.timeout / 2;
+         now - servers[failure.server()]->heard < config_.timeout / 2;
 }
 
-void Job::hear_failure(Member& member, const wire::Failure& failure) {
-  if (outlasts(member, failure)) {
-    const std::string_view cause = failure.cause();
-    std::string_view summary = cause.substr(0, cause.find('\n'));
-    if (summary.ends_with('.')) summary.remove_suffix(1);
-    return lose(member, JobNews::Kind::kVanished, fmt::format("failed: {}.", summary));
-  }
-  Fault fault = fault_of(member, JobNews::Kind::kReported);
+bool Shutdown::survives_failure(const Member& member, const wire::Failure& failure, Seconds now) {
+  if (can_spare(member, failure, now)) return true;
+  Fault fault{JobNews::Kind::kReported, member.join.role(), member.rank};
   if (failure.has_server() && std::cmp_less(failure.server(), config_.servers)) {
     fault = {failure.silent() ? JobNews::Kind::kSilent : JobNews::Kind::kVanished, wire::SERVER,
              static_cast<int>(failure.server())};
   }
-  member_at_fault_ = true;
-  end_with(fmt::format("{}: {}", member.name(), failure.cause()), {fault});
+  outcome_.member_at_fault = true;
+  abort(fmt::format("{}: {}", member.name(), failure.cause()), {fault});
+  return false;
 }
 
-void Job::hear_stop_request(Member& member, int signal) {
+void Shutdown::check_deadlines(Seconds now) {
+  if (phase() == JobPhase::kGathering && now > config_.start_timeout) {
+    abort(
+        fmt::format("{} did not join within {:g} s.{}{}", roster_.missing(),
+                    config_.start_timeout.count(),
+                    config_.address.empty() ? "" : "\n  The scheduler waited at ", config_.address),
+        absentees(roster_));
+  }
+  if (too_few_ && now - stop_requested_ > Seconds(config_.checkpoints.stop_seconds()))
+    complete_stop();
+}
+
+void Shutdown::request_stop(int signal, Seconds now) {
+  if (ended() || outcome_.stop_signal != 0) return;
+  outcome_.stop_signal = signal;
+  stop_after_checkpoint(describe_interruption(signal), now);
+}
+
+void Shutdown::on_stop_request(const Member& member, int signal, Seconds now) {
   // One host may be taken away, as a spot instance is, from a job that can do without it. And
   // whoever has lent the job a worker may take that back.
   const bool for_it_alone = signal == SIGTERM || signal == SIGHUP || member.joined_late();
-  if (for_it_alone && member.is_worker() && config_.min_workers > 0 && phase_ == Phase::kRunning) {
-    signalled_.emplace(member.peer, Signal{signal, awake_});
+  if (for_it_alone && member.is_worker() && is_elastic()) {
+    signalled_.emplace(member.peer, Signal{signal, now});
   } else {
-    request_stop(signal);
+    request_stop(signal, now);
   }
 }
 
-void Job::heed_signalled_workers() {
+std::map<std::string, int> Shutdown::take_signalled_workers(Seconds now) {
   const auto due = std::ranges::find_if(
-      signalled_, [&](const auto& entry) { return awake_ - entry.second.heard >= kSignalSpread; });
-  if (ended() || stopping() || due == signalled_.end()) return;
+      signalled_, [&](const auto& entry) { return now - entry.second.heard >= kSignalSpread; });
+  std::map<std::string, int> workers;
+  if (ended() || stopping() || due == signalled_.end()) return workers;
   if (std::ssize(roster_.active()) - std::ssize(signalled_) < config_.min_workers) {
-    return request_stop(due->second.number);
+    request_stop(due->second.number, now);
+  } else {
+    for (const auto& [peer, signal] : std::exchange(signalled_, {})) workers[peer] = signal.number;
   }
-  for (const auto& [peer, signal] : std::exchange(signalled_, {})) {
-    Member& worker = *roster_.find(peer);
-    if (ended() || worker.left) continue;
-    lose(worker, JobNews::Kind::kVanished,
-         fmt::format("was {}.", describe_interruption(signal.number)));
-  }
+  return workers;
 }
 
-void Job::stop_after_checkpoint(const std::string& cause) {
+void Shutdown::stop_after_checkpoint(const std::string& cause, Seconds now) {
   if (stopping()) return;
   stop_cause_ = cause;
-  stop_requested_ = awake_;
-  if (phase_ == Phase::kRunning && stepping_ && hooks_->terms().enabled()) {
+  stop_requested_ = now;
+  if (phase() == JobPhase::kRunning && can_regroup_ && config_.checkpoints.enabled()) {
     regrouping_.call_to_stop();
   } else {
-    end_with(cause, too_few_ ? losses_ : std::vector<Fault>());
+    complete_stop();
   }
 }
 
-void Job::leave(Member& worker, const wire::Leave& leave) {
+bool Shutdown::may_regroup(bool has_joiners, Seconds now) {
+  // Those that have left are done, and not missed.
+  const auto present = std::ranges::count_if(roster_.of(wire::WORKER), [](const Member* worker) {
+    return !worker->is_joiner() || worker->arrival;
+  });
+  if (present >= config_.min_workers || stopping()) {
+    short_since_.reset();
+    return true;
+  }
+  const std::string shortage = fmt::format("the job has {}, and --min-workers is {}",
+                                           format_count(present, "worker"), config_.min_workers);
+  const double timeout = config_.rejoin_timeout.count();
+  if (!short_since_) {
+    short_since_ = now;
+    outbox_.announce(
+        fmt::format("warning: {}. It waits {:g} s for another to join.", shortage, timeout));
+  }
+  // A joiner that has begun to get ready has as long again to finish.
+  if (now - *short_since_ < config_.rejoin_timeout * (has_joiners ? 2 : 1)) return false;
+  too_few_ = true;
+  stop_after_checkpoint(fmt::format("{}. No other joined within {:g} s.", shortage, timeout), now);
+  return !ended();
+}
+
+void Shutdown::regrouped() {
+  stop_ordered_ = stopping();
+  if (!too_few_) losses_.clear();
+}
+
+void Shutdown::on_leave(Member& worker, const wire::Leave& leave) {
   worker.left = true;
+  leavers_.push_back(&worker);
   if (first_to_leave_.empty()) first_to_leave_ = worker.name();
-  save_model_ = save_model_ || (leave.save_model() && !stop_ordered_);
-  leases_.take_back(worker.rank);
-  gate_.remove(worker.rank);
-  hooks_->worker_gone(worker.rank);
-  // After a stop, all hear the cause together.
-  if (!stop_ordered_) dismiss(worker);
-  for (const Member* server : roster_.of(wire::SERVER)) {
-    outbox_.to(server->peer).mutable_worker_left()->set_rank(worker.rank);
+  if (leave.save_model() && !stop_ordered_) outcome_.save_model = true;
+}
+
+void Shutdown::dismiss_leavers(bool barrier_open) {
+  for (Member* worker : std::exchange(leavers_, {})) {
+    // After a stop, all hear the cause together.
+    if (!stop_ordered_) dismiss(*worker);
+    for (const Member* server : roster_.of(wire::SERVER)) {
+      outbox_.to(server->peer).mutable_worker_left()->set_rank(worker->rank);
+    }
+  }
+  if (barrier_open && !first_to_leave_.empty()) {
+    fail("{} has finished, but others still wait for it at a barrier or in init.", first_to_leave_);
   }
 }
 
-void Job::finish_if_all_left() {
+void Shutdown::finish_if_all_left() {
   if (first_to_leave_.empty() || !roster_.active().empty()) return;
-  if (stop_ordered_) return end_with(stop_cause_, too_few_ ? losses_ : std::vector<Fault>());
-  phase_ = Phase::kFinishing;
+  if (stop_ordered_) return complete_stop();
+  ending_ = JobPhase::kFinishing;
   for (Member* joiner : roster_.of(wire::WORKER)) dismiss(*joiner);
   for (const Member* server : roster_.of(wire::SERVER)) {
-    outbox_.to(server->peer).mutable_finish()->set_send_weights(save_model_);
+    outbox_.to(server->peer).mutable_finish()->set_send_weights(outcome_.save_model);
   }
 }
 
-void Job::end_with(const std::string& error, const std::vector<Fault>& at_fault) {
-  if (ended()) return;
-  phase_ = Phase::kFailed;
-  error_ = error;
-  if (!at_fault.empty()) news_.push_back(news_of(at_fault, too_few_));
-  for (auto& [peer, member] : roster_.all()) dismiss(member);
+void Shutdown::on_shard_report(Member& server) {
+  dismiss(server);
+  if (++shards_reported_ == config_.servers) ending_ = JobPhase::kSucceeded;
 }
 
-void Job::dismiss(Member& member) {
-  if (std::exchange(member.dismissed, true)) return;
-  wire::Stop& stop = *outbox_.to(member.peer).mutable_stop();
-  stop.set_error(error_);
-  if (!error_.empty()) stop.set_signal(stop_signal_);
+void Shutdown::finish_without_workers() {
+  ending_ = JobPhase::kSucceeded;
+  for (Member* server : roster_.of(wire::SERVER)) dismiss(*server);
 }
 
 }  // namespace paceline

@@ -5,7 +5,6 @@
 
 #include "common/base/error.h"
 #include "common/base/units.h"
-#include "common/files/atomic_file.h"
 #include "common/protocol/wire_conversion.h"
 #include "common/run/run_directory.h"
 
@@ -26,11 +25,12 @@ void try_while(bool& working, const char* what, Action action) {
 
 }  // namespace
 
-Recorder::Recorder(const RecorderConfig& config, const JobConfig& job, Time now)
+Recorder::Recorder(const RecorderConfig& config, const JobConfig& job, const RunHistory* resumed,
+                   Time now)
     : config_(config),
-      start_(now - Seconds(config.resumed ? config.resumed->seconds : 0)),
+      start_(now - Seconds(resumed ? resumed->seconds : 0)),
       console_(config.progress),
-      files_(config.directory, config.resumed.has_value(),
+      files_(config.directory, resumed != nullptr,
              [this](const std::string& line) {
                try_while(showing_, "live metrics", [&] { config_.telemetry->record(line); });
              }),
@@ -38,26 +38,55 @@ Recorder::Recorder(const RecorderConfig& config, const JobConfig& job, Time now)
              .servers = config.alone ? 0 : job.servers,
              .restarts = job.restarts,
              .layout = ChunkLayout(job.servers)},
-      model_(job.servers),
-      trace_(job.trace),
       present_(job.workers) {
   // It reads metrics.jsonl, which a new run has emptied by now.
   config_.telemetry->open(config.directory);
   if (const std::string url = config_.telemetry->metrics_url(); !url.empty())
     print("Metrics are at " + url);
-  if (!config.resumed) return;
-  facts_.resumed_from = config.resumed->progress.steps;
-  log_.resume(*config.resumed);
+  if (job.trace) trace_.emplace(job.workers + job.servers, start_);
+  if (resumed == nullptr) return;
+  resumed_ = resumed->progress;
+  facts_.resumed_from = resumed_.steps;
+  log_.resume(*resumed);
 }
 
-void Recorder::started(const Roster& roster) {
+void Recorder::on_event(const job_event::Any& event, Time now) {
+  if (const auto* received = std::get_if<job_event::Received>(&event)) {
+    on_message(*received->from, received->packet.header, now);
+  } else if (const auto* started = std::get_if<job_event::Started>(&event)) {
+    on_start(*started->roster);
+  } else if (const auto* agreed = std::get_if<job_event::Agreed>(&event)) {
+    if (agreed->barrier.has_description()) on_description(agreed->barrier.description());
+    if (agreed->barrier.has_declaration()) on_declaration(agreed->barrier.declaration());
+  } else if (const auto* lost = std::get_if<job_event::Lost>(&event)) {
+    on_loss(lost->worker, now);
+  } else if (const auto* entered = std::get_if<job_event::Entered>(&event)) {
+    metrics_->enter(entered->worker->rank);
+    add_member(*entered->worker);
+    files(now).record_note("membership", entered->worker->name() + " joined", ++present_,
+                           moment(now));
+  } else if (std::holds_alternative<job_event::Regrouped>(event)) {
+    metrics_->regrouped();
+  } else if (const auto* announced = std::get_if<job_event::Announced>(&event)) {
+    print(printable(announced->line));
+  }
+}
+
+void Recorder::add_member(const Member& member) {
+  analyst_->enter(member);
+  if (trace_) trace_->enter(member.is_worker(), member.rank, member.name());
+}
+
+void Recorder::on_start(const Roster& roster) {
   metrics_.emplace(facts_.workers, roster.mode());
-  if (config_.resumed) metrics_->resume(config_.resumed->progress);
-  analyst_.emplace(roster, config_.alone, trace_, start_);
+  metrics_->resume(resumed_);
+  analyst_.emplace(roster.mode(), config_.alone);
+  for (const Member* worker : roster.of(wire::WORKER)) add_member(*worker);
   start_is_news_ = true;
   facts_.mode = name_of(roster.mode());
   for (const Member* server : roster.of(wire::SERVER)) {
     facts_.shards.push_back({server->join.host(), {}});
+    if (!config_.alone) add_member(*server);
   }
   const std::string members =
       config_.alone ? "1 worker on its own"
@@ -66,55 +95,55 @@ void Recorder::started(const Roster& roster) {
   console_.print(fmt::format("Paceline: {}, writing to {}", members, config_.directory.string()));
 }
 
-void Recorder::agreed(const wire::Barrier& barrier) {
-  if (barrier.has_description()) {
-    facts_.description = barrier.description();
-    log_.describe(barrier.description());
-    analyst_->describe(barrier.description());
-    start_is_news_ = true;
-    if (barrier.description().loader_only()) metrics_->time_short_runs_whole();
-  }
-  if (!barrier.has_declaration()) return;
-  model_.declare(barrier.declaration());
-  for (const wire::Key& key : barrier.declaration().keys()) {
-    const std::uint32_t number = facts_.layout.add_key(element_count(layout_of(key).shape));
-    analyst_->add_key(facts_.layout.elements(number), !key.unsaved());
-    facts_.key_names.push_back(key.name());
-  }
+void Recorder::on_description(const wire::RunDescription& description) {
+  facts_.description = description;
+  log_.describe(description);
+  analyst_->describe(description);
+  start_is_news_ = true;
+  if (description.loader_only()) metrics_->time_short_runs_whole();
+}
+
+void Recorder::on_declaration(const wire::Declaration& declaration) {
+  ChunkLayout& layout = facts_.layout;
   placement_is_news_ = true;
-  if (!config_.print_placement) return;
-  for (const std::string& line : model_.placement(barrier.declaration())) console_.print(line);
-}
-
-void Recorder::reported(const Member& member, const Packet<wire::ToScheduler>& packet, Time now) {
-  const wire::ToScheduler& message = packet.header;
-  if (member.is_worker()) {
-    hear_worker(member.rank, message, now);
-  } else if (message.has_weights()) {
-    model_.add(message.weights(), packet.payloads);
-  } else {
-    facts_.shards[member.rank].report = message.shard();
+  for (const wire::Key& key : declaration.keys()) {
+    const std::uint32_t number = layout.add_key(element_count(layout_of(key).shape));
+    analyst_->add_key(layout.elements(number), !key.unsaved());
+    facts_.key_names.push_back(key.name());
+    if (!config_.print_placement) continue;
+    std::string line = fmt::format("  {:<40}", key.name());
+    for (int server = 0; server < layout.servers(); ++server) {
+      const std::uint64_t bytes = layout.elements_on(number, server) * sizeof(float);
+      if (bytes > 0) line += fmt::format("  server {}: {}", server, format_bytes(bytes));
+    }
+    print(line);
   }
 }
 
-void Recorder::hear_worker(int rank, const wire::ToScheduler& message, Time now) {
+void Recorder::on_message(const Member& member, const wire::ToScheduler& message, Time now) {
   if (message.has_step()) {
-    if (const auto step = metrics_->add(rank, message.step())) add_step(*step, now);
+    if (const auto step = metrics_->add(member.rank, message.step())) add_step(*step, now);
+  } else if (message.has_account()) {
+    try_while(analysing_, "verdicts", [&] { on_account(member, message.account(), now); });
   } else if (message.has_input()) {
-    hear_input(rank, message.input(), now);
+    on_input(member.rank, message.input(), now);
   } else if (message.has_epoch()) {
-    if (const auto epoch = metrics_->add(rank, message.epoch())) add_epoch(*epoch, now);
-  } else if (const auto validation = metrics_->add(message.validation())) {
+    if (const auto epoch = metrics_->add(member.rank, message.epoch())) add_epoch(*epoch, now);
+  } else if (message.has_shard()) {
+    facts_.shards[member.rank].report = message.shard();
+  } else if (message.has_validation()) {
+    const std::optional<JobEpoch> validation = metrics_->add(message.validation());
+    if (!validation) return;
     log_.validation(*validation);
-    files(now).record_epoch("validation", *validation, metrics_->steps(), now - start_);
+    files(now).record_epoch("validation", *validation, moment(now));
   }
 }
 
-void Recorder::hear_input(int rank, const wire::InputReport& report, Time now) {
+void Recorder::on_input(int rank, const wire::InputReport& report, Time now) {
   log_.input(rank, report, now);
   for (const wire::SkippedSample& sample : report.skipped()) {
     if (!metrics_->add(sample)) continue;
-    files(now).record_skip(sample, now - start_, metrics_->steps());
+    files(now).record_skip(sample, moment(now));
     if (metrics_->skipped_samples() > report.most_skipped()) {
       fail(
           "cannot use {}: {}\nThat makes {}, and --max-bad-samples is {}. `paceline pack --check "
@@ -133,15 +162,12 @@ void Recorder::add_step(const JobStep& step, Time now) {
 
 void Recorder::add_epoch(const JobEpoch& epoch, Time now) {
   log_.epoch(epoch);
-  files(now).record_epoch("epoch", epoch, metrics_->steps(), now - start_);
+  files(now).record_epoch("epoch", epoch, moment(now));
 }
 
-void Recorder::accounted(const Member& member, const Packet<wire::ToScheduler>& packet, Time now) {
-  try_while(analysing_, "verdicts", [&] { take_account(member, packet.header.account(), now); });
-}
-
-void Recorder::take_account(const Member& member, const wire::Account& account, Time now) {
-  const std::optional<verdict::Verdict> verdict = analyst_->add(member, account, now);
+void Recorder::on_account(const Member& member, const wire::Account& account, Time now) {
+  if (trace_) trace_->add(member.is_worker(), member.rank, account, now);
+  const std::optional<verdict::Verdict> verdict = analyst_->add(member, account);
   if (verdict) {
     for (const std::string& line : verdict->lines(next_accounts_ ? "New verdict" : "Verdict")) {
       print(line);
@@ -158,24 +184,16 @@ void Recorder::take_account(const Member& member, const wire::Account& account, 
     const std::string line = RunFiles::accounts_line(*analyst_, moment(now));
     if (!line.empty()) config_.telemetry->refresh(line);
   }
-  if (trace_ && analyst_->trace()->complete()) write_trace();
+  if (trace_ && trace_->complete()) write_trace();
 }
 
-void Recorder::lost(const Member& worker, Time now) {
+void Recorder::on_loss(const Member& worker, Time now) {
   const Metrics::Completed completed = metrics_->lose(worker.rank);
   for (const JobStep& step : completed.steps) add_step(step, now);
   for (const JobEpoch& epoch : completed.epochs) add_epoch(epoch, now);
   analyst_->lose(worker);
   files(now).record_note("membership", worker.name() + " was lost", --present_, moment(now));
 }
-
-void Recorder::entered(const Member& worker, std::uint64_t /*step*/, Time now) {
-  metrics_->enter(worker.rank);
-  analyst_->enter(worker);
-  files(now).record_note("membership", worker.name() + " joined", ++present_, moment(now));
-}
-
-void Recorder::regrouped(const wire::Terms& /*terms*/, Time /*now*/) { metrics_->regrouped(); }
 
 RunHistory Recorder::history(Time now) {
   RunHistory history{.seconds = (now - start_).count(),
@@ -203,26 +221,11 @@ RunFiles& Recorder::files(Time now) {
 }
 
 void Recorder::write_trace() {
-  trace_ = false;
   try {
-    analyst_->trace()->write(config_.directory / kTraceFile);
+    std::exchange(trace_, std::nullopt)->write(config_.directory / kTraceFile);
     print(fmt::format("The trace is in {}", (config_.directory / kTraceFile).string()));
   } catch (const std::exception& error) {
     warn(explain(error));
-  }
-}
-
-void Recorder::save_model() {
-  const std::string& model_json = facts_.description.model_json();
-  if (const std::string key = model_json.empty() ? "" : model_.find_nonfinite(); !key.empty()) {
-    fail("key '{}' ended with a NaN or an infinity, so the model was not saved", key);
-  }
-  model_.write(config_.directory / kWeightsFile);
-  if (model_json.empty()) {
-    std::error_code ignored;
-    std::filesystem::remove(config_.directory / kModelFile, ignored);
-  } else {
-    write_file_atomically(config_.directory / kModelFile, model_json);
   }
 }
 
@@ -237,30 +240,22 @@ std::optional<verdict::Verdict> Recorder::final_verdict(Time now) {
   return analysing_ ? verdict : std::nullopt;
 }
 
-void Recorder::conclude(const Job& job, Time now) {
+void Recorder::conclude(const std::string& error, Time now) {
   console_.settle();
-  facts_.error = job.error();
+  facts_.error = error;
   facts_.seconds = (now - start_).count();
-  try {
-    if (facts_.error.empty() && job.saves_model() && !model_.empty()) save_model();
-  } catch (const std::bad_alloc&) {
-    facts_.error = "too little memory to save the model";
-  } catch (const Error& error) {
-    facts_.error = error.what();
-  }
   const std::optional<verdict::Verdict> verdict = final_verdict(now);
   try {
     files_.write_summary(facts_, metrics_ ? &*metrics_ : nullptr,
                          analyst_ && analysing_ ? &*analyst_ : nullptr,
                          verdict ? &*verdict : nullptr);
-  } catch (const Error& error) {
-    if (facts_.error.empty()) throw;
-    warn(error.what());
+  } catch (const Error& also) {
+    if (error.empty()) throw;
+    warn(also.what());
   }
   if (trace_ && analyst_) write_trace();
-  write_report();
-  if (facts_.error != job.error()) throw Error(facts_.error);
-  if (!facts_.error.empty()) return;
+  config_.telemetry->write_report();
+  if (!error.empty()) return;
   if (verdict) {
     for (const std::string& line : verdict->lines("Final verdict")) print(line);
   }

@@ -7,11 +7,12 @@
 #include <string_view>
 
 #include "common/program/console.h"
-#include "scheduler/checkpoint/model_collector.h"
-#include "scheduler/job/job.h"
+#include "scheduler/job/effects.h"
+#include "scheduler/job/job_config.h"
 #include "scheduler/record/metrics.h"
 #include "scheduler/record/run_files.h"
 #include "scheduler/record/run_history.h"
+#include "scheduler/record/trace.h"
 #include "scheduler/record/training_log.h"
 #include "scheduler/telemetry/telemetry.h"
 #include "scheduler/verdict/analyst.h"
@@ -22,25 +23,24 @@ struct RecorderConfig {
   std::filesystem::path directory;  // claimed by the caller
   Console::Status progress = Console::Status::kHidden;
   bool print_placement = false;
-  bool alone = false;  // one worker that is its own server and scheduler
-  // Of a run that goes on from a checkpoint. Its metrics.jsonl has been cut back to there.
-  std::optional<RunHistory> resumed;
+  bool alone = false;                    // one worker that is its own server and scheduler
   std::shared_ptr<Telemetry> telemetry;  // not null
+
+  // The launcher then decides what follows a failure.
+  bool launched() const { return progress == Console::Status::kRelayed; }
 };
 
 // Turns what a job learns into lines for the user and files in the run directory.
-class Recorder final : public JobObserver {
+class Recorder {
  public:
-  Recorder(const RecorderConfig& config, const JobConfig& job, Time now);
+  // A run that is `resumed` has had its metrics.jsonl cut back to there.
+  Recorder(const RecorderConfig& config, const JobConfig& job, const RunHistory* resumed, Time now);
 
-  void started(const Roster& roster) override;
-  void agreed(const wire::Barrier& barrier) override;
-  void reported(const Member& member, const Packet<wire::ToScheduler>& packet, Time now) override;
-  void accounted(const Member& member, const Packet<wire::ToScheduler>& packet, Time now) override;
-  void lost(const Member& worker, Time now) override;
-  void entered(const Member& worker, std::uint64_t step, Time now) override;
-  void regrouped(const wire::Terms& terms, Time now) override;
-  void announce(const std::string& line) override { print(printable(line)); }
+  const RecorderConfig& config() const { return config_; }
+  std::optional<std::uint64_t> resumed_from() const { return facts_.resumed_from; }
+
+  // Throws Error once the workers have skipped more samples than they allow.
+  void on_event(const job_event::Any& event, Time now);
 
   // What a checkpoint that is cut now must keep.
   RunHistory history(Time now);
@@ -51,21 +51,24 @@ class Recorder final : public JobObserver {
   // Prints `text`, and adds it to metrics.jsonl as an `event`.
   void note(const std::string& event, const std::string& text, Time now);
 
-  // Saves the model of a job that succeeded, and the summary of any. Throws Error if it cannot.
-  void conclude(const Job& job, Time now);
-  void write_report() { config_.telemetry->write_report(); }
+  // Writes the summary and the report. Throws Error if it cannot, for a run with no `error` yet.
+  void conclude(const std::string& error, Time now);
 
  private:
-  void hear_worker(int rank, const wire::ToScheduler& message, Time now);
-  void hear_input(int rank, const wire::InputReport& report, Time now);
+  void on_start(const Roster& roster);
+  void on_description(const wire::RunDescription& description);
+  void on_declaration(const wire::Declaration& declaration);
+  void on_message(const Member& member, const wire::ToScheduler& message, Time now);
+  void on_input(int rank, const wire::InputReport& report, Time now);
+  void on_account(const Member& member, const wire::Account& account, Time now);
+  void on_loss(const Member& worker, Time now);
+  void add_member(const Member& member);
   void add_step(const JobStep& step, Time now);
   void add_epoch(const JobEpoch& epoch, Time now);
-  void take_account(const Member& member, const wire::Account& account, Time now);
   std::optional<verdict::Verdict> final_verdict(Time now);
   RunMoment moment(Time now) const;
   RunFiles& files(Time now);
   void write_trace();
-  void save_model();
   void print_outcome();
 
   RecorderConfig config_;
@@ -74,10 +77,10 @@ class Recorder final : public JobObserver {
   TrainingLog log_{console_};
   RunFiles files_;
   RunFacts facts_;
-  ModelCollector model_;
+  RunProgress resumed_;
   std::optional<Metrics> metrics_;           // from the start of the job
   std::optional<verdict::Analyst> analyst_;  // likewise
-  bool trace_;                               // is still to be written
+  std::optional<verdict::Trace> trace_;      // until it is written
   int present_;                              // workers
   bool analysing_ = true;                    // until that fails
   bool showing_ = true;                      // the telemetry, likewise

@@ -11,7 +11,6 @@
 #include "common/program/console.h"
 #include "common/run/run_directory.h"
 #include "scheduler/record/verdict_json.h"
-#include "scheduler/verdict/analyst.h"
 
 namespace paceline {
 namespace {
@@ -211,23 +210,19 @@ void RunFiles::record_window(const LogWindow& window, Seconds since_start) {
   append(to_text(line, -1));
 }
 
-void RunFiles::record_epoch(const char* event, const JobEpoch& epoch, std::uint64_t steps,
-                            Seconds since_start) {
-  Json line{
-      {"event", event}, {"seconds", since_start.count()}, {"epoch", epoch.epoch}, {"step", steps}};
+void RunFiles::record_epoch(const char* event, const JobEpoch& epoch, RunMoment moment) {
+  Json line{{"event", event},
+            {"seconds", moment.since_start.count()},
+            {"epoch", epoch.epoch},
+            {"step", moment.steps}};
   add_means(line, epoch.metrics);
   append(to_text(line, -1));
 }
 
-void RunFiles::record_skip(const wire::SkippedSample& sample, Seconds since_start,
-                           std::uint64_t steps) {
-  append(to_text(Json{{"event", "skipped"},
-                      {"seconds", since_start.count()},
-                      {"step", steps},
-                      {"place", sample.place()},
-                      {"reason", sample.reason()},
-                      {"samples", sample.samples()}},
-                 -1));
+void RunFiles::record_skip(const wire::SkippedSample& sample, RunMoment moment) {
+  append(line_of(
+      "skipped", moment,
+      {{"place", sample.place()}, {"reason", sample.reason()}, {"samples", sample.samples()}}));
 }
 
 void RunFiles::write_summary(const RunFacts& facts, const Metrics* metrics, const Analyst* analyst,

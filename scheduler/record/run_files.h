@@ -12,13 +12,9 @@
 #include "proto/control.pb.h"
 #include "scheduler/record/metrics.h"
 #include "scheduler/record/training_log.h"
+#include "scheduler/verdict/analyst.h"
 
 namespace paceline {
-
-namespace verdict {
-class Analyst;
-struct Verdict;
-}  // namespace verdict
 
 struct ShardSummary {
   std::string host;
@@ -64,13 +60,12 @@ class RunFiles {
 
   // Each adds a line to metrics.jsonl. A full disk costs those lines and a warning, not the run.
   void record_window(const LogWindow& window, Seconds since_start);
-  void record_epoch(const char* event, const JobEpoch& epoch, std::uint64_t steps,
-                    Seconds since_start);
-  void record_skip(const wire::SkippedSample& sample, Seconds since_start, std::uint64_t steps = 0);
+  void record_epoch(const char* event, const JobEpoch& epoch, RunMoment moment);
+  void record_skip(const wire::SkippedSample& sample, RunMoment moment);
   void record_start(const RunFacts& facts, const verdict::Analyst& analyst, RunMoment moment);
   void record_placement(const RunFacts& facts, RunMoment moment);
-  void record_accounts(const verdict::Analyst& analyst,
-                       RunMoment moment);  // unless no step was timed
+  // Unless no step was timed.
+  void record_accounts(const verdict::Analyst& analyst, RunMoment moment);
   void record_verdict(const verdict::Verdict& verdict, bool final, RunMoment moment);
   void record_note(const std::string& event, const std::string& text, int workers,
                    RunMoment moment);
@@ -83,7 +78,6 @@ class RunFiles {
                      const verdict::Analyst* analyst = nullptr,
                      const verdict::Verdict* verdict = nullptr) const;
 
-  const std::filesystem::path& directory() const { return directory_; }
   std::uint64_t metrics_bytes() const { return metrics_bytes_; }
 
  private:

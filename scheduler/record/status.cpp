@@ -11,11 +11,11 @@ namespace {
 
 const char* phase_of(const Job& job) {
   switch (job.phase()) {
-    case Job::Phase::kGathering:
+    case JobPhase::kGathering:
       return "gathering";
-    case Job::Phase::kRunning:
+    case JobPhase::kRunning:
       return job.stopping() ? "stopping" : job.short_of_workers() ? "short of workers" : "running";
-    case Job::Phase::kFailed:
+    case JobPhase::kFailed:
       return "failed";
     default:
       return "finishing";
@@ -23,7 +23,7 @@ const char* phase_of(const Job& job) {
 }
 
 Json describe(const Job& job, const Member& member) {
-  const char* state = member.dismissed || member.left      ? "done"
+  const char* state = !member.is_awaited()                 ? "done"
                       : member.stage != JoinStage::kMember ? "joining"
                       : job.waits_at_barrier(member)       ? "waiting"
                                                            : "active";
@@ -54,7 +54,7 @@ std::string status_json(const Job& job) {
     }
   }
   const Seconds now = std::chrono::system_clock::now().time_since_epoch();
-  const bool gathering = job.phase() == Job::Phase::kGathering;
+  const bool gathering = job.phase() == JobPhase::kGathering;
   const int joiners =
       static_cast<int>(std::ranges::count_if(job.roster().of(wire::WORKER), &Member::is_joiner));
   return to_text(

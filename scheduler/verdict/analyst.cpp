@@ -5,15 +5,6 @@
 
 namespace paceline::verdict {
 
-Analyst::Analyst(const Roster& roster, bool alone, bool trace, Time start)
-    : job_{.async = roster.mode() == wire::ASYNC, .alone = alone, .program = Program::kOther},
-      accounts_(job_.async) {
-  if (trace) trace_.emplace(roster.joined(wire::WORKER) + roster.joined(wire::SERVER), start);
-  for (const Member* worker : roster.of(wire::WORKER)) enter(*worker);
-  if (alone) return;
-  for (const Member* server : roster.of(wire::SERVER)) enter(*server);
-}
-
 void Analyst::describe(const wire::RunDescription& description) {
   job_.loader_only = description.loader_only();
   std::map<std::string, std::string> settings;
@@ -37,11 +28,9 @@ void Analyst::enter(const Member& member) {
       join.host(), join.loopback().empty() ? join.host() : join.loopback(),
       join.machine().empty() ? join.host() : join.machine(), member.sharers};
   if (member.is_worker()) accounts_.worker_entered(member.rank);
-  if (trace_) trace_->enter(member.is_worker(), member.rank, member.name());
 }
 
-std::optional<Verdict> Analyst::add(const Member& member, const wire::Account& account, Time now) {
-  if (trace_) trace_->add(member.is_worker(), member.rank, account, now);
+std::optional<Verdict> Analyst::add(const Member& member, const wire::Account& account) {
   if (!member.is_worker()) {
     accounts_.add_server(member.rank, account);
     return std::nullopt;

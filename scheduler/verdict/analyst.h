@@ -4,7 +4,6 @@
 #include <optional>
 
 #include "scheduler/job/roster.h"
-#include "scheduler/record/trace.h"
 #include "scheduler/verdict/job_accounts.h"
 #include "scheduler/verdict/watch.h"
 
@@ -14,7 +13,9 @@ namespace paceline::verdict {
 // clock.
 class Analyst {
  public:
-  Analyst(const Roster& roster, bool alone, bool trace, Time start);
+  Analyst(wire::Mode mode, bool alone)
+      : job_{.async = mode == wire::ASYNC, .alone = alone, .program = Program::kOther},
+        accounts_(job_.async) {}
 
   void describe(const wire::RunDescription& description);
   void add_key(std::uint64_t elements, bool saved);
@@ -22,21 +23,18 @@ class Analyst {
   void lose(const Member& worker) { accounts_.worker_gone(worker.rank); }
 
   // Returns a verdict if it is news.
-  std::optional<Verdict> add(const Member& member, const wire::Account& account, Time now);
+  std::optional<Verdict> add(const Member& member, const wire::Account& account);
 
   // On the run since its last change of membership. None if no step was timed. No account follows.
   std::optional<Verdict> conclude();
 
   const JobOutline& job() const { return job_; }
   const JobAccounts& accounts() const { return accounts_; }
-  // Null unless one was asked for.
-  const Trace* trace() const { return trace_ ? &*trace_ : nullptr; }
 
  private:
   JobOutline job_;
   JobAccounts accounts_;
   VerdictWatch watch_;
-  std::optional<Trace> trace_;
 };
 
 }  // namespace paceline::verdict

@@ -41,30 +41,47 @@ std::vector<Message> split(std::string_view bytes) {
   return messages;
 }
 
-// What the recorder does with a message, without its files.
-class Collector final : public JobObserver {
+// A job, and what the scheduler does with its events, without files.
+class CollectedJob {
  public:
-  void agreed(const wire::Barrier& barrier) override {
-    if (barrier.has_declaration()) model_.declare(barrier.declaration());
-  }
-
-  void reported(const Member& member, const Packet<wire::ToScheduler>& packet,
-                Time /*now*/) override {
-    const wire::ToScheduler& message = packet.header;
-    if (message.has_weights()) model_.add(message.weights(), packet.payloads);
-    if (message.has_step()) metrics_.add(member.rank, message.step());
-    if (message.has_epoch()) metrics_.add(member.rank, message.epoch());
-    if (message.has_validation()) metrics_.add(message.validation());
+  void receive(const std::string& peer, const Packet<wire::ToScheduler>& packet, Time now) {
+    job_.receive(peer, packet, now);
+    collect();
+    job_.tick(now);
+    collect();
   }
 
  private:
+  void collect() {
+    while (const std::optional<Effects> effects = job_.next_effects()) {
+      try {
+        for (const job_event::Any& event : effects->events) on_event(event);
+      } catch (const Error& error) {
+        job_.abort(error.what());
+      }
+    }
+  }
+
+  void on_event(const job_event::Any& event) {
+    const auto* agreed = std::get_if<job_event::Agreed>(&event);
+    if (agreed != nullptr && agreed->barrier.has_declaration())
+      model_.declare(agreed->barrier.declaration());
+    const auto* received = std::get_if<job_event::Received>(&event);
+    if (received == nullptr) return;
+    const wire::ToScheduler& message = received->packet.header;
+    if (message.has_weights()) model_.add(message.weights(), received->packet.payloads);
+    if (message.has_step()) metrics_.add(received->from->rank, message.step());
+    if (message.has_epoch()) metrics_.add(received->from->rank, message.epoch());
+    if (message.has_validation()) metrics_.add(message.validation());
+  }
+
+  Job job_{{.workers = 2, .servers = 1}};
   ModelCollector model_{1};
   Metrics metrics_{2, wire::SYNC};
 };
 
 void talk_to_scheduler(const std::vector<Message>& messages, int stage) {
-  Collector collector;
-  Job job({.workers = 2, .servers = 1}, collector);
+  CollectedJob job;
   const auto tell_workers = [&](const auto& fill) {
     Packet<wire::ToScheduler> packet;
     fill(packet.header);
@@ -84,7 +101,6 @@ void talk_to_scheduler(const std::vector<Message>& messages, int stage) {
     Packet<wire::ToScheduler> packet{.payloads = message.frames};
     if (!packet.header.ParseFromString(message.header)) continue;
     job.receive(std::to_string(message.sender), packet, now += Seconds(0.5));
-    job.tick(now);
   }
 }
 

@@ -9,26 +9,22 @@
 namespace paceline::test {
 namespace {
 
-// So that a stop waits for a regroup.
-struct TakesCheckpoints final : CheckpointHooks {
-  wire::CheckpointTerms terms() const override {
-    wire::CheckpointTerms terms;
-    terms.set_enabled(true);
-    terms.set_stop_seconds(25);
-    return terms;
-  }
-};
+JobConfig config_of(const ElasticScenario& scenario) {
+  JobConfig config{.workers = scenario.workers,
+                   .servers = scenario.servers,
+                   .timeout = Seconds(1),
+                   .min_workers = scenario.min_workers,
+                   .rejoin_timeout = Seconds(3)};
+  // So that a stop waits for a regroup.
+  config.checkpoints.set_enabled(true);
+  config.checkpoints.set_stop_seconds(25);
+  return config;
+}
 
 class ElasticSimulation final : public Simulation {
  public:
-  ElasticSimulation(const ElasticScenario& scenario, CheckpointHooks& hooks)
-      : Simulation(scenario.seed,
-                   {.workers = scenario.workers,
-                    .servers = scenario.servers,
-                    .timeout = Seconds(1),
-                    .min_workers = scenario.min_workers,
-                    .rejoin_timeout = Seconds(3)},
-                   &hooks),
+  explicit ElasticSimulation(const ElasticScenario& scenario)
+      : Simulation(scenario.seed, config_of(scenario)),
         s_(scenario),
         metrics_(s_.workers, s_.mode),
         servers_(s_.servers) {
@@ -55,8 +51,20 @@ class ElasticSimulation final : public Simulation {
     return outcome_;
   }
 
-  void reported(const Member& member, const Packet<wire::ToScheduler>& packet,
-                Time /*now*/) override {
+  void on_event(const job_event::Any& event) override {
+    if (const auto* received = std::get_if<job_event::Received>(&event)) {
+      on_message(*received->from, received->packet);
+    } else if (const auto* lost = std::get_if<job_event::Lost>(&event)) {
+      metrics_.lose(lost->worker.rank);
+      worker_at(lost->worker.peer).given_up = true;
+    } else if (const auto* entered = std::get_if<job_event::Entered>(&event)) {
+      metrics_.enter(entered->worker->rank);
+    } else if (std::holds_alternative<job_event::Regrouped>(event)) {
+      on_regroup();
+    }
+  }
+
+  void on_message(const Member& member, const Packet<wire::ToScheduler>& packet) {
     const wire::ToScheduler& message = packet.header;
     if (message.has_step()) {
       metrics_.add(member.rank, message.step());
@@ -70,16 +78,7 @@ class ElasticSimulation final : public Simulation {
                            [](float value) { return static_cast<int>(-value); });
   }
 
-  void lost(const Member& member, Time /*now*/) override {
-    metrics_.lose(member.rank);
-    worker_at(member.peer).given_up = true;
-  }
-
-  void entered(const Member& member, std::uint64_t /*step*/, Time /*now*/) override {
-    metrics_.enter(member.rank);
-  }
-
-  void regrouped(const wire::Terms& /*terms*/, Time /*now*/) override {
+  void on_regroup() {
     metrics_.regrouped();
     if (!first_terms_) first_terms_ = tick_ + 1;
     for (Worker& worker : workers_) {
@@ -136,7 +135,10 @@ class ElasticSimulation final : public Simulation {
 
   void happen(const Event& event) {
     if (event.kind == Event::Kind::kJoin) return add_worker(-1);
-    if (event.kind == Event::Kind::kStop) return job_.request_stop(SIGINT);
+    if (event.kind == Event::Kind::kStop) {
+      job_.request_stop(SIGINT);
+      return collect_effects();
+    }
     if (event.worker >= std::ssize(workers_)) return;
     Worker& worker = workers_[event.worker];
     if (worker.state != Worker::State::kAwake || worker.woken) return;
@@ -231,7 +233,7 @@ class ElasticSimulation final : public Simulation {
     outcome_.validated = metrics_.last_validation().samples;
     outcome_.lost = job_.workers_lost();
     outcome_.entered = job_.workers_entered();
-    outcome_.notices = job_.take_notices();
+    outcome_.notices = notices_;
     for (const Worker& worker : workers_) {
       const ElasticWorker& program = *worker.program;
       if (program.left && !worker.woken) {
@@ -257,8 +259,7 @@ class ElasticSimulation final : public Simulation {
 }  // namespace
 
 ElasticOutcome simulate(const ElasticScenario& scenario) {
-  TakesCheckpoints hooks;
-  return ElasticSimulation(scenario, hooks).run();
+  return ElasticSimulation(scenario).run();
 }
 
 }  // namespace paceline::test

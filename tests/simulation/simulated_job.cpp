@@ -52,8 +52,10 @@ class FixedSimulation final : public Simulation {
     return outcome_;
   }
 
-  void reported(const Member& /*member*/, const Packet<wire::ToScheduler>& packet,
-                Time /*now*/) override {
+  void on_event(const job_event::Any& event) override {
+    const auto* received = std::get_if<job_event::Received>(&event);
+    if (received == nullptr) return;
+    const Packet<wire::ToScheduler>& packet = received->packet;
     if (packet.header.has_shard()) outcome_.shards.push_back(packet.header.shard());
     const wire::Weights& weights = packet.header.weights();
     for (int i = 0; i < weights.chunks_size(); ++i) {

@@ -149,7 +149,7 @@ TEST_CASE("a checkpoint of another model is refused with the difference") {
   SECTION("a key less") {
     other.keys.pop_back();
     rig.init(declaration_of(other));
-    CHECK_THROWS_WITH(rig.coordinator.worker_gone(0),
+    CHECK_THROWS_WITH(rig.coordinator.worker_left(0),
                       Says("it has key 'key/3', and this job has not"));
   }
   CHECK(rig.coordinator.refused());

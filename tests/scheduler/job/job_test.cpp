@@ -10,32 +10,50 @@ namespace {
 
 // Two workers, "a" and "b", and a server, "s".
 struct Rig {
-  struct Hooks final : CheckpointHooks {
-    wire::CheckpointTerms offered;
-    wire::CheckpointTerms terms() const override { return offered; }
-  };
-
   int min_workers = 0;
-  JobObserver observer;
-  Hooks hooks;
-  Job job{{.workers = 2,
-           .servers = 1,
-           .timeout = Seconds(5),
-           .start_timeout = Seconds(10),
-           .min_workers = min_workers},
-          observer,
-          &hooks};
+  bool checkpoints = true;
+  bool keeps_ranks_open = false;
+  Job job{config()};
   Time now;
+  Effects effects;  // since they were last taken
 
-  void hear(const std::string& peer, const Packet<wire::ToScheduler>& packet) {
+  JobConfig config() const {
+    JobConfig result{.workers = 2,
+                     .servers = 1,
+                     .timeout = Seconds(5),
+                     .start_timeout = Seconds(10),
+                     .keeps_ranks_open = keeps_ranks_open,
+                     .min_workers = min_workers};
+    result.checkpoints.set_enabled(checkpoints);
+    return result;
+  }
+
+  void collect() {
+    while (std::optional<Effects> more = job.next_effects()) {
+      std::ranges::move(more->news, std::back_inserter(effects.news));
+      std::ranges::move(more->notices, std::back_inserter(effects.notices));
+      std::ranges::move(more->orders, std::back_inserter(effects.orders));
+    }
+  }
+
+  std::vector<Order> take_orders() { return std::exchange(effects.orders, {}); }
+  std::vector<JobNews> take_news() { return std::exchange(effects.news, {}); }
+
+  void send(const std::string& peer, const Packet<wire::ToScheduler>& packet) {
     job.receive(peer, packet, now);
+    collect();
+  }
+
+  void disconnect(const std::string& peer) {
+    job.disconnected(peer);
+    collect();
   }
 
   void start() {
-    hear("a", test::join(wire::WORKER, 0));
-    hear("b", test::join(wire::WORKER, 1));
-    hear("s", test::join(wire::SERVER, 0));
-    job.take_orders();
+    send("a", test::join(wire::WORKER, 0));
+    send("b", test::join(wire::WORKER, 1));
+    send("s", test::join(wire::SERVER, 0));
+    take_orders();
   }
 
   void pass(int seconds, const std::vector<std::string>& alive) {
@@ -43,15 +61,16 @@ struct Rig {
     heartbeat.header.mutable_heartbeat();
     for (int i = 0; i < 2 * seconds; ++i) {
       now += Seconds(0.5);
-      for (const std::string& peer : alive) hear(peer, heartbeat);
+      for (const std::string& peer : alive) send(peer, heartbeat);
       job.tick(now);
+      collect();
     }
   }
 
   // The last order for `peer` since this was last asked, apart from heartbeats.
   wire::ToMember last_order(const std::string& peer) {
     wire::ToMember last;
-    for (const Order& order : job.take_orders()) {
+    for (const Order& order : take_orders()) {
       if (order.peer == peer && !order.message.has_heartbeat()) last = order.message;
     }
     return last;
@@ -60,34 +79,33 @@ struct Rig {
   void acknowledge() {
     Packet<wire::ToScheduler> packet;
     packet.header.mutable_membership_ack()->set_generation(job.generation());
-    hear("s", packet);
+    send("s", packet);
   }
 
   void arrive(const std::string& peer, std::uint64_t step) {
     Packet<wire::ToScheduler> packet;
     packet.header.mutable_arrival()->set_step(step);
-    hear(peer, packet);
+    send(peer, packet);
   }
 
   void signal(const std::string& peer, int number) {
     Packet<wire::ToScheduler> packet;
     packet.header.mutable_stop_request()->set_signal(number);
-    hear(peer, packet);
+    send(peer, packet);
   }
 
-  // Until the workers have their first terms, in a job that takes checkpoints.
+  // Until the workers have their first terms.
   void start_stepping() {
-    hooks.offered.set_enabled(true);
     start();
     for (const char* peer : {"a", "b"}) arrive(peer, 0);
-    job.take_orders();
-    job.take_news();
+    take_orders();
+    take_news();
   }
 
   void report_step(const std::string& peer) {
     Packet<wire::ToScheduler> packet;
     packet.header.mutable_step();
-    hear(peer, packet);
+    send(peer, packet);
   }
 
   // With a server, the failure is that of the link to it.
@@ -97,20 +115,20 @@ struct Rig {
     failure.set_cause("it broke.\n  Mend it.");
     if (server) failure.set_server(*server);
     failure.set_silent(silent);
-    hear(peer, packet);
+    send(peer, packet);
   }
 
   // Until only the server's acknowledgement keeps "c" from being a member.
   void bring_in_joiner() {
-    hear("c", test::join(wire::WORKER, -1));
+    send("c", test::join(wire::WORKER, -1));
     acknowledge();
     for (const char* peer : {"c", "a", "b"}) arrive(peer, 0);
   }
 
   std::string refusal(const Packet<wire::ToScheduler>& join) {
-    job.take_orders();
-    hear("stranger", join);
-    return job.take_orders().at(0).message.stop().error();
+    take_orders();
+    send("stranger", join);
+    return take_orders().at(0).message.stop().error();
   }
 };
 
@@ -122,11 +140,11 @@ Packet<wire::ToScheduler> init(const std::vector<std::uint64_t>& sizes) {
 
 TEST_CASE("members get the ranks they ask for and the rest fill the gaps") {
   Rig rig;
-  rig.hear("any", test::join(wire::WORKER, -1));
-  rig.hear("s", test::join(wire::SERVER, -1));
-  rig.hear("zero", test::join(wire::WORKER, 0));
+  rig.send("any", test::join(wire::WORKER, -1));
+  rig.send("s", test::join(wire::SERVER, -1));
+  rig.send("zero", test::join(wire::WORKER, 0));
   std::map<std::string, std::uint32_t> ranks;
-  for (const Order& order : rig.job.take_orders()) {
+  for (const Order& order : rig.take_orders()) {
     if (order.message.has_welcome()) ranks[order.peer] = order.message.welcome().rank();
   }
   CHECK(ranks == std::map<std::string, std::uint32_t>{{"any", 1}, {"zero", 0}, {"s", 0}});
@@ -134,7 +152,7 @@ TEST_CASE("members get the ranks they ask for and the rest fill the gaps") {
 
 TEST_CASE("a member that does not fit is told why and the job goes on") {
   Rig rig;
-  rig.hear("a", test::join(wire::WORKER, 0));
+  rig.send("a", test::join(wire::WORKER, 0));
   CHECK_THAT(rig.refusal(test::join(wire::WORKER, 0)), Says("rank 0 is taken"));
   CHECK_THAT(rig.refusal(test::join(wire::WORKER, 1, wire::ASYNC)),
              Says("its store is async, and the job is sync"));
@@ -149,10 +167,10 @@ TEST_CASE("a member that does not fit is told why and the job goes on") {
   CHECK_THAT(rig.refusal(join), Says("it is build 0.0.1"));
   join.header.mutable_join()->set_protocol(99);
   CHECK_THAT(rig.refusal(join), Says("protocol version 99"));
-  rig.hear("s", test::join(wire::SERVER, 0));
+  rig.send("s", test::join(wire::SERVER, 0));
   CHECK_THAT(rig.refusal(test::join(wire::SERVER, -1)), Says("already has its 1 server"));
-  rig.job.disconnected("stranger");
-  CHECK(rig.job.phase() == Job::Phase::kGathering);
+  rig.disconnect("stranger");
+  CHECK(rig.job.phase() == JobPhase::kGathering);
 }
 
 TEST_CASE("a server on loopback is refused to workers on other hosts") {
@@ -161,37 +179,35 @@ TEST_CASE("a server on loopback is refused to workers on other hosts") {
   server.header.mutable_join()->mutable_address()->set_host("127.0.1.1");
   auto distant = test::join(wire::WORKER, 1);
   distant.header.mutable_join()->set_loopback("elsewhere");
-  rig.hear("s", server);
-  rig.hear("a", test::join(wire::WORKER, 0));
-  rig.hear("b", distant);
+  rig.send("s", server);
+  rig.send("a", test::join(wire::WORKER, 0));
+  rig.send("b", distant);
   CHECK_THAT(rig.job.error(),
              Says("127.0.1.1, a loopback address, which worker 1 (host) cannot reach"));
 }
 
 TEST_CASE("a member started by hand may be replaced until the job starts") {
-  JobObserver observer;
-  Job job({.keeps_ranks_open = true}, observer);
-  job.receive("first", test::join(wire::WORKER, 0, wire::ASYNC), {});
-  job.disconnected("first");
-  job.receive("second", test::join(wire::WORKER, 0), {});
-  job.receive("server", test::join(wire::SERVER, 0), {});
-  CHECK(job.phase() == Job::Phase::kRunning);
-  job.disconnected("second");
-  CHECK(job.phase() == Job::Phase::kFailed);
+  Rig rig{.keeps_ranks_open = true};
+  rig.send("first", test::join(wire::WORKER, 0, wire::ASYNC));
+  rig.disconnect("first");
+  rig.start();
+  CHECK(rig.job.phase() == JobPhase::kRunning);
+  rig.disconnect("a");
+  CHECK(rig.job.phase() == JobPhase::kFailed);
 }
 
 TEST_CASE("messages out of turn are dropped and noted") {
   Rig rig;
-  rig.hear("stranger", init({4}));
+  rig.send("stranger", init({4}));
   rig.start();
-  rig.hear("s", init({4}));
-  rig.hear("a", test::join(wire::WORKER, 0));
-  rig.hear("a", init({4}));
-  rig.hear("a", init({4}));
-  CHECK(rig.job.take_notices().size() == 4);
-  rig.hear("b", init({4}));
-  CHECK(rig.job.phase() == Job::Phase::kRunning);
-  CHECK(rig.job.take_orders().back().message.has_release());
+  rig.send("s", init({4}));
+  rig.send("a", test::join(wire::WORKER, 0));
+  rig.send("a", init({4}));
+  rig.send("a", init({4}));
+  CHECK(rig.effects.notices.size() == 4);
+  rig.send("b", init({4}));
+  CHECK(rig.job.phase() == JobPhase::kRunning);
+  CHECK(rig.take_orders().back().message.has_release());
 }
 
 TEST_CASE("a member whose heartbeats are queued behind other messages still gets answers") {
@@ -199,13 +215,16 @@ TEST_CASE("a member whose heartbeats are queued behind other messages still gets
   rig.start();
   Packet<wire::ToScheduler> report;
   report.header.mutable_step();
-  for (int i = 0; i < 20; ++i) rig.job.receive("a", report, rig.now += Seconds(0.5));
-  CHECK(rig.job.take_orders().size() == 4);
+  for (int i = 0; i < 20; ++i) {
+    rig.now += Seconds(0.5);
+    rig.send("a", report);
+  }
+  CHECK(rig.take_orders().size() == 4);
 }
 
 TEST_CASE("members that never join are named") {
   Rig rig;
-  rig.hear("a", test::join(wire::WORKER, 0));
+  rig.send("a", test::join(wire::WORKER, 0));
   rig.pass(11, {"a"});
   CHECK(rig.job.error() == "worker 1 and server 0 did not join within 10 s.");
 }
@@ -215,10 +234,10 @@ TEST_CASE("a silent member ends the job but a slow one does not") {
   rig.start();
   rig.pass(100, {"a", "b", "s"});
   REQUIRE_FALSE(rig.job.ended());
-  rig.job.take_orders();
+  rig.take_orders();
   rig.pass(6, {"a", "s"});
   CHECK_THAT(rig.job.error(), Says("worker 1 (host) has been silent for 5 s"));
-  const auto orders = rig.job.take_orders();
+  const auto orders = rig.take_orders();
   CHECK(std::ranges::count_if(orders, [](const Order& o) { return o.message.has_stop(); }) == 3);
 }
 
@@ -233,10 +252,27 @@ TEST_CASE("time for which the whole job was suspended is held against nobody") {
 TEST_CASE("workers that initialise different keys are told the difference") {
   Rig rig;
   rig.start();
-  rig.hear("b", init({4, 6}));
-  rig.hear("a", init({4, 5}));
+  rig.send("b", init({4, 6}));
+  rig.send("a", init({4, 5}));
   CHECK_THAT(rig.job.error(), Says("Worker 1 (host) initialises key 'key1', float32 (6)") &&
                                   Says("worker 0 (host) initialises key 'key1', float32 (5)"));
+}
+
+TEST_CASE("an event can still fail the job before workers are released or let go") {
+  Packet<wire::ToScheduler> leave;
+  leave.header.mutable_leave();
+  Rig rig;
+  rig.start();
+  const bool leaves = GENERATE(false, true);
+  if (!leaves) rig.send("b", init({4}));
+  rig.job.receive("a", leaves ? leave : init({4}), rig.now);
+  const Effects first = rig.job.next_effects().value();
+  CHECK(first.events.size() == 1);
+  CHECK(first.orders.empty());
+  rig.job.abort("refused");
+  rig.collect();
+  CHECK(rig.effects.orders.size() == 3);
+  for (const Order& order : rig.effects.orders) CHECK(order.message.stop().error() == "refused");
 }
 
 TEST_CASE("a barrier that a departed worker can never reach ends the job") {
@@ -245,9 +281,9 @@ TEST_CASE("a barrier that a departed worker can never reach ends the job") {
   const bool leaves_first = GENERATE(false, true);
   Rig rig;
   rig.start();
-  if (leaves_first) rig.hear("b", leave);
-  rig.hear("a", init({4}));
-  if (!leaves_first) rig.hear("b", leave);
+  if (leaves_first) rig.send("b", leave);
+  rig.send("a", init({4}));
+  if (!leaves_first) rig.send("b", leave);
   CHECK_THAT(rig.job.error(), Says("worker 1 (host) has finished, but others still wait"));
 }
 
@@ -256,8 +292,8 @@ TEST_CASE("a barrier goes on without a lost worker unless it needs its first val
   const std::string other = lost == "a" ? "b" : "a";
   Rig rig{.min_workers = 1};
   rig.start();
-  rig.hear(other, init({4}));
-  rig.job.disconnected(lost);
+  rig.send(other, init({4}));
+  rig.disconnect(lost);
   if (lost == "b") {
     CHECK(rig.last_order("a").has_release());
   } else {
@@ -289,8 +325,8 @@ TEST_CASE("an error before the first step and a lost server end a job that could
     rig.pass(6, {"a"});
     expected = {JobNews::Kind::kSilent, {{false, 0}}};
   }
-  CHECK(rig.job.phase() == Job::Phase::kFailed);
-  CHECK(rig.job.take_news() == std::vector{expected});
+  CHECK(rig.job.phase() == JobPhase::kFailed);
+  CHECK(rig.take_news() == std::vector{expected});
   CHECK(rig.last_order("a").stop().error() == rig.job.error());
 }
 
@@ -301,11 +337,11 @@ TEST_CASE("an error in training costs only its worker while the job can spare on
   GENERATE(false, true) ? rig.fail("b", 0, true) : rig.fail("b");
   CHECK(rig.last_order("b").stop().error() ==
         "the job went on without this worker, which failed: it broke.");
-  CHECK(rig.job.take_news() == std::vector{JobNews{JobNews::Kind::kGaveUp, {{true, 1}}}});
+  CHECK(rig.take_news() == std::vector{JobNews{JobNews::Kind::kGaveUp, {{true, 1}}}});
   REQUIRE_FALSE(rig.job.ended());
   rig.fail("a");
   CHECK(rig.job.error() == "worker 0 (host): it broke.\n  Mend it.");
-  CHECK(rig.job.take_news() == std::vector{JobNews{JobNews::Kind::kReported, {{true, 0}}}});
+  CHECK(rig.take_news() == std::vector{JobNews{JobNews::Kind::kReported, {{true, 0}}}});
 }
 
 TEST_CASE("a joiner that fails or is interrupted as it enters or just after goes alone") {
@@ -330,14 +366,13 @@ TEST_CASE("a joiner that fails or is interrupted as it enters or just after goes
 }
 
 TEST_CASE("a stop is at once unless a checkpoint can be taken") {
-  Rig rig;
   const bool checkpoints = GENERATE(false, true);
   const bool steps = GENERATE(false, true);
-  rig.hooks.offered.set_enabled(checkpoints);
+  Rig rig{.checkpoints = checkpoints};
   rig.start();
   if (steps) rig.arrive("a", 0);
   rig.signal("s", SIGTERM);
-  CHECK(rig.job.stop_signal() == SIGTERM);
+  CHECK(rig.job.outcome().stop_signal == SIGTERM);
   CHECK(rig.job.error() == (checkpoints && steps ? "" : "interrupted by SIGTERM"));
 }
 
@@ -350,16 +385,16 @@ TEST_CASE("SIGTERM or a hangup drops workers that the job can do without and oth
   if (!also.empty()) rig.signal(also, signal);
   rig.pass(1, {"a", "b", "s"});
   CHECK_FALSE(rig.job.ended());
-  CHECK(rig.job.stop_signal() == (also.empty() ? 0 : signal));
+  CHECK(rig.job.outcome().stop_signal == (also.empty() ? 0 : signal));
   CHECK(rig.last_order("b").stop().given_up() == also.empty());
 }
 
 TEST_CASE("a joiner is welcomed after the servers know of it and fails alone") {
   Rig rig{.min_workers = 1};
   rig.start();
-  for (const char* peer : {"a", "b"}) rig.hear(peer, init({4}));
-  rig.job.take_orders();
-  rig.hear("c", test::join(wire::WORKER, -1));
+  for (const char* peer : {"a", "b"}) rig.send(peer, init({4}));
+  rig.take_orders();
+  rig.send("c", test::join(wire::WORKER, -1));
   CHECK_FALSE(rig.last_order("c").has_welcome());
   rig.acknowledge();
   const wire::Welcome welcome = rig.last_order("c").welcome();
@@ -367,11 +402,11 @@ TEST_CASE("a joiner is welcomed after the servers know of it and fails alone") {
   CHECK(welcome.rank() == 2);
 
   const bool arrives = GENERATE(false, true);
-  arrives ? rig.arrive("c", 0) : rig.hear("c", init({5}));
+  arrives ? rig.arrive("c", 0) : rig.send("c", init({5}));
   CHECK_THAT(rig.last_order("c").stop().error(),
              Says(arrives ? "has not described and initialised"
                           : "it initialises key 'key0', float32 (5)"));
-  CHECK(rig.job.phase() == Job::Phase::kRunning);
+  CHECK(rig.job.phase() == JobPhase::kRunning);
   CHECK(rig.job.roster().joined(wire::WORKER) == 2);
 }
 
@@ -385,7 +420,7 @@ TEST_CASE("workers that meet for different things end the job and do not wait fo
   Rig rig;
   rig.start();
   rig.arrive("a", 3);
-  GENERATE(false, true) ? rig.arrive("b", 4) : rig.hear("b", init({4}));
+  GENERATE(false, true) ? rig.arrive("b", 4) : rig.send("b", init({4}));
   CHECK_THAT(rig.job.error(), Says("workers disagree") && Says("worker 0 (host) regroups"));
 }
 

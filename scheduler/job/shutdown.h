@@ -1,0 +1,112 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "scheduler/job/job_config.h"
+#include "scheduler/job/regrouping.h"
+
+namespace paceline {
+
+enum class JobPhase : std::uint8_t { kGathering, kRunning, kFinishing, kSucceeded, kFailed };
+
+// Who is to blame for the end of a job.
+struct Fault {
+  JobNews::Kind kind = JobNews::Kind::kVanished;  // or kReported, kSilent or kAbsent
+  wire::Role role = wire::WORKER;
+  int rank = -1;  // negative: it had none yet
+};
+
+// How a job ends, as far as that is known.
+struct JobOutcome {
+  std::string error;
+  // A member failed or vanished, so that it knows the cause better than the scheduler does.
+  bool member_at_fault = false;
+  std::string silent_peer;  // the connection of the member whose silence ended the job
+  int stop_signal = 0;      // that asked for the end
+  bool save_model = false;
+};
+
+// Decides when a job ends, and tells the members. A job finishes when its workers have left, stops
+// after a last checkpoint on a signal or for lack of workers, and fails at once on an error. The
+// arguments outlive it, and `now` is the job's time awake.
+class Shutdown {
+ public:
+  Shutdown(const JobConfig& config, Roster& roster, Outbox& outbox, Regrouping& regrouping)
+      : config_(config), roster_(roster), outbox_(outbox), regrouping_(regrouping) {}
+
+  JobPhase phase() const {
+    return ending_.value_or(roster_.started() ? JobPhase::kRunning : JobPhase::kGathering);
+  }
+  bool ended() const { return ending_ && ending_ != JobPhase::kFinishing; }
+  // Whether the job is to end after its next checkpoint.
+  bool stopping() const { return !stop_cause_.empty(); }
+  // Whether it is on its way to an end of any kind.
+  bool begun() const { return ending_ || stopping() || !first_to_leave_.empty(); }
+  bool short_of_workers() const { return short_since_.has_value(); }
+  const JobOutcome& outcome() const { return outcome_; }
+
+  // Failing.
+  void abort(const std::string& error, const std::vector<Fault>& at_fault = {});
+  // Ends the job and returns false, unless it can go on without the member. `event` tells the loss.
+  bool survives_loss(const Member& member, JobNews::Kind kind, const std::string& event);
+  // Likewise for an error that the member reports. If the job goes on, the member is to be lost.
+  bool survives_failure(const Member& member, const wire::Failure& failure, Seconds now);
+  void check_deadlines(Seconds now);
+
+  // Stopping. Until the workers' program is known to regroup, a stop is at once.
+  void allow_last_checkpoint() { can_regroup_ = true; }
+  void request_stop(int signal, Seconds now);
+  void on_stop_request(const Member& member, int signal, Seconds now);
+  // Returns the connections of workers that got a signal alone and are to be lost, each with its
+  // signal. If too few would be left, it stops the job instead.
+  std::map<std::string, int> take_signalled_workers(Seconds now);
+  // Whether a complete regroup may end. With too few workers it may not, until the job stops.
+  bool may_regroup(bool has_joiners, Seconds now);
+  void regrouped();
+
+  // Finishing.
+  void on_leave(Member& worker, const wire::Leave& leave);
+  // Answers on_leave. Throws Error if others wait at a barrier for a worker that has left.
+  void dismiss_leavers(bool barrier_open);
+  void finish_if_all_left();
+  void on_shard_report(Member& server);
+  void finish_without_workers();
+
+ private:
+  bool is_elastic() const { return config_.min_workers > 0 && phase() == JobPhase::kRunning; }
+  bool can_spare(const Member& member, const wire::Failure& failure, Seconds now) const;
+  void stop_after_checkpoint(const std::string& cause, Seconds now);
+  void complete_stop() { abort(stop_cause_, too_few_ ? losses_ : std::vector<Fault>()); }
+  void dismiss(Member& member);
+
+  const JobConfig& config_;
+  Roster& roster_;
+  Outbox& outbox_;
+  Regrouping& regrouping_;
+  std::optional<JobPhase> ending_;
+  JobOutcome outcome_;
+
+  std::vector<Fault> losses_;  // since the last regroup
+  std::optional<Seconds> short_since_;
+  bool too_few_ = false;
+
+  struct Signal {
+    int number = 0;
+    Seconds heard{0};
+  };
+  std::map<std::string, Signal> signalled_;  // workers that may be the only ones to get it
+  bool can_regroup_ = false;
+  std::string stop_cause_;
+  Seconds stop_requested_{0};
+  bool stop_ordered_ = false;
+
+  std::string first_to_leave_;
+  std::vector<Member*> leavers_;  // not yet answered
+  int shards_reported_ = 0;
+};
+
+}  // namespace paceline

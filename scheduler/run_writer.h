@@ -1,0 +1,39 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "scheduler/checkpoint_saver.h"
+#include "scheduler/job/job.h"
+#include "scheduler/record/recorder.h"
+
+namespace paceline {
+
+// Takes a job's events to its checkpoints and its recorder, which write the run directory, for the
+// daemon and for LocalScheduler. For one thread at a time.
+class RunWriter {
+ public:
+  // Reads the checkpoint to resume, if any. Throws CannotResume, after writing the summary.
+  RunWriter(const RecorderConfig& recorder, const JobConfig& job, const CheckpointOptions& options);
+
+  CheckpointSaver& checkpoints() { return checkpoints_; }
+  // `config`, with the terms of these checkpoints.
+  JobConfig complete(JobConfig config);
+
+  // Job::next_effects, whose events are then dealt with. One that raises an Error fails the job.
+  std::optional<Effects> next_effects(Job& job);
+
+  // Once the job has ended, lets the last checkpoint finish, and writes the model and the summary.
+  // `keep_waiting` is asked several times a second. Throws Error if the results cannot be written.
+  void conclude(const Job& job, Time end, const std::function<bool()>& keep_waiting);
+
+ private:
+  RunWriter(std::optional<Resumption> resumption, const RecorderConfig& recorder,
+            const JobConfig& job, const CheckpointOptions& options);
+  bool restore_finished_run(Time end);
+
+  Recorder recorder_;
+  CheckpointSaver checkpoints_;
+};
+
+}  // namespace paceline

@@ -1,127 +1,128 @@
 #include "scheduler/telemetry/metrics_server.h"
 
-#include <sys/socket.h>
-
-#include <array>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/read.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/beast/core/flat_buffer.hpp>
+#include <boost/beast/http/empty_body.hpp>
+#include <boost/beast/http/read.hpp>
+#include <boost/beast/http/string_body.hpp>
+#include <boost/beast/http/write.hpp>
 #include <csignal>
-#include <utility>
-#include <vector>
+#include <deque>
+#include <thread>
 
 namespace paceline::report {
-namespace {
 
-constexpr Seconds kTick{0.25};
+namespace asio = boost::asio;
+namespace http = boost::beast::http;
+using boost::system::error_code;
 
-std::string response(std::string_view status, std::string_view body, bool head_only = false) {
-  return fmt::format(
-      "HTTP/1.1 {}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
-      "Content-Length: {}\r\nAllow: GET, HEAD\r\nConnection: close\r\n\r\n{}",
-      status, body.size(), head_only ? "" : body);
-}
+struct MetricsServer::Loop {
+  // Only its pending read or write keeps it alive.
+  struct Client {
+    asio::ip::tcp::socket socket;
+    asio::steady_timer deadline{socket.get_executor()};
+    boost::beast::flat_buffer input;
+    http::request_parser<http::empty_body> request;
+    http::response<http::string_body> response;
+    std::string surplus;
+  };
 
-bool would_block() { return errno == EAGAIN || errno == EINTR; }
+  static void hang_up(const std::weak_ptr<Client>& weak) {
+    error_code ignored;
+    if (const auto client = weak.lock()) client->socket.close(ignored);
+  }
 
-}  // namespace
+  void accept() {
+    acceptor.async_accept([this](const error_code& error, asio::ip::tcp::socket socket) {
+      // Short of descriptors, the next try would fail at once too.
+      pause.expires_after(std::chrono::milliseconds(error ? 250 : 0));
+      pause.async_wait([this](const error_code&) { accept(); });
+      if (!error) read(std::shared_ptr<Client>(new Client{std::move(socket)}));
+    });
+  }
+
+  void read(const std::shared_ptr<Client>& client) {
+    std::erase_if(clients, [](const auto& other) { return other.expired(); });
+    if (clients.size() >= kMostClients) hang_up(clients[clients.size() - kMostClients]);
+    client->deadline.expires_after(std::chrono::ceil<std::chrono::milliseconds>(timeout));
+    client->deadline.async_wait(
+        [weak = clients.emplace_back(client)](const error_code&) { hang_up(weak); });
+    client->request.header_limit(kLongestRequest);
+    http::async_read_header(
+        client->socket, client->input, client->request,
+        [this, client](const error_code& error, std::size_t) { answer(client, error); });
+  }
+
+  std::pair<http::status, std::string> reply_to(const http::request_header<>& request,
+                                                const error_code& error) const {
+    if (error == http::error::header_limit) {
+      return {http::status::request_header_fields_too_large, "The request is too long.\n"};
+    }
+    if (error) return {http::status::bad_request, "This is not an HTTP request.\n"};
+    if (request.method() != http::verb::get && request.method() != http::verb::head) {
+      return {http::status::method_not_allowed, "Use GET.\n"};
+    }
+    if (request.target().substr(0, request.target().find('?')) != "/metrics") {
+      return {http::status::not_found, "Paceline's metrics are at /metrics.\n"};
+    }
+    return {http::status::ok, page()};
+  }
+
+  void answer(const std::shared_ptr<Client>& client, const error_code& error) const {
+    auto [status, body] = reply_to(client->request.get(), error);
+    http::response<http::string_body>& response = client->response;
+    response.result(status);
+    response.set(http::field::content_type, "text/plain; version=0.0.4; charset=utf-8");
+    response.set(http::field::allow, "GET, HEAD");
+    response.keep_alive(false);
+    response.content_length(body.size());
+    if (client->request.get().method() != http::verb::head) response.body() = std::move(body);
+    http::async_write(client->socket, response, [client](error_code ignored, std::size_t) {
+      // Closing with input unread would reset the connection, and could lose the answer.
+      client->socket.shutdown(asio::socket_base::shutdown_send, ignored);
+      asio::async_read(client->socket, asio::dynamic_buffer(client->surplus, 8 * kLongestRequest),
+                       [client](const error_code&, std::size_t) {});
+    });
+  }
+
+  void run() {
+    while (!io.stopped()) {
+      try {
+        io.run();
+      } catch (const std::bad_alloc&) {  // which costs one client its answer
+      }
+    }
+  }
+
+  std::function<std::string()> page;
+  Seconds timeout;
+  asio::io_context io;
+  asio::ip::tcp::acceptor acceptor{io};
+  asio::steady_timer pause{io};
+  std::deque<std::weak_ptr<Client>> clients;  // oldest first
+  std::jthread thread;
+};
 
 MetricsServer::MetricsServer(const Endpoint& endpoint, std::function<std::string()> page,
                              Seconds timeout)
-    : listener_(listen_on(endpoint)), page_(std::move(page)), timeout_(timeout) {
-  // The program's signals must never be delivered here, whenever it comes to block them itself.
+    : loop_(new Loop{std::move(page), timeout}) {
+  FileDescriptor listener = listen_on(endpoint);
+  endpoint_ = bound_endpoint(listener);
+  // Accepting does not depend on the family that is named here.
+  loop_->acceptor.assign(asio::ip::tcp::v4(), listener.release());
+  loop_->accept();
+  // The program's signals must never be delivered there, whenever it comes to block them itself.
   sigset_t all;
   sigset_t before;
   ::sigfillset(&all);
   ::pthread_sigmask(SIG_SETMASK, &all, &before);
-  try {
-    thread_ = std::thread([this] { serve(); });
-  } catch (const std::system_error& error) {
-    ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
-    fail("cannot start a thread: {}", error.what());
-  }
-  ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  const auto restore = [](sigset_t* mask) { ::pthread_sigmask(SIG_SETMASK, mask, nullptr); };
+  const std::unique_ptr<sigset_t, decltype(restore)> restorer(&before);
+  loop_->thread = std::jthread(&Loop::run, loop_.get());
 }
 
-MetricsServer::~MetricsServer() {
-  stop_.signal();
-  thread_.join();
-}
-
-void MetricsServer::serve() {
-  for (std::vector<pollfd> items;;) {
-    items = {{stop_.fd(), POLLIN, 0}, {listener_.get(), POLLIN, 0}};
-    for (const Client& client : clients_) {
-      const short events = client.sent < client.answer.size() ? POLLOUT : POLLIN;
-      items.push_back({client.socket.get(), events, 0});
-    }
-    ::poll(items.data(), items.size(),
-           clients_.empty() ? -1 : static_cast<int>(kTick.count() * 1000));
-    if (items[0].revents != 0) return;
-    auto item = items.begin() + 2;
-    for (auto client = clients_.begin(); client != clients_.end(); ++item) {
-      const bool open = item->revents == 0 || advance(*client);
-      const bool late = Clock::now() - client->arrival > timeout_;
-      client = open && !late ? std::next(client) : clients_.erase(client);
-    }
-    if (items[1].revents != 0) admit();
-  }
-}
-
-// One at a time, so that a client which has asked is heard before later ones can displace it.
-void MetricsServer::admit() {
-  FileDescriptor socket(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-  if (!socket) {
-    // Short of descriptors, the listener stays readable.
-    if (!would_block() && errno != ECONNABORTED) wait_readable(kTick, {stop_.fd()});
-    return;
-  }
-  if (clients_.size() == kMostClients) clients_.pop_front();
-  clients_.push_back({.socket = std::move(socket), .arrival = Clock::now()});
-}
-
-bool MetricsServer::advance(Client& client) {
-  const int socket = client.socket.get();
-  if (client.sent < client.answer.size()) {
-    const ssize_t count = ::send(socket, client.answer.data() + client.sent,
-                                 client.answer.size() - client.sent, MSG_NOSIGNAL);
-    if (count < 0) return would_block();
-    client.sent += static_cast<std::size_t>(count);
-    // Closing with input unread would reset the connection, and could lose the answer.
-    if (client.sent == client.answer.size()) ::shutdown(socket, SHUT_WR);
-    return true;
-  }
-  std::array<char, 4096> buffer{};
-  const ssize_t count = ::recv(socket, buffer.data(), buffer.size(), 0);
-  if (count <= 0) return count < 0 && would_block();
-  try {
-    client.request.append(buffer.data(), static_cast<std::size_t>(count));
-    const std::string& request = client.request;
-    if (!client.answer.empty()) return request.size() <= 8 * kLongestRequest;
-    if (request.size() > kLongestRequest) {
-      client.answer = response("431 Request Header Fields Too Large", "The request is too long.\n");
-    } else if (request.find("\n\r\n") != std::string::npos ||
-               request.find("\n\n") != std::string::npos) {
-      client.answer = answer(request);
-    }
-  } catch (const std::bad_alloc&) {
-    return false;
-  }
-  return true;
-}
-
-std::string MetricsServer::answer(std::string_view request) const {
-  const std::string_view line = request.substr(0, request.find('\n'));
-  const std::size_t first = line.find(' ');
-  const std::size_t last = line.rfind(' ');
-  if (first == last || !line.substr(last + 1).starts_with("HTTP/1.")) {
-    return response("400 Bad Request", "This is not an HTTP request.\n");
-  }
-  const std::string_view method = line.substr(0, first);
-  const std::string_view target = line.substr(first + 1, last - first - 1);
-  const bool head = method == "HEAD";
-  if (method != "GET" && !head) return response("405 Method Not Allowed", "Use GET.\n");
-  if (target.substr(0, target.find('?')) != "/metrics") {
-    return response("404 Not Found", "Paceline's metrics are at /metrics.\n", head);
-  }
-  return response("200 OK", page_(), head);
-}
+MetricsServer::~MetricsServer() { loop_->io.stop(); }
 
 }  // namespace paceline::report

@@ -1,18 +1,16 @@
 #pragma once
 
 #include <functional>
-#include <list>
+#include <memory>
 #include <string>
-#include <thread>
 
 #include "common/base/clock.h"
-#include "common/base/wakeup.h"
 #include "common/net/endpoint.h"
 
 namespace paceline::report {
 
 // Answers `GET /metrics` over HTTP, on a thread of its own, which never waits for one client. It
-// reads only a request's first line, and closes each connection after one answer.
+// closes each connection after one answer.
 class MetricsServer {
  public:
   // One more connection ends the oldest.
@@ -23,33 +21,14 @@ class MetricsServer {
   // Error if it cannot listen.
   MetricsServer(const Endpoint& endpoint, std::function<std::string()> page,
                 Seconds timeout = Seconds(10));
-  MetricsServer(const MetricsServer&) = delete;
-  MetricsServer& operator=(const MetricsServer&) = delete;
   ~MetricsServer();
 
-  Endpoint endpoint() const { return bound_endpoint(listener_); }
+  const Endpoint& endpoint() const { return endpoint_; }
 
  private:
-  struct Client {
-    FileDescriptor socket;
-    Time arrival;
-    std::string request;
-    std::string answer;  // empty until the request is whole
-    std::size_t sent = 0;
-  };
-
-  void serve();
-  void admit();
-  // Returns whether the connection stays open.
-  bool advance(Client& client);
-  std::string answer(std::string_view request) const;
-
-  FileDescriptor listener_;
-  std::function<std::string()> page_;
-  Seconds timeout_;
-  std::list<Client> clients_;  // oldest first
-  Wakeup stop_;
-  std::thread thread_;
+  struct Loop;
+  Endpoint endpoint_;
+  std::unique_ptr<Loop> loop_;
 };
 
 }  // namespace paceline::report

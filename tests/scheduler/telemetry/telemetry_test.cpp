@@ -127,7 +127,7 @@ TEST_CASE("no slow or malformed client keeps another from the metrics") {
                                           {"GET /../summary.json HTTP/1.1\r\n\r\n", "404"},
                                           {"POST /metrics HTTP/1.1\r\n\r\nbody", "405"},
                                           {"GET /" + std::string(20'000, 'a'), "431"},
-                                          {"HEAD /metrics?x=1 HTTP/1.0\n\n", "200"}}) {
+                                          {"HEAD /metrics?x=1 HTTP/1.0\r\n\r\n", "200"}}) {
     const std::string answer = Connection(port, request).answer();
     CHECK(answer.substr(0, 12) == "HTTP/1.1 " + status);
     CHECK(answer.size() < 1000);

@@ -2,6 +2,7 @@ paceline_library(report OPTIMIZE 1
   SOURCES report telemetry
   PUBLIC paceline_run
   PRIVATE paceline_transport Boost::headers nlohmann_json::nlohmann_json)
+target_include_directories(paceline_report SYSTEM PRIVATE "${PACELINE_UTFCPP_INCLUDE}")
 
 paceline_library(scheduler_core OPTIMIZE 1
   SOURCES job checkpoint verdict record checkpoint_saver.cpp local_scheduler.cpp resumption.cpp

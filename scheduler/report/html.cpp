@@ -1,9 +1,9 @@
 #include "scheduler/report/html.h"
 
 #include <fmt/core.h>
+#include <utf8.h>
 
 #include <algorithm>
-#include <boost/locale/utf.hpp>
 
 #include "common/base/error.h"
 #include "scheduler/report/figures.h"
@@ -14,7 +14,7 @@ namespace {
 
 constexpr const char* kMeterStart = "<span class=\"meter\">";
 
-bool disturbs_text(char32_t code) {
+bool disturbs_text(std::uint32_t code) {
   return (code < 0x20 && code != '\n' && code != '\t') || (code >= 0x7F && code < 0xA0) ||
          (code >= 0x202A && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069);
 }
@@ -22,18 +22,20 @@ bool disturbs_text(char32_t code) {
 }  // namespace
 
 Html::Html(std::string_view text) {
-  namespace utf = boost::locale::utf;
+  auto invalid = utf8::find_invalid(text.begin(), text.end());
   for (auto next = text.begin(); next != text.end();) {
     if (markup_.size() >= kLongestText) {
       markup_ += "…";
       break;
     }
+    if (next == invalid) {
+      markup_ += fmt::format("\\x{:02x}", static_cast<unsigned char>(*next));
+      invalid = utf8::find_invalid(++next, text.end());
+      continue;
+    }
     const auto start = next;
-    const utf::code_point code = utf::utf_traits<char>::decode(next, text.end());
-    if (code == utf::illegal || code == utf::incomplete) {
-      markup_ += fmt::format("\\x{:02x}", static_cast<unsigned char>(*start));
-      next = start + 1;
-    } else if (disturbs_text(code)) {
+    const std::uint32_t code = utf8::unchecked::next(next);
+    if (disturbs_text(code)) {
       markup_ += code < 0x80 ? fmt::format("\\x{:02x}", code) : fmt::format("\\u{:04x}", code);
     } else if (code == '&' || code == '<' || code == '>' || code == '"' || code == '\'') {
       markup_ += fmt::format("&#{};", code);

@@ -90,6 +90,8 @@ class Store:
         total_steps: int,
         log_every: int,
         model_json: str,
+        phrases: dict[str, str],
+        saved_keys_are_copies: bool,
     ) -> None: ...
     def report_step(
         self,

@@ -28,14 +28,29 @@ class Reports:
         total_steps: int = 0,
         log_every: int = 20,
         model_json: str = "",
+        phrases: Mapping[str, str] | None = None,
+        saved_keys_are_copies: bool = False,
     ) -> None:
-        """Collective. Fails the job if the workers' `settings` differ; `local_settings` may."""
+        """Collective. Fails the job if the workers' `settings` differ; `local_settings` may.
+
+        `phrases` are this program's words in the verdict's advice, by the names that
+        `RunDescription` lists in C++. With `saved_keys_are_copies`, the verdict does not count the
+        keys of the model file as traffic of a step.
+        """
         listed = [
             (name, str(value), local)
             for local, group in ((False, settings), (True, local_settings))
             for name, value in (group or {}).items()
         ]
-        self._store.describe(listed, warnings, total_steps, log_every, model_json)
+        self._store.describe(
+            listed,
+            warnings,
+            total_steps,
+            log_every,
+            model_json,
+            dict(phrases or {}),
+            saved_keys_are_copies,
+        )
 
     def report_step(
         self,

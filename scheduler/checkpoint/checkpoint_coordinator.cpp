@@ -52,6 +52,9 @@ void CheckpointCoordinator::describe(const wire::RunDescription& description) {
     if (!setting.local()) blank_.settings.emplace_back(setting.name(), setting.value());
   }
   if (!resumed_) return;
+  for (const wire::Setting& phrase : description.phrases()) {
+    if (phrase.name() == "other-model") other_way_ = " " + phrase.value();
+  }
   const Checkpoint& saved = resumed_->checkpoint;
   if (const std::string found = model_difference(saved.model_json, blank_.model_json);
       !found.empty()) {
@@ -141,8 +144,8 @@ void CheckpointCoordinator::refuse(const std::string& difference) {
   refused_ = true;
   fail(
       "cannot resume {}, which is a checkpoint of another model: {}.\n  Use the flags of the run "
-      "that took it. To start a new run from its weights, pass --init-from.",
-      resumed_->name, difference);
+      "that took it.{}",
+      resumed_->name, difference, other_way_);
 }
 
 void CheckpointCoordinator::receive(wire::Role role, int rank,

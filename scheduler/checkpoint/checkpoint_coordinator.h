@@ -87,6 +87,7 @@ class CheckpointCoordinator {
   std::map<std::uint32_t, KeyState> claimed_;  // those to hand out at the next barrier
   CheckpointRestorer restorer_;
   bool refused_ = false;
+  std::string other_way_;  // the program's advice after a refusal
 
   std::map<int, std::uint64_t> workers_;          // the last checkpoint that each takes no part in
   std::uint64_t gathered_ = 0;                    // the number of the last one

@@ -145,11 +145,9 @@ void Recorder::on_input(int rank, const wire::InputReport& report, Time now) {
     if (!metrics_->add(sample)) continue;
     files(now).record_skip(sample, moment(now));
     if (metrics_->skipped_samples() > report.most_skipped()) {
-      fail(
-          "cannot use {}: {}\nThat makes {}, and --max-bad-samples is {}. `paceline pack --check "
-          "DATA` lists them all.",
-          printable(sample.place()), printable(sample.reason()),
-          format_count(metrics_->skipped_samples(), "damaged sample"), report.most_skipped());
+      fail("cannot use {}: {}\nThat makes {}, and {}", printable(sample.place()),
+           printable(sample.reason()), format_count(metrics_->skipped_samples(), "damaged sample"),
+           printable(report.limit_text()));
     }
     log_.skipped(sample);
   }

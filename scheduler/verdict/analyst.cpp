@@ -1,25 +1,19 @@
 #include "scheduler/verdict/analyst.h"
 
-#include <map>
-#include <string>
+#include <algorithm>
 
 namespace paceline::verdict {
 
 void Analyst::describe(const wire::RunDescription& description) {
   job_.loader_only = description.loader_only();
-  std::map<std::string, std::string> settings;
-  for (const wire::Setting& setting : description.settings())
-    settings[setting.name()] = setting.value();
-  job_.paced = settings.contains("paced-rate");
-  if (settings.contains("network") && settings.contains("store")) job_.program = Program::kTrainer;
-  if (!settings["framework"].starts_with("PyTorch")) return;
-  job_.program = Program::kPyTorch;
-  job_.updates_in_workers = settings["update"].starts_with("on the workers");
+  job_.paced = std::ranges::count(description.settings(), "paced-rate", &wire::Setting::name) > 0;
+  for (const wire::Setting& phrase : description.phrases())
+    job_.phrases[phrase.name()] = phrase.value();
+  if (description.saved_keys_are_copies()) saved_keys_are_copies_ = true;
 }
 
 void Analyst::add_key(std::uint64_t elements, bool saved) {
-  // A PyTorch job's model file has keys of its own, which travel only at its start and its end.
-  if (!saved || job_.program != Program::kPyTorch) job_.elements += elements;
+  if (!saved || !saved_keys_are_copies_) job_.elements += elements;
 }
 
 void Analyst::enter(const Member& member) {

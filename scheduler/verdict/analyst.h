@@ -14,8 +14,7 @@ namespace paceline::verdict {
 class Analyst {
  public:
   Analyst(wire::Mode mode, bool alone)
-      : job_{.async = mode == wire::ASYNC, .alone = alone, .program = Program::kOther},
-        accounts_(job_.async) {}
+      : job_{.async = mode == wire::ASYNC, .alone = alone}, accounts_(job_.async) {}
 
   void describe(const wire::RunDescription& description);
   void add_key(std::uint64_t elements, bool saved);
@@ -33,6 +32,7 @@ class Analyst {
 
  private:
   JobOutline job_;
+  bool saved_keys_are_copies_ = false;
   JobAccounts accounts_;
   VerdictWatch watch_;
 };

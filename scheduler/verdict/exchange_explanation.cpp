@@ -83,8 +83,8 @@ void offer_wire_type(const Facts& facts, Explanation& result) {
   const double narrow = 2 * static_cast<double>(facts.job.elements);
   if (breakdown.reply_bytes < 1.5 * narrow) return;
   // Pushes of 2 bits stay as they are, but then replies are the fuller direction.
-  result.options.push_back(scale_link(facts, "wire-dtype", 16,
-                                      fmt::format("with {}", facts.spelling().narrow_wire), 0.5));
+  result.options.push_back(
+      scale_link(facts, "wire-dtype", 16, "with " + facts.phrase("wire-dtype"), 0.5));
 }
 
 void offer_faster_link(const Facts& facts, double rate, bool several, Explanation& result) {
@@ -144,13 +144,11 @@ Explanation explain_network(const Facts& facts) {
   if (3 * limit.metered < limit.busy) {
     finding.evidence += " Little of that was seen to queue, so some may be latency or coding.";
   }
-  if (facts.job.updates_in_workers) {
-    finding.evidence +=
-        R"( With `update="servers"`, that could overlap the next forward pass too.)";
-  }
+  if (const std::string remark = facts.phrase("overlap"); !remark.empty())
+    finding.evidence += " " + remark;
   if (limit.loopback) {
-    result.options.push_back(scale_link(facts, "transport", 0,
-                                        fmt::format("with {}", facts.spelling().shared_memory), 0));
+    result.options.push_back(
+        scale_link(facts, "transport", 0, "with " + facts.phrase("transport"), 0));
   } else {
     offer_servers(facts, result);
   }
@@ -183,8 +181,7 @@ Explanation explain_server(const Facts& facts) {
     result.finding.servers = {worst.rank};
     result.finding.evidence = fmt::format(
         "Every worker waits {} a step or more, but {}, the busiest, needs only {}. The rest goes "
-        "to "
-        "passing messages and coding values, so more servers would not help.",
+        "to passing messages and coding values, so more servers would not help.",
         format_time(shortest_wait), name_members("server", {worst.rank}, facts.job.servers),
         format_time(worst.busy));
     offer_larger_batch(facts, result);

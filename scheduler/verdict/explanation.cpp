@@ -13,21 +13,22 @@ std::string Facts::speed(double rate) const {
   return format_figure(rate) + (breakdown.counts_samples ? " samples/s" : " steps/s");
 }
 
-const Spelling& Facts::spelling() const {
-  static constexpr Spelling kTrainer{"`--kv-store dist_async`", "`--wire-dtype bfloat16`",
-                                     "shared memory, which `--transport tcp` turns off",
-                                     "a loader that keeps up", "the bound of `--max-staleness`"};
-  static constexpr Spelling kPyTorch{R"(a store of type `"dist_async"`)",
-                                     R"(a store from `kvstore.create(wire_dtype="bfloat16")`)",
-                                     "shared memory, which `shared_memory=False` turns off",
-                                     "a DataLoader that keeps up (more `num_workers`, cores for "
-                                     "them, and `persistent_workers=True`)",
-                                     "the bound on staleness"};
-  static constexpr Spelling kOther{
-      "a store of type `dist_async`", "bfloat16 as the store's wire type",
-      "the store's shared memory turned on", "a loader that keeps up", "the bound on staleness"};
-  if (job.program == Program::kTrainer) return kTrainer;
-  return job.program == Program::kPyTorch ? kPyTorch : kOther;
+std::string Facts::phrase(const std::string& name, double amount) const {
+  static const std::map<std::string, std::string> general{
+      {"async", "a store of type `dist_async`"},
+      {"wire-dtype", "bfloat16 as the store's wire type"},
+      {"transport", "the store's shared memory turned on"},
+      {"staleness", "the bound on staleness"},
+      {"overlap", ""},
+      {"loader", "a loader that keeps up"},
+      {"threads", "{} threads in the loader"},
+      {"pack", "images resized to {}"},
+      {"cache", "a cache of {} GB"}};
+  std::string text = (job.phrases.contains(name) ? job.phrases : general).at(name);
+  for (std::size_t at = 0; (at = text.find("{}", at)) != text.npos;) {
+    text.replace(at, 2, fmt::format("{:g}", amount));
+  }
+  return text;
 }
 
 std::string format_figure(double value) {

@@ -23,15 +23,6 @@ struct Explanation {
   std::vector<Option> options;  // the most practical first, which keeps all workers
 };
 
-// The changes that each kind of program makes in its own way. Each follows "with".
-struct Spelling {
-  const char* async;
-  const char* narrow_wire;
-  const char* shared_memory;
-  const char* loader;  // one that the verdict cannot look into
-  const char* staleness_bound;
-};
-
 struct Facts {
   const Breakdown& breakdown;
   const JobOutline& job;
@@ -39,7 +30,9 @@ struct Facts {
 
   // Such as "1,030 samples/s".
   std::string speed(double rate) const;
-  const Spelling& spelling() const;
+  // How the workers' program words a change, with `amount` for each "{}". For a program that has no
+  // phrase of that `name`, it is in general words.
+  std::string phrase(const std::string& name, double amount = 0) const;
 };
 
 Explanation explain_input(Bottleneck cause, const Facts& facts);

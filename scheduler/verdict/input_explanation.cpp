@@ -118,7 +118,7 @@ class InputExplainer {
   void explain_foreign_loader() {
     result_.finding.evidence =
         fmt::format("{} waits {} a step for its batch.", who(), format_time(worst_.parts[cause_]));
-    offer("loader", 0, fmt::format("with {}", facts_.spelling().loader),
+    offer("loader", 0, "with " + facts_.phrase("loader"),
           [](const InputLoad&, double) { return 0; });
   }
 
@@ -136,8 +136,7 @@ class InputExplainer {
     const wire::InputTrial& trial = loader.trial();
     if (const double share = share_of(trial.packed_cost(), input);
         share < kWorthwhile && loader.cache_bytes() == 0) {
-      offer("pack", trial.side(),
-            fmt::format("with images resized to {0} by `paceline pack --resize {0}`", trial.side()),
+      offer("pack", trial.side(), "with " + facts_.phrase("pack", trial.side()),
             [&](const InputLoad& load, double before) {
               return std::max(decode_time(load, share), std::min(load.read, before));
             });
@@ -145,11 +144,11 @@ class InputExplainer {
     offer_cache(input);
     const double needed = std::ceil(input.working / target());
     const double wanted = std::max(needed, input.working / cores < target() ? cores : cores + 1);
-    // A pool with no more threads than cores was sized by that flag, or has just one.
+    // A pool with no more threads than cores was sized by its user, or has just one.
     const bool fixed = loader.threads() <= loader.cores() && wanted > loader.threads();
     offer("cores", wanted,
           fmt::format("with {}{} free for decoding in each worker",
-                      fixed ? fmt::format("`--data-nthreads {}` and ", wanted) : "",
+                      fixed ? facts_.phrase("threads", wanted) + " and " : "",
                       format_count(static_cast<std::uint64_t>(wanted), "core")),
           [&](const InputLoad& load, double before) {
             return std::max(load.working / wanted, std::min(load.read, before));
@@ -174,8 +173,8 @@ class InputExplainer {
     const double threads = std::ceil((input.blocked + input.working) / target());
     if (threads > input.loader.threads() && threads <= kMostThreads) {
       offer("threads", threads,
-            fmt::format("with `--data-nthreads {}`, if the storage serves that many reads at once",
-                        threads),
+            fmt::format("with {}, if the storage serves that many reads at once",
+                        facts_.phrase("threads", threads)),
             [&](const InputLoad& load, double) {
               return std::max(load.decode, (load.blocked + load.working) / threads);
             });
@@ -202,7 +201,8 @@ class InputExplainer {
       return;
     }
     const double gigabytes = std::ceil(bytes / 1e8) / 10;
-    offer("cache", gigabytes, fmt::format("with `--cache-gb {:g}`, once it has filled", gigabytes),
+    offer("cache", gigabytes,
+          fmt::format("with {}, once it has filled", facts_.phrase("cache", gigabytes)),
           [&](const InputLoad& load, double) { return decode_time(load, share); });
   }
 

@@ -18,9 +18,6 @@ struct Location {
   int sharers = 1;      // the workers among whom one worker's traffic is divided
 };
 
-// What the workers run, which decides how a change is spelled.
-enum class Program : std::uint8_t { kTrainer, kPyTorch, kOther };
-
 // What a verdict needs to know of a job, besides its accounts.
 struct JobOutline {
   bool async = false;
@@ -30,8 +27,7 @@ struct JobOutline {
   std::uint64_t elements = 0;       // of all keys
   std::map<int, Location> workers;  // by rank; also those that have gone
   std::map<int, Location> servers;
-  Program program = Program::kTrainer;
-  bool updates_in_workers = false;  // so a step waits for all of its exchange
+  std::map<std::string, std::string> phrases;  // the program's own words for each change
 };
 
 // All durations below are sums in seconds.

@@ -20,15 +20,15 @@ Explanation explain_turns(const Facts& facts) {
       format_time(slowest.parts[Bottleneck::kStraggler]));
   if (facts.job.async) {
     result.subject = "other workers";
-    result.finding.evidence = fmt::format("Even {} waits {} a step, at barriers or for {}.",
-                                          name_members("worker", {slowest.rank}, facts.job.workers),
-                                          format_time(slowest.parts[Bottleneck::kStraggler]),
-                                          facts.spelling().staleness_bound);
+    result.finding.evidence =
+        fmt::format("Even {} waits {} a step, at barriers or for {}.",
+                    name_members("worker", {slowest.rank}, facts.job.workers),
+                    format_time(slowest.parts[Bottleneck::kStraggler]), facts.phrase("staleness"));
   }
-  Option option{facts.job.async ? "staleness" : "async", 0,
-                fmt::format("with {}", facts.job.async ? "neither that bound nor barriers"
-                                                       : facts.spelling().async),
-                facts.before};
+  Option option{
+      facts.job.async ? "staleness" : "async", 0,
+      facts.job.async ? "with neither that bound nor barriers" : "with " + facts.phrase("async"),
+      facts.before};
   option.stages.async = true;
   option.stages.unevenness = 0;
   result.options.push_back(std::move(option));
@@ -73,7 +73,7 @@ Explanation explain_straggler(const Facts& facts) {
   Stages async = facts.before;
   async.async = true;
   async.unevenness = 0;
-  result.options.push_back({"async", 0, fmt::format("with {}", facts.spelling().async), async});
+  result.options.push_back({"async", 0, "with " + facts.phrase("async"), async});
   if (typical * static_cast<double>(breakdown.workers.size()) <
       0.9 * compute(worst) * static_cast<double>(without.workers.size())) {
     result.options.push_back({"drop", static_cast<double>(without.workers.size()),

@@ -6,6 +6,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,12 @@ struct RunDescription {
   std::uint64_t log_every = 20;   // steps
   std::string model_json;         // saved beside the weights
   bool loader_only = false;       // the steps time the input, and train nothing
+  // This program's words in the scheduler's advice, where "{}" stands for a number. The phrases
+  // "async", "wire-dtype", "transport", "loader", "threads", "pack" and "cache" follow "with", and
+  // "staleness" names that bound. "overlap" is a sentence for a job that its network holds up, and
+  // "other-model" one for a checkpoint that does not fit. Any that is missing is in general words.
+  std::map<std::string, std::string> phrases;
+  bool saved_keys_are_copies = false;  // that travel only at the start and the end of the run
 };
 
 // The summary takes "accuracy" and "cross-entropy" from these.
@@ -68,6 +75,7 @@ struct InputReport {
   std::vector<std::string> warnings;
   std::vector<SkippedSample> skipped;
   std::uint64_t most_skipped = 0;  // with more than this over the whole job, it fails
+  std::string limit_text = "no more are allowed.";  // ends that error, after "and"
 };
 
 }  // namespace paceline

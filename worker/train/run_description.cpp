@@ -1,4 +1,5 @@
 #include "worker/train/run_description.h"
+#include "worker/train/config/trainer_phrases.h"
 
 #include <fmt/format.h>
 
@@ -6,6 +7,7 @@
 #include "common/base/units.h"
 #include "worker/nn/describe.h"
 #include "worker/train/config/initial_weights.h"
+#include "worker/train/config/trainer_phrases.h"
 
 namespace paceline {
 namespace {
@@ -87,7 +89,8 @@ RunDescription describe_run(const Flags& flags, const Settings& settings, const 
   RunDescription run{.warnings = settings.warnings,
                      .total_steps = settings.plan.steps(),
                      .log_every = settings.log_every,
-                     .model_json = model_json(settings, graph, inputs)};
+                     .model_json = model_json(settings, graph, inputs),
+                     .phrases = trainer_phrases()};
   const auto shared = [&](const char* name, const std::string& value) {
     run.settings.push_back({name, value, false});
   };

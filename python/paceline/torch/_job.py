@@ -17,6 +17,15 @@ from paceline.torch._replica import Replica
 
 _FINISHED = "workers that have finished"
 _ADD = Optimizer("sgd", learning_rate=-1.0)
+# How the verdict's advice names what a script can change.
+_PHRASES = {
+    "async": 'a store of type `"dist_async"`',
+    "wire-dtype": 'a store from `kvstore.create(wire_dtype="bfloat16")`',
+    "transport": "shared memory, which `shared_memory=False` turns off",
+    "loader": "a DataLoader that keeps up (more `num_workers`, cores for them, and "
+    "`persistent_workers=True`)",
+}
+_OVERLAP = {"overlap": 'With `update="servers"`, that could overlap the next forward pass too.'}
 
 _jobs: dict[KVStore, "Job"] = {}
 
@@ -50,10 +59,13 @@ class Job:
                 "  Save and load the state_dict of the model and of the optimizer in the script."
             )
         unsaved = "DistributedOptimizer takes no checkpoints: use torch.save in the script"
+        updates_here = str(settings.get("update")).startswith("on the workers")
         store.describe(
             settings,
             local_settings={"framework": f"PyTorch {torch.__version__}"},
             warnings=[unsaved] if store.checkpoint_steps > 0 else [],
+            phrases=_PHRASES | _OVERLAP if updates_here else _PHRASES,
+            saved_keys_are_copies=True,
         )
         if store.is_async:
             store.init_keys([KeyInit(_FINISHED, np.zeros(1, np.float32), _ADD, saved=False)])

@@ -6,11 +6,10 @@
 namespace paceline::test {
 namespace {
 
-using verdict::Program;
-
-TEST_CASE("only paceline-worker is told of its flags") {
+TEST_CASE("advice is in the program's own words or else in general ones") {
   ImaginedJob job(3, 3);
-  job.outline.program = GENERATE(Program::kTrainer, Program::kPyTorch, Program::kOther);
+  const bool has_words = GENERATE(false, true);
+  if (!has_words) job.outline.phrases.clear();
   if (GENERATE(false, true)) {
     job.workers[1].compute = 0.3;
   } else {
@@ -18,7 +17,7 @@ TEST_CASE("only paceline-worker is told of its flags") {
   }
   const std::string advice = job.judge().findings.at(0).advice();
   CHECK_THAT(advice, Says("dist_async") || Says("bfloat16"));
-  CHECK((advice.find("--") != std::string::npos) == (job.outline.program == Program::kTrainer));
+  CHECK((advice.find("--") != std::string::npos) == has_words);
 }
 
 // Hosts of two workers, and one server on the first, whose workers therefore do not reduce. The

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "scheduler/verdict/watch.h"
+#include "worker/train/config/trainer_phrases.h"
 
 namespace paceline::test {
 
@@ -31,7 +32,7 @@ struct ImaginedJob {
   ImaginedJob(int worker_count, int server_count, bool async = false)
       : workers(worker_count),
         servers(server_count),
-        outline{.async = async, .elements = kElements},
+        outline{.async = async, .elements = kElements, .phrases = trainer_phrases()},
         accounts(async) {
     for (int rank = 0; rank < worker_count; ++rank) {
       const std::string host = "gpu-" + std::to_string(rank);

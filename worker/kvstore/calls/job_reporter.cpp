@@ -32,6 +32,12 @@ void JobReporter::describe(const RunDescription& description) {
   out.set_log_every(description.log_every);
   out.set_model_json(description.model_json);
   out.set_loader_only(description.loader_only);
+  for (const auto& [name, text] : description.phrases) {
+    wire::Setting& added = *out.add_phrases();
+    added.set_name(name);
+    added.set_value(text);
+  }
+  out.set_saved_keys_are_copies(description.saved_keys_are_copies);
   job_->ask(std::move(message));
 }
 
@@ -77,6 +83,7 @@ void JobReporter::report(const InputReport& report) {
     added.set_samples(sample.samples);
   }
   out.set_most_skipped(report.most_skipped);
+  out.set_limit_text(report.limit_text);
   job_->tell(std::move(message));
 }
 

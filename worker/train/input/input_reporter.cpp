@@ -1,5 +1,7 @@
 #include "worker/train/input/input_reporter.h"
 
+#include <fmt/core.h>
+
 namespace paceline {
 
 void InputReporter::progress(std::string_view activity, double fraction) {
@@ -16,8 +18,12 @@ void InputReporter::warn(const std::string& text) {
 void InputReporter::skip(std::span<const DamagedSample> damage) {
   for (const auto& [location, reason, samples] : damage) {
     if (!reported_.insert(location).second) continue;
-    store_->report(
-        InputReport{.skipped = {{location, reason, samples}}, .most_skipped = most_skipped_});
+    store_->report(InputReport{
+        .skipped = {{location, reason, samples}},
+        .most_skipped = most_skipped_,
+        .limit_text =
+            fmt::format("--max-bad-samples is {}. `paceline pack --check DATA` lists them all.",
+                        most_skipped_)});
   }
 }
 

@@ -7,6 +7,7 @@
 #include "common/files/host_resources.h"
 #include "worker/kvstore/accounts.h"
 #include "worker/kvstore/position/position.h"
+#include "worker/train/config/trainer_phrases.h"
 
 namespace paceline {
 namespace {
@@ -81,7 +82,8 @@ void time_loader(const Flags& flags, const Settings& settings, Inputs& inputs, K
   RunDescription run{.settings = inputs.describe(settings),
                      .total_steps = plan.steps(),
                      .log_every = settings.log_every,
-                     .loader_only = true};
+                     .loader_only = true,
+                     .phrases = trainer_phrases()};
   run.settings.push_back({"length", "loading alone, " + format_count(plan.steps(), "step") +
                                         " of " + format_count(plan.batch, "sample")});
   const Feeds feeds = inputs.make_feeds(settings, nullptr, {});

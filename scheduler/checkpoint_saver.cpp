@@ -25,7 +25,7 @@ CheckpointSaver::CheckpointSaver(Recorder& recorder, int servers, const Checkpoi
       directory_(recorder.config().directory),
       writer_(CheckpointFolder(directory_), options.keep),
       coordinator_(
-          {servers, options}, take_point(resumption),
+          servers, options, take_point(resumption),
           {[this] {
              const RunHistory history = recorder_.history(Clock::now());
              return CheckpointCoordinator::History{history.progress.steps, format_history(history)};

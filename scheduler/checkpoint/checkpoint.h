@@ -22,6 +22,7 @@ struct KeyState {
   std::vector<UpdateCounts> counts;       // by chunk
   std::vector<ChunkedArray> arrays;       // the weights, then the optimizer's state
   std::map<int, ChunkedArray> residuals;  // by worker
+  bool unsaved = false;                   // a file of weights has at most its counter
 };
 
 // A cut through a job, in memory.
@@ -33,6 +34,9 @@ struct Checkpoint {
   NamedValues settings;
   std::vector<KeyState> keys;
 };
+
+// The first key whose weights hold a NaN or an infinity, or null.
+const KeyState* find_nonfinite(const std::vector<KeyState>& keys);
 
 // Writes `array` out in the order that a file has, to `file_order`, which is as long as the key.
 // `scratch` is memory to use again.

@@ -23,10 +23,6 @@ struct ResumePoint {
 // touches no socket, file or clock. An Error from it must fail the job.
 class CheckpointCoordinator {
  public:
-  struct Config {
-    int servers = 1;
-    CheckpointOptions options;
-  };
   struct History {
     std::uint64_t steps = 0;  // that it tells of
     std::string text;
@@ -38,7 +34,8 @@ class CheckpointCoordinator {
     std::function<std::uint64_t()> free_memory;  // bytes
   };
 
-  CheckpointCoordinator(const Config& config, std::optional<ResumePoint> resumed, Events events);
+  CheckpointCoordinator(int servers, const CheckpointOptions& options,
+                        std::optional<ResumePoint> resumed, Events events);
   CheckpointCoordinator(const CheckpointCoordinator&) = delete;
   CheckpointCoordinator& operator=(const CheckpointCoordinator&) = delete;
 

@@ -35,14 +35,17 @@ class TensorList {
     sources_.push_back({&key, &array});
   }
 
-  void add_counter(const KeyState& key) {
+  void add_weights(const KeyState& key) {
+    if (!key.unsaved) add(key.name, key, key.arrays.front());
+    if (key.counter_name.empty()) return;
     headers_.push_back({key.counter_name, "I64", {}});
     sources_.push_back({&key, nullptr});
   }
 
   bool empty() const { return headers_.empty(); }
 
-  Checksum write(const fs::path& path, const std::atomic<bool>& abandoned) const {
+  void write(const fs::path& path,
+             const std::function<void(std::span<const std::byte>)>& observe) const {
     std::vector<float> values;
     std::vector<float> scratch;
     std::uint64_t updates = 0;
@@ -57,12 +60,7 @@ class TensorList {
       flatten(*array, key->layout, std::span(values).first(count), scratch);
       return std::as_bytes(std::span(values).first(count));
     };
-    Checksum checksum;
-    write_safetensors(path, headers_, bytes_of, [&](std::span<const std::byte> bytes) {
-      if (abandoned) fail("it was abandoned");
-      checksum.add(bytes);
-    });
-    return checksum;
+    write_safetensors(path, headers_, bytes_of, observe);
   }
 
  private:
@@ -120,6 +118,12 @@ class ListedFiles {
 
 }  // namespace
 
+void write_weights(const std::vector<KeyState>& keys, const fs::path& path) {
+  TensorList weights;
+  for (const KeyState& key : keys) weights.add_weights(key);
+  weights.write(path, {});
+}
+
 std::uint64_t write_checkpoint(const Checkpoint& checkpoint, const fs::path& folder,
                                const std::atomic<bool>& abandoned) {
   Manifest manifest{.step = checkpoint.step, .settings = checkpoint.settings};
@@ -128,8 +132,7 @@ std::uint64_t write_checkpoint(const Checkpoint& checkpoint, const fs::path& fol
   TensorList residuals;
   for (const KeyState& key : checkpoint.keys) {
     manifest.keys.push_back(entry_of(key));
-    weights.add(key.name, key, key.arrays.front());
-    if (!key.counter_name.empty()) weights.add_counter(key);
+    weights.add_weights(key);
     for (std::size_t array = 1; array < key.arrays.size(); ++array) {
       states.add(state_name(array - 1, key.name), key, key.arrays[array]);
     }
@@ -138,7 +141,12 @@ std::uint64_t write_checkpoint(const Checkpoint& checkpoint, const fs::path& fol
     }
   }
   const auto add_tensors = [&](const char* name, const TensorList& tensors) {
-    if (!tensors.empty()) manifest.files[name] = tensors.write(folder / name, abandoned);
+    if (tensors.empty()) return;
+    Checksum& checksum = manifest.files[name];
+    tensors.write(folder / name, [&](std::span<const std::byte> bytes) {
+      if (abandoned) fail("it was abandoned");
+      checksum.add(bytes);
+    });
   };
   const auto add_text = [&](const char* name, const std::string& text) {
     if (text.empty()) return;

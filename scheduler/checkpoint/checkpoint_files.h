@@ -8,6 +8,9 @@
 
 namespace paceline {
 
+// As safetensors, with the keys' counters. Throws Error.
+void write_weights(const std::vector<KeyState>& keys, const std::filesystem::path& path);
+
 // Writes and syncs the files of a checkpoint in `folder`, and returns their size. Needs memory for
 // twice the largest key. Throws Error, also soon after `abandoned` is set.
 std::uint64_t write_checkpoint(const Checkpoint& checkpoint, const std::filesystem::path& folder,

@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "common/base/error.h"
-#include "common/tensor/update_kernels.h"
 #include "scheduler/checkpoint/checkpoint_files.h"
 
 namespace paceline {
@@ -27,16 +26,6 @@ std::uint64_t memory_of(const Checkpoint& checkpoint) {
   return bytes;
 }
 
-// A network that has diverged must not push its sound checkpoints out.
-void require_finite_model(const Checkpoint& checkpoint) {
-  if (checkpoint.model_json.empty()) return;
-  for (const KeyState& key : checkpoint.keys) {
-    for (const Payload& chunk : key.arrays.front()) {
-      if (!all_finite(chunk.values)) fail("key '{}' holds a NaN or an infinity", key.name);
-    }
-  }
-}
-
 }  // namespace
 
 struct CheckpointWriter::State {
@@ -45,7 +34,10 @@ struct CheckpointWriter::State {
   Outcome publish(const Checkpoint& checkpoint) const {
     Outcome outcome{.step = checkpoint.step};
     try {
-      require_finite_model(checkpoint);
+      // A network that has diverged must not push its sound checkpoints out.
+      const KeyState* key =
+          checkpoint.model_json.empty() ? nullptr : find_nonfinite(checkpoint.keys);
+      if (key != nullptr) fail("key '{}' holds a NaN or an infinity", key->name);
       outcome.removed = folder.make_room(folder.free_bytes());
       outcome.path = folder.publish(checkpoint.step, keep, [&](const std::filesystem::path& draft) {
         outcome.bytes = write_checkpoint(checkpoint, draft, abandoned);

@@ -1,13 +1,12 @@
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <vector>
 
 #include "common/protocol/chunk_layout.h"
-#include "common/protocol/packet.h"
 #include "proto/control.pb.h"
+#include "scheduler/checkpoint/checkpoint.h"
 
 namespace paceline {
 
@@ -28,16 +27,8 @@ class ModelCollector {
   void save(const std::filesystem::path& directory, const std::string& model_json) const;
 
  private:
-  struct Key {
-    wire::Key declared;
-    std::vector<Payload> chunks;
-    std::int64_t updates = 0;
-  };
-
-  void write_weights(const std::filesystem::path& path) const;
-
   ChunkLayout layout_;
-  std::vector<Key> keys_;
+  std::vector<KeyState> keys_;
 };
 
 }  // namespace paceline

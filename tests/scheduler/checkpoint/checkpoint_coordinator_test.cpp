@@ -23,7 +23,7 @@ wire::Barrier declaration_of(const Checkpoint& checkpoint) {
 // A coordinator, and members that only keep what they are handed.
 struct Rig {
   Rig(int servers, int workers, std::optional<ResumePoint> resumed = std::nullopt)
-      : coordinator({.servers = servers}, std::move(resumed),
+      : coordinator(servers, {}, std::move(resumed),
                     {[this] {
                        return CheckpointCoordinator::History{reports, std::to_string(reports)};
                      },

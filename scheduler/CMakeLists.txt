@@ -1,7 +1,7 @@
 paceline_library(report OPTIMIZE 1
   SOURCES report telemetry
-  PUBLIC paceline_run
-  PRIVATE paceline_transport Boost::headers nlohmann_json::nlohmann_json)
+  PUBLIC paceline_run nlohmann_json::nlohmann_json
+  PRIVATE paceline_transport Boost::headers)
 target_include_directories(paceline_report SYSTEM PRIVATE "${PACELINE_UTFCPP_INCLUDE}")
 
 paceline_library(scheduler_core OPTIMIZE 1

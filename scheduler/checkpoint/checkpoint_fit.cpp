@@ -15,9 +15,7 @@ std::string brief(const Json& value) {
   if (value.is_array() && (value.size() > 8 || (!value.empty() && value[0].is_structured()))) {
     return fmt::format("a list of {}", value.size());
   }
-  std::string text = to_text(value, -1);
-  text.pop_back();
-  return fmt::format("{:.100}", text);
+  return fmt::format("{:.100}", to_line(value));
 }
 
 // A field that only one has is passed over, since a later release may describe more.

@@ -67,26 +67,17 @@ std::optional<double> MetricSums::mean(const std::string& name) const {
   return std::nullopt;
 }
 
-Metrics::Metrics(int workers, wire::Mode mode) : sync_(mode == wire::SYNC), validators_(workers) {
+Metrics::Metrics(int workers, wire::Mode mode, RunProgress resumed)
+    : sync_(mode == wire::SYNC), validators_(workers), done_(std::move(resumed)) {
   for (int rank = 0; rank < workers; ++rank) timings_[rank] = {};
+  for (const auto& [epoch, sums] : done_.open_epochs) open_epochs_[epoch].whole.metrics = sums;
+  done_.open_epochs.clear();
 }
 
 RunProgress Metrics::progress() const {
-  RunProgress progress{steps_,           samples_, skipped_samples_, skipped_places_, last_epoch_,
-                       last_validation_, {}};
+  RunProgress progress = done_;
   for (const auto& [epoch, open] : open_epochs_) progress.open_epochs[epoch] = open.whole.metrics;
   return progress;
-}
-
-void Metrics::resume(const RunProgress& progress) {
-  steps_ = progress.steps;
-  samples_ = progress.samples;
-  skipped_samples_ = progress.skipped_samples;
-  skipped_places_ = progress.skipped_places;
-  last_epoch_ = progress.last_epoch;
-  last_validation_ = progress.last_validation;
-  for (const auto& [epoch, metrics] : progress.open_epochs)
-    open_epochs_[epoch].whole.metrics = metrics;
 }
 
 // The rates of a lost worker and of the one that takes its place must not be added.
@@ -139,8 +130,8 @@ std::optional<JobStep> Metrics::complete_step(std::uint64_t number) {
   const bool whole = !sync_ || open_steps_[number].reporters.size() == timings_.size();
   auto step = take_if(whole, open_steps_, number);
   if (step) {
-    step->number = steps_++;
-    samples_ += step->metrics.samples;
+    step->number = done_.steps++;
+    done_.samples += step->metrics.samples;
     open_epochs_[step->epoch].whole.metrics.add(step->metrics);
   }
   return step;
@@ -163,7 +154,7 @@ std::optional<JobEpoch> Metrics::complete_epoch(std::uint64_t number) {
   const Partial<JobEpoch>& open = open_epochs_[number];
   auto epoch =
       take_if(open.reports > 0 && open.reporters.size() == timings_.size(), open_epochs_, number);
-  if (epoch) last_epoch_ = epoch->metrics;
+  if (epoch) done_.last_epoch = epoch->metrics;
   return epoch;
 }
 
@@ -172,13 +163,13 @@ std::optional<JobEpoch> Metrics::add(const wire::ValidationReport& report) {
   open.whole.epoch = report.epoch();
   add_report(open.whole.metrics, report);
   auto validation = take_if(++open.reports == validators_, open_validations_, report.epoch());
-  if (validation) last_validation_ = validation->metrics;
+  if (validation) done_.last_validation = validation->metrics;
   return validation;
 }
 
 bool Metrics::add(const wire::SkippedSample& sample) {
-  const bool is_new = skipped_places_.insert(sample.place()).second;
-  if (is_new) skipped_samples_ += sample.samples();
+  const bool is_new = done_.skipped_places.insert(sample.place()).second;
+  if (is_new) done_.skipped_samples += sample.samples();
   return is_new;
 }
 

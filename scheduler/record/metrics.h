@@ -61,11 +61,9 @@ class Metrics {
     std::vector<JobEpoch> epochs;
   };
 
-  Metrics(int workers, wire::Mode mode);
+  Metrics(int workers, wire::Mode mode, RunProgress resumed = {});
 
   RunProgress progress() const;
-  // Comes before any report.
-  void resume(const RunProgress& progress);
 
   // Returns what waited only for this worker. A validation without its part is never complete.
   Completed lose(int worker);
@@ -82,11 +80,11 @@ class Metrics {
   // For a run whose first steps are no slower than the rest: if it is short, they are timed too.
   void time_short_runs_whole() { times_short_runs_whole_ = true; }
 
-  std::uint64_t steps() const { return steps_; }
-  std::uint64_t samples() const { return samples_; }
-  std::uint64_t skipped_samples() const { return skipped_samples_; }
-  const MetricSums& last_epoch() const { return last_epoch_; }
-  const MetricSums& last_validation() const { return last_validation_; }
+  std::uint64_t steps() const { return done_.steps; }
+  std::uint64_t samples() const { return done_.samples; }
+  std::uint64_t skipped_samples() const { return done_.skipped_samples; }
+  const MetricSums& last_epoch() const { return done_.last_epoch; }
+  const MetricSums& last_validation() const { return done_.last_validation; }
 
   // After each worker's first three steps, and without validation.
   std::optional<double> samples_per_second() const;
@@ -128,12 +126,7 @@ class Metrics {
   std::map<std::uint64_t, Partial<JobStep>> open_steps_;
   std::map<std::uint64_t, Partial<JobEpoch>> open_epochs_;
   std::map<std::uint64_t, Partial<JobEpoch>> open_validations_;
-  std::uint64_t steps_ = 0;
-  std::uint64_t samples_ = 0;
-  std::set<std::string> skipped_places_;
-  std::uint64_t skipped_samples_ = 0;
-  MetricSums last_epoch_;
-  MetricSums last_validation_;
+  RunProgress done_;  // without its open epochs
 };
 
 }  // namespace paceline

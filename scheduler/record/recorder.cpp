@@ -47,7 +47,7 @@ Recorder::Recorder(const RecorderConfig& config, const JobConfig& job, const Run
   if (resumed == nullptr) return;
   resumed_ = resumed->progress;
   facts_.resumed_from = resumed_.steps;
-  log_.resume(*resumed);
+  log_.resume(resumed->log);
 }
 
 void Recorder::on_event(const job_event::Any& event, Time now) {
@@ -78,8 +78,7 @@ void Recorder::add_member(const Member& member) {
 }
 
 void Recorder::on_start(const Roster& roster) {
-  metrics_.emplace(facts_.workers, roster.mode());
-  metrics_->resume(resumed_);
+  metrics_.emplace(facts_.workers, roster.mode(), std::move(resumed_));
   analyst_.emplace(roster.mode(), config_.alone);
   for (const Member* worker : roster.of(wire::WORKER)) add_member(*worker);
   start_is_news_ = true;
@@ -194,11 +193,8 @@ void Recorder::on_loss(const Member& worker, Time now) {
 }
 
 RunHistory Recorder::history(Time now) {
-  RunHistory history{.seconds = (now - start_).count(),
-                     .metrics_bytes = files(now).metrics_bytes()};
-  if (metrics_) history.progress = metrics_->progress();
-  log_.add_to(history);
-  return history;
+  return {metrics_ ? metrics_->progress() : RunProgress(), log_.position(), (now - start_).count(),
+          files(now).metrics_bytes()};
 }
 
 void Recorder::note(const std::string& event, const std::string& text, Time now) {

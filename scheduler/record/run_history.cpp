@@ -36,9 +36,9 @@ std::string format_history(const RunHistory& history) {
                   {"last_epoch", to_json(progress.last_epoch)},
                   {"last_validation", to_json(progress.last_validation)},
                   {"open_epochs", open_epochs},
-                  {"epoch", history.epoch ? Json(*history.epoch) : Json()},
-                  {"batch", history.batch},
-                  {"window", to_json(history.window)},
+                  {"epoch", history.log.epoch ? Json(*history.log.epoch) : Json()},
+                  {"batch", history.log.batch},
+                  {"window", to_json(history.log.window)},
                   {"seconds", history.seconds},
                   {"metrics_bytes", history.metrics_bytes}},
                  -1);
@@ -47,18 +47,15 @@ std::string format_history(const RunHistory& history) {
 RunHistory parse_history(const std::string& text) {
   try {
     const Json json = parse_json(text);
-    RunHistory history{.batch = json.at("batch"),
-                       .window = parse_sums(json.at("window")),
+    RunHistory history{.log = {.batch = json.at("batch"), .window = parse_sums(json.at("window"))},
                        .seconds = json.at("seconds"),
                        .metrics_bytes = json.at("metrics_bytes")};
-    if (!json.at("epoch").is_null()) history.epoch = json["epoch"].get<std::uint64_t>();
+    if (!json.at("epoch").is_null()) history.log.epoch = json["epoch"].get<std::uint64_t>();
     RunProgress& progress = history.progress;
     progress.steps = json.at("steps");
     progress.samples = json.at("samples");
     progress.skipped_samples = json.at("skipped_samples");
-    for (const Json& place : json.at("skipped_places")) {
-      progress.skipped_places.insert(place.get<std::string>());
-    }
+    json.at("skipped_places").get_to(progress.skipped_places);
     progress.last_epoch = parse_sums(json.at("last_epoch"));
     progress.last_validation = parse_sums(json.at("last_validation"));
     for (const Json& open : json.at("open_epochs")) {

@@ -35,11 +35,8 @@ constexpr std::array<SpanStyle, wire::Span::Kind_ARRAYSIZE> kSpanStyles{
 constexpr std::array kTracks{"", "steps", "devices idle", "exchange", "server"};
 
 std::string label(const char* what, std::size_t process, std::size_t thread, const Json& name) {
-  std::string text = to_text(
-      {{"ph", "M"}, {"name", what}, {"pid", process}, {"tid", thread}, {"args", {{"name", name}}}},
-      -1);
-  text.pop_back();
-  return text;
+  return to_line(
+      {{"ph", "M"}, {"name", what}, {"pid", process}, {"tid", thread}, {"args", {{"name", name}}}});
 }
 
 }  // namespace

@@ -19,45 +19,33 @@ void TrainingLog::describe(const wire::RunDescription& description) {
   for (const std::string& warning : description.warnings()) console_->print("warning: " + warning);
 }
 
-void TrainingLog::add_to(RunHistory& history) const {
-  history.epoch = epoch_;
-  history.batch = batch_;
-  history.window = window_;
-}
-
-void TrainingLog::resume(const RunHistory& history) {
-  epoch_ = history.epoch;
-  batch_ = history.batch;
-  window_ = history.window;
-}
-
 std::optional<LogWindow> TrainingLog::step(const JobStep& step, Time now) {
-  batch_ = epoch_ == step.epoch ? batch_ + 1 : 0;
-  epoch_ = step.epoch;
+  at_.batch = at_.epoch == step.epoch ? at_.batch + 1 : 0;
+  at_.epoch = step.epoch;
   if (step.rate_dropped) {
     console_->print(fmt::format("Update[{}]: Change learning rate to {:.5e}", step.number + 1,
                                 step.learning_rate));
   }
   show_progress(step, now);
-  if (batch_ == 0) window_ = {};
-  window_.add(step.metrics);
+  if (at_.batch == 0) at_.window = {};
+  at_.window.add(step.metrics);
   const bool is_timed = window_start_.has_value();
   if (is_timed) {
     timed_samples_ += step.metrics.samples;
   } else {
     window_start_ = now;
   }
-  if (batch_ % log_every_ != 0) return std::nullopt;
+  if (at_.batch % log_every_ != 0) return std::nullopt;
 
-  LogWindow window{.last = step, .last_batch = batch_, .metrics = std::exchange(window_, {})};
+  LogWindow window{.last = step, .last_batch = at_.batch, .metrics = std::exchange(at_.window, {})};
   const Seconds elapsed = now - *std::exchange(window_start_, now);
   const std::uint64_t timed = std::exchange(timed_samples_, 0);
-  if (batch_ == 0 || !is_timed) return window;
-  window.first_batch = batch_ - log_every_;
+  if (at_.batch == 0 || !is_timed) return window;
+  window.first_batch = at_.batch - log_every_;
   window.samples_per_second = static_cast<double>(timed) / std::max(elapsed.count(), 1e-6);
-  std::string line =
-      loader_only_ ? fmt::format("Batch [{}]", batch_)
-                   : fmt::format("Epoch[{}] Batch [{}-{}]", step.epoch, window.first_batch, batch_);
+  std::string line = loader_only_ ? fmt::format("Batch [{}]", at_.batch)
+                                  : fmt::format("Epoch[{}] Batch [{}-{}]", step.epoch,
+                                                window.first_batch, at_.batch);
   line += fmt::format("\tSpeed: {:.2f} samples/sec", *window.samples_per_second);
   for (const auto& [name, mean] : window.metrics.means()) {
     line += fmt::format("\t{}={:.6f}", name, mean);

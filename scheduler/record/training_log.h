@@ -28,9 +28,8 @@ class TrainingLog {
 
   void describe(const wire::RunDescription& description);
 
-  // Its place in the epoch, so that a resumed run prints the lines that it would have.
-  void add_to(RunHistory& history) const;
-  void resume(const RunHistory& history);
+  const LogPosition& position() const { return at_; }
+  void resume(const LogPosition& position) { at_ = position; }
 
   // Returns the window that this step closes, if any.
   std::optional<LogWindow> step(const JobStep& step, Time now);
@@ -57,11 +56,9 @@ class TrainingLog {
   bool loader_only_ = false;
   std::uint64_t total_steps_ = 0;
   std::uint64_t log_every_ = 20;
-  std::optional<std::uint64_t> epoch_;
-  std::uint64_t batch_ = 0;
+  LogPosition at_;
   std::optional<Time> window_start_;  // of a resumed run's first window, the end of its first step
   std::uint64_t timed_samples_ = 0;   // since then
-  MetricSums window_;
   std::uint64_t samples_ = 0;
   std::deque<Moment> recent_;  // when the bar was drawn
 };

@@ -14,7 +14,7 @@ namespace {
 constexpr std::size_t kMostWorkerRows = 16;
 constexpr std::size_t kTellingWorkers = 8;
 constexpr std::size_t kMostColumns = 1024;
-constexpr std::size_t kStraggler = kBottleneckLabels.size() - 1;
+constexpr std::size_t kStraggler = kBottlenecks.size() - 1;
 
 using Workers = std::vector<const WorkerUse*>;
 
@@ -38,8 +38,7 @@ Workers most_telling(Workers workers, const VerdictText& verdict) {
     return std::pair(std::binary_search(named.begin(), named.end(), worker->rank),
                      own_seconds(*worker));
   };
-  std::stable_sort(workers.begin(), workers.end(),
-                   [&](const WorkerUse* a, const WorkerUse* b) { return weight(a) > weight(b); });
+  std::ranges::stable_sort(workers, std::greater(), weight);
   workers.resize(kTellingWorkers);
   return workers;
 }
@@ -48,7 +47,7 @@ Workers most_telling(Workers workers, const VerdictText& verdict) {
 Html strip(const Workers& workers) {
   const std::size_t columns = std::min(workers.size(), kMostColumns);
   Html layers;
-  for (std::size_t top = kBottleneckLabels.size(); top-- > 0;) {
+  for (std::size_t top = kBottlenecks.size(); top-- > 0;) {
     Html outline;
     long height = -1;
     bool used = false;
@@ -63,7 +62,7 @@ Html strip(const Workers& workers) {
     }
     if (!used) continue;
     layers += html(R"(<path class="{}" d="M0 100{}H{}V100Z"/>)",
-                   {kBottleneckLabels[top].name, outline, std::to_string(columns)});
+                   {kBottlenecks[top].name, outline, std::to_string(columns)});
   }
   return html(R"(<svg class="strip" viewBox="0 0 {} 100" preserveAspectRatio="none" role="img" )"
               R"(aria-label="Each worker's step, by rank">{}</svg>)"
@@ -76,12 +75,12 @@ Html strip(const Workers& workers) {
 
 Html cause_legend(const TimeByBottleneck& time, bool with_shares) {
   Html items;
-  for (std::size_t cause = 0; cause < kBottleneckLabels.size(); ++cause) {
+  for (std::size_t cause = 0; cause < kBottlenecks.size(); ++cause) {
     const double share = time[cause] / total_of(time);
     if (!(share > 0)) continue;
-    items += html(R"(<li><i class="{}"></i>{} <b>{}</b></li>)",
-                  {kBottleneckLabels[cause].name, kBottleneckLabels[cause].label,
-                   with_shares ? percent(share) : ""});
+    items += html(
+        R"(<li><i class="{}"></i>{} <b>{}</b></li>)",
+        {kBottlenecks[cause].name, kBottlenecks[cause].label, with_shares ? percent(share) : ""});
   }
   return html("<ul class=\"legend\">{}</ul>\n", {items});
 }
@@ -89,13 +88,12 @@ Html cause_legend(const TimeByBottleneck& time, bool with_shares) {
 Html cause_bar(const TimeByBottleneck& time) {
   constexpr double kRoomForLabel = 0.08;
   Html parts;
-  for (std::size_t cause = 0; cause < kBottleneckLabels.size(); ++cause) {
+  for (std::size_t cause = 0; cause < kBottlenecks.size(); ++cause) {
     const double share = time[cause] / total_of(time);
     if (!(share > 0)) continue;
-    parts +=
-        html(R"(<i class="{}" style="width:{}" title="{}: {}">{}</i>)",
-             {kBottleneckLabels[cause].name, css_percent(share), kBottleneckLabels[cause].label,
-              percent(share, 1), share >= kRoomForLabel ? percent(share) : ""});
+    parts += html(R"(<i class="{}" style="width:{}" title="{}: {}">{}</i>)",
+                  {kBottlenecks[cause].name, css_percent(share), kBottlenecks[cause].label,
+                   percent(share, 1), share >= kRoomForLabel ? percent(share) : ""});
   }
   return html("<span class=\"bar\">{}</span>", {parts});
 }

@@ -24,6 +24,16 @@ Html share_meter(double share, const char* colour) {
   return std::isnan(share) ? Html() : meter(share, colour, percent(share));
 }
 
+// Of a large job, keeps the members with the highest `load`, and returns a remark on that.
+template <typename Use, typename Load>
+std::string keep_busiest(std::vector<Use>& members, Load load) {
+  const auto count = std::ssize(members);
+  if (members.size() <= kMostRows) return "";
+  std::ranges::stable_sort(members, std::greater(), load);
+  members.resize(kRowsOfLargeJob);
+  return " These are the busiest " + whole(kRowsOfLargeJob) + " of " + whole(count) + ".";
+}
+
 bool spans_hosts(const RunRecord& run) {
   const auto elsewhere = [&](const std::string& host) {
     return host != run.worker_use.front().host;
@@ -55,15 +65,9 @@ Html server_table(const RunRecord& run) {
   const auto count = static_cast<double>(servers.size());
   std::string remark = "The servers hold " + size_text(total) + " of weights.";
   if (count > 1) remark += " The fullest has " + rounded(most * count / total) + " times the mean.";
-  if (servers.size() > kMostRows) {
-    const auto load = [](const ServerUse& server) {
-      return std::pair(or_zero(server.busy), or_zero(server.bytes_held));
-    };
-    std::stable_sort(servers.begin(), servers.end(),
-                     [&](const auto& a, const auto& b) { return load(a.second) > load(b.second); });
-    servers.resize(kRowsOfLargeJob);
-    remark += " These are the busiest " + whole(kRowsOfLargeJob) + " of " + whole(count) + ".";
-  }
+  remark += keep_busiest(servers, [](const auto& server) {
+    return std::pair(or_zero(server.second.busy), or_zero(server.second.bytes_held));
+  });
   Rows rows;
   for (const auto& [rank, server] : servers) {
     rows.push_back({server_name(run, rank, server),
@@ -126,16 +130,9 @@ Html link_section(const RunRecord& run) {
   std::string remark =
       "A link counts as saturated while the network takes less than there is to send, whichever "
       "end is the slower. The rate is that of those times.";
-  if (links.size() > kMostRows) {
-    const auto load = [](const LinkUse& link) {
-      return std::pair(or_zero(link.busy), or_zero(link.sent_per_step + link.received_per_step));
-    };
-    std::stable_sort(links.begin(), links.end(),
-                     [&](const LinkUse& a, const LinkUse& b) { return load(a) > load(b); });
-    remark += " These are the busiest " + whole(kRowsOfLargeJob) + " of " +
-              whole(std::ssize(links)) + ".";
-    links.resize(kRowsOfLargeJob);
-  }
+  remark += keep_busiest(links, [](const LinkUse& link) {
+    return std::pair(or_zero(link.busy), or_zero(link.sent_per_step + link.received_per_step));
+  });
   Rows rows;
   for (const LinkUse& link : links) {
     rows.push_back({link.host + (link.loopback ? " (loopback)" : ""),

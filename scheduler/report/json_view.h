@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <limits>
 #include <memory>
+#include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -35,10 +36,10 @@ class JsonView {
   std::string text() const;
 
  private:
-  struct Access;
+  const nlohmann::ordered_json& json() const;
+  JsonView view_of(const nlohmann::ordered_json& part) const;
 
-  // Shares ownership of the whole document. Untyped, which keeps the parser's header out of ours.
-  std::shared_ptr<const void> value_;
+  std::shared_ptr<const nlohmann::ordered_json> value_;  // shares ownership of the whole document
 };
 
 }  // namespace paceline::report

@@ -70,11 +70,11 @@ Html finding_panel(const VerdictText& verdict, const Finding& finding, bool firs
                       gain(verdict.rate, remedy.expected_rate, highest_expected_rate(verdict))});
   }
   const std::size_t cause = find_label(finding.cause);
-  const bool known = cause < kBottleneckLabels.size();
+  const bool known = cause < kBottlenecks.size();
   return panel(
-      known ? kBottleneckLabels[cause].name : "plain",
+      known ? kBottlenecks[cause].name : "plain",
       html("{} · {}",
-           {first ? "Verdict" : "Also", known ? kBottleneckLabels[cause].limit : finding.cause}),
+           {first ? "Verdict" : "Also", known ? kBottlenecks[cause].limit : finding.cause}),
       finding.headline, html("<p>{}</p>", {with_code(finding.evidence)}),
       remedies.empty()
           ? Html()

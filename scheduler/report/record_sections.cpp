@@ -46,8 +46,7 @@ Html events_section(const RunRecord& run) {
   const std::size_t shown = std::min(saved.size(), kCheckpointsShown);
   std::vector<RunEvent> events(saved.end() - static_cast<std::ptrdiff_t>(shown), saved.end());
   events.insert(events.end(), run.changes.items.begin(), run.changes.items.end());
-  std::sort(events.begin(), events.end(),
-            [](const RunEvent& a, const RunEvent& b) { return a.order < b.order; });
+  std::ranges::sort(events, {}, &RunEvent::order);
   Html list;
   for (const RunEvent& event : events) {
     const char* colour = event.kind == "checkpoint" ? "good"

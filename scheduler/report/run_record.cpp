@@ -97,8 +97,8 @@ void add_accounts(RunRecord& run, const JsonView& accounts) {
                      .samples = entry["samples"].number(),
                      .bytes_sent = entry["bytes_sent"].number(),
                      .bytes_received = entry["bytes_received"].number()};
-    for (std::size_t cause = 0; cause < kBottleneckLabels.size(); ++cause) {
-      worker.time[cause] = amount(entry["by_cause"][kBottleneckLabels[cause].name]);
+    for (std::size_t cause = 0; cause < kBottlenecks.size(); ++cause) {
+      worker.time[cause] = amount(entry["by_cause"][kBottlenecks[cause].name]);
     }
     run.worker_use.push_back(std::move(worker));
   }
@@ -172,7 +172,7 @@ double total_of(const TimeByBottleneck& time) {
 
 std::size_t find_label(std::string_view name) {
   std::size_t cause = 0;
-  while (cause < kBottleneckLabels.size() && kBottleneckLabels[cause].name != name) ++cause;
+  while (cause < kBottlenecks.size() && kBottlenecks[cause].name != name) ++cause;
   return cause;
 }
 

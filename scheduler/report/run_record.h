@@ -23,7 +23,7 @@ struct BottleneckLabel {
   const char* limit;  // of a job that it holds back
 };
 
-inline constexpr std::array<BottleneckLabel, 8> kBottleneckLabels{{
+inline constexpr std::array<BottleneckLabel, 8> kBottlenecks{{
     {"compute", "Computing", "Compute-bound"},
     {"copies", "Copies and reduction", "Limited by device copies"},
     {"read", "Waiting for reads", "Limited by reading"},
@@ -34,12 +34,12 @@ inline constexpr std::array<BottleneckLabel, 8> kBottleneckLabels{{
     {"straggler", "Waiting for a slower worker", "Held back by a slow worker"},
 }};
 
-// Seconds, in the order of kBottleneckLabels.
-using TimeByBottleneck = std::array<double, kBottleneckLabels.size()>;
+// Seconds, in the order of kBottlenecks.
+using TimeByBottleneck = std::array<double, kBottlenecks.size()>;
 
 double total_of(const TimeByBottleneck& time);
 
-// The index into kBottleneckLabels, or its size for a name that is none of them.
+// The index into kBottlenecks, or its size for a name that is none of them.
 std::size_t find_label(std::string_view name);
 
 struct WorkerUse {

@@ -121,7 +121,7 @@ Html conclusion(Points points, const std::string& unit) {
       "<p class=\"lead\">{} run at <b>{} times</b> the speed of {}: <b>{} efficiency</b>. {}</p>",
       {counted(largest->devices, unit), rounded(largest->rate / points[0].rate),
        whole(points[0].devices), percent(largest->efficiency, 1),
-       cause < kBottleneckLabels.size() ? std::string(kBottleneckLabels[cause].limit) + "." : ""});
+       cause < kBottlenecks.size() ? std::string(kBottlenecks[cause].limit) + "." : ""});
 }
 
 Html workload_section(Points points, const fs::path& folder) {
@@ -181,9 +181,7 @@ void compare(std::vector<ScalingPoint>& points) {
     return std::tuple(std::string_view(point.workload), !measured, measured ? point.devices : 0,
                       measured ? -point.rate : 0);
   };
-  std::stable_sort(points.begin(), points.end(), [&](const ScalingPoint& a, const ScalingPoint& b) {
-    return order(a) < order(b);
-  });
+  std::ranges::stable_sort(points, {}, order);
   std::map<std::string, int> uses;
   for (const ScalingPoint& point : points) ++uses[point.name];
   const ScalingPoint* base = nullptr;
@@ -196,8 +194,7 @@ void compare(std::vector<ScalingPoint>& points) {
 }
 
 std::string scaling_page(const std::vector<ScalingPoint>& points, const fs::path& folder) {
-  const bool paced = std::any_of(points.begin(), points.end(),
-                                 [](const ScalingPoint& point) { return point.paced; });
+  const bool paced = std::ranges::any_of(points, &ScalingPoint::paced);
   Html body = html(
       "<header><p class=\"kicker\">Paceline runs</p><div><h1>Scaling of {}</h1>{}</div></header>\n",
       {counted(std::ssize(points), "run"),

@@ -59,9 +59,9 @@ void add_curves(Family family, const Curves& curves) {
 void expose_workers(std::string& page, const std::vector<WorkerUse>& workers) {
   Family time(page, "worker_seconds_total", "Time of a worker's steps, by where it went.");
   for (const WorkerUse& worker : workers) {
-    for (std::size_t cause = 0; cause < kBottleneckLabels.size(); ++cause) {
-      time.add(worker.time[cause], member(worker.rank, worker.host) + "," +
-                                       label("cause", kBottleneckLabels[cause].name));
+    for (std::size_t cause = 0; cause < kBottlenecks.size(); ++cause) {
+      time.add(worker.time[cause],
+               member(worker.rank, worker.host) + "," + label("cause", kBottlenecks[cause].name));
     }
   }
   const auto each = [&](const char* name, const char* help, double WorkerUse::*figure) {
@@ -117,7 +117,7 @@ std::string expose_job(const RunRecord& run) {
   add_curves({page, "validation_metric", "A metric of the last validation."}, run.validation);
   if (run.verdict.bottleneck.empty()) return page;
   Family bottleneck(page, "bottleneck", "1 for the largest cause in the verdict.");
-  for (const BottleneckLabel& cause : kBottleneckLabels) {
+  for (const BottleneckLabel& cause : kBottlenecks) {
     bottleneck.add(run.verdict.bottleneck == cause.name ? 1 : 0, label("cause", cause.name));
   }
   return page;

@@ -89,7 +89,7 @@ class RunTelemetry final : public Telemetry {
     }
     const double total = total_of(time);
     for (std::size_t cause = 0; total > 0 && cause < time.size(); ++cause) {
-      scalars.values.emplace_back(std::string("time_share/") + kBottleneckLabels[cause].name,
+      scalars.values.emplace_back(std::string("time_share/") + kBottlenecks[cause].name,
                                   time[cause] / total);
     }
   }

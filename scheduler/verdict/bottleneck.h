@@ -18,9 +18,10 @@ enum class Bottleneck : std::uint8_t {
   kStraggler
 };
 
-inline constexpr std::array kBottlenecks{
-    Bottleneck::kCompute, Bottleneck::kCopies, Bottleneck::kRead,       Bottleneck::kDecode,
-    Bottleneck::kNetwork, Bottleneck::kServer, Bottleneck::kCheckpoint, Bottleneck::kStraggler};
+using enum Bottleneck;
+
+inline constexpr std::array kBottlenecks{kCompute, kCopies, kRead,       kDecode,
+                                         kNetwork, kServer, kCheckpoint, kStraggler};
 
 inline const char* name_of(Bottleneck cause) {
   constexpr std::array kNames{"compute", "copies", "read",       "decode",

@@ -54,24 +54,23 @@ WorkerLoad load_of_worker(int rank, const WorkerSums& sums) {
   const double for_others =
       std::clamp(std::min(sums.longer_wait, sums.shorter_work), 0.0, sums.exchange);
   ByBottleneck& parts = load.parts;
-  parts[Bottleneck::kCompute] = std::max(
+  parts[kCompute] = std::max(
       sums.seconds - sums.input - sums.copies - sums.exchange - sums.peers - sums.checkpoint, 0.0);
-  parts[Bottleneck::kCopies] = sums.copies;
-  parts[Bottleneck::kCheckpoint] = sums.checkpoint;
-  parts[Bottleneck::kNetwork] = sums.exchange - for_others;
-  parts[Bottleneck::kStraggler] = sums.peers + for_others;
+  parts[kCopies] = sums.copies;
+  parts[kCheckpoint] = sums.checkpoint;
+  parts[kNetwork] = sums.exchange - for_others;
+  parts[kStraggler] = sums.peers + for_others;
   for (const Bottleneck cause : kBottlenecks) parts[cause] /= sums.steps;
   const double input = sums.input / sums.steps;
   if (load.input) {
-    parts[Bottleneck::kRead] =
-        first_part(input, load.input->read, load.input->decode, load.devices());
+    parts[kRead] = first_part(input, load.input->read, load.input->decode, load.devices());
   }
-  parts[Bottleneck::kDecode] = std::max(input - parts[Bottleneck::kRead], 0.0);
+  parts[kDecode] = std::max(input - parts[kRead], 0.0);
   return load;
 }
 
 void split_exchange(WorkerLoad& worker, const Breakdown& job, bool crosses_hosts) {
-  const double wait = worker.parts[Bottleneck::kNetwork];
+  const double wait = worker.parts[kNetwork];
   const double server = job.server_time();
   const double link = job.link_time();
   // What neither explains is latency.
@@ -79,8 +78,8 @@ void split_exchange(WorkerLoad& worker, const Breakdown& job, bool crosses_hosts
   double for_server = crosses_hosts ? 0 : latency;
   for_server +=
       first_part(wait - latency, server, link, std::max(std::max(server, link) - wait, 0.0));
-  worker.parts[Bottleneck::kServer] = for_server;
-  worker.parts[Bottleneck::kNetwork] = std::max(wait - for_server, 0.0);
+  worker.parts[kServer] = for_server;
+  worker.parts[kNetwork] = std::max(wait - for_server, 0.0);
 }
 
 bool crosses_hosts(const JobOutline& job) {
@@ -103,7 +102,7 @@ double Breakdown::server_time() const {
 
 double Breakdown::typical_compute() const {
   std::vector<double> times;
-  for (const WorkerLoad& worker : workers) times.push_back(worker.parts[Bottleneck::kCompute]);
+  for (const WorkerLoad& worker : workers) times.push_back(worker.parts[kCompute]);
   std::ranges::sort(times);
   return times.empty() ? 0 : times[(times.size() - 1) / 2];
 }
@@ -140,7 +139,7 @@ Breakdown break_down(const Period& period, const JobOutline& job) {
   double network_wait = result.step;
   for (WorkerLoad& worker : result.workers) {
     split_exchange(worker, result, remote);
-    network_wait = std::min(network_wait, worker.parts[Bottleneck::kNetwork]);
+    network_wait = std::min(network_wait, worker.parts[kNetwork]);
   }
   // A small model's messages fit in the kernel's buffers, where no meter sees them wait.
   if (!result.links.empty()) {

@@ -32,10 +32,11 @@ struct WorkerLoad {
   ByBottleneck parts;  // of the step
   std::optional<InputLoad> input;
 
-  double devices() const { return parts[Bottleneck::kCompute] + parts[Bottleneck::kCopies]; }
-  double input_wait() const { return parts[Bottleneck::kRead] + parts[Bottleneck::kDecode]; }
-  double own() const { return devices() + input_wait() + parts[Bottleneck::kCheckpoint]; }
-  double exchange() const { return parts[Bottleneck::kNetwork] + parts[Bottleneck::kServer]; }
+  double compute() const { return parts[kCompute]; }
+  double devices() const { return parts[kCompute] + parts[kCopies]; }
+  double input_wait() const { return parts[kRead] + parts[kDecode]; }
+  double own() const { return devices() + input_wait() + parts[kCheckpoint]; }
+  double exchange() const { return parts[kNetwork] + parts[kServer]; }
 };
 
 struct ServerLoad {

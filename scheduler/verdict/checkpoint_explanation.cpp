@@ -12,9 +12,7 @@ Explanation explain_checkpoints(const Facts& facts) {
   // The advice aims at this share of the computing.
   constexpr double kBearable = 0.02;
   constexpr double kLargestFactor = 1000;
-  const auto held_up = [](const WorkerLoad& worker) {
-    return worker.parts[Bottleneck::kCheckpoint];
-  };
+  const auto held_up = [](const WorkerLoad& worker) { return worker.parts[kCheckpoint]; };
   const WorkerLoad& worst = *std::ranges::max_element(facts.breakdown.workers, {}, held_up);
   Explanation result{.subject = "checkpoints"};
   result.finding.workers = {worst.rank};

@@ -174,7 +174,7 @@ Explanation explain_server(const Facts& facts) {
     return result;
   }
   const ServerLoad& worst = *std::ranges::max_element(breakdown.servers, {}, &ServerLoad::busy);
-  const auto wait = [](const WorkerLoad& worker) { return worker.parts[Bottleneck::kServer]; };
+  const auto wait = [](const WorkerLoad& worker) { return worker.parts[kServer]; };
   const double shortest_wait = wait(*std::ranges::min_element(breakdown.workers, {}, wait));
   if (worst.busy < 0.5 * shortest_wait) {
     result.subject = "the servers' replies";

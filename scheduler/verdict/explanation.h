@@ -40,6 +40,8 @@ Explanation explain_network(const Facts& facts);
 Explanation explain_server(const Facts& facts);
 Explanation explain_checkpoints(const Facts& facts);
 Explanation explain_straggler(const Facts& facts);
+std::string describe_slow_worker(const WorkerLoad& worker, const Breakdown& breakdown,
+                                 const JobOutline& job);
 
 // A stage or a worker that takes this many times the typical computing is too slow.
 inline constexpr double kTooSlow = 1.2;

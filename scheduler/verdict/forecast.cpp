@@ -21,16 +21,16 @@ struct TypicalStep {
 TypicalStep typical_step(const Breakdown& job, bool async) {
   if (!async) {
     const WorkerLoad& slowest = *std::ranges::max_element(job.workers, {}, &WorkerLoad::own);
-    return {slowest.devices(), slowest.exchange(), slowest.parts[Bottleneck::kStraggler],
-            slowest.parts[Bottleneck::kCheckpoint]};
+    return {slowest.devices(), slowest.exchange(), slowest.parts[kStraggler],
+            slowest.parts[kCheckpoint]};
   }
   TypicalStep mean;
   for (const WorkerLoad& worker : job.workers) {
     const double weight = job.step / worker.step / static_cast<double>(job.workers.size());
     mean.devices += weight * worker.devices();
     mean.waits += weight * worker.exchange();
-    mean.unevenness += weight * worker.parts[Bottleneck::kStraggler];
-    mean.checkpoints += weight * worker.parts[Bottleneck::kCheckpoint];
+    mean.unevenness += weight * worker.parts[kStraggler];
+    mean.checkpoints += weight * worker.parts[kCheckpoint];
   }
   return mean;
 }

@@ -31,16 +31,16 @@ class InputExplainer {
                                          [&](const WorkerLoad& one) { return stage(one); })) {}
 
   Explanation explain() {
-    result_.subject = !worst_.input                 ? "input"
-                      : cause_ == Bottleneck::kRead ? "data to be read"
-                      : worst_.input->loader.raw()  ? "images to be prepared"
-                                                    : "images to be decoded";
+    result_.subject = !worst_.input                ? "input"
+                      : cause_ == kRead            ? "data to be read"
+                      : worst_.input->loader.raw() ? "images to be prepared"
+                                                   : "images to be decoded";
     for (const WorkerLoad& worker : facts_.breakdown.workers) {
       if (&worker == &worst_ || is_short(worker)) result_.finding.workers.push_back(worker.rank);
     }
     if (!worst_.input) {
       explain_foreign_loader();
-    } else if (cause_ == Bottleneck::kRead) {
+    } else if (cause_ == kRead) {
       explain_reads(*worst_.input);
     } else {
       explain_decoding(*worst_.input);
@@ -58,7 +58,7 @@ class InputExplainer {
  private:
   double stage(const WorkerLoad& worker) const {
     if (!worker.input) return worker.parts[cause_];
-    return cause_ == Bottleneck::kRead ? worker.input->read : worker.input->decode;
+    return cause_ == kRead ? worker.input->read : worker.input->decode;
   }
 
   bool is_short(const WorkerLoad& worker) const {
@@ -188,7 +188,7 @@ class InputExplainer {
                          static_cast<double>(input.loader.data_samples()) * 1.1;
     const auto has = static_cast<double>(input.loader.cache_bytes());
     const double share = share_of(trial.cached_cost(), input);
-    if (bytes <= has || (cause_ == Bottleneck::kDecode && share >= kWorthwhile)) return;
+    if (bytes <= has || (cause_ == kDecode && share >= kWorthwhile)) return;
     for (const WorkerLoad& worker : facts_.breakdown.workers) {
       if (!worker.input || worker.input->loader.trial().side() == 0) continue;
       const std::uint64_t free = worker.input->loader.trial().free_bytes();

@@ -13,17 +13,16 @@ Explanation explain_turns(const Facts& facts) {
   const WorkerLoad& slowest = *std::ranges::max_element(breakdown.workers, {}, &WorkerLoad::own);
   Explanation result{.subject = "whichever worker is slowest"};
   result.finding.workers = {slowest.rank};
+  const std::string who = name_members("worker", {slowest.rank}, facts.job.workers);
+  const std::string wait = format_time(slowest.parts[kStraggler]);
   result.finding.evidence = fmt::format(
       "The workers take turns at that: even {}, the slowest on average, waits {} a step for "
       "others. Do they share cores or devices with other work?",
-      name_members("worker", {slowest.rank}, facts.job.workers),
-      format_time(slowest.parts[Bottleneck::kStraggler]));
+      who, wait);
   if (facts.job.async) {
     result.subject = "other workers";
-    result.finding.evidence =
-        fmt::format("Even {} waits {} a step, at barriers or for {}.",
-                    name_members("worker", {slowest.rank}, facts.job.workers),
-                    format_time(slowest.parts[Bottleneck::kStraggler]), facts.phrase("staleness"));
+    result.finding.evidence = fmt::format("Even {} waits {} a step, at barriers or for {}.", who,
+                                          wait, facts.phrase("staleness"));
   }
   Option option{
       facts.job.async ? "staleness" : "async", 0,
@@ -37,13 +36,19 @@ Explanation explain_turns(const Facts& facts) {
 
 }  // namespace
 
+std::string describe_slow_worker(const WorkerLoad& worker, const Breakdown& breakdown,
+                                 const JobOutline& job) {
+  return fmt::format("{} computes for {} a step, and a typical worker for {}.",
+                     name_members("Worker", {worker.rank}, job.workers),
+                     format_time(worker.compute()), format_time(breakdown.typical_compute()));
+}
+
 Explanation explain_straggler(const Facts& facts) {
   const Breakdown& breakdown = facts.breakdown;
   const double typical = breakdown.typical_compute();
-  const auto compute = [](const WorkerLoad& worker) { return worker.parts[Bottleneck::kCompute]; };
-  const WorkerLoad& worst = *std::ranges::max_element(breakdown.workers, {}, compute);
-  const double excess = compute(worst) - typical;
-  if (excess <= worst.parts[Bottleneck::kStraggler] && compute(worst) < kTooSlow * typical) {
+  const WorkerLoad& worst = *std::ranges::max_element(breakdown.workers, {}, &WorkerLoad::compute);
+  const double excess = worst.compute() - typical;
+  if (excess <= worst.parts[kStraggler] && worst.compute() < kTooSlow * typical) {
     return explain_turns(facts);
   }
 
@@ -52,7 +57,7 @@ Explanation explain_straggler(const Facts& facts) {
   Stages without = facts.before;
   without.workers.clear();
   for (std::size_t i = 0; i < breakdown.workers.size(); ++i) {
-    const double own_excess = compute(breakdown.workers[i]) - typical;
+    const double own_excess = breakdown.workers[i].compute() - typical;
     if (own_excess < std::min(excess / 2, (kTooSlow - 1) * typical)) {
       without.workers.push_back(facts.before.workers[i]);
       continue;
@@ -62,9 +67,7 @@ Explanation explain_straggler(const Facts& facts) {
   }
   const std::string names = name_members("worker", result.finding.workers, facts.job.workers);
   result.subject = names;
-  result.finding.evidence = fmt::format("{} computes for {} a step, and a typical worker for {}.",
-                                        name_members("Worker", {worst.rank}, facts.job.workers),
-                                        format_time(compute(worst)), format_time(typical));
+  result.finding.evidence = describe_slow_worker(worst, breakdown, facts.job);
   mended.unevenness = 0;
   result.options.push_back(
       {"replace", 0, fmt::format("with {} as fast as the others", names), mended});
@@ -75,7 +78,7 @@ Explanation explain_straggler(const Facts& facts) {
   async.unevenness = 0;
   result.options.push_back({"async", 0, "with " + facts.phrase("async"), async});
   if (typical * static_cast<double>(breakdown.workers.size()) <
-      0.9 * compute(worst) * static_cast<double>(without.workers.size())) {
+      0.9 * worst.compute() * static_cast<double>(without.workers.size())) {
     result.options.push_back({"drop", static_cast<double>(without.workers.size()),
                               fmt::format("without {}", names), without});
   }

@@ -25,21 +25,18 @@ constexpr double kLargeAsyncStraggler = 0.05;
 // Less time than this is at the mercy of one hiccup.
 constexpr double kTellingSeconds = 1;
 
-constexpr std::array kWaits{Bottleneck::kRead,   Bottleneck::kDecode,     Bottleneck::kNetwork,
-                            Bottleneck::kServer, Bottleneck::kCheckpoint, Bottleneck::kStraggler};
+constexpr std::array kWaits{kRead, kDecode, kNetwork, kServer, kCheckpoint, kStraggler};
 
 ByBottleneck shares_of(const WorkerLoad& worker, double typical_compute) {
   ByBottleneck shares = worker.parts;
-  const double excess = std::max(shares[Bottleneck::kCompute] - typical_compute, 0.0);
+  const double excess = std::max(shares[kCompute] - typical_compute, 0.0);
   // Where batches come late, that is also why some come later than others.
-  const Bottleneck input = shares[Bottleneck::kRead] > shares[Bottleneck::kDecode]
-                               ? Bottleneck::kRead
-                               : Bottleneck::kDecode;
-  if (shares[input] > shares[Bottleneck::kStraggler]) {
-    shares[input] += std::exchange(shares[Bottleneck::kStraggler], 0);
+  const Bottleneck input = shares[kRead] > shares[kDecode] ? kRead : kDecode;
+  if (shares[input] > shares[kStraggler]) {
+    shares[input] += std::exchange(shares[kStraggler], 0);
   }
-  shares[Bottleneck::kCompute] -= excess;
-  shares[Bottleneck::kStraggler] += excess;
+  shares[kCompute] -= excess;
+  shares[kStraggler] += excess;
   for (const Bottleneck cause : kBottlenecks) shares[cause] /= worker.step;
   return shares;
 }
@@ -68,13 +65,13 @@ ByBottleneck stages_of(const Breakdown& breakdown) {
     stages[cause] = std::max(stages[cause], time);
   };
   for (const WorkerLoad& worker : breakdown.workers) {
-    raise(Bottleneck::kStraggler, worker.parts[Bottleneck::kCompute]);
+    raise(kStraggler, worker.parts[kCompute]);
     if (!worker.input) continue;
-    raise(Bottleneck::kRead, worker.input->read);
-    raise(Bottleneck::kDecode, worker.input->decode);
+    raise(kRead, worker.input->read);
+    raise(kDecode, worker.input->decode);
   }
-  raise(Bottleneck::kNetwork, breakdown.link_time());
-  raise(Bottleneck::kServer, breakdown.server_time());
+  raise(kNetwork, breakdown.link_time());
+  raise(kServer, breakdown.server_time());
   return stages;
 }
 
@@ -87,7 +84,7 @@ std::vector<Bottleneck> large_causes(const Breakdown& breakdown, const JobOutlin
   const double typical = breakdown.typical_compute();
   std::vector<Bottleneck> causes(kWaits.begin(), kWaits.end());
   // With no devices and no exchange, the rest of a step is bookkeeping.
-  if (job.loader_only) causes = {Bottleneck::kRead, Bottleneck::kDecode};
+  if (job.loader_only) causes = {kRead, kDecode};
   std::ranges::stable_sort(causes, std::greater(), [&](Bottleneck cause) { return shares[cause]; });
   const Bottleneck first = causes.front();
   double lost = 0;
@@ -97,7 +94,7 @@ std::vector<Bottleneck> large_causes(const Breakdown& breakdown, const JobOutlin
     return stages[cause] - typical > (kTooSlow - 1) * ease(cause) * typical;
   };
   const auto shows = [&](Bottleneck cause) {
-    const bool unawaited = job.async && cause == Bottleneck::kStraggler && too_slow(cause);
+    const bool unawaited = job.async && cause == kStraggler && too_slow(cause);
     return shares[cause] >= (unawaited ? kLargeAsyncStraggler : kLarge) * ease(cause) ||
            (cause == first && lost >= kLargeTogether * ease(cause));
   };
@@ -111,10 +108,10 @@ std::vector<Bottleneck> large_causes(const Breakdown& breakdown, const JobOutlin
 }
 
 Explanation explain(Bottleneck cause, const Facts& facts) {
-  if (cause == Bottleneck::kNetwork) return explain_network(facts);
-  if (cause == Bottleneck::kServer) return explain_server(facts);
-  if (cause == Bottleneck::kCheckpoint) return explain_checkpoints(facts);
-  if (cause == Bottleneck::kStraggler) return explain_straggler(facts);
+  if (cause == kNetwork) return explain_network(facts);
+  if (cause == kServer) return explain_server(facts);
+  if (cause == kCheckpoint) return explain_checkpoints(facts);
+  if (cause == kStraggler) return explain_straggler(facts);
   return explain_input(cause, facts);
 }
 
@@ -131,7 +128,7 @@ std::string headline(const Finding& finding, const std::string& subject, const J
   if (!first && finding.share < kLargeAsyncStraggler) {
     return fmt::format("Hidden behind that, devices would also wait for {}.", subject);
   }
-  if (finding.cause == Bottleneck::kStraggler && job.async && !finding.workers.empty()) {
+  if (finding.cause == kStraggler && job.async && !finding.workers.empty()) {
     return fmt::format("The job loses {} of its speed to {}.", share, subject);
   }
   return first ? fmt::format("Devices are idle {} of the time, waiting for {}.", share, subject)
@@ -182,7 +179,7 @@ std::vector<Finding> findings_of(const std::vector<Bottleneck>& causes, const By
 Finding healthy(const ByBottleneck& shares, const Breakdown& breakdown, const JobOutline& job) {
   const Stages none;
   const Facts facts{breakdown, job, none};
-  Finding finding{.share = shares[Bottleneck::kCompute]};
+  Finding finding{.share = shares[kCompute]};
   if (job.loader_only) {
     finding.headline = fmt::format("The loader keeps up with {}.", facts.speed(breakdown.rate));
     finding.evidence = "It is seldom waited for, so it could give more.";
@@ -209,19 +206,16 @@ std::vector<std::string> notes_on(const Verdict& verdict, const ByBottleneck& sh
     notes.push_back(fmt::format("Only {} were timed, so this may be chance. Run for longer.",
                                 format_time(seconds)));
   }
-  if (const double copies = shares[Bottleneck::kCopies]; copies >= 0.01) {
+  if (const double copies = shares[kCopies]; copies >= 0.01) {
     notes.push_back(fmt::format(
         "Copies to and between devices, and reduction, take {} of the time.{}",
         format_percent(copies), copies >= kLarge ? " A larger batch would spread that cost." : ""));
   }
-  const auto compute = [](const WorkerLoad& worker) { return worker.parts[Bottleneck::kCompute]; };
-  const WorkerLoad& slowest = *std::ranges::max_element(breakdown.workers, {}, compute);
-  if (!job.loader_only && compute(slowest) > kTooSlow * breakdown.typical_compute() &&
-      std::ranges::count(verdict.findings, Bottleneck::kStraggler, &Finding::cause) == 0) {
-    notes.push_back(fmt::format("{} computes for {} a step, and a typical worker for {}.",
-                                name_members("Worker", {slowest.rank}, job.workers),
-                                format_time(compute(slowest)),
-                                format_time(breakdown.typical_compute())));
+  const WorkerLoad& slowest =
+      *std::ranges::max_element(breakdown.workers, {}, &WorkerLoad::compute);
+  if (!job.loader_only && slowest.compute() > kTooSlow * breakdown.typical_compute() &&
+      std::ranges::count(verdict.findings, kStraggler, &Finding::cause) == 0) {
+    notes.push_back(describe_slow_worker(slowest, breakdown, job));
   }
   return notes;
 }

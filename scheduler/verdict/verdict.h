@@ -17,7 +17,7 @@ struct Remedy {
 };
 
 struct Finding {
-  Bottleneck cause = Bottleneck::kCompute;
+  Bottleneck cause = kCompute;
   double share = 0;  // of the time that goes to it; little or none while another cause hides it
   std::vector<std::string> hosts;
   std::vector<int> workers;

@@ -72,8 +72,7 @@ TEST_CASE("a worker that takes the place of a lost one adds nothing to the speed
 TEST_CASE("a resumed job counts on and finishes the epoch that was open") {
   Metrics before(1, wire::SYNC);
   before.add(0, step(0, 10, 10, 1));
-  Metrics after(1, wire::SYNC);
-  after.resume(before.progress());
+  Metrics after(1, wire::SYNC, before.progress());
   CHECK(after.add(0, step(1, 30, 0, 1))->number == 1);
   CHECK(after.samples() == 40);
   CHECK(after.add(0, wire::EpochReport())->metrics.mean("accuracy") == 0.25);

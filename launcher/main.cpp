@@ -9,7 +9,7 @@
 #include "launcher/commands/launch.h"
 #include "launcher/commands/status_command.h"
 #include "launcher/doctor/doctor.h"
-#include "launcher/doctor/probe.h"
+#include "launcher/doctor/probe_command.h"
 #include "launcher/process/child.h"
 
 namespace paceline {

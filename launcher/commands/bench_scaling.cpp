@@ -10,8 +10,8 @@
 #include "common/run/run_directory.h"
 #include "launcher/commands/bench_arguments.h"
 #include "launcher/commands/launch.h"
-#include "launcher/hosts/allocation.h"
 #include "launcher/process/scratch_folder.h"
+#include "launcher/remote/launchers.h"
 
 namespace paceline {
 namespace {

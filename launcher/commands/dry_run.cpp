@@ -6,7 +6,7 @@
 
 #include "common/program/program.h"
 #include "common/program/secret.h"
-#include "launcher/remote/remote_command.h"
+#include "launcher/remote/ssh.h"
 
 namespace paceline {
 namespace {

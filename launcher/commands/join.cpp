@@ -10,11 +10,11 @@
 #include "common/run/run_directory.h"
 #include "launcher/agent/agent.h"
 #include "launcher/commands/dry_run.h"
-#include "launcher/hosts/allocation.h"
-#include "launcher/process/alarms.h"
+#include "launcher/process/timers.h"
+#include "launcher/remote/launchers.h"
+#include "launcher/supervise/agents.h"
 #include "launcher/supervise/attempt.h"
-#include "launcher/supervise/crew.h"
-#include "launcher/supervise/fleet.h"
+#include "launcher/supervise/members.h"
 
 namespace paceline {
 namespace {

@@ -9,7 +9,7 @@
 #include "common/run/run_directory.h"
 #include "launcher/commands/dry_run.h"
 #include "launcher/commands/join.h"
-#include "launcher/hosts/allocation.h"
+#include "launcher/remote/launchers.h"
 #include "launcher/supervise/last_summary.h"
 #include "launcher/supervise/supervisor.h"
 

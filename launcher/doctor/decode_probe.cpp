@@ -9,7 +9,7 @@
 #include "common/run/run_directory.h"
 #include "launcher/process/scratch_folder.h"
 #include "launcher/process/watched_child.h"
-#include "launcher/supervise/transcript.h"
+#include "launcher/supervise/member_output.h"
 
 namespace paceline {
 namespace {

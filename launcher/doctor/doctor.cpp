@@ -8,11 +8,11 @@
 #include "common/program/command_line.h"
 #include "common/program/program.h"
 #include "launcher/agent/hello.h"
-#include "launcher/doctor/checkup.h"
 #include "launcher/doctor/doctor_config.h"
-#include "launcher/doctor/link_survey.h"
-#include "launcher/hosts/allocation.h"
+#include "launcher/doctor/doctor_report.h"
+#include "launcher/doctor/link_check.h"
 #include "launcher/hosts/gpu_shares.h"
+#include "launcher/remote/launchers.h"
 
 namespace paceline {
 namespace {

@@ -12,7 +12,7 @@
 #include "launcher/hosts/gpu_shares.h"
 #include "launcher/hosts/name_lookup.h"
 #include "launcher/plan/torch_variables.h"
-#include "launcher/remote/remote_command.h"
+#include "launcher/remote/ssh.h"
 
 namespace paceline {
 namespace {

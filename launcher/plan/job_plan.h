@@ -10,7 +10,7 @@
 #include "launcher/hosts/addresses.h"
 #include "launcher/hosts/launch_config.h"
 #include "launcher/hosts/placement.h"
-#include "launcher/remote/site.h"
+#include "launcher/remote/agent_link.h"
 
 namespace paceline {
 

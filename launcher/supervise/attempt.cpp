@@ -10,10 +10,10 @@
 #include "common/program/program.h"
 #include "common/run/run_directory.h"
 #include "launcher/agent/agent.h"
-#include "launcher/process/alarms.h"
-#include "launcher/supervise/crew.h"
-#include "launcher/supervise/fleet.h"
+#include "launcher/process/timers.h"
+#include "launcher/supervise/agents.h"
 #include "launcher/supervise/inquest.h"
+#include "launcher/supervise/members.h"
 #include "launcher/supervise/scheduler_process.h"
 
 namespace paceline {

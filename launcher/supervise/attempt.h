@@ -6,8 +6,8 @@
 
 #include "common/program/console.h"
 #include "launcher/plan/job_plan.h"
-#include "launcher/supervise/cause.h"
-#include "launcher/supervise/reception.h"
+#include "launcher/supervise/failure_analysis.h"
+#include "launcher/supervise/join_listener.h"
 
 namespace paceline {
 

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "launcher/supervise/cause.h"
+#include "launcher/supervise/failure_analysis.h"
 
 namespace paceline {
 

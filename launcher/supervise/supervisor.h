@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "launcher/plan/job_plan.h"
-#include "launcher/supervise/cause.h"
+#include "launcher/supervise/failure_analysis.h"
 
 namespace paceline {
 

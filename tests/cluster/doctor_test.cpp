@@ -8,7 +8,7 @@
 #include "common/files/host_resources.h"
 #include "common/net/endpoint.h"
 #include "launcher/agent/agent_line.h"
-#include "launcher/doctor/checkup.h"
+#include "launcher/doctor/doctor_report.h"
 #include "proto/agent.pb.h"
 #include "tests/cluster/mock_ssh.h"
 #include "tests/cluster/test_hosts.h"

@@ -7,10 +7,10 @@
 #include "common/base/random.h"
 #include "launcher/agent/agent_line.h"
 #include "launcher/hosts/addresses.h"
-#include "launcher/hosts/allocation.h"
 #include "launcher/hosts/gpu_shares.h"
 #include "launcher/hosts/placement.h"
-#include "launcher/remote/remote_command.h"
+#include "launcher/remote/launchers.h"
+#include "launcher/remote/ssh.h"
 #include "tests/support/catch.h"
 
 namespace paceline {

@@ -1,4 +1,4 @@
-#include "launcher/remote/site.h"
+#include "launcher/remote/agent_link.h"
 
 #include <algorithm>
 

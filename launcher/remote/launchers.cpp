@@ -1,4 +1,4 @@
-#include "launcher/hosts/allocation.h"
+#include "launcher/remote/launchers.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "launcher/doctor/link_survey.h"
+#include "launcher/doctor/link_check.h"
 
 #include <fmt/core.h>
 

@@ -1,4 +1,4 @@
-#include "launcher/supervise/cause.h"
+#include "launcher/supervise/failure_analysis.h"
 
 #include <fmt/core.h>
 

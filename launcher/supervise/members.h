@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "launcher/plan/job_plan.h"
-#include "launcher/supervise/cause.h"
-#include "launcher/supervise/transcript.h"
+#include "launcher/supervise/failure_analysis.h"
+#include "launcher/supervise/member_output.h"
 
 namespace paceline {
 

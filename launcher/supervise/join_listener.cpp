@@ -1,4 +1,4 @@
-#include "launcher/supervise/reception.h"
+#include "launcher/supervise/join_listener.h"
 
 #include <poll.h>
 #include <sys/socket.h>

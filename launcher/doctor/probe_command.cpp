@@ -1,4 +1,4 @@
-#include "launcher/doctor/probe.h"
+#include "launcher/doctor/probe_command.h"
 
 #include <functional>
 #include <future>

@@ -1,4 +1,4 @@
-#include "launcher/supervise/crew.h"
+#include "launcher/supervise/members.h"
 
 #include <fmt/core.h>
 

@@ -1,4 +1,4 @@
-#include "launcher/remote/remote_command.h"
+#include "launcher/remote/ssh.h"
 
 #include <algorithm>
 

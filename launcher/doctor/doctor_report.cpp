@@ -1,4 +1,4 @@
-#include "launcher/doctor/checkup.h"
+#include "launcher/doctor/doctor_report.h"
 
 #include <fmt/core.h>
 

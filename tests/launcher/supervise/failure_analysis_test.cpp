@@ -1,9 +1,9 @@
 #include <csignal>
 
 #include "common/base/random.h"
-#include "launcher/supervise/cause.h"
+#include "launcher/supervise/failure_analysis.h"
 #include "launcher/supervise/inquest.h"
-#include "launcher/supervise/transcript.h"
+#include "launcher/supervise/member_output.h"
 #include "tests/support/catch.h"
 #include "tests/support/temp_dir.h"
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "launcher/supervise/fleet.h"
+#include "launcher/supervise/agents.h"
 #include "proto/doctor.pb.h"
 
 namespace paceline {

@@ -1,4 +1,4 @@
-#include "launcher/supervise/fleet.h"
+#include "launcher/supervise/agents.h"
 
 #include <fmt/core.h>
 
@@ -6,7 +6,7 @@
 #include <csignal>
 #include <utility>
 
-#include "launcher/process/stand_in.h"
+#include "launcher/process/heartbeat_proxy.h"
 
 namespace paceline {
 namespace {

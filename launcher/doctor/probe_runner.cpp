@@ -1,4 +1,4 @@
-#include "launcher/doctor/expedition.h"
+#include "launcher/doctor/probe_runner.h"
 
 #include <algorithm>
 
@@ -6,8 +6,8 @@
 #include "common/program/program.h"
 #include "common/program/secret.h"
 #include "launcher/agent/agent.h"
-#include "launcher/doctor/probe.h"
-#include "launcher/supervise/crew.h"
+#include "launcher/doctor/probe_command.h"
+#include "launcher/supervise/members.h"
 
 namespace paceline {
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "launcher/doctor/checkup.h"
-#include "launcher/doctor/expedition.h"
+#include "launcher/doctor/doctor_report.h"
+#include "launcher/doctor/probe_runner.h"
 
 namespace paceline {
 

@@ -1,4 +1,4 @@
-#include "launcher/supervise/transcript.h"
+#include "launcher/supervise/member_output.h"
 
 #include <fcntl.h>
 

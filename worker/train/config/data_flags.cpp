@@ -14,6 +14,8 @@ void add_data_flags(CommandLine& line, DataFlags& flags) {
   line.text("--data-val-idx", flags.data_val_idx, "its .idx files (optional)");
   line.on_off("--benchmark", flags.benchmark, "train on a fixed, random batch in each worker");
   line.on_off("--test-io", flags.test_io, "time the loader alone, for one epoch by default");
+  line.number("--test-io-seconds", flags.test_io_seconds, {0, 1e6},
+              "end that early, this long after its warm-up");
   line.number("--label-offset", flags.label_offset, {-(1 << 24), 1 << 24},
               "added to every label; -1 if they start at 1");
   line.path("--class-names", flags.class_names, "a file with one to a line, from class 0 on");

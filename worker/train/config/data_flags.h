@@ -21,6 +21,7 @@ struct DataFlags {
   std::string data_val_idx;
   bool benchmark = false;
   bool test_io = false;
+  std::optional<double> test_io_seconds;
   int label_offset = 0;
   std::string class_names;
   std::optional<std::uint64_t> max_bad_samples;

@@ -188,6 +188,9 @@ void check(const Flags& flags) {
   if (flags.member.scheduler_host.empty() && flags.member.rank > 0) {
     fail<UsageError>("rank {} needs a job; pass --scheduler HOST:PORT", flags.member.rank);
   }
+  if (flags.test_io_seconds && !(flags.test_io && flags.member.scheduler_host.empty())) {
+    fail<UsageError>("--test-io-seconds needs --test-io 1, and a worker that runs alone");
+  }
   if (flags.momentum && flags.optimizer.starts_with("adam")) {
     fail<UsageError>("--mom belongs to sgd and nag, not to {}", flags.optimizer);
   }

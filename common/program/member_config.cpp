@@ -1,10 +1,12 @@
 #include "common/program/member_config.h"
 
+#include <algorithm>
 #include <charconv>
 #include <cstdlib>
 #include <string_view>
 
 #include "common/base/error.h"
+#include "common/program/command_line.h"
 #include "common/program/secret.h"
 
 namespace paceline {
@@ -28,6 +30,22 @@ std::string secret_from_environment() {
   const std::string file = environment_variable(kSecretFileVariable);
   warn_if_guessable(secret, kSecretVariable);
   return secret.empty() && !file.empty() ? read_secret_file(file) : secret;
+}
+
+// Before main, since CUDA reads its variable once, at a program's first call.
+[[gnu::constructor]] void hide_others_gpus() {
+  const std::string own = environment_variable(kOwnGpusVariable);
+  const std::vector<std::string> visible = split_list(environment_variable("CUDA_VISIBLE_DEVICES"));
+  std::string numbers;
+  bool all_visible = true;
+  for (int count = 0; const std::string& gpu : split_list(own)) {
+    all_visible = all_visible && std::ranges::count(visible, gpu) > 0;
+    numbers += fmt::format("{}{}", numbers.empty() ? "" : ",", count++);
+  }
+  if (numbers.empty()) return;
+  // Otherwise a wrapper has made its own choice.
+  if (all_visible) ::setenv("CUDA_VISIBLE_DEVICES", own.c_str(), 1);
+  ::setenv("PACELINE_GPUS", numbers.c_str(), 1);
 }
 
 }  // namespace

@@ -31,6 +31,11 @@ struct MemberConfig {
 // The launcher's name for the host that a member runs on.
 inline constexpr const char* kHostVariable = "PACELINE_HOST";
 
+// The launcher shows a worker all GPUs of its host, as a PyTorch script expects, and lists the
+// worker's own here. A C++ program hides the others as it is loaded, so that its own count from 0.
+// The Python package removes this variable first.
+inline constexpr const char* kOwnGpusVariable = "PACELINE_OWN_GPUS";
+
 // The value of an environment variable, or "" if it is not set.
 std::string environment_variable(const char* name);
 

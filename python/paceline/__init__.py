@@ -1,5 +1,6 @@
 """Parameter-server training. See `paceline.kvstore`, and `paceline.torch` for PyTorch models."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,10 @@ __all__ = [
     "__version__",
     "kvstore",
 ]
+
+# A script takes GPU number LOCAL_RANK among all of its host's. With this variable, the native
+# module would hide the other workers' as it is loaded.
+os.environ.pop("PACELINE_OWN_GPUS", None)
 
 if TYPE_CHECKING:
     from paceline import kvstore

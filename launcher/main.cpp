@@ -41,7 +41,7 @@ int paceline_main(int argc, char** argv) {
   if (command == "status") return status_command(rest);
   if (command == "bench") return bench_command(rest);
   if (command == "pack" || command == "plan" || command == "report" || command == "selftest")
-    become("paceline-" + command, rest);
+    exec_program("paceline-" + command, rest);
   fail<UsageError>("unknown command '{}'. See paceline --help.", command);
 }
 

@@ -45,17 +45,20 @@ void grant_gpus(const wire::Assignment::Process& process, Command& command) {
   const auto given = command.variables.find(kVisibleGpus);
   const std::vector<std::string> visible = split_list(
       given != command.variables.end() ? given->second : environment_variable(kVisibleGpus));
-  std::vector<std::string> share;
+  std::vector<std::string> all;
+  std::vector<std::string> own;
   std::vector<std::size_t> numbers;
-  for (const std::uint32_t gpu :
-       process.visible_gpus().empty() ? process.gpus() : process.visible_gpus()) {
+  for (const std::uint32_t gpu : process.visible_gpus()) {
     if (!visible.empty() && gpu >= visible.size()) {
       fail("{} lists only {} GPUs, fewer than the host's slots", kVisibleGpus, visible.size());
     }
-    if (std::ranges::count(process.gpus(), gpu) > 0) numbers.push_back(share.size());
-    share.push_back(visible.empty() ? std::to_string(gpu) : visible[gpu]);
+    all.push_back(visible.empty() ? std::to_string(gpu) : visible[gpu]);
+    if (std::ranges::count(process.gpus(), gpu) == 0) continue;
+    own.push_back(all.back());
+    numbers.push_back(all.size() - 1);
   }
-  command.variables[kVisibleGpus] = fmt::format("{}", fmt::join(share, ","));
+  command.variables[kVisibleGpus] = fmt::format("{}", fmt::join(all, ","));
+  command.variables[kOwnGpusVariable] = fmt::format("{}", fmt::join(own, ","));
   command.variables["PACELINE_GPUS"] = fmt::format("{}", fmt::join(numbers, ","));
 }
 

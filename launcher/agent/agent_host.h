@@ -19,8 +19,8 @@ FileDescriptor reserve_port();
 // Returns a warning if it had to stay where it is.
 std::string enter_directory(const std::string& directory);
 
-// A process with GPUs sees only those, and finds their numbers in PACELINE_GPUS. Throws Error if
-// there is no such program.
+// A process with GPUs finds its own in PACELINE_GPUS, numbered among those that it sees. Throws
+// Error if there is no such program.
 Command command_for(const wire::Assignment::Process& process, const std::string& search_path);
 
 }  // namespace paceline

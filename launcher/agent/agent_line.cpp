@@ -23,7 +23,7 @@ std::vector<AgentLineReader::Line> AgentLineReader::add(std::string_view bytes) 
     if (end == std::string_view::npos) return lines;
     bytes.remove_prefix(end + 1);
     std::string line = std::exchange(partial_, {});
-    // A login script's last words may lack their newline.
+    // A login script's last line may lack its newline.
     const std::size_t mark = line.rfind(kMark);
     auto message = mark == std::string::npos
                        ? std::nullopt

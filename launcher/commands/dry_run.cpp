@@ -2,23 +2,20 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "common/program/program.h"
 #include "common/program/secret.h"
+#include "launcher/plan/member_commands.h"
+#include "launcher/remote/launchers.h"
 #include "launcher/remote/ssh.h"
 
 namespace paceline {
 namespace {
 
+// A newline, which join_for_shell refuses, stands in quotes of its own.
 std::string shown(const std::string& word) {
-  std::string text;
-  for (std::size_t begin = 0, end = 0; end != std::string::npos; begin = end + 1) {
-    end = word.find('\n', begin);
-    text +=
-        (begin == 0 ? "" : "'\n'") + join_for_shell(std::vector{word.substr(begin, end - begin)});
-  }
-  return text;
+  const std::size_t end = word.find('\n');
+  const std::string line = join_for_shell(std::vector{word.substr(0, end)});
+  return end == std::string::npos ? line : line + "'\n'" + shown(word.substr(end + 1));
 }
 
 std::string shown(const Command& command) {
@@ -35,7 +32,7 @@ std::string shown(const wire::Assignment::Process& process) {
       continue;
     line += fmt::format("{}={} ", variable.name(), shown(variable.value()));
   }
-  const auto& gpus = process.visible_gpus().empty() ? process.gpus() : process.visible_gpus();
+  const auto& gpus = process.visible_gpus();
   if (!gpus.empty()) line += fmt::format("CUDA_VISIBLE_DEVICES={} ", fmt::join(gpus, ","));
   return line + shown(Command{process.command(0),
                               {process.command().begin() + 1, process.command().end()}});
@@ -44,21 +41,21 @@ std::string shown(const wire::Assignment::Process& process) {
 }  // namespace
 
 std::string describe_dry_run(const JobPlan& plan) {
-  const Deployment deployment = plan.deploy(Hellos(plan.posts().size()));
+  const Deployment deployment = deploy(plan, Hellos(plan.hosts.size()));
   std::string text;
   for (const std::string& warning : deployment.warnings) text += "warning: " + warning + "\n";
-  for (const std::string& line : plan.describe(deployment, deployment.first_port))
+  for (const std::string& line : describe_deployment(plan, deployment, deployment.first_port))
     text += line + "\n";
-  for (std::size_t post = 0; post < plan.posts().size(); ++post) {
-    const Site::Plan site = plan.site(post);
-    text += fmt::format("\nOn {}:\n", plan.posts()[post].host.label());
-    if (site.copy) text += fmt::format("  {}\n", shown(*site.copy));
-    text += fmt::format("  {}\n", shown(site.agent));
-    const wire::Assignment assignment = plan.assignment(
-        post, deployment,
-        plan.config().joins() ? plan.config().joined_scheduler.port : deployment.first_port);
+  for (std::size_t host = 0; host < plan.hosts.size(); ++host) {
+    const AgentLink::Config link = link_config(plan.hosts[host].host, plan.config);
+    text += fmt::format("\nOn {}:\n", plan.hosts[host].label());
+    if (link.copy) text += fmt::format("  {}\n", shown(*link.copy));
+    text += fmt::format("  {}\n", shown(link.agent));
+    const wire::Assignment assignment = assign_members(
+        plan, deployment, host,
+        plan.config.joins() ? plan.config.joined_scheduler.port : deployment.first_port);
     for (const auto& process : assignment.processes()) {
-      text += fmt::format("  which starts {}: {}\n", plan.members()[process.member()].name(),
+      text += fmt::format("  which starts {}: {}\n", plan.members[process.member()].name(),
                           shown(process));
     }
   }

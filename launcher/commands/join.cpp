@@ -24,33 +24,31 @@ namespace fs = std::filesystem;
 // For the job's launcher to learn of a failure that our workers have seen first.
 constexpr Seconds kTimeToNotice{2};
 
-// The added workers, from start to end. None of them depends on another.
-class Reinforcement {
+// The workers that join, from start to end. None of them depends on another.
+class Joiners {
  public:
-  Reinforcement(const JobPlan& plan, const fs::path& logs)
+  Joiners(const JobPlan& plan, const fs::path& logs)
       : plan_(plan),
-        crew_(plan, logs, console_),
-        fleet_(
-            loop_, plan, console_,
-            {[this](std::size_t post, const wire::FromAgent& news) { hear(post, news); },
-             [this](std::size_t post, const std::string& line) { crew_.host_printed(post, line); },
-             [this](std::size_t post, const std::string& cause) { note_loss(post, cause); }}) {}
+        members_(plan, logs, console_),
+        agents_(loop_, plan, console_, logs / kHostLog,
+                {std::bind_front(&Joiners::on_message, this),
+                 std::bind_front(&Joiners::on_loss, this)}) {}
 
-  Cause run() {
+  JobResult run() {
     loop_.run([this](int signal) { on_signal(signal); },
               [this] {
-                if (!leaving_ && !started_ && fleet_.open()) start();
-                fleet_.tick();
-                alarms_.ring();
-                crew_.show_stale_tracebacks();
-                return fleet_.running();
+                if (!leaving_ && !started_ && agents_.open()) start();
+                agents_.tick();
+                timers_.run_due();
+                members_.show_stale_tracebacks();
+                return agents_.running();
               });
     return cause_;
   }
 
  private:
   void on_signal(int signal) {
-    if (signal == SIGCHLD) return fleet_.reap();
+    if (signal == SIGCHLD) return agents_.reap();
     // Suspended workers would hold up the job until it gave them up.
     if (signal == SIGTSTP)
       return console_.print(
@@ -61,53 +59,47 @@ class Reinforcement {
 
   void start() {
     started_ = true;
-    const Deployment deployment = plan_.deploy(fleet_.hellos());
-    const std::uint16_t port = plan_.config().joined_scheduler.port;
-    for (const std::string& line : plan_.describe(deployment, port)) console_.print(line);
-    for (const std::string& warning : deployment.warnings) console_.print("warning: " + warning);
-    for (std::size_t post = 0; post < fleet_.size(); ++post)
-      fleet_[post].assign(plan_.assignment(post, deployment, port));
+    agents_.start_members(deploy(plan_, agents_.hellos()), plan_.config.joined_scheduler.port);
   }
 
-  void hear(std::size_t post, const wire::FromAgent& news) {
+  void on_message(std::size_t host, const wire::FromAgent& news) {
     if (news.has_warning()) {
-      console_.print(
-          fmt::format("warning: {}: {}", plan_.posts()[post].host.label(), news.warning()));
+      console_.print(fmt::format("warning: {}: {}", plan_.hosts[host].label(), news.warning()));
     } else if (news.has_failure() || news.has_interrupted()) {
-      note_loss(post, news.has_failure()
-                          ? news.failure()
-                          : "its agent was " +
-                                describe_interruption(static_cast<int>(news.interrupted())));
-      fleet_[post].hang_up();
-    } else if (const std::optional<std::size_t> member = crew_.subject_of(post, news); !member) {
+      on_loss(host,
+              news.has_failure()
+                  ? news.failure()
+                  : "its agent was " + describe_interruption(static_cast<int>(news.interrupted())));
+      agents_[host].hang_up();
+    } else if (const std::optional<std::size_t> member = members_.subject_of(host, news); !member) {
       return;
     } else if (news.has_output()) {
-      crew_.printed(*member, news.output().errors(), news.output().text());
+      members_.on_output(*member, news.output().errors(), news.output().text());
     } else if (news.has_frozen()) {
-      fleet_[post].kill(*member);
-      crew_.dismiss(*member);
-      note({kExitFailure, crew_.describe_frozen(*member), true});
+      agents_[host].kill(*member);
+      members_.expect_kill(*member);
+      on_failure({kExitFailure, members_.describe_frozen(*member), true});
     } else {
-      if (const auto casualty = crew_.ended(*member, exit_in(news), leaving_))
-        note(find_cause(std::vector{*casualty}));
-      if (crew_.workers_ended()) leave();
+      if (const auto failed = members_.ended(*member, exit_in(news), leaving_))
+        on_failure(find_cause(std::vector{*failed}));
+      if (members_.workers_ended()) leave();
     }
   }
 
-  void note_loss(std::size_t post, const std::string& cause) {
-    if (leaving_ || crew_.all_ended_on(post)) return;
-    const Post& lost = plan_.posts()[post];
-    note({kExitFailure,
-          fmt::format("{} {} on {}: {}", started_ ? "lost" : "cannot start",
-                      format_count(lost.workers.size(), "new worker"), lost.host.label(), cause)});
-    crew_.write_off(post);
-    if (!started_ || crew_.workers_ended()) leave();
+  void on_loss(std::size_t host, const std::string& cause) {
+    if (leaving_ || members_.all_ended_on(host)) return;
+    const HostPlan& lost = plan_.hosts[host];
+    on_failure({kExitFailure,
+                fmt::format("{} {} on {}: {}", started_ ? "lost" : "cannot start",
+                            format_count(lost.workers.size(), "new worker"), lost.label(), cause)});
+    members_.mark_lost(host);
+    if (!started_ || members_.workers_ended()) leave();
   }
 
   // The last failure is the result, and any other is a warning.
-  void note(Cause cause) {
+  void on_failure(JobResult cause) {
     cause_ = std::move(cause);
-    alarms_.after(kTimeToNotice, [this, message = cause_.message] {
+    timers_.after(kTimeToNotice, [this, message = cause_.message] {
       if (!leaving_ && std::exchange(warned_, message) != message)
         console_.print("warning: " + message);
     });
@@ -116,28 +108,26 @@ class Reinforcement {
   // A worker that is asked to stop would stop the job, so they are killed.
   void leave() {
     if (std::exchange(leaving_, true)) return;
-    for (std::size_t member = 0; member < plan_.members().size(); ++member)
-      fleet_[plan_.members()[member].post].kill(member);
-    fleet_.stop();
-    alarms_.after(kTimeToStop + kTimeToReport, [this] {
-      for (std::size_t post = 0; post < fleet_.size(); ++post) fleet_[post].hang_up();
-    });
+    for (std::size_t member = 0; member < plan_.members.size(); ++member)
+      agents_[plan_.members[member].host].kill(member);
+    agents_.stop();
+    timers_.after(kTimeToStop + kTimeToReport, [this] { agents_.hang_up(); });
   }
 
   const JobPlan& plan_;
   Console console_{Console::Status::kHidden};
   EventLoop loop_{attempt_signals()};
-  Alarms alarms_{loop_};
-  Crew crew_;
-  Fleet fleet_;
-  Cause cause_;
+  Timers timers_{loop_};
+  Members members_;
+  Agents agents_;
+  JobResult cause_;
   std::string warned_;
   bool started_ = false;
   bool leaving_ = false;
 };
 
 // What the user has given counts, and the rest is as in the job.
-LaunchConfig complete(LaunchConfig config, const wire::Invitation& job) {
+LaunchConfig complete(LaunchConfig config, const wire::JoinInfo& job) {
   config.joined_scheduler = {job.scheduler_host(),
                              static_cast<std::uint16_t>(job.scheduler_port())};
   config.secret = job.secret();
@@ -152,7 +142,7 @@ LaunchConfig complete(LaunchConfig config, const wire::Invitation& job) {
     if (::chdir(job.directory().c_str()) != 0)
       fail_errno("cannot enter {}, where the job was started", job.directory());
   }
-  if (config.launcher == Launcher::kSsh) {
+  if (config.uses_ssh()) {
     if (config.ssh_command.empty())
       config.ssh_command.assign(job.ssh_command().begin(), job.ssh_command().end());
     if (config.sync_directory.empty()) config.sync_directory = job.sync_directory();
@@ -172,7 +162,7 @@ fs::path make_log_folder(const fs::path& run_directory) {
 int join_job(LaunchConfig config) {
   const HostList hosts = find_hosts(config);
   config.join = fs::absolute(config.join);
-  std::optional<wire::Invitation> job = ask_for_invitation(config.join);
+  std::optional<wire::JoinInfo> job = request_join_info(config.join);
   if (!job) {
     fail(
         "no launcher on this machine is running a job in {}.\n  Use --join where the job was "
@@ -180,17 +170,17 @@ int join_job(LaunchConfig config) {
         config.join);
   }
   for (;;) {
-    const JobPlan plan(complete(config, *job), hosts);
+    const JobPlan plan = plan_job(complete(config, *job), hosts);
     if (config.dry_run) {
       write_fully(STDOUT_FILENO, describe_dry_run(plan));
       return 0;
     }
-    const Cause cause = Reinforcement(plan, make_log_folder(config.join)).run();
+    const JobResult cause = Joiners(plan, make_log_folder(config.join)).run();
     if (cause.status == 0) return 0;
     const std::uint32_t restarts = job->restarts();
     if (cause.transient && job->may_restart()) {
       std::this_thread::sleep_for(kTimeToNotice);
-      job = ask_for_invitation(config.join);
+      job = request_join_info(config.join);
     }
     if (!job || job->restarts() == restarts) {
       print_error(cause.message);

@@ -9,6 +9,7 @@
 #include "common/run/run_directory.h"
 #include "launcher/commands/dry_run.h"
 #include "launcher/commands/join.h"
+#include "launcher/plan/launch_flags.h"
 #include "launcher/remote/launchers.h"
 #include "launcher/supervise/last_summary.h"
 #include "launcher/supervise/supervisor.h"
@@ -34,13 +35,13 @@ void say_how_to_continue(const LaunchConfig& config, const std::filesystem::path
 
 int launch(const LaunchConfig& config) {
   if (config.joins()) return join_job(config);
-  const JobPlan plan(config, find_hosts(config));
+  const JobPlan plan = plan_job(config, find_hosts(config));
   if (config.dry_run) {
     write_fully(STDOUT_FILENO, describe_dry_run(plan));
     return 0;
   }
   RunClaim claim(config.out, config.overwrite, config.checkpoints.resume);
-  const Cause cause = supervise(plan, claim.path());
+  const JobResult cause = supervise(plan, claim.path());
   if (cause.status == 0) return 0;
   if (claim.undo_false_start()) {
     print_error(cause.message);

@@ -16,9 +16,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The worker leaves the first three out of its figure.
-constexpr int kFewestBatches = 8;
-
 DecodeRate read_rate(const fs::path& directory) {
   try {
     const Json summary = read_json(directory / kSummaryFile);
@@ -40,43 +37,29 @@ DecodeRate read_rate(const fs::path& directory) {
 DecodeRate time_decoding(std::vector<std::string> command, Seconds length) {
   const ScratchFolder scratch("doctor");
   const fs::path out = scratch.path() / "run";
-  command.insert(command.end(), {"--test-io=1", "--num-epochs=1", "--kv-store=local",
-                                 "--disp-batches=1", "--out=" + out.string()});
+  command.insert(command.end(),
+                 {"--test-io=1", "--num-epochs=1", "--kv-store=local",
+                  fmt::format("--test-io-seconds={}", length.count()), "--out=" + out.string()});
   EventLoop loop({SIGCHLD, SIGTERM});
   Console console(Console::Status::kHidden);
-  Transcript transcript({.shown = false}, "/dev/null", console);
-  int batches = 0;
-  Seconds warm{0};
+  MemberOutput output({.shown = false}, "/dev/null", console);
   WatchedChild worker(
       loop,
       {find_program(command.front()),
        {command.begin() + 1, command.end()},
        {{kMarkErrorsVariable, "1"}, {"DMLC_PS_ROOT_URI", ""}, {"PACELINE_GPUS", ""}}},
-      [&](bool errors, std::string_view bytes) {
-        transcript.add(errors ? Transcript::kErrors : Transcript::kOutput, bytes);
-        for (auto at = bytes.find("Speed:"); at != std::string_view::npos;
-             at = bytes.find("Speed:", at + 1)) {
-          if (++batches <= kFewestBatches / 2) warm = loop.now();
-        }
-      });
+      std::bind_front(&MemberOutput::add, &output));
   std::optional<Exit> exit;
-  bool stopped = false;
   loop.run(
       [&](int signal) {
         if (signal != SIGCHLD) throw Interrupted(signal);
         exit = worker.reap();
       },
-      [&] {
-        if (batches >= kFewestBatches && loop.now() - warm > length &&
-            !std::exchange(stopped, true))
-          worker.signal(SIGTERM);
-        return !exit;
-      });
-  transcript.finish();
-  if (exit->status == 0 || (stopped && exit->status == kExitSignalBase + SIGTERM))
-    return read_rate(out);
-  if (!transcript.error().empty()) throw Error(transcript.error());
-  fail("{} {}: {}", command.front(), exit->describe(), transcript.last_line());
+      [&] { return !exit; });
+  output.finish();
+  if (exit->status == 0) return read_rate(out);
+  if (!output.error().empty()) throw Error(output.error());
+  fail("{} {}: {}", command.front(), exit->describe(), output.last_line());
 }
 
 }  // namespace paceline

@@ -3,18 +3,15 @@
 #include <filesystem>
 
 #include "common/base/error.h"
-#include "common/program/command_line.h"
+#include "launcher/plan/launch_flags.h"
 
 namespace paceline {
 
-bool DoctorConfig::knows_command() const {
-  return !job.command.empty() &&
-         std::filesystem::path(job.command.front()).filename() == "paceline-worker";
-}
-
 std::string DoctorConfig::value_of(const std::string& flag) const {
+  if (job.command.empty() || std::filesystem::path(job.command[0]).filename() != "paceline-worker")
+    return "";
   std::string value;
-  for (std::size_t at = 1; knows_command() && at < job.command.size(); ++at) {
+  for (std::size_t at = 1; at < job.command.size(); ++at) {
     const std::string& word = job.command[at];
     if (word == flag && at + 1 < job.command.size()) value = job.command[at + 1];
     if (word.starts_with(flag + "=")) value = word.substr(flag.size() + 1);

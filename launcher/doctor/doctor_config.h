@@ -4,7 +4,6 @@
 #include <string>
 #include <vector>
 
-#include "common/base/clock.h"
 #include "launcher/hosts/launch_config.h"
 
 namespace paceline {
@@ -14,9 +13,7 @@ struct DoctorConfig {
   double seconds = 1;  // for each measurement
   bool as_json = false;
 
-  // Whether the command is paceline-worker, whose flags we know.
-  bool knows_command() const;
-  // The last value that the command gives `flag`, or "".
+  // The last value that the command gives `flag`, or "". Only paceline-worker's flags are known.
   std::string value_of(const std::string& flag) const;
 };
 

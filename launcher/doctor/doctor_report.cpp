@@ -13,7 +13,7 @@
 namespace paceline {
 namespace {
 
-using Rate = std::optional<double> (*)(const HostCheckup&);
+using Rate = std::optional<double> (*)(const HostReport&);
 using Row = std::vector<std::string>;
 
 // Of the typical host's rate. Short measurements differ by less than this.
@@ -27,16 +27,16 @@ std::string format_link(double bytes_per_second) {
 
 std::string format_images(double per_second) { return fmt::format("{:.0f} images/s", per_second); }
 
-void note_slow(std::vector<HostCheckup>& hosts, Rate rate, const char* verb,
+void note_slow(std::vector<HostReport>& hosts, Rate rate, const char* verb,
                std::string (*format)(double), const char* advice) {
   std::vector<double> rates;
-  for (const HostCheckup& host : hosts) {
+  for (const HostReport& host : hosts) {
     if (rate(host)) rates.push_back(*rate(host));
   }
   if (rates.empty()) return;
   std::ranges::sort(rates);
   const double typical = rates[rates.size() / 2];
-  for (HostCheckup& host : hosts) {
+  for (HostReport& host : hosts) {
     if (!rate(host) || *rate(host) >= kSlowShare * typical) continue;
     host.warnings.push_back(fmt::format(
         "it {} {}, and the typical host {}. A sync job goes at the pace of its slowest host.\n  {}",
@@ -44,15 +44,15 @@ void note_slow(std::vector<HostCheckup>& hosts, Rate rate, const char* verb,
   }
 }
 
-void note_other_data(std::vector<HostCheckup>& hosts) {
+void note_other_data(std::vector<HostReport>& hosts) {
   std::map<std::string, int> counts;
-  const HostCheckup* usual = nullptr;
-  for (const HostCheckup& host : hosts) {
+  const HostReport* usual = nullptr;
+  for (const HostReport& host : hosts) {
     if (host.data.empty()) continue;
     ++counts[host.data];
     if (usual == nullptr || counts[host.data] > counts[usual->data]) usual = &host;
   }
-  for (HostCheckup& host : hosts) {
+  for (HostReport& host : hosts) {
     if (host.data.empty() || host.data == usual->data) continue;
     host.problems.push_back(
         fmt::format("it has {}, but {} has {}.\n  Copy the same data to every host.", host.data,
@@ -60,7 +60,7 @@ void note_other_data(std::vector<HostCheckup>& hosts) {
   }
 }
 
-Row row_of(const HostCheckup& host) {
+Row row_of(const HostReport& host) {
   const auto cell = [](const auto& value, const auto& format) -> std::string {
     return value ? format(*value) : "-";
   };
@@ -80,11 +80,11 @@ Row row_of(const HostCheckup& host) {
                                   : "warning"};
 }
 
-std::string table_of(const std::vector<HostCheckup>& hosts) {
+std::string table_of(const std::vector<HostReport>& hosts) {
   constexpr std::size_t kTextColumns = 2;
   std::vector<Row> rows{{"host", "address", "GPUs", "cores", "free memory", "round trip", "sends",
                          "receives", "decodes", "state"}};
-  for (const HostCheckup& host : hosts) rows.push_back(row_of(host));
+  for (const HostReport& host : hosts) rows.push_back(row_of(host));
   std::vector<std::size_t> widths(rows.front().size());
   for (const Row& row : rows) {
     for (std::size_t column = 0; column < row.size(); ++column)
@@ -102,11 +102,11 @@ std::string table_of(const std::vector<HostCheckup>& hosts) {
 }
 
 // Hosts with the same remark share one.
-std::string remarks_of(const Checkup& checkup, const char* kind,
-                       std::vector<std::string> HostCheckup::*list) {
+std::string remarks_of(const DoctorReport& report, const char* kind,
+                       std::vector<std::string> HostReport::*list) {
   std::vector<std::pair<std::string, std::vector<std::string>>> remarks;
-  for (const std::string& text : checkup.job.*list) remarks.push_back({text, {}});
-  for (const HostCheckup& host : checkup.hosts) {
+  for (const std::string& text : report.job.*list) remarks.push_back({text, {}});
+  for (const HostReport& host : report.hosts) {
     for (const std::string& text : host.*list) {
       auto same =
           std::ranges::find_if(remarks, [&](const auto& remark) { return remark.first == text; });
@@ -130,36 +130,36 @@ Json or_null(const std::optional<Value>& value) {
 
 }  // namespace
 
-std::size_t Checkup::count_problems() const {
+std::size_t DoctorReport::count_problems() const {
   std::size_t count = job.problems.size();
-  for (const HostCheckup& host : hosts) count += host.problems.size();
+  for (const HostReport& host : hosts) count += host.problems.size();
   return count;
 }
 
-void compare_hosts(std::vector<HostCheckup>& hosts) {
+void compare_hosts(std::vector<HostReport>& hosts) {
   note_other_data(hosts);
   note_slow(
-      hosts, [](const HostCheckup& host) { return std::min(host.sends, host.receives); },
+      hosts, [](const HostReport& host) { return std::min(host.sends, host.receives); },
       "has a link of", format_link,
       "Check its cable and port, or choose another network with --interface.");
   note_slow(
-      hosts, [](const HostCheckup& host) { return host.decodes; }, "decodes", format_images,
+      hosts, [](const HostReport& host) { return host.decodes; }, "decodes", format_images,
       "Look for other load on its cores or its disk, or leave it out of the host file.");
 }
 
-std::string to_page(const Checkup& checkup) {
-  std::string page = table_of(checkup.hosts) + "\n";
-  for (const std::string& note : checkup.notes) page += note + "\n";
-  page += remarks_of(checkup, "warning", &HostCheckup::warnings);
-  page += remarks_of(checkup, "problem", &HostCheckup::problems);
-  const std::size_t problems = checkup.count_problems();
+std::string to_page(const DoctorReport& report) {
+  std::string page = table_of(report.hosts) + "\n";
+  for (const std::string& note : report.notes) page += note + "\n";
+  page += remarks_of(report, "warning", &HostReport::warnings);
+  page += remarks_of(report, "problem", &HostReport::problems);
+  const std::size_t problems = report.count_problems();
   return page +
          (problems == 0 ? "No problem found.\n" : format_count(problems, "problem") + " to fix.\n");
 }
 
-std::string to_json(const Checkup& checkup) {
+std::string to_json(const DoctorReport& report) {
   Json hosts = Json::array();
-  for (const HostCheckup& host : checkup.hosts) {
+  for (const HostReport& host : report.hosts) {
     hosts.push_back(
         {{"host", host.name},
          {"address", host.address.empty() ? Json() : Json(host.address)},
@@ -173,11 +173,11 @@ std::string to_json(const Checkup& checkup) {
          {"problems", host.problems},
          {"warnings", host.warnings}});
   }
-  return to_text({{"ok", checkup.count_problems() == 0},
+  return to_text({{"ok", report.count_problems() == 0},
                   {"hosts", hosts},
-                  {"problems", checkup.job.problems},
-                  {"warnings", checkup.job.warnings},
-                  {"notes", checkup.notes}},
+                  {"problems", report.job.problems},
+                  {"warnings", report.job.warnings},
+                  {"notes", report.notes}},
                  2);
 }
 

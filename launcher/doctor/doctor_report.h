@@ -12,7 +12,7 @@
 namespace paceline {
 
 // What could not be measured is absent.
-struct HostCheckup {
+struct HostReport {
   std::string name;
   std::string address;
   std::optional<int> gpus;
@@ -29,19 +29,19 @@ struct HostCheckup {
   std::vector<std::string> warnings;
 };
 
-struct Checkup {
-  std::vector<HostCheckup> hosts;
-  HostCheckup job;  // what belongs to no one host
+struct DoctorReport {
+  std::vector<HostReport> hosts;
+  HostReport job;  // what belongs to no one host
   std::vector<std::string> notes;
 
   std::size_t count_problems() const;
 };
 
 // Adds what shows only beside the other hosts: other data, and a slow link or loader.
-void compare_hosts(std::vector<HostCheckup>& hosts);
+void compare_hosts(std::vector<HostReport>& hosts);
 
 // A table, then what to fix.
-std::string to_page(const Checkup& checkup);
-std::string to_json(const Checkup& checkup);
+std::string to_page(const DoctorReport& report);
+std::string to_json(const DoctorReport& report);
 
 }  // namespace paceline

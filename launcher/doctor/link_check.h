@@ -10,16 +10,16 @@
 namespace paceline {
 
 // A host whose probe listens.
-struct Station {
-  std::size_t post = 0;
-  HostCheckup* checkup = nullptr;
-  std::string loopback;  // equal for stations with no link between them
+struct ListeningHost {
+  std::size_t index = 0;  // in the plan, or ProbeRunner::kHere
+  HostReport* report = nullptr;
+  std::string loopback;  // equal for hosts with no link between them
   std::vector<wire::ProbeAddress> ports;
 };
 
-// Has each host connect to the others' ports, and measures its link, into its checkup. The first
-// station is the scheduler's. `common` holds what all probes share.
-void survey_links(std::span<const Station> stations, const wire::Probe& common,
-                  Expedition& expedition, Seconds timeout);
+// Has each host connect to the others' ports, and measures its link, into its report. The first
+// is the scheduler's. `common` holds what all probes share.
+void check_links(std::span<const ListeningHost> hosts, const wire::ProbeRequest& common,
+                 ProbeRunner& runner, Seconds timeout);
 
 }  // namespace paceline

@@ -22,7 +22,7 @@
 namespace paceline {
 namespace {
 
-// What the caller wants of the other end. It follows the token, and is sent back as consent.
+// What the caller wants of the other end. It follows the token, and is sent back to confirm it.
 enum class Service : char { kEcho = 'e', kSink = 'k', kSource = 's' };
 
 constexpr std::size_t kBlockBytes = std::size_t{256} << 10;
@@ -50,11 +50,11 @@ Digest proof_of(const std::string& token) { return keyed_digest(token, "doctor")
 void answer(const FileDescriptor& caller, const LinkProbe& probe) {
   limit_waits(caller, probe.timeout);
   std::string proof(Digest().size(), 0);
-  std::string wish(1, 0);
-  if (!get(caller, proof) || !same_digest(proof_of(probe.token), proof) || !get(caller, wish) ||
-      !put(caller, wish))
+  std::string request(1, 0);
+  if (!get(caller, proof) || !same_digest(proof_of(probe.token), proof) || !get(caller, request) ||
+      !put(caller, request))
     return;
-  const auto service = static_cast<Service>(wish.front());
+  const auto service = static_cast<Service>(request.front());
   std::string block = random_bytes(service == Service::kEcho ? 1 : kBlockBytes);
   while (service == Service::kEcho && get(caller, block) && put(caller, block)) continue;
   while (service == Service::kSink && ::recv(caller.get(), block.data(), block.size(), 0) > 0)
@@ -78,9 +78,10 @@ FileDescriptor call(const Endpoint& peer, Service service, const LinkProbe& prob
     throw Error(std::generic_category().message(errno));
   }
   const Digest proof = proof_of(probe.token);
-  const std::string wish(1, static_cast<char>(service));
-  std::string consent(1, 0);
-  if (!put(socket, std::string(bytes_of(proof)) + wish) || !get(socket, consent) || consent != wish)
+  const std::string request(1, static_cast<char>(service));
+  std::string reply(1, 0);
+  if (!put(socket, std::string(bytes_of(proof)) + request) || !get(socket, reply) ||
+      reply != request)
     fail("something else answers there, or the connection is cut");
   return socket;
 }
@@ -129,12 +130,12 @@ double rate(std::span<const Endpoint> peers, bool sends, Seconds length, const L
 }  // namespace
 
 void LinkProbe::serve(std::span<const FileDescriptor> listeners) const {
-  std::vector<pollfd> doors;
-  for (const FileDescriptor& listener : listeners) doors.push_back({listener.get(), POLLIN, 0});
+  std::vector<pollfd> ports;
+  for (const FileDescriptor& listener : listeners) ports.push_back({listener.get(), POLLIN, 0});
   for (std::atomic<int> served = 0;;) {
-    ::poll(doors.data(), doors.size(), -1);
-    for (const pollfd& door : doors) {
-      FileDescriptor caller(::accept4(door.fd, nullptr, nullptr, SOCK_CLOEXEC));
+    ::poll(ports.data(), ports.size(), -1);
+    for (const pollfd& port : ports) {
+      FileDescriptor caller(::accept4(port.fd, nullptr, nullptr, SOCK_CLOEXEC));
       if (!caller || served >= kMostServed) continue;
       ++served;
       std::thread([this, &served, caller = std::move(caller)] {

@@ -21,11 +21,11 @@ namespace {
 using Addresses = google::protobuf::RepeatedPtrField<wire::ProbeAddress>;
 
 // One problem does not hide the next.
-void check(wire::Finding& finding, const std::function<void()>& action) {
+void check(wire::ProbeResult& result, const std::function<void()>& action) {
   try {
     action();
   } catch (const Error& error) {
-    finding.add_problems(error.what());
+    result.add_problems(error.what());
   }
 }
 
@@ -37,7 +37,7 @@ std::vector<Endpoint> endpoints_of(const Addresses& addresses) {
 }
 
 // Takes the ports that the job's members would.
-void open_ports(const wire::Probe::Survey& task, std::vector<FileDescriptor>& listeners) {
+void open_ports(const wire::ProbeRequest::Inspect& task, std::vector<FileDescriptor>& listeners) {
   const std::string address = task.address().empty()
                                   ? local_address_towards({task.scheduler(), kDefaultSchedulerPort})
                                   : task.address();
@@ -51,20 +51,21 @@ void open_ports(const wire::Probe::Survey& task, std::vector<FileDescriptor>& li
   }
 }
 
-std::vector<FileDescriptor> survey(const wire::Probe::Survey& task, wire::Finding& finding) {
-  finding.set_machine(machine_identity());
-  finding.set_memory_bytes(available_memory());
-  if (!task.program().empty()) check(finding, [&] { find_program(task.program()); });
+std::vector<FileDescriptor> inspect(const wire::ProbeRequest::Inspect& task,
+                                    wire::ProbeResult& result) {
+  result.set_machine(machine_identity());
+  result.set_memory_bytes(available_memory());
+  if (!task.program().empty()) check(result, [&] { find_program(task.program()); });
   for (const std::string& file : task.files()) {
-    check(finding, [&] {
+    check(result, [&] {
       if (::access(file.c_str(), R_OK) != 0) fail_errno("cannot read {}", file);
     });
   }
   std::vector<FileDescriptor> listeners;
-  check(finding, [&] { open_ports(task, listeners); });
+  check(result, [&] { open_ports(task, listeners); });
   for (const FileDescriptor& listener : listeners) {
     const Endpoint bound = bound_endpoint(listener);
-    wire::ProbeAddress& address = *finding.add_listening();
+    wire::ProbeAddress& address = *result.add_listening();
     address.set_host(bound.host);
     address.set_port(bound.port);
   }
@@ -72,13 +73,14 @@ std::vector<FileDescriptor> survey(const wire::Probe::Survey& task, wire::Findin
 }
 
 // All at once, so that many closed ports take no longer than one.
-void reach(const wire::Probe::Reach& task, const LinkProbe& link, wire::Finding& finding) {
+void reach(const wire::ProbeRequest::Reach& task, const LinkProbe& link,
+           wire::ProbeResult& result) {
   std::vector<std::future<Seconds>> trips;
   for (const Endpoint& target : endpoints_of(task.targets()))
     trips.push_back(
         std::async(std::launch::async, [&link, target] { return link.round_trip(target); }));
   for (std::future<Seconds>& trip : trips) {
-    wire::Finding::Contact& contact = *finding.add_contacts();
+    wire::ProbeResult::Contact& contact = *result.add_contacts();
     try {
       contact.set_round_trip_seconds(trip.get().count());
     } catch (const Error& error) {
@@ -91,31 +93,32 @@ void reach(const wire::Probe::Reach& task, const LinkProbe& link, wire::Finding&
 
 int probe_command() {
   const std::optional<std::string> bytes = from_base64(environment_variable(kProbeVariable));
-  wire::Probe probe;
-  if (!bytes || !probe.ParseFromString(*bytes) || probe.task_case() == wire::Probe::TASK_NOT_SET)
+  wire::ProbeRequest request;
+  if (!bytes || !request.ParseFromString(*bytes) ||
+      request.task_case() == wire::ProbeRequest::TASK_NOT_SET)
     fail<UsageError>("the probe is for paceline doctor, which starts it");
-  const LinkProbe link{probe.token(), Seconds(probe.timeout_seconds())};
-  const Seconds length(probe.seconds());
-  wire::Finding finding;
+  const LinkProbe link{request.token(), Seconds(request.timeout_seconds())};
+  const Seconds length(request.seconds());
+  wire::ProbeResult result;
   std::vector<FileDescriptor> listeners;
-  check(finding, [&] {
-    if (probe.has_survey()) {
-      listeners = survey(probe.survey(), finding);
-    } else if (probe.has_reach()) {
-      reach(probe.reach(), link, finding);
-    } else if (probe.has_load()) {
-      const std::vector<Endpoint> peers = endpoints_of(probe.load().peers());
-      finding.set_sent_bytes_per_second(link.send_rate(peers, length));
-      finding.set_received_bytes_per_second(link.receive_rate(peers, length));
+  check(result, [&] {
+    if (request.has_inspect()) {
+      listeners = inspect(request.inspect(), result);
+    } else if (request.has_reach()) {
+      reach(request.reach(), link, result);
+    } else if (request.has_load()) {
+      const std::vector<Endpoint> peers = endpoints_of(request.load().peers());
+      result.set_sent_bytes_per_second(link.send_rate(peers, length));
+      result.set_received_bytes_per_second(link.receive_rate(peers, length));
     } else {
-      const auto& command = probe.decode().command();
+      const auto& command = request.decode().command();
       const DecodeRate rate = time_decoding({command.begin(), command.end()}, length);
-      finding.set_images_per_second(rate.images_per_second);
-      finding.set_data(rate.data);
+      result.set_images_per_second(rate.images_per_second);
+      result.set_data(rate.data);
     }
   });
-  finding.set_cores(available_cores());
-  write_fully(STDOUT_FILENO, to_agent_line(finding.SerializeAsString()));
+  result.set_cores(available_cores());
+  write_fully(STDOUT_FILENO, to_agent_line(result.SerializeAsString()));
   if (!listeners.empty()) link.serve(listeners);
   return 0;
 }

@@ -2,10 +2,10 @@
 
 namespace paceline {
 
-// Holds a wire::Probe in base64. Unlike arguments, other users cannot read it.
+// Holds a wire::ProbeRequest in base64. Unlike arguments, other users cannot read it.
 inline constexpr const char* kProbeVariable = "PACELINE_PROBE";
 
-// `paceline probe`, which the doctor runs on a host. It prints one wire::Finding as an agent's
+// `paceline probe`, which the doctor runs on a host. It prints one wire::ProbeResult as an agent's
 // line.
 int probe_command();
 

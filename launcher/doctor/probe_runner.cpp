@@ -7,110 +7,109 @@
 #include "common/program/secret.h"
 #include "launcher/agent/agent.h"
 #include "launcher/doctor/probe_command.h"
+#include "launcher/plan/member_commands.h"
 #include "launcher/supervise/members.h"
 
 namespace paceline {
 
-void Expedition::Underway::add(bool is_error, std::string_view bytes) {
+void ProbeRunner::RunningProbe::add(bool is_error, std::string_view bytes) {
   constexpr std::size_t kLongestKept = 1000;
   if (is_error) {
     errors += bytes.substr(0, kLongestKept - errors.size());
     return;
   }
   for (const AgentLineReader::Line& line : lines.add(bytes)) {
-    if (wire::Finding found; !finding && line.message && found.ParseFromString(line.bytes))
-      finding = std::move(found);
+    if (wire::ProbeResult found; !result && line.message && found.ParseFromString(line.bytes))
+      result = std::move(found);
   }
 }
 
-void Expedition::Underway::give_up(const std::string& problem) {
-  if (!finding) finding.emplace().add_problems(problem);
+void ProbeRunner::RunningProbe::give_up(const std::string& problem) {
+  if (!result) result.emplace().add_problems(problem);
 }
 
-Expedition::Expedition(const JobPlan& plan, Console& console)
+ProbeRunner::ProbeRunner(const JobPlan& plan, Console& console)
     : plan_(&plan),
-      hosts_(plan.posts().size()),
-      fleet_(loop_, plan, console,
-             {[this](std::size_t post, const wire::FromAgent& news) { hear(post, news); },
-              [](std::size_t /*post*/, const std::string& /*line*/) {},
-              [this](std::size_t post, const std::string& cause) { lose(post, cause); }}) {
-  wait_until([this] { return fleet_.open(); });
+      hosts_(plan.hosts.size()),
+      agents_(loop_, plan, console, "/dev/null",
+              {std::bind_front(&ProbeRunner::on_message, this),
+               std::bind_front(&ProbeRunner::on_loss, this)}) {
+  wait_until([this] { return agents_.open(); });
 }
 
-Expedition::~Expedition() {
-  fleet_.stop();
+ProbeRunner::~ProbeRunner() {
+  agents_.stop();
   const Seconds end = loop_.now() + kTimeToStop + kTimeToReport;
   try {
-    wait_until([&] { return !fleet_.running() || loop_.now() > end; });
+    wait_until([&] { return !agents_.running() || loop_.now() > end; });
   } catch (const std::exception&) {
     // The agents then end by themselves, when they miss us.
   }
 }
 
-void Expedition::wait_until(const std::function<bool()>& done) {
+void ProbeRunner::wait_until(const std::function<bool()>& done) {
   loop_.run(
       [this](int signal) {
         if (signal != SIGCHLD) throw Interrupted(signal);
-        fleet_.reap();
+        agents_.reap();
       },
       [&] {
-        fleet_.tick();
+        agents_.tick();
         return !done();
       });
 }
 
-void Expedition::lose(std::size_t post, const std::string& cause) {
-  if (hosts_[post].loss.empty()) hosts_[post].loss = cause;
+void ProbeRunner::on_loss(std::size_t host, const std::string& cause) {
+  if (hosts_[host].loss.empty()) hosts_[host].loss = cause;
 }
 
-void Expedition::hear(std::size_t post, const wire::FromAgent& news) {
-  if (news.has_warning()) hosts_[post].warning = news.warning();
-  if (news.has_failure()) lose(post, news.failure());
+void ProbeRunner::on_message(std::size_t host, const wire::FromAgent& news) {
+  if (news.has_warning()) hosts_[host].warning = news.warning();
+  if (news.has_failure()) on_loss(host, news.failure());
   if (!news.has_output() && !news.has_exit()) return;
   const std::size_t number = news.has_exit() ? news.exit().member() : news.output().member();
-  if (number >= probes_.size() || probes_[number].post != post) return;
-  Underway& probe = probes_[number];
+  if (number >= probes_.size() || probes_[number].host != host) return;
+  RunningProbe& probe = probes_[number];
   if (news.has_output()) return probe.add(news.output().errors(), news.output().text());
   probe.give_up(fmt::format("the probe {}. {}", exit_in(news).describe(), probe.errors));
 }
 
-void Expedition::start(const Errand& errand) {
-  Underway& probe = probes_.emplace_back(Underway{errand.post});
-  const std::string task = to_base64(errand.probe.SerializeAsString());
-  if (errand.post == kHere) {
-    own_probes_.emplace_back(
-        loop_, Command{find_program("paceline"), {"probe"}, {{kProbeVariable, task}}},
-        [&probe](bool errors, std::string_view bytes) { probe.add(errors, bytes); });
+void ProbeRunner::start(const Probe& probe) {
+  RunningProbe& running = probes_.emplace_back(RunningProbe{probe.host});
+  const Variables request{{kProbeVariable, to_base64(probe.request.SerializeAsString())}};
+  if (probe.host == kHere) {
+    own_probes_.emplace_back(loop_, Command{find_program("paceline"), {"probe"}, request},
+                             std::bind_front(&RunningProbe::add, &running));
     return;
   }
-  fleet_[errand.post].assign(
-      plan_->errand(probes_.size() - 1, {"paceline", "probe"}, {{kProbeVariable, task}}));
+  agents_[probe.host].assign(
+      assign_program(plan_->config, probes_.size() - 1, {"paceline", "probe"}, request));
 }
 
-std::vector<wire::Finding> Expedition::run(const std::vector<Errand>& errands, Seconds timeout) {
+std::vector<wire::ProbeResult> ProbeRunner::run(const std::vector<Probe>& probes, Seconds timeout) {
   const std::size_t first = probes_.size();
-  for (const Errand& errand : errands) start(errand);
-  const auto is_over = [this](const Underway& probe) {
-    return probe.finding || (probe.post != kHere && !loss(probe.post).empty());
+  for (const Probe& probe : probes) start(probe);
+  const auto is_over = [this](const RunningProbe& probe) {
+    return probe.result || (probe.host != kHere && !loss(probe.host).empty());
   };
   const Seconds end = loop_.now() + timeout;
   wait_until([&] {
     return loop_.now() > end || std::all_of(probes_.begin() + static_cast<std::ptrdiff_t>(first),
                                             probes_.end(), is_over);
   });
-  std::vector<wire::Finding> findings;
+  std::vector<wire::ProbeResult> results;
   for (std::size_t number = first; number < probes_.size(); ++number) {
-    Underway& probe = probes_[number];
+    RunningProbe& probe = probes_[number];
     if (!is_over(probe)) {
-      if (probe.post != kHere) fleet_[probe.post].kill(number);
+      if (probe.host != kHere) agents_[probe.host].kill(number);
       probe.give_up(
           fmt::format("a check took more than {:g} s.\n  If the host or its data is only slow, "
                       "raise --start-timeout.",
                       timeout.count()));
     }
-    findings.push_back(probe.finding.value_or(wire::Finding()));
+    results.push_back(probe.result.value_or(wire::ProbeResult()));
   }
-  return findings;
+  return results;
 }
 
 }  // namespace paceline

@@ -17,23 +17,23 @@ bool mentions(const std::vector<std::string>& command, const char* flag) {
   });
 }
 
-std::vector<std::string> doubt_common_gpus(std::span<const GpuHost> hosts) {
+std::vector<std::string> warn_of_common_gpus(std::span<const GpuHost> hosts) {
   std::map<std::string, std::size_t> workers_on;
   for (const GpuHost& host : hosts) {
-    if ((workers_on[host.machine] += host.post.workers.size()) < 2) continue;
+    if ((workers_on[host.machine] += host.plan.workers.size()) < 2) continue;
     return {
         fmt::format("the workers on {} all get the same --gpus. With slots=K in a host file and no "
                     "--gpus, each gets its own.",
-                    host.post.host.label())};
+                    host.plan.label())};
   }
   return {};
 }
 
 // The machine's GPUs below `first` are taken.
 void divide(const GpuHost& host, int first, GpuChoice& choice) {
-  const int slots = host.post.host.slots;
-  const std::string name = host.post.host.label();
-  const std::vector<int>& workers = host.post.workers;
+  const int slots = host.plan.host.slots;
+  const std::string name = host.plan.label();
+  const std::vector<int>& workers = host.plan.workers;
   if (host.found && first + slots > *host.found) {
     fail("the host file gives {} {}{}, but it has {}", name, format_count(first + slots, "slot"),
          first > 0 ? " under its several names" : "", format_count(*host.found, "GPU"));
@@ -56,9 +56,9 @@ void divide(const GpuHost& host, int first, GpuChoice& choice) {
 
 GpuChoice choose_gpu_shares(std::span<const GpuHost> hosts,
                             const std::vector<std::string>& command) {
-  if (mentions(command, "--gpus")) return {.warnings = doubt_common_gpus(hosts)};
+  if (mentions(command, "--gpus")) return {.warnings = warn_of_common_gpus(hosts)};
   const bool has_slots =
-      std::ranges::any_of(hosts, [](const GpuHost& host) { return host.post.host.slots > 0; });
+      std::ranges::any_of(hosts, [](const GpuHost& host) { return host.plan.host.slots > 0; });
   if (!has_slots || mentions(command, "--cpu-devices") || mentions(command, "--paced-rate"))
     return {};
   // MPI's users count cores in slots.
@@ -69,14 +69,17 @@ GpuChoice choose_gpu_shares(std::span<const GpuHost> hosts,
   GpuChoice choice;
   std::map<std::string, int> taken;
   for (const GpuHost& host : hosts) {
-    if (host.post.workers.empty()) continue;
-    if (host.post.host.slots == 0) {
-      choice.warnings.push_back(host.post.host.label() +
-                                " has no slots, so its workers get no GPU.");
+    if (host.plan.workers.empty()) continue;
+    if (host.plan.host.slots == 0) {
+      choice.warnings.push_back(host.plan.label() + " has no slots, so its workers get no GPU.");
       continue;
     }
-    divide(host, taken[host.machine], choice);
-    taken[host.machine] += host.post.host.slots;
+    try {
+      divide(host, taken[host.machine], choice);
+      taken[host.machine] += host.plan.host.slots;
+    } catch (const Error&) {
+      choice.errors.push_back(std::current_exception());
+    }
   }
   return choice;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <map>
 #include <optional>
 #include <span>
@@ -11,7 +12,7 @@
 namespace paceline {
 
 struct GpuHost {
-  Post post;
+  HostPlan plan;
   std::string machine;       // equal for entries that are one machine
   std::optional<int> found;  // its GPUs, once it has said
 };
@@ -19,10 +20,11 @@ struct GpuHost {
 struct GpuChoice {
   std::map<int, std::vector<int>> by_worker;  // numbered from 0 on each machine
   std::vector<std::string> warnings;
+  std::vector<std::exception_ptr> errors;  // one Error for each host that has too few
 };
 
 // Divides each host's slots among its workers, unless `command` chooses its own devices or no host
-// has a GPU. Throws Error if a host has too few, or warns if it has yet to say.
+// has a GPU. Too few are only a warning for a host that has yet to say how many it has.
 GpuChoice choose_gpu_shares(std::span<const GpuHost> hosts,
                             const std::vector<std::string>& command);
 

@@ -10,6 +10,7 @@
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/files/small_file.h"
+#include "common/net/endpoint.h"
 #include "common/program/member_config.h"
 
 namespace paceline {
@@ -115,11 +116,7 @@ void parse_line(std::string line, HostList& list) {
 
 }  // namespace
 
-std::string Host::label() const {
-  if (port == 0) return name;
-  return name.find(':') == std::string::npos ? fmt::format("{}:{}", name, port)
-                                             : fmt::format("[{}]:{}", name, port);
-}
+std::string Host::label() const { return port == 0 ? name : Endpoint{name, port}.text(); }
 
 void HostList::add(const Host& host) {
   const auto known = std::ranges::find_if(hosts, [&](const Host& other) {

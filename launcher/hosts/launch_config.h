@@ -13,8 +13,7 @@ namespace paceline {
 
 using Variables = std::map<std::string, std::string>;
 
-enum class Launcher : std::uint8_t { kLocal, kSsh, kMpi, kSlurm };
-
+// What the flags of `paceline launch` ask for.
 struct LaunchConfig {
   int workers = 0;
   int servers = 0;  // zero: one for each host in use, or on this machine alone, for each worker
@@ -22,7 +21,7 @@ struct LaunchConfig {
   Variables worker_variables;
   Variables server_variables;
 
-  Launcher launcher = Launcher::kLocal;
+  std::string launcher = "local";  // one of remote/launchers.cpp
   std::string host_file;
   std::vector<std::string> ssh_command;  // empty: ssh
   std::string sync_directory;            // absolute
@@ -52,16 +51,10 @@ struct LaunchConfig {
   std::string join;           // the run directory of a job to add workers to
   Endpoint joined_scheduler;  // that job's, once its launcher has told
 
+  bool is_local() const { return launcher == "local"; }
+  bool uses_ssh() const { return launcher == "ssh"; }
   bool joins() const { return !join.empty(); }
   double time_to_start() const { return start_timeout > 0 ? start_timeout : timeout; }
 };
-
-// Adds the launcher's flags to `flags` and parses them, but asks for no workers and no command.
-// Otherwise as below.
-std::optional<LaunchConfig> parse_job_flags(CommandLine& flags,
-                                            const std::vector<std::string>& arguments);
-
-// Returns nothing if it printed the help. Throws UsageError.
-std::optional<LaunchConfig> parse_launch_flags(const std::vector<std::string>& arguments);
 
 }  // namespace paceline

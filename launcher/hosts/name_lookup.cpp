@@ -1,57 +1,44 @@
 #include "launcher/hosts/name_lookup.h"
 
-#include <algorithm>
-#include <condition_variable>
+#include <atomic>
+#include <future>
 #include <memory>
-#include <mutex>
 #include <thread>
 
 #include "common/base/error.h"
 #include "common/net/endpoint.h"
 
 namespace paceline {
-namespace {
-
-// A look-up cannot be cancelled, so its thread shares this and may outlive the call.
-struct Lookups {
-  std::vector<std::string> names;
-  std::vector<std::string> addresses;
-  std::size_t begun = 0;
-  std::size_t done = 0;
-  std::mutex mutex;
-  std::condition_variable changed;
-
-  void work() {
-    for (std::unique_lock lock(mutex); begun < names.size(); changed.notify_one()) {
-      const std::size_t index = begun++;
-      lock.unlock();
-      std::string address;
-      try {
-        address = resolve({names[index], 0}).host;
-      } catch (const Error&) {
-        address.clear();
-      }
-      lock.lock();
-      addresses[index] = address;
-      ++done;
-    }
-  }
-};
-
-}  // namespace
 
 std::vector<std::string> look_up_names(const std::vector<std::string>& names, Seconds timeout) {
   constexpr std::size_t kMostThreads = 64;
-  const auto lookups = std::make_shared<Lookups>();
-  lookups->names = names;
-  lookups->addresses.resize(names.size());
+  // A look-up cannot be cancelled, so its thread shares this and may outlive the call.
+  struct Queue {
+    std::vector<std::packaged_task<Endpoint()>> tasks;
+    std::atomic<std::size_t> begun = 0;
+  };
+  const auto queue = std::make_shared<Queue>();
+  std::vector<std::future<Endpoint>> answers;
+  for (const std::string& name : names)
+    answers.push_back(queue->tasks.emplace_back([name] { return resolve({name}); }).get_future());
   for (std::size_t count = std::min(names.size(), kMostThreads); count > 0; --count) {
-    std::thread([lookups] { lookups->work(); }).detach();
+    std::thread([queue] {
+      for (std::size_t next = 0; (next = queue->begun++) < queue->tasks.size();)
+        queue->tasks[next]();
+    }).detach();
   }
-  std::unique_lock lock(lookups->mutex);
-  lookups->changed.wait_for(lock, timeout, [&] { return lookups->done == names.size(); });
-  lookups->begun = names.size();
-  return lookups->addresses;
+  const Time end = Clock::now() + timeout;
+  std::vector<std::string> addresses;
+  for (std::future<Endpoint>& answer : answers) {
+    try {
+      const bool ready = answer.wait_until(end) == std::future_status::ready;
+      addresses.push_back(ready ? answer.get().host : "");
+    } catch (const Error&) {
+      addresses.emplace_back();
+    }
+  }
+  queue->begun = names.size();
+  return addresses;
 }
 
 }  // namespace paceline

@@ -10,11 +10,12 @@
 namespace paceline {
 
 // A host and the ranks that run on it.
-struct Post {
+struct HostPlan {
   Host host;
   std::vector<int> servers;
   std::vector<int> workers;
 
+  std::string label() const { return host.label(); }
   // Such as "server 1, worker 1 and worker 3".
   std::string members() const;
 };
@@ -22,12 +23,12 @@ struct Post {
 // The hosts in use, in the list's order. As in MXNet, servers and then workers go round its entries
 // in turn; a worker skips a host whose slots are full while another has room. With `servers` zero,
 // workers start at the first entry, and each of their hosts gets one server.
-std::vector<Post> place(const HostList& list, int workers, int servers);
+std::vector<HostPlan> place(const HostList& list, int workers, int servers);
 
-// The placement without the posts numbered in `lost`. The members of each go to a host of `spares`
+// The placement without the hosts numbered in `lost`. The members of each go to a host of `spares`
 // while there is one, which is taken off that list, and are otherwise left out. The others stay
 // where they are, with ranks closed up. If workers are left, so is a server.
-std::vector<Post> leave_out(const std::vector<Post>& posts, std::span<const std::size_t> lost,
-                            std::vector<Host>& spares);
+std::vector<HostPlan> leave_out(const std::vector<HostPlan>& hosts,
+                                std::span<const std::size_t> lost, std::vector<Host>& spares);
 
 }  // namespace paceline

@@ -1,4 +1,4 @@
-#include "launcher/hosts/launch_config.h"
+#include "launcher/plan/launch_flags.h"
 
 #include <wordexp.h>
 
@@ -9,15 +9,15 @@
 #include <memory>
 
 #include "common/base/error.h"
-#include "common/program/command_line.h"
 #include "common/program/secret.h"
+#include "launcher/remote/launchers.h"
 
 namespace paceline {
 namespace {
 
 // NAME takes this process's value. MXNet documents a colon in place of the equals sign.
-void add_variables(const std::string& flag, const std::vector<std::string>& given,
-                   Variables& variables) {
+void read_variables(const std::string& flag, const std::vector<std::string>& given,
+                    Variables& variables) {
   constexpr std::array kOurs{"DMLC_ROLE",        "DMLC_NUM_WORKER",   "DMLC_NUM_SERVER",
                              "DMLC_PS_ROOT_URI", "DMLC_PS_ROOT_PORT", "DMLC_NODE_HOST",
                              "DMLC_TASK_ID",     "PACELINE_RANK",     kHostVariable,
@@ -54,16 +54,6 @@ std::vector<std::string> split_command(const std::string& text) {
   return {split.we_wordv, split.we_wordv + split.we_wordc};
 }
 
-Launcher choose_launcher(const std::string& name, const LaunchConfig& config) {
-  const bool listed = !config.host_file.empty();
-  if (name == "mpi") return Launcher::kMpi;
-  if (name == "slurm") return Launcher::kSlurm;
-  if (name == "ssh" && !listed) fail<UsageError>("--launcher ssh needs a host file: -H FILE");
-  if (name == "local" && listed)
-    fail<UsageError>("--launcher local runs on this machine, and takes no -H");
-  return listed ? Launcher::kSsh : Launcher::kLocal;
-}
-
 // The job that is joined has settled the rest.
 void check_join(const LaunchConfig& config) {
   const std::initializer_list<std::pair<const char*, bool>> given{
@@ -83,8 +73,11 @@ void check_join(const LaunchConfig& config) {
 }
 
 void check(const LaunchConfig& config) {
-  if (config.launcher != Launcher::kSsh &&
-      !(config.ssh_command.empty() && config.sync_directory.empty())) {
+  if (config.uses_ssh() && config.host_file.empty())
+    fail<UsageError>("--launcher ssh needs a host file: -H FILE");
+  if (config.is_local() && !config.host_file.empty())
+    fail<UsageError>("--launcher local runs on this machine, and takes no -H");
+  if (!config.uses_ssh() && !(config.ssh_command.empty() && config.sync_directory.empty())) {
     fail<UsageError>("--ssh-command and --sync-dst-dir are for ssh, with a host file");
   }
   if (!config.sync_directory.empty() &&
@@ -126,7 +119,7 @@ std::optional<LaunchConfig> parse_job_flags(CommandLine& flags,
   flags.toggle("--overwrite", config.overwrite, "replace an earlier run in --out");
   flags.number("--timeout", config.timeout, {1, 1e6}, "seconds that a member may be silent (30)");
   flags.number("--start-timeout", config.start_timeout, {0.1, 1e6},
-               "seconds that members have to join (--timeout; for Python, 600)");
+               "seconds that members have to join (600; for paceline-worker, --timeout)");
   flags.toggle("--print-placement", config.print_placement, "list each key's bytes by server");
   flags.toggle("--dry-run", config.dry_run, "print the placement and commands, and start nothing");
   flags.toggle("--trace", config.trace, "write a timeline of all members to trace.json");
@@ -147,7 +140,7 @@ std::optional<LaunchConfig> parse_job_flags(CommandLine& flags,
 
   flags.section("Hosts");
   flags.path("-H,--hostfile", config.host_file, "lines of [user@]host[:port] [slots=GPUS]");
-  flags.choice("--launcher", launcher, {"local", "ssh", "mpi", "slurm"}, "how to reach them");
+  flags.choice("--launcher", launcher, launcher_names(), "how to reach them");
   flags.path("--ssh-command", ssh_command, "in place of ssh, with any options");
   flags.path("--sync-dst-dir", config.sync_directory, "copy this directory there, and run in it");
   flags.text("--interface", config.interface, "such as ib0 or 10.0.0.0/24 (DMLC_INTERFACE)");
@@ -162,12 +155,13 @@ std::optional<LaunchConfig> parse_job_flags(CommandLine& flags,
   flags.command(config.command);
   if (!flags.parse(arguments)) return std::nullopt;
 
-  add_variables("--env", for_all, config.worker_variables);
+  read_variables("--env", for_all, config.worker_variables);
   config.server_variables = config.worker_variables;
-  add_variables("--env-worker", for_workers, config.worker_variables);
-  add_variables("--env-server", for_servers, config.server_variables);
+  read_variables("--env-worker", for_workers, config.worker_variables);
+  read_variables("--env-server", for_servers, config.server_variables);
   if (!ssh_command.empty()) config.ssh_command = split_command(ssh_command);
-  config.launcher = choose_launcher(launcher, config);
+  if (launcher.empty()) launcher = config.host_file.empty() ? "local" : "ssh";
+  config.launcher = launcher;
   if (config.joins() && config.workers == 0) config.workers = 1;
   check(config);
   if (!config.secret_file.empty()) config.secret = read_secret_file(config.secret_file);

@@ -11,7 +11,6 @@
 #include <utility>
 
 #include "common/base/error.h"
-#include "common/program/member_config.h"
 #include "common/program/program.h"
 
 namespace paceline {
@@ -51,10 +50,9 @@ bool prepare_child(pid_t parent, const Pipe& input, const Pipe& output, const Pi
   for (int number = 1; number < NSIG; ++number) std::signal(number, SIG_DFL);
   sigset_t blocked;
   sigemptyset(&blocked);
-  if (command.blocked_signal != 0) sigaddset(&blocked, command.blocked_signal);
-  for (const int number : command.more_blocked_signals) sigaddset(&blocked, number);
+  for (const int number : command.blocked_signals) sigaddset(&blocked, number);
   for (const int number : {SIGINT, SIGTERM}) {
-    if (!command.shielded) break;
+    if (!command.ignores_interrupts) break;
     // A shell forgets the mask, and mpirun the disposition.
     std::signal(number, SIG_IGN);
     sigaddset(&blocked, number);
@@ -149,10 +147,6 @@ std::optional<Exit> Child::reap() {
   return Exit{kExitSignalBase + info.si_status, info.si_status};
 }
 
-std::filesystem::path find_program(const std::string& name) {
-  return find_program(name, environment_variable("PATH"));
-}
-
 std::filesystem::path find_program(const std::string& name, const std::string& search_path) {
   std::vector<std::filesystem::path> candidates;
   if (name.find('/') == std::string::npos) {
@@ -171,7 +165,7 @@ std::filesystem::path find_program(const std::string& name, const std::string& s
   fail("cannot find the program '{}'", name);
 }
 
-void become(const std::string& program, std::vector<std::string> arguments) {
+void exec_program(const std::string& program, std::vector<std::string> arguments) {
   arguments.insert(arguments.begin(), find_program(program));
   ::execv(arguments.front().c_str(), pointers_to(arguments).data());
   fail_errno("cannot run {}", arguments.front());

@@ -11,6 +11,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/file_descriptor.h"
+#include "common/program/member_config.h"
 
 namespace paceline {
 
@@ -18,13 +19,12 @@ struct Command {
   std::filesystem::path program;
   std::vector<std::string> arguments;            // after the program's name; no shell sees them
   std::map<std::string, std::string> variables;  // on top of this process's environment
-  int blocked_signal = 0;       // waits from the very start, until the program asks for it
-  int inherited_fd = -1;        // stays open in the child
-  int orphan_signal = SIGTERM;  // what it gets if the parent dies
-  bool takes_input = false;     // otherwise it reads /dev/null
-  std::vector<int> more_blocked_signals;
+  std::vector<int> blocked_signals;  // wait from the very start, until the program asks for them
+  int inherited_fd = -1;             // stays open in the child
+  int orphan_signal = SIGTERM;       // what it gets if the parent dies
+  bool takes_input = false;          // otherwise it reads /dev/null
   // It neither sees nor dies of SIGINT and SIGTERM, unless it goes out of its way.
-  bool shielded = false;
+  bool ignores_interrupts = false;
 };
 
 struct Exit {
@@ -67,12 +67,11 @@ class Child {
 
 // Paceline's own programs are beside this one. Any other name is looked up as a shell would, and
 // then in the working directory. Throws Error if there is no such program.
-std::filesystem::path find_program(const std::string& name);
-// The same with `search_path` in place of PATH.
-std::filesystem::path find_program(const std::string& name, const std::string& search_path);
+std::filesystem::path find_program(const std::string& name,
+                                   const std::string& search_path = environment_variable("PATH"));
 
 // Replaces this process with `program`, found as above. Throws Error.
-[[noreturn]] void become(const std::string& program, std::vector<std::string> arguments);
+[[noreturn]] void exec_program(const std::string& program, std::vector<std::string> arguments);
 
 // Runs a short command and returns its standard output. Throws Error if it fails or outlasts
 // `timeout`.

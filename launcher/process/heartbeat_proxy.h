@@ -13,17 +13,17 @@
 
 namespace paceline {
 
-// A process that writes `line` to `pipes` every `period`, while this object lives and its maker
+// A process that writes `line` to `pipes` every `period`, while this object lives and its parent
 // does. It speaks for a suspended launcher, so that agents can still tell that from a lost one.
-class StandIn {
+class HeartbeatProxy {
  public:
-  StandIn(const std::vector<int>& pipes, const std::string& line, Seconds period) {
-    const pid_t maker = ::getpid();
+  HeartbeatProxy(const std::vector<int>& pipes, const std::string& line, Seconds period) {
+    const pid_t parent = ::getpid();
     pid_ = ::fork();
     if (pid_ != 0) return;
     ::setsid();
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-    while (::getppid() == maker) {
+    while (::getppid() == parent) {
       // A write of this size is whole or nothing, and a full pipe needs no more.
       for (const int pipe : pipes)
         [[maybe_unused]] const auto written = ::write(pipe, line.data(), line.size());
@@ -31,9 +31,9 @@ class StandIn {
     }
     ::_exit(0);
   }
-  StandIn(const StandIn&) = delete;
-  StandIn& operator=(const StandIn&) = delete;
-  ~StandIn() {
+  HeartbeatProxy(const HeartbeatProxy&) = delete;
+  HeartbeatProxy& operator=(const HeartbeatProxy&) = delete;
+  ~HeartbeatProxy() {
     if (pid_ > 0 && ::kill(pid_, SIGKILL) == 0) ::waitpid(pid_, nullptr, 0);
   }
 

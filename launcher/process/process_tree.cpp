@@ -17,7 +17,7 @@ namespace paceline {
 namespace {
 
 // Passes signals on to `child`, and kills what it leaves behind.
-int keep(pid_t child, const sigset_t& signals, Seconds timeout) {
+int run_watchdog(pid_t child, const sigset_t& signals, Seconds timeout) {
   constexpr timespec kTick{.tv_nsec = 500'000'000};
   AwakeClock clock;
   Seconds moved{0};
@@ -78,7 +78,8 @@ int signal_descendants(int signal) {
   return alive;
 }
 
-int run_with_keeper(const std::function<int(const std::function<bool()>&)>& body, Seconds timeout) {
+int run_with_watchdog(const std::function<int(const std::function<bool()>&)>& body,
+                      Seconds timeout) {
   sigset_t signals;
   sigemptyset(&signals);
   for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGCHLD}) sigaddset(&signals, signal);
@@ -86,15 +87,15 @@ int run_with_keeper(const std::function<int(const std::function<bool()>&)>& body
   std::signal(SIGCHLD, SIG_DFL);
   ::sigprocmask(SIG_BLOCK, &signals, nullptr);
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
-  const pid_t keeper = ::getpid();
+  const pid_t watchdog = ::getpid();
   const pid_t child = ::fork();
   if (child < 0) fail_errno("cannot start a process");
-  if (child > 0) return keep(child, signals, timeout);
+  if (child > 0) return run_watchdog(child, signals, timeout);
   ::setsid();
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
   // So that it notices even if it has been stopped.
   ::prctl(PR_SET_PDEATHSIG, SIGCONT);
-  return body([keeper] { return ::getppid() == keeper; });
+  return body([watchdog] { return ::getppid() == watchdog; });
 }
 
 }  // namespace paceline

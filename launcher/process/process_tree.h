@@ -28,9 +28,9 @@ int signal_descendants(int signal);
 
 // Runs `body` in a child with a session of its own, and returns its status in both processes. Each
 // adopts the orphans below it, so that whichever of the two is killed, the other can end them all.
-// The child should look at `keeper_alive` often, and is killed if a signal stops it for longer than
-// `timeout`. Must be called before any thread is made.
-int run_with_keeper(const std::function<int(const std::function<bool()>& keeper_alive)>& body,
-                    Seconds timeout = Seconds::max());
+// The child should look at `watchdog_alive` often, and is killed if a signal stops it for longer
+// than `timeout`. Must be called before any thread is made.
+int run_with_watchdog(const std::function<int(const std::function<bool()>& watchdog_alive)>& body,
+                      Seconds timeout = Seconds::max());
 
 }  // namespace paceline

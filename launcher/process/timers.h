@@ -9,16 +9,16 @@
 namespace paceline {
 
 // Actions that are due some time from now, by the loop's clock.
-class Alarms {
+class Timers {
  public:
-  explicit Alarms(const EventLoop& loop) : loop_(&loop) {}
+  explicit Timers(const EventLoop& loop) : loop_(&loop) {}
 
   void after(Seconds delay, std::function<void()> action) {
     actions_.emplace(loop_->now() + delay, std::move(action));
   }
 
   // Runs those that are due, which may set more.
-  void ring() {
+  void run_due() {
     while (!actions_.empty() && actions_.begin()->first <= loop_->now())
       actions_.extract(actions_.begin()).mapped()();
   }

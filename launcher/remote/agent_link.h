@@ -12,31 +12,32 @@
 
 namespace paceline {
 
-// The launcher's end of one host: the copy of the working directory, and then the agent.
-class Site {
+// The launcher's connection to one host. It copies the working directory there if asked to, then
+// starts the agent and talks to it.
+class AgentLink {
  public:
-  struct Plan {
+  struct Config {
     std::optional<Command> copy;
     Command agent;
     Seconds timeout;
     Seconds start_timeout;
-    bool persistent = false;  // tries again and again for the shorter of those
+    bool retries = false;  // again and again, for the shorter of those
   };
 
   struct Events {
-    std::function<void(const wire::FromAgent&)> heard;     // all but the hello and heartbeats
-    std::function<void(const std::string& line)> printed;  // by ssh, rsync or a login script
+    std::function<void(const wire::FromAgent&)> on_message;  // all but the hello and heartbeats
+    std::function<void(const std::string& line)> on_text;    // by ssh, rsync or a login script
+    std::function<void(const std::string& cause)> on_loss;   // once: it is out of reach from now on
   };
 
-  Site(EventLoop& loop, Plan plan, Events events)
-      : loop_(&loop), plan_(std::move(plan)), events_(std::move(events)) {}
+  AgentLink(EventLoop& loop, Config config, Events events)
+      : loop_(&loop), config_(std::move(config)), events_(std::move(events)) {}
 
   // Throws Error if the program cannot be run.
   void open();
 
-  // Each returns why the host is out of reach from now on, once; otherwise "".
-  std::string reap();
-  std::string tick();  // also keeps heartbeats going
+  void reap();  // after SIGCHLD
+  void tick();  // several times a second
 
   void assign(const wire::Assignment& assignment);
   void suspend(bool suspended);
@@ -52,25 +53,27 @@ class Site {
 
   bool opened() const { return child_ != nullptr; }
   bool running() const { return connected() || retry_at_; }
+  bool lost() const { return lost_; }
   bool copying() const { return copying_; }
   const std::optional<wire::Hello>& hello() const { return hello_; }
 
  private:
   bool connected() const { return opened() && child_->running(); }
   void run(const Command& command);
-  void hear(bool errors, std::string_view bytes);
+  void on_output(bool errors, std::string_view bytes);
   void send(const wire::ToAgent& order);
-  std::string with_last_words(const std::string& cause) const;
+  void lose(const std::string& cause);
+  std::string with_last_output(const std::string& cause) const;
 
   EventLoop* loop_;
-  Plan plan_;
+  Config config_;
   Events events_;
   std::unique_ptr<WatchedChild> child_;
   std::unique_ptr<PipeWriter> orders_;
   std::string program_;
   AgentLineReader output_;
   AgentLineReader errors_;
-  std::deque<std::string> last_words_;
+  std::deque<std::string> last_output_;
   std::optional<wire::Hello> hello_;
   std::optional<Seconds> first_tried_;
   std::optional<Seconds> retry_at_;
@@ -80,6 +83,7 @@ class Site {
   bool copying_ = false;
   bool assigned_ = false;
   bool abandoned_ = false;
+  bool lost_ = false;
 };
 
 }  // namespace paceline

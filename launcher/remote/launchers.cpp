@@ -1,11 +1,13 @@
 #include "launcher/remote/launchers.h"
 
 #include <algorithm>
+#include <array>
 
 #include "common/base/error.h"
 #include "common/net/endpoint.h"
 #include "common/program/command_line.h"
-#include "launcher/process/child.h"
+#include "common/program/program.h"
+#include "launcher/remote/ssh.h"
 
 namespace paceline {
 namespace {
@@ -14,6 +16,49 @@ HostList ask(const std::string& program, const std::vector<std::string>& argumen
              const LaunchConfig& config) {
   return parse_hosts(output_of({find_program(program), arguments}, Seconds(config.time_to_start())),
                      "the output of " + program);
+}
+
+std::vector<std::string> agent_arguments(const LaunchConfig& config) {
+  return {"agent", fmt::format("--timeout={}", config.timeout)};
+}
+
+// `words`, followed by those that start the agent on another host. Paceline is at the same path
+// as here, or else on that host's PATH. Of the user's variables, the agent needs LD_LIBRARY_PATH.
+std::vector<std::string> with_agent(std::vector<std::string> words, const LaunchConfig& config) {
+  if (const std::string libraries = environment_variable("LD_LIBRARY_PATH"); !libraries.empty())
+    words.insert(words.end(), {"env", "LD_LIBRARY_PATH=" + libraries});
+  words.insert(words.end(), {"sh", "-c", R"(test -x "$0" && exec "$0" "$@"; exec paceline "$@")",
+                             path_on_hosts(program_directory() / "paceline", config)});
+  std::ranges::copy(agent_arguments(config), std::back_inserter(words));
+  return words;
+}
+
+HostList local_hosts(const LaunchConfig& /*config*/) { return {{{host_name()}}, {0}}; }
+
+Command local_agent(const Host& /*host*/, const LaunchConfig& config) {
+  return {program_directory() / "paceline", agent_arguments(config)};
+}
+
+HostList ssh_hosts(const LaunchConfig& config) { return read_host_file(config.host_file); }
+
+Command ssh_agent(const Host& host, const LaunchConfig& config) {
+  if (is_this_machine(host, config)) return local_agent(host, config);
+  return ssh_command_for(host, config, with_agent({}, config));
+}
+
+HostList mpi_hosts(const LaunchConfig& config) {
+  if (!config.host_file.empty()) return read_host_file(config.host_file);
+  HostList found = ask("mpirun", {"--pernode", "hostname"}, config);
+  // They answer in any order, and ranks should not.
+  std::ranges::sort(found.hosts, {}, &Host::name);
+  return found;
+}
+
+// One mpirun or srun for each host, since only a first task is sure to get standard input.
+Command mpi_agent(const Host& host, const LaunchConfig& config) {
+  return {"mpirun",
+          with_agent({"-n", "1", "-host", host.name, "--bind-to", "none"}, config),
+          {{"SLURM_OVERLAP", "1"}}};
 }
 
 HostList slurm_hosts(const LaunchConfig& config) {
@@ -37,13 +82,25 @@ HostList slurm_hosts(const LaunchConfig& config) {
   return listed;
 }
 
-HostList mpi_hosts(const LaunchConfig& config) {
-  if (!config.host_file.empty()) return read_host_file(config.host_file);
-  HostList found = ask("mpirun", {"--pernode", "hostname"}, config);
-  // They answer in any order, and ranks should not.
-  std::ranges::sort(found.hosts, {}, &Host::name);
-  return found;
+Command slurm_agent(const Host& host, const LaunchConfig& config) {
+  std::vector<std::string> options{
+      "--nodes=1", "--ntasks=1",   "--ntasks-per-node=1", "--nodelist=" + host.name,
+      "--overlap", "--export=ALL", "--cpu-bind=none"};
+  if (host.cores > 0) options.push_back(fmt::format("--cpus-per-task={}", host.cores));
+  return {"srun", with_agent(options, config)};
 }
+
+constexpr std::array kLaunchers{Launcher{"local", local_hosts, local_agent},
+                                Launcher{"ssh", ssh_hosts, ssh_agent},
+                                // Several mpiruns would race to make their common folder.
+                                Launcher{.name = "mpi",
+                                         .find_hosts = mpi_hosts,
+                                         .start_agent = mpi_agent,
+                                         .starts_first_alone = true},
+                                Launcher{.name = "slurm",
+                                         .find_hosts = slurm_hosts,
+                                         .start_agent = slurm_agent,
+                                         .grants_gpus = true}};
 
 }  // namespace
 
@@ -61,12 +118,33 @@ std::vector<int> parse_slurm_counts(const std::string& text) {
   return counts;
 }
 
+std::vector<std::string> launcher_names() {
+  std::vector<std::string> names;
+  for (const Launcher& launcher : kLaunchers) names.emplace_back(launcher.name);
+  return names;
+}
+
+const Launcher& launcher_of(const LaunchConfig& config) {
+  return *std::ranges::find_if(kLaunchers,
+                               [&](const Launcher& row) { return row.name == config.launcher; });
+}
+
+AgentLink::Config link_config(const Host& host, const LaunchConfig& config) {
+  AgentLink::Config link{.agent = launcher_of(config).start_agent(host, config),
+                         .timeout = Seconds(config.timeout),
+                         .start_timeout = Seconds(config.time_to_start())};
+  link.agent.takes_input = true;
+  // When every process gets SIGTERM, the way to the host must outlast the last checkpoint.
+  link.agent.ignores_interrupts = true;
+  link.agent.orphan_signal = SIGHUP;
+  if (!config.sync_directory.empty()) link.copy = copy_command_for(host, config);
+  return link;
+}
+
 HostList find_hosts(const LaunchConfig& config) {
-  if (config.launcher == Launcher::kLocal) return {{{host_name()}}, {0}};
-  if (config.launcher == Launcher::kSsh) return read_host_file(config.host_file);
-  HostList list = config.launcher == Launcher::kMpi ? mpi_hosts(config) : slurm_hosts(config);
+  HostList list = launcher_of(config).find_hosts(config);
   for (const Host& host : list.hosts) {
-    if (host.port != 0 || !host.user.empty()) {
+    if (!config.uses_ssh() && (host.port != 0 || !host.user.empty())) {
       fail<UsageError>("only --launcher ssh takes a user or a port, which {} has in the host file",
                        host.name);
     }

@@ -1,12 +1,12 @@
 #include "launcher/remote/ssh.h"
 
 #include <algorithm>
+#include <boost/algorithm/string/join.hpp>
+#include <boost/algorithm/string/replace.hpp>
 
 #include "common/base/error.h"
 #include "common/net/endpoint.h"
 #include "common/net/interfaces.h"
-#include "common/program/member_config.h"
-#include "common/program/program.h"
 
 namespace paceline {
 namespace {
@@ -28,14 +28,6 @@ fs::path within_working_directory(const fs::path& path) {
   return relative.empty() || *relative.begin() == ".." ? fs::path() : relative;
 }
 
-// Such a host needs no sshd.
-bool is_this_machine(const Host& host, const LaunchConfig& config) {
-  if (!config.ssh_command.empty() || !host.user.empty() || host.port != 0) return false;
-  if (host.name == "localhost" || host.name == host_name()) return true;
-  const std::vector<Interface> ours = local_interfaces();
-  return std::ranges::find(ours, host.name, &Interface::address) != ours.end();
-}
-
 // ssh keeps the first value that it gets for an option: the host's port, then the user's options,
 // then ours. Nobody could answer a prompt, and a terminal would mangle our lines.
 Words ssh_words(const Host& host, const LaunchConfig& config) {
@@ -50,63 +42,13 @@ Words ssh_words(const Host& host, const LaunchConfig& config) {
 
 std::string user_prefix(const Host& host) { return host.user.empty() ? "" : host.user + "@"; }
 
-// Paceline is at the same path as here, or else on the host's PATH.
-Words remote_agent(const Words& arguments, const LaunchConfig& config) {
-  fs::path program = program_directory() / "paceline";
-  if (const fs::path copied = within_working_directory(program);
-      !config.sync_directory.empty() && !copied.empty()) {
-    program = config.sync_directory / copied;
-  }
-  const Words words =
-      Words{"sh", "-c", R"(test -x "$0" && exec "$0" "$@"; exec paceline "$@")", program} +
-      arguments;
-  const std::string libraries = environment_variable("LD_LIBRARY_PATH");
-  return libraries.empty() ? words : Words{"env", "LD_LIBRARY_PATH=" + libraries} + words;
-}
-
-Command launch_agent(const Host& host, const LaunchConfig& config) {
-  const Words arguments{"agent", fmt::format("--timeout={}", config.timeout)};
-  const Words agent = remote_agent(arguments, config);
-  // One mpirun or srun for each host, since only a first task is sure to get standard input.
-  if (config.launcher == Launcher::kMpi) {
-    Command command =
-        command_of(Words{"mpirun", "-n", "1", "-host", host.name, "--bind-to", "none"} + agent);
-    command.variables["SLURM_OVERLAP"] = "1";
-    return command;
-  }
-  if (config.launcher == Launcher::kSlurm) {
-    Words srun{"srun",
-               "--nodes=1",
-               "--ntasks=1",
-               "--ntasks-per-node=1",
-               "--nodelist=" + host.name,
-               "--overlap",
-               "--export=ALL",
-               "--cpu-bind=none"};
-    if (host.cores > 0) srun.push_back(fmt::format("--cpus-per-task={}", host.cores));
-    return command_of(srun + agent);
-  }
-  if (config.launcher == Launcher::kLocal || is_this_machine(host, config)) {
-    return {program_directory() / "paceline", arguments};
-  }
-  return command_of(ssh_words(host, config) +
-                    Words{user_prefix(host) + host.name, join_for_shell(agent)});
-}
-
 // rsync splits at spaces, and reads a doubled quote as one.
-std::string join_for_rsync(const Words& words) {
-  std::string line;
-  for (const std::string& word : words) {
-    if (!line.empty()) line += ' ';
-    if (!word.empty() && word.find_first_of(" '\"") == std::string::npos) {
-      line += word;
-      continue;
-    }
-    line += '\'';
-    for (const char letter : word) line.append(letter == '\'' ? 2 : 1, letter);
-    line += '\'';
+std::string join_for_rsync(Words words) {
+  for (std::string& word : words) {
+    if (word.empty() || word.find_first_of(" '\"") != std::string::npos)
+      word = "'" + boost::replace_all_copy(word, "'", "''") + "'";
   }
-  return line;
+  return boost::join(words, " ");
 }
 
 // A pattern of rsync's reads a backslash as an escape only if it has a wildcard.
@@ -123,13 +65,21 @@ std::string exclusion_of(const fs::path& relative) {
 
 }  // namespace
 
-Command agent_command_for(const Host& host, const LaunchConfig& config) {
-  Command command = launch_agent(host, config);
-  command.takes_input = true;
-  // When every process gets SIGTERM, the way to the host must outlast the last checkpoint.
-  command.shielded = true;
-  command.orphan_signal = SIGHUP;
-  return command;
+bool is_this_machine(const Host& host, const LaunchConfig& config) {
+  if (!config.ssh_command.empty() || !host.user.empty() || host.port != 0) return false;
+  if (host.name == "localhost" || host.name == host_name()) return true;
+  const std::vector<Interface> ours = local_interfaces();
+  return std::ranges::find(ours, host.name, &Interface::address) != ours.end();
+}
+
+Command ssh_command_for(const Host& host, const LaunchConfig& config, const Words& words) {
+  return command_of(ssh_words(host, config) +
+                    Words{user_prefix(host) + host.name, join_for_shell(words)});
+}
+
+fs::path path_on_hosts(const fs::path& path, const LaunchConfig& config) {
+  const fs::path copied = within_working_directory(path);
+  return config.sync_directory.empty() || copied.empty() ? path : config.sync_directory / copied;
 }
 
 Command copy_command_for(const Host& host, const LaunchConfig& config) {

@@ -1,8 +1,6 @@
 #pragma once
 
-// The commands that reach a host. Of the user's they hold only LD_LIBRARY_PATH, which the agent
-// needs to start. A member's arguments, its variables and the secret all go to the agent
-// afterwards, so no shell can read them.
+// The command lines of ssh and rsync, and their quoting.
 
 #include <filesystem>
 #include <span>
@@ -14,8 +12,15 @@
 
 namespace paceline {
 
-// Starts the agent on `host`. Its program is a name, still to be looked up.
-Command agent_command_for(const Host& host, const LaunchConfig& config);
+// Such a host needs no sshd.
+bool is_this_machine(const Host& host, const LaunchConfig& config);
+
+// Runs `words` on `host`.
+Command ssh_command_for(const Host& host, const LaunchConfig& config,
+                        const std::vector<std::string>& words);
+
+// Where hosts find this machine's file: in their --sync-dst-dir if it is copied there.
+std::filesystem::path path_on_hosts(const std::filesystem::path& path, const LaunchConfig& config);
 
 // Copies the working directory to the host's --sync-dst-dir, without run directories or the secret.
 Command copy_command_for(const Host& host, const LaunchConfig& config);

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <csignal>
-#include <utility>
+#include <fstream>
 
+#include "launcher/plan/member_commands.h"
 #include "launcher/process/heartbeat_proxy.h"
+#include "launcher/remote/launchers.h"
 
 namespace paceline {
 namespace {
@@ -16,30 +18,33 @@ constexpr int kMostOpening = 8;
 
 }  // namespace
 
-Fleet::Fleet(EventLoop& loop, const JobPlan& plan, Console& console, Events events)
-    : plan_(&plan), console_(&console), events_(std::move(events)), lost_(plan.posts().size()) {
-  for (std::size_t post = 0; post < plan.posts().size(); ++post) {
-    sites_.emplace_back(
-        loop, plan.site(post),
-        Site::Events{[this, post](const wire::FromAgent& news) { events_.heard(post, news); },
-                     [this, post](const std::string& line) { events_.printed(post, line); }});
+Agents::Agents(EventLoop& loop, const JobPlan& plan, Console& console,
+               const std::filesystem::path& log, const Events& events)
+    : plan_(&plan), console_(&console) {
+  for (std::size_t host = 0; host < plan.hosts.size(); ++host) {
+    AgentLink::Config config = link_config(plan.hosts[host].host, plan.config);
+    config.retries = plan.restarts > 0;
+    const auto on_text = [log, name = plan.hosts[host].label()](const std::string& line) {
+      std::ofstream(log, std::ios::app) << '[' << name << "] " << line << '\n';
+    };
+    links_.emplace_back(loop, config,
+                        AgentLink::Events{std::bind_front(events.on_message, host), on_text,
+                                          std::bind_front(events.on_loss, host)});
   }
 }
 
-bool Fleet::open() {
-  // One goes ahead where they would race: mpiruns to make their common folder, and copies to fill a
-  // directory that hosts share.
-  const LaunchConfig& config = plan_->config();
+bool Agents::open() {
+  // Copies would race to fill a directory that hosts share.
+  const LaunchConfig& config = plan_->config;
   const bool cautious =
-      (config.launcher == Launcher::kMpi || !config.sync_directory.empty()) &&
-      std::ranges::none_of(sites_, [](const Site& site) { return site.hello().has_value(); });
+      (launcher_of(config).starts_first_alone || !config.sync_directory.empty()) &&
+      std::ranges::none_of(links_, [](const AgentLink& link) { return link.hello().has_value(); });
   int opening = 0;
-  for (std::size_t post = 0; post < sites_.size(); ++post) {
-    Site& site = sites_[post];
-    if (site.hello() || lost_[post]) continue;
-    if (++opening > (cautious ? 1 : kMostOpening) || site.opened()) continue;
-    site.open();
-    if (site.copying() && post == 0) {
+  for (AgentLink& link : links_) {
+    if (link.hello() || link.lost()) continue;
+    if (++opening > (cautious ? 1 : kMostOpening) || link.opened()) continue;
+    link.open();
+    if (link.copying() && &link == &links_.front()) {
       console_->print(
           fmt::format("Copying this directory to {} on each host", config.sync_directory));
     }
@@ -47,42 +52,39 @@ bool Fleet::open() {
   return opening == 0;
 }
 
-void Fleet::reap() {
-  for (std::size_t post = 0; post < sites_.size(); ++post) note_loss(post, sites_[post].reap());
+void Agents::start_members(const Deployment& deployment, std::uint16_t scheduler_port) {
+  if (!plan_->config.is_local() || plan_->config.joins() || deployment.first_port != 0) {
+    for (const std::string& line : describe_deployment(*plan_, deployment, scheduler_port))
+      console_->print(line);
+  }
+  for (const std::string& warning : deployment.warnings) console_->print("warning: " + warning);
+  for (std::size_t host = 0; host < links_.size(); ++host)
+    links_[host].assign(assign_members(*plan_, deployment, host, scheduler_port));
 }
 
-void Fleet::tick() {
-  for (std::size_t post = 0; post < sites_.size(); ++post) note_loss(post, sites_[post].tick());
-}
+void Agents::reap() { std::ranges::for_each(links_, &AgentLink::reap); }
+void Agents::tick() { std::ranges::for_each(links_, &AgentLink::tick); }
+void Agents::stop() { std::ranges::for_each(links_, &AgentLink::stop); }
+void Agents::hang_up() { std::ranges::for_each(links_, &AgentLink::hang_up); }
 
-void Fleet::note_loss(std::size_t post, const std::string& cause) {
-  if (cause.empty() || lost_[post]) return;
-  lost_[post] = true;
-  events_.lost(post, cause);
-}
-
-void Fleet::suspend() {
-  for (Site& site : sites_) site.suspend(true);
+void Agents::suspend() {
+  for (AgentLink& link : links_) link.suspend(true);
   console_->settle();
   {
     std::vector<int> pipes;
-    for (const Site& site : sites_) pipes.push_back(site.idle_pipe());
-    const StandIn stand_in(pipes, Site::heartbeat_line(),
-                           heartbeat_period(Seconds(plan_->config().timeout)));
+    for (const AgentLink& link : links_) pipes.push_back(link.idle_pipe());
+    const HeartbeatProxy proxy(pipes, AgentLink::heartbeat_line(),
+                               heartbeat_period(Seconds(plan_->config.timeout)));
     std::raise(SIGSTOP);
   }
-  for (Site& site : sites_) site.suspend(false);
+  for (AgentLink& link : links_) link.suspend(false);
 }
 
-void Fleet::stop() {
-  for (Site& site : sites_) site.stop();
-}
+bool Agents::running() const { return std::ranges::any_of(links_, &AgentLink::running); }
 
-bool Fleet::running() const { return std::ranges::any_of(sites_, &Site::running); }
-
-Hellos Fleet::hellos() const {
+Hellos Agents::hellos() const {
   Hellos all;
-  for (const Site& site : sites_) all.push_back(site.hello());
+  for (const AgentLink& link : links_) all.push_back(link.hello());
   return all;
 }
 

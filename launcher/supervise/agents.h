@@ -1,29 +1,32 @@
 #pragma once
 
 #include <deque>
+#include <filesystem>
 #include <functional>
 #include <string>
-#include <vector>
 
 #include "common/program/console.h"
-#include "launcher/plan/job_plan.h"
+#include "launcher/plan/deployment.h"
+#include "launcher/remote/agent_link.h"
 
 namespace paceline {
 
-// The launcher's ends of all hosts, numbered as the plan's posts.
-class Fleet {
+// The links to the agents of all hosts, numbered as in the plan.
+class Agents {
  public:
   struct Events {
-    std::function<void(std::size_t post, const wire::FromAgent&)> heard;
-    std::function<void(std::size_t post, const std::string& line)> printed;
-    std::function<void(std::size_t post, const std::string& cause)> lost;  // once for a host
+    std::function<void(std::size_t host, const wire::FromAgent&)> on_message;
+    std::function<void(std::size_t host, const std::string& cause)> on_loss;  // once for a host
   };
 
-  // The arguments outlive it.
-  Fleet(EventLoop& loop, const JobPlan& plan, Console& console, Events events);
+  // What ssh and the like print is added to `log`. The first three arguments outlive it.
+  Agents(EventLoop& loop, const JobPlan& plan, Console& console, const std::filesystem::path& log,
+         const Events& events);
 
-  // Reaches for a few more hosts. Returns whether each has answered or is lost.
+  // Connects to a few more hosts. Returns whether each has answered or is lost.
   bool open();
+  // Prints who runs where, and gives each agent its members.
+  void start_members(const Deployment& deployment, std::uint16_t scheduler_port);
 
   void reap();  // after SIGCHLD
   void tick();  // several times a second
@@ -32,20 +35,17 @@ class Fleet {
   void suspend();
   // Has the members stopped, or the second time killed.
   void stop();
+  void hang_up();
 
-  Site& operator[](std::size_t post) { return sites_[post]; }
-  std::size_t size() const { return sites_.size(); }
+  AgentLink& operator[](std::size_t host) { return links_[host]; }
+  std::size_t size() const { return links_.size(); }
   bool running() const;
   Hellos hellos() const;
 
  private:
-  void note_loss(std::size_t post, const std::string& cause);
-
   const JobPlan* plan_;
   Console* console_;
-  Events events_;
-  std::deque<Site> sites_;
-  std::vector<bool> lost_;
+  std::deque<AgentLink> links_;
 };
 
 }  // namespace paceline

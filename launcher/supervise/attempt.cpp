@@ -12,40 +12,38 @@
 #include "launcher/agent/agent.h"
 #include "launcher/process/timers.h"
 #include "launcher/supervise/agents.h"
-#include "launcher/supervise/inquest.h"
 #include "launcher/supervise/members.h"
 #include "launcher/supervise/scheduler_process.h"
 
 namespace paceline {
 namespace {
 
-// For the member at fault to exit and say why, when a bystander has gone first.
+// For the member at fault to exit and say why, when one that it brought down has gone first.
 constexpr Seconds kTimeToExplain{2};
 // For a signal that goes to every process to reach us too.
 constexpr Seconds kTimeToSpread{0.5};
 constexpr Seconds kQuietWait{1};
 
+// Decides what follows from each signal, message and exit, until the job has ended.
 class Attempt {
  public:
-  Attempt(const JobPlan& plan, const AttemptSetting& setting)
+  Attempt(const JobPlan& plan, const AttemptContext& context)
       : plan_(plan),
-        config_(plan.config()),
-        setting_(setting),
-        crew_(plan, setting.directory / kLogFolder, setting.console),
-        fleet_(
-            setting.loop, plan, setting.console,
-            {[this](std::size_t post, const wire::FromAgent& news) { hear(post, news); },
-             [this](std::size_t post, const std::string& line) { crew_.host_printed(post, line); },
-             [this](std::size_t post, const std::string& cause) { note_loss(post, cause); }}) {}
+        config_(plan.config),
+        context_(context),
+        members_(plan, context.directory / kLogFolder, context.console),
+        agents_(context.loop, plan, context.console, context.directory / kLogFolder / kHostLog,
+                {std::bind_front(&Attempt::on_message, this),
+                 std::bind_front(&Attempt::on_loss, this)}) {}
 
   AttemptOutcome run() {
-    setting_.loop.run([this](int signal) { guard([&] { on_signal(signal); }); },
+    context_.loop.run([this](int signal) { guard([&] { on_signal(signal); }); },
                       [this] {
                         guard([this] { turn(); });
-                        return scheduler_runs() || fleet_.running();
+                        return scheduler_runs() || agents_.running();
                       });
-    report_spared();
-    outcome_.cause = inquest_.conclude(crew_.witnesses(), firewall_advice_);
+    warn_of_tolerated();
+    outcome_.cause = analysis_.conclude(members_.reports(), firewall_advice_);
     if (outcome_.cause.transient && may_leave_out()) note_absent_hosts();
     if (interrupted_) {
       outcome_.cause.transient = false;
@@ -67,27 +65,27 @@ class Attempt {
 
   void on_signal(int signal) {
     if (signal == SIGCHLD) {
-      fleet_.reap();
+      agents_.reap();
       if (const auto exit = scheduler_runs() ? scheduler_->reap() : std::nullopt)
-        note_end(crew_.scheduler(), *exit);
+        on_exit(members_.scheduler(), *exit);
     } else if (signal == SIGTSTP) {
       if (scheduler_) scheduler_->suspend(true);
-      fleet_.suspend();
+      agents_.suspend();
       if (scheduler_) scheduler_->suspend(false);
     } else if (!interrupted_) {
-      interrupted_ = setting_.loop.now();
-      inquest_.interrupt(signal);
-      wind_down();
-      alarms_.after(kQuietWait, [this] {
+      interrupted_ = context_.loop.now();
+      analysis_.interrupt(signal);
+      stop_with_checkpoint();
+      timers_.after(kQuietWait, [this] {
         if (scheduler_runs())
-          setting_.console.print(
+          context_.console.print(
               "Waiting for the job to stop. Another Ctrl-C ends the job at once.");
       });
-    } else if (setting_.loop.now() - *interrupted_ > kSameSignal) {
+    } else if (context_.loop.now() - *interrupted_ > kSameSignal) {
       stop_all();
-      fleet_.stop();
+      agents_.stop();
       // Until then the scheduler can name the checkpoint that it keeps.
-      alarms_.after(kTimeToReport / 2, [this] {
+      timers_.after(kTimeToReport / 2, [this] {
         if (scheduler_) scheduler_->kill();
         hang_up();
       });
@@ -95,170 +93,165 @@ class Attempt {
   }
 
   void turn() {
-    const Seconds now = setting_.loop.now();
-    if (!stopping_ && !scheduler_ && fleet_.open()) start_job();
+    const Seconds now = context_.loop.now();
+    if (!stopping_ && !scheduler_ && agents_.open()) start_job();
     if (now - ticked_ < Seconds(0.05)) return;
     ticked_ = now;
-    fleet_.tick();
-    alarms_.ring();
-    if (!stopping_ && !inquest_.has_casualties()) crew_.show_stale_tracebacks();
+    agents_.tick();
+    timers_.run_due();
+    if (!stopping_ && !analysis_.has_failures()) members_.show_stale_tracebacks();
     if (!scheduler_runs()) return;
     watch_scheduler(now);
-    if (!stopping_ && !winding_down_ && (config_.min_workers == 0 || inquest_.may_spare_workers()))
-      setting_.reception.serve(plan_, scheduler_->endpoint());
+    if (!stopping_ && !checkpointing_ && (config_.min_workers == 0 || analysis_.may_lose_workers()))
+      context_.join_listener.serve(plan_, scheduler_->endpoint());
   }
 
   void start_job() {
     if (!outcome_.unreachable.empty()) return stop_all();
-    const Deployment deployment = plan_.deploy(fleet_.hellos());
-    scheduler_.emplace(setting_.loop, plan_, deployment, setting_.directory,
+    const Deployment deployment = deploy(plan_, agents_.hellos());
+    scheduler_.emplace(context_.loop, plan_, deployment, context_.directory,
                        [this](bool errors, std::string_view bytes) {
-                         crew_.printed(crew_.scheduler(), errors, bytes);
-                         for (const JobNews& news : crew_.take_news()) hear_scheduler(news);
+                         members_.on_output(members_.scheduler(), errors, bytes);
+                         for (const JobNews& news : members_.take_news()) on_scheduler_news(news);
                        });
-    const std::uint16_t port = scheduler_->endpoint().port;
-    if (config_.launcher != Launcher::kLocal || deployment.first_port != 0) {
-      for (const std::string& line : plan_.describe(deployment, port)) setting_.console.print(line);
-    }
-    for (const std::string& warning : deployment.warnings) caution(warning);
     if (!is_loopback_address(deployment.addresses.scheduler)) {
       firewall_advice_ = fmt::format(
           "\n  Open ports {}-{} on every host, or choose another network with --interface.",
           deployment.first_port, deployment.last_port);
     }
-    for (std::size_t post = 0; post < fleet_.size(); ++post)
-      fleet_[post].assign(plan_.assignment(post, deployment, port));
+    agents_.start_members(deployment, scheduler_->endpoint().port);
   }
 
-  void hear_scheduler(const JobNews& news) {
-    inquest_.hear(news);
+  void on_scheduler_news(const JobNews& news) {
+    analysis_.on_news(news);
     if (news.kind != JobNews::Kind::kGaveUp) return;
-    report_spared();
-    for (std::size_t member = 0; member < crew_.scheduler(); ++member) {
+    warn_of_tolerated();
+    for (std::size_t member = 0; member < members_.scheduler(); ++member) {
       // One that is on its way out may yet say why.
-      if (blames(news, plan_.members()[member].name()))
-        alarms_.after(kTimeToExplain / 2, [this, member] { kill(member); });
+      if (blames(news, plan_.members[member].name()))
+        timers_.after(kTimeToExplain / 2, [this, member] { kill(member); });
     }
   }
 
-  void hear(std::size_t post, const wire::FromAgent& news) {
-    const std::string host = plan_.posts()[post].host.label();
+  void on_message(std::size_t host, const wire::FromAgent& news) {
+    const std::string name = plan_.hosts[host].label();
     if (news.has_warning()) {
-      caution(fmt::format("{}: {}", host, news.warning()));
+      warn_of(fmt::format("{}: {}", name, news.warning()));
     } else if (news.has_failure()) {
-      end_with({kExitFailure, fmt::format("{}: {}", host, news.failure())});
+      end_with({kExitFailure, fmt::format("{}: {}", name, news.failure())});
     } else if (news.has_interrupted()) {
       const auto signal = static_cast<int>(news.interrupted());
-      alarms_.after(kTimeToSpread, [this, post, signal] { note_interruption(post, signal); });
-    } else if (const std::optional<std::size_t> member = crew_.subject_of(post, news); !member) {
+      timers_.after(kTimeToSpread, [this, host, signal] { on_host_interrupted(host, signal); });
+    } else if (const std::optional<std::size_t> member = members_.subject_of(host, news); !member) {
       return;
     } else if (news.has_output()) {
-      crew_.printed(*member, news.output().errors(), news.output().text());
+      members_.on_output(*member, news.output().errors(), news.output().text());
     } else if (news.has_exit()) {
-      note_end(*member, exit_in(news));
-    } else if (plan_.members()[*member].worker && inquest_.may_spare_workers()) {
+      on_exit(*member, exit_in(news));
+    } else if (plan_.members[*member].worker && analysis_.may_lose_workers()) {
       kill(*member);
     } else {
-      end_with({kExitFailure, crew_.describe_frozen(*member), true});
+      end_with({kExitFailure, members_.describe_frozen(*member), true});
     }
   }
 
   void kill(std::size_t member) {
-    if (crew_.has_ended(member)) return;
-    fleet_[plan_.members()[member].post].kill(member);
-    crew_.dismiss(member);
+    if (members_.has_ended(member)) return;
+    agents_[plan_.members[member].host].kill(member);
+    members_.expect_kill(member);
   }
 
-  void note_end(std::size_t member, const Exit& exit) {
-    const bool scheduler = member == crew_.scheduler();
-    const std::optional<Casualty> casualty = crew_.ended(member, exit, stopping_);
+  void on_exit(std::size_t member, const Exit& exit) {
+    const bool scheduler = member == members_.scheduler();
+    const std::optional<FailedMember> failed = members_.ended(member, exit, stopping_);
     if (stopping_) return;
     succeeded_ = succeeded_ || (scheduler && exit.status == 0);
-    if (casualty) inquest_.add(*casualty);
-    report_spared();
-    if (winding_down_) {
+    if (failed) analysis_.add(*failed);
+    warn_of_tolerated();
+    if (checkpointing_) {
       if (scheduler) stop_all();
-    } else if (casualty && (scheduler || !survives(member))) {
-      if (inquest_.is_explained_by(*casualty)) return stop_all();
-      alarms_.after(kTimeToExplain, [this] { stop_all(); });
-    } else if (!inquest_.has_casualties() && crew_.workers_ended() && scheduler_) {
+    } else if (failed && (scheduler || !survives(member))) {
+      if (analysis_.is_explained_by(*failed)) return stop_all();
+      timers_.after(kTimeToExplain, [this] { stop_all(); });
+    } else if (!analysis_.has_failures() && members_.workers_ended() && scheduler_) {
       scheduler_->workers_exited();
     }
     // Once every member has ended, a lingering ssh must not hold us.
-    if (crew_.all_ended()) alarms_.after(kTimeToStop + kTimeToReport, [this] { hang_up(); });
+    if (members_.all_ended()) timers_.after(kTimeToStop + kTimeToReport, [this] { hang_up(); });
   }
 
   // As far as we can tell. If not, the scheduler ends the job.
   bool survives(std::size_t member) const {
-    return (plan_.members()[member].worker && inquest_.may_spare_workers()) ||
-           !inquest_.has_casualties();
+    return (plan_.members[member].worker && analysis_.may_lose_workers()) ||
+           !analysis_.has_failures();
   }
 
-  void report_spared() {
-    for (const Casualty& casualty : inquest_.take_spared(succeeded_)) caution(casualty.describe());
+  void warn_of_tolerated() {
+    for (const FailedMember& member : analysis_.take_tolerated(succeeded_))
+      warn_of(member.describe());
   }
 
-  void note_loss(std::size_t post, const std::string& cause) {
-    if (stopping_ || crew_.all_ended_on(post)) return;
-    const Post& lost = plan_.posts()[post];
-    if (fleet_[post].hello()) {
-      const std::string message = fmt::format("lost {}, the host of {}: {}{}", lost.host.label(),
-                                              lost.members(), cause, crew_.last_words_on(post));
+  void on_loss(std::size_t host, const std::string& cause) {
+    if (stopping_ || members_.all_ended_on(host)) return;
+    const HostPlan& lost = plan_.hosts[host];
+    if (agents_[host].hello()) {
+      const std::string message = fmt::format("lost {}, the host of {}: {}{}", lost.label(),
+                                              lost.members(), cause, members_.last_output_on(host));
       outcome_.leftovers = true;
-      if (plan_.expendable(post) && inquest_.may_spare_workers()) {
-        caution(message);
-        return crew_.write_off(post);
+      if (is_expendable(plan_, host) && analysis_.may_lose_workers()) {
+        warn_of(message);
+        return members_.mark_lost(host);
       }
       // The scheduler will see whether the last checkpoint can do without it.
-      if (!winding_down_) end_with({kExitFailure, message, true});
+      if (!checkpointing_) end_with({kExitFailure, message, true});
       return;
     }
-    const Deployment guess = plan_.deploy(fleet_.hellos());
-    const Cause failure{
+    const Deployment guess = deploy(plan_, agents_.hellos());
+    const JobResult failure{
         kExitFailure,
-        fmt::format("cannot start {} on {}: {}\n  {}.", lost.members(), lost.host.label(), cause,
-                    plan_.describe(guess, guess.first_port).front()),
+        fmt::format("cannot start {} on {}: {}\n  {}.", lost.members(), lost.label(), cause,
+                    describe_deployment(plan_, guess, guess.first_port).front()),
         true};
     if (!may_leave_out()) return end_with(failure);
-    outcome_.unreachable.push_back(post);
-    inquest_.rule(failure);
+    outcome_.unreachable.push_back(host);
+    analysis_.set_cause(failure);
   }
 
-  bool may_leave_out() const { return config_.min_workers > 0 && plan_.restarts() > 0; }
+  bool may_leave_out() const { return config_.min_workers > 0 && plan_.restarts > 0; }
 
   // ssh may reach a host on one network while the job's own is down.
   void note_absent_hosts() {
-    std::set<std::size_t> posts;
-    for (const MemberPlan& member : plan_.members()) {
-      if (inquest_.missed(member.name())) posts.insert(member.post);
+    std::set<std::size_t> hosts;
+    for (const MemberPlan& member : plan_.members) {
+      if (analysis_.missed(member.name())) hosts.insert(member.host);
     }
-    if (posts.size() < fleet_.size())
-      outcome_.unreachable.insert(outcome_.unreachable.end(), posts.begin(), posts.end());
+    if (hosts.size() < agents_.size())
+      outcome_.unreachable.insert(outcome_.unreachable.end(), hosts.begin(), hosts.end());
   }
 
   // Of a host alone, as before it shuts down.
-  void note_interruption(std::size_t post, int signal) {
-    if (winding_down_ || stopping_) return;
+  void on_host_interrupted(std::size_t host, int signal) {
+    if (checkpointing_ || stopping_) return;
     const std::string cause = "its agent was " + describe_interruption(signal);
-    if (plan_.expendable(post) && inquest_.may_spare_workers()) {
-      note_loss(post, cause);
-      return fleet_[post].hang_up();
+    if (is_expendable(plan_, host) && analysis_.may_lose_workers()) {
+      on_loss(host, cause);
+      return agents_[host].hang_up();
     }
-    inquest_.rule(
-        {kExitFailure, fmt::format("{}: {}", plan_.posts()[post].host.label(), cause), true});
-    wind_down();
+    analysis_.set_cause(
+        {kExitFailure, fmt::format("{}: {}", plan_.hosts[host].label(), cause), true});
+    stop_with_checkpoint();
   }
 
   // The scheduler takes a last checkpoint if it can, ends the job and exits.
-  void wind_down() {
-    if (stopping_ || std::exchange(winding_down_, true)) return;
+  void stop_with_checkpoint() {
+    if (stopping_ || std::exchange(checkpointing_, true)) return;
     if (!scheduler_runs() || scheduler_->stopped()) return stop_all();
     scheduler_->stop_with_checkpoint();
-    alarms_.after(Seconds(config_.checkpoints.stop_seconds) + kTimeToStop, [this] { stop_all(); });
+    timers_.after(Seconds(config_.checkpoints.stop_seconds) + kTimeToStop, [this] { stop_all(); });
   }
 
-  void end_with(Cause cause) {
-    if (!stopping_) inquest_.rule(std::move(cause));
+  void end_with(JobResult cause) {
+    if (!stopping_) analysis_.set_cause(std::move(cause));
     stop_all();
   }
 
@@ -266,23 +259,23 @@ class Attempt {
     if (std::exchange(stopping_, true)) return;
     if (scheduler_) {
       scheduler_->abort();
-      // Members are dismissed before the last checkpoint is on the disk.
-      const Seconds time_to_write(winding_down_ ? 0 : config_.checkpoints.stop_seconds);
-      alarms_.after(time_to_write + kTimeToStop, [this] { scheduler_->kill(); });
+      // Members are released before the last checkpoint is on the disk.
+      const Seconds time_to_write(checkpointing_ ? 0 : config_.checkpoints.stop_seconds);
+      timers_.after(time_to_write + kTimeToStop, [this] { scheduler_->kill(); });
     }
-    fleet_.stop();
-    alarms_.after(kTimeToStop + kTimeToReport, [this] { hang_up(); });
+    agents_.stop();
+    timers_.after(kTimeToStop + kTimeToReport, [this] { hang_up(); });
   }
 
   void hang_up() {
-    for (std::size_t post = 0; post < fleet_.size(); ++post) {
-      if (scheduler_ && fleet_[post].running() && !crew_.all_ended_on(post)) {
-        caution(fmt::format("{} does not answer. Its members end by themselves within {:g} s.",
-                            plan_.posts()[post].host.label(), config_.timeout));
-        crew_.write_off(post);
+    for (std::size_t host = 0; host < agents_.size(); ++host) {
+      if (scheduler_ && agents_[host].running() && !members_.all_ended_on(host)) {
+        warn_of(fmt::format("{} does not answer. Its members end by themselves within {:g} s.",
+                            plan_.hosts[host].label(), config_.timeout));
+        members_.mark_lost(host);
         outcome_.leftovers = true;
       }
-      fleet_[post].hang_up();
+      agents_[host].hang_up();
     }
   }
 
@@ -298,38 +291,38 @@ class Attempt {
                             scheduler_->endpoint().text(), timeout.count()),
                 true});
     }
-    if (fleet_.running()) members_seen_ = now;
+    if (agents_.running()) members_seen_ = now;
     if (now - members_seen_ > timeout) {
-      caution("still waiting for the scheduler to write to " + setting_.directory.string());
+      warn_of("still waiting for the scheduler to write to " + context_.directory.string());
       members_seen_ = now;
     }
   }
 
-  void caution(const std::string& text) const { setting_.console.print("warning: " + text); }
+  void warn_of(const std::string& text) const { context_.console.print("warning: " + text); }
   bool scheduler_runs() const { return scheduler_ && scheduler_->running(); }
 
   const JobPlan& plan_;
   const LaunchConfig& config_;
-  const AttemptSetting& setting_;
-  Crew crew_;
-  Inquest inquest_{config_.min_workers > 0};
-  Alarms alarms_{setting_.loop};
-  Fleet fleet_;
+  const AttemptContext& context_;
+  Members members_;
+  FailureAnalysis analysis_{config_.min_workers > 0};
+  Timers timers_{context_.loop};
+  Agents agents_;
   std::optional<SchedulerProcess> scheduler_;
   std::string firewall_advice_;
   AttemptOutcome outcome_;
   Seconds ticked_{0};
   Seconds members_seen_{0};
   std::optional<Seconds> interrupted_;  // when we got our first signal
-  bool winding_down_ = false;           // the scheduler has been asked for a last checkpoint
+  bool checkpointing_ = false;          // the scheduler has been asked for a last checkpoint
   bool stopping_ = false;
   bool succeeded_ = false;  // the scheduler has ended well
 };
 
 }  // namespace
 
-AttemptOutcome run_attempt(const JobPlan& plan, const AttemptSetting& setting) {
-  return Attempt(plan, setting).run();
+AttemptOutcome run_attempt(const JobPlan& plan, const AttemptContext& context) {
+  return Attempt(plan, context).run();
 }
 
 }  // namespace paceline

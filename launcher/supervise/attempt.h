@@ -15,24 +15,24 @@ namespace paceline {
 inline std::vector<int> attempt_signals() { return {SIGINT, SIGTERM, SIGHUP, SIGTSTP, SIGCHLD}; }
 
 // What outlasts an attempt.
-struct AttemptSetting {
+struct AttemptContext {
   EventLoop& loop;
   Console& console;
-  Reception& reception;
+  JoinListener& join_listener;
   const std::filesystem::path& directory;
 };
 
 struct AttemptOutcome {
-  Cause cause;
-  // Posts that a restart under --min-workers could not reach, or whose members never joined.
+  JobResult cause;
+  // Hosts that a restart under --min-workers could not reach, or whose members never joined.
   std::vector<std::size_t> unreachable;
   // A host was lost, so its members may take a moment longer to end.
   bool leftovers = false;
 };
 
 // Reaches every host, starts the scheduler here and the members there, and returns when none is
-// left. When the job fails, the rest are stopped, and killed if they dawdle. SIGINT, SIGTERM and
-// SIGHUP do the same, after a last checkpoint. Ctrl-Z suspends them all.
-AttemptOutcome run_attempt(const JobPlan& plan, const AttemptSetting& setting);
+// left. When the job fails, the rest are stopped, and killed if they are slow to. SIGINT, SIGTERM
+// and SIGHUP do the same, after a last checkpoint. Ctrl-Z suspends them all.
+AttemptOutcome run_attempt(const JobPlan& plan, const AttemptContext& context);
 
 }  // namespace paceline

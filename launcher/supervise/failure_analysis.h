@@ -3,6 +3,8 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "common/base/clock.h"
 #include "common/program/job_news.h"
@@ -11,39 +13,41 @@
 namespace paceline {
 
 // A member that ended badly before the launcher asked it to.
-struct Casualty {
+struct FailedMember {
   std::string name;  // such as "worker 1"
   bool scheduler = false;
   Exit exit;
   std::string error;  // in its own words, if it is one of our programs
   std::string last_line;
   std::string host;
-  bool mishap = false;    // it has said that its error may not recur
-  std::string traceback;  // with which its output ends
-  Time when;              // it ended, or began that traceback
+  bool transient = false;  // it has said that its error may not recur
+  std::string traceback;   // with which its output ends
+  Time when;               // it ended, or began that traceback
 
   std::string describe() const;
   // Whether it only stopped because the job had failed elsewhere.
-  bool bystander() const;
+  bool is_secondary() const;
   // Whether nobody who ends later could know the cause better. `fault` is as for find_cause.
   bool explains(const std::optional<JobNews>& fault = std::nullopt) const;
 };
 
-struct Cause {
+// How a job, or one attempt at it, has ended.
+struct JobResult {
   int status = 0;
   std::string message;
   bool transient = false;  // another try may fare better
 };
 
 // The launcher itself has got this signal.
-Cause interruption_by(int signal);
+JobResult interruption_by(int signal);
 
-// The one thing to tell the user. `casualties`, not empty, are in the order in which they ended.
-// `fault` is the scheduler's word on why the job failed, if it has said.
-Cause find_cause(std::span<const Casualty> casualties,
-                 const std::optional<JobNews>& fault = std::nullopt);
+// The one thing to tell the user. The `failed` members, at least one, are in the order in which
+// they ended. `fault` is the scheduler's word on why the job failed, if it has said.
+JobResult find_cause(std::span<const FailedMember> failed,
+                     const std::optional<JobNews>& fault = std::nullopt);
 
-struct Witness {
+// What a member has said and done, whether or not it has failed.
+struct MemberReport {
   std::string name;
   std::string host;
   std::string last_line;
@@ -53,10 +57,54 @@ struct Witness {
 
 // The scheduler knows neither where a missing member was to run, nor what a silent one last
 // printed. This adds both to a message about such members. `fault` is as above.
-std::string add_last_words(std::string message, std::span<const Witness> members,
-                           const std::optional<JobNews>& fault = std::nullopt);
+std::string add_last_output(std::string message, std::span<const MemberReport> members,
+                            const std::optional<JobNews>& fault = std::nullopt);
 
 // Whether `fault` is about the member of that name.
 bool blames(const JobNews& fault, const std::string& name);
+
+// Gathers what members and the scheduler say of a job's troubles, and finds the one cause. It
+// touches no process and no clock.
+class FailureAnalysis {
+ public:
+  // `elastic`: the job has --min-workers.
+  explicit FailureAnalysis(bool elastic) : elastic_(elastic) {}
+
+  void on_news(const JobNews& news);
+  void add(const FailedMember& member) { failed_.push_back(member); }
+  // A cause that the launcher has seen itself, which stands above the members'. The first one
+  // counts.
+  void set_cause(JobResult cause) {
+    if (!own_cause_) own_cause_ = std::move(cause);
+  }
+  // The launcher has got this signal, which is the cause unless the job has failed for good.
+  void interrupt(int signal);
+
+  // Whether it is for the scheduler to say if the loss of a worker ends the job.
+  bool may_lose_workers() const { return elastic_ && started_ && !fault_; }
+  // Whether the job failed because that member never joined.
+  bool missed(const std::string& name) const {
+    return fault_ && fault_->kind == JobNews::Kind::kAbsent && blames(*fault_, name);
+  }
+  bool is_explained_by(const FailedMember& member) const { return member.explains(fault_); }
+  bool has_failures() const { return !failed_.empty(); }
+
+  // Removes the workers that the job has gone on without. Once it `has_succeeded`, those are all
+  // that a signal ended.
+  std::vector<FailedMember> take_tolerated(bool has_succeeded);
+
+  // `firewall_advice` is added where a closed port may be the cause. The status is 0 if nothing was
+  // wrong.
+  JobResult conclude(std::span<const MemberReport> members,
+                     const std::string& firewall_advice) const;
+
+ private:
+  bool elastic_;
+  bool started_ = false;
+  JobNews given_up_{JobNews::Kind::kGaveUp};
+  std::optional<JobNews> fault_;
+  std::vector<FailedMember> failed_;
+  std::optional<JobResult> own_cause_;
+};
 
 }  // namespace paceline

@@ -34,57 +34,57 @@ bool is_same_user(const FileDescriptor& connection) {
          peer.uid == ::geteuid();
 }
 
-wire::Invitation invite(const JobPlan& plan, const Endpoint& scheduler) {
-  const LaunchConfig& config = plan.config();
-  wire::Invitation invitation;
-  invitation.set_build(build_name());
+wire::JoinInfo join_info(const JobPlan& plan, const Endpoint& scheduler) {
+  const LaunchConfig& config = plan.config;
+  wire::JoinInfo info;
+  info.set_build(build_name());
   if (config.min_workers == 0) {
-    invitation.set_refusal("it was started without --min-workers, so its workers are fixed");
-    return invitation;
+    info.set_refusal("it was started without --min-workers, so its workers are fixed");
+    return info;
   }
-  invitation.set_scheduler_host(scheduler.host);
-  invitation.set_scheduler_port(scheduler.port);
-  invitation.set_secret(config.secret);
-  invitation.set_secret_file(config.secret_file);
-  for (const std::string& word : config.command) invitation.add_command(word);
-  for (const std::string& word : config.ssh_command) invitation.add_ssh_command(word);
+  info.set_scheduler_host(scheduler.host);
+  info.set_scheduler_port(scheduler.port);
+  info.set_secret(config.secret);
+  info.set_secret_file(config.secret_file);
+  info.mutable_command()->Add(config.command.begin(), config.command.end());
+  info.mutable_ssh_command()->Add(config.ssh_command.begin(), config.ssh_command.end());
   for (const auto& [name, value] : config.worker_variables) {
-    wire::Assignment::Variable& variable = *invitation.add_variables();
+    wire::Assignment::Variable& variable = *info.add_variables();
     variable.set_name(name);
     variable.set_value(value);
   }
   std::error_code gone;
-  invitation.set_directory(fs::current_path(gone).string());
-  invitation.set_sync_directory(config.sync_directory);
-  invitation.set_timeout_seconds(config.timeout);
-  invitation.set_start_timeout_seconds(config.time_to_start());
-  invitation.set_restarts(plan.restarts());
-  invitation.set_may_restart(plan.restarts() < config.max_restarts);
-  return invitation;
+  info.set_directory(fs::current_path(gone).string());
+  info.set_sync_directory(config.sync_directory);
+  info.set_timeout_seconds(config.timeout);
+  info.set_start_timeout_seconds(config.time_to_start());
+  info.set_restarts(plan.restarts);
+  info.set_may_restart(plan.restarts < config.max_restarts);
+  return info;
 }
 
 }  // namespace
 
-Reception::Reception(const fs::path& run_directory)
+JoinListener::JoinListener(const fs::path& run_directory)
     : listener_(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) {
   if (!reach(listener_, run_directory, ::bind) || ::listen(listener_.get(), kMostWaiting) != 0)
     listener_ = {};
 }
 
-void Reception::serve(const JobPlan& plan, const Endpoint& scheduler) {
+void JoinListener::serve(const JobPlan& plan, const Endpoint& scheduler) {
   for (int served = 0; listener_ && served < kMostWaiting; ++served) {
-    const FileDescriptor guest(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
-    if (!guest) return;
-    if (!is_same_user(guest)) continue;
-    // Only a command of hundreds of kilobytes has to wait for the guest to read.
+    const FileDescriptor joiner(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    if (!joiner) return;
+    if (!is_same_user(joiner)) continue;
+    // Only a command of hundreds of kilobytes has to wait for the joiner to read.
     constexpr timeval kTimeout{.tv_usec = 200'000};
-    ::setsockopt(guest.get(), SOL_SOCKET, SO_SNDTIMEO, &kTimeout, sizeof(kTimeout));
-    const std::string bytes = invite(plan, scheduler).SerializeAsString();
-    ::send(guest.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+    ::setsockopt(joiner.get(), SOL_SOCKET, SO_SNDTIMEO, &kTimeout, sizeof(kTimeout));
+    const std::string bytes = join_info(plan, scheduler).SerializeAsString();
+    ::send(joiner.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
   }
 }
 
-std::optional<wire::Invitation> ask_for_invitation(const fs::path& run_directory) {
+std::optional<wire::JoinInfo> request_join_info(const fs::path& run_directory) {
   constexpr int kQuietMilliseconds = 3000;
   const std::string job = "the job in " + run_directory.string();
   const FileDescriptor launcher(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
@@ -97,13 +97,13 @@ std::optional<wire::Invitation> ask_for_invitation(const fs::path& run_directory
   for (ssize_t size = 0; (size = ::read(launcher.get(), part.data(), part.size())) > 0;)
     bytes.append(part.data(), size);
   if (bytes.empty()) return std::nullopt;
-  wire::Invitation invitation;
-  if (!invitation.ParseFromString(bytes)) fail("the answer of {} was cut short. Try again.", job);
-  if (invitation.build() != build_name()) {
-    fail("{} has build {:.40} of Paceline, and this is {}", job, invitation.build(), build_name());
+  wire::JoinInfo info;
+  if (!info.ParseFromString(bytes)) fail("the answer of {} was cut short. Try again.", job);
+  if (info.build() != build_name()) {
+    fail("{} has build {:.40} of Paceline, and this is {}", job, info.build(), build_name());
   }
-  if (!invitation.refusal().empty()) fail("cannot join {}: {}", job, invitation.refusal());
-  return invitation;
+  if (!info.refusal().empty()) fail("cannot join {}: {}", job, info.refusal());
+  return info;
 }
 
 }  // namespace paceline

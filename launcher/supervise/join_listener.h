@@ -9,13 +9,14 @@
 
 #include "common/base/file_descriptor.h"
 #include "launcher/plan/job_plan.h"
+#include "proto/agent.pb.h"
 
 namespace paceline {
 
-class Reception {
+class JoinListener {
  public:
   // If the socket cannot be had, nobody can join in this way.
-  explicit Reception(const std::filesystem::path& run_directory);
+  explicit JoinListener(const std::filesystem::path& run_directory);
 
   // Answers those who have asked. Between calls, as during a restart, they wait.
   void serve(const JobPlan& plan, const Endpoint& scheduler);
@@ -26,6 +27,6 @@ class Reception {
 
 // Waits while the job starts or restarts. Nothing if no launcher on this machine runs that job, or
 // it ends first. Throws Error if it refuses.
-std::optional<wire::Invitation> ask_for_invitation(const std::filesystem::path& run_directory);
+std::optional<wire::JoinInfo> request_join_info(const std::filesystem::path& run_directory);
 
 }  // namespace paceline

@@ -5,6 +5,7 @@
 #include "common/files/atomic_file.h"
 #include "common/program/console.h"
 #include "common/run/run_directory.h"
+#include "launcher/process/child.h"
 
 namespace paceline {
 
@@ -13,13 +14,13 @@ namespace fs = std::filesystem;
 void write_last_summary(const fs::path& directory, const std::string& error, const JobPlan& plan) {
   const fs::path file = directory / kSummaryFile;
   std::error_code absent;
-  if (plan.restarts() > 0 && !fs::exists(file, absent))
+  if (plan.restarts > 0 && !fs::exists(file, absent))
     fs::copy_file(directory / kLastAttemptFile, file, absent);
   try {
-    record_failure(directory, error, plan.config().workers, plan.config().servers);
+    record_failure(directory, error, plan.config.workers, plan.config.servers);
     Json summary = read_json(file);
-    if (summary.is_object() && summary["restarts"] != plan.restarts()) {
-      summary["restarts"] = plan.restarts();
+    if (summary.is_object() && summary["restarts"] != plan.restarts) {
+      summary["restarts"] = plan.restarts;
       write_file_atomically(file, to_text(summary, 2));
     }
   } catch (const Error& failure) {

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <string>
 
+#include "common/base/clock.h"
 #include "launcher/plan/job_plan.h"
 
 namespace paceline {

@@ -10,40 +10,40 @@
 
 namespace paceline {
 
-Transcript::Transcript(Style style, const std::filesystem::path& log, Console& console)
+MemberOutput::MemberOutput(Style style, const std::filesystem::path& log, Console& console)
     : style_(std::move(style)),
       log_(::open(log.c_str(),
-                  O_WRONLY | O_CREAT | O_CLOEXEC | (style_.sequel.empty() ? O_TRUNC : O_APPEND),
+                  O_WRONLY | O_CREAT | O_CLOEXEC | (style_.heading.empty() ? O_TRUNC : O_APPEND),
                   0666)),
       console_(&console) {
   if (!log_) fail_errno("cannot write {}", log.string());
   if (::lseek(log_.get(), 0, SEEK_END) > 0)
-    write_fully(log_.get(), fmt::format("--- {} ---\n", style_.sequel));
+    write_fully(log_.get(), fmt::format("--- {} ---\n", style_.heading));
 }
 
-void Transcript::add(Source source, std::string_view bytes) {
+void MemberOutput::add(bool errors, std::string_view bytes) {
   constexpr std::size_t kLongestLine = std::size_t{64} << 10;
-  std::string& partial = partial_[source];
+  std::string& partial = partial_[errors ? 1 : 0];
   for (const char byte : bytes) {
     if (byte != '\n') partial += byte;
     if (byte == '\n' || partial.size() == kLongestLine)
-      add_line(source, std::exchange(partial, {}));
+      add_line(errors, std::exchange(partial, {}));
   }
 }
 
-void Transcript::finish() {
-  for (const Source source : {kOutput, kErrors}) {
-    if (!partial_[source].empty()) add(source, "\n");
+void MemberOutput::finish() {
+  for (const bool errors : {false, true}) {
+    if (!partial_[errors ? 1 : 0].empty()) add(errors, "\n");
   }
 }
 
-void Transcript::add_line(Source source, std::string_view line) {
+void MemberOutput::add_line(bool errors, std::string_view line) {
   if (style_.relays_status && line.starts_with(Console::kStatusMark)) {
     if (style_.shown) console_->show_status(line.substr(1));
     return;
   }
   if (const std::optional<JobNews> news = parse_news(line)) {
-    mishap_ = mishap_ || news->kind == JobNews::Kind::kMishap;
+    transient_ = transient_ || news->kind == JobNews::Kind::kMishap;
     cut_off_ = cut_off_ || news->kind == JobNews::Kind::kCutOff;
     if (style_.relays_status) news_.push_back(*news);
     return;
@@ -59,9 +59,9 @@ void Transcript::add_line(Source source, std::string_view line) {
     return;
   }
   write_fully(log_.get(), fmt::format("{}\n", line));
-  if (line.find_first_not_of(" \t\r") != std::string_view::npos) last_[source] = line;
+  if (line.find_first_not_of(" \t\r") != std::string_view::npos) last_[errors ? 1 : 0] = line;
   if (!style_.shown) return;
-  if (source == kOutput) {
+  if (!errors) {
     console_->print_output(style_.label + std::string(line));
   } else if (traceback_.add(line, Clock::now())) {
     if (traceback_.is_full()) show_traceback();
@@ -70,7 +70,7 @@ void Transcript::add_line(Source source, std::string_view line) {
   }
 }
 
-void Transcript::show_traceback() {
+void MemberOutput::show_traceback() {
   for (const std::string& line : traceback_.release()) console_->print(style_.label + line);
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -16,28 +15,27 @@
 namespace paceline {
 
 // What one member prints: kept in its log, and shown line by line under its label.
-class Transcript {
+class MemberOutput {
  public:
-  enum Source : std::uint8_t { kOutput, kErrors };
-
   struct Style {
     std::string label;           // before each line
     bool relays_status = false;  // the scheduler's progress bar and news
     bool shown = true;
-    std::string sequel;  // if there is one, the log is continued, under this heading
+    std::string heading;  // if there is one, the log is continued, under this heading
   };
 
-  Transcript(Style style, const std::filesystem::path& log, Console& console);
+  MemberOutput(Style style, const std::filesystem::path& log, Console& console);
 
-  // Takes bytes as they come. A line of more than 64 KiB is split.
-  void add(Source source, std::string_view bytes);
+  // Takes bytes as they come, from standard error or else from standard output. A line of more than
+  // 64 KiB is split.
+  void add(bool errors, std::string_view bytes);
 
   // Ends a last line that had no newline.
   void finish();
 
   std::vector<JobNews> take_news() { return std::exchange(news_, {}); }
   // Whether it has said that its error may not recur.
-  bool mishap() const { return mishap_; }
+  bool transient() const { return transient_; }
   // Whether it has said that it cannot reach the scheduler.
   bool cut_off() const { return cut_off_; }
 
@@ -45,24 +43,25 @@ class Transcript {
   // failed job has one and the user should see only the cause.
   const std::string& error() const { return error_; }
   // The last line on standard error that was not blank, or failing that on standard output.
-  const std::string& last_line() const { return last_[last_[kErrors].empty() ? kOutput : kErrors]; }
+  const std::string& last_line() const { return last_[1].empty() ? last_[0] : last_[1]; }
 
   // That of a Python script is held back for the same reason, until it is shown by this call.
   const Traceback& traceback() const { return traceback_; }
   void show_traceback();
 
  private:
-  void add_line(Source source, std::string_view line);
+  void add_line(bool errors, std::string_view line);
 
   Style style_;
   FileDescriptor log_;
   Console* console_;
+  // Of standard output, and of standard error.
   std::array<std::string, 2> partial_;
   std::array<std::string, 2> last_;
   std::string error_;
   Traceback traceback_;
   std::vector<JobNews> news_;
-  bool mishap_ = false;
+  bool transient_ = false;
   bool cut_off_ = false;
 };
 

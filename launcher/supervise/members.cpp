@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <fstream>
 #include <utility>
 
 namespace paceline {
@@ -14,7 +13,7 @@ namespace {
 
 // An earlier run may have had more members.
 void remove_logs(const fs::path& folder) {
-  fs::remove(folder / "hosts.log");
+  fs::remove(folder / kHostLog);
   for (const char* role : {"worker", "server"}) {
     for (int rank = 0; fs::remove(folder / fmt::format("{}-{}.log", role, rank));) ++rank;
   }
@@ -23,119 +22,114 @@ void remove_logs(const fs::path& folder) {
 
 }  // namespace
 
-Crew::Crew(const JobPlan& plan, const fs::path& folder, Console& console)
-    : plan_(&plan), host_log_(folder / "hosts.log"), workers_left_(plan.config().workers) {
+Members::Members(const JobPlan& plan, const fs::path& folder, Console& console)
+    : plan_(&plan), workers_left_(plan.config.workers) {
   fs::create_directories(folder);
-  std::string sequel = plan.config().checkpoints.resume.empty() ? "" : "resumed";
-  if (plan.restarts() > 0) sequel = fmt::format("restart {}", plan.restarts());
-  if (sequel.empty()) remove_logs(folder);
-  const bool bare = plan.config().bare;
-  for (const MemberPlan& member : plan.members()) {
+  std::string heading = plan.config.checkpoints.resume.empty() ? "" : "resumed";
+  if (plan.restarts > 0) heading = fmt::format("restart {}", plan.restarts);
+  if (heading.empty()) remove_logs(folder);
+  const bool bare = plan.config.bare;
+  for (const MemberPlan& member : plan.members) {
     const std::string label = bare && member.worker ? "" : fmt::format("[{}] ", member.name());
     records_.push_back({member.name(),
-                        plan.host_of(member),
-                        {{.label = label, .sequel = sequel},
+                        plan.hosts[member.host].label(),
+                        {{.label = label, .heading = heading},
                          folder / fmt::format("{}-{}.log", member.role(), member.rank),
                          console}});
   }
   records_.push_back({"the scheduler",
                       "",
-                      {{.relays_status = true, .shown = !bare, .sequel = sequel},
-                       plan.config().joins() ? "/dev/null" : folder / "scheduler.log",
+                      {{.relays_status = true, .shown = !bare, .heading = heading},
+                       plan.config.joins() ? "/dev/null" : folder / "scheduler.log",
                        console}});
 }
 
-void Crew::printed(std::size_t member, bool errors, std::string_view bytes) {
-  records_[member].transcript.add(errors ? Transcript::kErrors : Transcript::kOutput, bytes);
+void Members::on_output(std::size_t member, bool errors, std::string_view bytes) {
+  records_[member].output.add(errors, bytes);
 }
 
-void Crew::host_printed(std::size_t post, const std::string& line) {
-  std::ofstream(host_log_, std::ios::app)
-      << '[' << plan_->posts()[post].host.label() << "] " << line << '\n';
-}
-
-void Crew::show_stale_tracebacks() {
+void Members::show_stale_tracebacks() {
   const Time now = Clock::now();
   for (Record& record : records_) {
-    if (!record.ended && record.transcript.traceback().is_stale(now))
-      record.transcript.show_traceback();
+    if (!record.ended && record.output.traceback().is_stale(now)) record.output.show_traceback();
   }
 }
 
-std::optional<Casualty> Crew::ended(std::size_t member, const Exit& exit, bool asked) {
+std::optional<FailedMember> Members::ended(std::size_t member, const Exit& exit, bool asked) {
   Record& record = records_[member];
   if (std::exchange(record.ended, true)) return std::nullopt;
-  record.transcript.finish();
-  if (member != scheduler() && plan_->members()[member].worker) --workers_left_;
+  record.output.finish();
+  if (member != scheduler() && plan_->members[member].worker) --workers_left_;
   record.left = exit.status == 0 && !asked;
   if (asked) return std::nullopt;
-  if (exit.status == 0 || record.dismissed) {
-    record.transcript.show_traceback();
+  if (exit.status == 0 || record.killed) {
+    record.output.show_traceback();
     return std::nullopt;
   }
-  const Traceback& traceback = record.transcript.traceback();
-  return Casualty{record.name,
-                  member == scheduler(),
-                  exit,
-                  record.transcript.error(),
-                  record.transcript.last_line(),
-                  record.host,
-                  record.transcript.mishap(),
-                  traceback.text(),
-                  traceback.begun().value_or(Clock::now())};
+  const Traceback& traceback = record.output.traceback();
+  return FailedMember{record.name,
+                      member == scheduler(),
+                      exit,
+                      record.output.error(),
+                      record.output.last_line(),
+                      record.host,
+                      record.output.transient(),
+                      traceback.text(),
+                      traceback.begun().value_or(Clock::now())};
 }
 
-void Crew::write_off(std::size_t post) {
+void Members::mark_lost(std::size_t host) {
   for (std::size_t member = 0; member < scheduler(); ++member) {
-    if (plan_->members()[member].post == post) ended(member, {}, true);
+    if (plan_->members[member].host == host) ended(member, {}, true);
   }
 }
 
-std::optional<std::size_t> Crew::subject_of(std::size_t post, const wire::FromAgent& news) const {
+std::optional<std::size_t> Members::subject_of(std::size_t host,
+                                               const wire::FromAgent& news) const {
   std::size_t member = scheduler();
   if (news.has_output()) member = news.output().member();
   if (news.has_exit()) member = news.exit().member();
   if (news.has_frozen()) member = news.frozen();
-  if (member >= scheduler() || plan_->members()[member].post != post) return std::nullopt;
+  if (member >= scheduler() || plan_->members[member].host != host) return std::nullopt;
   return member;
 }
 
-std::string Crew::describe_frozen(std::size_t member) const {
+std::string Members::describe_frozen(std::size_t member) const {
   const Record& record = records_[member];
-  const std::string& last_line = record.transcript.last_line();
+  const std::string& last_line = record.output.last_line();
   return fmt::format("{} ({}) has been silent for {:g} s: it is frozen.{}{}", record.name,
-                     record.host, plan_->config().timeout,
+                     record.host, plan_->config.timeout,
                      last_line.empty() ? "" : "\n  Its last output: ", last_line);
 }
 
-bool Crew::all_ended() const { return std::ranges::all_of(records_, &Record::ended); }
+bool Members::all_ended() const { return std::ranges::all_of(records_, &Record::ended); }
 
-bool Crew::all_ended_on(std::size_t post) const {
+bool Members::all_ended_on(std::size_t host) const {
   for (std::size_t member = 0; member < scheduler(); ++member) {
-    if (plan_->members()[member].post == post && !records_[member].ended) return false;
+    if (plan_->members[member].host == host && !records_[member].ended) return false;
   }
   return true;
 }
 
-std::string Crew::last_words_on(std::size_t post) const {
+std::string Members::last_output_on(std::size_t host) const {
   constexpr int kMostShown = 4;
   std::string text;
   int shown = 0;
   for (std::size_t member = 0; member < scheduler() && shown < kMostShown; ++member) {
     const Record& record = records_[member];
-    if (plan_->members()[member].post != post || record.transcript.last_line().empty()) continue;
-    text += fmt::format("\n  Last output of {}: {}", record.name, record.transcript.last_line());
+    if (plan_->members[member].host != host || record.output.last_line().empty()) continue;
+    text += fmt::format("\n  Last output of {}: {}", record.name, record.output.last_line());
     ++shown;
   }
   return text;
 }
 
-std::vector<Witness> Crew::witnesses() const {
-  std::vector<Witness> all;
+std::vector<MemberReport> Members::reports() const {
+  std::vector<MemberReport> all;
   for (std::size_t member = 0; member < scheduler(); ++member) {
     const Record& record = records_[member];
-    all.push_back({record.name, record.host, record.transcript.last_line(), record.left,
-                   record.transcript.cut_off()});
+    all.push_back({record.name, record.host, record.output.last_line(), record.left,
+                   record.output.cut_off()});
   }
   return all;
 }

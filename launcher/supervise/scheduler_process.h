@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "launcher/plan/job_plan.h"
+#include "launcher/plan/member_commands.h"
 #include "launcher/process/watched_child.h"
 
 namespace paceline {
@@ -19,9 +19,9 @@ class SchedulerProcess {
     // Our copy of the socket must close, or members would go on connecting to a dead scheduler.
     const FileDescriptor listener =
         listen_within({deployment.addresses.scheduler, deployment.first_port},
-                      plan.config().port != 0 ? plan.config().port : deployment.last_port);
+                      plan.config.port != 0 ? plan.config.port : deployment.last_port);
     endpoint_ = bound_endpoint(listener);
-    child_.emplace(loop, plan.scheduler(listener.get(), directory), output);
+    child_.emplace(loop, scheduler_command(plan, listener.get(), directory), output);
   }
 
   const Endpoint& endpoint() const { return endpoint_; }

@@ -17,10 +17,10 @@ namespace {
 class Supervisor {
  public:
   Supervisor(const JobPlan& plan, const std::filesystem::path& directory)
-      : plan_(plan), directory_(directory), reception_(directory) {}
+      : plan_(plan), directory_(directory), join_listener_(directory) {}
 
-  Cause run() {
-    Cause cause;
+  JobResult run() {
+    JobResult cause;
     try {
       cause = run_attempts();
     } catch (const std::exception& error) {
@@ -31,17 +31,17 @@ class Supervisor {
   }
 
  private:
-  Cause run_attempts() {
-    const int most = plan_.config().max_restarts;
+  JobResult run_attempts() {
+    const int most = plan_.config.max_restarts;
     for (;;) {
       AttemptOutcome outcome = attempt();
-      Cause& cause = outcome.cause;
+      JobResult& cause = outcome.cause;
       if (cause.status == 0 || !cause.transient || most == 0) return cause;
       // A batch system signals every process in turn, and the members may be quick to stop.
       if (cause.status == kExitSignalBase + SIGTERM) {
         if (const int signal = pause(Seconds(0.5))) return interruption_by(signal);
       }
-      if (plan_.restarts() == most) {
+      if (plan_.restarts == most) {
         cause.message += fmt::format("\n  The job has had the {} that --max-restarts allows.",
                                      format_count(most, "restart"));
         return cause;
@@ -50,8 +50,8 @@ class Supervisor {
       console_.print("warning: " + cause.message);
       // Whoever watches the directory should not take the job for failed.
       set_summary_aside(directory_, cause.message, plan_);
-      plan_ = plan_.restarted();
-      console_.print(fmt::format("Restart {} of at most {}", plan_.restarts(), most));
+      plan_ = plan_restart(plan_);
+      console_.print(fmt::format("Restart {} of at most {}", plan_.restarts, most));
       if (const int signal = pause(outcome.leftovers ? kTimeToStop + Seconds(0.5) : Seconds(0)))
         return interruption_by(signal);
     }
@@ -60,23 +60,22 @@ class Supervisor {
   // Every restart asks every host, so one that has come back is used again.
   AttemptOutcome attempt() {
     for (JobPlan plan = plan_;;) {
-      AttemptOutcome outcome = run_attempt(plan, {loop_, console_, reception_, directory_});
+      AttemptOutcome outcome = run_attempt(plan, {loop_, console_, join_listener_, directory_});
       if (outcome.unreachable.empty()) return outcome;
-      std::optional<JobPlan> smaller = plan.without(outcome.unreachable);
+      std::optional<JobPlan> smaller = plan_without(plan, outcome.unreachable);
       if (!smaller) {
         outcome.cause.message +=
             fmt::format("\n  The hosts that answer have fewer workers than --min-workers {}.",
-                        plan.config().min_workers);
+                        plan.config.min_workers);
         return outcome;
       }
       std::vector<std::string> hosts;
-      for (const std::size_t post : outcome.unreachable)
-        hosts.push_back(plan.posts()[post].host.label());
+      for (const std::size_t host : outcome.unreachable) hosts.push_back(plan.hosts[host].label());
       console_.print("warning: " + outcome.cause.message);
       console_.print(fmt::format("Leaving out {}: the job goes on with {} and {}",
                                  format_list(hosts),
-                                 format_count(smaller->config().workers, "worker"),
-                                 format_count(smaller->config().servers, "server")));
+                                 format_count(smaller->config.workers, "worker"),
+                                 format_count(smaller->config.servers, "server")));
       set_summary_aside(directory_, outcome.cause.message, plan);
       plan = std::move(*smaller);
     }
@@ -101,12 +100,12 @@ class Supervisor {
   // reader.
   Console console_{Console::natural_status()};
   EventLoop loop_{attempt_signals()};
-  Reception reception_;
+  JoinListener join_listener_;
 };
 
 }  // namespace
 
-Cause supervise(const JobPlan& plan, const std::filesystem::path& run_directory) {
+JobResult supervise(const JobPlan& plan, const std::filesystem::path& run_directory) {
   return Supervisor(plan, run_directory).run();
 }
 

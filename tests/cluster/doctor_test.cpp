@@ -8,7 +8,6 @@
 #include "common/files/host_resources.h"
 #include "common/net/endpoint.h"
 #include "launcher/agent/agent_line.h"
-#include "launcher/doctor/doctor_report.h"
 #include "proto/agent.pb.h"
 #include "tests/cluster/mock_ssh.h"
 #include "tests/cluster/test_hosts.h"
@@ -144,19 +143,6 @@ TEST_CASE("the doctor measures each host's own link and finds a cut between two"
   CHECK_THAT(run.output, Says("it cannot reach 10.88.0.4 at 10.88.0.4:9092") &&
                              Says("it cannot reach 10.88.0.2 at 10.88.0.2:9092"));
   CHECK(singles_out_the_slow_link(run));
-}
-
-TEST_CASE("a slow host is a warning and its name stays text") {
-  Checkup checkup;
-  for (const double rate : {125e6, 12.5e6, 120e6})
-    checkup.hosts.push_back({.name = "a\x1b[2J", .sends = rate, .receives = 125e6, .decodes = 900});
-  checkup.hosts[1].name = "slow";
-  compare_hosts(checkup.hosts);
-  CHECK(checkup.count_problems() == 0);
-  CHECK_THAT(to_page(checkup),
-             Says("warning: slow: it has a link of 100 Mbit/s, and the typical host 960 Mbit/s") &&
-                 Says("1.0 Gbit/s") && Says("No problem found") && !Says("\x1b"));
-  CHECK(checkup.hosts[2].warnings.empty());
 }
 
 }  // namespace

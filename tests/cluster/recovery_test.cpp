@@ -74,9 +74,9 @@ struct Endless {
 
 // The agent goes first, so that it cannot tell of the others' ends.
 void kill_host_of(pid_t member) {
-  const pid_t keeper = parent_of(parent_of(member));
-  for (const Descendant& process : descendants_of(keeper)) ::kill(process.pid, SIGKILL);
-  ::kill(keeper, SIGKILL);
+  const pid_t watchdog = parent_of(parent_of(member));
+  for (const Descendant& process : descendants_of(watchdog)) ::kill(process.pid, SIGKILL);
+  ::kill(watchdog, SIGKILL);
 }
 
 std::string newest_checkpoint(const fs::path& run) {

@@ -6,8 +6,6 @@
 #include <map>
 #include <sstream>
 
-#include "launcher/plan/torch_variables.h"
-#include "launcher/supervise/traceback.h"
 #include "tests/cluster/mock_ssh.h"
 #include "tests/support/catch.h"
 
@@ -97,33 +95,19 @@ TEST_CASE("two jobs on one host get different ports and a restart gets the varia
   CHECK(first.output().find("MASTER_PORT=" + port + " ") == std::string::npos);
 }
 
-TEST_CASE("a script finds its own GPU under its local rank") {
+TEST_CASE("a script finds its own GPU under its local rank however it is started") {
   MockCluster cluster("127.0.0.1 slots=4\n", "more=CUDA_VISIBLE_DEVICES=4,5,6,7");
-  const Run run = cluster.launch(cluster.options("-n 2"), python(cluster, kShowVariables));
-  INFO(run.output);
-  CHECK(column(run, "CUDA_VISIBLE_DEVICES") == "4,6,5,7 4,6,5,7");
-  CHECK(column(run, "PACELINE_GPUS") == "0,2 1,3");
-}
-
-TEST_CASE("Python is recognised behind wrappers") {
-  const TempDir folder;
-  const std::string wrapper = write_script(folder.path() / "go", "exec python3 -m train\n");
-  for (const Words& command :
-       {words("python train"), words("/opt/env/bin/python3.11 -m train"),
-        words("env A=1 ./train.py"), Words{"sh", "-c", "cd x; python -m t"}, Words{wrapper}}) {
-    CHECK(runs_python(command));
+  const Words direct = python(cluster, kShowVariables);
+  const Words wrapped{
+      write_script(cluster.folder() / "go",
+                   fmt::format("cd '{}' && exec python3 -m train\n", cluster.folder().string()))};
+  for (const Words& command : {direct, wrapped}) {
+    const Run run = cluster.launch(cluster.options("-n 2"), command);
+    INFO(run.output);
+    CHECK(column(run, "CUDA_VISIBLE_DEVICES") == "4,6,5,7 4,6,5,7");
+    CHECK(column(run, "PACELINE_GPUS") == "0,2 1,3");
+    CHECK(environments(run).at(0).contains("OMP_NUM_THREADS"));
   }
-  CHECK_FALSE(runs_python(words("./train --data /data/pythons")));
-  CHECK_FALSE(runs_python(words("paceline-worker --data-train photos/python")));
-}
-
-TEST_CASE("a host that has no listed address is reached on the scheduler's network") {
-  wire::Hello host;
-  for (const char* address : {"127.0.0.1", "172.17.0.1", "192.0.2.7"}) {
-    host.add_interfaces()->set_address(address);
-  }
-  CHECK(reachable_address("", &host, "192.0.2.1") == "192.0.2.7");
-  CHECK(reachable_address("172.17.0.1", &host, "192.0.2.1") == "172.17.0.1");
 }
 
 TEST_CASE("a traceback from before the store is shown once and is in the summary") {
@@ -151,25 +135,6 @@ TEST_CASE("a traceback that a script survives is shown as its output") {
       python(runs, "import traceback\ntry: 1 / 0\nexcept Exception: traceback.print_exc()"));
   CHECK(run.status == 0);
   CHECK(run.count("[worker 0] ZeroDivisionError") == 1);
-}
-
-TEST_CASE("a traceback is held only for a while and up to a size") {
-  Traceback traceback;
-  const Time start;
-  CHECK_FALSE(traceback.add("epoch 1", start));
-  CHECK(traceback.add("[rank1]: Traceback (most recent call last):", start));
-  CHECK(traceback.add("[rank1]: KeyError: 3", start));
-  CHECK_FALSE(traceback.is_stale(start + Seconds(1)));
-  CHECK(traceback.is_stale(start + Seconds(10)));
-  CHECK(traceback.release().size() == 2);
-  CHECK(traceback.text() == "Traceback (most recent call last):\nKeyError: 3");
-  CHECK_FALSE(traceback.add("epoch 2", start));
-  CHECK(traceback.text().empty());
-
-  traceback.add("Traceback (most recent call last):", start);
-  CHECK_FALSE(traceback.is_full());
-  traceback.add(std::string(1 << 20, 'x'), start);
-  CHECK(traceback.is_full());
 }
 
 }  // namespace

@@ -169,8 +169,17 @@ TEST_CASE("a host with another build is refused in the handshake") {
 TEST_CASE("a host's GPUs are divided among its workers and never shared unasked") {
   const Words show{"sh", "-c", "echo \"$CUDA_VISIBLE_DEVICES|$PACELINE_GPUS\""};
   MockCluster cluster("127.0.0.2 slots=4", "more=CUDA_VISIBLE_DEVICES=4,5,6,7");
-  CHECK_THAT(cluster.launch(cluster.options("-n 2"), show).output,
-             Says("[worker 0] 4,5|0,1") && Says("[worker 1] 6,7|0,1"));
+  // A C++ program of ours, which prints the variables that it finds.
+  const std::string native =
+      program("paceline") +
+      " launch -n 1 --dry-run --env-worker CUDA_VISIBLE_DEVICES --env-worker PACELINE_GPUS true";
+  CHECK_THAT(cluster.launch(cluster.options("-n 2"), words(native)).output,
+             Says("CUDA_VISIBLE_DEVICES=4,5 ") && Says("CUDA_VISIBLE_DEVICES=6,7 ") &&
+                 Says("PACELINE_GPUS=0,1 ") && !Says("PACELINE_GPUS=1,3"));
+  CHECK_THAT(
+      cluster.launch(cluster.options("-n 2"), words("env CUDA_VISIBLE_DEVICES=8,9 " + native))
+          .output,
+      Says("CUDA_VISIBLE_DEVICES=8,9 ") && !Says("PACELINE_GPUS=1,3"));
   CHECK_THAT(cluster.launch(cluster.options("-n 5"), show).output,
              Says("has 4 GPUs for 5 workers"));
   CHECK_THAT(cluster.launch(cluster.options("-n 2"), words("echo --gpus 0")).output,

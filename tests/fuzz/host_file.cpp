@@ -23,8 +23,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     invariant(again.name == host.name && again.port == host.port, "a label does not read back");
   }
   std::size_t workers = 0;
-  for (const Post& post : place(list, 9, static_cast<int>(size % 3)))
-    workers += post.workers.size();
+  for (const HostPlan& plan : place(list, 9, static_cast<int>(size % 3)))
+    workers += plan.workers.size();
   invariant(workers == 9, "a worker was lost");
   return 0;
 }

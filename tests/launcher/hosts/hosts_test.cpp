@@ -1,30 +1,18 @@
-#include <fmt/core.h>
 
 #include <algorithm>
 #include <numeric>
 #include <set>
 
 #include "common/base/random.h"
-#include "launcher/agent/agent_line.h"
 #include "launcher/hosts/addresses.h"
 #include "launcher/hosts/gpu_shares.h"
 #include "launcher/hosts/placement.h"
-#include "launcher/remote/launchers.h"
-#include "launcher/remote/ssh.h"
 #include "tests/support/catch.h"
 
 namespace paceline {
 namespace {
 
-using Ranks = std::vector<int>;
-
 HostList hosts_of(const std::string& text) { return parse_hosts(text, "hosts"); }
-
-std::string random_text(Random& random, std::string_view alphabet) {
-  std::string text(random.below(12), ' ');
-  for (char& letter : text) letter = alphabet[random.below(alphabet.size())];
-  return text;
-}
 
 TEST_CASE("host files read as users of MXNet and Horovod and MPI write them") {
   const HostList list = hosts_of(
@@ -99,22 +87,23 @@ TEST_CASE("while the slots last every worker is placed once and gets GPUs of its
   const int workers = 1 + static_cast<int>(random.below(slots));
   // Some entries are one machine under two names.
   std::vector<GpuHost> hosts;
-  for (const Post& post : place(list, workers, static_cast<int>(random.below(4)))) {
-    hosts.push_back({post, std::to_string(random.below(3)), slots});
+  for (const HostPlan& plan : place(list, workers, static_cast<int>(random.below(4)))) {
+    hosts.push_back({plan, std::to_string(random.below(3)), slots});
   }
   const GpuChoice choice = choose_gpu_shares(hosts, {"train"});
+  CHECK(choice.errors.empty());
   std::multiset<int> ranks;
   std::set<std::pair<std::string, int>> given;
   for (const GpuHost& host : hosts) {
     const std::size_t before = given.size();
-    for (const int rank : host.post.workers) {
+    for (const int rank : host.plan.workers) {
       ranks.insert(rank);
-      CHECK(choice.by_worker.at(rank).size() >= host.post.host.slots / host.post.workers.size());
+      CHECK(choice.by_worker.at(rank).size() >= host.plan.host.slots / host.plan.workers.size());
       for (const int gpu : choice.by_worker.at(rank))
         CHECK(given.emplace(host.machine, gpu).second);
     }
     CHECK(static_cast<int>(given.size() - before) ==
-          (host.post.workers.empty() ? 0 : host.post.host.slots));
+          (host.plan.workers.empty() ? 0 : host.plan.host.slots));
   }
   CHECK(std::ssize(ranks) == workers);
   for (int rank = 0; rank < workers; ++rank) CHECK(ranks.contains(rank));
@@ -149,77 +138,34 @@ TEST_CASE("a loopback address is never advertised to another host") {
   CHECK(choose_addresses(hosts, ours, "", route).scheduler == "10.0.0.1");
 }
 
-TEST_CASE("quoted words come back from a shell as they were") {
-  const std::string shell = GENERATE("sh", "tcsh");
-  std::filesystem::path path;
-  try {
-    path = find_program(shell);
-  } catch (const std::exception&) {
-    SKIP_TEST("it needs tcsh");
-  }
-  Random random(2);
-  std::vector<std::string> words{"printf", "<%s>"};
-  std::string expected;
-  for (int count = 0; count < 100; ++count) {
-    expected += "<" + words.emplace_back(random_text(random, "a '\"\\$`!*?~;&|<>(){}#=%\t")) + ">";
-  }
-  CHECK(output_of({path, {"-fc", join_for_shell(words)}}, Seconds(60)) == expected);
-}
-
-TEST_CASE("an agent's messages survive noise and any cutting of the stream") {
-  Random random(GENERATE(range(0, 50)));
-  std::string stream;
-  std::vector<std::string> sent;
-  for (int count = 0; count < 8; ++count) {
-    stream += random_text(random, "ab@ \n\r") +
-              to_agent_line(sent.emplace_back(random_text(random, {"a\n\0\xff@", 5})));
-    if (random.below(2) == 0) stream.insert(stream.size() - 1, "\r");
-  }
-  AgentLineReader reader;
-  std::vector<std::string> got;
-  for (std::size_t at = 0, size = 0; at < stream.size(); at += size) {
-    size = random.below(30);
-    for (const auto& line : reader.add(std::string_view(stream).substr(at, size))) {
-      if (line.message) got.push_back(line.bytes);
-    }
-  }
-  CHECK(got == sent);
-}
-
-TEST_CASE("Slurm's counts expand to one for each node") {
-  CHECK(parse_slurm_counts("72(x2),36") == Ranks{72, 72, 36});
-  CHECK(parse_slurm_counts("").empty());
-  CHECK_THROWS_WITH(parse_slurm_counts("8(x"), Says("SLURM_JOB_CPUS_PER_NODE"));
-}
-
 TEST_CASE("leaving hosts out moves nobody else and leaves ranks without gaps") {
   Random random(GENERATE(range(0, 100)));
   const auto up_to = [&](int most) { return static_cast<int>(random.below(most + 1)); };
   HostList list;
   for (int host = up_to(5); host >= 0; --host) list.add({"host" + std::to_string(host)});
-  const std::vector<Post> posts = place(list, 1 + up_to(8), up_to(3));
+  const std::vector<HostPlan> hosts = place(list, 1 + up_to(8), up_to(3));
   std::vector<Host> spares(up_to(1), {"spare"});
   const std::size_t spare_count = spares.size();
   std::vector<std::size_t> lost;
-  for (std::size_t post = 0; post < posts.size(); ++post) {
-    if (up_to(2) == 0) lost.push_back(post);
+  for (std::size_t index = 0; index < hosts.size(); ++index) {
+    if (up_to(2) == 0) lost.push_back(index);
   }
-  const std::vector<Post> left = leave_out(posts, lost, spares);
-  CHECK(left.size() == posts.size() - lost.size() + std::min(lost.size(), spare_count));
-  for (std::size_t post = 0; post < posts.size(); ++post) {
-    const auto now = std::ranges::find(left, posts[post].host, &Post::host);
-    REQUIRE((now == left.end()) == (std::ranges::count(lost, post) == 1));
-    if (now != left.end()) CHECK(now->workers.size() == posts[post].workers.size());
+  const std::vector<HostPlan> left = leave_out(hosts, lost, spares);
+  CHECK(left.size() == hosts.size() - lost.size() + std::min(lost.size(), spare_count));
+  for (std::size_t index = 0; index < hosts.size(); ++index) {
+    const auto now = std::ranges::find(left, hosts[index].host, &HostPlan::host);
+    REQUIRE((now == left.end()) == (std::ranges::count(lost, index) == 1));
+    if (now != left.end()) CHECK(now->workers.size() == hosts[index].workers.size());
   }
-  for (const auto role : {&Post::servers, &Post::workers}) {
+  for (const auto role : {&HostPlan::servers, &HostPlan::workers}) {
     std::vector<int> ranks;
-    for (const Post& post : left)
-      ranks.insert(ranks.end(), (post.*role).begin(), (post.*role).end());
+    for (const HostPlan& plan : left)
+      ranks.insert(ranks.end(), (plan.*role).begin(), (plan.*role).end());
     std::ranges::sort(ranks);
     std::vector<int> expected(ranks.size());
     std::iota(expected.begin(), expected.end(), 0);
     CHECK(ranks == expected);
-    if (role == &Post::servers) CHECK(ranks.empty() == left.empty());
+    if (role == &HostPlan::servers) CHECK(ranks.empty() == left.empty());
   }
 }
 

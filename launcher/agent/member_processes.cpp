@@ -1,0 +1,112 @@
+#include "launcher/agent/member_processes.h"
+
+#include <sys/wait.h>
+
+#include <algorithm>
+
+#include "launcher/agent/agent.h"
+#include "launcher/process/process_tree.h"
+
+namespace paceline {
+
+void MemberProcesses::start(std::uint32_t number, const Command& command) {
+  const auto relay = [this, number](bool errors, std::string_view text) {
+    wire::FromAgent news;
+    news.mutable_output()->set_member(number);
+    news.mutable_output()->set_errors(errors);
+    news.mutable_output()->set_text(std::string(text));
+    send_(news);
+  };
+  members_[number] = std::make_unique<WatchedChild>(*loop_, command, relay);
+}
+
+void MemberProcesses::kill(std::uint32_t number) {
+  const auto member = members_.find(number);
+  if (member == members_.end()) return;
+  for (const Descendant& process : descendants_of(member->second->pid()))
+    ::kill(process.pid, SIGKILL);
+  member->second->signal(SIGKILL);
+}
+
+void MemberProcesses::suspend(bool suspended) {
+  suspended_ = suspended;
+  signal_descendants(suspended ? SIGSTOP : SIGCONT);
+}
+
+void MemberProcesses::pause_output(bool paused) {
+  if (paused == std::exchange(paused_, paused)) return;
+  for (const auto& [number, member] : members_) member->set_paused(paused);
+}
+
+void MemberProcesses::stop_all() {
+  if (stopping_) return;
+  stopping_ = loop_->now();
+  swept_.reset();
+  signal_descendants(killing_ ? SIGKILL : SIGTERM);
+  suspend(false);
+}
+
+void MemberProcesses::kill_all() {
+  killing_ = true;
+  stop_all();
+}
+
+void MemberProcesses::on_sigchld() {
+  if (!stopping_) reap();
+  swept_.reset();
+}
+
+void MemberProcesses::tick() {
+  const Seconds now = loop_->now();
+  if (!stopping_ && now - looked_ > Seconds(0.25)) look_for_frozen(now);
+  killing_ = killing_ || (stopping_ && now - *stopping_ > kTimeToStop);
+  if (!swept_ || (stopping_ && now - *swept_ > Seconds(0.05))) sweep();
+}
+
+// The scheduler watches a member only between its joining and its leaving.
+void MemberProcesses::look_for_frozen(Seconds now) {
+  looked_ = now;
+  for (const auto& [number, member] : members_) {
+    if (suspended_ || !member->stopped()) {
+      frozen_since_.erase(number);
+    } else if (now - frozen_since_.emplace(number, now).first->second > frozen_after_) {
+      frozen_since_.erase(number);
+      wire::FromAgent news;
+      news.set_frozen(number);
+      send_(news);
+    }
+  }
+}
+
+void MemberProcesses::reap() {
+  std::erase_if(members_, [this](auto& entry) {
+    const std::optional<Exit> exit = entry.second->reap();
+    if (!exit) return false;
+    wire::FromAgent news;
+    news.mutable_exit()->set_member(entry.first);
+    news.mutable_exit()->set_status(exit->status);
+    news.mutable_exit()->set_signal(exit->signal);
+    send_(news);
+    return true;
+  });
+}
+
+// Reaps the orphans that we have adopted, and counts what still runs. While members stop, one
+// that has ended stays unreaped: it may be a wrapper whose program is still cleaning up.
+void MemberProcesses::sweep() {
+  swept_ = loop_->now();
+  alive_ = 0;
+  for (const Descendant& process : descendants_of(::getpid())) {
+    const auto is_member = [&](const auto& entry) { return entry.second->pid() == process.pid; };
+    // One that runs as another user is beyond our reach, and one that looks ended may have
+    // threads.
+    if (::kill(process.pid, killing_ ? SIGKILL : 0) == 0 && !process.ended) ++alive_;
+    if (process.ended && process.parent == ::getpid() &&
+        std::ranges::none_of(members_, is_member)) {
+      ::waitpid(process.pid, nullptr, WNOHANG);
+    }
+  }
+  if (stopping_ && (alive_ == 0 || killing_)) reap();
+}
+
+}  // namespace paceline

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "launcher/process/watched_child.h"
+#include "proto/agent.pb.h"
+
+namespace paceline {
+
+// The members that an agent runs, by the launcher's numbers, and all that those start in turn.
+class MemberProcesses {
+ public:
+  using Send = std::function<void(const wire::FromAgent&)>;
+
+  // `send` gets their output and their ends, and hears of one that a signal has kept stopped for
+  // `frozen_after`.
+  MemberProcesses(EventLoop& loop, Seconds frozen_after, Send send)
+      : loop_(&loop), frozen_after_(frozen_after), send_(std::move(send)) {}
+
+  // Throws Error if the program cannot be run.
+  void start(std::uint32_t number, const Command& command);
+  void kill(std::uint32_t number);
+
+  void suspend(bool suspended);
+  void pause_output(bool paused);
+  // SIGTERM the first time, and SIGKILL after kTimeToStop.
+  void stop_all();
+  void kill_all();
+
+  void on_sigchld();
+  void tick();  // after every event
+
+  bool suspended() const { return suspended_; }
+  bool stopping() const { return stopping_.has_value(); }
+  bool empty() const { return members_.empty(); }
+  // Whether they have been stopped, and nothing that they started is left.
+  bool stopped() const { return stopping_ && members_.empty() && alive_ == 0; }
+
+ private:
+  void look_for_frozen(Seconds now);
+  void reap();
+  void sweep();
+
+  EventLoop* loop_;
+  Seconds frozen_after_;
+  Send send_;
+  std::map<std::uint32_t, std::unique_ptr<WatchedChild>> members_;  // that still run
+  std::map<std::uint32_t, Seconds> frozen_since_;
+  Seconds looked_{0};
+  std::optional<Seconds> stopping_;  // since when
+  std::optional<Seconds> swept_;     // none: it is due
+  int alive_ = 0;
+  bool killing_ = false;
+  bool suspended_ = false;
+  bool paused_ = false;
+};
+
+}  // namespace paceline

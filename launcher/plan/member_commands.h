@@ -1,0 +1,29 @@
+#pragma once
+
+// The command and the variables of each process of a job.
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "launcher/plan/deployment.h"
+#include "launcher/process/child.h"
+
+namespace paceline {
+
+// Seconds. Any command may be a script that is slow to start, but our own trainer joins at once.
+double time_to_join(const LaunchConfig& config);
+
+// It inherits the socket `listener`, and writes to the run directory.
+Command scheduler_command(const JobPlan& plan, int listener,
+                          const std::filesystem::path& directory);
+
+// The members of that host, for its agent.
+wire::Assignment assign_members(const JobPlan& plan, const Deployment& deployment, std::size_t host,
+                                std::uint16_t scheduler_port);
+
+// One program that is no member, to run as a worker would. More may follow.
+wire::Assignment assign_program(const LaunchConfig& config, std::size_t number,
+                                const std::vector<std::string>& command, Variables variables);
+
+}  // namespace paceline

@@ -143,7 +143,7 @@ wire::Stop SchedulerLink::converse() {
       }
     }
     if (now - heard > timeout_) {
-      tell_launcher({JobNews::Kind::kMishap});
+      tell_launcher({JobNews::Kind::kTransient});
       const char* what = answered ? "has been silent for" : "did not answer within";
       fail("the scheduler at {} {} {:g} s", scheduler_.text(), what, timeout_.count());
     }
@@ -169,7 +169,7 @@ void await_route_to_scheduler(const MemberConfig& config) {
       return;
     } catch (const Error& error) {
       if (Clock::now() >= end) {
-        tell_launcher({JobNews::Kind::kMishap});
+        tell_launcher({JobNews::Kind::kTransient});
         throw;
       }
       if (first) {

@@ -16,7 +16,7 @@ namespace {
 // In the order of JobNews::Kind.
 constexpr std::array<std::string_view, 9> kKinds{"started",  "gave-up", "reported",
                                                  "vanished", "silent",  "absent",
-                                                 "too-few",  "cut-off", "mishap"};
+                                                 "too-few",  "cut-off", "transient"};
 
 }  // namespace
 

@@ -35,8 +35,8 @@ struct JobNews {
 
     // From a member that has yet to join.
     kCutOff,  // it cannot reach the scheduler, and keeps trying
-    // From anybody: the error that follows is a mishap, which another try may not meet.
-    kMishap,
+    // From anybody: the error that follows may not recur in another attempt.
+    kTransient,
   };
 
   Kind kind = Kind::kStarted;

@@ -42,7 +42,7 @@ int run_program(const std::function<int()>& body) {
     return 0;
   } catch (const std::exception& error) {
     if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr)
-      tell_launcher({JobNews::Kind::kMishap});
+      tell_launcher({JobNews::Kind::kTransient});
     print_error(explain(error));
     if (const auto* stop = dynamic_cast<const Interrupted*>(&error)) {
       return kExitSignalBase + stop->signal;

@@ -125,7 +125,7 @@ void FailureAnalysis::on_news(const JobNews& news) {
     started_ = true;
   } else if (news.kind == Kind::kGaveUp) {
     given_up_.members.insert(given_up_.members.end(), news.members.begin(), news.members.end());
-  } else if (news.kind != Kind::kMishap && !fault_) {
+  } else if (news.kind != Kind::kTransient && !fault_) {
     fault_ = news;
   }
 }

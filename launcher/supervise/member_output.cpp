@@ -43,7 +43,7 @@ void MemberOutput::add_line(bool errors, std::string_view line) {
     return;
   }
   if (const std::optional<JobNews> news = parse_news(line)) {
-    transient_ = transient_ || news->kind == JobNews::Kind::kMishap;
+    transient_ = transient_ || news->kind == JobNews::Kind::kTransient;
     cut_off_ = cut_off_ || news->kind == JobNews::Kind::kCutOff;
     if (style_.relays_status) news_.push_back(*news);
     return;

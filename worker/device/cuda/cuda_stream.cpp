@@ -20,7 +20,7 @@ Index piece_at(std::size_t first, std::size_t count) {
 
 std::string failure_of(int ordinal, cudaError_t status) {
   if (status == cudaSuccess) return {};
-  tell_launcher({JobNews::Kind::kMishap});
+  tell_launcher({JobNews::Kind::kTransient});
   return fmt::format(
       "gpu:{0} failed with CUDA error {1}.\nRun paceline selftest --gpus {0}, and see dmesg for "
       "Xid messages.",

@@ -1,6 +1,5 @@
 #include <csignal>
 #include <fstream>
-#include <thread>
 
 #include "common/net/endpoint.h"
 #include "tests/jobs/runs.h"
@@ -155,15 +154,27 @@ TEST_CASE("a wrapper around the worker still gives one message") {
 
 TEST_CASE("a job outlasts Ctrl-Z and a reader that stalls for longer than the timeout") {
   Runs runs;
-  Process job(
-      runs.train_command("-n 2 --timeout 2 --start-timeout 60", write_toy_idx(runs.folder(), 6400),
-                         words("--network mlp --batch-size 4 --num-epochs 1000 --disp-batches 1")));
+  const auto data = write_toy_idx(runs.folder(), 6400);
+  const auto command = [&] {
+    return runs.train_command(
+        "-n 2 --timeout 2 --start-timeout 60", data,
+        words("--network mlp --batch-size 4 --num-epochs 1000 --disp-batches 1"));
+  };
+  Process control(command());
+  control.await_output("Speed:");
+  const pid_t frozen = control.members().at("worker 0");
+  Process job(command());
   job.await_output("Speed:");
+
+  // It stays suspended until another job has given up a member for the same silence.
   suspend(job.pid());
-  std::this_thread::sleep_for(std::chrono::seconds(3));
+  ::kill(frozen, SIGSTOP);
+  REQUIRE(control.finish().status == 1);
   ::kill(job.pid(), SIGCONT);
-  // Nothing reads its output meanwhile.
-  std::this_thread::sleep_for(std::chrono::seconds(6));
+
+  // Nothing reads its output, which fills the pipe, and it goes on for longer than the timeout.
+  await_growth(runs.collect({}).directory, "step", 1500);
+  await_growth(runs.collect({}).directory, "seconds", 3);
   const auto members = job.members();
   REQUIRE(members.size() == 5);
   ::kill(job.pid(), SIGTERM);

@@ -4,7 +4,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <thread>
 
 #include "common/base/file_descriptor.h"
 #include "tests/jobs/runs.h"
@@ -172,7 +171,7 @@ TEST_CASE_METHOD(Photos, "waiting for an index shows progress and outlasts the t
       words(std::string("env"), {"PACELINE_CACHE_DIR=" + cache.native(), "paceline-worker",
                                  "--test-io", "1", "--data-train", put("train", {"a"}, 3)})));
   job.await_output("Waiting for another process to index");
-  std::this_thread::sleep_for(std::chrono::milliseconds(2500));
+  await_growth(runs.collect({}).directory, "seconds", 2.5);
   lock = {};
   CHECK(job.finish().status == 0);
 }

@@ -3,7 +3,6 @@
 #include <sys/stat.h>
 
 #include <fstream>
-#include <thread>
 
 #include "common/files/small_file.h"
 #include "common/net/endpoint.h"
@@ -61,10 +60,15 @@ TEST_CASE("members outwait a scheduler that is slow to read its checkpoint") {
 
   HandJob job("-n 1 --resume " + source.string());
   job.scheduler.await_output("Waiting for members");
-  Process& worker = job.add(command_of(
+  const Words command = command_of(
       "paceline-worker", kShortRun,
-      {"--num-epochs=2", "--start-timeout=3", "--compute-threads=1", "--data-train", data}));
-  std::this_thread::sleep_for(std::chrono::seconds(4));
+      {"--num-epochs=2", "--start-timeout=3", "--compute-threads=1", "--data-train", data});
+  Process& worker = job.add(command);
+  // A worker that starts later, and has no scheduler at all, gives up meanwhile.
+  const ReservedPort silent;
+  HandJob::Variables elsewhere = job.variables;
+  elsewhere["DMLC_PS_ROOT_PORT"] = silent.number();
+  REQUIRE_THAT(Process(command, elsewhere).finish().output, Says("within 3 s"));
   std::ofstream(source / "metrics.jsonl").close();
   const Finished finished = worker.finish();
   CAPTURE(finished.output);

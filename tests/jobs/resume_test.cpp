@@ -172,15 +172,20 @@ TEST_CASE("a signal at any member or at all takes a last checkpoint that resumes
 TEST_CASE(
     "the launcher waits for a last checkpoint that is still being written when members exit") {
   const Jobs jobs;
-  Process job(jobs.command("run", "-n 1", {"--stop-timeout", "200"}, kEndless));
+  // The worker leaves a process behind, so its agent lasts for all the time that members get.
+  const std::string leaves = R"((trap '' TERM; exec env -i sleep 200 >/dev/null 2>&1) & exec "$@")";
+  Process job(
+      jobs.command("run", "-n 1", {"--stop-timeout", "200", "sh", "-c", leaves, "sh"}, kEndless));
   job.await_output("Saved checkpoint");
   // The scheduler opens this for each checkpoint, which now takes until somebody writes.
   const fs::path obstacle = jobs / "run/checkpoints/.given-up";
   REQUIRE(::mkfifo(obstacle.c_str(), 0600) == 0);
   const pid_t worker = job.members().at("worker 0");
+  const pid_t agent = parent_of(worker);
+  const Time signalled = Clock::now();
   ::kill(worker, SIGTERM);
-  REQUIRE(ends_soon(worker));
-  std::this_thread::sleep_for(kTimeToStop + Seconds(0.5));
+  REQUIRE(ends_soon(agent));
+  REQUIRE(Clock::now() - signalled > kTimeToStop);
   {
     const FileDescriptor writer(::open(obstacle.c_str(), O_RDWR | O_CLOEXEC));
     fs::remove(obstacle);

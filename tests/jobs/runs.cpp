@@ -75,6 +75,19 @@ Run Runs::train(const std::string& options, const std::filesystem::path& data, c
   return run;
 }
 
+void await_growth(const std::filesystem::path& directory, const std::string& field, double more) {
+  std::optional<double> first;
+  for (const Time end = Clock::now() + Seconds(100); Clock::now() < end;) {
+    if (const Json status = read_json(directory / "status.json"); status.contains(field)) {
+      const double now = status.at(field);
+      if (!first) first = now;
+      if (now >= *first + more) return;
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+  fail("\"{}\" in the job's status does not grow by {}", field, more);
+}
+
 double relative_error(const std::vector<float>& got, const std::vector<float>& expected) {
   if (got.size() != expected.size()) fail("the sizes differ");
   double error = 0;

@@ -54,6 +54,9 @@ class Runs {
   int count_ = 0;
 };
 
+// Waits until a number in the status.json of a running job has grown by `more`.
+void await_growth(const std::filesystem::path& directory, const std::string& field, double more);
+
 double relative_error(const std::vector<float>& got, const std::vector<float>& expected);
 
 }  // namespace paceline::test

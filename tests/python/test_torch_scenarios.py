@@ -19,36 +19,71 @@ from gpu_kit.torch_scenarios.interrupts import TO_WORKER
 from gpu_kit.torch_scenarios.job import Job, JobError
 from gpu_kit.torch_scenarios.rows import Rows
 
+PACKAGE = Path(paceline.__file__).absolute().parents[1]
+# The scenarios of other modules and stores are slow.
+QUICK = {"gpu_kit.torch_scenarios.exact_scenarios", "gpu_kit.torch_scenarios.optimizer_scenarios"}
+
 
 @pytest.fixture(autouse=True)
 def environment(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(PROGRAMS), prepend=os.pathsep)
-    package = Path(paceline.__file__).absolute().parents[1]
-    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}{os.pathsep}{package}")
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}{os.pathsep}{PACKAGE}")
 
 
 def parse(output):
     return {row["name"]: row for row in map(json.loads, output.splitlines())}
 
 
-def test_training_equals_one_process_that_takes_all_batches(tmp_path, monkeypatch, device):
-    kit = shutil.make_archive(tmp_path / "kit", "zip", ROOT, "gpu_kit")
-    monkeypatch.setenv("PYTHONPATH", kit, prepend=os.pathsep)
-    # The launcher's own tests cover Ctrl-C to it.
-    options = ["--device", device, "--only", *SCENARIOS, TO_WORKER]
+@pytest.fixture(scope="module")
+def rows(request, tmp_path_factory):
+    """Of the selected tests. They share jobs, as in the kit: a job takes seconds to start."""
+    folder = tmp_path_factory.mktemp("scenarios")
+    kit = shutil.make_archive(folder / "kit", "zip", ROOT, "gpu_kit")
+    names = [each.callspec.params["name"] for each in request.session.items if is_row(each)]
+    options = ["--device", request.config.getoption("--device"), "--only", *names]
     result = subprocess.run(
         [sys.executable, "-m", "gpu_kit.torch_scenarios", *options],
-        cwd=tmp_path,
+        cwd=folder,
+        env={
+            **os.environ,
+            "PATH": f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}",
+            "PYTHONPATH": f"{kit}{os.pathsep}{PACKAGE}",
+        },
         stdout=subprocess.PIPE,
         text=True,
     )
-    statuses = {name: row["status"] for name, row in parse(result.stdout).items()}
-    assert statuses == {
-        **{n: "not run" if s.needs_gpu and device == "cpu" else "ok" for n, s in SCENARIOS.items()},
-        **{f"the {each.store} job ends well": "ok" for each in SCENARIOS.values()},
-        TO_WORKER: "ok",
-    }
-    assert result.returncode == 0
+    found = parse(result.stdout)
+    assert result.returncode == any(row["status"] == "failed" for row in found.values())
+    return found
+
+
+def is_row(test):
+    return getattr(test, "function", None) in (test_scenario, test_interrupt)
+
+
+def case(each):
+    quick = each.store == "sync" and each.function.__module__ in QUICK
+    return pytest.param(
+        each.name, id=each.function.__name__, marks=[] if quick else pytest.mark.slow
+    )
+
+
+@pytest.mark.parametrize("name", [case(each) for each in SCENARIOS.values()])
+def test_scenario(rows, name, device):
+    """Training equals that of one process that takes all batches."""
+    if SCENARIOS[name].needs_gpu and device == "cpu":
+        assert rows[name]["status"] == "not run"
+        pytest.skip("it needs a GPU")
+    assert rows[name]["status"] == "ok", rows[name]["detail"]
+    end = rows[f"the {SCENARIOS[name].store} job ends well"]
+    assert end["status"] == "ok", end["detail"]
+
+
+# The launcher's own tests cover Ctrl-C to it.
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [TO_WORKER])
+def test_interrupt(rows, name):
+    assert rows[name]["status"] == "ok", rows[name]["detail"]
 
 
 # Python runs this at the start of every process.
@@ -69,16 +104,17 @@ if os.environ.get("RANK") == "1":
 """
 
 
+@pytest.mark.slow
 def test_a_wrong_result_and_a_crash_each_fail_only_their_own_row(tmp_path, capsys, device):
     (tmp_path / "sitecustomize.py").write_text(PLANTED)
-    rows, chosen = Rows(), [each for name, each in SCENARIOS.items() if "the update runs" in name]
-    comparisons.compare(rows, device, "sync", chosen)
+    table, chosen = Rows(), [each for name, each in SCENARIOS.items() if "the update runs" in name]
+    comparisons.compare(table, device, "sync", chosen)
     wrong, right, crashed = parse(capsys.readouterr().out).values()
     assert (wrong["name"], wrong["status"]) == ("the update runs on the workers", "failed")
     assert "wrong with workers" in wrong["detail"]
     assert right["status"] == "ok"
     assert crashed["status"] == "failed" and "the planted crash" in crashed["detail"]
-    assert rows.failed
+    assert table.failed
 
 
 @pytest.mark.parametrize(
@@ -116,8 +152,9 @@ def test_a_row_whose_second_worker_hangs_runs_out_of_time(tmp_path):
         Job(mock.Mock(poll=lambda: None), tmp_path, workers=2).receive("row", 0)
 
 
+@pytest.mark.slow
 def test_the_cost_over_plain_pytorch_is_measured(capsys, device):
     overhead.measure(Rows(), device, workers=1)
-    rows = parse(capsys.readouterr().out)
-    assert [row["status"] for row in rows.values()] == ["ok", "ok"], rows
-    assert "of the speed of plain PyTorch" in rows["cost of servers, one worker"]["detail"]
+    found = parse(capsys.readouterr().out)
+    assert [row["status"] for row in found.values()] == ["ok", "ok"], found
+    assert "of the speed of plain PyTorch" in found["cost of servers, one worker"]["detail"]

@@ -32,10 +32,15 @@ run_ctest() {
 }
 
 run_test() {
+  local tier=(--label-exclude slow)
+  if [[ "${1:-}" == --all ]]; then
+    tier=()
+    shift
+  fi
   install_for_tests
   prepare_python_tests
   build all
-  run_ctest "$@"
+  run_ctest "${tier[@]}" "$@"
 }
 
 run_sanitize() {

@@ -12,7 +12,19 @@ paceline_library(test_support OPTIMIZE 0
   PUBLIC paceline_common Catch2::Catch2)
 set(fixtures "PACELINE_FIXTURES=\"${CMAKE_CURRENT_SOURCE_DIR}/fixtures\"")
 
-# paceline_test(NAME SOURCES ... LIBRARIES ...) makes NAME_test, and a CTest test of each case.
+# paceline_mentions(VARIABLE REGEX FILE...) tells whether any of the files has a match.
+function(paceline_mentions variable regex)
+  set(${variable} OFF PARENT_SCOPE)
+  foreach(file IN LISTS ARGN)
+    file(STRINGS "${file}" lines REGEX "${regex}")
+    if(lines)
+      set(${variable} ON PARENT_SCOPE)
+    endif()
+  endforeach()
+endfunction()
+
+# paceline_test(NAME SOURCES ... LIBRARIES ...) makes NAME_test, and a CTest test of each case. Cases
+# with the tag [slow] get the label slow, which `./run test` leaves to `./run test --all`.
 function(paceline_test name)
   cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
   # Only suites that do much arithmetic of their own repay the optimiser's time.
@@ -22,8 +34,49 @@ function(paceline_test name)
   endif()
   paceline_program(${name}_test OPTIMIZE ${level} SOURCES ${ARG_SOURCES}
                    LIBRARIES paceline_test_support ${ARG_LIBRARIES})
-  catch_discover_tests(${name}_test TEST_PREFIX "${name}:"
-                       PROPERTIES TIMEOUT 300 SKIP_REGULAR_EXPRESSION "SKIPPED:")
+  set(properties TIMEOUT 300 SKIP_REGULAR_EXPRESSION "SKIPPED:")
+  get_target_property(sources ${name}_test SOURCES)
+  paceline_mentions(has_slow "[[]slow[]]" ${sources})
+  if(has_slow)
+    catch_discover_tests(${name}_test TEST_SPEC [slow] TEST_PREFIX ${name}:
+                         PROPERTIES ${properties} LABELS slow)
+    catch_discover_tests(${name}_test TEST_SPEC ~[slow] TEST_PREFIX ${name}:
+                         PROPERTIES ${properties})
+  else()
+    catch_discover_tests(${name}_test TEST_PREFIX ${name}: PROPERTIES ${properties})
+  endif()
+endfunction()
+
+# paceline_pytest(SUITE [VARIABLE=OPERATION:VALUE...]) makes a CTest test of each test_*.py here, so
+# that PyTorch is imported once for all of its cases. Those marked slow are another, with that label.
+function(paceline_pytest suite)
+  if(NOT TARGET paceline_native OR NOT PROJECT_IS_TOP_LEVEL)
+    add_test(NAME ${suite}:all COMMAND "${CMAKE_COMMAND}" -E echo "SKIPPED: Python was not set up")
+    set_tests_properties(${suite}:all PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED:")
+    return()
+  endif()
+  set(environment "PYTHONPATH=path_list_prepend:${PROJECT_BINARY_DIR}/python" ${ARGN})
+  file(GLOB files CONFIGURE_DEPENDS test_*.py)
+  foreach(file IN LISTS files)
+    string(REGEX REPLACE "^.*/test_([^/]*)[.]py$" "${suite}:\\1" name "${file}")
+    paceline_mentions(all_slow "^pytestmark = .*mark[.]slow" "${file}")
+    paceline_mentions(has_slow "mark[.]slow" "${file}")
+    set(pytest "${PACELINE_TEST_PYTHON}" -m pytest -q -rs -p no:cacheprovider "${file}")
+    set(tests "")
+    if(has_slow)
+      add_test(NAME ${name}:slow COMMAND ${pytest} -m slow)
+      set_tests_properties(${name}:slow PROPERTIES LABELS slow)
+      list(APPEND tests ${name}:slow)
+      list(APPEND pytest -m "not slow")
+    endif()
+    if(NOT all_slow)
+      add_test(NAME ${name} COMMAND ${pytest})
+      list(APPEND tests ${name})
+    endif()
+    # They are the longest, and COST starts them first, so that no core idles at the end.
+    set_tests_properties(${tests} PROPERTIES TIMEOUT 600 COST 60
+      WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}" ENVIRONMENT_MODIFICATION "${environment}")
+  endforeach()
 endfunction()
 
 # paceline_fuzzer(NAME SOURCES ... LIBRARIES ...) makes fuzz_NAME from LLVMFuzzerTestOneInput. With

@@ -118,7 +118,7 @@ TEST_CASE("Ctrl-C ends the doctor and its probes") {
   for (const pid_t pid : pids) CHECK(ends_soon(pid));
 }
 
-TEST_CASE("the doctor measures each host's own link and finds a cut between two") {
+TEST_CASE("the doctor measures each host's own link and finds a cut between two", "[slow]") {
   const auto hosts = TestHosts::make(3);
   if (!hosts || !hosts->shape(2, "20mbit"))
     SKIP_TEST("test hosts need root, iproute2, openssh-server and the kernel's tbf");

@@ -53,7 +53,7 @@ TEST_CASE("over OpenSSH a job gives the same bytes as on one machine") {
          hosts->train("-n " + std::to_string(count), data, flags).model_bytes()));
 }
 
-TEST_CASE("over OpenSSH no process outlives a signal to the launcher") {
+TEST_CASE("over OpenSSH no process outlives a signal to the launcher", "[slow]") {
   const auto hosts = TestHosts::make(2);
   REQUIRE_HOSTS(hosts);
   for (const int signal : {SIGINT, SIGTERM, SIGKILL}) {
@@ -63,7 +63,7 @@ TEST_CASE("over OpenSSH no process outlives a signal to the launcher") {
   }
 }
 
-TEST_CASE("a host whose link is cut is named and its processes end by themselves") {
+TEST_CASE("a host whose link is cut is named and its processes end by themselves", "[slow]") {
   const auto hosts = TestHosts::make(2);
   REQUIRE_HOSTS(hosts);
   Counting job(*hosts, "--timeout 3");
@@ -83,7 +83,7 @@ TEST_CASE("a host whose link is cut is named and its processes end by themselves
                Says("10.88.0.3") && Says("silent for 3 s"));
 }
 
-TEST_CASE("a cut between two hosts that both still reach the scheduler ends the job") {
+TEST_CASE("a cut between two hosts that both still reach the scheduler ends the job", "[slow]") {
   const auto hosts = TestHosts::make(2);
   REQUIRE_HOSTS(hosts);
   Counting job(*hosts, "--timeout 3");

@@ -144,7 +144,8 @@ TEST_CASE("wrong recovery options are refused before anything starts") {
   CHECK_THAT(finished.output, Says(text));
 }
 
-TEST_CASE("with a minimum of workers they die and freeze and join and leave with no restart") {
+TEST_CASE("with a minimum of workers they die and freeze and join and leave with no restart",
+          "[slow]") {
   MockCluster cluster(kThreeHosts);
   Endless job(
       cluster,
@@ -180,7 +181,7 @@ TEST_CASE("a job without a minimum of workers refuses new ones and goes on") {
   job.stop();
 }
 
-TEST_CASE("a host that stays dead is left out and used again when it is back") {
+TEST_CASE("a host that stays dead is left out and used again when it is back", "[slow]") {
   MockCluster cluster("127.0.0.2\n127.0.0.3\n", kMayBeDown);
   Endless job(cluster, cluster.options(
                            "-n 2 --min-workers 1 --max-restarts 2 --timeout 3 --start-timeout 60"));
@@ -219,7 +220,8 @@ TEST_CASE("a host that ssh reaches but whose worker never joins is left out too"
   CHECK(run.number("/workers") == 1);
 }
 
-TEST_CASE("a signal to the launcher or to every process leaves a last checkpoint and names it") {
+TEST_CASE("a signal to the launcher or to every process leaves a last checkpoint and names it",
+          "[slow]") {
   const std::string way = GENERATE("alone", "ssh", "slurm", "mpi");
   if (way == "mpi" && !is_installed("mpirun")) SKIP_TEST("it needs mpirun, from openmpi-bin");
   // As a real one, this ssh stands between the launcher and the agent.

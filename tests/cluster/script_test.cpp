@@ -110,7 +110,7 @@ TEST_CASE("a script finds its own GPU under its local rank however it is started
   }
 }
 
-TEST_CASE("a traceback from before the store is shown once and is in the summary") {
+TEST_CASE("a traceback from before the store is shown once and is in the summary", "[slow]") {
   Runs runs;
   const auto [script, error] = GENERATE(
       std::pair("import no_such_package\n", "ModuleNotFoundError: No module named"),

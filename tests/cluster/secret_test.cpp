@@ -177,7 +177,7 @@ TEST_CASE("daemons without a secret drop and log garbage while the job goes on")
   }
 }
 
-TEST_CASE("a server that joins but accepts no connection ends the job and is named") {
+TEST_CASE("a server that joins but accepts no connection ends the job and is named", "[slow]") {
   const TempDir folder;
   const ReservedPort port;
   Process scheduler(words(program("paceline-scheduler") +

@@ -30,13 +30,13 @@ int setting(const char* variable, int otherwise) {
   return text.empty() ? otherwise : std::stoi(text);
 }
 
-using Tally = std::map<std::string, int>;
+using Counts = std::map<std::string, int>;
 
 // Kills and freezes the processes of one job.
 class Saboteur {
  public:
-  Saboteur(const Words& command, fs::path directory, Random& random, Tally& tally)
-      : job_(command), directory_(std::move(directory)), random_(random), tally_(tally) {}
+  Saboteur(const Words& command, fs::path directory, Random& random, Counts& counts)
+      : job_(command), directory_(std::move(directory)), random_(random), counts_(counts) {}
 
   // Returns false if it found nobody to strike.
   bool strike() {
@@ -45,7 +45,7 @@ class Saboteur {
     if (finished_ || victims.empty()) return false;
     for (const auto& [name, pid] : victims) seen_.push_back(pid);
     // However short the soak, it begins with the freeze of a member.
-    const bool first = tally_.empty();
+    const bool first = counts_.empty();
     if (!first && victims.contains("server 0")) victims["agent"] = parent_of(victims["server 0"]);
     const auto& [name, pid] =
         *std::next(victims.begin(), static_cast<int>(random_.below(victims.size())));
@@ -59,8 +59,8 @@ class Saboteur {
     if (!victim || victim->ended || std::ranges::count(ours, pid) == 0 || ::kill(pid, signal) != 0)
       return false;
     const std::string fault = signal_name(signal) + " to " + name.substr(0, name.find(' '));
-    ++tally_[fault];
-    ++tally_[moment];
+    ++counts_[fault];
+    ++counts_[moment];
     story_ += fmt::format("{} {} after {} bytes of output\n", fault, moment, job_.output().size());
     recovering_ = true;
     return true;
@@ -142,7 +142,7 @@ class Saboteur {
   Process job_;
   fs::path directory_;
   Random& random_;
-  Tally& tally_;
+  Counts& counts_;
   std::optional<Finished> finished_;
   bool recovering_ = false;
   std::size_t read_ = 0;
@@ -158,12 +158,12 @@ void soak(int faults, const std::string& options,
   const auto data = write_toy_idx(runs.folder(), kSamples);
   const Run calm = runs.train(options, data, words(kFlags));
   REQUIRE(calm.count(kLastEpoch) == 1);
-  Tally tally;
-  for (int struck = 0; struck < faults; ++tally["jobs"]) {
+  Counts counts;
+  for (int struck = 0; struck < faults; ++counts["jobs"]) {
     const Words command = runs.train_command(
         options + " --max-restarts 1000 --checkpoint-steps 3 --timeout 1 --start-timeout 60", data,
         words(kFlags));
-    Saboteur saboteur(command, runs.collect({}).directory, random, tally);
+    Saboteur saboteur(command, runs.collect({}).directory, random, counts);
     while (struck < faults && !saboteur.finished()) struck += saboteur.strike() ? 1 : 0;
     const Run run = runs.collect(saboteur.finish());
     CAPTURE(saboteur.story(), run.output);
@@ -172,10 +172,10 @@ void soak(int faults, const std::string& options,
     CHECK(run.number("/restarts") == run.count("Restart "));
     CHECK(run.count("error: ") + run.count("To continue") == 0);
     check(run, calm);
-    tally["restarts"] += run.count("Restart ");
+    counts["restarts"] += run.count("Restart ");
   }
-  CHECK(tally["restarts"] > 0);
-  for (const auto& [what, count] : tally) fmt::print("{:4} {}\n", count, what);
+  CHECK(counts["restarts"] > 0);
+  for (const auto& [what, count] : counts) fmt::print("{:4} {}\n", count, what);
 }
 
 // PACELINE_SOAK_FAULTS and PACELINE_SOAK_SEED make a longer or another one.
@@ -186,12 +186,11 @@ TEST_CASE("a soak of kills and freezes ends with the bytes of an undisturbed run
   });
 }
 
-TEST_CASE("an elastic job outlasts kills and freezes and counts every sample once") {
-  const int faults = setting("PACELINE_SOAK_FAULTS", 0);
-  if (faults == 0) SKIP_TEST("it is long; set PACELINE_SOAK_FAULTS=30 to run it");
-  soak(faults, "-n 3 -s 1 --min-workers 2", [](const Run& run, const Run& calm) {
-    CHECK(run.weights().size() == calm.weights().size());
-  });
+TEST_CASE("an elastic job outlasts kills and freezes and counts every sample once", "[slow]") {
+  soak(setting("PACELINE_SOAK_FAULTS", 4), "-n 3 -s 1 --min-workers 2",
+       [](const Run& run, const Run& calm) {
+         CHECK(run.weights().size() == calm.weights().size());
+       });
 }
 
 }  // namespace

@@ -212,7 +212,8 @@ TEST_CASE("all listeners fall in the printed range and jobs with other ranges sh
     CHECK_THAT(logs, Says(fmt::format("Listening on {}:{}\n", address, port)));
 }
 
-TEST_CASE("a signal to the launcher at any stage leaves no process and spares another job") {
+TEST_CASE("a signal to the launcher at any stage leaves no process and spares another job",
+          "[slow]") {
   Runs other;
   Process bystander(other.launch_command("-n 1", probe("dist_sync long")));
   bystander.await_output("counting");
@@ -244,7 +245,8 @@ TEST_CASE("a signal to the launcher at any stage leaves no process and spares an
   CHECK_FALSE(bystander.poll());
 }
 
-TEST_CASE("a killed or frozen member on another host is named with its host and last output") {
+TEST_CASE("a killed or frozen member on another host is named with its host and last output",
+          "[slow]") {
   const int signal = GENERATE(SIGKILL, SIGSTOP);
   const std::string victim = GENERATE("worker 1", "server 1", "agent");
   CAPTURE(signal, victim);
@@ -264,7 +266,7 @@ TEST_CASE("a killed or frozen member on another host is named with its host and 
   check_all_end(pids);
 }
 
-TEST_CASE("what a worker starts gets time to stop and never outlives the job") {
+TEST_CASE("what a worker starts gets time to stop and never outlives the job", "[slow]") {
   const std::string fault =
       GENERATE("interrupt", "kill the launcher", "kill the agent", "kill under MPI");
   if (fault.ends_with("MPI") && !is_installed("mpirun"))

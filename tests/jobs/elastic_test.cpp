@@ -74,7 +74,8 @@ struct LoggingJob : HandJob {
   Words worker_flags;
 };
 
-TEST_CASE("from 3 to 2 to 4 workers within an epoch no sample is skipped or trained on again") {
+TEST_CASE("from 3 to 2 to 4 workers within an epoch no sample is skipped or trained on again",
+          "[slow]") {
   constexpr int kSamples = 28'801;
   const std::string store = GENERATE("dist_sync", "dist_async");
   CAPTURE(store);
@@ -117,7 +118,8 @@ TEST_CASE("from 3 to 2 to 4 workers within an epoch no sample is skipped or trai
   CHECK(step_sizes.size() <= 5);
 }
 
-TEST_CASE("a run resumed in mid-epoch sees the same samples and pixels with any worker count") {
+TEST_CASE("a run resumed in mid-epoch sees the same samples and pixels with any worker count",
+          "[slow]") {
   Runs runs;
   const auto data = write_toy_recordio(runs.folder(), 101);
   // By step: each sample's number and checksum.
@@ -191,7 +193,8 @@ Run train_with_a_slow_worker(Runs& runs, const Words& flags) {
   return {run, kept};
 }
 
-TEST_CASE("eight async workers with a slow one come within 2 points of sync on their defaults") {
+TEST_CASE("eight async workers with a slow one come within 2 points of sync on their defaults",
+          "[slow]") {
   SKIP_UNDER_SANITIZER("it takes too long");
   const std::filesystem::path data = "/usr/share/datasets/fashion-mnist";
   if (!std::filesystem::exists(data)) SKIP_TEST("dataset-fashion-mnist is not installed");
@@ -208,7 +211,7 @@ TEST_CASE("eight async workers with a slow one come within 2 points of sync on t
   CHECK(accuracy("dist_async") >= sync - 0.02);
 }
 
-TEST_CASE("staleness is reported and never exceeds its bound") {
+TEST_CASE("staleness is reported and never exceeds its bound", "[slow]") {
   Runs runs;
   const auto data = write_toy_idx(runs.folder(), 1200);
   const auto most_staleness = [&](const std::string& bound) {

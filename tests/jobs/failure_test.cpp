@@ -40,7 +40,7 @@ void check_one_message(const Run& run, const std::string& text) {
   CHECK_THAT(run.text("/error"), Says(text));
 }
 
-TEST_CASE("bad input gives one message and a status that is not zero") {
+TEST_CASE("bad input gives one message and a status that is not zero", "[slow]") {
   const auto [flags, status, text] = GENERATE(table<std::string, int, std::string>(
       {{"--batchsize 3", 2, "Did you mean --batch-size?"},
        {"--kv-store local", 2, "would train alone"},
@@ -125,7 +125,7 @@ TEST_CASE("when any member is killed the whole job ends and names it") {
                " was killed by SIGKILL");
 }
 
-TEST_CASE("when any member freezes the whole job ends and names it") {
+TEST_CASE("when any member freezes the whole job ends and names it", "[slow]") {
   const std::string victim = GENERATE("worker 0", "server 1", "scheduler 0");
   Running job("-n 2 -s 2 --timeout 2 --start-timeout 60");
   ::kill(job.members.at(victim), SIGSTOP);
@@ -152,7 +152,7 @@ TEST_CASE("a wrapper around the worker still gives one message") {
   check_one_message(run, "/no/such.rec");
 }
 
-TEST_CASE("a job outlasts Ctrl-Z and a reader that stalls for longer than the timeout") {
+TEST_CASE("a job outlasts Ctrl-Z and a reader that stalls for longer than the timeout", "[slow]") {
   Runs runs;
   const auto data = write_toy_idx(runs.folder(), 6400);
   const auto command = [&] {
@@ -199,7 +199,7 @@ TEST_CASE("members end by themselves when the launcher is killed") {
   CHECK(job.finish().text("/status") == "failed");
 }
 
-TEST_CASE("a worker's own children end with the job even if they ignore SIGTERM") {
+TEST_CASE("a worker's own children end with the job even if they ignore SIGTERM", "[slow]") {
   Runs runs;
   Process job(runs.launch_command(
       "-n 1", {"sh", "-c", "trap '' TERM; sleep 100 & echo $! > \"$0\"; echo ready; wait",

@@ -77,7 +77,8 @@ TEST_CASE_METHOD(Photos, "the budget for damaged samples is that of the whole jo
   CHECK(run.number("/skipped_samples") == 3);
 }
 
-TEST_CASE_METHOD(Photos, "weights do not depend on decoders or on the size of the cache") {
+TEST_CASE_METHOD(Photos, "weights do not depend on decoders or on the size of the cache",
+                 "[slow]") {
   const fs::path data = put_dirty();
   const auto model = [&](const std::string& flags) {
     const std::string run = "--batch-size 4 --num-epochs 3 --use-imagenet-data-augmentation 1 ";
@@ -159,7 +160,7 @@ TEST_CASE_METHOD(Photos, "timing the loader reads every sample and saves no mode
   CHECK_THAT(run.output, Says("Batch [5]\tSpeed: ") && !Says("class 0"));
 }
 
-TEST_CASE_METHOD(Photos, "waiting for an index shows progress and outlasts the timeout") {
+TEST_CASE_METHOD(Photos, "waiting for an index shows progress and outlasts the timeout", "[slow]") {
   const fs::path cache = runs.folder() / "cache";
   write_text(cache / "lock", "");
   FileDescriptor lock(::open((cache / "lock").c_str(), O_RDWR | O_CLOEXEC));

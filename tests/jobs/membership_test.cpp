@@ -75,7 +75,7 @@ TEST_CASE("a job below its minimum that nobody joins ends with the reason and a 
   CHECK_FALSE(std::filesystem::is_empty(run.directory / "checkpoints"));
 }
 
-TEST_CASE("a worker that was given up and wakes is told so and touches nothing") {
+TEST_CASE("a worker that was given up and wakes is told so and touches nothing", "[slow]") {
   const std::string store = GENERATE("dist_sync", "dist_async");
   Cluster cluster("-n 3 --min-workers 1 --timeout 2");
   for (int rank = 0; rank < 3; ++rank) cluster.add(elastic_probe(store, 3), rank);

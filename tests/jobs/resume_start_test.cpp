@@ -47,7 +47,7 @@ TEST_CASE("a resume that fails before its first step leaves a finished run as it
                 "cannot serve the metrics");
 }
 
-TEST_CASE("members outwait a scheduler that is slow to read its checkpoint") {
+TEST_CASE("members outwait a scheduler that is slow to read its checkpoint", "[slow]") {
   Runs runs;
   const auto data = write_toy_idx(runs.folder(), 40);
   const Run first = runs.train("", data, words(kShortRun));

@@ -99,7 +99,7 @@ std::uint64_t named_step(const Run& run) {
   return verify_checkpoint(kept.front()).step;
 }
 
-TEST_CASE("40 steps equal 20 and a resume and 20 byte for byte") {
+TEST_CASE("40 steps equal 20 and a resume and 20 byte for byte", "[slow]") {
   struct Case {
     const char* before;
     const char* after;
@@ -136,7 +136,8 @@ TEST_CASE("40 steps equal 20 and a resume and 20 byte for byte") {
   CHECK((final_files(run) == final_files(calm)));
 }
 
-TEST_CASE("a signal at any member or at all takes a last checkpoint that resumes exactly") {
+TEST_CASE("a signal at any member or at all takes a last checkpoint that resumes exactly",
+          "[slow]") {
   const std::string target = GENERATE("alone", "launcher", "worker 1", "server 0", "all");
   CAPTURE(target);
   const std::string options = target == "alone" ? "" : "-n 2 -s 2";
@@ -169,8 +170,8 @@ TEST_CASE("a signal at any member or at all takes a last checkpoint that resumes
   CHECK_FALSE(fs::exists(jobs / "calm/checkpoints"));
 }
 
-TEST_CASE(
-    "the launcher waits for a last checkpoint that is still being written when members exit") {
+TEST_CASE("the launcher waits for a last checkpoint that is still being written when members exit",
+          "[slow]") {
   const Jobs jobs;
   // The worker leaves a process behind, so its agent lasts for all the time that members get.
   const std::string leaves = R"((trap '' TERM; exec env -i sleep 200 >/dev/null 2>&1) & exec "$@")";
@@ -250,7 +251,7 @@ TEST_CASE("kills during saving and damage and a full disk never cost the run") {
   check_same_story(jobs.train("run", "", often, flags), calm);
 }
 
-TEST_CASE("resuming a finished run changes nothing and another model is refused") {
+TEST_CASE("resuming a finished run changes nothing and another model is refused", "[slow]") {
   const std::string options = GENERATE("", "-n 2");
   const Jobs jobs;
   const Run run = jobs.train("run", options, kAuto, kMlp + "--num-epochs 2");
@@ -321,7 +322,8 @@ TEST_CASE("MXNet's flags save params and go on from them") {
              Says("mlp-0001.params"));
 }
 
-TEST_CASE("a new run starts from params or a checkpoint and may leave out the classifier") {
+TEST_CASE("a new run starts from params or a checkpoint and may leave out the classifier",
+          "[slow]") {
   const Jobs jobs;
   const std::string prefix = jobs / "mlp";
   const Run first = jobs.train("first", "", {}, kMlp + "--num-epochs 1 --model-prefix " + prefix);

@@ -19,7 +19,7 @@ double resident_pages(pid_t pid) {
   return resident;
 }
 
-TEST_CASE("the dense expectations of MXNet's distributed tests hold") {
+TEST_CASE("the dense expectations of MXNet's distributed tests hold", "[slow]") {
   const auto [job, scenario] =
       GENERATE(table<std::string, std::string>({{"-n 7 -s 7", "dist_sync dense"},
                                                 {"-n 4 -s 4", "dist_device_sync dense-devices"},
@@ -44,7 +44,7 @@ TEST_CASE("the expectations of MXNet's distributed test of compression hold") {
   CHECK(run.status == 0);
 }
 
-TEST_CASE("each coding sends its share of the bytes and gives one result on every path") {
+TEST_CASE("each coding sends its share of the bytes and gives one result on every path", "[slow]") {
   const auto [variables, push_bytes, reply_bytes] = GENERATE(table<std::string, double, double>(
       {{"--env PROBE_WIRE_TYPE=float16", 2, 2},
        {"--env PROBE_WIRE_TYPE=bfloat16", 2, 2},
@@ -74,7 +74,7 @@ TEST_CASE("without shared memory a worker says so and uses TCP") {
   CHECK((run.weights() == std::vector<float>(40'000, 4)));
 }
 
-TEST_CASE("100 jobs started by hand in any order all exit by themselves") {
+TEST_CASE("100 jobs started by hand in any order all exit by themselves", "[slow]") {
   const TempDir folder;
   Random random(1);
   for (int job = 0; job < 100; ++job) {
@@ -104,7 +104,7 @@ TEST_CASE("100 jobs started by hand in any order all exit by themselves") {
 }
 
 // crowds.cmake names this one.
-TEST_CASE("64 workers and 16 servers start and train and exit") {
+TEST_CASE("64 workers and 16 servers start and train and exit", "[slow]") {
   Runs runs;
   const Run run = runs.launch(
       "-n 64 -s 16 --timeout 100",
@@ -123,7 +123,7 @@ TEST_CASE("an async job applies everybody's updates when worker 0 finishes first
   CHECK(run.number("/shards/1/fewest_updates") == 90);
 }
 
-TEST_CASE("a worker that is slow but alive outlasts the timeout") {
+TEST_CASE("a worker that is slow but alive outlasts the timeout", "[slow]") {
   CHECK(Runs().launch("-n 2 --timeout 2 --start-timeout 60", probe("dist_sync one-slow")).status ==
         0);
 }
@@ -139,7 +139,7 @@ TEST_CASE("a gradient that is not finite stops the job and names worker and key 
   CHECK_FALSE(std::filesystem::exists(run.directory / "model.safetensors"));
 }
 
-TEST_CASE("a program that breaks the rules fails with the reason and never hangs") {
+TEST_CASE("a program that breaks the rules fails with the reason and never hangs", "[slow]") {
   const auto [scenario, text] = GENERATE(table<std::string, std::string>(
       {{"dist_sync one-stops",
         "worker 1 has finished, but others still wait for its push number 3"},
@@ -157,7 +157,7 @@ TEST_CASE("a program that breaks the rules fails with the reason and never hangs
   CHECK_THAT(run.text("/error"), Says(text));
 }
 
-TEST_CASE("after a million push-pulls nothing is pending and memory is flat") {
+TEST_CASE("after a million push-pulls nothing is pending and memory is flat", "[slow]") {
   SKIP_UNDER_SANITIZER("memory is not flat");
   Runs runs;
   const Gate gate;

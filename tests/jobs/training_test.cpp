@@ -15,7 +15,7 @@ namespace {
 
 const std::filesystem::path kFashionMnist = "/usr/share/datasets/fashion-mnist";
 
-TEST_CASE("workers and devices and servers do not change the answer") {
+TEST_CASE("workers and devices and servers do not change the answer", "[slow]") {
   Runs runs;
   // Not a multiple of the batch, so that every epoch ends with uneven slices.
   const auto data = write_toy_idx(runs.folder(), 1003);
@@ -63,7 +63,7 @@ TEST_CASE("two sync runs give equal bytes whatever the timing and decoders and t
   CHECK((runs.collect(*finished).model_bytes() == calm.model_bytes()));
 }
 
-TEST_CASE("any size of data set ends cleanly and a short batch weighs what it holds") {
+TEST_CASE("any size of data set ends cleanly and a short batch weighs what it holds", "[slow]") {
   Runs runs;
   // With 3 workers of 4: one sample, too few to go round, a batch less and plus one, and a prime.
   const int size = GENERATE(1, 2, 11, 13, 37);
@@ -82,7 +82,7 @@ TEST_CASE("any size of data set ends cleanly and a short batch weighs what it ho
   CHECK(async.series("epoch", "samples") == std::vector<double>(epochs, size));
 }
 
-TEST_CASE("every store learns and its servers apply one update for each step") {
+TEST_CASE("every store learns and its servers apply one update for each step", "[slow]") {
   const auto [job, store] =
       GENERATE(table<std::string, std::string>({{"", "local"},
                                                 {"", "device"},
@@ -104,7 +104,7 @@ TEST_CASE("every store learns and its servers apply one update for each step") {
   CHECK(run.number("/shards/0/most_updates") == run.number("/steps"));
 }
 
-TEST_CASE("a rate of zero from step k freezes every shard at exactly k") {
+TEST_CASE("a rate of zero from step k freezes every shard at exactly k", "[slow]") {
   Runs runs;
   const auto data = write_toy_idx(runs.folder(), 160);
   const auto train = [&](const std::string& more) {
@@ -133,7 +133,7 @@ TEST_CASE("the schedule follows the samples of the whole job in async mode too")
   CHECK(rates == runs.train("", data, words(flags + "local")).series("train", "lr"));
 }
 
-TEST_CASE("validation counts each image once and the saved model reproduces it") {
+TEST_CASE("validation counts each image once and the saved model reproduces it", "[slow]") {
   Runs runs;
   // Sorted by class, so each worker validates on a different distribution.
   const auto validation = write_toy_idx(runs.folder(), 101);
@@ -194,7 +194,7 @@ TEST_CASE("a benchmark needs no data and reports its speed") {
   CHECK(alone.number("/samples_per_sec") * alone.number("/step_ms") == Approx(64'000));
 }
 
-TEST_CASE("ResNet-50 learns from JPEGs at 224 pixels through two workers") {
+TEST_CASE("ResNet-50 learns from JPEGs at 224 pixels through two workers", "[slow]") {
   SKIP_UNDER_SANITIZER("it takes too long");
   Runs runs;
   const Run run =
@@ -211,7 +211,8 @@ Run train_on_fashion_mnist(Runs& runs, const std::string& job, const std::string
                     words(flags, {"--data-val", kFashionMnist / "t10k-images-idx3-ubyte.gz"}));
 }
 
-TEST_CASE("convnet reaches 90 percent on Fashion-MNIST with two workers and two servers") {
+TEST_CASE("convnet reaches 90 percent on Fashion-MNIST with two workers and two servers",
+          "[slow]") {
   SKIP_UNDER_SANITIZER("it takes too long");
   if (!std::filesystem::exists(kFashionMnist)) SKIP_TEST("dataset-fashion-mnist is not installed");
   Runs runs;

@@ -10,6 +10,8 @@ from safetensors.numpy import load_file
 
 from project import BUILD, CMAKE, COMPILER, SOURCES, cached, configure, run, summary_of
 
+pytestmark = pytest.mark.slow
+
 CONSUMER = SOURCES / "tests/package/consumer"
 
 

@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from conftest import TIMEOUT, PROGRAMS
+from conftest import PROGRAMS, TIMEOUT
 
 SOURCES = Path(__file__).resolve().parents[2]
 

@@ -2,7 +2,11 @@
 
 import re
 
+import pytest
+
 from conftest import Launcher
+
+pytestmark = pytest.mark.slow
 
 
 def test_loaders_and_other_children_neither_hang_nor_disturb_the_job(launch: Launcher) -> None:

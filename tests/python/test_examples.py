@@ -18,6 +18,8 @@ from safetensors.torch import load_file
 from conftest import PROGRAMS, ROOT, Launcher
 from paceline.kvstore import KVStore
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = ROOT / "examples"
 sys.path += [str(EXAMPLES), str(ROOT / "tests/parity")]
 

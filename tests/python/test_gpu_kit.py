@@ -26,6 +26,8 @@ from gpu_kit.parts import PARTS, choose_parts
 from gpu_kit.rows import Row, parse_row
 from gpu_kit.table import Result, render_short
 
+pytestmark = pytest.mark.slow
+
 MACHINE = platform.machine()
 ON_CPU = Context(["resnet50"], None, None, 2, None, servers=1, repeats=1, rehearse=False)
 ON_GPU = replace(ON_CPU, device=GPU)

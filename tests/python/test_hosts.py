@@ -15,6 +15,8 @@ sys.path.append(str(Path(__file__).parents[2] / "bench"))
 from hosts import Hosts, make_hosts
 from processes import Command, MeasurementError
 
+pytestmark = pytest.mark.slow
+
 WORKER = Path(__file__).with_name("hosts_worker.py")
 
 

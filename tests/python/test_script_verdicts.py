@@ -11,6 +11,8 @@ from torch.utils.data import DataLoader
 from conftest import Job, Launcher
 from paceline.torch import host_input
 
+pytestmark = pytest.mark.slow
+
 # Worker 1 rests for most of each step, however long a loaded machine makes the other parts.
 SCRIPT = """
     import sys, time

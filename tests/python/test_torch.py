@@ -12,6 +12,7 @@ from conftest import Launcher
 HERE = Path(__file__).parent
 
 
+@pytest.mark.slow
 def test_losses_follow_those_of_ddp(launch: Launcher) -> None:
     result = launch.folder / "losses.json"
     launch(HERE.parent / "parity/ddp_worker.py", result, 4, "quick")
@@ -23,6 +24,7 @@ def test_losses_follow_those_of_ddp(launch: Launcher) -> None:
         assert losses["servers"] == pytest.approx(losses["ddp32"], rel=1e-3)
 
 
+@pytest.mark.slow
 def test_servers_give_the_bits_of_pytorchs_optimizers(launch: Launcher, device: str) -> None:
     script = """
         import sys
@@ -126,7 +128,7 @@ REPORTED = """
 """
 
 
-@pytest.mark.parametrize("kind", ["dist_sync", "dist_async"])
+@pytest.mark.parametrize("kind", ["dist_sync", pytest.param("dist_async", marks=pytest.mark.slow)])
 def test_a_job_gets_its_summary_and_its_model_file(
     launch: Launcher, kind: str, device: str
 ) -> None:
@@ -151,6 +153,7 @@ def test_a_job_gets_its_summary_and_its_model_file(
         np.testing.assert_equal(saved, state)
 
 
+@pytest.mark.slow
 def test_a_list_of_models_with_two_optimizers_is_validated_on_worker_0(
     launch: Launcher, device: str
 ) -> None:
@@ -196,6 +199,7 @@ def test_a_list_of_models_with_two_optimizers_is_validated_on_worker_0(
     assert "its validation does not count" in job.output
 
 
+@pytest.mark.slow
 def test_workers_that_disagree_fail_the_job_with_the_reason(launch: Launcher, device: str) -> None:
     script = """
         import sys

@@ -10,6 +10,8 @@ from gpu_kit.torch_scenarios.pieces import error, perceptron, sgd
 from paceline import kvstore
 from paceline.torch import DistributedOptimizer, _waiting
 
+pytestmark = pytest.mark.slow
+
 CPU = torch.device("cpu")
 
 

@@ -1,1 +1,5 @@
-"""The benchmarks behind `./run bench`. `__main__.py` lists them."""
+"""The benchmarks behind `./run bench`. `catalogue.py` lists them."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]

@@ -1,86 +1,105 @@
-"""Measures Paceline beside its peers, turn by turn, and fails if a target is missed.
+"""Measures Paceline, records the figures, and fails if a target is missed.
 
-`./run bench` installs the peers, builds, and then runs this.
+Without a name it runs exchange and compute, and with --images FOLDER the loader too.
+`./run bench NAME --help` has a benchmark's options. `./run bench pages` measures nothing, and
+writes the recorded figures into README.md and docs/benchmarks.md again.
 """
 
-import argparse
-import io
+import shlex
+import signal
 import sys
-from collections.abc import Callable
-from functools import partial
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace, RawDescriptionHelpFormatter
+from collections import Counter
 from pathlib import Path
 
-import bench.exchange.links as links
-import bench.exchange.one_host as exchange
-import bench.loader.speed as loader
-import bench.scaling.curve as scaling_curve
-import bench.scaling.efficiency as scaling
-import bench.training.compute as compute
-from bench.harness.processes import BUILD, MeasurementError, run_benchmark
-from bench.results.rows import Row, hardware, table
+from bench import ROOT
+from bench.catalogue import BENCHMARKS, SUBJECTS
+from bench.harness.processes import MeasurementError
+from bench.results.pages import write_pages
+from bench.results.results_file import Results, this_machine
+from bench.results.rows import Row, table
 
-BENCHMARKS: dict[str, Callable[[Path, int], list[Row]]] = {
-    "exchange": exchange.measure,
-    "compute": compute.measure,
-}
-# These make test hosts, which needs root, and so run only when they are named.
-ON_HOSTS: dict[str, Callable[[Path, int, str], list[Row]]] = {
-    "scaling": scaling.measure,
-    "links": links.measure,
-    "curve": scaling_curve.measure,
-}
+RESULTS = ROOT / "bench/results.json"
+BUILD = ROOT / "build"
 
 
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
-    parser.add_argument(
-        "benchmark",
-        nargs="?",
-        choices=[*BENCHMARKS, "loader", *ON_HOSTS],
-        help="default: the first three",
+def parse(words: list[str]) -> tuple[list[str], Namespace]:
+    """The benchmarks to run, and their options. Of these, `command` is the line to record."""
+    words = [
+        part for word in words for part in (word.split("=", 1) if word[:2] == "--" else [word])
+    ]
+    common = ArgumentParser(prog="./run bench", add_help=False, allow_abbrev=False)
+    common.add_argument("--build", type=Path, default=BUILD, help="the folder that holds bin/")
+    common.add_argument(
+        "--record",
+        action=BooleanOptionalAction,
+        help="in bench/results.json and the pages; by default, only if they show this machine or "
+        "nothing, and --build is not given. --record drops the figures of another machine",
     )
-    parser.add_argument(
-        "--only", default="", metavar="TEXT", help="of scaling or links, the cases named so"
+    named = [word for word in words if word in BENCHMARKS][:1]
+    names = named or ["exchange", "compute", *(["loader"] if "--images" in words else [])]
+    parser = ArgumentParser(
+        prog=" ".join([common.prog, *named]),
+        description=BENCHMARKS[named[0]].__doc__ if named else __doc__,
+        epilog=None if named else "\n".join(f"{name:18} {SUBJECTS[name]}" for name in SUBJECTS),
+        formatter_class=RawDescriptionHelpFormatter,
+        parents=[common],
+        conflict_handler="resolve",
+        allow_abbrev=False,
     )
-    parser.add_argument(
-        "--images", type=Path, metavar="FOLDER", help="JPEG photographs, which the loader needs"
-    )
-    parser.add_argument("--repeats", type=int, default=3, help="runs of each side (default: 3)")
-    parser.add_argument("--build", type=Path, default=BUILD, help="build folder")
-    arguments = parser.parse_args()
-    if arguments.repeats < 1:
-        parser.error("--repeats must be at least 1")
-    if arguments.benchmark == "loader" and arguments.images is None:
-        parser.error("the loader needs --images FOLDER, with JPEG photographs in it at any depth")
-    return arguments
+    for name in names:
+        BENCHMARKS[name].add_options(parser)
+    options, unknown = parser.parse_known_args([word for word in words if word not in named])
+    if unknown and "worker_flags" not in options:
+        parser.error(f"no such benchmark or option: {unknown[0]}. --help lists them")
+    options.worker_flags = unknown
+    # Paths mean nothing on a reader's machine.
+    paths = [value for value in vars(options).values() if isinstance(value, Path)]
+    shown = ["PATH" if Path(word) in paths else word for word in common.parse_known_args(words)[1]]
+    options.command = shlex.join(["./run", "bench", *shown])
+    return names, options
 
 
-def main() -> int:
-    arguments = parse_arguments()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(line_buffering=True)
+def record(name: str, rows: list[Row], options: Namespace) -> str:
+    """Records the rows if that is wanted, and says what it did."""
+    if options.record is False:
+        return "Not recorded."
+    results, machine = Results.read(RESULTS), this_machine()
+    if not options.record and options.build.resolve() != BUILD.resolve():
+        return "Not recorded, as the programs are from another build. --record overrides that."
+    if not options.record and results.machine not in (None, machine):
+        return "Not recorded, as the results are from another machine. --record would drop them."
+    results.add(name, rows, options.command, machine, partial=bool(vars(options).get("only")))
+    results.write(RESULTS)
+    write_pages(results, ROOT, redraw=name == "curve")
+    return "Recorded in bench/results.json, README.md and docs/benchmarks.md."
 
-    benchmarks = dict(BENCHMARKS)
-    if arguments.benchmark in ON_HOSTS:
-        on_hosts = ON_HOSTS[arguments.benchmark]
-        benchmarks[arguments.benchmark] = lambda build, runs: on_hosts(build, runs, arguments.only)
-    elif arguments.images is not None:
-        benchmarks["loader"] = partial(loader.measure, images=arguments.images)
-    elif arguments.benchmark is None:
-        print("The loader is left out, as it needs --images FOLDER.")
 
-    rows = []
-    for name in [arguments.benchmark] if arguments.benchmark else benchmarks:
-        rows += benchmarks[name](arguments.build / "bin", arguments.repeats)
-    if not rows:
-        raise MeasurementError(f"no case has '{arguments.only}' in its name")
-
-    print(f"\n{hardware()}; runs of each side: {arguments.repeats}\n\n{table(rows)}\n")
-    verdicts = [row.verdict for row in rows]
-    met, missed, not_run = map(verdicts.count, ("met", "MISSED", "NOT RUN"))
-    print(f"Targets: {met} met, {missed} missed, {not_run} not run")
-    return 1 if missed else 0
+def main(words: list[str]) -> int:
+    if words == ["pages"]:
+        write_pages(Results.read(RESULTS), ROOT, redraw=True)
+        return 0
+    names, options = parse(words)
+    counts: Counter[str] = Counter()
+    for name in names:
+        rows = list(BENCHMARKS[name].measure(options.build.resolve() / "bin", options))
+        if not rows:
+            raise MeasurementError(f"no case has {options.only!r} in its name")
+        print(f"\n{this_machine()['hardware']}\n\n{table(rows)}\n")
+        print(record(name, rows, options))
+        counts.update(row.result for row in rows)
+    print(f"Targets: {counts['met']} met, {counts['MISSED']} missed, {counts['NOT RUN']} not run")
+    return 1 if counts["MISSED"] else 0
 
 
 if __name__ == "__main__":
-    run_benchmark(main)
+    # A signal unwinds the measurement, which stops its processes.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda received, _frame: sys.exit(128 + received))
+    try:
+        sys.exit(main(sys.argv[1:]))
+    except MeasurementError as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

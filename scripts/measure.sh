@@ -22,25 +22,31 @@ bench_gpu() {
   exec python3 -m gpu_kit.bench --build "$build_dir" "$@"
 }
 
-run_bench() {
-  export PYTHONPATH="$root${PYTHONPATH:+:$PYTHONPATH}"
-  case "${1:-}" in
-    gpu) bench_gpu "${@:2}" ;;
+# Installs and builds what the benchmark NAME needs.
+prepare_bench() {
+  case "$1" in
+    pages) return 0 ;;
     torch)
       build_for_torch iproute2
-      exec python3 "$root/bench/training/torch_speed.py" --build "$build_dir" "${@:2}"
+      return
       ;;
     accounting | async_and_elastic | checkpoint | plan_check | verdicts | wire_accuracy | worker_loss)
       install_packages "${build_packages[@]}" dataset-fashion-mnist iproute2 python3-fusepy
-      build_programs
-      exec python3 "$root"/bench/*/"${1/verdicts/causes}.py" "${@:2}"
       ;;
-    scaling | links | curve) install_packages iproute2 iperf3 ;;
+    *)
+      [[ ! "$1" =~ ^(scaling|links|curve)$ ]] || install_packages iproute2 iperf3
+      install_packages "${build_packages[@]}" python3-venv
+      "$root/scripts/peers.sh"
+      ;;
   esac
-  install_packages "${build_packages[@]}" python3-venv
-  "$root/scripts/peers.sh"
   build_programs
-  exec python3 -m bench "$@"
+}
+
+run_bench() {
+  export PYTHONPATH="$root${PYTHONPATH:+:$PYTHONPATH}"
+  [[ "${1:-}" != gpu ]] || bench_gpu "${@:2}"
+  [[ " $* " =~ \ (-h|--help)\  ]] || prepare_bench "${1:-}"
+  exec python3 -u -m bench "$@"
 }
 
 run_parity() {

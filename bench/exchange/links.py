@@ -1,37 +1,38 @@
-"""What the exchange makes of a link and of a host's cores, on test hosts."""
+"""What the exchange makes of a link and of a host's cores, on test hosts. Needs root."""
 
 import json
 import os
-from collections.abc import Callable
+from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from bench.harness.cpu_time import busy_seconds
 from bench.harness.hosts import Hosts, make_hosts
-from bench.harness.processes import Command, run_together
-from bench.results.rows import Row, Target
-from bench.scaling.paced_peers import Workload, run_gloo_ranks, run_paceline
+from bench.harness.jobs import Workload, launcher, run_paced, summary_of
+from bench.harness.options import add_repeats_and_only
+from bench.harness.peers import PeerCluster
+from bench.harness.processes import Command, run, run_together
+from bench.results.rows import Row, times
+
+add_options = add_repeats_and_only
 
 
-def _exchange(programs: Path, hosts: Hosts, network: str, steps: int) -> tuple[float, int]:
-    """Milliseconds a step, and the model's bytes."""
-    words = [programs / "paceline", "bench", "exchange", *hosts.launch_flags(), "--json"]
-    words += ["-n", hosts.count, "--network", network, "--steps", steps]
-    result = run_together([hosts.on(1, Command(words))]).json()
-    return result["step_ms"], result["bytes"]
+def _exchange(programs: Path, hosts: Hosts, network: str, steps: int) -> Any:
+    words = [programs / "paceline", "bench", "exchange", *hosts.launch_flags(), "-n", hosts.count]
+    return run(*hosts.on(1), *words, "--network", network, "--steps", steps, "--json").json()
 
 
 def _iperf_mbits(hosts: Hosts) -> float:
     """One stream, with the other direction idle."""
     client = f"sleep 0.5; exec iperf3 --json --omit 1 --time 3 --client {hosts.address(2)}"
-    server = ["iperf3", "--server", "--one-off", "--bind", hosts.address(2)]
-    outcome = run_together(
-        [hosts.on(1, Command(["sh", "-c", client])), hosts.on(2, Command(server))]
-    )
+    server = [*hosts.on(2), "iperf3", "--server", "--one-off", "--bind", hosts.address(2)]
+    outcome = run_together([Command([*hosts.on(1), "sh", "-c", client]), Command(server)])
     return float(json.loads(outcome.output)["end"]["sum_received"]["bits_per_second"]) / 1e6
 
 
-def filled_links(programs: Path, repeats: int) -> list[Row]:
-    rows = []
+def filled_links(programs: Path, repeats: int) -> Iterator[Row]:
     for count, mbits, round_trip_ms, network in (
         (2, 100, 0, "resnet18"),
         (2, 1000, 0, "resnet50"),
@@ -41,66 +42,55 @@ def filled_links(programs: Path, repeats: int) -> list[Row]:
         ours, theirs = [], []
         with make_hosts(count, mbits, round_trip_ms) as hosts:
             for _ in range(repeats):
-                step_ms, size = _exchange(programs, hosts, network, 3)
-                ours.append(2 * (count - 1) / count * size * 8 / step_ms / 1000)
+                step = _exchange(programs, hosts, network, 3)
+                ours.append(2 * (count - 1) / count * step["bytes"] * 8 / step["step_ms"] / 1000)
                 theirs.append(_iperf_mbits(hosts))
-        what = f"Payload each way, {count} hosts, {mbits} Mbit/s +{round_trip_ms} ms"
-        rows.append(Row(what, "Mbit/s", ours, "iperf3", theirs, Target(0.95), is_rate=True))
-    return rows
+        case = f"{count} hosts, {mbits} Mbit/s" + (f" +{round_trip_ms} ms" if round_trip_ms else "")
+        yield Row(case, "Mbit/s", ours, "iperf3", theirs, times(0.95), is_rate=True)
 
 
-def unshaped_links(programs: Path, repeats: int) -> list[Row]:
-    rows = []
+def unshaped_links(programs: Path, repeats: int) -> Iterator[Row]:
     for count in (2, 4):
         ours, theirs = [], []
         with make_hosts(count) as hosts:
+            cluster = PeerCluster.on_hosts(hosts)
             for _ in range(repeats):
-                ours.append(_exchange(programs, hosts, "resnet50", 10)[0])
-                theirs.append(run_gloo_ranks(hosts, "exchange/peer_gloo.py", 5)["step_ms"])
-        rows.append(Row(f"Exchange, {count} unshaped hosts", "ms", ours, "Gloo", theirs, Target(1)))
-    return rows
+                ours.append(_exchange(programs, hosts, "resnet50", 10)["step_ms"])
+                theirs.append(cluster.run_gloo("exchange.peer_gloo", 5)["step_ms"])
+        yield Row(f"{count} unshaped hosts", "ms", ours, "Gloo", theirs, times(1))
 
 
-def extra_servers(programs: Path, repeats: int) -> list[Row]:
-    load = Workload("resnet50", 1.0)
+def extra_servers(programs: Path, repeats: int) -> Iterator[Row]:
+    """Hosts with only a server cannot help two workers, and must cost them nothing."""
+    worker = ["paceline-worker", *Workload("resnet50", 1.0).flags(20)]
     with make_hosts(4, 1000) as hosts:
 
         def step_ms(servers: int) -> list[float]:
-            flags = ("-n", 2, "-s", servers)
-            pair = hosts if servers == 4 else Hosts(hosts.prefix, 2, hosts.folder)
-            return [
-                run_paceline(programs, pair, load, 20, *flags)["step_ms"] for _ in range(repeats)
-            ]
+            start = launcher(programs, 2, replace(hosts, count=servers))
+            return [summary_of(start, "-s", servers, *worker)["step_ms"] for _ in range(repeats)]
 
-        what = "2 paced workers and 2 more hosts as servers, 1000 Mbit/s"
-        return [Row(what, "ms", step_ms(4), "without them", step_ms(2), Target(0.99))]
+        case = "2 workers, 2 extra server hosts"
+        yield Row(case, "ms", step_ms(4), "without them", step_ms(2), times(0.99), paced=True)
 
 
-def many_workers(programs: Path, repeats: int) -> list[Row]:
+def many_workers(programs: Path, repeats: int) -> Iterator[Row]:
     """The difference between a long run and a short one leaves out their start and end."""
     load, short, long = Workload("lenet", 0.1), 10, 60
     lost, explained = [], []
     with make_hosts(16) as hosts:
         for _ in range(repeats):
             start = busy_seconds()
-            run_paceline(programs, hosts, load, short)
+            run_paced(programs, hosts, load, short)
             middle = busy_seconds()
-            lost.append(
-                run_paceline(programs, hosts, load, long)["step_ms"] - 1000 * load.step_seconds
-            )
+            step_ms = run_paced(programs, hosts, load, long)["step_ms"]
             busy = (busy_seconds() - middle) - (middle - start)
+            lost.append(step_ms - 1000 * load.step_seconds)
             explained.append(1000 * busy / (long - short) / len(os.sched_getaffinity(0)))
-    what = "Lost in a paced 100 ms step of lenet on 16 unshaped hosts"
-    return [Row(what, "ms", lost, "CPU time a core", explained, Target(1))]
+    case = "16 hosts, lost per 100 ms `lenet` step"
+    yield Row(case, "ms", lost, "CPU time a core", explained, times(1), paced=True)
 
 
-PARTS: tuple[Callable[[Path, int], list[Row]], ...] = (
-    filled_links,
-    unshaped_links,
-    extra_servers,
-    many_workers,
-)
-
-
-def measure(programs: Path, repeats: int, only: str = "") -> list[Row]:
-    return [row for part in PARTS if only in part.__name__ for row in part(programs, repeats)]
+def measure(programs: Path, options: Namespace) -> Iterator[Row]:
+    for part in (filled_links, unshaped_links, extra_servers, many_workers):
+        if options.only in part.__name__:
+            yield from part(programs, options.repeats)

@@ -4,13 +4,12 @@ Gradients already lie in flat buckets and are reduced in place, the mean costs n
 and a bucket is updated while later ones travel. Several bucket sizes are timed and the fastest is
 reported.
 
-Usage: gloo_worker.py RENDEZVOUS_FILE RANK WORKERS STEPS
+Arguments: RENDEZVOUS_FILE RANK WORKERS STEPS
 """
 
 import json
 import statistics
 import sys
-import time
 import timeit
 from typing import Any
 
@@ -18,6 +17,7 @@ import torch
 import torch.distributed as dist
 
 from bench.exchange.resnet50_keys import key_sizes
+from bench.harness.timing import time_steps
 
 WARM_UP_STEPS = 3
 ELEMENTS_PER_MIB = 1 << 18
@@ -48,15 +48,14 @@ def median_step_ms(count: int, bucket: int, workers: int, kernel: str, steps: in
     gradients = torch.empty(count).uniform_(1e-12, 2e-12).split(bucket)
     optimizers = [make_optimizer(torch.ones_like(g), g, workers, kernel) for g in gradients]
     dist.barrier()
-    seconds = []
-    for _ in range(WARM_UP_STEPS + steps):
-        start = time.perf_counter()
+
+    def step() -> None:
         reductions = [dist.all_reduce(gradient, async_op=True) for gradient in gradients]
         for reduction, optimizer in zip(reductions, optimizers, strict=True):
             reduction.wait()
             optimizer.step()
-        seconds.append(time.perf_counter() - start)
-    return 1000 * statistics.median(seconds[WARM_UP_STEPS:])
+
+    return statistics.median(time_steps(step, WARM_UP_STEPS, steps))
 
 
 def main() -> None:
@@ -71,7 +70,7 @@ def main() -> None:
     }
     best = min(timings, key=timings.__getitem__)
     setup = f"PyTorch {torch.__version__}, {best}, {kernel} SGD"
-    print(json.dumps({"step_ms": timings[best], "setup": setup, "tried": timings}))
+    print(json.dumps({"step_ms": timings[best], "setup": setup}))
     dist.barrier()
     dist.destroy_process_group()
 

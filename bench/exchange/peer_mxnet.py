@@ -2,17 +2,17 @@
 
 The role comes from DMLC_ROLE. A scheduler or a server does all its work inside `import mxnet`.
 
-Usage: mxnet_member.py STEPS
+Arguments: STEPS
 """
 
 import json
 import statistics
 import sys
-import time
 
 import mxnet as mx
 
 from bench.exchange.resnet50_keys import key_sizes
+from bench.harness.timing import time_steps
 
 WARM_UP_STEPS = 3
 
@@ -30,18 +30,15 @@ def main() -> None:
         store.init(key, value)
     mx.nd.waitall()
 
-    seconds = []
-    for _ in range(WARM_UP_STEPS + int(sys.argv[1])):
-        start = time.perf_counter()
+    def step() -> None:
         for key, gradient in enumerate(gradients):
             store.pushpull(key, gradient, out=weights[key], priority=-key)
         mx.nd.waitall()
-        seconds.append(time.perf_counter() - start)
 
+    step_ms = statistics.median(time_steps(step, WARM_UP_STEPS, int(sys.argv[1])))
     if not all(value.max().asscalar() < 1 for value in weights):
         sys.exit("the servers did not update every weight")
-    step_ms = 1000 * statistics.median(seconds[WARM_UP_STEPS:])
-    print(json.dumps({"step_ms": step_ms, "setup": f"MXNet {mx.__version__}"}))
+    print(json.dumps({"step_ms": step_ms, "setup": f"MXNet {mx.__version__}, tuned malloc"}))
 
 
 if __name__ == "__main__":

@@ -1,87 +1,48 @@
-"""Trains on Fashion-MNIST with each way of coding values, and compares accuracy and bytes.
+"""Accuracy and bytes on Fashion-MNIST with 16-bit and 2-bit wires.
 
-Flags that it does not know go to paceline-worker. It fails if a mean over the seeds ends further
-below float32's than its target allows.
+Each coding is set beside float32, as a mean over the seeds. Flags that are not listed here go to
+paceline-worker.
 """
 
-import argparse
 import statistics
-import tempfile
-from dataclasses import dataclass
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from bench.harness.jobs import read_summary
-from bench.harness.processes import BUILD, FASHION_MNIST, Command, run_benchmark, run_together
+from bench.harness.jobs import FASHION_MNIST_FLAGS, launcher, summary_of
+from bench.results.rows import Row, points_lost
 
 WORKERS = 2
-
-
-@dataclass(frozen=True)
-class Coding:
-    flags: tuple[str, ...]
-    most_points_lost: float | None = None
-
-
 CODINGS = {
-    "float32": Coding(()),
-    "float16": Coding(("--wire-dtype", "float16"), 0.3),
-    "bfloat16": Coding(("--wire-dtype", "bfloat16"), 0.3),
-    "2bit": Coding(("--gc-type", "2bit"), 1.0),
+    "float32": ("", None),
+    "float16": ("--wire-dtype float16", points_lost(0.3)),
+    "bfloat16": ("--wire-dtype bfloat16", points_lost(0.3)),
+    "2bit": ("--gc-type 2bit", points_lost(1.0)),
 }
 
 
-def train(programs: Path, data: Path, flags: list[str]) -> Any:
-    """The run's summary. It uses TCP, so that every value is counted as it would be on a link."""
-    with tempfile.TemporaryDirectory() as out:
-        words: list[str | int | Path] = [programs / "paceline", "launch", "-n", WORKERS]
-        words += ["--out", out, "paceline-worker", "--transport", "tcp", "--compute-threads", 1]
-        words += ["--data-train", data / "train-images-idx3-ubyte.gz"]
-        words += ["--data-val", data / "t10k-images-idx3-ubyte.gz", *flags]
-        run_together([Command(words)])
-        return read_summary(Path(out))
-
-
-def kilobytes_a_step(summary: Any, field: str) -> float:
-    total = sum(shard[field] for shard in summary["shards"])
-    return float(total / summary["steps"] / WORKERS / 1000)
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--build", type=Path, default=BUILD)
-    parser.add_argument("--data", type=Path, default=FASHION_MNIST)
+def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("--network", default="mlp")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--only", choices=list(CODINGS)[1:], help="beside float32")
-    arguments, worker_flags = parser.parse_known_args()
+    parser.set_defaults(worker_flags=[])
 
-    print("| Coding | Accuracy by seed, % | Mean | Against float32 | Pushed, kB | Pulled, kB |")
-    print("|---|---|---|---|---|---|", flush=True)
-    means: dict[str, float] = {}
-    missed = []
-    for name, coding in CODINGS.items():
-        if means and arguments.only not in (None, name):
+
+def measure(programs: Path, options: Namespace) -> Iterator[Row]:
+    # Over TCP, every value is counted as it would be on a link.
+    worker = ["paceline-worker", "--transport", "tcp", "--compute-threads", 1, *FASHION_MNIST_FLAGS]
+    accuracies = {}
+    for name, (coding, target) in CODINGS.items():
+        if target and options.only not in (None, name):
             continue
-        flags = ["--network", arguments.network, *coding.flags, *worker_flags]
-        summaries = [
-            train(arguments.build / "bin", arguments.data, [*flags, "--seed", str(seed)])
-            for seed in arguments.seeds
-        ]
-        accuracies = [100 * summary["val_accuracy"] for summary in summaries]
-        means[name] = statistics.mean(accuracies)
-        gain = means[name] - means["float32"]
-        if coding.most_points_lost is not None and -gain > coding.most_points_lost:
-            missed.append(name)
-        cells = [name, ", ".join(f"{accuracy:.2f}" for accuracy in accuracies)]
-        cells += [f"{means[name]:.2f}", f"{gain:+.2f}"]
-        cells += [
-            f"{kilobytes_a_step(summaries[0], f'bytes_{way}'):.1f}" for way in ("received", "sent")
-        ]
-        print(f"| {' | '.join(cells)} |", flush=True)
-    print(f"\nMISSED: {', '.join(missed)}" if missed else "\nAll targets are met.")
-    return 1 if missed else 0
-
-
-if __name__ == "__main__":
-    run_benchmark(main)
+        words = [*worker, "--network", options.network, *coding.split(), *options.worker_flags]
+        runs = [summary_of(launcher(programs, WORKERS), *words, "--seed", n) for n in options.seeds]
+        accuracies[name] = ours = [100 * summary["val_accuracy"] for summary in runs]
+        print(f"{name}:", *(f"{accuracy:.2f}%" for accuracy in ours))
+        peer, theirs = ("float32", accuracies["float32"]) if target else ("", [])
+        yield Row(
+            name, "% right", ours, peer, theirs, target, is_rate=True, average=statistics.mean
+        )
+        for way, field in (("pushed", "bytes_received"), ("pulled", "bytes_sent")):
+            total = sum(shard[field] for shard in runs[0]["shards"])
+            yield Row(f"{name}, {way}", "kB a step", [total / runs[0]["steps"] / WORKERS / 1000])

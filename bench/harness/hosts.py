@@ -10,18 +10,17 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.harness.processes import BENCH, Command, MeasurementError
+from bench.harness.processes import MeasurementError, Words, run
 
-Words = list[str | int | Path]
+ENTER_HOST = Path(__file__).resolve().with_name("enter_host.sh")
+DELAY_LINE = ENTER_HOST.with_name("delay_line.py")
 
 
 def _run(line: str) -> str:
     try:
-        return subprocess.run(line.split(), check=True, capture_output=True, text=True).stdout
-    except FileNotFoundError as error:
-        raise MeasurementError(f"test hosts need iproute2: {error}") from error
-    except subprocess.CalledProcessError as error:
-        raise MeasurementError(f"`{line}` failed (it needs root): {error.stderr}") from error
+        return run(*line.split()).output
+    except MeasurementError as error:
+        raise MeasurementError(f"test hosts need root and iproute2: {error}") from error
 
 
 @dataclass(frozen=True)
@@ -35,9 +34,9 @@ class Hosts:
     def address(self, host: int) -> str:
         return f"10.77.0.{host}"
 
-    def on(self, host: int, command: Command) -> Command:
-        words: Words = ["ip", "netns", "exec", f"{self.prefix}{host}", *command.words]
-        return Command(words, command.environment)
+    def on(self, host: int) -> Words:
+        """Goes before a command, and runs it on that host."""
+        return ["ip", "netns", "exec", f"{self.prefix}{host}"]
 
     def shape(self, host: int, mbits: float) -> None:
         """Limits the host's link, in both directions."""
@@ -45,22 +44,17 @@ class Hosts:
         _run(f"tc -n {self.prefix}{host} qdisc replace dev eth0 {shaper}")
         _run(f"tc -n {self.prefix}sw qdisc replace dev port{host} {shaper}")
 
-    def bytes_sent(self, host: int) -> int:
-        """By the link's own counter."""
-        link = json.loads(_run(f"ip -n {self.prefix}{host} -s -j link show eth0"))[0]
-        return int(link["stats64"]["tx"]["bytes"])
+    def bytes_sent(self) -> int:
+        """By all hosts, as their links count them."""
+        shown = [f"ip -n {self.prefix}{i + 1} -s -j link show eth0" for i in range(self.count)]
+        return sum(json.loads(_run(line))[0]["stats64"]["tx"]["bytes"] for line in shown)
 
     def launch_flags(self, hosts: list[int] | None = None) -> Words:
         """For a `paceline launch` that runs on one of the hosts. The default is all of them."""
         chosen = hosts or list(range(1, self.count + 1))
         host_file = self.folder / f"hosts-{'-'.join(map(str, chosen))}"
         host_file.write_text("".join(f"{self.address(host)}\n" for host in chosen))
-        return [
-            "-H",
-            host_file,
-            "--ssh-command",
-            f"'{BENCH / 'harness/enter_host.sh'}' {self.prefix}",
-        ]
+        return ["-H", host_file, "--ssh-command", f"'{ENTER_HOST}' {self.prefix}"]
 
 
 @contextmanager
@@ -68,7 +62,7 @@ def _delay_line(switch: str, port: str, milliseconds: float) -> Iterator[str]:
     """Gives the interface that leads to `port` after the delay."""
     _run(f"ip -n {switch} link add {port}a up type veth peer name {port}b")
     _run(f"ip -n {switch} link set {port}b up")
-    words = ["ip", "netns", "exec", switch, sys.executable, str(BENCH / "harness/delay_line.py")]
+    words = ["ip", "netns", "exec", switch, sys.executable, str(DELAY_LINE)]
     words += [port, f"{port}a", str(milliseconds)]
     with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as line:
         if line.stdout is None or not line.stdout.readline():

@@ -2,32 +2,22 @@
 
 import json
 import os
-import select
 import shlex
-import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from concurrent import futures
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import IO, Any, NoReturn
+from typing import IO, Any
 
-BENCH = Path(__file__).resolve().parents[1]
-BUILD = BENCH.parent / "build"
-FASHION_MNIST = Path(os.environ.get("PACELINE_FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 TIME_LIMIT_SECONDS = 900
 GRACE_SECONDS = 5
 
-# Has glibc keep freed memory, and so saves a peer that allocates at every step its page faults.
-TUNED_MALLOC = {
-    "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
-    "MALLOC_TRIM_THRESHOLD_": str(1 << 32),
-    "MALLOC_TOP_PAD_": str(64 << 20),
-}
+# A command line or a part of one. Each word goes through str().
+Words = Sequence[object]
 
 
 class MeasurementError(Exception):
@@ -36,7 +26,7 @@ class MeasurementError(Exception):
 
 @dataclass(frozen=True)
 class Command:
-    words: Sequence[str | int | Path]
+    words: Words
     environment: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -54,104 +44,64 @@ class Outcome:
         return json.loads(lines[-1])
 
 
-def peer_python(peer: str) -> Path:
-    return BENCH.parent / ".peers" / peer / "bin/python"
-
-
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return int(probe.getsockname()[1])
 
 
-def on_cores(count: int, *words: str | int | Path) -> list[str | int | Path]:
-    """The command, held to the last `count` cores."""
-    cores = sorted(os.sched_getaffinity(0))[-count:]
-    return ["taskset", "-c", ",".join(map(str, cores)), *words]
+def on_cores(count: int) -> Words:
+    """Goes before a command, and holds it to the last `count` cores."""
+    return ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[-count:]))]
 
 
 class _Child:
     def __init__(self, command: Command, log: IO[str]) -> None:
-        words = [str(word) for word in command.words]
-        self._name = shlex.join(words)
+        self._words = [str(word) for word in command.words]
         self._log = log
-        self.outcome: Outcome | None = None
         self._start = time.monotonic()
+        environment = {**os.environ, **command.environment}
         try:
             self._process = subprocess.Popen(
-                words,
-                env={**os.environ, **command.environment},
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
+                self._words, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
         except OSError as error:
-            raise MeasurementError(f"cannot start {words[0]}: {error.strerror}") from error
+            raise MeasurementError(f"cannot start {self._words[0]}: {error.strerror}") from error
 
-    def poll(self) -> Outcome | None:
-        if self.outcome is None:
-            pid, status, usage = os.wait4(self._process.pid, os.WNOHANG)
-            if pid == 0:
-                return None
-            self._process.returncode = code = os.waitstatus_to_exitcode(status)
-            self._log.seek(0)
-            output = self._log.read()
-            if code != 0:
-                raise MeasurementError(f"{self._name} ended with status {code}:\n{output[-2000:]}")
-            self.outcome = Outcome(output, usage.ru_maxrss * 1024, time.monotonic() - self._start)
-        return self.outcome
-
-    def wait(self, seconds: float) -> None:
-        """Returns early if the process ends, so that its time is exact."""
-        if self.outcome is not None:
-            time.sleep(seconds)
-            return
-        descriptor = os.pidfd_open(self._process.pid)
-        select.select([descriptor], [], [], seconds)
-        os.close(descriptor)
+    def wait(self) -> Outcome:
+        _, status, usage = os.wait4(self._process.pid, 0)
+        seconds = time.monotonic() - self._start
+        self._process.returncode = code = os.waitstatus_to_exitcode(status)
+        self._log.seek(0)
+        output = self._log.read()
+        if code != 0:
+            name = shlex.join(self._words)
+            raise MeasurementError(f"{name} ended with status {code}:\n{output[-2000:]}")
+        return Outcome(output, usage.ru_maxrss * 1024, seconds)
 
     def stop(self) -> None:
-        self._process.send_signal(signal.SIGTERM)
+        self._process.terminate()
         try:
             self._process.wait(GRACE_SECONDS)
         except subprocess.TimeoutExpired:
             self._process.kill()
-            self._process.wait()
 
 
 def run_together(commands: Sequence[Command]) -> Outcome:
     """Runs all commands at once, and returns the first one's outcome once all have succeeded."""
-    deadline = time.monotonic() + TIME_LIMIT_SECONDS
-    with ExitStack() as stack:
-        children = []
+    with futures.ThreadPoolExecutor(len(commands)) as pool, ExitStack() as stack:
+        ends = []
         for command in commands:
             log = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
-            children.append(_Child(command, log))
-            stack.callback(children[-1].stop)
-        while time.monotonic() < deadline:
-            first, *others = [child.poll() for child in children]
-            if first and all(others):
-                return first
-            children[0].wait(0.2)
-    raise MeasurementError(f"no result within {TIME_LIMIT_SECONDS} s")
+            child = _Child(command, log)
+            stack.callback(child.stop)
+            ends.append(pool.submit(child.wait))
+        ended, running = futures.wait(ends, TIME_LIMIT_SECONDS, futures.FIRST_EXCEPTION)
+        for end in ended:
+            end.result()  # raises the failure that cut the wait short
+        if running:
+            raise MeasurementError(f"no result within {TIME_LIMIT_SECONDS} s")
+        return ends[0].result()
 
 
-def peer_runs(peer: str, module: str) -> bool:
-    try:
-        run_together([Command([peer_python(peer), "-c", f"import {module}"])])
-    except MeasurementError as error:
-        print(f"{module} cannot run here, so nothing is compared with it: {error}")
-        return False
-    return True
-
-
-def run_benchmark(main: Callable[[], int]) -> NoReturn:
-    """Exits with the status that `main` gives. A signal unwinds it, which stops its processes."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, lambda received, _frame: sys.exit(128 + received))
-    try:
-        sys.exit(main())
-    except MeasurementError as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
+def run(*words: object, **environment: str) -> Outcome:
+    return run_together([Command(words, environment)])

@@ -1,7 +1,7 @@
 """Times another system's loader on one thread: random resized crop to 224 and mirror.
 
 Each gives 8-bit batches and does not normalise, as Paceline leaves that to the device.
-Usage: loader_peers.py NAME DATA BATCH WARM_UP_BATCHES TIMED_BATCHES
+Arguments: NAME DATA BATCH WARM_UP_BATCHES TIMED_BATCHES
 """
 
 import json

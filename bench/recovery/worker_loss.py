@@ -1,76 +1,50 @@
-#!/usr/bin/env python3
-"""How soon a job with --min-workers moves again after one of its workers is killed.
+"""How soon a paced job regroups after a worker is killed.
 
-Starts four paced workers on this machine, and kills two of them in turn, each at a random point of
-a step. Times are those at which the scheduler's lines arrive. Fails unless the others have their
-new terms within two seconds plus one step.
+Starts four workers with --min-workers on this machine, and kills two of them in turn, each at a
+random point of a step. Times are those at which the scheduler's lines arrive. The others must have
+their new terms within two seconds plus one step.
 """
 
-import argparse
 import random
 import time
-from dataclasses import dataclass
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
-from bench.harness.processes import BUILD, run_benchmark
-from bench.recovery.manual_job import start_job
+from bench.harness.jobs import Workload
+from bench.harness.options import positive
+from bench.recovery.manual_job import ManualJob
+from bench.results.rows import Row, below
 
 WORKERS = 4
 BATCH = 24
 ALLOWANCE_SECONDS = 2
 
 
-@dataclass(frozen=True)
-class Recovery:
-    step_seconds: float  # as paced, just before the kill
-    regrouped: float  # seconds from the kill
-    stepped: float  # until the log shows a step after that
-
-
-def measure(options: argparse.Namespace, mode: str, chance: random.Random) -> list[Recovery]:
-    recoveries = []
-    flags = (
-        f"--network {options.network} --benchmark 1 --batch-size {BATCH} --disp-batches 1 "
-        f"--paced-rate {BATCH / options.step} --kv-store dist_device_{mode} --max-steps 10000"
-    )
-    programs = options.build / "bin"
-    with start_job(programs, "-n", WORKERS, "--min-workers", 1, "--keep-checkpoints", 0) as job:
-        for _ in range(WORKERS):
-            job.add_worker(flags.split())
-        job.await_line("Speed:")
-        for _ in range(2):
-            # Sync workers share the same global batch, however many they are.
-            step = options.step * (WORKERS / len(job.workers) if mode == "sync" else 1)
-            time.sleep(step * (0.5 + chance.random()))
-            job.workers.pop(chance.randrange(len(job.workers))).kill()
-            killed = time.monotonic()
-            regrouped = job.await_line("Going on with") - killed
-            recoveries.append(Recovery(step, regrouped, job.await_line("Speed:") - killed))
-    return recoveries
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build", type=Path, default=BUILD)
+def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("--network", default="resnet50")
     parser.add_argument("--step", type=float, default=0.75, help="seconds that a step computes")
-    parser.add_argument("--jobs", type=int, default=2, help="in each mode")
+    parser.add_argument("--jobs", type=positive, default=2, help="in each mode")
     parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
+
+
+def measure(programs: Path, options: Namespace) -> Iterator[Row]:
     chance = random.Random(options.seed)
-    print("| Mode | Paced step | Kill to new terms | Kill to the next step's end |")
-    print("|---|---|---|---|")
-    late = 0
-    for mode in ("sync", "async"):
-        for _ in range(options.jobs):
-            for one in measure(options, mode, chance):
-                times = (one.step_seconds, one.regrouped, one.stepped)
-                print(f"| {mode} |", *(f"{seconds:.2f} s |" for seconds in times), flush=True)
-                late += one.regrouped > ALLOWANCE_SECONDS + one.step_seconds
-    if late:
-        print(f"{late} took longer than {ALLOWANCE_SECONDS} s plus one step")
-    return 1 if late else 0
-
-
-if __name__ == "__main__":
-    run_benchmark(main)
+    flags = [*Workload(options.network, options.step, BATCH).flags(10000), "--disp-batches", 1]
+    for mode, number in product(("sync", "async"), range(1, options.jobs + 1)):
+        with ManualJob(programs, "-n", WORKERS, "--min-workers", 1, "--keep-checkpoints", 0) as job:
+            for _ in range(WORKERS):
+                job.add_worker([*flags, "--kv-store", f"dist_device_{mode}"])
+            job.await_line("Speed:")
+            for kill in (1, 2):
+                # Sync workers share the same global batch, however many they are.
+                step = options.step * (WORKERS / len(job.workers) if mode == "sync" else 1)
+                time.sleep(step * (0.5 + chance.random()))
+                job.workers.pop(chance.randrange(len(job.workers))).kill()
+                killed = time.monotonic()
+                regrouped = job.await_line("Going on with") - killed
+                stepped = job.await_line("Speed:") - killed
+                case, target = f"{mode} job {number}, kill {kill}", below(ALLOWANCE_SECONDS + step)
+                yield Row(f"{case}, to new terms", "s", [regrouped], target=target, paced=True)
+                yield Row(f"{case}, to the next step's end", "s", [stepped], paced=True)

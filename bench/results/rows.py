@@ -1,87 +1,103 @@
-"""The table that a run of the benchmarks ends with."""
+"""What a benchmark yields: rows of figures, each beside a peer's or held to a target."""
 
-import os
-import platform
-import re
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 
 @dataclass(frozen=True)
 class Target:
-    ratio: float
-    strict: bool = False
-
-    def met_by(self, ratio: float) -> bool:
-        return ratio > self.ratio if self.strict else ratio >= self.ratio
-
-    def __str__(self) -> str:
-        return f"{'>' if self.strict else '>='} {self.ratio:g}x"
+    text: str
+    met_by: Callable[["Row"], bool]
 
 
 @dataclass(frozen=True)
 class Row:
-    """One quantity, with a figure from each repeat. The peer has none if it could not run."""
+    """One quantity, with a figure from each repeat. A peer that could not run has none.
 
-    what: str
+    Rows with the same `case` and `unit` set the same figures beside several peers.
+    """
+
+    case: str
     unit: str
     ours: Sequence[float]
-    peer: str
-    theirs: Sequence[float]
+    peer: str = ""
+    theirs: Sequence[float] = ()
     target: Target | None = None
     is_rate: bool = False  # otherwise a cost, where less is better
+    paced: bool = False
+    setup: str = ""  # the peer's name and version, and after a comma how it was run
+    average: Callable[[Sequence[float]], float] = statistics.median
+
+    @property
+    def value(self) -> float:
+        return self.average(self.ours)
+
+    @property
+    def peer_value(self) -> float:
+        return self.average(self.theirs)
 
     @property
     def ratio(self) -> float:
-        """How many times better Paceline's median is."""
-        ratio = statistics.median(self.ours) / statistics.median(self.theirs)
-        return ratio if self.is_rate else 1 / ratio
+        """How many times better Paceline is than the peer."""
+        return self.value / self.peer_value if self.is_rate else self.peer_value / self.value
 
     @property
-    def verdict(self) -> str:
-        if not self.theirs:
+    def result(self) -> str:
+        if self.peer and not self.theirs:
             return "NOT RUN"
         if self.target is None:
             return ""
-        return "met" if self.target.met_by(self.ratio) else "MISSED"
-
-    def cells(self) -> list[str]:
-        return [
-            f"{self.what}, {self.unit}",
-            _summary(self.ours),
-            f"{self.peer} {_summary(self.theirs)}",
-            f"{self.ratio:.3g}x" if self.theirs else "",
-            str(self.target or ""),
-            self.verdict,
-        ]
+        return "met" if self.target.met_by(self) else "MISSED"
 
 
-def _summary(figures: Sequence[float]) -> str:
-    if not figures:
-        return ""
-    median = statistics.median(figures)
-    digits = 0 if median >= 100 else 1 if median >= 20 else 2
-    text = f"{median:.{digits}f}"
-    if min(figures) == max(figures):
-        return text
-    return f"{text} ({min(figures):.{digits}f}-{max(figures):.{digits}f})"
+def times(ratio: float) -> Target:
+    return Target(f">= {ratio:g}x", lambda row: row.ratio >= ratio)
 
 
-def hardware() -> str:
-    cpus = Path("/proc/cpuinfo").read_text()
-    model = re.search(r"^model name\s*: (.*)", cpus, re.MULTILINE)
-    vectors = " with AVX-512" if "avx512f" in cpus else " with AVX2" if "avx2" in cpus else ""
-    gib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
-    cores = len(os.sched_getaffinity(0))
-    return f"{model[1] if model else platform.machine()}{vectors}, {cores} cores, {gib:.0f} GiB"
+def within(share: float) -> Target:
+    return Target(f"within {share:.0%}", lambda row: abs(row.ratio - 1) <= share)
+
+
+def points_lost(most: float) -> Target:
+    return Target(f"at most {most:g} lower", lambda row: row.value >= row.peer_value - most)
+
+
+def at_least(bound: float) -> Target:
+    return Target(f">= {bound:g}", lambda row: row.value >= bound)
+
+
+def below(bound: float) -> Target:
+    return Target(f"< {bound:g}", lambda row: row.value < bound)
+
+
+def check(case: str, what: str, passed: bool) -> Row:
+    """Something that must hold in a paced job, and has no figure."""
+    return Row(case, f"{what} (1 is yes)", [float(passed)], target=at_least(1), paced=True)
+
+
+def figure(value: float) -> str:
+    """With three significant digits, or all that stand before the point."""
+    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
 
 
 def table(rows: Sequence[Row]) -> str:
-    """As Markdown, with its columns aligned."""
-    lines = [["Median (range)", "Paceline", "Beside", "Ratio", "Target", "Result"]]
-    lines += [row.cells() for row in rows]
+    """For the terminal, with the range of each figure."""
+
+    def spread(row: Row, figures: Sequence[float]) -> str:
+        if len(set(figures)) < 2:
+            return "".join(map(figure, figures[:1]))
+        return f"{figure(row.average(figures))} ({figure(min(figures))}-{figure(max(figures))})"
+
+    lines = [["Case", "Paceline", "Beside", "Ratio", "Target", "Result"]]
+    for row in rows:
+        case = f"{row.case}{', paced' if row.paced else ''}, {row.unit}"
+        beside = [
+            f"{row.peer} {spread(row, row.theirs)}",
+            f"{row.ratio:.3g}x" if row.theirs else "",
+        ]
+        target = row.target.text if row.target else ""
+        lines.append([case, spread(row, row.ours), *beside, target, row.result])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

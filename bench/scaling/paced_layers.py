@@ -2,7 +2,7 @@
 
 Run with torchvision, it prints the layers of a model as JSON.
 
-Usage: scaling_layers.py MODEL
+Arguments: MODEL
 """
 
 import json
@@ -11,8 +11,9 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
+
+from bench.harness.timing import time_steps
 
 WARM_UP_STEPS = 2
 
@@ -50,17 +51,12 @@ class Pacer:
             time.sleep(left)
 
 
-def read_layers(path: str) -> list[Layer]:
-    return [Layer(**layer) for layer in json.loads(Path(path).read_text(encoding="utf-8"))]
+def parse_layers(text: str) -> list[Layer]:
+    return [Layer(**layer) for layer in json.loads(text)["layers"]]
 
 
-def mean_step_ms(step: Callable[[], None], steps: int) -> float:
-    seconds = []
-    for _ in range(WARM_UP_STEPS + steps):
-        start = time.perf_counter()
-        step()
-        seconds.append(time.perf_counter() - start)
-    return 1000 * statistics.mean(seconds[WARM_UP_STEPS:])
+def print_step_ms(step: Callable[[], None], steps: int) -> None:
+    print(json.dumps({"step_ms": statistics.mean(time_steps(step, WARM_UP_STEPS, steps))}))
 
 
 def main() -> None:
@@ -80,7 +76,7 @@ def main() -> None:
     with torch.no_grad():
         model(torch.zeros(1, 3, 224, 224))
     total = sum(cost for _, cost in found)
-    print(json.dumps([asdict(Layer(sizes, cost / total)) for sizes, cost in found]))
+    print(json.dumps({"layers": [asdict(Layer(sizes, cost / total)) for sizes, cost in found]}))
 
 
 if __name__ == "__main__":

@@ -2,17 +2,16 @@
 
 The update is left out, as on a GPU it would take almost no time.
 
-Usage: scaling_ddp.py RENDEZVOUS_FILE RANK WORKERS LAYERS_FILE STEP_SECONDS STEPS
+Arguments: RENDEZVOUS_FILE RANK WORKERS LAYERS_JSON STEP_SECONDS STEPS
 """
 
-import json
 import sys
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from bench.scaling.paced_layers import Layer, Pacer, mean_step_ms, read_layers
+from bench.scaling.paced_layers import Layer, Pacer, parse_layers, print_step_ms
 
 
 class Pace(torch.autograd.Function):  # type: ignore[misc]
@@ -45,7 +44,9 @@ def main() -> None:
     store = dist.FileStore(sys.argv[1], workers)
     dist.init_process_group("gloo", store=store, rank=rank, world_size=workers)
     pacer = Pacer(float(sys.argv[5]))
-    network = torch.nn.Sequential(*(PacedLayer(layer, pacer) for layer in read_layers(sys.argv[4])))
+    network = torch.nn.Sequential(
+        *(PacedLayer(layer, pacer) for layer in parse_layers(sys.argv[4]))
+    )
     model = torch.nn.parallel.DistributedDataParallel(
         network, gradient_as_bucket_view=True, init_sync=False
     )
@@ -55,7 +56,7 @@ def main() -> None:
         pacer.resume()
         model(torch.ones(1)).backward()
 
-    print(json.dumps({"step_ms": mean_step_ms(step, int(sys.argv[6]))}))
+    print_step_ms(step, int(sys.argv[6]))
     dist.barrier()
     dist.destroy_process_group()
 

@@ -3,17 +3,16 @@
 Each gradient is pushed as backward makes it, and each layer waits only for its own weights. The
 role comes from DMLC_ROLE. A scheduler or a server does all its work inside `import mxnet`.
 
-Usage: scaling_mxnet.py LAYERS_FILE STEP_SECONDS STEPS
+Arguments: LAYERS_JSON STEP_SECONDS STEPS
 """
 
 import itertools
-import json
 import sys
 from typing import Any
 
 import mxnet as mx
 
-from bench.scaling.paced_layers import Pacer, mean_step_ms, read_layers
+from bench.scaling.paced_layers import Pacer, parse_layers, print_step_ms
 
 
 def main() -> None:
@@ -26,7 +25,7 @@ def main() -> None:
         return next(numbers), mx.nd.ones(size), mx.nd.random.uniform(shape=size)
 
     layers = [
-        (layer, [make_tensor(size) for size in layer.sizes]) for layer in read_layers(sys.argv[1])
+        (layer, [make_tensor(size) for size in layer.sizes]) for layer in parse_layers(sys.argv[1])
     ]
     for _, tensors in layers:
         for key, weights, _ in tensors:
@@ -44,7 +43,7 @@ def main() -> None:
             for key, weights, gradient in tensors:
                 store.pushpull(key, gradient, out=weights, priority=-key)
 
-    print(json.dumps({"step_ms": mean_step_ms(step, int(sys.argv[3]))}))
+    print_step_ms(step, int(sys.argv[3]))
     mx.nd.waitall()
 
 

@@ -1,31 +1,28 @@
 """Speed and memory of training ResNet-50 on one core, beside PyTorch."""
 
-import tempfile
+from argparse import Namespace
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from bench.harness.jobs import read_events, read_summary
-from bench.harness.processes import (
-    BENCH,
-    TUNED_MALLOC,
-    Command,
-    MeasurementError,
-    on_cores,
-    peer_python,
-    run_together,
-)
-from bench.results.rows import Row, Target
+from bench.harness.jobs import UNTIMED_STEPS, run_job
+from bench.harness.options import add_repeats
+from bench.harness.peers import TUNED_MALLOC, peer_program
+from bench.harness.processes import MeasurementError, on_cores, run
+from bench.harness.timing import by_turns
+from bench.results.rows import Row, Target, times
 
 BATCH = 16
 STEPS = 9
-WARM_UP_STEPS = 3
 MIB = 1 << 20
 
-SPEED = Target(1.15)
-PEAK_MEMORY = Target(1, strict=True)
+SPEED = times(1.15)
+SMALLER = Target("> 1x", lambda row: row.ratio > 1)
 # The lowest resident set after the warm-up, over the highest.
-FLATNESS = Target(0.99)
+FLATNESS = times(0.99)
+
+add_options = add_repeats
 
 
 @dataclass(frozen=True)
@@ -44,49 +41,35 @@ def train_paceline(programs: Path) -> Training:
         f"--network resnet50 --benchmark 1 --batch-size {BATCH} --max-steps {STEPS} "
         "--lr 0.01 --mom 0.9 --wd 0.0001 --compute-threads 1 --kv-store local --disp-batches 1"
     )
-    with tempfile.TemporaryDirectory() as folder:
-        out = Path(folder) / "run"
-        words = on_cores(1, programs / "paceline-worker", *flags.split(), "--out", out)
-        outcome = run_together([Command(words)])
-        summary = read_summary(out)
-        events = read_events(out, "train")
-    resident = tuple(
-        event["resident_bytes"] / MIB for event in events if event["step"] > WARM_UP_STEPS
-    )
-    if len(resident) < STEPS - WARM_UP_STEPS - 1:
-        raise MeasurementError(f"only {len(resident)} steps reported their resident set")
-    return Training(summary["samples_per_sec"], outcome.peak_bytes / MIB, resident_mib=resident)
+    with run_job([*on_cores(1), programs / "paceline-worker"], *flags.split()) as job:
+        timed = [event for event in job.events("train") if event["step"] > UNTIMED_STEPS]
+    if len(timed) < STEPS - UNTIMED_STEPS - 1:
+        raise MeasurementError(f"only {len(timed)} steps reported their resident set")
+    resident = tuple(event["resident_bytes"] / MIB for event in timed)
+    return Training(job.summary["samples_per_sec"], job.outcome.peak_bytes / MIB, "", resident)
 
 
 def train_torch(environment: dict[str, str]) -> Training:
-    words = on_cores(1, peer_python("torch"), BENCH / "training/peer_torch.py", BATCH, STEPS)
-    outcome = run_together([Command(words, {"OMP_NUM_THREADS": "1", **environment})])
+    words = [*on_cores(1), *peer_program("torch", "training.peer_torch"), BATCH, STEPS]
+    outcome = run(*words, OMP_NUM_THREADS="1", **environment)
     result = outcome.json()
     return Training(result["samples_per_sec"], outcome.peak_bytes / MIB, result["setup"])
 
 
-def measure(programs: Path, repeats: int) -> list[Row]:
+def measure(programs: Path, options: Namespace) -> Iterator[Row]:
     # Tuning malloc makes PyTorch faster but larger, so it is run both ways.
-    sides = {
-        "Paceline": partial(train_paceline, programs),
+    peers = {
         "PyTorch": partial(train_torch, {}),
-        "PyTorch, tuned malloc": partial(train_torch, TUNED_MALLOC),
+        "PyTorch with tuned malloc": partial(train_torch, TUNED_MALLOC),
     }
-    runs: dict[str, list[Training]] = {name: [] for name in sides}
-    for _ in range(repeats):
-        for name, side in sides.items():
-            runs[name].append(side())
-            print(f"ResNet-50  {name:25} {runs[name][-1]}".rstrip())
-
-    rates = {name: [run.samples_per_sec for run in runs[name]] for name in sides}
-    peaks = {name: [run.peak_mib for run in runs[name]] for name in sides}
-    resident = max((run.resident_mib for run in runs["Paceline"]), key=lambda r: max(r) / min(r))
-    what = f"ResNet-50, batch {BATCH}, one core"
-    return [
-        *(
-            Row(what, "images/s", rates["Paceline"], peer, rates[peer], SPEED, is_rate=True)
-            for peer in ("PyTorch", "PyTorch, tuned malloc")
-        ),
-        Row("Its peak memory", "MiB", peaks["Paceline"], "PyTorch", peaks["PyTorch"], PEAK_MEMORY),
-        Row("Its largest step", "MiB", [max(resident)], "smallest step", [min(resident)], FLATNESS),
-    ]
+    runs = by_turns({"Paceline": partial(train_paceline, programs), **peers}, options.repeats)
+    rates = {name: [each.samples_per_sec for each in runs[name]] for name in runs}
+    peaks = {name: [each.peak_mib for each in runs[name]] for name in runs}
+    for peer in peers:
+        ours, setup = rates["Paceline"], runs[peer][0].setup
+        yield Row(
+            "ResNet-50", "images/s", ours, peer, rates[peer], SPEED, is_rate=True, setup=setup
+        )
+    yield Row("Peak memory", "MiB", peaks["Paceline"], "PyTorch", peaks["PyTorch"], SMALLER)
+    resident = max((each.resident_mib for each in runs["Paceline"]), key=lambda r: max(r) / min(r))
+    yield Row("Largest step", "MiB", [max(resident)], "smallest", [min(resident)], FLATNESS)

@@ -1,14 +1,15 @@
 """Trains torchvision's ResNet-50 on one fixed batch: float32, channels-last, one thread.
 
-Usage: torch_trainer.py BATCH STEPS
+Arguments: BATCH STEPS
 """
 
 import json
 import sys
-import time
 
 import torch
 import torchvision
+
+from bench.harness.timing import time_steps
 
 WARM_UP_STEPS = 3
 
@@ -23,13 +24,13 @@ def main() -> None:
     images = torch.empty(batch, 3, 224, 224, memory_format=torch.channels_last).uniform_(-1, 1)
     labels = torch.randint(1000, (batch,))
 
-    ends = []
-    for _ in range(steps):
+    def step() -> None:
         optimizer.zero_grad()
         torch.nn.functional.cross_entropy(model(images), labels).backward()
         optimizer.step()
-        ends.append(time.perf_counter())
-    rate = batch * (steps - WARM_UP_STEPS) / (ends[-1] - ends[WARM_UP_STEPS - 1])
+
+    times = time_steps(step, WARM_UP_STEPS, steps - WARM_UP_STEPS)
+    rate = 1000 * batch * len(times) / sum(times)
     print(json.dumps({"samples_per_sec": rate, "setup": f"PyTorch {torch.__version__}"}))
 
 

@@ -1,23 +1,26 @@
-"""Provokes each cause of a slow job, and checks the verdict and the forecast of its advice.
+"""The verdict on each cause of a slow paced job, and its forecasts. Needs root and `--images`.
 
-Devices are paced. The files, cores, links and servers are real. It needs root, for test hosts and
-for a slow file system.
+It provokes the cause, checks the verdict, follows each piece of advice, and compares the speed with
+the forecast. The files, cores, links and servers are real.
 """
 
-import argparse
 import re
 import sys
 import tempfile
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from bench.harness.processes import BUILD, MeasurementError, run_benchmark
-from bench.results.rows import hardware
-from bench.verdict.slow_jobs import FEW_PHOTOS, Job, Rig
+from bench.harness.options import add_images
+from bench.harness.processes import MeasurementError
+from bench.results.rows import Row, check, within
+from bench.verdict.slow_jobs import FEW_PHOTOS, Job, JobRunner
 
 SECONDS = 2.5
-TOLERANCE = 0.15
+FORECAST = within(0.15)
 SMALL = ("--image-shape", "3,224,224", "--num-classes", "10")
 
 
@@ -92,7 +95,7 @@ CASES = (
          ("decode", "network"), 800, "10.77.0.", ("pack", "wire-dtype")),
 )  # fmt: skip
 
-# The three cases of docs/verdict.md. They take longer, and run only when --only names them.
+# Jobs at full size. They take longer, and run only when --only names them.
 STORIES = (
     Case("story: AlexNet, one device", Job("alexnet-tv", 1000, 384, data="photos", cores=1),
          ("decode",), 600),
@@ -131,87 +134,50 @@ def _remedy(finding: Any, changes: tuple[str, ...]) -> Any:
     return next((one for one in finding["remedies"] if one["change"] in changes), None)
 
 
-def _check(rig: Rig, case: Case, keep: Path | None) -> tuple[list[str], int]:
-    """Rows of the table, and how many of them are failures."""
+def _check(runner: JobRunner, case: Case, keep: Path | None) -> Iterator[Row]:
     if case.cores_worth is not None:
-        one_core = rig.run(_photos(4000, servers=0, cores=1), 1500)["samples_per_sec"]
+        one_core = runner.run(_photos(4000, servers=0, cores=1), 1500)["samples_per_sec"]
         case = replace(case, job=replace(case.job, rate=case.cores_worth * one_core))
     folder = keep and keep / re.sub(r"\W+", "-", case.name)
-    summary = rig.run(case.job, case.about * SECONDS, folder)
-    verdict = summary["verdict"]
-    print(f"\n{case.name}\n{verdict['text']}")
-    findings = verdict["findings"]
-    found = [finding["cause"] for finding in findings]
-    right = sorted(found) == sorted(case.causes) and case.named in verdict["text"]
-    start = f"| {case.name} | {' and '.join(found)} | {summary['samples_per_sec']:.0f}"
+    summary = runner.run(case.job, case.about * SECONDS, folder)
+    text, findings = summary["verdict"]["text"], summary["verdict"]["findings"]
+    print(f"\n{case.name}: {summary['samples_per_sec']:.0f} samples/s\n{text}")
+    right = sorted(one["cause"] for one in findings) == sorted(case.causes) and case.named in text
+    yield check(case.name, "right verdict", right)
     if not right or not case.follow:
-        return [f"{start} | | | | {'' if right else 'WRONG'} |"], int(not right)
+        return
 
     if len(findings) == 1:
         trials = [[_remedy(findings[0], (change,))] for change in case.follow]
     else:
         trials = [[_remedy(finding, case.follow) for finding in findings]]
-    rows = []
-    failures = 0
     for remedies in trials:
         if None in remedies:
-            rows.append(f"{start} | | | | ADVICE MISSING |")
-            failures += 1
+            yield check(case.name, "advice given", False)
             continue
-        job = case.job
-        for remedy in remedies:
-            job = _follow(job, remedy)
+        job = reduce(_follow, remedies, case.job)
         expected = remedies[-1]["expected_samples_per_sec"]
         if "--cache-gb" in job.flags:
-            measured = rig.run(job, 3 * FEW_PHOTOS)["last_epoch_samples_per_sec"]
+            measured = runner.run(job, 3 * FEW_PHOTOS)["last_epoch_samples_per_sec"]
         else:
-            measured = rig.run(job, expected * SECONDS)["samples_per_sec"]
-        error = measured / expected - 1
-        failures += abs(error) > TOLERANCE
-        advice = " and ".join(remedy["change"] for remedy in remedies)
-        outcome = f"{error:+.0%}{' MISSED' if abs(error) > TOLERANCE else ''}"
-        rows.append(f"{start} | {advice} | {expected:.0f} | {measured:.0f} | {outcome} |")
-        print(rows[-1])
-    return rows, failures
+            measured = runner.run(job, expected * SECONDS)["samples_per_sec"]
+        peer = "forecast for " + " and ".join(remedy["change"] for remedy in remedies)
+        yield Row(case.name, "samples/s", [measured], peer, [expected], FORECAST, True, paced=True)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--images", type=Path, required=True, help="JPEG photographs, at any depth")
-    parser.add_argument(
-        "--only", nargs="+", metavar="TEXT", help="the cases with it in their names"
-    )
-    parser.add_argument("--build", type=Path, default=BUILD, help="build folder")
+def add_options(parser: ArgumentParser) -> None:
+    add_images(parser)
+    parser.add_argument("--only", nargs="+", metavar="TEXT", help="the cases with it in the name")
     parser.add_argument("--keep", type=Path, help="a new folder for the provoked runs' files")
-    arguments = parser.parse_args()
-    cases = list(CASES)
-    if arguments.only:
-        cases = [c for c in (*CASES, *STORIES) if any(text in c.name for text in arguments.only)]
-    if not cases:
-        parser.error("no case has such a name")
 
-    rows = []
-    failures = 0
+
+def measure(programs: Path, options: Namespace) -> Iterator[Row]:
+    named = [c for c in (*CASES, *STORIES) if any(text in c.name for text in options.only or ())]
     with tempfile.TemporaryDirectory() as scratch:
-        rig = Rig(arguments.build.resolve() / "bin", arguments.images, Path(scratch))
-        for case in cases:
+        runner = JobRunner(programs, options.images, Path(scratch))
+        for case in named if options.only else CASES:
             try:
-                more, failed = _check(rig, case, arguments.keep)
+                yield from _check(runner, case, options.keep)
             except MeasurementError as error:
                 print(f"error: {error}", file=sys.stderr)
-                more, failed = [f"| {case.name} | | | | | | NOT RUN |"], 1
-            rows += more
-            failures += failed
-            sys.stdout.flush()
-    print(f"\n{hardware()}; devices are paced, and speeds are samples/s\n")
-    print(
-        "| Case | Verdict | Speed | Advice | Forecast | Measured | Off by |",
-        "|---" * 7 + "|",
-        sep="\n",
-    )
-    print(*rows, f"\n{failures} failed", sep="\n")
-    return 1 if failures else 0
-
-
-if __name__ == "__main__":
-    run_benchmark(main)
+                yield check(case.name, "ran to the end", False)

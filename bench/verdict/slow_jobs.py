@@ -3,22 +3,20 @@
 import os
 import shlex
 import shutil
-import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 
-from bench.harness.hosts import Words, make_hosts
-from bench.harness.jobs import read_events, read_summary
+from bench.harness.hosts import make_hosts
+from bench.harness.jobs import UNTIMED_STEPS, FinishedJob, launcher, run_job
 from bench.harness.photographs import link_photographs
-from bench.harness.processes import Command, run_together
+from bench.harness.processes import Words, run
 from bench.verdict.slowdowns import Starvation, slow_copy, starving
 
 PHOTOS = 4000
 FEW_PHOTOS = 1000
-WARM_UP_STEPS = 3
 FEWEST_STEPS = 6
 # The batches that a loader prepared during warm-up make a shorter run look faster than it is.
 FEWEST_LOADED_STEPS = 24
@@ -42,9 +40,8 @@ class Job:
     starved: tuple[int, Starvation] | None = None  # with the server's rank
 
 
-def _summary_with_last_epoch(out: Path) -> Any:
-    summary = read_summary(out)
-    epochs = read_events(out, "epoch")
+def _summary_with_last_epoch(job: FinishedJob) -> Any:
+    summary, epochs = job.summary, job.events("epoch")
     for before, epoch in pairwise(epochs):
         if epoch["samples"] == epochs[0]["samples"]:
             seconds = epoch["seconds"] - before["seconds"]
@@ -52,7 +49,7 @@ def _summary_with_last_epoch(out: Path) -> Any:
     return summary
 
 
-class Rig:
+class JobRunner:
     """Runs jobs on the JPEG photographs in `images`, which are repeated if there are few."""
 
     def __init__(self, programs: Path, images: Path, scratch: Path) -> None:
@@ -65,17 +62,17 @@ class Rig:
         if path.exists():
             return path
         if kind == "packed":
-            source: Words = [self._records("photos"), "--resize", 256]
+            source = [self._records("photos"), "--resize", 256]
         else:
             count = FEW_PHOTOS if kind == "few" else PHOTOS
             link_photographs(self._images, count, self._scratch / kind)
             source = [self._scratch / kind]
-        run_together([Command([self._programs / "paceline-pack", *source, path])])
+        run(self._programs / "paceline-pack", *source, path)
         return path
 
     def _worker(self, job: Job, flags: Words) -> Words:
         def command(rate: float) -> Words:
-            words: Words = [self._programs / "paceline-worker", *flags, "--paced-rate", f"{rate:g}"]
+            words = [self._programs / "paceline-worker", *flags, "--paced-rate", f"{rate:g}"]
             cores = sorted(os.sched_getaffinity(0))[: job.cores]
             return ["taskset", "-c", ",".join(map(str, cores)), *words]
 
@@ -88,39 +85,33 @@ class Rig:
     def run(self, job: Job, samples: float, keep: Path | None = None) -> Any:
         """The summary of a job that trains on about so many samples after its warm-up."""
         fewest = FEWEST_STEPS if job.data == "synthetic" else FEWEST_LOADED_STEPS
-        steps = WARM_UP_STEPS + max(fewest, round(samples / job.batch / job.workers))
-        flags: Words = ["--network", job.network, "--batch-size", job.batch, *job.flags]
+        steps = UNTIMED_STEPS + max(fewest, round(samples / job.batch / job.workers))
+        flags = ["--network", job.network, "--batch-size", job.batch, *job.flags]
         flags += ["--max-steps", steps * (job.workers if job.mode == "async" else 1)]
         if job.mode == "async":
             flags += ["--kv-store", "dist_async"]
         with ExitStack() as stack:
-            out = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             if job.data == "synthetic":
                 flags += ["--benchmark", 1]
             else:
                 records = self._records(job.data)
                 if job.storage is not None:
-                    records = (
-                        stack.enter_context(slow_copy(self._scratch, *job.storage)) / records.name
-                    )
+                    folder = stack.enter_context(slow_copy(self._scratch, *job.storage))
+                    records = folder / records.name
                 flags += ["--data-train", records, "--num-epochs", 1000]
-            place: Words = ["--out", out, "--keep-checkpoints", 0]
-            environment = {"PACELINE_CACHE_DIR": str(self._scratch / "indexes")}
-            if job.servers == 0:
-                command = Command(self._worker(job, [*flags, *place]), environment)
-            else:
-                words: Words = [self._programs / "paceline", "launch", *place, "-n", job.workers]
-                words += [] if job.servers is None else ["-s", job.servers]
-                if job.links:
-                    hosts = stack.enter_context(make_hosts(len(job.links)))
-                    for host, mbits in enumerate(job.links, 1):
-                        hosts.shape(host, mbits)
-                    words += hosts.launch_flags()
-                command = Command([*words, *self._worker(job, flags)], environment)
-                command = hosts.on(1, command) if job.links else command
+            hosts = None
+            if job.links:
+                hosts = stack.enter_context(make_hosts(len(job.links)))
+                for host, mbits in enumerate(job.links, 1):
+                    hosts.shape(host, mbits)
+            start, rest = self._worker(job, flags), ["--keep-checkpoints", 0]
+            if job.servers != 0:
+                rest += start if job.servers is None else ["-s", job.servers, *start]
+                start = launcher(self._programs, job.workers, hosts)
             if job.starved is not None:
                 stack.enter_context(starving(*job.starved))
-            run_together([command])
-            if keep is not None:
-                shutil.copytree(out, keep, ignore=shutil.ignore_patterns("*.safetensors"))
-            return _summary_with_last_epoch(out)
+            with run_job(start, *rest, PACELINE_CACHE_DIR=str(self._scratch / "indexes")) as ended:
+                if keep is not None:
+                    models = shutil.ignore_patterns("*.safetensors")
+                    shutil.copytree(ended.directory, keep, ignore=models)
+                return _summary_with_last_epoch(ended)

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
-from bench.harness.processes import BENCH, MeasurementError
+from bench.harness.processes import MeasurementError
 
 # A server competes for a core at a low priority, or is often stopped.
 Starvation = Literal["crowded", "stopped"]
@@ -83,7 +83,13 @@ def starving(rank: int, how: Starvation) -> Iterator[None]:
 def slow_copy(folder: Path, milliseconds: float, megabytes: float) -> Iterator[Path]:
     """The folder's files, with that delay for each read and that many megabytes a second."""
     with tempfile.TemporaryDirectory() as mount_point:
-        words = [BENCH / "verdict/slow_files.py", folder, mount_point, milliseconds, megabytes]
+        words = [
+            Path(__file__).with_name("slow_files.py"),
+            folder,
+            mount_point,
+            milliseconds,
+            megabytes,
+        ]
         with subprocess.Popen(["/usr/bin/python3", *map(str, words)]) as files:
             while not os.path.ismount(mount_point):
                 if files.poll() is not None:

@@ -1,19 +1,15 @@
 """Several workers on each of two hosts, which are network namespaces."""
 
 import json
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from bench.harness.hosts import Hosts, make_hosts
+from bench.harness.processes import MeasurementError
 from conftest import Job, Launcher
-
-sys.path.append(str(Path(__file__).parents[2] / "bench"))
-
-from hosts import Hosts, make_hosts
-from processes import Command, MeasurementError
 
 pytestmark = pytest.mark.slow
 
@@ -34,7 +30,7 @@ class Cluster:
             check=False,
             workers=len(lines),
             flags=[*self.hosts.launch_flags(lines), *flags.split()],
-            prefix=self.hosts.on(1, Command([])).words,
+            prefix=self.hosts.on(1),
         )
 
 

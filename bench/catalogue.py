@@ -1,0 +1,30 @@
+"""The benchmarks, by the names that `./run bench` takes.
+
+Each is a module with `add_options(parser)`, and `measure(programs, options)`, which yields rows.
+The first line of its docstring says what it measures, in `--help` and in docs/benchmarks.md.
+"""
+
+from bench.exchange import links, one_host, wire_accuracy
+from bench.loader import speed
+from bench.recovery import async_and_elastic, checkpoint, worker_loss
+from bench.scaling import curve, efficiency, plan_check
+from bench.training import compute, torch_speed
+from bench.verdict import accounting, causes
+
+BENCHMARKS = {
+    "scaling": efficiency,
+    "curve": curve,
+    "links": links,
+    "exchange": one_host,
+    "compute": compute,
+    "torch": torch_speed,
+    "loader": speed,
+    "wire_accuracy": wire_accuracy,
+    "checkpoint": checkpoint,
+    "worker_loss": worker_loss,
+    "async_and_elastic": async_and_elastic,
+    "verdicts": causes,
+    "accounting": accounting,
+    "plan_check": plan_check,
+}
+SUBJECTS = {name: str(module.__doc__).splitlines()[0] for name, module in BENCHMARKS.items()}

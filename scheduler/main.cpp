@@ -103,7 +103,7 @@ int scheduler_main(int argc, char** argv) {
     recorder.progress = Console::Status::kRelayed;
     FileDescriptor listener(*launcher_socket);
     job.address = bound_endpoint(listener).text();
-    print_aside("Listening on " + job.address);
+    print_to_log("Listening on " + job.address);
     run_scheduler(std::move(listener), secret, job, recorder, checkpoints);
     return 0;
   }

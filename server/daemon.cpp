@@ -163,7 +163,7 @@ void Server::begin(const wire::ToMember& order) {
     threads_ = usual_server_threads(available_cores(), static_cast<int>(welcome.local_workers()),
                                     static_cast<int>(welcome.local_servers()));
   }
-  print_aside(fmt::format("Updating on {}", format_count(threads_, "thread")));
+  print_to_log(fmt::format("Updating on {}", format_count(threads_, "thread")));
   channel_.emplace(
       std::move(listener_),
       Protection::of_server(secret_, order.stamp().job(), welcome.rank(), welcome.encrypted()),
@@ -282,7 +282,7 @@ int run_server(const ServerConfig& config) {
   }
   require_consent_to_listen(endpoint, config.no_auth || !member.secret.empty());
   FileDescriptor listener = listen_within(endpoint, endpoint.port == 0 ? 0 : config.last_port);
-  print_aside(fmt::format("Listening on {}", bound_endpoint(listener).text()));
+  print_to_log(fmt::format("Listening on {}", bound_endpoint(listener).text()));
   throw_if_failed(Server(config, std::move(listener)).serve());
   return 0;
 }

@@ -19,15 +19,15 @@ constexpr std::size_t kNonceBytes = 16;
 enum Field : std::uint8_t { kRequestId = 1, kMechanism = 5, kCredentials };
 
 KeyPair listener_keys(const Protection& protection) {
-  return KeyPair::derive(protection.secret, "listener at " + protection.place);
+  return KeyPair::derive(protection.secret, "listener at " + protection.listener);
 }
 
 KeyPair visitor_keys(const Protection& protection) {
-  return KeyPair::derive(protection.secret, "visitor at " + protection.place);
+  return KeyPair::derive(protection.secret, "visitor at " + protection.listener);
 }
 
 Digest ticket(const Protection& protection, const std::string& nonce) {
-  return keyed_digest(protection.secret, "ticket for " + protection.place + ": " + nonce);
+  return keyed_digest(protection.secret, "ticket for " + protection.listener + ": " + nonce);
 }
 
 void require_curve() {

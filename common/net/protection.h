@@ -8,8 +8,8 @@ namespace paceline {
 // How the connections to one listener prove the job's secret, in ZeroMQ's handshake. Both ends need
 // the same.
 struct Protection {
-  std::string secret;  // empty: anybody may connect
-  std::string place;   // names the listener, so that a proof is of no use at another
+  std::string secret;    // empty: anybody may connect
+  std::string listener;  // its name, so that a proof is of no use at another
   // CURVE, with keys derived from the secret. Otherwise a ticket that is good for one connection.
   bool encrypted = false;
 

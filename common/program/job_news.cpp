@@ -20,7 +20,7 @@ constexpr std::array<std::string_view, 9> kKinds{"started",  "gave-up", "reporte
 
 }  // namespace
 
-std::string to_line(const JobNews& news) {
+std::string format_news(const JobNews& news) {
   std::string line = fmt::format("{}{}", kNewsMark, kKinds.at(static_cast<std::size_t>(news.kind)));
   for (const MemberId& member : news.members)
     line += fmt::format(" {}{}", member.worker ? 'w' : 's', member.rank);
@@ -45,7 +45,7 @@ std::optional<JobNews> parse_news(std::string_view line) {
 void tell_launcher(const JobNews& news) {
   // The CUDA module calls this too, and should not need all that MemberConfig does.
   if (const char* marks = std::getenv(kMarkErrorsVariable); marks != nullptr && *marks != 0)
-    write_fully(STDERR_FILENO, to_line(news) + "\n");
+    write_fully(STDERR_FILENO, format_news(news) + "\n");
 }
 
 }  // namespace paceline

@@ -46,7 +46,7 @@ struct JobNews {
 };
 
 // With the mark, and without a newline.
-std::string to_line(const JobNews& news);
+std::string format_news(const JobNews& news);
 std::optional<JobNews> parse_news(std::string_view line);
 
 // Any thread may call.

@@ -66,7 +66,7 @@ void print_error(std::string_view message) {
   write_fully(STDERR_FILENO, marked + "\n");
 }
 
-void print_aside(std::string_view line) {
+void print_to_log(std::string_view line) {
   const bool marked = !environment_variable(kMarkErrorsVariable).empty();
   write_fully(STDERR_FILENO, fmt::format("{}{}\n", std::string(marked ? 1 : 0, kAsideMark), line));
 }

@@ -41,7 +41,7 @@ int run_program(const std::function<int()>& body);
 void print_error(std::string_view message);
 
 // A line that under the launcher goes only to this member's log.
-void print_aside(std::string_view line);
+void print_to_log(std::string_view line);
 
 // The folder that holds the running program.
 std::filesystem::path program_directory();

@@ -140,9 +140,9 @@ TEST_CASE("news reads back as it was written and other lines are no news") {
   JobNews news{static_cast<Kind>(random.below(static_cast<int>(Kind::kTransient) + 1))};
   for (auto count = random.below(4); count > 0; --count)
     news.members.push_back({random.below(2) == 0, static_cast<int>(random.below(4096))});
-  CHECK((parse_news(to_line(news)) == news));
+  CHECK((parse_news(format_news(news)) == news));
   for (const std::string& line :
-       {to_line(news).substr(1), to_line(news) + " w", to_line(news) + " x1"})
+       {format_news(news).substr(1), format_news(news) + " w", format_news(news) + " x1"})
     CHECK_FALSE(parse_news(line));
 }
 

@@ -14,8 +14,9 @@ endif()
 
 find_program(PACELINE_CCACHE ccache)
 if(PACELINE_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  # Without this it caches nothing that has precompiled headers.
-  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros "${PACELINE_CCACHE}")
+  # The first lets it cache what has precompiled headers. The second spares a run of the preprocessor.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros CCACHE_DEPEND=1
+                                  "${PACELINE_CCACHE}")
 endif()
 
 if(PACELINE_SANITIZE)
@@ -36,9 +37,10 @@ if(PACELINE_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   list(APPEND PACELINE_WARNINGS -Wno-maybe-uninitialized -Wno-stringop-overflow -Wno-tsan)
 endif()
 if(CMAKE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  # GCC takes the files of a unit for headers. The second is for ccache.
+  # GCC takes the files of a unit for headers.
   list(APPEND PACELINE_WARNINGS -Wno-subobject-linkage)
-  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-fpch-preprocess>)
+  # The first is for ccache. With the second, GCC seldom stops to collect its garbage.
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fpch-preprocess;--param=ggc-min-heapsize=786432>")
 endif()
 if(PACELINE_WERROR)
   list(APPEND PACELINE_WARNINGS -Werror)

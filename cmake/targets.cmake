@@ -1,5 +1,5 @@
 # How our libraries and programs are made. Most of a build's time goes into other people's headers
-# and into the optimiser. So a unity build, which ./run asks for, compiles each folder as one unit
+# and into the optimiser. So a unity build, which ./run asks for, compiles each target as one unit
 # over precompiled headers, and what seldom runs takes OPTIMIZE 1.
 
 # GCC uses precompiled headers only under the options that made them: hence one set for each level
@@ -37,16 +37,13 @@ function(paceline_compile_apart options)
 endfunction()
 
 # paceline_sources(TARGET LEVEL ENTRY...) gives a target its sources. An entry is a file, or a folder
-# that stands for every .cpp below it. The single files together are one unit.
+# that stands for every .cpp below it.
 function(paceline_sources target level)
   foreach(entry IN LISTS ARGN)
     cmake_path(ABSOLUTE_PATH entry NORMALIZE OUTPUT_VARIABLE sources)
-    set(unit files)
     if(IS_DIRECTORY "${sources}")
-      string(MAKE_C_IDENTIFIER "${entry}" unit)
       file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${sources}/*.cpp")
     endif()
-    set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${unit})
     target_sources(${target} PRIVATE ${sources})
     list(FILTER sources INCLUDE REGEX "[.]cpp$")
     foreach(source IN LISTS sources)
@@ -57,7 +54,7 @@ function(paceline_sources target level)
       endif()
     endforeach()
   endforeach()
-  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
   paceline_compile_options(${target} "${level}")
   if(CMAKE_UNITY_BUILD)
     target_precompile_headers(${target} REUSE_FROM paceline_headers${level})

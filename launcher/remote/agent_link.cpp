@@ -113,7 +113,7 @@ void AgentLink::send(const wire::ToAgent& order) {
 }
 
 void AgentLink::assign(const wire::Assignment& assignment) {
-  if (!hello_) fail<std::logic_error>("an agent got orders before its hello");
+  invariant(hello_.has_value(), "an agent got orders before its hello");
   wire::ToAgent order;
   order.set_assignment(seal(assignment.SerializeAsString(), hello_->public_key()));
   if (order.ByteSizeLong() > kLongestAgentLine / 2)

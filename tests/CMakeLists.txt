@@ -96,6 +96,6 @@ endfunction()
 
 foreach(folder common server scheduler worker/device worker/kvstore worker/nn worker/data
                worker/train launcher simulation jobs cluster fuzz parity python
-               package)
+               package bench docs)
   add_subdirectory(${folder})
 endforeach()

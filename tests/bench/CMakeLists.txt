@@ -1,0 +1,1 @@
+paceline_pytest(bench)

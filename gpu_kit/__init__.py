@@ -1,1 +1,4 @@
-"""The GPU kit: checks and measures Paceline on one card, beside PyTorch. See docs/gpu-kit.md."""
+"""The GPU kit: checks and measures Paceline on one card, beside PyTorch.
+
+See docs/reference/gpu-kit.md.
+"""

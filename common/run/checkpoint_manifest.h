@@ -1,6 +1,6 @@
 #pragma once
 
-// manifest.json, which lists what a checkpoint holds. docs/checkpoints.md has the format.
+// manifest.json, which lists what a checkpoint holds. docs/reference/checkpoints.md has the format.
 
 #include <cstddef>
 #include <cstdint>

@@ -19,7 +19,7 @@ PROGRAMS = (Path(paceline.__file__).parent / "bin").resolve()
 TIMEOUT = 240  # seconds, for a loaded machine
 ROOT = Path(__file__).absolute().parents[2]
 
-sys.path.append(str(ROOT))  # for gpu_kit
+sys.path.append(str(ROOT))  # for bench and gpu_kit
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -336,7 +336,7 @@ def test_an_async_loop_stops_and_resumes(launch: Launcher) -> None:
 
 
 def test_the_manuals_snippets_run_as_one_script(launch: Launcher) -> None:
-    page = (Path(__file__).parents[2] / "docs/python.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/store.md").read_text()
     job = launch("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)))
     assert len(re.findall(r"\] 0\.50$", job.output, re.MULTILINE)) == 2, job.output
     assert job.summary["samples"] == 2 * 40 * 32

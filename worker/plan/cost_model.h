@@ -1,7 +1,7 @@
 #pragma once
 
 // A model of how long a step takes. It assumes equal workers, equal full-duplex links and a switch
-// that is never the limit. docs/planning.md has the formulas.
+// that is never the limit. The formulas are in docs/reference/formulas.md.
 
 #include <cstdint>
 #include <string_view>

@@ -1,9 +1,8 @@
 """What a part is told: the device and the sizes to use. It runs in an empty folder of its own."""
 
 import json
-import sys
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -75,9 +74,3 @@ def attempt(name: str, rows: Iterable[Row]) -> Iterator[Row]:
     except Exception as error:
         traceback.print_exc()
         yield Row(name, FAILED, f"{type(error).__name__}: {error}")
-
-
-def run_part(rows: Callable[[Context], Iterable[Row]]) -> None:
-    """The main function of a part's module, whose one argument is the file of its context."""
-    for row in attempt("it could not finish", rows(Context.load(Path(sys.argv[1])))):
-        row.emit()

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-from gpu_kit.context import CPU, Context, attempt, run_part
+from gpu_kit.context import CPU, Context, attempt
 from gpu_kit.programs import run_for_object
 from gpu_kit.rows import OK, Row
 
@@ -29,7 +29,3 @@ def rows(context: Context) -> Iterator[Row]:
     for workers in sorted({2, max(filling, 2)}):
         name = f"exchange over TCP, {workers} workers and {workers} servers"
         yield from attempt(name, measure(context, name, workers))
-
-
-if __name__ == "__main__":
-    run_part(rows)

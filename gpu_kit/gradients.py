@@ -15,7 +15,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from gpu_kit.context import CPU, Context, attempt, run_part
+from gpu_kit.context import CPU, Context, attempt
 from gpu_kit.networks import CLASSES, Bottleneck, build_network
 from gpu_kit.programs import flag_words, log, read_summary, run_program
 from gpu_kit.rows import FAILED, NOT_RUN, OK, Row
@@ -207,7 +207,3 @@ def rows(context: Context) -> Iterator[Row]:
         yield from attempt(network, check_network(context, network))
     if context.device == CPU:
         yield Row("16 bits", NOT_RUN, "the CPU device computes only in float32")
-
-
-if __name__ == "__main__":
-    run_part(rows)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from gpu_kit.context import CPU, GPU, SIMULATION, Context, run_part
+from gpu_kit.context import CPU, GPU, SIMULATION, Context
 from gpu_kit.programs import Program, as_object, cause_in, run_program
 from gpu_kit.rows import FAILED, NOT_RUN, OK, Row
 
@@ -95,7 +95,3 @@ def rows(context: Context) -> Iterator[Row]:
         yield Row("PyTorch", FAILED, f"{torch_text} finds no GPU. Use a build for CUDA.")
     else:
         yield Row("PyTorch", OK, torch_text, GPU if device == GPU else CPU)
-
-
-if __name__ == "__main__":
-    run_part(rows)

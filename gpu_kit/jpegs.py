@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpu_kit.context import CPU, Context, attempt, run_part
+from gpu_kit.context import CPU, Context, attempt
 from gpu_kit.jpeg_folders import find_jpegs, link_repeats, make_jpegs
 from gpu_kit.programs import LAUNCH, Program, flag_words, read_summary, run_program
 from gpu_kit.rows import FAILED, OK, Row
@@ -128,7 +128,3 @@ def rows(context: Context) -> Iterator[Row]:
     name, stopped = "stopped by SIGTERM and resumed", Path("stopped")
     command = launch_command(context, form, stopped, deterministic=True)
     yield from attempt(name, stop_and_resume(name, command, stopped, whole, form.steps // 6))
-
-
-if __name__ == "__main__":
-    run_part(rows)

@@ -4,11 +4,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from gpu_kit.context import Context, run_part
+from gpu_kit.context import Context
 from gpu_kit.programs import log
 from gpu_kit.rows import FAILED, FALLBACK, OK, Row
-from gpu_kit.selftest import Check, Selftest
-from gpu_kit.selftest_real import describe, network_flags
+from gpu_kit.selftest import Check, Selftest, describe, network_flags
 
 
 def milliseconds(layer: Check) -> float:
@@ -55,7 +54,3 @@ def rows(context: Context) -> Iterator[Row]:
         note = f"; {fallbacks} fell back" if fallbacks else ""
         yield Row(title, total.status, sum_by_kind(layers) + note)
         yield Row(f"{network}'s slowest", OK, f"{layer_name(layers[0])}: {layers[0]['detail']}")
-
-
-if __name__ == "__main__":
-    run_part(rows)

@@ -30,28 +30,29 @@ class Bottleneck(nn.Module):
         return self.bn3(self.conv3(branch)).add_(self.downsample(x)).relu_()
 
 
-def bottlenecks(count: int, inputs: int, outputs: int, stride: int) -> nn.Module:
-    later = (Bottleneck(outputs, outputs, 1) for _ in range(count - 1))
-    return nn.Sequential(Bottleneck(inputs, outputs, stride), *later)
+class ResNet(nn.Module):
+    """`blocks` has the length of each stage. The first is `width` wide, and each next doubles."""
 
-
-class ResNet50(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, blocks: tuple[int, ...], width: int, classes: int) -> None:
         super().__init__()
-        self.conv1, self.bn1 = convolution(3, 64, 7, 2), nn.BatchNorm2d(64)
-        self.layer1 = bottlenecks(3, 64, 256, 1)
-        self.layer2 = bottlenecks(4, 256, 512, 2)
-        self.layer3 = bottlenecks(6, 512, 1024, 2)
-        self.layer4 = bottlenecks(3, 1024, 2048, 2)
-        self.fc = nn.Linear(2048, CLASSES)
+        self.conv1, self.bn1 = convolution(3, width, 7, 2), nn.BatchNorm2d(width)
+        self.blocks: list[nn.Module] = []
+        inputs = width
+        for stage, count in enumerate(blocks):
+            outputs = 4 * (width << stage)
+            layer = [Bottleneck(inputs, outputs, 2 if stage > 0 else 1)]
+            layer += [Bottleneck(outputs, outputs, 1) for _ in range(count - 1)]
+            self.add_module(f"layer{stage + 1}", nn.Sequential(*layer))
+            self.blocks += layer
+            inputs = outputs
+        self.fc = nn.Linear(inputs, classes)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         x = functional.max_pool2d(self.bn1(self.conv1(x)).relu_(), 3, 2, 1)
-        for blocks in (self.layer1, self.layer2, self.layer3, self.layer4):
-            for block in blocks:
-                # To keep the activations of 256 images in float64 would take over 40 GB.
-                recomputes = x.dtype == torch.float64
-                x = checkpoint(block, x, use_reentrant=False) if recomputes else block(x)
+        for block in self.blocks:
+            # To keep the activations of 256 images in float64 would take over 40 GB.
+            recomputes = x.dtype == torch.float64
+            x = checkpoint(block, x, use_reentrant=False) if recomputes else block(x)
         return self.fc(functional.adaptive_avg_pool2d(x, 1).flatten(1))
 
 
@@ -80,4 +81,4 @@ class AlexNet(nn.Module):
 
 def build_network(name: str, dropout: float = 0.5) -> nn.Module:
     """`name` is Paceline's."""
-    return ResNet50() if name == "resnet50" else AlexNet(dropout)
+    return ResNet((3, 4, 6, 3), 64, CLASSES) if name == "resnet50" else AlexNet(dropout)

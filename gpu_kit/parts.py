@@ -12,7 +12,7 @@ STAGES = ("selftest", "gradients", "scenarios", "jpegs", "speed")
 @dataclass(frozen=True)
 class Part:
     name: str  # its stage's, or STAGE.PART
-    module: str
+    entry: str  # MODULE:FUNCTION that gives its rows, or a module to run if it uses the package
     planned_seconds: int  # on an H100; it is not started with less time left
     limit_seconds: int
     # It tests the Python package, and is told only PyTorch's device.
@@ -23,22 +23,24 @@ class Part:
         return self.name.partition(".")[0]
 
     def command(self, context: Context, context_file: Path) -> list[str]:
-        told = ["--device", context.torch_device] if self.uses_package else [str(context_file)]
-        return [sys.executable, "-m", f"gpu_kit.{self.module}", *told]
+        entry = f"gpu_kit.{self.entry}"
+        if self.uses_package:
+            return [sys.executable, "-m", entry, "--device", context.torch_device]
+        return [sys.executable, "-m", "gpu_kit.run_part", str(context_file), entry]
 
 
-SETUP = Part("setup", "host", 0, 180)
+SETUP = Part("setup", "host:rows", 0, 180)
 PARTS = (
-    Part("selftest.small", "selftest_small", 50, 180),
-    Part("selftest.real", "selftest_real", 40, 150),
-    Part("selftest.sanitizer", "sanitizer", 50, 120),
-    Part("gradients", "gradients", 70, 200),
+    Part("selftest.small", "selftest:small_rows", 50, 180),
+    Part("selftest.real", "selftest:real_rows", 40, 150),
+    Part("selftest.sanitizer", "sanitizer:rows", 50, 120),
+    Part("gradients", "gradients:rows", 70, 200),
     Part("scenarios", "torch_scenarios", 100, 240, uses_package=True),
-    Part("jpegs", "jpegs", 60, 180),
-    Part("speed.training", "training_speed", 200, 400),
-    Part("speed.layers", "layer_times", 30, 120),
+    Part("jpegs", "jpegs:rows", 60, 180),
+    Part("speed.training", "training_speed:rows", 200, 400),
+    Part("speed.layers", "layer_times:rows", 30, 120),
     Part("speed.overhead", "torch_scenarios.overhead", 50, 150, uses_package=True),
-    Part("speed.exchange", "exchange_speed", 15, 60),
+    Part("speed.exchange", "exchange_speed:rows", 15, 60),
 )
 
 

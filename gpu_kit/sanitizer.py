@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gpu_kit.context import GPU, Context, run_part
+from gpu_kit.context import GPU, Context
 from gpu_kit.rows import FAILED, NOT_RUN, Row
 from gpu_kit.selftest import Selftest
 
@@ -76,7 +76,3 @@ def rows(context: Context) -> Iterator[Row]:
         runs = [(MEMCHECK, context.dtype), (RACECHECK, context.dtype), (MEMCHECK, "float32")]
         for tool, dtype in dict.fromkeys(runs):
             yield from check(context, sanitizer, tool, dtype)
-
-
-if __name__ == "__main__":
-    run_part(rows)

@@ -1,4 +1,4 @@
-"""Runs `paceline-selftest`, and folds its many rows into a few."""
+"""Stage 1: runs `paceline-selftest`, and folds its many rows into a few."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -63,3 +63,35 @@ class Selftest:
         if not complete or self.program.process.returncode != 0:
             return Row(name, FAILED, f"{self.program.failure()} ({detail})")
         return Row(name, FALLBACK if counts["fallback"] else OK, detail)
+
+
+def small_rows(context: Context) -> Iterator[Row]:
+    """The checks on small arrays, in every type."""
+    training = "train" if context.full_size else "train:8 layers,train:repeats"
+    selftest = Selftest(context, "--only", f"stream,layer,tuned,reduce,{training}")
+    yield from selftest.problems()
+    yield selftest.total("small arrays and short trainings")
+    # Whether the library was found and called would be lost among the counts.
+    for check in selftest.checks:
+        if check["name"].startswith("NCCL") and check["status"] in ("ok", "skipped"):
+            yield Row("NCCL", OK if check["status"] == "ok" else NOT_RUN, check["detail"])
+
+
+def network_flags(context: Context, group: str, network: str) -> list[object]:
+    # Without a GPU, only the layers whose input has ResNet-50's last or AlexNet's middle size.
+    only = group if context.full_size else f"{group}:x7x7,{group}:x13x13"
+    sizes = ["--network", network, "--batch-size", context.batch, "--dtype", context.dtype]
+    return ["--only", only, *sizes]
+
+
+def describe(context: Context, network: str) -> str:
+    layers = "layers" if context.full_size else "smaller layers"
+    return f"{network}'s {layers}, {context.dtype}, batch {context.batch}"
+
+
+def real_rows(context: Context) -> Iterator[Row]:
+    """Every distinct layer of the networks against the CPU, at the training batch."""
+    for network in context.networks:
+        selftest = Selftest(context, *network_flags(context, "real", network))
+        yield from selftest.problems()
+        yield selftest.total(describe(context, network))

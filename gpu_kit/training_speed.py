@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpu_kit.context import Context, attempt, run_part
+from gpu_kit.context import Context, attempt
 from gpu_kit.programs import LAUNCH, flag_words, read_summary, run_for_object, run_program
 from gpu_kit.rows import MISSED, NOT_RUN, OK, Row
 
@@ -143,7 +143,3 @@ def rows(context: Context) -> Iterator[Row]:
     # Last, since compiling takes longest and may use up the part's time.
     for network, measurements in networks.items():
         yield from attempt(f"{network} {COMPILED}", measurements.beside_pytorch(COMPILED))
-
-
-if __name__ == "__main__":
-    run_part(rows)

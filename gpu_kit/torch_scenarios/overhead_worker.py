@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import torch
 from torch.nn import functional
 
+from gpu_kit.networks import ResNet
 from gpu_kit.torch_scenarios.device import open_device
 from gpu_kit.torch_scenarios.job import send, sending_errors
 from gpu_kit.torch_scenarios.modes import MODES
-from gpu_kit.torch_scenarios.resnet import resnet
 from paceline import kvstore
 from paceline.torch import DistributedOptimizer
 
@@ -41,7 +41,7 @@ def measure(store: kvstore.KVStore, device: torch.device, mode: str) -> None:
     work, on_gpu = _WORKLOADS[device.type], device.type == "cuda"
     torch.manual_seed(0)
     layout = torch.channels_last if on_gpu else torch.contiguous_format
-    model = resnet(work.blocks, work.width, work.classes).to(device, memory_format=layout)
+    model = ResNet(work.blocks, work.width, work.classes).to(device, memory_format=layout)
     images = torch.randn(work.batch, 3, work.side, work.side, device=device)
     images = images.contiguous(memory_format=layout)
     labels = torch.randint(work.classes, (work.batch,), device=device)

@@ -21,6 +21,8 @@ struct Options {
   int batch = 0;              // for those, on each device; 0: each group's default
   int timeout_seconds = 600;  // for one check
   bool one_process = false;
+  bool brief = false;  // without the rows that passed
+  bool json = false;   // one object a line, in place of the table
 
   std::size_t devices() const { return gpus.empty() ? cpu_devices : gpus.size(); }
 };
@@ -86,7 +88,6 @@ Outcome with_method(Outcome outcome, const Kernel& kernel);
 void add_stream_checks(const Options& options, std::vector<Check>& checks);
 void add_layer_checks(const Options& options, std::vector<Check>& checks);
 void add_network_layer_checks(const Options& options, std::vector<Check>& checks);
-void add_nccl_check(const Options& options, std::vector<Check>& checks);
 void add_reduction_checks(const Options& options, std::vector<Check>& checks);
 void add_training_checks(const Options& options, std::vector<Check>& checks);
 

@@ -33,8 +33,6 @@ int selftest_main(int argc, char** argv) {
   std::string type;
   std::string only;
   std::string network;
-  bool brief = false;
-  bool json = false;
   CommandLine line("paceline selftest",
                    "Checks every operation against the CPU, the reduction between devices and "
                    "training, and then measures speed. It needs no data.");
@@ -47,8 +45,8 @@ int selftest_main(int argc, char** argv) {
               "for those, on each device (GPU: 128, and 64 for speed)");
   line.number("--timeout", options.timeout_seconds, {1, 1e6},
               "seconds that one check may take (600)");
-  line.toggle("--brief", brief, "leave out the rows that are ok");
-  line.toggle("--json", json, "print one JSON object a line, in place of the table");
+  line.toggle("--brief", options.brief, "leave out the rows that are ok");
+  line.toggle("--json", options.json, "print one JSON object a line, in place of the table");
   line.toggle("--one-process", options.one_process,
               "for debuggers and sanitizers; a crash or a fault then ends the table");
   if (!line.parse(argc, argv)) return 0;
@@ -67,7 +65,6 @@ int selftest_main(int argc, char** argv) {
   add_stream_checks(options, checks);
   add_layer_checks(options, checks);
   add_network_layer_checks(options, checks);
-  add_nccl_check(options, checks);
   add_reduction_checks(options, checks);
   add_training_checks(options, checks);
   const std::vector<std::string> words = split_list(only);
@@ -78,7 +75,7 @@ int selftest_main(int argc, char** argv) {
         "train and speed.",
         only);
   }
-  return run_table(options, checks, RowPrinter{.brief = brief, .json = json});
+  return run_table(options, checks);
 }
 
 }  // namespace

@@ -1,30 +1,48 @@
 #include "worker/selftest/table.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <csignal>
 #include <cstdio>
 
 #include "common/base/error.h"
+#include "common/base/json.h"
 #include "common/base/mapping.h"
 #include "common/program/program.h"
 
 namespace paceline::selftest {
 namespace {
 
+void print_line(const std::string& line) {
+  fmt::print("{}\n", line);
+  std::fflush(stdout);
+}
+
+void print_object(const Json& object) { print_line(to_line(object)); }
+
+void print_columns(std::string_view result, std::string_view group, std::string_view type,
+                   std::string_view name, std::string detail) {
+  std::ranges::replace(detail, '\n', ' ');
+  print_line(fmt::format("{:8} {:6} {:8} {:60} {}", result, group, type, name, detail));
+}
+
 // In memory that the parent shares with its children.
 struct TableState {
   bool opened = false;  // some child has opened the devices
   std::size_t next = 0;
-  StatusCounts counts{};
+  std::array<int, 4> counts{};  // of the rows with each status
 };
 
 class Table {
  public:
-  Table(const Options& options, const std::vector<Check>& checks, const RowPrinter& printer)
-      : options_(&options), checks_(&checks), printer_(printer) {}
+  Table(const Options& options, const std::vector<Check>& checks)
+      : options_(&options), checks_(&checks) {}
 
   // After an exception it exits, and so destroys no device, which could hang after a fault.
   void run_here() {
@@ -52,17 +70,42 @@ class Table {
 
   // Prints the last line, and returns the exit status.
   int finish() const {
-    printer_.totals(progress_->counts);
     const auto [passed, failed, skipped, fell_back] = progress_->counts;
+    if (options_->json) {
+      print_object(
+          {{"passed", passed}, {"failed", failed}, {"skipped", skipped}, {"fell_back", fell_back}});
+    } else {
+      print_line(fmt::format("\n{} passed, {} failed, {} skipped, {} fell back", passed, failed,
+                             skipped, fell_back));
+    }
     return failed == 0 && passed + fell_back > 0 ? 0 : kExitFailure;
   }
 
  private:
   bool done() const { return progress_->next == checks_->size(); }
 
+  void print_heading(const std::vector<Device*>& opened) const {
+    std::vector<std::string> devices;
+    for (const Device* device : opened) devices.push_back(device->description());
+    if (options_->json) return print_object({{"devices", devices}, {"checks", checks_->size()}});
+    print_line(fmt::format("{}\n", fmt::join(devices, "\n")));
+    print_columns("Result", "Group", "Type", "Check", "Largest relative error; method");
+  }
+
   void finish_row(const Outcome& outcome) {
     ++progress_->counts[outcome.status];
-    printer_.row((*checks_)[progress_->next++], outcome);
+    const Check& check = (*checks_)[progress_->next++];
+    if (options_->brief && outcome.status == Outcome::kPassed) return;
+    const char* status = std::array{"ok", "FAILED", "skipped", "fallback"}[outcome.status];
+    if (!options_->json)
+      return print_columns(status, check.group, name_of(check.type), check.name, outcome.detail);
+    Json object{{"status", status},
+                {"group", check.group},
+                {"type", name_of(check.type)},
+                {"name", check.name},
+                {"detail", outcome.detail}};
+    for (const auto& [name, figure] : outcome.figures) object[name] = figure;
+    print_object(object);
   }
 
   // Goes on from the next check, and returns false at the first exception.
@@ -70,11 +113,7 @@ class Table {
     try {
       if (!progress_->opened) {
         ::alarm(options_->timeout_seconds);
-        std::vector<std::string> devices;
-        for (const Device* device : tested.open(Tuning::kDeterministic)) {
-          devices.push_back(device->description());
-        }
-        printer_.heading(devices, checks_->size());
+        print_heading(tested.open(Tuning::kDeterministic));
         progress_->opened = true;
       }
       while (!done()) {
@@ -119,15 +158,14 @@ class Table {
 
   const Options* options_;
   const std::vector<Check>* checks_;
-  RowPrinter printer_;
   Mapping shared_ = Mapping::shared(make_shared_file(sizeof(TableState)));
   TableState* progress_ = new (shared_.bytes().data()) TableState;
 };
 
 }  // namespace
 
-int run_table(const Options& options, const std::vector<Check>& checks, const RowPrinter& printer) {
-  Table table(options, checks, printer);
+int run_table(const Options& options, const std::vector<Check>& checks) {
+  Table table(options, checks);
   if (options.one_process) {
     table.run_here();
   } else if (!table.run_in_children()) {

@@ -3,7 +3,6 @@
 #include <vector>
 
 #include "worker/selftest/check.h"
-#include "worker/selftest/row_printer.h"
 
 namespace paceline::selftest {
 
@@ -12,6 +11,6 @@ namespace paceline::selftest {
 // They run in a child process. A fault on a GPU spoils its whole process, so after an exception, a
 // crash or a timeout, a new child takes the next check. The caller has started no thread. With
 // Options::one_process there is no child, and those end the program.
-int run_table(const Options& options, const std::vector<Check>& checks, const RowPrinter& printer);
+int run_table(const Options& options, const std::vector<Check>& checks);
 
 }  // namespace paceline::selftest

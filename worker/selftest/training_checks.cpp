@@ -1,14 +1,13 @@
-// Whole networks on one fixed, random batch, through the trainer's own model and store.
+// Whole networks on one fixed, random batch, through the trainer's own feed, model and store.
 
 #include <cmath>
 
 #include "common/base/clock.h"
 #include "common/base/error.h"
-#include "common/base/mapping.h"
-#include "common/base/random.h"
 #include "worker/device/cpu/cpu_device.h"
 #include "worker/nn/initializer.h"
 #include "worker/selftest/check.h"
+#include "worker/train/input/feed.h"
 #include "worker/train/model/model.h"
 
 namespace paceline::selftest {
@@ -44,18 +43,8 @@ TrainingResult train(const std::vector<Device*>& devices, const TrainingCase& ru
   const Settings settings = choose_settings(flags, {});
   const Graph graph = build_network(settings.network);
 
-  Random random(1);
-  const Mapping pages = Mapping::anonymous(graph.input().size() * settings.batch);
-  const std::span images(reinterpret_cast<std::uint8_t*>(pages.bytes().data()),
-                         pages.bytes().size());
-  for (std::uint8_t& pixel : images) pixel = static_cast<std::uint8_t>(random.bits());
-  std::vector<std::int32_t> labels;
-  std::vector<std::uint64_t> seeds;
-  for (int sample = 0; sample < settings.batch; ++sample) {
-    labels.push_back(static_cast<std::int32_t>(random.below(graph.classes())));
-    seeds.push_back(random.bits());
-  }
-  const Memory pin = devices.front()->pin(pages.bytes());
+  const std::unique_ptr<Feed> feed = make_synthetic_feed(
+      {.shape = graph.input(), .batch = settings.batch}, graph.classes(), 0, *devices.front());
   std::vector<float> weights(graph.parameter_floats());
   initialize_parameters(graph, {}, weights);
 
@@ -66,7 +55,8 @@ TrainingResult train(const std::vector<Device*>& devices, const TrainingCase& ru
     model.initialize(weights);
     Time start;
     for (int step = 0; step <= run.steps; ++step) {
-      model.upload({settings.batch, images.data(), labels.data(), seeds.data()});
+      feed->request(0, {0, static_cast<std::uint64_t>(settings.batch)});
+      feed->take([&](const BatchView& batch) { model.upload(batch); });
       if (step < run.steps) model.forward({});
       if (step > 0) result.losses.push_back(model.finish().loss / settings.batch);
       if (step == run.steps / 2) start = Clock::now();

@@ -59,11 +59,11 @@ Traffic traffic_of(const ModelledJob& job) {
     most.chunk_bytes = std::max(most.chunk_bytes, own_servers > 0 ? others * (push + reply) : 0);
     most.peers = std::max(most.peers, own_workers * (servers - own_servers) + others * own_servers);
   };
-  const int crowd = std::min(job.workers, job.workers_per_host);
+  const int per_host = std::min(job.workers, job.workers_per_host);
   const int fewest = job.shared_servers / hosts;
-  add_host(crowd, (job.shared_servers + hosts - 1) / hosts);
-  add_host(crowd, fewest);
-  if (hosts > 1) add_host(job.workers - (hosts - 1) * crowd, fewest);
+  add_host(per_host, (job.shared_servers + hosts - 1) / hosts);
+  add_host(per_host, fewest);
+  if (hosts > 1) add_host(job.workers - (hosts - 1) * per_host, fewest);
   if (job.dedicated_servers > 0) add_host(0, 1);
   return most;
 }

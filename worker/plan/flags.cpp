@@ -102,7 +102,7 @@ double parse_link_bits(const std::string& text) {
   return bits;
 }
 
-void state_network(const Flags& flags, Scenario& scenario) {
+void apply_network_flags(const Flags& flags, Scenario& scenario) {
   if (flags.parameters && !flags.network.empty())
     fail<UsageError>("give --network or --parameters, not both");
   if (flags.image_shape.size() != 3)
@@ -118,7 +118,7 @@ void state_network(const Flags& flags, Scenario& scenario) {
   }
 }
 
-void state_rates(const Flags& flags, Scenario& scenario) {
+void apply_rate_flags(const Flags& flags, Scenario& scenario) {
   ModelledJob& job = scenario.job;
   const double device_rate =
       flags.device_rate ? *flags.device_rate : job.batch / job.compute_seconds;
@@ -135,7 +135,7 @@ void state_rates(const Flags& flags, Scenario& scenario) {
   }
 }
 
-void state_job(const Flags& flags, Scenario& scenario) {
+void apply_job_flags(const Flags& flags, Scenario& scenario) {
   if (flags.workers_per_host) scenario.job.workers_per_host = *flags.workers_per_host;
   if (flags.servers) scenario.shared_servers = flags.servers;
   if (flags.server_hosts) scenario.dedicated_servers = *flags.server_hosts;
@@ -165,9 +165,9 @@ std::optional<PlanRequest> read_request(const std::vector<std::string>& words) {
   }
   PlanRequest request{.json = flags.json};
   if (!flags.directory.empty()) request.scenario = read_run(flags.directory);
-  state_network(flags, request.scenario);
-  state_rates(flags, request.scenario);
-  state_job(flags, request.scenario);
+  apply_network_flags(flags, request.scenario);
+  apply_rate_flags(flags, request.scenario);
+  apply_job_flags(flags, request.scenario);
 
   std::set<int> sizes;
   for (const double size : flags.sizes) sizes.insert(static_cast<int>(size));

@@ -1,6 +1,139 @@
 #include "worker/plan/scenario.h"
 
+#include <algorithm>
+#include <map>
+
+#include "common/base/error.h"
+#include "common/base/json.h"
+#include "common/files/small_file.h"
+
 namespace paceline {
+namespace {
+
+constexpr std::size_t kLargestFile = std::size_t{256} << 20;
+
+Json read_run_file(const std::filesystem::path& path) {
+  return parse_json(read_small_file(path, kLargestFile, "the run's file"));
+}
+
+// Zero where it is unknown.
+double number(const Json& object, const char* name) {
+  return object.contains(name) && !object[name].is_null() ? object[name].get<double>() : 0;
+}
+
+// The least of the figures that are known, or zero.
+double least(const Json& objects, const char* name) {
+  double found = 0;
+  for (const Json& object : objects) {
+    if (const double value = number(object, name); value > 0 && (found == 0 || value < found)) {
+      found = value;
+    }
+  }
+  return found;
+}
+
+double most(const Json& objects, const char* name) {
+  double found = 0;
+  for (const Json& object : objects) found = std::max(found, number(object, name));
+  return found;
+}
+
+void read_network(const std::filesystem::path& path, double elements, Scenario& scenario) {
+  scenario.subject = "the run's keys, spread evenly over the step";
+  scenario.job.layers = even_layers(elements);
+  if (!std::filesystem::exists(path)) return;
+  // A program of the user's own may have written anything there.
+  try {
+    const Json model = read_run_file(path);
+    const Json& input = model.at("input");
+    const NetworkOptions network{model.at("network"),
+                                 static_cast<int>(number(model, "num_layers")),
+                                 {input.at("channels"), input.at("height"), input.at("width")},
+                                 model.at("num_classes")};
+    scenario.job.layers = layers_of(network);
+    scenario.subject = network.name;
+  } catch (const Json::exception&) {
+    return;
+  } catch (const UsageError&) {
+    return;
+  }
+}
+
+// Where no samples are counted, the accounts take a round of all sync workers for one step. A plan
+// counts each worker's, or no job would be faster than one worker.
+double steps_in_one(const Json& accounts, const Scenario& scenario, int workers) {
+  return scenario.unit == "steps" && accounts.value("mode", "") == "sync" ? workers : 1;
+}
+
+// Returns the number of workers.
+int read_members(const Json& accounts, Scenario& scenario) {
+  ModelledJob& job = scenario.job;
+  std::map<std::string, int> workers_on;
+  int workers = 0;
+  double samples = 0;
+  double steps = 0;
+  Json present = Json::array();
+  for (const Json& worker : accounts.at("workers")) {
+    if (!worker.value("present", true)) continue;
+    present.push_back(worker);
+    samples += number(worker, "samples");
+    steps += number(worker, "steps");
+    ++workers;
+    job.workers_per_host = std::max(job.workers_per_host, ++workers_on[worker.at("host")]);
+  }
+  const double device_rate =
+      least(present, "compute_samples_per_sec") * steps_in_one(accounts, scenario, workers);
+  if (steps == 0 || device_rate == 0 || workers == 0) return 0;
+  job.batch = scenario.unit == "steps" || samples == 0 ? 1 : samples / steps;
+  job.compute_seconds = job.batch / device_rate;
+  job.input_samples_per_second = least(present, "input_samples_per_sec");
+
+  const Json& servers = accounts.at("servers");
+  int shared = 0;
+  for (const Json& server : servers) {
+    ++(workers_on.contains(server.at("host")) ? shared : scenario.dedicated_servers);
+  }
+  // With at least one on every host, more hosts are taken to bring more.
+  if (!servers.empty() && shared < std::ssize(workers_on)) scenario.shared_servers = shared;
+  if (const double busy = most(servers, "seconds_per_step"); busy > 0) {
+    job.server_elements_per_second =
+        number(accounts, "elements") * workers / static_cast<double>(servers.size()) / busy;
+  }
+  if (scenario.shared_servers || shared <= std::ssize(workers_on)) return workers;
+  job.server_elements_per_second *= shared / static_cast<double>(workers_on.size());
+  return workers;
+}
+
+void read_links(const Json& accounts, Scenario& scenario) {
+  // A host's loopback says nothing of its link to others.
+  Json links = Json::array();
+  for (const Json& link : accounts.at("links")) {
+    if (!link.value("loopback", false)) links.push_back(link);
+  }
+  scenario.job.link_bytes_per_second = least(links, "bits_per_sec") / 8;
+  if (const double step = number(accounts, "step_seconds"); step > 0) {
+    scenario.link_bytes_seen =
+        std::max(most(links, "bytes_sent_per_step"), most(links, "bytes_received_per_step")) / step;
+  }
+  // The figures are averages, in which running statistics are float32.
+  const Json sizes = accounts.value("wire_bytes_per_element", Json());
+  const auto below = [&](const char* name, double bytes) {
+    return number(sizes, name) > 0 && number(sizes, name) < bytes;
+  };
+  if (below("reply", 3)) scenario.job.wire_type = DType::kBFloat16;
+  scenario.job.two_bit = below("push", 1);
+}
+
+// The trainer states it, which also tells the 16-bit types apart, and holds where no TCP was used.
+void read_wire_setting(const Json& summary, ModelledJob& job) {
+  const std::string wire = summary.value("settings", Json::object()).value("wire", "");
+  if (wire.starts_with("gradients in 2 bits")) job.two_bit = true;
+  for (const DType type : {DType::kFloat16, DType::kBFloat16}) {
+    if (wire.ends_with(name_of(type))) job.wire_type = type;
+  }
+}
+
+}  // namespace
 
 ModelledJob Scenario::at(int workers) const {
   ModelledJob sized = job;
@@ -22,6 +155,36 @@ std::vector<LayerCost> layers_of(const NetworkOptions& network) {
     }
   }
   return layers;
+}
+
+Scenario read_run(const std::filesystem::path& directory) {
+  const std::filesystem::path path = directory / "summary.json";
+  if (!std::filesystem::exists(path)) {
+    fail("{} is not the directory of a finished run: it has no summary.json", directory.string());
+  }
+  try {
+    const Json summary = read_run_file(path);
+    const Json accounts = summary.value("accounts", Json());
+    const Json verdict = summary.value("verdict", Json());
+    Scenario scenario{.paced = summary.value("paced", false)};
+    if (verdict.is_object() && verdict.value("unit", "") == "steps") scenario.unit = "steps";
+    const int workers = accounts.is_object() ? read_members(accounts, scenario) : 0;
+    if (workers == 0 || number(accounts, "elements") == 0) {
+      fail(
+          "the run in {} timed no training steps.\n  Train for ten steps or more, or plan from "
+          "--network and --device-rate.",
+          directory.string());
+    }
+    read_network(directory / "model.json", number(accounts, "elements"), scenario);
+    read_links(accounts, scenario);
+    read_wire_setting(summary, scenario.job);
+    scenario.check = {
+        workers, number(accounts, "samples_per_sec") * steps_in_one(accounts, scenario, workers),
+        predict(scenario.at(workers)).samples_per_second};
+    return scenario;
+  } catch (const Json::exception& error) {
+    fail("cannot read {}: {}", path.string(), error.what());
+  }
 }
 
 }  // namespace paceline

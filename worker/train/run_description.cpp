@@ -1,7 +1,8 @@
 #include "worker/train/run_description.h"
-#include "worker/train/config/trainer_phrases.h"
 
 #include <fmt/format.h>
+
+#include <algorithm>
 
 #include "common/base/json.h"
 #include "common/base/units.h"
@@ -70,15 +71,47 @@ std::string describe_optimizer(const Flags& flags, const Settings& settings) {
   return text;
 }
 
-std::string model_json(const Settings& settings, const Graph& graph, const Inputs& inputs) {
+// A float as the short decimal that it was written as.
+std::vector<double> decimals(const std::vector<float>& values) {
+  std::vector<double> out;
+  for (const float value : values) out.push_back(parse_json(fmt::format("{}", value)));
+  return out;
+}
+
+std::string class_order(bool named, int label_offset) {
+  if (named) return "output i stands for class_names[i]";
+  return fmt::format("output i stands for label i{} of the training data",
+                     label_offset == 0 ? "" : fmt::format("{:+}", -label_offset));
+}
+
+std::string model_json(const Flags& flags, const Settings& settings, const Graph& graph,
+                       std::vector<std::string> class_names) {
   const int depth = settings.network.num_layers;
-  Json model{{"format", kModelFormat},
-             {"network", settings.network.name},
-             {"num_layers", depth > 0 ? Json(depth) : Json()},
-             {"num_classes", graph.classes()}};
-  model.update(parse_json(inputs.describe_json(settings)));
-  model["layers"] = parse_json(describe_json(graph));
-  return to_text(model, 2);
+  const ImageShape input = settings.network.input;
+  const Preprocessing& preprocessing = settings.preprocessing;
+  const int resize = preprocessing.validation.resize;
+  class_names.resize(std::min<std::size_t>(class_names.size(), settings.network.classes));
+  return to_text(Json{{"format", kModelFormat},
+                      {"network", settings.network.name},
+                      {"num_layers", depth > 0 ? Json(depth) : Json()},
+                      {"num_classes", graph.classes()},
+                      {"class_order", class_order(!class_names.empty(), flags.label_offset)},
+                      {"class_names", class_names.empty() ? Json() : Json(class_names)},
+                      {"input",
+                       {{"channels", input.channels},
+                        {"height", input.height},
+                        {"width", input.width},
+                        {"colour", input.channels == 1 ? "grey" : "RGB"}}},
+                      {"preprocessing",
+                       {{"resize_shorter_side", resize > 0 ? Json(resize) : Json()},
+                        {"interpolation", "antialiased bilinear"},
+                        {"crop", "centre"},
+                        {"exif_orientation", "ignored"},
+                        {"pixel_range", {0, 255}},
+                        {"mean", decimals(preprocessing.mean)},
+                        {"std", decimals(preprocessing.deviation)}}},
+                      {"layers", parse_json(describe_json(graph))}},
+                 2);
 }
 
 }  // namespace
@@ -89,7 +122,7 @@ RunDescription describe_run(const Flags& flags, const Settings& settings, const 
   RunDescription run{.warnings = settings.warnings,
                      .total_steps = settings.plan.steps(),
                      .log_every = settings.log_every,
-                     .model_json = model_json(settings, graph, inputs),
+                     .model_json = model_json(flags, settings, graph, inputs.class_names()),
                      .phrases = trainer_phrases()};
   const auto shared = [&](const char* name, const std::string& value) {
     run.settings.push_back({name, value, false});

@@ -52,11 +52,10 @@ class TrainingRun {
 
  private:
   RunContext open_data() {
-    const bool alone = store_.num_servers() == 0;
     RunContext found{.workers = store_.planned_workers(),
                      .local_workers = store_.num_local_workers(),
                      .async = store_.type().async,
-                     .alone = alone,
+                     .alone = store_.num_servers() == 0,
                      .reduces_on_device = store_.type().reduces_on_device,
                      .updates_on_device = store_.updates_on_device(),
                      .cores = available_cores()};

@@ -1,8 +1,13 @@
 #include "worker/data/augment/augmentation.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <utility>
+#include <vector>
 
 #include "common/base/error.h"
 
@@ -113,6 +118,29 @@ void validate(const Augmentation& augmentation, ImageShape target) {
     fail<UsageError>("a crop's aspect ratio needs 0 < minimum <= maximum, not {} to {}",
                      a.min_aspect, a.max_aspect);
   }
+}
+
+std::string summarize(const Augmentation& a) {
+  std::vector<std::string> parts;
+  if (a.random_resized_crop) {
+    parts.push_back(fmt::format("random resized crop (area {:g} to {:g}, aspect {:.3g} to {:.3g})",
+                                a.min_area, a.max_area, a.min_aspect, a.max_aspect));
+  }
+  if (a.resize > 0) parts.push_back(fmt::format("shorter side to {}", a.resize));
+  if (a.pad > 0) parts.push_back(fmt::format("pad {} with {}", a.pad, a.fill));
+  if (a.random_crop) {
+    parts.emplace_back("random crop");
+  } else if (!a.random_resized_crop && !parts.empty()) {
+    parts.emplace_back("centre crop");
+  }
+  if (a.mirror) parts.emplace_back("mirror");
+  for (const auto& [name, amount] :
+       {std::pair("brightness", a.colour.brightness), std::pair("contrast", a.colour.contrast),
+        std::pair("saturation", a.colour.saturation),
+        std::pair("PCA lighting", a.colour.lighting)}) {
+    if (amount > 0) parts.push_back(fmt::format("{} {:g}", name, amount));
+  }
+  return parts.empty() ? "as stored" : fmt::format("{}", fmt::join(parts, ", "));
 }
 
 Size with_shorter_side(Size image, int side) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string>
+
 #include "common/base/random.h"
 #include "worker/data/augment/colour_jitter.h"
 #include "worker/data/image/geometry.h"
@@ -30,6 +32,9 @@ struct Augmentation {
 
 // Throws UsageError if the settings contradict each other or cannot give images of `target`.
 void validate(const Augmentation& augmentation, ImageShape target);
+
+// Such as "shorter side to 256, centre crop".
+std::string summarize(const Augmentation& augmentation);
 
 // The outcome of the draws for one image: `source` is resized to `target`, the rest of the output
 // is filled, and the whole is mirrored. It is known before any pixel is decoded.

@@ -4,12 +4,11 @@
 #include <optional>
 #include <string>
 
+#include "worker/kvstore/position/step_plan.h"
 #include "worker/train/config/flags.h"
+#include "worker/train/config/schedule.h"
 
 namespace paceline {
-
-// Published recipes give their rate for this batch. Larger ones scale it, and need a warm-up.
-inline constexpr double kReferenceBatch = 256;
 
 // What the usual rate and momentum depend on.
 struct RateBasis {
@@ -27,7 +26,12 @@ bool is_small_network(const std::string& network);
 // Servers make n concurrent updates act like one sync step on all their samples. So momentum is the
 // usual one, and each update gets 1/n of that step's rate.
 float usual_momentum(const RateBasis& basis);
-double usual_rate(const Flags& flags, const RateBasis& basis);
+
+// Throws UsageError if the flags ask for two schedules at once.
+Schedule choose_schedule(const Flags& flags, const RateBasis& basis, const StepPlan& plan);
+
+// A warning if --lr-factor and --lr-step-epochs cancel each other.
+std::optional<std::string> factor_warning(const Flags& flags);
 
 // A warning if the optimizer is known to suffer from the compression.
 std::optional<std::string> compression_warning(const Flags& flags);

@@ -7,7 +7,6 @@
 #include "worker/train/config/loss_scale.h"
 #include "worker/train/config/preprocessing_choice.h"
 #include "worker/train/config/rate_choice.h"
-#include "worker/train/config/schedule_choice.h"
 
 namespace paceline {
 namespace {

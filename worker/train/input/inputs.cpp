@@ -5,7 +5,9 @@
 
 #include <algorithm>
 
+#include "common/base/clock.h"
 #include "common/base/error.h"
+#include "common/base/json.h"
 #include "common/base/units.h"
 #include "common/files/host_resources.h"
 #include "common/run/run_directory.h"
@@ -13,7 +15,6 @@
 #include "worker/data/dataset/index_cache.h"
 #include "worker/data/image/jpeg_decoder.h"
 #include "worker/data/loader/cpu_placement.h"
-#include "worker/train/input/input_description.h"
 
 namespace paceline {
 namespace {
@@ -23,12 +24,17 @@ constexpr double kGigabyte = 1e9;
 constexpr int kThreadsPerCore = 8;
 constexpr int kMostThreads = 512;
 
+// Those in the model.json of --init-from. None if it has none, or cannot be read.
 std::vector<std::string> initial_class_names(const Flags& flags) {
   if (flags.init_from.empty() || flags.new_classifier) return {};
-  if (std::error_code ignored; std::filesystem::is_directory(flags.init_from, ignored)) {
-    return class_names_of_model(std::filesystem::path(flags.init_from) / kModelFile);
+  std::filesystem::path folder = flags.init_from;
+  if (std::error_code ignored; !std::filesystem::is_directory(folder, ignored))
+    folder.remove_filename();
+  try {
+    return read_json(folder / kModelFile).at("class_names");
+  } catch (const Json::exception&) {
+    return {};
   }
-  return class_names_of_model(std::filesystem::path(flags.init_from).replace_filename(kModelFile));
 }
 
 std::vector<std::string> given_class_names(const Flags& flags) {
@@ -49,10 +55,15 @@ int cache_side(const Flags& flags, const Settings& settings) {
   return flags.cache_side.value_or(settings.preprocessing.validation.resize);
 }
 
+std::string describe_input(const Dataset& data, const Augmentation& augmentation) {
+  return fmt::format("{}, labels {:08x}; {}", format_count(data.size(), "image"),
+                     data.fingerprint() >> 32, summarize(augmentation));
+}
+
 }  // namespace
 
 Inputs::Inputs(const Flags& flags, KVStore& store)
-    : flags_(&flags), store_(&store), reporter_(store), class_names_(given_class_names(flags)) {
+    : flags_(&flags), store_(&store), class_names_(given_class_names(flags)) {
   const bool names_given = !class_names_.empty();
   training_ = open(flags.data_train, flags.data_train_idx, Split::kTraining);
   validation_ = open(flags.data_val, flags.data_val_idx, Split::kValidation);
@@ -61,33 +72,55 @@ Inputs::Inputs(const Flags& flags, KVStore& store)
   check_initial_classes();
   if (validation_ && !names_given) check_validation_classes();
   if (flags.cache_gb > 0 && sets().front()->native_shape()) {
-    reporter_.warn("--cache-gb does nothing for IDX images, which need no decoding.");
+    report_warning("--cache-gb does nothing for IDX images, which need no decoding.");
   }
 
   std::uint64_t samples = 0;
   for (const Dataset* data : sets()) samples += data->size() + data->info().damaged.size();
   max_bad_samples_ = flags.max_bad_samples.value_or(default_max_bad_samples(samples));
-  reporter_.limit_skipping(max_bad_samples_);
   if (store.rank() != 0) return;
-  for (const Dataset* data : sets()) reporter_.skip(data->info().damaged);
+  for (const Dataset* data : sets()) report_skipped(data->info().damaged);
 }
 
 std::unique_ptr<Dataset> Inputs::open(const std::string& path, const std::string& index_path,
                                       Split split) {
   if (path.empty()) return nullptr;
-  std::unique_ptr<Dataset> data = open_dataset(DataSource{
-      .path = path,
-      .index_path = index_path,
-      .split = split,
-      .label_offset = flags_->label_offset,
-      .class_names = class_names_,
-      .skip_damaged = true,
-      .index_cache = default_index_cache(),
-      .progress = [&](auto activity, double fraction) { reporter_.progress(activity, fraction); }});
-  reporter_.progress("", 1);
-  for (const std::string& warning : data->info().warnings) reporter_.warn(warning);
+  const auto report_progress = [this, next = Time()](std::string_view activity,
+                                                     double fraction) mutable {
+    if (Clock::now() < next) return;
+    next = Clock::now() + Seconds(0.05);
+    store_->report(InputReport{.activity = std::string(activity), .fraction = fraction});
+  };
+  std::unique_ptr<Dataset> data = open_dataset(DataSource{.path = path,
+                                                          .index_path = index_path,
+                                                          .split = split,
+                                                          .label_offset = flags_->label_offset,
+                                                          .class_names = class_names_,
+                                                          .skip_damaged = true,
+                                                          .index_cache = default_index_cache(),
+                                                          .progress = report_progress});
+  store_->report(InputReport{.fraction = 1});  // without an activity, it ends the last
+  for (const std::string& warning : data->info().warnings) report_warning(warning);
   if (class_names_.empty() && !training_) class_names_ = data->info().class_names;
   return data;
+}
+
+// All workers have the same, so only rank 0's is passed on.
+void Inputs::report_warning(const std::string& text) {
+  if (store_->rank() == 0) store_->report(InputReport{.warnings = {text}});
+}
+
+// The job fails once its workers have skipped more different samples than the limit.
+void Inputs::report_skipped(std::span<const DamagedSample> damage) {
+  for (const auto& [location, reason, samples] : damage) {
+    if (!skipped_.insert(location).second) continue;
+    store_->report(InputReport{
+        .skipped = {{location, reason, samples}},
+        .most_skipped = max_bad_samples_,
+        .limit_text =
+            fmt::format("--max-bad-samples is {}. `paceline pack --check DATA` lists them all.",
+                        max_bad_samples_)});
+  }
 }
 
 void Inputs::check_label_offset() {
@@ -97,7 +130,7 @@ void Inputs::check_label_offset() {
         "numbers them as you like.");
   }
   if (const Dataset* data = sets().front(); !is_named(data) && !has_label(*data, 0)) {
-    reporter_.warn(fmt::format(
+    report_warning(fmt::format(
         "no image of {} is in class 0. If its labels start at 1, pass --label-offset {}.",
         training_ ? flags_->data_train : flags_->data_val, flags_->label_offset - 1));
   }
@@ -108,7 +141,7 @@ void Inputs::check_initial_classes() {
   const std::vector<std::string> before = initial_class_names(*flags_);
   if (before.size() != class_names_.size() || before == class_names_) return;
   const auto label = std::ranges::mismatch(before, class_names_).in1 - before.begin();
-  reporter_.warn(fmt::format("class {} is '{}' here and '{}' in {}. --class-names sets the order.",
+  report_warning(fmt::format("class {} is '{}' here and '{}' in {}. --class-names sets the order.",
                              label, class_names_[label], before[label], flags_->init_from));
 }
 
@@ -118,7 +151,7 @@ void Inputs::check_validation_classes() {
   const int found = validation_->classes();
   const int expected = training_ ? training_->classes() : flags_->num_classes.value_or(found);
   if (is_named(validation_.get()) == others_named || found == expected) return;
-  reporter_.warn(fmt::format(
+  report_warning(fmt::format(
       "{} has {} and {} has {}, but no names to match them by. {}", flags_->data_val,
       format_count(found, "class"), training_ ? flags_->data_train : "the model", expected,
       others_named ? "Its labels are taken as they are." : "--class-names gives them."));
@@ -231,10 +264,6 @@ std::vector<Setting> Inputs::describe(const Settings& settings) const {
   return lines;
 }
 
-std::string Inputs::describe_json(const Settings& settings) const {
-  return describe_input_json(settings, class_names_, flags_->label_offset);
-}
-
 Feeds Inputs::make_feeds(const Settings& settings, Device* device, std::vector<std::string> gpus) {
   LoaderOptions options = pool_options(settings, std::move(gpus));
   if (cache_bytes(settings) > 0) {
@@ -242,7 +271,7 @@ Feeds Inputs::make_feeds(const Settings& settings, Device* device, std::vector<s
     options.cache =
         &cache_.emplace(std::min(asked, available_memory() / store_->num_local_workers()));
   }
-  const auto skip = [this](std::span<const DamagedSample> damage) { reporter_.skip(damage); };
+  const auto skip = [this](std::span<const DamagedSample> damage) { report_skipped(damage); };
   options.augmentation = settings.preprocessing.training;
   options.shuffle = true;
   if (training_) {

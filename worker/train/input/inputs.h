@@ -2,14 +2,15 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
+#include <unordered_set>
 #include <vector>
 
 #include "worker/data/loader/image_cache.h"
 #include "worker/kvstore/kvstore.h"
 #include "worker/train/config/settings.h"
 #include "worker/train/input/feed.h"
-#include "worker/train/input/input_reporter.h"
 
 namespace paceline {
 
@@ -27,15 +28,17 @@ class Inputs {
     return training_ ? std::optional(training_->fingerprint()) : std::nullopt;
   }
 
+  // By label; none if the classes have no names.
+  const std::vector<std::string>& class_names() const { return class_names_; }
+
   // Throws Error if the data does not suit the network, or the cache does not fit in memory.
   void check(const Settings& settings) const;
 
   // Bytes of host memory that one worker's feeds will take.
   double memory_needed(const Settings& settings) const;
 
-  // Lines for the start of a run, and an object with the input's part of model.json.
+  // Lines for the start of a run.
   std::vector<Setting> describe(const Settings& settings) const;
-  std::string describe_json(const Settings& settings) const;
 
   // They last as long as this object. Their batches are pinned for `device` unless it is null, and
   // decoded beside `gpus`, which are PCI addresses.
@@ -44,6 +47,9 @@ class Inputs {
  private:
   std::unique_ptr<Dataset> open(const std::string& path, const std::string& index_path,
                                 Split split);
+  // These two throw once the job has failed.
+  void report_warning(const std::string& text);
+  void report_skipped(std::span<const DamagedSample> damage);
   void check_label_offset();
   void check_initial_classes();
   void check_validation_classes();
@@ -56,9 +62,9 @@ class Inputs {
 
   const Flags* flags_;
   KVStore* store_;
-  InputReporter reporter_;
   std::vector<std::string> class_names_;
   std::uint64_t max_bad_samples_ = 0;
+  std::unordered_set<std::string> skipped_;  // the locations that were reported
   std::unique_ptr<Dataset> training_;
   std::unique_ptr<Dataset> validation_;
   std::optional<CacheMemory> cache_;

@@ -12,8 +12,9 @@ const PlannedPass* PassQueue::peek() {
       if (!next) break;
       const std::vector<Range> ranges = passes_of(next->share, batch_);
       for (const Range& range : ranges) {
-        passes_.push_back({next->batch, range, size_of(next->share), &range == &ranges.front(),
-                           &range == &ranges.back()});
+        const PassRole role{size_of(next->share), &range == &ranges.front(),
+                            &range == &ranges.back()};
+        passes_.push_back({next->batch, range, role});
       }
     }
     feed_->request(passes_[requested_].batch.epoch, passes_[requested_].positions);

@@ -6,6 +6,7 @@
 
 #include "worker/kvstore/position/batch_assigner.h"
 #include "worker/train/input/feed.h"
+#include "worker/train/model/model.h"
 
 namespace paceline {
 
@@ -13,9 +14,7 @@ namespace paceline {
 struct PlannedPass {
   GlobalBatch batch;
   Range positions;
-  std::uint64_t share = 0;  // the samples in all of the step's passes
-  bool first = true;
-  bool last = true;
+  PassRole role;
 };
 
 // Keeps the feed working on the passes that come next. The arguments outlive it.

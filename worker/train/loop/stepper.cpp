@@ -29,16 +29,16 @@ bool Stepper::run(std::uint64_t epoch, const BeforePush& before_push) {
     }
     const PlannedPass pass = *next;
     SampleLog::Samples samples;
-    upload(pass.first ? samples : open_->samples);
+    upload(pass.role.first ? samples : open_->samples);
     if (!model_->runs_ahead()) collect_pass();
-    if (pass.first && !begin_step(pass.batch)) {
+    if (pass.role.first && !begin_step(pass.batch)) {
       drain();
       return false;
     }
-    model_->forward({pass.share, pass.first, pass.last});
+    model_->forward(pass.role);
     collect_pass();
     running_ = pass;
-    if (pass.first) {
+    if (pass.role.first) {
       report_step();
       open_ = {.report = begin_report(pass.batch),
                .samples = std::move(samples),
@@ -73,7 +73,7 @@ void Stepper::upload(SampleLog::Samples& samples) {
 void Stepper::collect_pass() {
   if (!running_) return;
   open_->score += model_->finish();
-  if (!std::exchange(running_, std::nullopt)->last) return;
+  if (!std::exchange(running_, std::nullopt)->role.last) return;
   const Time now = Clock::now();
   store_->accounts().step_ended(now);
   StepReport& report = open_->report;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <functional>
 #include <optional>
+#include <string>
 #include <utility>
 
 #include "common/base/error.h"
@@ -12,7 +13,6 @@
 #include "common/base/text.h"
 #include "common/base/units.h"
 #include "worker/data/dataset/path_patterns.h"
-#include "worker/data/dataset/split_names.h"
 #include "worker/data/image/image_format.h"
 
 namespace paceline {
@@ -20,6 +20,49 @@ namespace {
 
 namespace fs = std::filesystem;
 using Paths = std::vector<fs::path>;
+
+// Which part of a data set a file or a folder is named for.
+enum class SplitName : std::uint8_t { kNone, kTraining, kValidation, kTest };
+
+// `word` is in lower case.
+SplitName split_name_of_word(std::string_view word) {
+  if (word == "train" || word == "training") return SplitName::kTraining;
+  if (word == "val" || word == "valid" || word == "validation") return SplitName::kValidation;
+  return word == "test" ? SplitName::kTest : SplitName::kNone;
+}
+
+// By the last word of the name that tells one, as in train-00001-of-01024 or cifar10_val.rec.
+SplitName split_name_of(const fs::path& path) {
+  SplitName last = SplitName::kNone;
+  std::string word;
+  for (const char letter : lower_case(path.filename()) + ".") {
+    if (letter >= 'a' && letter <= 'z') {
+      word += letter;
+      continue;
+    }
+    const SplitName told = split_name_of_word(std::exchange(word, ""));
+    if (told != SplitName::kNone) last = told;
+  }
+  return last;
+}
+
+bool any_named(const Paths& paths, SplitName name) {
+  return std::ranges::find(paths, name, split_name_of) != paths.end();
+}
+
+// Those of `paths` that are named for the split, or else for none. Empty if all are for another.
+Paths for_split(const Paths& paths, Split split) {
+  const std::vector<SplitName> names =
+      split == Split::kTraining
+          ? std::vector{SplitName::kTraining, SplitName::kNone}
+          : std::vector{SplitName::kValidation, SplitName::kTest, SplitName::kNone};
+  for (const SplitName name : names) {
+    Paths chosen = paths;
+    std::erase_if(chosen, [&](const auto& path) { return split_name_of(path) != name; });
+    if (!chosen.empty()) return chosen;
+  }
+  return {};
+}
 
 bool is_folder(const fs::path& path) {
   std::error_code ignored;

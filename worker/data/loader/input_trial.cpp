@@ -33,13 +33,6 @@ class OneImage final : public Dataset {
   std::span<const std::uint8_t> file_;
 };
 
-struct Sums {
-  std::uint64_t images = 0;
-  Seconds packed{};
-  Seconds cached{};
-  std::uint64_t cached_bytes = 0;
-};
-
 // As ImageNet's 256 is to its 224.
 int side_for(const LoaderOptions& options) {
   if (options.augmentation.resize > 0) return options.augmentation.resize;
@@ -59,38 +52,39 @@ std::optional<InputTrial> try_other_forms(const Dataset& dataset, const LoaderOp
   SampleDecoder plain(image, options.shape, options.augmentation);
   File buffer;
   File pixels(options.shape.size());
-  Sums sums;
+  InputTrial trial{.side = side};  // sums, until the end
+  std::uint64_t images = 0;
   const Seconds start = thread_cpu_time();
   for (std::uint64_t i = 0; i < std::min(kImages, dataset.size()); ++i) {
-    if (sums.images > 0 && thread_cpu_time() - start > kTimeLimit) break;
+    if (images > 0 && thread_cpu_time() - start > kTimeLimit) break;
     const auto time = [&](SampleDecoder& decoder) {
       const Seconds before = thread_cpu_time();
       decoder.decode(0, Random(derive_seed(options.seed, i)), pixels);
-      return thread_cpu_time() - before;
+      return (thread_cpu_time() - before).count();
     };
     try {
       image.set(packer.prepare(dataset.read(order[i], buffer)));
       // The first pass also allocates.
-      if (sums.images == 0) time(plain);
-      const Seconds as_packed = time(plain);
+      if (images == 0) time(plain);
+      const double as_packed = time(plain);
       CacheMemory memory(kMostCached);
       ImageCache cache(memory, 1, options.shape.channels, side);
       SampleDecoder caching(image, options.shape, options.augmentation, &cache);
       time(caching);
-      sums.cached += time(caching);
-      sums.packed += as_packed;
-      sums.cached_bytes += memory.used();
-      ++sums.images;
+      trial.cached_cost += time(caching);
+      trial.packed_cost += as_packed;
+      trial.cached_bytes += memory.used();
+      ++images;
     } catch (const std::exception&) {
       continue;  // the loader reports it, if it ever needs that image
     }
   }
-  if (sums.images == 0) return std::nullopt;
-  return InputTrial{.side = side,
-                    .packed_cost = sums.packed.count() / static_cast<double>(sums.images),
-                    .cached_cost = sums.cached.count() / static_cast<double>(sums.images),
-                    .cached_bytes = sums.cached_bytes / sums.images,
-                    .free_bytes = available_memory()};
+  if (images == 0) return std::nullopt;
+  trial.packed_cost /= static_cast<double>(images);
+  trial.cached_cost /= static_cast<double>(images);
+  trial.cached_bytes /= images;
+  trial.free_bytes = available_memory();
+  return trial;
 }
 
 }  // namespace paceline

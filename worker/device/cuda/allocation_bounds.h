@@ -13,8 +13,8 @@ namespace paceline::cuda {
 class AllocationBounds {
  public:
   static AllocationBounds& all() {
-    static AllocationBounds edges;
-    return edges;
+    static AllocationBounds bounds;
+    return bounds;
   }
 
   void add(const void* block, std::size_t bytes) {

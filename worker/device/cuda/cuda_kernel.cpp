@@ -33,8 +33,7 @@ ReductionGrid CudaKernel::output_reduction(int live, int sums) const {
   ReductionGrid grid =
       plan_reduction(spec_.type, shape.size() / shape.channels * live, shape.channels,
                      kResidentThreads / kReductionBlock * gpu_->properties.multiProcessorCount);
-  grid.partials = reinterpret_cast<float*>(
-      gpu_->layers().partials.reserve(grid.partial_count(sums) * sizeof(float)));
+  grid.partials = gpu_->layers().partials.floats(grid.partial_count(sums));
   grid.tickets =
       reinterpret_cast<Index*>(gpu_->layers().tickets.reserve(grid.tiles * sizeof(Index)));
   return grid;

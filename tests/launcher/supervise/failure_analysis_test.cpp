@@ -69,7 +69,7 @@ TEST_CASE("the firewall is blamed only if a missing worker has said that it cann
   const test::TempDir folder;
   Console console(Console::Status::kHidden);
   MemberOutput output({.shown = false}, folder / "log", console);
-  if (cut_off) output.add(true, to_line({Kind::kCutOff}) + "\n");
+  if (cut_off) output.add(true, format_news({Kind::kCutOff}) + "\n");
   output.add(true, cut_off ? "loading\n" : "cannot reach the data set\n");
   FailureAnalysis analysis(false);
   analysis.on_news({Kind::kAbsent, {{true, 0}}});

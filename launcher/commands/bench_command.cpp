@@ -1,5 +1,3 @@
-#include "launcher/commands/bench_command.h"
-
 #include <algorithm>
 #include <set>
 
@@ -8,7 +6,7 @@
 #include "common/program/command_line.h"
 #include "common/program/console.h"
 #include "common/run/run_directory.h"
-#include "launcher/commands/launch.h"
+#include "launcher/commands/commands.h"
 #include "launcher/plan/launch_flags.h"
 #include "launcher/process/scratch_folder.h"
 #include "launcher/remote/launchers.h"
@@ -75,14 +73,6 @@ struct ScalingOptions {
   bool json = false;
 };
 
-struct ScalingPoint {
-  int workers = 0;
-  int servers = 0;
-  double samples_per_second = 0;
-  double step_ms = 0;
-  std::string bottleneck;
-};
-
 // Returns false if it printed the help.
 bool take_options(std::vector<std::string>& words, ScalingOptions& options) {
   CommandLine flags(
@@ -107,28 +97,32 @@ std::set<int> choose_sizes(const ScalingOptions& options, int most) {
   return sizes;
 }
 
-ScalingPoint read_point(const std::filesystem::path& directory) {
-  const Json summary = read_json(directory / kSummaryFile);
+Json read_timed_summary(const std::filesystem::path& directory) {
+  Json summary = read_json(directory / kSummaryFile);
   if (!summary.is_object() || !summary.value("samples_per_sec", Json()).is_number()) {
     fail("the run was too short to be timed. It needs more than {} steps of data.", kUntimedSteps);
   }
-  const Json& bottleneck = summary.at("bottleneck");
-  return {summary.at("workers"), summary.at("servers"), summary.at("samples_per_sec"),
-          summary.at("step_ms"), bottleneck.is_string() ? bottleneck : ""};
+  return summary;
 }
 
-std::string line_of(const ScalingPoint& point, double rate_of_one, bool paced, bool json) {
-  const double efficiency = point.samples_per_second / (point.workers * rate_of_one);
+std::string line_of(const Json& summary, double rate_of_one, bool paced, bool json) {
+  const int workers = summary.at("workers");
+  const int servers = summary.at("servers");
+  const double speed = summary.at("samples_per_sec");
+  const double step_ms = summary.at("step_ms");
+  const double efficiency = speed / (workers * rate_of_one);
+  const Json& named = summary.at("bottleneck");
+  const std::string bottleneck = named.is_string() ? named.get<std::string>() : "";
   if (!json) {
-    return fmt::format("{:7}  {:7}  {:11.1f}  {:9.1f}  {:9.1f}%  {}", point.workers, point.servers,
-                       point.samples_per_second, point.step_ms, 100 * efficiency, point.bottleneck);
+    return fmt::format("{:7}  {:7}  {:11.1f}  {:9.1f}  {:9.1f}%  {}", workers, servers, speed,
+                       step_ms, 100 * efficiency, bottleneck);
   }
-  return to_line(Json{{"workers", point.workers},
-                      {"servers", point.servers},
-                      {"samples_per_sec", point.samples_per_second},
-                      {"step_ms", point.step_ms},
+  return to_line(Json{{"workers", workers},
+                      {"servers", servers},
+                      {"samples_per_sec", speed},
+                      {"step_ms", step_ms},
                       {"efficiency", efficiency},
-                      {"bottleneck", point.bottleneck},
+                      {"bottleneck", bottleneck},
                       {"paced", paced}});
 }
 
@@ -159,14 +153,14 @@ int bench_scaling(std::vector<std::string> arguments) {
     run.command.push_back(
         fmt::format("--max-steps={}", (kUntimedSteps + options.steps) * (async ? workers : 1)));
     if (const int status = launch(run); status != 0) return status;
-    const ScalingPoint point = read_point(run.out);
-    if (workers == 1) rate_of_one = point.samples_per_second;
+    const Json summary = read_timed_summary(run.out);
+    if (workers == 1) rate_of_one = summary.at("samples_per_sec");
     std::string text;
     if (workers == 1 && !options.json) {
       if (paced) text = "Devices are paced: they take the time, and do no arithmetic.\n";
       text += "Workers  Servers  Samples/sec  ms a step  Efficiency  Limit\n";
     }
-    write_fully(STDOUT_FILENO, text + line_of(point, rate_of_one, paced, options.json) + "\n");
+    write_fully(STDOUT_FILENO, text + line_of(summary, rate_of_one, paced, options.json) + "\n");
   }
   return 0;
 }

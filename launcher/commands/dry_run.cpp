@@ -1,9 +1,9 @@
-#include "launcher/commands/dry_run.h"
-
 #include <fmt/format.h>
 
+#include "common/program/output_queue.h"
 #include "common/program/program.h"
 #include "common/program/secret.h"
+#include "launcher/commands/commands.h"
 #include "launcher/plan/member_commands.h"
 #include "launcher/remote/launchers.h"
 #include "launcher/remote/ssh.h"
@@ -40,7 +40,7 @@ std::string shown(const wire::Assignment::Process& process) {
 
 }  // namespace
 
-std::string describe_dry_run(const JobPlan& plan) {
+int dry_run(const JobPlan& plan) {
   const Deployment deployment = deploy(plan, Hellos(plan.hosts.size()));
   std::string text;
   for (const std::string& warning : deployment.warnings) text += "warning: " + warning + "\n";
@@ -59,7 +59,8 @@ std::string describe_dry_run(const JobPlan& plan) {
                           shown(process));
     }
   }
-  return text;
+  write_fully(STDOUT_FILENO, text);
+  return 0;
 }
 
 }  // namespace paceline

@@ -1,5 +1,3 @@
-#include "launcher/commands/join.h"
-
 #include <csignal>
 #include <thread>
 #include <utility>
@@ -9,8 +7,7 @@
 #include "common/program/program.h"
 #include "common/run/run_directory.h"
 #include "launcher/agent/agent.h"
-#include "launcher/commands/dry_run.h"
-#include "launcher/process/timers.h"
+#include "launcher/commands/commands.h"
 #include "launcher/remote/launchers.h"
 #include "launcher/supervise/agents.h"
 #include "launcher/supervise/attempt.h"
@@ -171,10 +168,7 @@ int join_job(LaunchConfig config) {
   }
   for (;;) {
     const JobPlan plan = plan_job(complete(config, *job), hosts);
-    if (config.dry_run) {
-      write_fully(STDOUT_FILENO, describe_dry_run(plan));
-      return 0;
-    }
+    if (config.dry_run) return dry_run(plan);
     const JobResult cause = Joiners(plan, make_log_folder(config.join)).run();
     if (cause.status == 0) return 0;
     const std::uint32_t restarts = job->restarts();

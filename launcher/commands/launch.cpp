@@ -1,5 +1,3 @@
-#include "launcher/commands/launch.h"
-
 #include <fmt/core.h>
 
 #include "common/base/error.h"
@@ -7,11 +5,9 @@
 #include "common/program/program.h"
 #include "common/run/checkpoint_folder.h"
 #include "common/run/run_directory.h"
-#include "launcher/commands/dry_run.h"
-#include "launcher/commands/join.h"
+#include "launcher/commands/commands.h"
 #include "launcher/plan/launch_flags.h"
 #include "launcher/remote/launchers.h"
-#include "launcher/supervise/last_summary.h"
 #include "launcher/supervise/supervisor.h"
 
 namespace paceline {
@@ -36,10 +32,7 @@ void say_how_to_continue(const LaunchConfig& config, const std::filesystem::path
 int launch(const LaunchConfig& config) {
   if (config.joins()) return join_job(config);
   const JobPlan plan = plan_job(config, find_hosts(config));
-  if (config.dry_run) {
-    write_fully(STDOUT_FILENO, describe_dry_run(plan));
-    return 0;
-  }
+  if (config.dry_run) return dry_run(plan);
   RunClaim claim(config.out, config.overwrite, config.checkpoints.resume);
   const JobResult cause = supervise(plan, claim.path());
   if (cause.status == 0) return 0;
@@ -50,9 +43,16 @@ int launch(const LaunchConfig& config) {
   if (cause.status != kExitUsage && cause.status != kExitCannotResume)
     say_how_to_continue(config, claim.path());
   print_error(cause.message);
-  // A long run's report takes a while, for which whoever has interrupted us may not wait.
+  // The report must agree with the summary. That of a long run takes a while, for which whoever has
+  // interrupted us may not wait.
   const bool interrupted = cause.status > kExitSignalBase && !cause.transient;
-  redraw_report(claim.path(), Seconds(interrupted ? 3 : 30));
+  try {
+    output_of(
+        {find_program("paceline-report"), {"--quiet", std::filesystem::absolute(claim.path())}},
+        Seconds(interrupted ? 3 : 30));
+  } catch (const Error&) {
+    // The cause of the failure matters more, and `paceline report` can be run again.
+  }
   return cause.status;
 }
 

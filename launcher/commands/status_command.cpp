@@ -1,5 +1,3 @@
-#include "launcher/commands/status_command.h"
-
 #include <chrono>
 #include <filesystem>
 #include <thread>
@@ -11,6 +9,7 @@
 #include "common/program/command_line.h"
 #include "common/program/console.h"
 #include "common/run/run_directory.h"
+#include "launcher/commands/commands.h"
 
 namespace paceline {
 namespace {

@@ -112,21 +112,6 @@ double stream(const FileDescriptor& socket, bool sends, Time begin, Time end) {
   return (after - before) / std::max(last - first, end - begin).count();
 }
 
-double rate(std::span<const Endpoint> peers, bool sends, Seconds length, const LinkProbe& probe) {
-  std::vector<FileDescriptor> sockets;
-  for (const Endpoint& peer : peers)
-    sockets.push_back(call(peer, sends ? Service::kSink : Service::kSource, probe));
-  const Time begin = Clock::now() + length / 2;
-  std::vector<std::future<double>> streams;
-  for (const FileDescriptor& socket : sockets) {
-    streams.push_back(
-        std::async(std::launch::async, stream, std::cref(socket), sends, begin, begin + length));
-  }
-  double sum = 0;
-  for (std::future<double>& one : streams) sum += one.get();
-  return sum;
-}
-
 }  // namespace
 
 void LinkProbe::serve(std::span<const FileDescriptor> listeners) const {
@@ -159,12 +144,20 @@ Seconds LinkProbe::round_trip(const Endpoint& peer) const {
   return shortest;
 }
 
-double LinkProbe::send_rate(std::span<const Endpoint> peers, Seconds length) const {
-  return rate(peers, true, length, *this);
-}
-
-double LinkProbe::receive_rate(std::span<const Endpoint> peers, Seconds length) const {
-  return rate(peers, false, length, *this);
+double LinkProbe::rate(Direction direction, std::span<const Endpoint> peers, Seconds length) const {
+  const bool sends = direction == Direction::kSend;
+  std::vector<FileDescriptor> sockets;
+  for (const Endpoint& peer : peers)
+    sockets.push_back(call(peer, sends ? Service::kSink : Service::kSource, *this));
+  const Time begin = Clock::now() + length / 2;
+  std::vector<std::future<double>> streams;
+  for (const FileDescriptor& socket : sockets) {
+    streams.push_back(
+        std::async(std::launch::async, stream, std::cref(socket), sends, begin, begin + length));
+  }
+  double sum = 0;
+  for (std::future<double>& one : streams) sum += one.get();
+  return sum;
 }
 
 }  // namespace paceline

@@ -11,6 +11,8 @@
 namespace paceline {
 
 struct LinkProbe {
+  enum class Direction : bool { kSend, kReceive };
+
   std::string token;  // a connection that does not start with it is closed
   Seconds timeout;
 
@@ -21,8 +23,7 @@ struct LinkProbe {
   // The shortest of a few.
   Seconds round_trip(const Endpoint& peer) const;
   // Bytes of payload a second, over all peers at once, for `length` after a warm-up.
-  double send_rate(std::span<const Endpoint> peers, Seconds length) const;
-  double receive_rate(std::span<const Endpoint> peers, Seconds length) const;
+  double rate(Direction direction, std::span<const Endpoint> peers, Seconds length) const;
 };
 
 }  // namespace paceline

@@ -18,7 +18,7 @@
 namespace paceline {
 namespace {
 
-using Addresses = google::protobuf::RepeatedPtrField<wire::ProbeAddress>;
+using ProbeAddresses = google::protobuf::RepeatedPtrField<wire::ProbeAddress>;
 
 // One problem does not hide the next.
 void check(wire::ProbeResult& result, const std::function<void()>& action) {
@@ -29,7 +29,7 @@ void check(wire::ProbeResult& result, const std::function<void()>& action) {
   }
 }
 
-std::vector<Endpoint> endpoints_of(const Addresses& addresses) {
+std::vector<Endpoint> endpoints_of(const ProbeAddresses& addresses) {
   std::vector<Endpoint> all;
   for (const wire::ProbeAddress& address : addresses)
     all.push_back({address.host(), static_cast<std::uint16_t>(address.port())});
@@ -108,8 +108,9 @@ int probe_command() {
       reach(request.reach(), link, result);
     } else if (request.has_load()) {
       const std::vector<Endpoint> peers = endpoints_of(request.load().peers());
-      result.set_sent_bytes_per_second(link.send_rate(peers, length));
-      result.set_received_bytes_per_second(link.receive_rate(peers, length));
+      result.set_sent_bytes_per_second(link.rate(LinkProbe::Direction::kSend, peers, length));
+      result.set_received_bytes_per_second(
+          link.rate(LinkProbe::Direction::kReceive, peers, length));
     } else {
       const auto& command = request.decode().command();
       const DecodeRate rate = time_decoding({command.begin(), command.end()}, length);

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "common/base/error.h"
-#include "launcher/agent/hello.h"
+#include "common/base/version.h"
 #include "launcher/remote/launchers.h"
 
 namespace paceline {
@@ -42,6 +42,23 @@ void choose_ports(const JobPlan& plan, Deployment& deployment) {
 }
 
 }  // namespace
+
+void require_our_build(const wire::Hello& hello, const std::string& name) {
+  if (hello.build() == build_name()) return;
+  fail(
+      "{} has build {:.40} of Paceline, and this machine has {}.\n  Install the same on every "
+      "host, or use --sync-dst-dir.",
+      name, hello.build(), build_name());
+}
+
+std::vector<Interface> interfaces_of(const wire::Hello& hello) {
+  std::vector<Interface> interfaces;
+  for (const auto& entry : hello.interfaces())
+    interfaces.push_back({entry.name(), entry.address()});
+  return interfaces;
+}
+
+int gpus_of(const wire::Hello& hello) { return static_cast<int>(std::min(hello.gpus(), 4096U)); }
 
 GpuHost gpu_host_of(HostPlan host, const std::optional<wire::Hello>& hello,
                     const LaunchConfig& config) {

@@ -33,6 +33,10 @@ Deployment deploy(const JobPlan& plan, Hellos hellos);
 std::vector<std::string> describe_deployment(const JobPlan& plan, const Deployment& deployment,
                                              std::uint16_t scheduler_port);
 
+// What an agent's first message says of its host. The first throws Error, which calls it `name`.
+void require_our_build(const wire::Hello& hello, const std::string& name);
+std::vector<Interface> interfaces_of(const wire::Hello& hello);
+int gpus_of(const wire::Hello& hello);
 GpuHost gpu_host_of(HostPlan host, const std::optional<wire::Hello>& hello,
                     const LaunchConfig& config);
 

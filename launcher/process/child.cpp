@@ -7,7 +7,6 @@
 #include <array>
 #include <csignal>
 #include <sstream>
-#include <thread>
 #include <utility>
 
 #include "common/base/error.h"
@@ -169,29 +168,6 @@ void exec_program(const std::string& program, std::vector<std::string> arguments
   arguments.insert(arguments.begin(), find_program(program));
   ::execv(arguments.front().c_str(), pointers_to(arguments).data());
   fail_errno("cannot run {}", arguments.front());
-}
-
-std::string output_of(const Command& command, Seconds timeout) {
-  Child child(command);
-  std::string output;
-  std::string errors;
-  for (const auto* pipe : {&child.output, &child.errors}) ::fcntl(pipe->get(), F_SETFL, O_NONBLOCK);
-  const auto collect = [](const FileDescriptor& pipe, std::string& text) {
-    std::array<char, 4096> bytes{};
-    for (ssize_t size = 0; (size = ::read(pipe.get(), bytes.data(), bytes.size())) > 0;) {
-      text.append(bytes.data(), size);
-    }
-  };
-  const std::string name = command.program.filename();
-  for (const Time end = Clock::now() + timeout; Clock::now() < end;) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
-    const std::optional<Exit> exit = child.reap();
-    collect(child.output, output);
-    collect(child.errors, errors);
-    if (exit && exit->status != 0) fail("{} {}:\n{}", name, exit->describe(), errors);
-    if (exit) return output;
-  }
-  fail("{} did not answer within {:g} s", name, timeout.count());
 }
 
 }  // namespace paceline

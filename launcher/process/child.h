@@ -73,8 +73,4 @@ std::filesystem::path find_program(const std::string& name,
 // Replaces this process with `program`, found as above. Throws Error.
 [[noreturn]] void exec_program(const std::string& program, std::vector<std::string> arguments);
 
-// Runs a short command and returns its standard output. Throws Error if it fails or outlasts
-// `timeout`.
-std::string output_of(const Command& command, Seconds timeout);
-
 }  // namespace paceline

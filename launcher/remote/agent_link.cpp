@@ -22,7 +22,7 @@ void AgentLink::run(const Command& command) {
   last_output_.clear();
   child_ = std::make_unique<WatchedChild>(
       *loop_, found, [this](bool errors, std::string_view bytes) { on_output(errors, bytes); });
-  if (command.takes_input) orders_ = std::make_unique<PipeWriter>(*loop_, child_->take_input());
+  if (command.takes_input) orders_ = std::make_unique<PipeWriter>(*loop_, std::move(child_->input));
   started_ = loop_->now();
 }
 

@@ -10,7 +10,6 @@
 #include "common/program/program.h"
 #include "common/run/run_directory.h"
 #include "launcher/agent/agent.h"
-#include "launcher/process/timers.h"
 #include "launcher/supervise/agents.h"
 #include "launcher/supervise/members.h"
 #include "launcher/supervise/scheduler_process.h"

@@ -4,12 +4,13 @@
 #include <optional>
 
 #include "common/base/error.h"
+#include "common/base/json.h"
 #include "common/base/units.h"
+#include "common/files/atomic_file.h"
 #include "common/program/program.h"
 #include "common/run/run_directory.h"
 #include "launcher/agent/agent.h"
 #include "launcher/supervise/attempt.h"
-#include "launcher/supervise/last_summary.h"
 
 namespace paceline {
 namespace {
@@ -26,7 +27,7 @@ class Supervisor {
     } catch (const std::exception& error) {
       cause = {kExitFailure, explain(error)};
     }
-    if (cause.status != 0) write_last_summary(directory_, cause.message, plan_);
+    if (cause.status != 0) write_summary(cause.message, plan_);
     return cause;
   }
 
@@ -47,9 +48,7 @@ class Supervisor {
         return cause;
       }
       console_.show_status("");
-      console_.print("warning: " + cause.message);
-      // Whoever watches the directory should not take the job for failed.
-      set_summary_aside(directory_, cause.message, plan_);
+      set_failure_aside(cause.message, plan_);
       plan_ = plan_restart(plan_);
       console_.print(fmt::format("Restart {} of at most {}", plan_.restarts, most));
       if (const int signal = pause(outcome.leftovers ? kTimeToStop + Seconds(0.5) : Seconds(0)))
@@ -71,14 +70,41 @@ class Supervisor {
       }
       std::vector<std::string> hosts;
       for (const std::size_t host : outcome.unreachable) hosts.push_back(plan.hosts[host].label());
-      console_.print("warning: " + outcome.cause.message);
+      set_failure_aside(outcome.cause.message, plan);
       console_.print(fmt::format("Leaving out {}: the job goes on with {} and {}",
                                  format_list(hosts),
                                  format_count(smaller->config.workers, "worker"),
                                  format_count(smaller->config.servers, "server")));
-      set_summary_aside(directory_, outcome.cause.message, plan);
       plan = std::move(*smaller);
     }
+  }
+
+  // Marks the run as failed with `error`, keeping the last figures that there are. The scheduler
+  // writes those, if it lives to.
+  void write_summary(const std::string& error, const JobPlan& plan) const {
+    const std::filesystem::path file = directory_ / kSummaryFile;
+    std::error_code absent;
+    if (plan.restarts > 0 && !std::filesystem::exists(file, absent))
+      std::filesystem::copy_file(directory_ / kLastAttemptFile, file, absent);
+    try {
+      record_failure(directory_, error, plan.config.workers, plan.config.servers);
+      Json summary = read_json(file);
+      if (summary.is_object() && summary["restarts"] != plan.restarts) {
+        summary["restarts"] = plan.restarts;
+        write_file_atomically(file, to_text(summary, 2));
+      }
+    } catch (const Error& failure) {
+      warn(failure.what());
+    }
+  }
+
+  // Before another attempt. Whoever watches the directory should not take the job for failed, so
+  // the summary goes to the logs.
+  void set_failure_aside(const std::string& error, const JobPlan& plan) {
+    console_.print("warning: " + error);
+    write_summary(error, plan);
+    std::error_code absent;
+    std::filesystem::rename(directory_ / kSummaryFile, directory_ / kLastAttemptFile, absent);
   }
 
   // Returns the signal that cut it short, or 0.

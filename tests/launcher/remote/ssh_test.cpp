@@ -1,5 +1,6 @@
 #include "launcher/remote/ssh.h"
 
+#include "launcher/process/watched_child.h"
 #include "tests/launcher/random_text.h"
 #include "tests/support/catch.h"
 

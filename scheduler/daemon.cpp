@@ -65,7 +65,7 @@ class Daemon {
  private:
   RunWriter open_run(const JobConfig& job, const RecorderConfig& recorder,
                      const CheckpointOptions& checkpoints) {
-    const StartupHeartbeats heartbeats(*channel_, job.timeout, backlog_);
+    const std::jthread heartbeats = send_startup_heartbeats(*channel_, job.timeout, backlog_);
     return {recorder, job, checkpoints};
   }
 
@@ -162,7 +162,7 @@ class Daemon {
 
   SignalQueue signals_{SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2};
   std::optional<Channel> channel_;
-  StartupHeartbeats::Backlog backlog_;
+  Backlog backlog_;
   RunWriter run_;
   Job job_;
   std::set<PeerId> connected_;

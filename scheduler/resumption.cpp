@@ -1,6 +1,5 @@
 #include "scheduler/resumption.h"
 
-#include <algorithm>
 #include <fstream>
 
 #include "common/base/error.h"

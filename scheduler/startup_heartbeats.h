@@ -4,27 +4,16 @@
 #include <variant>
 #include <vector>
 
-#include "common/base/wakeup.h"
 #include "common/net/channel.h"
 
 namespace paceline {
 
-// Keeps members waiting while the scheduler reads a checkpoint, however long that takes. It answers
-// them on a thread of its own, and has the channel to itself for as long as it lives.
-class StartupHeartbeats {
- public:
-  // What came meanwhile, in order, without heartbeats.
-  using Backlog = std::vector<std::variant<Delivery, LinkEvent>>;
+// Messages and changes of links, in order.
+using Backlog = std::vector<std::variant<Delivery, LinkEvent>>;
 
-  // `timeout` is the job's. `backlog` may be read once this has gone.
-  StartupHeartbeats(Channel& channel, Seconds timeout, Backlog& backlog);
-  StartupHeartbeats(const StartupHeartbeats&) = delete;
-  StartupHeartbeats& operator=(const StartupHeartbeats&) = delete;
-  ~StartupHeartbeats();
-
- private:
-  Wakeup closing_;
-  std::jthread thread_;
-};
+// Keeps members waiting while the scheduler reads a checkpoint, however long that takes. The thread
+// answers them, and puts all but their heartbeats into `backlog`. It has that and the channel to
+// itself until it is destroyed. `timeout` is the job's.
+std::jthread send_startup_heartbeats(Channel& channel, Seconds timeout, Backlog& backlog);
 
 }  // namespace paceline

@@ -1,7 +1,6 @@
 #include "scheduler/checkpoint/checkpoint_files.h"
 
 #include <algorithm>
-#include <optional>
 
 #include "common/base/error.h"
 #include "common/files/atomic_file.h"

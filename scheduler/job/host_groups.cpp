@@ -31,9 +31,9 @@ void HostGroups::introduce(const Member& member, wire::Welcome& welcome) const {
     return;
   }
   for (const Member* worker : group->second) {
-    wire::HostPeer& neighbour = *welcome.add_host_peers();
-    neighbour.set_rank(worker->rank);
-    neighbour.set_memory_port(worker->join.memory_port());
+    wire::HostPeer& peer = *welcome.add_host_peers();
+    peer.set_rank(worker->rank);
+    peer.set_memory_port(worker->join.memory_port());
   }
 }
 

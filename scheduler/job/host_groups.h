@@ -17,7 +17,7 @@ class HostGroups {
   // The members have their ranks, and outlive it.
   HostGroups(const Roster& roster, int min_workers);
 
-  // Sets the member's neighbours.
+  // Names the workers that the member reduces with.
   void introduce(const Member& member, wire::Welcome& welcome) const;
 
   // A line for the log, on what is done or why it cannot be; "" if there is nothing to gain.

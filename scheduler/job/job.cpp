@@ -255,7 +255,7 @@ void Job::agree(std::optional<wire::Barrier> barrier) {
   if (!lost_initialiser_.empty() && (barrier->has_declaration() || barrier->initialised())) {
     return shutdown_.abort(
         lost_initialiser_ + "\n  The others cannot go on without its first values of the keys.",
-        {Fault{JobNews::Kind::kVanished, wire::WORKER, 0}});
+        JobNews{JobNews::Kind::kVanished, {{true, 0}}});
   }
   total_steps_ = std::max(total_steps_, barrier->description().total_steps());
   outbox_.events.emplace_back(job_event::Agreed{*barrier});

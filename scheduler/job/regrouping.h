@@ -10,7 +10,7 @@
 namespace paceline {
 
 // Brings the workers together at a step that none has begun, and changes the membership there. It
-// also keeps the servers' seats in line with the roster. The arguments outlive it.
+// also keeps the servers' membership in line with the roster. The arguments outlive it.
 class Regrouping {
  public:
   Regrouping(Roster& roster, Outbox& outbox) : roster_(&roster), outbox_(&outbox) {}
@@ -32,7 +32,7 @@ class Regrouping {
   // Notes what a worker that took part leaves undone. It has left the roster.
   void lose(const Member& worker);
 
-  // Starts a generation, and tells the servers who has a seat in it.
+  // Starts a generation, and tells the servers who belongs to it.
   void publish_membership();
   void on_ack(const Member& server, const wire::MembershipAck& ack);
   // Whether all servers know of that generation.

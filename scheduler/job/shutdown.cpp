@@ -15,37 +15,30 @@ namespace {
 constexpr Seconds kSignalSpread{0.5};
 
 // Those that have not joined. Their ranks are unknown if others have joined without one.
-std::vector<Fault> absentees(const Roster& roster) {
-  std::vector<Fault> faults;
+JobNews absentees(const Roster& roster) {
+  JobNews news{JobNews::Kind::kAbsent};
   for (const wire::Role role : {wire::WORKER, wire::SERVER}) {
     const std::vector<int> ranks = roster.free_ranks(role);
-    const int absent = roster.wanted(role) - roster.joined(role);
-    for (int i = 0; i < absent; ++i) {
-      faults.push_back({JobNews::Kind::kAbsent, role, std::ssize(ranks) == absent ? ranks[i] : -1});
-    }
-  }
-  return faults;
-}
-
-// There is at least one fault.
-JobNews news_of(const std::vector<Fault>& faults, bool too_few_workers) {
-  using Kind = JobNews::Kind;
-  const Kind kind = faults.front().kind;
-  const bool lost = kind == Kind::kVanished || kind == Kind::kSilent;
-  JobNews news{lost && too_few_workers ? Kind::kTooFew : kind, {}};
-  for (const Fault& fault : faults) {
-    if (fault.rank >= 0) news.members.push_back({fault.role == wire::WORKER, fault.rank});
+    if (std::ssize(ranks) != roster.wanted(role) - roster.joined(role)) continue;
+    for (const int rank : ranks) news.members.push_back({role == wire::WORKER, rank});
   }
   return news;
 }
 
 }  // namespace
 
-void Shutdown::abort(const std::string& error, const std::vector<Fault>& at_fault) {
+void Shutdown::abort(const std::string& error, std::optional<JobNews> fault) {
   if (ended()) return;
   ending_ = JobPhase::kFailed;
   outcome_.error = error;
-  if (!at_fault.empty()) outbox_.news.push_back(news_of(at_fault, too_few_));
+  if (fault) {
+    using Kind = JobNews::Kind;
+    const bool lost = fault->kind == Kind::kVanished || fault->kind == Kind::kSilent;
+    if (lost && too_few_) fault->kind = Kind::kTooFew;
+    // Before the start, a member may have no rank.
+    std::erase_if(fault->members, [](const MemberId& member) { return member.rank < 0; });
+    outbox_.news.push_back(std::move(*fault));
+  }
   for (auto& [peer, member] : roster_.all()) dismiss(member);
 }
 
@@ -59,7 +52,7 @@ void Shutdown::dismiss(Member& member) {
 bool Shutdown::survives_loss(const Member& member, JobNews::Kind kind, const std::string& event) {
   const bool survivable = member.is_worker() && is_elastic();
   if (!survivable) losses_.clear();
-  losses_.push_back({kind, member.join.role(), member.rank});
+  losses_.push_back({member.is_worker(), member.rank});
   signalled_.erase(member.peer);
   const auto stays = [&](const Member* worker) {
     return worker != &member && worker->stage == JoinStage::kMember;
@@ -68,7 +61,7 @@ bool Shutdown::survives_loss(const Member& member, JobNews::Kind kind, const std
   if (kind == JobNews::Kind::kSilent) outcome_.silent_peer = member.peer;
   outcome_.member_at_fault = kind != JobNews::Kind::kSilent;
   too_few_ = survivable;
-  abort(survivable ? event + "\n  It was the job's last worker." : event, losses_);
+  abort(survivable ? event + "\n  It was the job's last worker." : event, JobNews{kind, losses_});
   return false;
 }
 
@@ -89,13 +82,13 @@ bool Shutdown::can_spare(const Member& member, const wire::Failure& failure, Sec
 
 bool Shutdown::survives_failure(const Member& member, const wire::Failure& failure, Seconds now) {
   if (can_spare(member, failure, now)) return true;
-  Fault fault{JobNews::Kind::kReported, member.join.role(), member.rank};
+  JobNews fault{JobNews::Kind::kReported, {{member.is_worker(), member.rank}}};
   if (failure.has_server() && std::cmp_less(failure.server(), config_.servers)) {
-    fault = {failure.silent() ? JobNews::Kind::kSilent : JobNews::Kind::kVanished, wire::SERVER,
-             static_cast<int>(failure.server())};
+    fault = {failure.silent() ? JobNews::Kind::kSilent : JobNews::Kind::kVanished,
+             {{false, static_cast<int>(failure.server())}}};
   }
   outcome_.member_at_fault = true;
-  abort(fmt::format("{}: {}", member.name(), failure.cause()), {fault});
+  abort(fmt::format("{}: {}", member.name(), failure.cause()), fault);
   return false;
 }
 
@@ -150,6 +143,11 @@ void Shutdown::stop_after_checkpoint(const std::string& cause, Seconds now) {
   } else {
     complete_stop();
   }
+}
+
+void Shutdown::complete_stop() {
+  if (!too_few_ || losses_.empty()) return abort(stop_cause_);
+  abort(stop_cause_, JobNews{JobNews::Kind::kTooFew, losses_});
 }
 
 bool Shutdown::may_regroup(bool has_joiners, Seconds now) {

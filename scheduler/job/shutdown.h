@@ -13,13 +13,6 @@ namespace paceline {
 
 enum class JobPhase : std::uint8_t { kGathering, kRunning, kFinishing, kSucceeded, kFailed };
 
-// Who is to blame for the end of a job.
-struct Fault {
-  JobNews::Kind kind = JobNews::Kind::kVanished;  // or kReported, kSilent or kAbsent
-  wire::Role role = wire::WORKER;
-  int rank = -1;  // negative: it had none yet
-};
-
 // How a job ends, as far as that is known.
 struct JobOutcome {
   std::string error;
@@ -49,8 +42,8 @@ class Shutdown {
   bool short_of_workers() const { return short_since_.has_value(); }
   const JobOutcome& outcome() const { return outcome_; }
 
-  // Failing.
-  void abort(const std::string& error, const std::vector<Fault>& at_fault = {});
+  // Failing. `fault` tells the launcher who is to blame.
+  void abort(const std::string& error, std::optional<JobNews> fault = std::nullopt);
   // Ends the job and returns false, unless it can go on without the member. `event` tells the loss.
   bool survives_loss(const Member& member, JobNews::Kind kind, const std::string& event);
   // Likewise for an error that the member reports. If the job goes on, the member is to be lost.
@@ -80,7 +73,7 @@ class Shutdown {
   bool is_elastic() const { return config_.min_workers > 0 && phase() == JobPhase::kRunning; }
   bool can_spare(const Member& member, const wire::Failure& failure, Seconds now) const;
   void stop_after_checkpoint(const std::string& cause, Seconds now);
-  void complete_stop() { abort(stop_cause_, too_few_ ? losses_ : std::vector<Fault>()); }
+  void complete_stop();
   void dismiss(Member& member);
 
   const JobConfig& config_;
@@ -90,7 +83,7 @@ class Shutdown {
   std::optional<JobPhase> ending_;
   JobOutcome outcome_;
 
-  std::vector<Fault> losses_;  // since the last regroup
+  std::vector<MemberId> losses_;  // since the last regroup
   std::optional<Seconds> short_since_;
   bool too_few_ = false;
 

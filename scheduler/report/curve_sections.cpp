@@ -10,12 +10,6 @@
 namespace paceline::report {
 namespace {
 
-const Series& curve(const Curves& curves, const std::string& name) {
-  static const Series none;
-  const auto found = curves.find(name);
-  return found == curves.end() ? none : found->second;
-}
-
 // A loss that exploded once would flatten the rest of its curve.
 bool spans_decades(const std::vector<Line>& lines) {
   double lowest = std::numeric_limits<double>::max();

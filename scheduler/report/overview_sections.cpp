@@ -110,11 +110,6 @@ Html tile(const Html& name, const std::string& figure, const std::string& detail
   return html("<div><dt>{}</dt><dd>{}<small>{}</small></dd></div>", {name, figure, detail});
 }
 
-double last_of(const Curves& curves, const char* name) {
-  const auto found = curves.find(name);
-  return found == curves.end() ? kUnknown : found->second.last();
-}
-
 }  // namespace
 
 std::string run_name(const RunRecord& run) {
@@ -189,8 +184,8 @@ Html headline_figures(const RunRecord& run) {
                                   : "");
   tiles += tile("Duration", time_text(run.seconds),
                 run.restarts > 0 ? counted(run.restarts, "restart") : "");
-  const std::string loss = rounded(last_of(run.validation, "loss"));
-  tiles += tile("Validation accuracy", percent(last_of(run.validation, "accuracy"), 2),
+  const std::string loss = rounded(curve(run.validation, "loss").last());
+  tiles += tile("Validation accuracy", percent(curve(run.validation, "accuracy").last(), 2),
                 loss.empty() ? "" : "loss " + loss);
   tiles +=
       tile("Staleness", run.mode == "async" ? rounded(run.mean_staleness) : "", "updates, mean");

@@ -1,7 +1,6 @@
 // The lists at the end of a run's page: what happened, what was skipped, and the settings.
 
 #include <algorithm>
-#include <cmath>
 
 #include "scheduler/report/figures.h"
 #include "scheduler/report/sections.h"

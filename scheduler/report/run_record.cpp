@@ -143,10 +143,6 @@ void add_verdict(RunRecord& run, const JsonView& json) {
       finding.remedies.push_back(
           {remedy["text"].text(), remedy["expected_samples_per_sec"].number()});
     }
-    if (const std::string advice = entry["advice"].text();
-        finding.remedies.empty() && !advice.empty()) {
-      finding.remedies.push_back({advice, entry["expected_samples_per_sec"].number()});
-    }
     for (const JsonView& rank : entry["workers"].items()) {
       finding.workers.push_back(rank_of(rank, 0));
     }
@@ -165,6 +161,12 @@ void add_metrics(Curves& curves, const JsonView& line) {
 }
 
 }  // namespace
+
+const Series& curve(const Curves& curves, const std::string& name) {
+  static const Series none;
+  const auto found = curves.find(name);
+  return found == curves.end() ? none : found->second;
+}
 
 double total_of(const TimeByBottleneck& time) {
   return std::accumulate(time.begin(), time.end(), 0.0);
@@ -227,7 +229,7 @@ void RunRecord::add_event(const JsonView& line) {
     }
   } else if (event == "checkpoint") {
     checkpoints.add(event_with(line["text"].text()));
-  } else if (event == "membership" || event == "resume" || event == "restart") {
+  } else if (event == "membership" || event == "resume") {
     update(workers, line["workers"]);
     changes.add(event_with(line["text"].text()));
   }

@@ -125,6 +125,9 @@ struct Latest {
 // By the metric's name, such as "loss".
 using Curves = std::map<std::string, Series>;
 
+// An empty one if there is no such metric.
+const Series& curve(const Curves& curves, const std::string& name);
+
 struct RunRecord {
   enum class State : std::uint8_t { kRunning, kCrashed, kStopped, kFailed, kFinished };
 

@@ -69,8 +69,6 @@ class RunTelemetry final : public Telemetry {
   }
 
  private:
-  using Text = std::shared_ptr<const std::string>;
-
   void listen(std::uint16_t port) {
     const std::string host = config_.metrics_host.empty() ? "127.0.0.1" : config_.metrics_host;
     try {
@@ -119,20 +117,16 @@ class RunTelemetry final : public Telemetry {
   }
 
   void publish(bool with_members) {
-    Text job = std::make_shared<const std::string>(expose_job(run_));
-    Text members =
-        with_members ? std::make_shared<const std::string>(expose_members(run_)) : nullptr;
+    std::string job = expose_job(run_);
+    std::string members = with_members ? expose_members(run_) : "";
     const std::lock_guard lock(mutex_);
     job_text_.swap(job);
-    if (members) members_text_.swap(members);
+    if (with_members) members_text_.swap(members);
   }
 
   std::string page() {
-    std::unique_lock lock(mutex_);
-    const Text job = job_text_;
-    const Text members = members_text_;
-    lock.unlock();
-    return expose_counts(steps_, samples_) + *job + *members;
+    const std::lock_guard lock(mutex_);
+    return expose_counts(steps_, samples_) + job_text_ + members_text_;
   }
 
   TelemetryConfig config_;
@@ -140,10 +134,10 @@ class RunTelemetry final : public Telemetry {
   TimeByBottleneck plotted_time_{};
   std::optional<EventFile> events_;
 
-  // The server's thread holds the lock only to copy these pointers, so no client delays the job.
+  // The server's thread holds the lock only to copy these texts, so no client delays the job.
   std::mutex mutex_;
-  Text job_text_;
-  Text members_text_;
+  std::string job_text_;
+  std::string members_text_;
   std::atomic<std::uint64_t> steps_ = 0;
   std::atomic<std::uint64_t> samples_ = 0;
   std::optional<MetricsServer> server_;  // last, so that it stops first

@@ -1,9 +1,6 @@
 #include "scheduler/verdict/breakdown.h"
 
 #include <algorithm>
-#include <utility>
-
-#include "scheduler/verdict/link_loads.h"
 
 namespace paceline::verdict {
 namespace {

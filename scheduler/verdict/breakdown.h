@@ -82,4 +82,7 @@ struct Breakdown {
 
 Breakdown break_down(const Period& period, const JobOutline& job);
 
+// The part of that which fills in the links and the bytes, once there are workers and servers.
+void add_link_loads(const Period& period, const JobOutline& job, Breakdown& breakdown);
+
 }  // namespace paceline::verdict

@@ -55,7 +55,6 @@ struct WorkerSums {
 };
 
 struct ServerSums {
-  double seconds = 0;
   double busy = 0;
   double working = 0;
   double pushes = 0;

@@ -1,4 +1,4 @@
-#include "scheduler/verdict/link_loads.h"
+#include "scheduler/verdict/breakdown.h"
 
 #include <algorithm>
 #include <map>

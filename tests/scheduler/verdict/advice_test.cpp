@@ -27,7 +27,7 @@ struct PairedJob {
 
   PairedJob(int hosts, double share) {
     outline.servers[0] = {"0", "0", "0"};
-    period.servers[0] = {.seconds = 10, .busy = 0.1, .working = 0.1, .pushes = 20.0 * hosts};
+    period.servers[0] = {.busy = 0.1, .working = 0.1, .pushes = 20.0 * hosts};
     for (int rank = 0; rank < 2 * hosts; ++rank) {
       const std::string host = std::to_string(rank / 2);
       outline.workers[rank] = {host, host, host, rank < 2 ? 1 : 2};

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 
 #include "common/base/error.h"
+#include "common/base/text.h"
 
 namespace paceline {
 
@@ -23,10 +23,7 @@ StoreType StoreType::parse(std::string_view name) {
                                   "dist_async",
                                   "dist_device_async",
                                   "dist_async_device"};
-  std::string lower(name);
-  std::ranges::transform(lower, lower.begin(), [](unsigned char letter) {
-    return static_cast<char>(std::tolower(letter));
-  });
+  const std::string lower = lower_case(std::string(name));
   if (std::ranges::find(kSpellings, lower) == kSpellings.end()) {
     fail<UsageError>(
         "unknown store type '{}'. Choose local, device, nccl, dist_sync, dist_device_sync, "

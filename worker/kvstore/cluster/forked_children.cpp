@@ -2,13 +2,12 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <netdb.h>
+#include <netinet/in.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 
 #include <algorithm>
-#include <array>
 #include <cstdlib>
 #include <list>
 #include <mutex>
@@ -31,20 +30,13 @@ struct ForkRules {
 };
 
 bool leads_to(int descriptor, const std::list<Endpoint>& peers) {
-  sockaddr_storage storage{};
-  socklen_t size = sizeof(storage);
-  auto* address = reinterpret_cast<sockaddr*>(&storage);
-  if (::getpeername(descriptor, address, &size) != 0) return false;
-  if (storage.ss_family != AF_INET && storage.ss_family != AF_INET6) return false;
-  std::array<char, NI_MAXHOST> host{};
-  std::array<char, NI_MAXSERV> port{};
-  if (::getnameinfo(address, size, host.data(), host.size(), port.data(), port.size(),
-                    NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
-    return false;
-  }
+  const std::string host = peer_address(descriptor);
+  sockaddr_in address{};  // an IPv6 address is cut short, but has its port in the same place
+  socklen_t size = sizeof(address);
+  if (::getpeername(descriptor, reinterpret_cast<sockaddr*>(&address), &size) != 0) return false;
+  const std::uint16_t port = ntohs(address.sin_port);
   return std::ranges::any_of(peers, [&](const Endpoint& peer) {
-    return peer.port == std::atoi(port.data()) &&
-           (peer.host == host.data() || "::ffff:" + peer.host == host.data());
+    return peer.port == port && (peer.host == host || "::ffff:" + peer.host == host);
   });
 }
 

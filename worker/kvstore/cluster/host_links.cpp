@@ -41,13 +41,7 @@ HostLinks::HostLinks(const wire::ToMember& welcome, MemoryPort port, TransferLis
   for (const wire::HostPeer& peer : welcome.welcome().host_peers()) {
     if (peer.rank() != rank_) peers_[peer.rank()].port = peer.memory_port();
   }
-  thread_ = std::thread([this] { run(); });
-}
-
-void HostLinks::stop() {
-  closing_ = true;
-  calls_.wakeup()->signal();
-  if (thread_.joinable()) thread_.join();
+  thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
 }
 
 void HostLinks::connect(TransferSender& servers) {
@@ -112,12 +106,13 @@ void HostLinks::on_finished(std::vector<SliceId> slices) {
   });
 }
 
-void HostLinks::run() {
+void HostLinks::run(const std::stop_token& stop) {
+  const std::stop_callback wake(stop, [this] { calls_.wakeup()->signal(); });
   AwakeClock clock;
   try {
     for (bool last = false; !last;) {
-      wait();
-      last = closing_;
+      if (!stop.stop_requested()) wait();
+      last = stop.stop_requested();
       const Seconds awake = clock.advance(Clock::now());
       turn(awake);
       stall_.check(rounds_.in_flight(), awake);
@@ -135,7 +130,7 @@ void HostLinks::wait() const {
   for (const auto& [rank, peer] : peers_) {
     if (!peer.unsent.empty()) items.push_back({peer.inbox.get(), POLLOUT, 0});
   }
-  ::poll(items.data(), items.size(), closing_ ? 0 : kLongestSleepMs);
+  ::poll(items.data(), items.size(), kLongestSleepMs);
 }
 
 void HostLinks::turn(Seconds awake) {

@@ -24,13 +24,10 @@ namespace paceline {
 class HostLinks final : public TransferSender, public TransferListener {
  public:
   // `port` is the one that `welcome` lists for this worker. No wait goes on once the job has
-  // `ended`. The references must outlive the links.
+  // `ended`. The references must outlive the links, and the client must stop before them, since the
+  // peers' memory goes with them.
   HostLinks(const wire::ToMember& welcome, MemoryPort port, TransferListener& listener,
             SchedulerLink& scheduler, const std::atomic<bool>& ended);
-  HostLinks(const HostLinks&) = delete;
-  HostLinks& operator=(const HostLinks&) = delete;
-  // The peers' memory goes with it, so the client must have stopped.
-  ~HostLinks() override { stop(); }
 
   // These two block until every peer has answered or left, and throw Error if one refuses. The
   // first comes once, before any other call; `servers` gets the host's sums, until `stop`.
@@ -47,7 +44,7 @@ class HostLinks final : public TransferSender, public TransferListener {
   void post(std::function<void(HostRounds&)> call) { calls_.post(std::move(call)); }
 
   // Makes the calls that were posted. The thread then ends.
-  void stop();
+  void stop() { thread_ = std::jthread(); }
 
  private:
   struct Peer {
@@ -59,7 +56,7 @@ class HostLinks final : public TransferSender, public TransferListener {
   };
 
   void offer(wire::Attachment attachment, const FileDescriptor& file);
-  void run();
+  void run(const std::stop_token& stop);
   void wait() const;
   void turn(Seconds awake);
   void accept(const std::string& header, const FileDescriptor& file);
@@ -84,8 +81,7 @@ class HostLinks final : public TransferSender, public TransferListener {
   Mailbox<std::function<void(HostRounds&)>> calls_;
   bool leaving_ = false;
   std::atomic<bool> left_ = false;
-  std::atomic<bool> closing_ = false;
-  std::thread thread_;
+  std::jthread thread_;
 };
 
 }  // namespace paceline

@@ -39,13 +39,7 @@ ServerLinks::ServerLinks(const wire::ToMember& welcome, const std::string& secre
         {fmt::format("server {} ({}) at {}", rank, address.host_name(), endpoint.text()),
          PeerLink(uplink_, calls_.wakeup())});
   }
-  thread_ = std::thread([this] { run(); });
-}
-
-ServerLinks::~ServerLinks() {
-  closing_ = true;
-  calls_.wakeup()->signal();
-  thread_.join();
+  thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
 }
 
 void ServerLinks::start(std::vector<Transfer> transfers) {
@@ -54,10 +48,11 @@ void ServerLinks::start(std::vector<Transfer> transfers) {
   });
 }
 
-void ServerLinks::run() {
+void ServerLinks::run(const std::stop_token& stop) {
+  const std::stop_callback wake(stop, [this] { calls_.wakeup()->signal(); });
   AwakeClock clock;
   try {
-    while (!closing_) {
+    while (!stop.stop_requested()) {
       channel_.wait(longest_sleep(), {calls_.wakeup()->fd()});
       awake_ = clock.advance(Clock::now());
       for (const auto& call : calls_.take()) call(client_);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <functional>
 #include <string>
 #include <thread>
@@ -23,9 +22,6 @@ class ServerLinks final : public TransferSender {
   // The last two must outlive the links.
   ServerLinks(const wire::ToMember& welcome, const std::string& secret, TransferListener& listener,
               SchedulerLink& scheduler);
-  ServerLinks(const ServerLinks&) = delete;
-  ServerLinks& operator=(const ServerLinks&) = delete;
-  ~ServerLinks() override;
 
   void start(std::vector<Transfer> transfers) override;
 
@@ -41,7 +37,7 @@ class ServerLinks final : public TransferSender {
     bool probed = false;      // since then
   };
 
-  void run();
+  void run(const std::stop_token& stop);
   void receive();
   Seconds longest_sleep() const;
   void send();
@@ -61,8 +57,7 @@ class ServerLinks final : public TransferSender {
   Uplink uplink_;
   std::vector<Server> servers_;
   Channel channel_;
-  std::atomic<bool> closing_ = false;
-  std::thread thread_;
+  std::jthread thread_;
 };
 
 }  // namespace paceline

@@ -209,7 +209,7 @@ void HostRounds::on_answered(SliceId id) {
 
 void HostRounds::on_relayed(Slice& slice, std::size_t peer, bool overflowed) {
   if (std::erase(slice.awaited, peer) == 0) {
-    fail("worker {} on_answered for key '{}' out of turn", peers_[peer].rank, slice.name);
+    fail("worker {} answered for key '{}' out of turn", peers_[peer].rank, slice.name);
   }
   if (overflowed && slice.own->buffers.overflowed) *slice.own->buffers.overflowed = true;
   if (!slice.awaited.empty()) return;

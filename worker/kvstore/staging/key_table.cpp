@@ -67,11 +67,6 @@ void validate(const GradientCompression& compression) {
   }
 }
 
-KeyTable::KeyTable(const Rules& rules, Arena& arena)
-    : rules_(rules), arena_(&arena), layout_(rules.servers) {
-  validate(rules.compression);
-}
-
 wire::Key KeyTable::declare(const KeyInit& init) const {
   const std::string& name = init.key.name();
   check_name(name);

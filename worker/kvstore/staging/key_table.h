@@ -31,7 +31,8 @@ class KeyTable {
     std::vector<KeyCall> calls;  // that set the initial values
   };
 
-  KeyTable(const Rules& rules, Arena& arena);
+  KeyTable(const Rules& rules, Arena& arena)
+      : rules_(rules), arena_(&arena), layout_(rules.servers) {}
 
   // Adds all of `keys`, or none.
   Added add(std::span<const KeyInit> keys);

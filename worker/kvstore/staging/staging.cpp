@@ -33,9 +33,9 @@ DType type_for_bus(DType own, DType wire, std::uint64_t count) {
 
 // The first device among the views whose memory the host cannot reach, or null.
 template <typename View>
-Device* far_device(const std::vector<View>& views) {
-  const auto far = std::ranges::find_if_not(views, on_host<View>);
-  return far == views.end() ? nullptr : far->device;
+Device* discrete_device(const std::vector<View>& views) {
+  const auto found = std::ranges::find_if_not(views, on_host<View>);
+  return found == views.end() ? nullptr : found->device;
 }
 
 // Whether the device may round a value that is too large, which must be refused.
@@ -139,7 +139,7 @@ HostArray<float> Staging::choose_target(const KeyCall& call) const {
   const auto direct =
       std::ranges::find_if(outputs, [&](const auto& view) { return lies_in_arena(view); });
   // Devices copy from the staging array, which is pinned.
-  const bool in_place = direct != outputs.end() && far_device(outputs) == nullptr;
+  const bool in_place = direct != outputs.end() && discrete_device(outputs) == nullptr;
   HostArray<float> target = host_array(
       in_place ? static_cast<float*>(direct->data) : call.key->staging.data(), call.key->count);
   if (std::ranges::none_of(outputs, on_host<MutableTensorView>)) {
@@ -153,12 +153,13 @@ void Staging::pin(std::span<const KeyCall> calls) {
   Device* device = nullptr;
   std::vector<std::span<std::byte>> ranges;
   for (const KeyCall& call : calls) {
-    Device* far = far_device(call.outputs);
-    if (far == nullptr && call.gather == KeyCall::Gather::kOnDevice) far = far_device(call.values);
-    if (far == nullptr) continue;
+    Device* gpu = discrete_device(call.outputs);
+    if (gpu == nullptr && call.gather == KeyCall::Gather::kOnDevice)
+      gpu = discrete_device(call.values);
+    if (gpu == nullptr) continue;
     const KeyRequest& request = call.request;
     if (request.pushes() || (request.pulls() && !pulled_.insert(request.key).second)) {
-      device = far;
+      device = gpu;
       ranges.push_back(std::as_writable_bytes(call.key->staging));
     }
   }

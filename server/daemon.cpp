@@ -129,7 +129,7 @@ void Server::wait(bool busy, bool failed) {
     wait_readable(kIdle, {orders_.wakeup()->fd(), signals_.fd()});
     return;
   }
-  if (accounts_) accounts_->rest();
+  if (accounts_) accounts_->pause();
   channel_->wait(
       busy ? Seconds(0) : std::min(kIdle, workers_->next_check()),
       {orders_.wakeup()->fd(), signals_.fd(), memory_port_ ? memory_port_->fd() : signals_.fd()});

@@ -23,7 +23,7 @@ ServerAccounts::ServerAccounts(int workers, int servers, bool trace)
 
 void ServerAccounts::resume() { resumed_ = Clock::now(); }
 
-void ServerAccounts::rest() {
+void ServerAccounts::pause() {
   // Work with shorter pauses is one span.
   constexpr double kPause = 0.001;
   const Time now = Clock::now();
@@ -53,18 +53,18 @@ ServerAccounts::ThreadTimes ServerAccounts::read_times(std::istream& schedstat) 
 // sleep that ends late shows it. This thread's own waits for a core are left out, because they
 // happen on a full host whether or not the server has anything to do.
 void ServerAccounts::watch_for_suspension(const std::stop_token& stop) {
-  constexpr Seconds kNap{0.025};
+  constexpr Seconds kSleep{0.025};
   watcher_id_ = ::gettid();
   std::ifstream schedstat("/proc/thread-self/schedstat");
   const auto runnable = [&] { return read_times(schedstat.seekg(0)).runnable; };
   while (!stop.stop_requested()) {
     const Seconds runnable_before = runnable();
     const Time before = Clock::now();
-    std::this_thread::sleep_for(kNap);
+    std::this_thread::sleep_for(kSleep);
     const Seconds passed = Clock::now() - before;
     const Seconds slept = passed - (runnable() - runnable_before);
-    // On average, it began in the middle of the nap.
-    if (slept > 1.5 * kNap) suspended_ += (slept - kNap / 2).count();
+    // On average, it began in the middle of the sleep.
+    if (slept > 1.5 * kSleep) suspended_ += (slept - kSleep / 2).count();
   }
 }
 
@@ -87,7 +87,7 @@ ServerAccounts::ThreadTimes ServerAccounts::take_busiest_thread() {
 }
 
 wire::Account ServerAccounts::take() {
-  rest();
+  pause();
   wire::Account account = std::exchange(account_, {});
   account.set_seconds((resumed_ - std::exchange(taken_, resumed_)).count());
   const ThreadTimes thread = take_busiest_thread();

@@ -18,7 +18,7 @@ class ServerAccounts {
   ServerAccounts(int workers, int servers, bool trace);
 
   // Around each wait for something to do.
-  void rest();
+  void pause();
   void resume();
 
   bool due() const { return resumed_ - taken_ >= period_; }

@@ -54,7 +54,7 @@ void Shard::receive(Packet<wire::ToServer> packet) {
   }
   if (header.has_declaration() && !worker.joining) declare(header.declaration());
   for (const Payload& frame : packet.payloads)
-    counters_.bytes_received += frame.values.size_bytes();
+    totals_.set_bytes_received(totals_.bytes_received() + frame.values.size_bytes());
   try {
     RequestReader reader(static_cast<int>(header.worker()), packet.payloads, worker.segments,
                          worker.joining);
@@ -97,8 +97,8 @@ void Shard::record(const wire::Request& request, RequestReader& reader) {
       fail("its request for key '{}' is out of turn", shard_key.name());
     }
     if (in_round || (terms.pushes && terms.weight > 0)) {
-      counters_.pushes += terms.voices;
-      counters_.chunks_pushed += rounds_.note_push(id) ? 1 : 0;
+      pushes_ += terms.voices;
+      chunks_pushed_ += rounds_.note_push(id) ? 1 : 0;
     }
     if (rounds_.record(id, std::move(chunk_request), in_round, workers_.members())) {
       require_rounds_can_end();
@@ -134,7 +134,9 @@ void Shard::measure_staleness(ChunkTask& task) {
   const auto staleness =
       entry.lag.measure(task.shard_key->updates(task.turn.chunk.slot), task.async_workers);
   if (!staleness) return;
-  counters_.add_staleness(*staleness);
+  totals_.set_pushes_measured(totals_.pushes_measured() + 1);
+  totals_.set_staleness_sum(totals_.staleness_sum() + *staleness);
+  totals_.set_most_staleness(std::max<std::uint64_t>(totals_.most_staleness(), *staleness));
   if (terms.optimizer.compensates_staleness) {
     entry.request.damping = damping(terms.optimizer, *staleness, task.async_workers);
   }
@@ -143,7 +145,7 @@ void Shard::measure_staleness(ChunkTask& task) {
 void Shard::queue_answers(const ChunkTask& task) {
   const auto [key, slot] = task.turn.chunk;
   const std::span<const float> weights = task.shard_key->weights(slot);
-  counters_.bytes_shared += task.bytes_shared;
+  totals_.set_bytes_shared(totals_.bytes_shared() + task.bytes_shared);
   for (const RoundEntry* entry : task.entries) {
     const RequestTerms& terms = *entry->request.terms;
     Answer answer{.key = key,
@@ -174,7 +176,7 @@ std::optional<Packet<wire::ToWorker>> Shard::next_reply(int rank, std::uint64_t 
           read_frame(keys_[answer.key], answer.slot, entry, async_workers(), batch_.scratch());
     }
     rounds_.release(entry);
-    counters_.bytes_sent += answer.frame.values.size_bytes();
+    totals_.set_bytes_sent(totals_.bytes_sent() + answer.frame.values.size_bytes());
     return std::move(answer.frame);
   });
   if (packet) {
@@ -233,9 +235,32 @@ std::vector<Packet<wire::ToScheduler>> Shard::on_order(const wire::ToMember& ord
   } else if (order.has_finish()) {
     snapshot_.reset();
     if (order.finish().send_weights()) reports = final_weights(keys_, pool_);
-    *reports.emplace_back().header.mutable_shard() = counters_.report(keys_);
+    *reports.emplace_back().header.mutable_shard() = final_report();
   }
   return reports;
+}
+
+void Shard::account(wire::ServerAccount& account) const {
+  account.set_pushes(static_cast<double>(pushes_) /
+                     static_cast<double>(std::max<std::uint64_t>(chunks_pushed_, 1)));
+  account.set_staleness_sum(totals_.staleness_sum());
+  account.set_staleness_count(totals_.pushes_measured());
+  account.set_staleness_most(totals_.most_staleness());
+}
+
+wire::ShardReport Shard::final_report() const {
+  wire::ShardReport report = totals_;
+  for (const ShardKey& key : keys_) {
+    for (std::uint32_t slot = 0; slot < key.slots(); ++slot) {
+      const std::uint64_t updates = key.updates(slot);
+      const bool fewest = report.chunks() == 0 || updates < report.fewest_updates();
+      if (fewest) report.set_fewest_updates(updates);
+      report.set_most_updates(std::max(report.most_updates(), updates));
+      report.set_chunks(report.chunks() + 1);
+      report.set_bytes(report.bytes() + key.weights(slot).size_bytes());
+    }
+  }
+  return report;
 }
 
 }  // namespace paceline

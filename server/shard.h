@@ -12,7 +12,6 @@
 #include "common/protocol/packet.h"
 #include "proto/control.pb.h"
 #include "proto/exchange.pb.h"
-#include "server/shard_counters.h"
 #include "server/task_batch.h"
 #include "server/worker_table.h"
 
@@ -70,7 +69,7 @@ class Shard {
   bool has_received_from(int rank);
 
   // Sets the fields that count from the start of the job.
-  void account(wire::ServerAccount& account) const { counters_.account(account); }
+  void account(wire::ServerAccount& account) const;
 
   // Requests for chunks that are not yet answered. Never more than one for each worker and chunk.
   std::size_t pending() const { return rounds_.pending(); }
@@ -82,6 +81,7 @@ class Shard {
   void measure_staleness(ChunkTask& task);
   void queue_answers(const ChunkTask& task);
   void set_membership(const wire::Membership& membership);
+  wire::ShardReport final_report() const;
   int async_workers() const { return sync_ ? 0 : workers_.active(); }
 
   int rank_;
@@ -99,7 +99,9 @@ class Shard {
   std::uint64_t last_marker_ = 0;
   std::optional<ShardSnapshot> snapshot_;
   std::uint64_t snapshot_limit_ = std::numeric_limits<std::uint64_t>::max();
-  ShardCounters counters_;
+  wire::ShardReport totals_;         // the traffic and the staleness so far
+  std::uint64_t pushes_ = 0;         // to single chunks
+  std::uint64_t chunks_pushed_ = 0;  // at least once
 };
 
 }  // namespace paceline

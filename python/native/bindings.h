@@ -19,8 +19,8 @@ void bind_recovery(StoreClass& store);
 
 // A read-only attribute from an accessor of KVStore.
 template <auto Accessor>
-void bind_fact(StoreClass& store, const char* name) {
-  store.def_property_readonly(name, [](const Session& self) { return (self.facts().*Accessor)(); });
+void bind_property(StoreClass& store, const char* name) {
+  store.def_property_readonly(name, [](const Session& self) { return (self.info().*Accessor)(); });
 }
 
 // A method from a call of KVStore that waits for the job, and fails the job if it is interrupted.

@@ -51,15 +51,15 @@ void bind_module(py::module_& module) {
 
   StoreClass store(module, "Store", py::module_local());
   store.def(py::init(&open_store));
-  store.def_property_readonly("type", [](const Session& self) { return self.facts().type().name; });
+  store.def_property_readonly("type", [](const Session& self) { return self.info().type().name; });
   store.def_property_readonly("is_async",
-                              [](const Session& self) { return self.facts().type().async; });
-  bind_fact<&KVStore::rank>(store, "rank");
-  bind_fact<&KVStore::num_workers>(store, "num_workers");
-  bind_fact<&KVStore::local_rank>(store, "local_rank");
-  bind_fact<&KVStore::num_local_workers>(store, "num_local_workers");
-  bind_fact<&KVStore::num_servers>(store, "num_servers");
-  bind_fact<&KVStore::num_local_servers>(store, "num_local_servers");
+                              [](const Session& self) { return self.info().type().async; });
+  bind_property<&KVStore::rank>(store, "rank");
+  bind_property<&KVStore::num_workers>(store, "num_workers");
+  bind_property<&KVStore::local_rank>(store, "local_rank");
+  bind_property<&KVStore::num_local_workers>(store, "num_local_workers");
+  bind_property<&KVStore::num_servers>(store, "num_servers");
+  bind_property<&KVStore::num_local_servers>(store, "num_local_servers");
   store.def("close", &Session::close);
   store.def("abort", &Session::abort);
   bind_exchange(module, store);

@@ -5,26 +5,23 @@
 namespace paceline::python {
 namespace {
 
-py::dict fields_of(const Terms& terms) {
+py::object python_type(const char* name) {
+  return py::module_::import("paceline._requests").attr(name);
+}
+
+py::object to_python(const Terms& terms) {
+  using pybind11::literals::operator""_a;
   py::list lost;
   for (const Debt& debt : terms.lost) {
-    lost.append(py::make_tuple(debt.rank, debt.place, debt.first_step));
+    lost.append(python_type("Debt")(debt.rank, debt.place, debt.first_step));
   }
-  py::dict fields;
-  fields["generation"] = terms.generation;
-  fields["step"] = terms.step;
-  fields["members"] = terms.members;
-  fields["place"] = terms.place;
-  fields["members_before"] = terms.members_before;
-  fields["lost"] = lost;
-  fields["joined"] = terms.joined;
-  fields["state"] = terms.state;
-  fields["checkpoint"] = terms.checkpoint;
-  fields["stop"] = terms.stop;
-  fields["repeat_validation"] = terms.repeat_validation;
-  fields["next_lease"] = terms.next_lease;
-  fields["open_leases"] = terms.open_leases;
-  return fields;
+  return python_type("Terms")(
+      "generation"_a = terms.generation, "step"_a = terms.step, "members"_a = terms.members,
+      "place"_a = terms.place, "members_before"_a = terms.members_before,
+      "lost"_a = py::tuple(lost), "joined"_a = terms.joined, "state"_a = terms.state,
+      "checkpoint"_a = terms.checkpoint, "stop"_a = terms.stop,
+      "repeat_validation"_a = terms.repeat_validation, "next_lease"_a = terms.next_lease,
+      "open_leases"_a = py::tuple(py::cast(terms.open_leases)));
 }
 
 }  // namespace
@@ -32,13 +29,13 @@ py::dict fields_of(const Terms& terms) {
 void bind_recovery(StoreClass& store) {
   bind_blocking(store, "begin_step", &KVStore::begin_step);
   store.def("regroup", [](Session& self, std::uint64_t step, const std::string& state) {
-    return fields_of(self.run([=](KVStore& kv) { return kv.regroup(step, state); }, "regroup"));
+    return to_python(self.run([=](KVStore& kv) { return kv.regroup(step, state); }, "regroup"));
   });
-  bind_fact<&KVStore::members>(store, "members");
-  bind_fact<&KVStore::place>(store, "place");
-  bind_fact<&KVStore::planned_workers>(store, "planned_workers");
-  bind_fact<&KVStore::min_workers>(store, "min_workers");
-  bind_fact<&KVStore::joined_late>(store, "joined_late");
+  bind_property<&KVStore::members>(store, "members");
+  bind_property<&KVStore::place>(store, "place");
+  bind_property<&KVStore::planned_workers>(store, "planned_workers");
+  bind_property<&KVStore::min_workers>(store, "min_workers");
+  bind_property<&KVStore::joined_late>(store, "joined_late");
 
   bind_blocking(store, "lease", &KVStore::lease);
   bind_blocking(store, "lease_below", &KVStore::lease_below);
@@ -50,13 +47,13 @@ void bind_recovery(StoreClass& store) {
     self.store().set_max_staleness(updates);
   });
 
-  bind_fact<&KVStore::checkpoints>(store, "checkpoints");
-  bind_fact<&KVStore::checkpoint_steps>(store, "checkpoint_steps");
+  bind_property<&KVStore::checkpoints>(store, "checkpoints");
+  bind_property<&KVStore::checkpoint_steps>(store, "checkpoint_steps");
   bind_blocking(store, "checkpoint", &KVStore::checkpoint);
   store.def_property_readonly("resumed", [](const Session& self) -> py::object {
-    const std::optional<Resumed> resumed = self.facts().resumed();
+    const std::optional<Resumed> resumed = self.info().resumed();
     if (!resumed) return py::none();
-    return py::make_tuple(resumed->step, resumed->program_state);
+    return python_type("Resumed")(resumed->step, resumed->program_state);
   });
   store.def("request_stop",
             [](const Session& self, int signal) { self.store().request_stop(signal); });

@@ -18,8 +18,6 @@ bool SessionTicket::wait() const {
 
 std::shared_ptr<Session> Session::open(StoreConfig config) {
   const bool in_job = !config.member.scheduler_host.empty();
-  StoreType::choose(config.type, config.member);
-  validate(config.compression);
   auto opened = start([in_job, config = std::move(config)] {
     auto store = std::make_shared<KVStore>(config);
     if (in_job) close_at_exit(store);
@@ -67,8 +65,10 @@ KVStore& Session::store() const {
   return *store_;
 }
 
-void Session::give_up(const char* name, const py::error_already_set& error) {
-  abort(fmt::format("interrupted by {} in {}", type_name(error.value()), name));
+// A forked child is refused before it touches a tensor.
+std::unique_ptr<Arguments> Session::new_arguments() const {
+  store();
+  return std::make_unique<Arguments>();
 }
 
 void Session::declare(std::vector<KeyInit> keys, std::unique_ptr<Arguments> arguments) {
@@ -83,16 +83,14 @@ void Session::declare(std::vector<KeyInit> keys, std::unique_ptr<Arguments> argu
 }
 
 void Session::init(const py::iterable& keys) {
-  store();
-  auto arguments = std::make_unique<Arguments>();
+  auto arguments = new_arguments();
   std::vector<KeyInit> inits = arguments->read_inits(keys);
   declare(std::move(inits), std::move(arguments));
 }
 
 void Session::broadcast(const py::iterable& keys, const py::iterable& pulls, int priority) {
-  store();
-  auto values = std::make_unique<Arguments>();
-  auto outputs = std::make_unique<Arguments>();
+  auto values = new_arguments();
+  auto outputs = new_arguments();
   std::vector<KeyInit> inits = values->read_inits(keys);
   std::vector<Pull> bucket = outputs->read_pulls(pulls);
   invariant(inits.size() == bucket.size(), "a broadcast has outputs for each key");
@@ -133,8 +131,7 @@ SessionTicket Session::submit(Bucket bucket, std::unique_ptr<Arguments> argument
 }
 
 SessionTicket Session::push(const py::iterable& pushes, bool copies) {
-  store();
-  auto arguments = std::make_unique<Arguments>();
+  auto arguments = new_arguments();
   std::vector<PushPull> bucket = arguments->read_pushes(pushes, copies);
   return submit(std::move(bucket), std::move(arguments),
                 [&](auto all) { return store_->pushpull(std::move(all)); });
@@ -148,16 +145,14 @@ void Session::push_copies(const py::iterable& pushes) {
 }
 
 SessionTicket Session::pull(const py::iterable& pulls, int priority) {
-  store();
-  auto arguments = std::make_unique<Arguments>();
+  auto arguments = new_arguments();
   std::vector<Pull> bucket = arguments->read_pulls(pulls);
   return submit(std::move(bucket), std::move(arguments),
                 [&](auto all) { return store_->pull_bucket(std::move(all), priority); });
 }
 
 SessionTicket Session::inspect(py::handle name, const std::string& array, py::handle out) {
-  store();
-  auto arguments = std::make_unique<Arguments>();
+  auto arguments = new_arguments();
   const Key key = read_key(name);
   const MutableTensorView output = arguments->read_output(key, out);
   return submit(std::vector<Pull>{{key, {}}}, std::move(arguments),
@@ -166,8 +161,7 @@ SessionTicket Session::inspect(py::handle name, const std::string& array, py::ha
 
 SessionTicket Session::overwrite(py::handle name, const std::string& array, py::handle value,
                                  const std::string& rule, std::optional<std::uint64_t> updates) {
-  store();
-  auto arguments = std::make_unique<Arguments>();
+  auto arguments = new_arguments();
   const Key key = read_key(name);
   const TensorView view = arguments->read_value(key, value);
   return submit(std::vector<Pull>{{key, {}}}, std::move(arguments), [&](const auto&) {

@@ -39,7 +39,7 @@ class Session : public std::enable_shared_from_this<Session> {
   ~Session();
 
   // For what never changes or blocks. A forked child may read those too.
-  const KVStore& facts() const { return *store_; }
+  const KVStore& info() const { return *store_; }
 
   // For calls that do not block. Throws in a forked child, as do all that follow.
   KVStore& store() const;
@@ -53,7 +53,7 @@ class Session : public std::enable_shared_from_this<Session> {
     try {
       await(result);
     } catch (const py::error_already_set& error) {
-      if (name != nullptr) give_up(name, error);
+      if (name != nullptr) abort("interrupted by " + type_name(error.value()) + " in " + name);
       throw;
     }
     return result.get();
@@ -86,7 +86,7 @@ class Session : public std::enable_shared_from_this<Session> {
   SessionTicket push(const py::iterable& pushes, bool copies);
   void await_room(const std::string& key);
   void release_finished();
-  void give_up(const char* name, const py::error_already_set& error);
+  std::unique_ptr<Arguments> new_arguments() const;
   bool in_child() const;
 
   std::shared_ptr<KVStore> store_;

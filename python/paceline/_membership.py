@@ -2,7 +2,7 @@
 
 import os
 
-from paceline import _ending, _native
+from paceline import _native, _process_exit
 
 # Names the process that has joined and its job, for the programs that it starts.
 _JOINED = "PACELINE_JOINED"
@@ -28,7 +28,7 @@ def join(
             f"this process was started by a worker (process {process}), and cannot join its job."
             '\n  Create the store under `if __name__ == "__main__":`.'
         )
-    _ending.watch()
+    _process_exit.watch()
     os.environ[_JOINED] = f"{os.getpid()}@{job}"
     try:
         store = _native.Store(name, wire_dtype, save_model, shared_memory, host_reduction)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from signal import SIGTERM
 
 from paceline import _native
-from paceline._requests import Debt, Resumed, Terms
+from paceline._requests import Resumed, Terms
 
 
 class Recovery:
@@ -22,10 +22,7 @@ class Recovery:
 
         `step` is the next. `state`, up to 1 MiB, is for joiners, who enter by their first call.
         """
-        fields = self._store.regroup(step, state)
-        fields["lost"] = tuple(Debt(*debt) for debt in fields["lost"])
-        fields["open_leases"] = tuple(fields["open_leases"])
-        return Terms(**fields)
+        return self._store.regroup(step, state)
 
     @property
     def members(self) -> int:
@@ -84,8 +81,7 @@ class Recovery:
     @property
     def resumed(self) -> Resumed | None:
         """If the job goes on from a checkpoint, `init` gives the keys their saved values."""
-        found = self._store.resumed
-        return None if found is None else Resumed(*found)
+        return self._store.resumed
 
     def request_stop(self, signal: int = SIGTERM) -> None:
         """Has the job stop at its next regroup. Any thread or signal handler may call."""

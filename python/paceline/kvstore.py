@@ -20,7 +20,7 @@ from typing import Any, Literal, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from paceline import _ending, _membership, _mxnet, _native
+from paceline import _membership, _mxnet, _native, _process_exit
 from paceline._native import Error, JobOver, JobStopped, Ticket, UsageError
 from paceline._recovery import Recovery
 from paceline._reports import Reports
@@ -258,7 +258,7 @@ class KVStore(Reports, Recovery):
                 raise
 
     def _finish_at_exit(self) -> None:
-        if not _ending.has_failed():
+        if not _process_exit.has_failed():
             self._finish()
 
     def close(self) -> None:
@@ -274,13 +274,13 @@ class KVStore(Reports, Recovery):
     def abort(self, cause: str | BaseException) -> None:
         """Fails the job with a text, or with an exception's traceback, unless it has ended."""
         self._before_close.clear()
-        self._store.abort(cause if isinstance(cause, str) else _ending.describe(cause))
+        self._store.abort(cause if isinstance(cause, str) else _process_exit.describe(cause))
 
     def __enter__(self) -> "KVStore":
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
-        if error is None or _ending.is_success(error):
+        if error is None or _process_exit.is_success(error):
             self._finish()
             self._store.close()
         else:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from paceline.kvstore import KeyInit, KVStore, Optimizer, PushPull, Ticket, UsageError
-from paceline.torch._backward import Census, after_backward, dense_gradient, on_gradient
+from paceline.torch._backward import BackwardSum, after_backward, dense_gradient, on_gradient
 from paceline.torch._keys import KeyNames, Sum
 from paceline.torch._layout import Layout
 from paceline.torch._readback import Readback
@@ -123,7 +123,7 @@ class Averaging:
             if parameter.is_floating_point() and parameter.numel() > 0
         ]
         self._declare([each for each in self._gradients if each.parameter.requires_grad])
-        self._census = Census(store, names.take("parameters in use"), len(self._gradients) + 1)
+        self._totals = BackwardSum(store, names.take("parameters in use"), len(self._gradients) + 1)
         self._losses = Sum(store, names.take("loss of a closure"), 3)
         self._in_backward = False
         self._sent = 0
@@ -147,7 +147,7 @@ class Averaging:
                 "went to step() without a backward(), so their updates would differ.\n"
                 "  Call backward() on every worker in every step, if need be on 0 * loss."
             )
-        self._census.end_step()
+        self._totals.end_step()
 
     @torch.compiler.disable
     def after_step(self, optimizer: torch.optim.Optimizer) -> None:
@@ -203,7 +203,7 @@ class Averaging:
             float(each.parameter.grad is not None and not (only_changed and each.is_as_noted()))
             for each in self._gradients
         ]
-        *users, workers_in_step = self._census.of([*mine, float(in_step)], self._device())
+        *users, workers_in_step = self._totals.of([*mine, float(in_step)], self._device())
         used = [each for each, count in zip(self._gradients, users, strict=True) if count > 0]
         self._declare([each for each in used if each.key is None])
         for each in used:

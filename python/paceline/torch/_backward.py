@@ -71,7 +71,7 @@ def dense_gradient(name: str, parameter: nn.Parameter) -> torch.Tensor | None:
     return gradient
 
 
-class Census:
+class BackwardSum:
     """Adds up numbers over the workers after each backward pass, which all must have made."""
 
     def __init__(self, store: KVStore, key: str, count: int) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 
 from paceline.kvstore import Error, KVStore
-from paceline.torch._backward import Census
+from paceline.torch._backward import BackwardSum
 from paceline.torch._keys import KeyNames
 from paceline.torch._readback import Readback
 
@@ -15,8 +15,8 @@ class Overflows:
 
     def __init__(self, store: KVStore, names: KeyNames) -> None:
         self._store = store
-        self._census = Census(store, names.take("overflows"), store.num_workers)
-        self._culprits: list[int] | None = None  # None: not compared since the last step
+        self._totals = BackwardSum(store, names.take("overflows"), store.num_workers)
+        self._bad_ranks: list[int] | None = None  # None: not compared since the last step
 
     def share(self, parameters: Iterable[torch.Tensor]) -> None:
         """Collective."""
@@ -29,19 +29,19 @@ class Overflows:
             finite = torch.stack([each.to(device) for each in sums]).isfinite().all()
             # A scaler may read the gradients as soon as backward returns, so this cannot be later.
             mine[self._store.rank] = 1 - float(Readback(finite))
-        self._culprits = [rank for rank, flag in enumerate(self._census.of(mine, device)) if flag]
-        if self._culprits and gradients:
+        self._bad_ranks = [rank for rank, flag in enumerate(self._totals.of(mine, device)) if flag]
+        if self._bad_ranks and gradients:
             gradients[0].fill_(torch.inf)
 
     def before_step(self, parameters: Iterable[torch.Tensor], step: int) -> None:
         """Raises if an overflow was not skipped, and names the worker that really had it."""
-        if self._culprits is None:
+        if self._bad_ranks is None:
             self.share(parameters)
-        self._census.end_step()
-        culprits, self._culprits = self._culprits, None
-        if culprits:
+        self._totals.end_step()
+        bad_ranks, self._bad_ranks = self._bad_ranks, None
+        if bad_ranks:
             raise Error(
-                f"worker {culprits[0]} has a NaN or an infinity in its gradients in step {step}, "
+                f"worker {bad_ranks[0]} has a NaN or an infinity in its gradients in step {step}, "
                 "which was not applied.\n  If training diverged, lower the learning rate or "
                 "lengthen the warm-up."
             )

@@ -91,7 +91,7 @@ class Replica:
         for group in optimizer.param_groups:
             self.require_free(group["params"])
         if self.optimizers == 0 and self._update:
-            self._level_weights()
+            self._broadcast_weights()
         if self.optimizers == 0 and update == "workers" and self._store.num_workers > 1:
             self.averaging = Averaging(self._store, self._names, self._parameters)
         self._update = update
@@ -103,7 +103,7 @@ class Replica:
             self.averaging.close()
             self.averaging = None
 
-    def _level_weights(self) -> None:
+    def _broadcast_weights(self) -> None:
         """Without an optimizer, the copies may have drifted apart."""
         self._store.barrier()
         if self._store.rank == 0:

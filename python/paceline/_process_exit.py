@@ -1,7 +1,7 @@
 """Makes an exception that a script does not catch the failure of its job.
 
 These hooks only learn the cause. The store is closed, or not, when the exit status is known: see
-python/native/ending.h.
+python/native/process_exit.h.
 """
 
 import atexit

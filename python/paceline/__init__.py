@@ -16,7 +16,7 @@ __all__ = [
 
 # A script takes GPU number LOCAL_RANK among all of its host's. With this variable, the native
 # module would hide the other workers' as it is loaded.
-os.environ.pop("PACELINE_OWN_GPUS", None)
+_own_gpus = os.environ.pop("PACELINE_OWN_GPUS", None)
 
 if TYPE_CHECKING:
     from paceline import kvstore

@@ -7,6 +7,8 @@ import sysconfig
 from pathlib import Path
 from typing import NoReturn
 
+from paceline import _own_gpus
+
 
 def become(name: str) -> NoReturn:
     program = Path(__file__).parent / "bin" / name
@@ -17,6 +19,8 @@ def become(name: str) -> NoReturn:
     folders = os.get_exec_path()
     if (scripts := sysconfig.get_path("scripts")) not in folders:
         os.environ["PATH"] = os.pathsep.join([*folders, scripts])
+    if _own_gpus is not None:
+        os.environ["PACELINE_OWN_GPUS"] = _own_gpus
     try:
         os.execv(program, [str(program), *sys.argv[1:]])
     except OSError as error:

@@ -32,7 +32,7 @@ bool Rounds::record(ChunkId chunk, ChunkRequest request, bool in_round, int memb
   }
   mine.stage = Stage::kWaiting;
   ++mine.pushes;
-  round(chunk).waiting += mine.request.terms->voices;
+  round(chunk).waiting += mine.request.terms->contributors;
   if (round(chunk).waiting < members) return true;
   close(chunk);
   return false;
@@ -53,7 +53,7 @@ void Rounds::drop(std::uint32_t rank) {
   for (auto& key : keys_) {
     for (Round& round : key) {
       const RoundEntry dropped = std::exchange(round.entries[rank], {});
-      if (dropped.stage == Stage::kWaiting) round.waiting -= dropped.request.terms->voices;
+      if (dropped.stage == Stage::kWaiting) round.waiting -= dropped.request.terms->contributors;
       if (dropped.stage != Stage::kIdle) --pending_;
     }
   }

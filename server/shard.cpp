@@ -97,7 +97,7 @@ void Shard::record(const wire::Request& request, RequestReader& reader) {
       fail("its request for key '{}' is out of turn", shard_key.name());
     }
     if (in_round || (terms.pushes && terms.weight > 0)) {
-      pushes_ += terms.voices;
+      pushes_ += terms.contributors;
       chunks_pushed_ += rounds_.note_push(id) ? 1 : 0;
     }
     if (rounds_.record(id, std::move(chunk_request), in_round, workers_.members())) {

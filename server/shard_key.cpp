@@ -110,7 +110,8 @@ bool ShardKey::extrapolate(std::uint32_t slot, const Optimizer& optimizer, doubl
       history.under_rule == 0) {
     return false;
   }
-  coast(prepare_update(optimizer, history.under_rule), arrays_of(slot), updates, extrapolated);
+  extrapolate_weights(prepare_update(optimizer, history.under_rule), arrays_of(slot), updates,
+                      extrapolated);
   return true;
 }
 

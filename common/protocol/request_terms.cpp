@@ -49,7 +49,7 @@ RequestTerms read_terms(const wire::Request& request, int worker) {
   const bool pushes = kind == wire::Request::PUSH || kind == wire::Request::PUSH_PULL;
   if (pushes && request.array() != wire::Request::VALUES) fail("only values can be pushed");
   return {.worker = worker,
-          .voices = 1 + static_cast<int>(request.stands_in_for()),
+          .contributors = 1 + static_cast<int>(request.stands_in_for()),
           .priority = request.priority(),
           .step = request.step(),
           .initialises = kind == wire::Request::INIT,

@@ -22,7 +22,7 @@ class Request;
 // What all chunks of one worker's request have in common.
 struct RequestTerms {
   int worker = 0;
-  int voices = 1;  // the workers whose pushes it includes
+  int contributors = 1;  // the workers whose pushes it includes
   int priority = 0;
   std::uint64_t step = 0;
   bool initialises = false;

@@ -151,8 +151,8 @@ void apply_update(const UpdateStep& step, const UpdateArrays& arrays) {
   }
 }
 
-void coast(const UpdateStep& step, const UpdateArrays& arrays, double updates,
-           std::span<float> weights) {
+void extrapolate_weights(const UpdateStep& step, const UpdateArrays& arrays, double updates,
+                         std::span<float> weights) {
   const Optimizer& o = step.optimizer;
   const bool adam = is_adam(o.rule);
   const double kept = adam ? o.beta1 : o.momentum;

@@ -24,8 +24,8 @@ void apply_update(const UpdateStep& step, const UpdateArrays& arrays);
 
 // Writes where the weights would be after `updates` more updates, if only the momentum of `step`'s
 // rule moved them. The rule keeps state, and `arrays` stay as they are.
-void coast(const UpdateStep& step, const UpdateArrays& arrays, double updates,
-           std::span<float> weights);
+void extrapolate_weights(const UpdateStep& step, const UpdateArrays& arrays, double updates,
+                         std::span<float> weights);
 
 // Copies past the cache, for a destination that this core will not read.
 void copy_streaming(std::span<const float> from, float* to);

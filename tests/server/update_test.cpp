@@ -253,7 +253,7 @@ TEST_CASE("spread momentum moves the weights as far in all and coasting extrapol
   const UpdateArrays arrays{&weight, &gradient, &momentum, nullptr, 1};
   apply_update({spread}, arrays);
   float extrapolated = 0;
-  coast({spread}, arrays, 5, {&extrapolated, 1});
+  extrapolate_weights({spread}, arrays, 5, {&extrapolated, 1});
   gradient = 0;
   for (int update = 0; update < 5; ++update) apply_update({spread}, arrays);
   CHECK(weight == Approx(extrapolated));

@@ -33,7 +33,7 @@ class Bookkeeping {
  public:
   Bookkeeping() {
     job_.workers[0] = {};
-    ledger_.worker_entered(0);
+    job_accounts_.worker_entered(0);
   }
 
   void call() {
@@ -57,14 +57,14 @@ class Bookkeeping {
     if (steps_ % kStepsInAnAccount != 0) return;
     wire::Account account;
     invariant(account.ParseFromString(accounts_->take().SerializeAsString()), "an account parses");
-    ledger_.add_worker(0, account);
-    watch_.review(ledger_, job_);
+    job_accounts_.add_worker(0, account);
+    watch_.review(job_accounts_, job_);
   }
 
  private:
   std::shared_ptr<Accounts> accounts_ = std::make_shared<Accounts>();
   verdict::JobOutline job_;
-  verdict::Ledger ledger_{false};
+  verdict::JobAccounts job_accounts_{false};
   verdict::VerdictWatch watch_;
   std::uint64_t steps_ = 0;
 };

@@ -80,11 +80,11 @@ TEST_CASE("a stop that comes before validation's first batch finishes no pass") 
   model.initialize(std::vector<float>(graph.parameter_floats()));
   const auto feed =
       make_synthetic_feed({.shape = graph.input(), .batch = 2}, graph.classes(), 0, *device);
-  CHECK(validate(model, *feed, {0, 7}, 2, store).value().samples == 7);
+  CHECK(score_validation(model, *feed, {0, 7}, 2, store).value().samples == 7);
   REQUIRE(store.begin_step(0));
   store.request_stop(SIGTERM);
   REQUIRE(store.stop_requested());
-  CHECK_FALSE(validate(model, *feed, {0, 7}, 2, store).has_value());
+  CHECK_FALSE(score_validation(model, *feed, {0, 7}, 2, store).has_value());
   store.abort("the test is over");
 }
 
@@ -126,7 +126,7 @@ std::vector<float> step_in_passes(const std::string& line, const std::vector<int
       at += count;
     }
   }
-  model.settle();
+  model.wait_for_exchange();
   const std::vector<float> last = model.weights();
   std::vector<float> change;
   for (const Parameter& parameter : graph.parameters()) {

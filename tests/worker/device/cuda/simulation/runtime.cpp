@@ -74,8 +74,8 @@ void count_call(cudaStream_t stream, std::string_view kind) {
 }
 
 void stall() {
-  static std::atomic<std::uint64_t> calls = 0;
-  if (scramble(++calls) % 64 == 0) std::this_thread::sleep_for(std::chrono::microseconds(500));
+  static std::atomic<std::uint64_t> turns = 0;
+  if (scramble(++turns) % 64 == 0) std::this_thread::sleep_for(std::chrono::microseconds(500));
 }
 
 }  // namespace

@@ -28,7 +28,7 @@ std::filesystem::path write_jpegs(const Runs& runs, int side) {
   return runs.folder() / "images.rec";
 }
 
-TEST_CASE("a slow reader and a slow decoder and a slow device are each named") {
+TEST_CASE("a slow reader and a slow decoder and a slow device are each named", "[slow]") {
   const auto [cause, side, flags] = GENERATE(table<std::string, int, std::string>(
       {{"read", 40, "--paced-rate 1000 --data-nthreads 2 --batch-size 2"},
        {"decode", 1000, "--paced-rate 100000 --data-nthreads 1 --batch-size 8"},
@@ -57,7 +57,7 @@ TEST_CASE("the time that checkpoints take from the steps is in the accounts") {
   CHECK(run.number("/accounts/workers/0/by_cause/checkpoint") > 0);
 }
 
-TEST_CASE("a throttled link is named with its bytes and its rate whatever the devices") {
+TEST_CASE("a throttled link is named with its bytes and its rate whatever the devices", "[slow]") {
   constexpr double kBits = 16e6;
   const auto hosts = TestHosts::make(2);
   if (!hosts || !is_installed("tc")) SKIP_TEST("test hosts need root, iproute2 and openssh-server");

@@ -44,7 +44,8 @@ Counts count_step(const std::string& launch, const std::string& flags) {
   return step;
 }
 
-TEST_CASE("a step of one worker updates on its GPU in few calls and never waits on a stream") {
+TEST_CASE("a step of one worker updates on its GPU in few calls and never waits on a stream",
+          "[slow]") {
   Counts step = count_step("-n 1", "--dtype bfloat16");
   CHECK(step["store.launches"] > 0);
   CHECK(step["store.launches"] + step["store.copies"] < 150);
@@ -58,7 +59,7 @@ TEST_CASE("a step of one worker updates on its GPU in few calls and never waits 
   }
 }
 
-TEST_CASE("a step through a server crosses the bus in as few bits as it needs") {
+TEST_CASE("a step through a server crosses the bus in as few bits as it needs", "[slow]") {
   const auto [flags, to_host, to_gpu] =
       GENERATE(table<const char*, double, double>({{"--dtype float32", 4, 4},
                                                    {"--dtype float32 --wire-dtype bfloat16", 2, 2},

@@ -39,7 +39,7 @@ TEST_CASE("peer access that loses data is refused and can be switched off") {
   CHECK(staged.count("skipped  reduce") == 1);
 }
 
-TEST_CASE("the selftest trains and measures and skips a type that the card lacks") {
+TEST_CASE("the selftest trains and measures and skips a type that the card lacks", "[slow]") {
   const Finished finished =
       selftest("--gpus 0,1 --only lenet,repeats,speed --network mlp --batch-size 2", "turing");
   check_passes(finished);
@@ -102,7 +102,7 @@ TEST_CASE("bytes on the network do not grow with the number of GPUs") {
   CHECK(bytes("0,1,2,3") == one);
 }
 
-TEST_CASE("float16 lowers a loss scale that overflows and still learns") {
+TEST_CASE("float16 lowers a loss scale that overflows and still learns", "[slow]") {
   Rig rig;
   const char* launch = GENERATE("", "-n 2 -s 2");
   const Run run =
@@ -130,7 +130,7 @@ TEST_CASE("deterministic runs on GPUs give equal bytes") {
   CHECK((rig.train("", flags).model_bytes() == rig.train("", flags).model_bytes()));
 }
 
-TEST_CASE("a GPU that cannot be used ends the run with its cause") {
+TEST_CASE("a GPU that cannot be used ends the run with its cause", "[slow]") {
   Rig rig;
   const auto [flags, quirk, cause] = GENERATE(table<const char*, const char*, const char*>(
       {{"--gpus 0", "no-driver", "this host has no NVIDIA driver"},

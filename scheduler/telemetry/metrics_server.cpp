@@ -21,6 +21,8 @@ using boost::system::error_code;
 struct MetricsServer::Loop {
   // Only its pending read or write keeps it alive.
   struct Client {
+    explicit Client(asio::ip::tcp::socket accepted) : socket(std::move(accepted)) {}
+
     asio::ip::tcp::socket socket;
     asio::steady_timer deadline{socket.get_executor()};
     boost::beast::flat_buffer input;
@@ -39,7 +41,7 @@ struct MetricsServer::Loop {
       // Short of descriptors, the next try would fail at once too.
       pause.expires_after(std::chrono::milliseconds(error ? 250 : 0));
       pause.async_wait([this](const error_code&) { accept(); });
-      if (!error) read(std::shared_ptr<Client>(new Client{std::move(socket)}));
+      if (!error) read(std::make_shared<Client>(std::move(socket)));
     });
   }
 

@@ -174,7 +174,8 @@ TEST_CASE("the launcher waits for a last checkpoint that is still being written 
           "[slow]") {
   const Jobs jobs;
   // The worker leaves a process behind, so its agent lasts for all the time that members get.
-  const std::string leaves = R"((trap '' TERM; exec env -i sleep 200 >/dev/null 2>&1) & exec "$@")";
+  const std::string leaves =
+      R"((trap '' TERM; exec env -i setsid sleep 200 >/dev/null 2>&1) & exec "$@")";
   Process job(
       jobs.command("run", "-n 1", {"--stop-timeout", "200", "sh", "-c", leaves, "sh"}, kEndless));
   job.await_output("Saved checkpoint");

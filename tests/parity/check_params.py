@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Passes .params files between Paceline and the real MXNet, which must give the same answers.
 
-With --write-fixtures it writes the files that tests/worker/train/config/params_file_test.cpp reads instead.
+With --write-fixtures it writes the files that tests/worker/train/config/params_file_test.cpp
+reads instead.
 """
 
 import argparse

@@ -28,7 +28,7 @@ class OrderListener {
 // listeners must outlive it. Any thread may call.
 class Cluster : public TransferSender {
  public:
-  virtual ~Cluster() = default;
+  ~Cluster() override = default;
 
   virtual void send(Packet<wire::ToScheduler> packet) = 0;
   void tell(wire::ToScheduler message) { send({std::move(message), {}}); }

@@ -197,7 +197,7 @@ const KeyInfo& KeyTable::find(const Key& key, std::span<const TensorView> values
   return info;
 }
 
-std::vector<KeyCall> KeyTable::pushpull(std::vector<PushPull> bucket) const {
+std::vector<KeyCall> KeyTable::pushpull(std::vector<PushPull>&& bucket) const {
   const std::lock_guard lock(mutex_);
   std::vector<KeyCall> calls;
   calls.reserve(bucket.size());
@@ -226,7 +226,7 @@ std::vector<KeyCall> KeyTable::pushpull(std::vector<PushPull> bucket) const {
   return calls;
 }
 
-std::vector<KeyCall> KeyTable::pull(std::vector<Pull> bucket, int priority) const {
+std::vector<KeyCall> KeyTable::pull(std::vector<Pull>&& bucket, int priority) const {
   const std::lock_guard lock(mutex_);
   std::vector<KeyCall> calls;
   calls.reserve(bucket.size());

@@ -50,8 +50,8 @@ class KeyTable {
   const KeyInfo& info(std::uint32_t number) const;
 
   // What the store's calls of these names ask of each key.
-  std::vector<KeyCall> pushpull(std::vector<PushPull> bucket) const;
-  std::vector<KeyCall> pull(std::vector<Pull> bucket, int priority) const;
+  std::vector<KeyCall> pushpull(std::vector<PushPull>&& bucket) const;
+  std::vector<KeyCall> pull(std::vector<Pull>&& bucket, int priority) const;
   KeyCall inspect(const Key& key, KeyArray array, MutableTensorView output) const;
   KeyCall overwrite(const Key& key, KeyArray array, TensorView value, UpdateRule rule,
                     std::optional<std::uint64_t> updates) const;

@@ -59,20 +59,29 @@ void update_arrays(const UpdateStep& shared_step, const UpdateArrays& arrays) {
   float* HWY_RESTRICT m = arrays.first_moment;
   float* HWY_RESTRICT v = arrays.second_moment;
   const std::size_t n = arrays.count;
-  if (o.rule == UpdateRule::kAssign) {
-    std::copy_n(g, n, w);
-  } else if (o.rule == UpdateRule::kRunningAverage) {
-    for (std::size_t i = 0; i < n; ++i) w[i] = running_average_rule(o, w[i], g[i]);
-  } else if (o.rule == UpdateRule::kAdam || o.rule == UpdateRule::kTorchAdam) {
-    for (std::size_t i = 0; i < n; ++i) w[i] = adam_rule(step, w[i], g[i], m[i], v[i]);
-  } else if (o.rule == UpdateRule::kAdamW) {
-    for (std::size_t i = 0; i < n; ++i) w[i] = adamw_rule(step, w[i], g[i], m[i], v[i]);
-  } else if (o.momentum == 0) {
-    for (std::size_t i = 0; i < n; ++i) w[i] = plain_sgd_rule(o, w[i], g[i]);
-  } else if (o.rule == UpdateRule::kNag) {
-    for (std::size_t i = 0; i < n; ++i) w[i] = nag_rule(o, w[i], g[i], m[i]);
-  } else {
-    for (std::size_t i = 0; i < n; ++i) w[i] = sgd_rule(o, w[i], g[i], m[i]);
+  switch (o.rule) {
+    case UpdateRule::kAssign:
+      std::copy_n(g, n, w);
+      break;
+    case UpdateRule::kRunningAverage:
+      for (std::size_t i = 0; i < n; ++i) w[i] = running_average_rule(o, w[i], g[i]);
+      break;
+    case UpdateRule::kAdam:
+    case UpdateRule::kTorchAdam:
+      for (std::size_t i = 0; i < n; ++i) w[i] = adam_rule(step, w[i], g[i], m[i], v[i]);
+      break;
+    case UpdateRule::kAdamW:
+      for (std::size_t i = 0; i < n; ++i) w[i] = adamw_rule(step, w[i], g[i], m[i], v[i]);
+      break;
+    case UpdateRule::kSgd:
+    case UpdateRule::kNag:
+      if (o.momentum == 0) {
+        for (std::size_t i = 0; i < n; ++i) w[i] = plain_sgd_rule(o, w[i], g[i]);
+      } else if (o.rule == UpdateRule::kNag) {
+        for (std::size_t i = 0; i < n; ++i) w[i] = nag_rule(o, w[i], g[i], m[i]);
+      } else {
+        for (std::size_t i = 0; i < n; ++i) w[i] = sgd_rule(o, w[i], g[i], m[i]);
+      }
   }
 }
 
@@ -97,8 +106,8 @@ void update_arrays_as_torch(const UpdateStep& step, const UpdateArrays& arrays) 
   }
 }
 
-void coast_arrays(const UpdateArrays& arrays, float rate, float epsilon, bool adam,
-                  float* HWY_RESTRICT out) {
+void extrapolate_arrays(const UpdateArrays& arrays, float rate, float epsilon, bool adam,
+                        float* HWY_RESTRICT out) {
   const float* HWY_RESTRICT w = arrays.weights;
   const float* HWY_RESTRICT m = arrays.first_moment;
   const float* HWY_RESTRICT v = arrays.second_moment;
@@ -132,7 +141,7 @@ HWY_EXPORT(sum_terms);
 HWY_EXPORT(check_finite);
 HWY_EXPORT(update_arrays);
 HWY_EXPORT(update_arrays_as_torch);
-HWY_EXPORT(coast_arrays);
+HWY_EXPORT(extrapolate_arrays);
 HWY_EXPORT(stream_values);
 
 bool weighted_sum(std::span<const Term> terms, std::span<float> total) {
@@ -160,7 +169,7 @@ void extrapolate_weights(const UpdateStep& step, const UpdateArrays& arrays, dou
   if (o.rule == UpdateRule::kNag) rate *= kept;
   // kept + kept^2 + ... + kept^updates
   rate *= kept < 1 ? kept * (1 - std::pow(kept, updates)) / (1 - kept) : updates;
-  HWY_DYNAMIC_DISPATCH(coast_arrays)
+  HWY_DYNAMIC_DISPATCH(extrapolate_arrays)
   (arrays, static_cast<float>(rate), step.adam_epsilon, adam, weights.data());
 }
 

@@ -45,9 +45,11 @@ constexpr int state_arrays(const Optimizer& optimizer) {
     case UpdateRule::kAdamW:
     case UpdateRule::kTorchAdam:
       return 2;
-    default:
-      return 0;
+    case UpdateRule::kAssign:
+    case UpdateRule::kRunningAverage:
+      break;
   }
+  return 0;
 }
 
 // Each rule returns the new weight.

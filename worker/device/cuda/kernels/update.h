@@ -131,9 +131,10 @@ struct Update {
         return adamw_rule(step, w, g, m, element.second_moment);
       case UpdateRule::kRunningAverage:
         return running_average_rule(o, w, g);
-      default:
-        return g;
+      case UpdateRule::kAssign:
+        break;
     }
+    return g;
   }
 };
 

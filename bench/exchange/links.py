@@ -2,7 +2,7 @@
 
 import json
 import os
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -11,12 +11,10 @@ from typing import Any
 from bench.harness.cpu_time import busy_seconds
 from bench.harness.hosts import Hosts, make_hosts
 from bench.harness.jobs import Workload, launcher, run_paced, summary_of
-from bench.harness.options import add_repeats_and_only
+from bench.harness.options import add_repeats
 from bench.harness.peers import PeerCluster
 from bench.harness.processes import Command, run, run_together
 from bench.results.rows import Row, times
-
-add_options = add_repeats_and_only
 
 
 def _exchange(programs: Path, hosts: Hosts, network: str, steps: int) -> Any:
@@ -90,7 +88,15 @@ def many_workers(programs: Path, repeats: int) -> Iterator[Row]:
     yield Row(case, "ms", lost, "CPU time a core", explained, times(1), paced=True)
 
 
+PARTS = (filled_links, unshaped_links, extra_servers, many_workers)
+
+
+def add_options(parser: ArgumentParser) -> None:
+    add_repeats(parser)
+    parser.add_argument("--only", choices=[part.__name__ for part in PARTS], help="only this part")
+
+
 def measure(programs: Path, options: Namespace) -> Iterator[Row]:
-    for part in (filled_links, unshaped_links, extra_servers, many_workers):
-        if options.only in part.__name__:
+    for part in PARTS:
+        if options.only in (None, part.__name__):
             yield from part(programs, options.repeats)

@@ -81,7 +81,7 @@ def test_a_run_records_its_rows_and_writes_the_pages(checkout):
     assert "weights 4.0 times as fast as with Gloo.\n" in readme
     assert "| 2 workers | 10.0 | Gloo 40.0 (4.00x) |" in page
     assert "`./run bench scaling` measures this." in page
-    assert "- `./run bench checkpoint`: How long" in page
+    assert "- `./run bench worker_loss`: How soon" in page
 
 
 def test_a_missed_target_fails_and_is_recorded_and_marked(checkout):
@@ -150,7 +150,7 @@ def test_paced_figures_are_labelled():
     [
         ("--repeats 1", "exchange compute", "--repeats 1"),
         ("--images=/my/photos --record", "exchange compute loader", "--images PATH"),
-        ("links --only many --build /my/build", "links", "links --only many"),
+        ("links --only many_workers --build /my/build", "links", "links --only many_workers"),
         ("wire_accuracy --num-epochs 5", "wire_accuracy", "wire_accuracy --num-epochs 5"),
     ],
 )

@@ -9,9 +9,9 @@ include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 
-foreach(folder proto common server scheduler worker/device worker/kvstore
-               worker/nn worker/data worker/train worker/pack worker/plan
-               worker/selftest launcher bench python)
+# Ninja starts them in this order, so the small ones come last and no core idles at the end.
+foreach(folder proto common launcher scheduler worker/device worker/kvstore worker/data
+               worker/train worker/nn worker/selftest server worker/pack worker/plan bench python)
   add_subdirectory(${folder})
 endforeach()
 

@@ -6,7 +6,7 @@
 
 namespace paceline {
 
-// The Castagnoli checksum, of less than 2 GiB.
+// The Castagnoli checksum.
 std::uint32_t crc32c(std::span<const std::byte> bytes);
 
 // As TFRecord files and TensorBoard's event files store it.

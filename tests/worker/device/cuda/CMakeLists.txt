@@ -2,7 +2,8 @@ find_package(CUDAToolkit REQUIRED QUIET)
 add_subdirectory(simulation)
 
 paceline_test(cuda
-  SOURCES convolution/convolution_graph_test.cpp kernels/reduction_test.cpp
+  SOURCES convolution/convolution_graph_test.cpp kernels/fold_test.cpp
+          kernels/reduction_test.cpp
           libraries/descriptors_test.cpp libraries/libraries_test.cpp
           simulated_cudnn_test.cpp simulated_selftest_test.cpp simulated_step_test.cpp
           simulated_test.cpp

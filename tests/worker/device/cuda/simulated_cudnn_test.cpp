@@ -38,6 +38,10 @@ TEST_CASE("the fastest plan is taken unless results must repeat") {
              Says("[cuDNN 1t 1t 1t] fallback []"));
 }
 
+TEST_CASE("a first layer with a stride is folded") {
+  CHECK_THAT(prepare("first bfloat16 deterministic"), Says(", folded, 16 channels] fallback []"));
+}
+
 TEST_CASE("bias and ReLU are fused only where that is right and faster") {
   CHECK_THAT(prepare("bias-relu float16 fastest", "slow-unfused"), Says("fused] fallback []"));
   CHECK_THAT(prepare("bias-relu float16 fastest", "slow-fused"),
@@ -61,8 +65,8 @@ TEST_CASE("a kernel says why it fell back") {
             "for the output, cuDNN's engine 4: its result is wrong"},
            {"plain float16 deterministic", "plain-engine", "[cuDNN 1 1 1]",
             "no plan with tensor cores runs"},
-           {"first bfloat16 fastest", "no-8-channels", ", 4 channels]",
-            "[with another padding, cuDNN has no plan"},
+           {"first bfloat16 fastest", "no-16-channels", ", 4 channels]",
+            "[in another form, cuDNN has no plan"},
            {"plain float16 fastest", "no-heuristics", "[cuDNN 10 10 10]", "only a last resort"},
            {"plain float16 fastest", "no-16-bit-convolutions", ", in float32]",
             "[float32 stands in, as cuDNN has no plan"},

@@ -6,6 +6,7 @@
 
 #include "common/program/console.h"
 #include "worker/device/cuda/convolution/convolution_plans.h"
+#include "worker/device/cuda/convolution/staged_array.h"
 #include "worker/device/cuda/trial.h"
 
 namespace paceline::cuda {
@@ -22,55 +23,12 @@ struct ConvolutionMethod {
 
 namespace {
 
-// How an array is stored, as rows.
-struct Layout {
-  DType type;
-  int width;
-
-  bool operator==(const Layout&) const = default;
-};
-
-// An array that the layer stores in one layout and cuDNN wants in another.
-struct Staged {
-  Layout own;
-  Layout wanted;
-  std::size_t rows;
-  Scratch& scratch;
-
-  bool differs() const { return own != wanted; }
-  std::size_t bytes() const { return rows * wanted.width * size_of(wanted.type); }
-
-  // Where cuDNN finds or puts the array.
-  template <typename Void>
-  Void* address(Void* array) const {
-    return differs() ? scratch.reserve(bytes()) : array;
-  }
-
-  const void* bring(CudaStream& stream, const void* array) const {
-    if (differs()) repack(stream, array, own, scratch.reserve(bytes()), wanted, false);
-    return address(array);
-  }
-
-  void take_back(CudaStream& stream, void* array, bool accumulates = false) const {
-    if (differs()) repack(stream, scratch.reserve(bytes()), wanted, array, own, accumulates);
-  }
-
-  void repack(CudaStream& stream, const void* from, Layout source, void* to, Layout target,
-              bool accumulates) const {
-    const DType type = source.type == DType::kFloat32 ? target.type : source.type;
-    const std::size_t count = rows * target.width;
-    stream.run(kernels::Repack{over_packs(type, count, count), from, to,
-                               static_cast<Index>(source.width), static_cast<Index>(target.width),
-                               source.type != type, target.type != type, accumulates});
-  }
-};
-
 class ConvolutionKernel final : public CudaKernel {
  public:
   ConvolutionKernel(Gpu& gpu, const KernelSpec& spec, std::shared_ptr<ConvolutionMethod> method,
                     bool fuses)
       : CudaKernel(gpu, spec),
-        activation_(std::get<Convolution>(spec.operation).activation),
+        operation_(std::get<Convolution>(spec.operation)),
         method_(std::move(method)),
         fuses_(fuses) {}
 
@@ -81,6 +39,7 @@ class ConvolutionKernel final : public CudaKernel {
                     name(method_->input_gradient), name(method_->weight_gradient));
     if (fuses_) text += ", fused";
     if (form().type != spec().type) text += ", in float32";
+    if (form().folded) text += ", folded";
     if (form().input != spec().input) text += fmt::format(", {} channels", form().input.channels);
     return text;
   }
@@ -90,34 +49,42 @@ class ConvolutionKernel final : public CudaKernel {
  private:
   const ConvolutionForm& form() const { return method_->form; }
 
-  Staged input(const Launch& launch) const {
-    const int channels = spec().input.channels;
-    return {{spec().type, channels},
-            {form().type, form().input.channels},
-            launch.input_count / channels,
-            gpu().layers().staged_input};
+  std::optional<kernels::Folding> folding(ImageShape plain, ImageShape folded, int padding) const {
+    if (!form().folded) return std::nullopt;
+    return kernels::Folding{plain, folded, operation_.window.stride, padding};
   }
 
-  Staged output(const Launch& launch) const {
+  StagedArray input(const Launch& launch) const {
+    const ImageShape& wanted = form().input;
+    return {{spec().type, spec().input.channels},
+            {form().type, wanted.channels},
+            wanted.size() / wanted.channels * launch.pass.live,
+            gpu().layers().staged_input,
+            folding(spec().input, wanted, operation_.window.padding)};
+  }
+
+  StagedArray output(const Launch& launch) const {
     return {{spec().type, 1}, {form().type, 1}, launch.output_count, gpu().layers().staged_output};
   }
 
   // The weights have the layer's type, and their gradient is float32.
-  Staged weights(DType type) const {
+  StagedArray weights(DType type) const {
+    const int side = operation_.window.size;
     return {{type, spec().input.channels},
             {form().type, form().input.channels},
             form().weight_rows(),
-            gpu().layers().staged_weights};
+            gpu().layers().staged_weights,
+            folding({spec().input.channels, side, side}, form().filter(), 0)};
   }
 
-  Staged bias() const {
+  StagedArray bias() const {
     const auto channels = static_cast<std::size_t>(form().output.channels);
     return {{DType::kFloat32, 1}, {form().type, 1}, channels, gpu().layers().staged_bias};
   }
 
   void run_forward(const Launch& launch) override {
     CudaStream& stream = launch.stream;
-    const Staged result = output(launch);
+    const StagedArray result = output(launch);
     ConvolutionArrays arrays{input(launch).bring(stream, launch.input),
                              weights(spec().type).bring(stream, product_weights(launch)),
                              result.address(launch.output)};
@@ -125,17 +92,17 @@ class ConvolutionKernel final : public CudaKernel {
     if (fuses) arrays.bias = bias().bring(stream, launch.parameters.bias);
     (fuses ? method_->fused_output : method_->output)->run(launch.pass.live, arrays);
     result.take_back(stream, launch.output);
-    if (!fuses) activate(launch, activation_);
+    if (!fuses) activate(launch, operation_.activation);
   }
 
   void run_backward(const Launch& launch) override {
     invariant(method_->weight_gradient && (method_->input_gradient || !launch.input_gradient),
               "a convolution computes only the gradients that it was prepared for");
     CudaStream& stream = launch.stream;
-    deactivate(launch, activation_);
+    deactivate(launch, operation_.activation);
     const void* gradient = output(launch).bring(stream, launch.output_gradient);
-    const Staged in = input(launch);
-    const Staged weight_gradient = weights(DType::kFloat32);
+    const StagedArray in = input(launch);
+    const StagedArray weight_gradient = weights(DType::kFloat32);
     method_->weight_gradient->run(
         launch.pass.live, {in.bring(stream, launch.input),
                            weight_gradient.address<void>(launch.gradients.weight), gradient});
@@ -147,7 +114,7 @@ class ConvolutionKernel final : public CudaKernel {
     in.take_back(stream, launch.input_gradient, spec().accumulates);
   }
 
-  Activation activation_;
+  Convolution operation_;
   std::shared_ptr<ConvolutionMethod> method_;
   bool fuses_;
 };
@@ -233,7 +200,7 @@ std::shared_ptr<ConvolutionMethod> choose_form(Gpu& gpu, const KernelSpec& spec,
     }
   }
   if (!best) throw NoPlan(refusal, false);
-  if (!fallback.empty()) best->fallback = "with another padding, " + fallback;
+  if (!fallback.empty()) best->fallback = "in another form, " + fallback;
   return best;
 }
 

@@ -76,12 +76,11 @@ class GraphBuilder {
  public:
   void convolve(const ConvolutionProblem& problem, const BackendDescriptor& output) {
     const ConvolutionForm& form = problem.form;
-    const ImageShape filter{form.input.channels, form.window.size, form.window.size};
     const OperationNames& names = kOperationNames[static_cast<int>(problem.direction)];
     BackendDescriptor operation(names.type);
     operation.set(names.input, keep(make_tensor(kInputId, form.type, problem.samples, form.input)));
     operation.set(names.weights,
-                  keep(make_tensor(kWeightsId, form.type, form.output.channels, filter)));
+                  keep(make_tensor(kWeightsId, form.type, form.output.channels, form.filter())));
     operation.set(names.output, output);
     operation.set(names.convolution, keep(make_convolution(form.window)));
     operation.set(names.alpha, kOne);

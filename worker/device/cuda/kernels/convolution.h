@@ -50,7 +50,7 @@ struct ConvolutionReference {
   template <typename T>
   PACELINE_HOST_DEVICE float product(Index element, Index term) const {
     const Window& window = form.window;
-    const ImageShape filter{form.input.channels, window.size, window.size};
+    const ImageShape filter = form.filter();
     if (direction == Direction::kOutput) {
       const Coordinates o = coordinates_of(element, form.output);
       Coordinates w = coordinates_of(term, filter);

@@ -12,13 +12,16 @@
 
 namespace paceline::cuda {
 
-// It may differ from the layer in type, and in having input channels of zeros added.
+// It may differ from the layer in type, in having input channels of zeros added, and in being
+// folded.
 struct ConvolutionForm {
   DType type = DType::kFloat32;
   ImageShape input;
   ImageShape output;
   Window window;
+  bool folded = false;  // by the layer's stride; see fold.h
 
+  constexpr ImageShape filter() const { return {input.channels, window.size, window.size}; }
   std::size_t weight_rows() const {
     return static_cast<std::size_t>(output.channels) * window.size * window.size;
   }

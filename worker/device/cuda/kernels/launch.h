@@ -8,6 +8,7 @@
 #include "worker/device/cuda/kernels/arrays.h"
 #include "worker/device/cuda/kernels/batch_norm.h"
 #include "worker/device/cuda/kernels/convolution.h"
+#include "worker/device/cuda/kernels/fold.h"
 #include "worker/device/cuda/kernels/loss.h"
 #include "worker/device/cuda/kernels/neighbours.h"
 #include "worker/device/cuda/kernels/update.h"
@@ -16,8 +17,8 @@ namespace paceline::cuda {
 
 using AnyKernel =
     std::variant<kernels::Sum, kernels::CheckGradients, kernels::Update, kernels::Repack,
-                 kernels::FillRandom, kernels::Normalize, kernels::Add,
-                 kernels::ConvolutionReference, kernels::Dropout, kernels::Activate,
+                 kernels::Fold, kernels::Unfold, kernels::FillRandom, kernels::Normalize,
+                 kernels::Add, kernels::ConvolutionReference, kernels::Dropout, kernels::Activate,
                  kernels::Deactivate, kernels::NormBatchStatistics, kernels::NormRunningStatistics,
                  kernels::NormApply, kernels::NormParameterGradients, kernels::NormInputGradient,
                  kernels::MaxPool, kernels::MaxPoolGradient, kernels::AveragePool,

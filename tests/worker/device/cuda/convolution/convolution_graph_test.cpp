@@ -149,7 +149,7 @@ TEST_CASE("cuDNN plans every convolution of every network on an H100") {
   check_all_networks(kH100);
 }
 
-TEST_CASE("cuDNN plans short batches and every padding of a first layer") {
+TEST_CASE("cuDNN plans short batches and every form of a first layer") {
   if (open_real_cudnn() < 9'08'00) SKIP_TEST("deviceless mode needs cuDNN 9.8");
   const BackendDescriptor card = describe_card(kH100);
   for (const Window& window : {Window{7, 2, 3}, Window{11, 4, 2}, Window{3, 1, 1}}) {

@@ -30,7 +30,7 @@ enum Engine : std::int64_t {
 std::vector<Engine> list_engines(const BackendObject& heuristics) {
   const GraphConvolution convolution(heuristics.part(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH));
   if (has("no-16-bit-convolutions") && convolution.input().type != DType::kFloat32) return {};
-  if (has("no-8-channels") && convolution.input().shape.channels == 8) return {};
+  if (has("no-16-channels") && convolution.input().shape.channels == 16) return {};
   if (has("no-fusion") && convolution.fused()) return {};
   if (heuristics.one<cudnnBackendHeurMode_t>(CUDNN_ATTR_ENGINEHEUR_MODE) ==
       CUDNN_HEUR_MODE_FALLBACK) {

@@ -1,5 +1,7 @@
 """The mean of a bucket of gradients over the workers."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import torch
 
@@ -16,16 +18,18 @@ class Mean:
     """
 
     def __init__(
-        self, store: KVStore, name: str, count: int, dtype: torch.dtype, device: torch.device
+        self, store: KVStore, keys: Mapping[str, int], dtype: torch.dtype, device: torch.device
     ) -> None:
-        """Collective. `name` is one that no key has, and `count` is positive."""
+        """Collective. `keys` are the new names and positive sizes of its parts, in their order."""
         self._store = store
-        self._name = name
-        self._count = count
+        self._keys = dict(keys)
+        self._count = sum(keys.values())
         self._dtype = dtype
         self._device = device
         self._ticket: Ticket | None = None
-        store.init_keys([KeyInit(name, np.zeros(count, np.float32), saved=False)])
+        store.init_keys(
+            [KeyInit(name, np.zeros(n, np.float32), saved=False) for name, n in keys.items()]
+        )
 
     def allocate(self) -> torch.Tensor:
         """A zeroed tensor for `start`. Float32 on a CPU is then exchanged without a copy.
@@ -52,8 +56,10 @@ class Mean:
         too large for the wire type fails the job, or with `loss_is_scaled` becomes infinite.
         """
         rule = Optimizer("assign", rescale=factor, skips_overflow=loss_is_scaled)
+        sizes = list(self._keys.values())
+        parts = zip(self._keys, values.split(sizes), out.split(sizes), strict=True)
         self._ticket = self._store.exchange(
-            PushPull(self._name, values, out, priority, reduction="mean", optimizer=rule)
+            [PushPull(*part, priority, reduction="mean", optimizer=rule) for part in parts]
         )
 
     def wait(self) -> None:

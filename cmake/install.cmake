@@ -1,5 +1,6 @@
 # What `cmake --install` copies, in components. Any prefix can be moved as a whole: programs look for
-# each other in their own folder, and for the CUDA module in ../lib. So the folders' names are fixed.
+# each other in their own folder, and for the CUDA module and the hook for scripts in ../lib. So the
+# folders' names are fixed.
 include(CMakePackageConfigHelpers)
 
 get_property(programs GLOBAL PROPERTY PACELINE_PROGRAMS)
@@ -13,6 +14,7 @@ endif()
 set_target_properties(${programs} paceline_shared PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
 install(TARGETS ${programs} RUNTIME DESTINATION bin COMPONENT programs
                             LIBRARY DESTINATION lib COMPONENT programs)
+install(FILES python/attach/sitecustomize.py DESTINATION lib/paceline/attach COMPONENT programs)
 
 install(TARGETS paceline_shared EXPORT paceline LIBRARY DESTINATION lib COMPONENT library)
 install(EXPORT paceline NAMESPACE paceline:: FILE paceline-config.cmake

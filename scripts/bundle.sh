@@ -51,6 +51,7 @@ done < <(ldd "${originals[@]}" | sed -nE 's/^\s*(\S+) => (.*[^)]$|(.*) \(0x.*)/\
 strip --strip-unneeded "$top"/bin/* "$top"/lib/*
 # shellcheck disable=SC2016
 for file in "$top"/bin/* "$top"/lib/*; do patchelf --set-rpath '$ORIGIN/../lib' "$file"; done
+install -D -m 644 -t "$top/lib/paceline/attach" "$root/python/attach/sitecustomize.py"
 cp -r "$root/LICENSE" "$root/README.md" "$root/docs" "$top/"
 "$root/scripts/zip_gpu_kit.sh" bench "$top/bench/gpu.py"
 "$top/bin/paceline" --version >/dev/null
@@ -66,7 +67,7 @@ fi
 mv "$archive.partial" "$archive"
 
 newest() {
-  objdump -p "$top"/bin/* "$top"/lib/* | grep -oP "\\b$1_\\K[0-9.]+$" | sort -V | tail -n 1
+  objdump -p "$top"/bin/* "$top"/lib/*.so* | grep -oP "\\b$1_\\K[0-9.]+$" | sort -V | tail -n 1
 }
 echo "$archive: $(numfmt --to=si --format=%.1f --suffix=B "$bytes")"
 echo "It needs glibc $(newest GLIBC) and a libstdc++ with GLIBCXX_$(newest GLIBCXX), or later ones."

@@ -14,9 +14,9 @@ namespace paceline {
 namespace {
 
 // In the order of JobNews::Kind.
-constexpr std::array<std::string_view, 9> kKinds{"started",  "gave-up", "reported",
-                                                 "vanished", "silent",  "absent",
-                                                 "too-few",  "cut-off", "transient"};
+constexpr std::array<std::string_view, 12> kKinds{
+    "started", "gave-up", "pass-signal", "reported",  "vanished", "silent",
+    "absent",  "too-few", "cut-off",     "transient", "exited",   "interrupted"};
 
 }  // namespace
 
@@ -24,6 +24,7 @@ std::string format_news(const JobNews& news) {
   std::string line = fmt::format("{}{}", kNewsMark, kKinds.at(static_cast<std::size_t>(news.kind)));
   for (const MemberId& member : news.members)
     line += fmt::format(" {}{}", member.worker ? 'w' : 's', member.rank);
+  if (news.signal != 0) line += fmt::format(" n{}", news.signal);
   return line;
 }
 
@@ -35,9 +36,15 @@ std::optional<JobNews> parse_news(std::string_view line) {
   const auto* kind = std::ranges::find(kKinds, name);
   if (kind == kKinds.end()) return std::nullopt;
   JobNews news{static_cast<JobNews::Kind>(kind - kKinds.begin())};
-  for (char role = 0; words >> role;) {
-    MemberId& member = news.members.emplace_back(MemberId{role == 'w'});
-    if ((role != 'w' && role != 's') || !(words >> member.rank)) return std::nullopt;
+  for (char letter = 0; words >> letter;) {
+    int number = 0;
+    if (std::string_view("wsn").find(letter) == std::string_view::npos || !(words >> number))
+      return std::nullopt;
+    if (letter == 'n') {
+      news.signal = number;
+    } else {
+      news.members.push_back({letter == 'w', number});
+    }
   }
   return news;
 }

@@ -1,7 +1,8 @@
 #pragma once
 
 // What the scheduler and the members tell their launcher as data, in marked lines on standard
-// error. Without a launcher nothing is printed.
+// error. Without a launcher nothing is printed. The launcher's news for the scheduler are such
+// lines on the scheduler's standard input.
 
 #include <cstdint>
 #include <optional>
@@ -25,6 +26,8 @@ struct JobNews {
     // From the scheduler, while the job goes on.
     kStarted,  // all members have been welcomed
     kGaveUp,   // on these workers
+    // The job stops as soon as its workers have ended, and they have yet to get this signal.
+    kPassSignal,
 
     // From the scheduler, when the job fails because these members...
     kReported,  // ...gave an error of their own
@@ -37,10 +40,15 @@ struct JobNews {
     kCutOff,  // it cannot reach the scheduler, and keeps trying
     // From anybody: the error that follows may not recur in another attempt.
     kTransient,
+
+    // From the launcher.
+    kExited,       // the commands of these workers have ended with status 0
+    kInterrupted,  // by this signal
   };
 
   Kind kind = Kind::kStarted;
   std::vector<MemberId> members;
+  int signal = 0;
 
   bool operator==(const JobNews&) const = default;
 };

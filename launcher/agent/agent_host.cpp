@@ -62,6 +62,16 @@ void grant_gpus(const wire::Assignment::Process& process, Command& command) {
   command.variables["PACELINE_GPUS"] = fmt::format("{}", fmt::join(numbers, ","));
 }
 
+// Python imports the sitecustomize.py there before it runs a script, which is how Paceline attaches
+// to one that uses DDP. That file takes its folder off the path again.
+void attach_to_scripts(Command& command) {
+  constexpr const char* kPythonPath = "PYTHONPATH";
+  const fs::path folder = program_directory().parent_path() / "lib/paceline/attach";
+  std::string& path =
+      command.variables.try_emplace(kPythonPath, environment_variable(kPythonPath)).first->second;
+  path = folder.string() + (path.empty() ? "" : ":") + path;
+}
+
 }  // namespace
 
 wire::Hello describe_this_host() {
@@ -117,6 +127,7 @@ Command command_for(const wire::Assignment::Process& process, const std::string&
   for (const wire::Assignment::Variable& variable : process.variables()) {
     command.variables[variable.name()] = variable.value();
   }
+  if (process.worker()) attach_to_scripts(command);
   if (!process.gpus().empty()) grant_gpus(process, command);
   command.program = find_program(process.command(0), command.variables["PATH"]);
   return command;

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
@@ -20,6 +22,9 @@ struct LaunchConfig {
   std::vector<std::string> command;
   Variables worker_variables;
   Variables server_variables;
+  // Workers find these two among their variables.
+  bool observe = false;
+  std::string wire_dtype;  // empty: the command's choice
 
   std::string launcher = "local";  // one of remote/launchers.cpp
   std::string host_file;
@@ -54,6 +59,12 @@ struct LaunchConfig {
   bool is_local() const { return launcher == "local"; }
   bool uses_ssh() const { return launcher == "ssh"; }
   bool joins() const { return !join.empty(); }
+  // Any other command may be a script.
+  bool runs_trainer() const {
+    return std::ranges::any_of(command, [](const std::filesystem::path& word) {
+      return word.filename() == "paceline-worker";
+    });
+  }
   double time_to_start() const { return start_timeout > 0 ? start_timeout : timeout; }
 };
 

@@ -1,6 +1,7 @@
 #include "launcher/hosts/placement.h"
 
 #include <algorithm>
+#include <map>
 
 #include "common/base/error.h"
 #include "common/base/units.h"
@@ -21,6 +22,21 @@ std::string HostPlan::members() const {
   return format_list(parts);
 }
 
+namespace {
+
+// Keeps each host's count. Hosts come in the order of their first workers.
+void number_host_by_host(std::vector<HostPlan>& hosts) {
+  std::map<int, std::vector<int>*> by_first;
+  for (HostPlan& plan : hosts) {
+    if (!plan.workers.empty()) by_first[plan.workers.front()] = &plan.workers;
+  }
+  for (int next = 0; const auto& [first, ranks] : by_first) {
+    for (int& rank : *ranks) rank = next++;
+  }
+}
+
+}  // namespace
+
 std::vector<HostPlan> place(const HostList& list, int workers, int servers) {
   std::vector<HostPlan> hosts;
   for (const Host& host : list.hosts) hosts.push_back({host});
@@ -39,6 +55,7 @@ std::vector<HostPlan> place(const HostList& list, int workers, int servers) {
     }
     plan->workers.push_back(rank);
   }
+  number_host_by_host(hosts);
   std::erase_if(hosts,
                 [](const HostPlan& plan) { return plan.servers.empty() && plan.workers.empty(); });
   for (int rank = 0; servers == 0 && rank < std::min<int>(std::ssize(hosts), kMaxServers); ++rank) {

@@ -16,13 +16,14 @@ struct HostPlan {
   std::vector<int> workers;
 
   std::string label() const { return host.label(); }
-  // Such as "server 1, worker 1 and worker 3".
+  // Such as "server 1, worker 2 and worker 3".
   std::string members() const;
 };
 
 // The hosts in use, in the list's order. As in MXNet, servers and then workers go round its entries
 // in turn; a worker skips a host whose slots are full while another has room. With `servers` zero,
-// workers start at the first entry, and each of their hosts gets one server.
+// workers start at the first entry, and each of their hosts gets one server. That settles how
+// many workers a host has. As under torchrun, their ranks then follow each other.
 std::vector<HostPlan> place(const HostList& list, int workers, int servers);
 
 // The placement without the hosts numbered in `lost`. The members of each go to a host of `spares`

@@ -1,6 +1,7 @@
 #include "launcher/plan/job_plan.h"
 
 #include <algorithm>
+#include <random>
 
 #include "common/base/error.h"
 #include "common/net/interfaces.h"
@@ -39,8 +40,11 @@ void set_hosts(JobPlan& plan, std::vector<HostPlan> hosts) {
 }  // namespace
 
 JobPlan plan_job(const LaunchConfig& config, const HostList& list) {
-  JobPlan plan{
-      .config = config, .own_secret = config.secret.empty(), .planned_workers = config.workers};
+  std::random_device random;
+  JobPlan plan{.config = config,
+               .own_secret = config.secret.empty(),
+               .planned_workers = config.workers,
+               .run_id = fmt::format("{:08x}{:08x}", random(), random())};
   if (plan.own_secret) plan.config.secret = make_secret();
   const int servers = config.is_local() && config.servers == 0 ? config.workers : config.servers;
   std::vector<HostPlan> hosts = place(list, config.workers, servers);

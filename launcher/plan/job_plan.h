@@ -28,6 +28,7 @@ struct JobPlan {
   LaunchConfig config;      // with the counts of members and the secret filled in
   bool own_secret = false;  // rather than the user's
   int planned_workers = 0;  // before any host was left out
+  std::string run_id;       // the same in every attempt
   int restarts = 0;
   std::vector<HostPlan> hosts;
   std::vector<std::string> resolved;  // by host: what its name means on this machine, or ""

@@ -10,6 +10,7 @@
 
 #include "common/base/error.h"
 #include "common/program/secret.h"
+#include "common/tensor/dtype.h"
 #include "launcher/remote/launchers.h"
 
 namespace paceline {
@@ -66,6 +67,8 @@ void check_join(const LaunchConfig& config) {
       {"--max-restarts", config.max_restarts != 0},
       {"--min-workers", config.min_workers != 0},
       {"--trace", config.trace},
+      {"--observe", config.observe},
+      {"--wire-dtype", !config.wire_dtype.empty()},
       {"--metrics-port", config.metrics_port.has_value()}};
   for (const auto& [flag, is_given] : given) {
     if (is_given) fail<UsageError>("--join only adds workers to a job, and takes no {}", flag);
@@ -85,6 +88,8 @@ void check(const LaunchConfig& config) {
     fail<UsageError>("--sync-dst-dir takes an absolute path, not '{}'", config.sync_directory);
   }
   if (config.joins()) check_join(config);
+  if (config.observe && config.runs_trainer())
+    fail<UsageError>("--observe is for scripts: paceline-worker has no other way to exchange");
   validate(config.checkpoints);
   if (config.rejoin_timeout && config.min_workers == 0)
     fail<UsageError>("--rejoin-timeout needs --min-workers");
@@ -120,6 +125,10 @@ std::optional<LaunchConfig> parse_job_flags(CommandLine& flags,
   flags.number("--timeout", config.timeout, {1, 1e6}, "seconds that a member may be silent (30)");
   flags.number("--start-timeout", config.start_timeout, {0.1, 1e6},
                "seconds that members have to join (600; for paceline-worker, --timeout)");
+  flags.choice("--wire-dtype", config.wire_dtype, dtype_names(),
+               "how values travel, unless the command chooses (float32)");
+  flags.toggle("--observe", config.observe,
+               "only measure a DDP script, and leave the gradients to its own back end");
   flags.toggle("--print-placement", config.print_placement, "list each key's bytes by server");
   flags.toggle("--dry-run", config.dry_run, "print the placement and commands, and start nothing");
   flags.toggle("--trace", config.trace, "write a timeline of all members to trace.json");
@@ -158,6 +167,9 @@ std::optional<LaunchConfig> parse_job_flags(CommandLine& flags,
   read_variables("--env", for_all, config.worker_variables);
   config.server_variables = config.worker_variables;
   read_variables("--env-worker", for_workers, config.worker_variables);
+  if (config.observe) config.worker_variables["PACELINE_OBSERVE"] = "1";
+  if (!config.wire_dtype.empty())
+    config.worker_variables["PACELINE_WIRE_DTYPE"] = config.wire_dtype;
   read_variables("--env-server", for_servers, config.server_variables);
   if (!ssh_command.empty()) config.ssh_command = split_command(ssh_command);
   if (launcher.empty()) launcher = config.host_file.empty() ? "local" : "ssh";

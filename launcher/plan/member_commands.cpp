@@ -19,9 +19,17 @@ constexpr double kTimeForScripts = 600;
 
 // What a remote login would lose, and a member is likely to need.
 Variables forwarded_variables() {
-  constexpr std::array kPrefixes{
-      "LD_LIBRARY_PATH=", "PYTHONPATH=", "OMP_", "KMP_", "MKL_", "NCCL_", "GLOO_",
-      "TORCH_",           "PYTORCH_"};
+  constexpr std::array kPrefixes{"LD_LIBRARY_PATH=",
+                                 "PYTHONPATH=",
+                                 "OMP_",
+                                 "KMP_",
+                                 "MKL_",
+                                 "NCCL_",
+                                 "GLOO_",
+                                 "TORCH_",
+                                 "PYTORCH_",
+                                 "PACELINE_OBSERVE=",
+                                 "PACELINE_WIRE_DTYPE="};
   Variables variables;
   for (char** next = environ; *next != nullptr; ++next) {
     const std::string entry = *next;
@@ -79,11 +87,9 @@ Variables job_variables(const LaunchConfig& config, const char* role, int rank) 
 }  // namespace
 
 double time_to_join(const LaunchConfig& config) {
-  const bool prompt = std::ranges::any_of(config.command, [](const std::filesystem::path& word) {
-    return word.filename() == "paceline-worker";
-  });
-  return prompt || config.start_timeout > 0 ? config.time_to_start()
-                                            : std::max(config.timeout, kTimeForScripts);
+  return config.runs_trainer() || config.start_timeout > 0
+             ? config.time_to_start()
+             : std::max(config.timeout, kTimeForScripts);
 }
 
 Command scheduler_command(const JobPlan& plan, int listener,
@@ -151,6 +157,7 @@ wire::Assignment assign_members(const JobPlan& plan, const Deployment& deploymen
     variables.merge(torch.ranks);
     variables.merge(Variables(config.worker_variables));
     auto& process = add_process(assignment, index, config.command, variables, torch.defaults);
+    process.set_worker(true);
     if (deployment.gpus[index].empty()) continue;
     process.mutable_gpus()->Add(deployment.gpus[index].begin(), deployment.gpus[index].end());
     process.mutable_visible_gpus()->Add(torch.visible_gpus.begin(), torch.visible_gpus.end());

@@ -24,6 +24,11 @@ Variables default_variables(const JobPlan& plan, const Deployment& deployment, s
   // Output that waits in a buffer comes late, and is lost when the job ends.
   Variables variables{{"PYTHONUNBUFFERED", "1"}};
   if (!plan.config.joins()) {
+    // The run's id is how frameworks know torchrun, and so that their processes exist already.
+    variables.insert({{"TORCHELASTIC_RUN_ID", plan.run_id},
+                      {"TORCHELASTIC_ERROR_FILE", ""},
+                      {"TORCH_NCCL_ASYNC_ERROR_HANDLING", "1"},
+                      {"ROLE_NAME", "default"}});
     const std::size_t master = std::ranges::find_if(plan.members, [](const MemberPlan& member) {
                                  return member.worker && member.rank == 0;
                                })->host;
@@ -46,6 +51,32 @@ Variables default_variables(const JobPlan& plan, const Deployment& deployment, s
   return variables;
 }
 
+// A group is the workers of one machine. Groups are in the order of their lowest ranks.
+Variables job_wide_ranks(const JobPlan& plan, const Deployment& deployment,
+                         const MemberPlan& worker) {
+  std::map<std::string, int> lowest;
+  for (const MemberPlan& other : plan.members) {
+    if (!other.worker) continue;
+    int& rank = lowest.try_emplace(deployment.machines[other.host], other.rank).first->second;
+    rank = std::min(rank, other.rank);
+  }
+  const int ours = lowest.at(deployment.machines[worker.host]);
+  const auto group =
+      std::ranges::count_if(lowest, [&](const auto& machine) { return machine.second < ours; });
+  const std::string rank = std::to_string(worker.rank);
+  const std::string workers = std::to_string(plan.config.workers);
+  return {{"RANK", rank},
+          {"WORLD_SIZE", workers},
+          {"ROLE_RANK", rank},
+          {"ROLE_WORLD_SIZE", workers},
+          {"GROUP_RANK", std::to_string(group)},
+          {"GROUP_WORLD_SIZE", std::to_string(lowest.size())},
+          {"TORCHELASTIC_RESTART_COUNT", std::to_string(plan.restarts)},
+          {"TORCHELASTIC_MAX_RESTARTS", std::to_string(plan.config.max_restarts)},
+          // Worker 0 serves torch.distributed's own store, at MASTER_PORT.
+          {"TORCHELASTIC_USE_AGENT_STORE", "False"}};
+}
+
 }  // namespace
 
 TorchVariables torch_variables(const JobPlan& plan, const Deployment& deployment,
@@ -60,10 +91,7 @@ TorchVariables torch_variables(const JobPlan& plan, const Deployment& deployment
       {{"LOCAL_RANK", std::to_string(std::distance(local.begin(), local.find(worker.rank)))},
        {"LOCAL_WORLD_SIZE", std::to_string(local.size())}},
       default_variables(plan, deployment, worker.host, local.size())};
-  if (!plan.config.joins()) {
-    result.ranks["RANK"] = std::to_string(worker.rank);
-    result.ranks["WORLD_SIZE"] = std::to_string(plan.config.workers);
-  }
+  if (!plan.config.joins()) result.ranks.merge(job_wide_ranks(plan, deployment, worker));
   std::vector<int> others;
   for (const auto& [rank, share] : local) {
     for (const int gpu : share) (gpu == share[0] ? result.visible_gpus : others).push_back(gpu);

@@ -98,7 +98,7 @@ void choose_devices(const DeviceWords& words, Flags& flags) {
 
 // The flags of the exchange as they were typed.
 struct WireWords {
-  std::string dtype = "float32";
+  std::string dtype = environment_variable("PACELINE_WIRE_DTYPE");
   std::string compression = "none";
   std::optional<float> threshold;
 };
@@ -118,7 +118,7 @@ void add_job_flags(CommandLine& line, Flags& flags, WireWords& words) {
 }
 
 void choose_wire(const WireWords& words, Flags& flags) {
-  flags.wire_dtype = parse_dtype(words.dtype);
+  if (!words.dtype.empty()) flags.wire_dtype = parse_dtype(words.dtype);
   flags.two_bit = words.compression == "2bit";
   if (words.threshold && !flags.two_bit) fail<UsageError>("--gc-threshold needs --gc-type 2bit");
   flags.gc_threshold = words.threshold.value_or(flags.gc_threshold);

@@ -4,6 +4,7 @@
 
 #include "common/base/error.h"
 #include "common/base/units.h"
+#include "common/files/atomic_file.h"
 #include "common/files/host_resources.h"
 #include "common/run/run_directory.h"
 
@@ -37,7 +38,8 @@ CheckpointSaver::CheckpointSaver(Recorder& recorder, int servers, const Checkpoi
            },
            [this](const std::string& text) { print_warning(text); },
            [] { return available_memory(); }}),
-      model_(servers) {
+      model_(servers),
+      streamed_model_(directory_, recorder.config().alone) {
   if (!resumption) return;
   newest_ = resumption->path;
   for (const std::string& text : resumption->warnings) print_warning(text);
@@ -52,6 +54,7 @@ void CheckpointSaver::on_event(const job_event::Any& event) {
     const auto& [from, packet] = *received;
     if (packet.header.has_checkpoint()) coordinator_.receive(from->join.role(), from->rank, packet);
     if (packet.header.has_weights()) model_.add(packet.header.weights(), packet.payloads);
+    if (packet.header.has_model()) streamed_model_.receive(*from, packet);
   } else if (const auto* started = std::get_if<job_event::Started>(&event)) {
     for (const Member* worker : started->roster->active())
       coordinator_.worker_entered(worker->rank, 0);
@@ -64,6 +67,7 @@ void CheckpointSaver::on_event(const job_event::Any& event) {
     coordinator_.worker_left(left->rank);
   } else if (const auto* lost = std::get_if<job_event::Lost>(&event)) {
     coordinator_.worker_lost(lost->worker.rank);
+    streamed_model_.worker_lost(lost->worker);
   } else if (const auto* entered = std::get_if<job_event::Entered>(&event)) {
     coordinator_.worker_entered(entered->worker->rank, entered->checkpoints_taken);
   } else if (const auto* regrouped = std::get_if<job_event::Regrouped>(&event)) {
@@ -137,9 +141,22 @@ void CheckpointSaver::name_the_newest() {
                               (own ? directory_ : newest_).string()));
 }
 
-std::string CheckpointSaver::save_model() const {
+std::string CheckpointSaver::save_model() {
   try {
-    model_.save(directory_, model_json_);
+    if (streamed_model_.begun()) {
+      streamed_model_.publish();
+    } else if (model_.empty()) {
+      return "";
+    } else {
+      // A network that is described is one that others will load.
+      model_.save(directory_ / kWeightsFile, !model_json_.empty());
+    }
+    if (model_json_.empty()) {
+      std::error_code ignored;
+      std::filesystem::remove(directory_ / kModelFile, ignored);
+    } else {
+      write_file_atomically(directory_ / kModelFile, model_json_);
+    }
     return "";
   } catch (const std::bad_alloc&) {
     return "too little memory to save the model";

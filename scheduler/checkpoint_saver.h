@@ -8,6 +8,7 @@
 #include "scheduler/checkpoint/checkpoint_coordinator.h"
 #include "scheduler/checkpoint/checkpoint_writer.h"
 #include "scheduler/checkpoint/model_collector.h"
+#include "scheduler/checkpoint/model_writer.h"
 #include "scheduler/record/recorder.h"
 #include "scheduler/resumption.h"
 
@@ -21,6 +22,7 @@ class CheckpointSaver {
                   std::optional<Resumption> resumption);
 
   CheckpointCoordinator& coordinator() { return coordinator_; }
+  ModelWriter& streamed_model() { return streamed_model_; }
   // Throws as the coordinator does.
   void on_event(const job_event::Any& event);
 
@@ -36,7 +38,7 @@ class CheckpointSaver {
   void finish_writing(const std::function<bool()>& keep_waiting);
   void name_the_newest();
   // Returns why it could not, or "".
-  std::string save_model() const;
+  std::string save_model();
 
  private:
   void report_outcomes(Time now);
@@ -48,6 +50,7 @@ class CheckpointSaver {
   CheckpointWriter writer_;
   CheckpointCoordinator coordinator_;
   ModelCollector model_;
+  ModelWriter streamed_model_;  // which takes the place of the keys, if a worker sends one
   std::string model_json_;
   std::optional<Time> deadline_;
   bool abandoned_ = false;

@@ -98,7 +98,7 @@ class Daemon {
   }
 
   void turn() {
-    channel_->wait(kTick, {signals_.fd()});
+    channel_->wait(kTick, {signals_.fd(), run_.checkpoints().streamed_model().descriptor()});
     on_signals();
     const Time now = Clock::now();
     while (auto delivery = channel_->receive()) receive(std::move(*delivery));

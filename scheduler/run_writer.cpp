@@ -44,6 +44,8 @@ std::optional<Effects> RunWriter::next_effects(Job& job) {
   if (!effects) {
     for (CheckpointOrder& order : checkpoints_.coordinator().take_orders())
       job.send(std::move(order));
+    for (auto& [peer, answer] : checkpoints_.streamed_model().take_answers())
+      job.send(peer, std::move(answer));
     return job.next_effects();
   }
   for (const job_event::Any& event : effects->events) {
@@ -92,6 +94,7 @@ void RunWriter::conclude(const Job& job, Time end, const std::function<bool()>& 
     if (!error.empty()) throw Error(error);
   }
   // A worker that runs alone may now exit without its destructors.
+  checkpoints_.streamed_model().discard();
   recorder_.flush();
 }
 

@@ -82,7 +82,11 @@ bool compensates(const RequestTerms& terms, int async_workers) {
   return terms.pushes && terms.optimizer.compensates_staleness && async_workers > 1;
 }
 
-void require_fit_of_key(std::span<const float> values, const ShardKey& key) {
+// For values that float16 has not carried as finite. A sum of gradients whose loss is scaled may
+// become infinite, as a push may.
+void require_fit_of_key(std::span<const float> values, const RequestTerms& terms,
+                        const ShardKey& key) {
+  if (terms.optimizer.skips_overflow && terms.optimizer.rule == UpdateRule::kAssign) return;
   require_fit(values, fmt::format("key '{}'", key.name()));
 }
 
@@ -102,10 +106,11 @@ std::span<const float> read(const ShardKey& key, std::uint32_t slot, RoundEntry&
   return weights;
 }
 
-Payload frame_of(std::span<const float> values, DType type, const ShardKey& key) {
+Payload frame_of(std::span<const float> values, const RequestTerms& terms, const ShardKey& key) {
+  const DType type = terms.reply_type;
   if (type == DType::kFloat32) return copy_payload(values);
   auto words = std::make_shared<std::vector<float>>(coded_words(coding_of(type), values.size()));
-  if (!encode(values, type, *words)) require_fit_of_key(values, key);
+  if (!encode(values, type, *words)) require_fit_of_key(values, terms, key);
   return {*words, words};
 }
 
@@ -153,7 +158,7 @@ void answer(ChunkTask& task, const ChunkScratch& scratch) {
         shared = read(key, slot, *entry, task.async_workers, scratch);
         if (type != DType::kFloat32) {
           const std::span<float> rounded = scratch.spare.first(shared.size());
-          if (!round_to(shared, type, rounded)) require_fit_of_key(shared, key);
+          if (!round_to(shared, type, rounded)) require_fit_of_key(shared, terms, key);
           shared = rounded;
         }
       }
@@ -161,7 +166,7 @@ void answer(ChunkTask& task, const ChunkScratch& scratch) {
       task.bytes_shared += shared.size() * size_of(terms.target_type);
     } else if (terms.pulls && task.turn.whole_round && type != DType::kFloat32 &&
                !task.coded_reply.owner) {
-      task.coded_reply = frame_of(key.weights(slot), type, key);
+      task.coded_reply = frame_of(key.weights(slot), terms, key);
     }
   }
 }
@@ -183,8 +188,7 @@ void run_task(ChunkTask& task, const ChunkScratch& scratch) {
 
 Payload read_frame(const ShardKey& key, std::uint32_t slot, RoundEntry& entry, int async_workers,
                    const ChunkScratch& scratch) {
-  return frame_of(read(key, slot, entry, async_workers, scratch), entry.request.terms->reply_type,
-                  key);
+  return frame_of(read(key, slot, entry, async_workers, scratch), *entry.request.terms, key);
 }
 
 }  // namespace paceline

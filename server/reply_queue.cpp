@@ -8,7 +8,6 @@ std::optional<Packet<wire::ToWorker>> ReplyQueue::next(
     std::uint64_t most_words, const std::function<Payload(Answer&)>& sending) {
   if (answers_.empty()) return std::nullopt;
   Packet<wire::ToWorker> packet;
-  packet.header.mutable_stamp()->set_sequence(sequence_++);
   wire::Reply* reply = nullptr;
   std::uint64_t words = 0;
   for (std::size_t chunks = 0; chunks < kMessageChunks && !answers_.empty(); ++chunks) {

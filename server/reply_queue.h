@@ -33,7 +33,6 @@ class ReplyQueue {
 
  private:
   PriorityQueue<Answer> answers_;
-  std::uint64_t sequence_ = 0;
 };
 
 }  // namespace paceline

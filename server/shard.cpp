@@ -25,7 +25,7 @@ Shard::Shard(const wire::ToMember& welcome, std::uint64_t memory_limit, int thre
 
 bool Shard::has_received_from(int rank) {
   const WorkerState* worker = workers_.find(rank);
-  return worker != nullptr && worker->sequence > 0;
+  return worker != nullptr && worker->received > 0;
 }
 
 void Shard::attach(const wire::Attachment& attachment, std::span<std::byte> memory,
@@ -44,7 +44,7 @@ void Shard::receive(Packet<wire::ToServer> packet) {
     fail<StrayMessage>("it belongs to another job");
   }
   WorkerState& worker = workers_.of_sender(header.worker(), header.stamp().generation());
-  if (header.stamp().sequence() != worker.sequence++) {
+  if (header.stamp().sequence() != worker.received++) {
     fail("messages from worker {} were lost", header.worker());
   }
   stamp_.set_step(std::max(stamp_.step(), header.stamp().step()));
@@ -55,6 +55,12 @@ void Shard::receive(Packet<wire::ToServer> packet) {
   if (header.has_declaration() && !worker.joining) declare(header.declaration());
   for (const Payload& frame : packet.payloads)
     totals_.set_bytes_received(totals_.bytes_received() + frame.values.size_bytes());
+  if (header.has_collective()) {
+    if (worker.joining) fail("cannot serve worker {}: it has not entered the job", header.worker());
+    collectives_.receive(header.worker(), header.collective(), std::move(packet.payloads),
+                         workers_.members());
+    return require_rounds_can_end();
+  }
   try {
     RequestReader reader(static_cast<int>(header.worker()), packet.payloads, worker.segments,
                          worker.joining);
@@ -110,6 +116,12 @@ void Shard::require_rounds_can_end() const {
   if (!workers_.departed()) return;
   if (const auto open = rounds_.find_open()) {
     throw Error(missing_push_message(*workers_.departed(), keys_[open->key].name(), open->number));
+  }
+  if (const wire::Collective* call = collectives_.find_waiting()) {
+    fail(
+        "worker {} has finished, but others still wait for it in {}.\n  Every worker must make "
+        "that call equally often.",
+        *workers_.departed(), name_of(*call));
   }
 }
 
@@ -168,22 +180,28 @@ void Shard::queue_answers(const ChunkTask& task) {
 std::optional<Packet<wire::ToWorker>> Shard::next_reply(int rank, std::uint64_t most_words) {
   WorkerState* worker = workers_.find(rank);
   if (worker == nullptr) return std::nullopt;
-  most_words = std::max(most_words, layout_.bulk(rank_));
-  auto packet = worker->replies.next(most_words, [&](Answer& answer) {
+  std::optional<Packet<wire::ToWorker>> packet = collectives_.next_answer(rank);
+  if (!packet) packet = next_chunks(rank, worker->replies, most_words);
+  if (!packet) return std::nullopt;
+  for (const Payload& frame : packet->payloads)
+    totals_.set_bytes_sent(totals_.bytes_sent() + frame.values.size_bytes());
+  wire::Stamp& stamp = *packet->header.mutable_stamp() = stamp_;
+  stamp.set_generation(worker->since);
+  stamp.set_sequence(worker->sent++);
+  return packet;
+}
+
+std::optional<Packet<wire::ToWorker>> Shard::next_chunks(int rank, ReplyQueue& replies,
+                                                         std::uint64_t most_words) {
+  return replies.next(std::max(most_words, layout_.bulk(rank_)), [&](Answer& answer) {
     RoundEntry& entry = rounds_.entry({answer.key, answer.slot}, rank);
     if (answer.words > 0 && !answer.frame.owner) {
       answer.frame =
           read_frame(keys_[answer.key], answer.slot, entry, async_workers(), batch_.scratch());
     }
     rounds_.release(entry);
-    totals_.set_bytes_sent(totals_.bytes_sent() + answer.frame.values.size_bytes());
     return std::move(answer.frame);
   });
-  if (packet) {
-    packet->header.mutable_stamp()->MergeFrom(stamp_);
-    packet->header.mutable_stamp()->set_generation(worker->since);
-  }
-  return packet;
 }
 
 std::optional<Packet<wire::ToScheduler>> Shard::next_checkpoint_part() {
@@ -205,6 +223,7 @@ void Shard::set_membership(const wire::Membership& membership) {
     // The others' rounds end with what is left. Its own values go even where they have arrived: if
     // it wakes, it may write to the memory that they lie in.
     rounds_.drop(rank);
+    collectives_.drop(rank);
     workers_.remove(rank);
   }
   for (const wire::Membership::Worker& listed : membership.workers()) {
@@ -212,6 +231,7 @@ void Shard::set_membership(const wire::Membership& membership) {
   }
   rounds_.widen(workers_.ranks());
   rounds_.close_complete(workers_.members());
+  collectives_.close_complete(workers_.members());
 }
 
 std::vector<Packet<wire::ToScheduler>> Shard::on_order(const wire::ToMember& order,

@@ -12,6 +12,7 @@
 #include "common/protocol/packet.h"
 #include "proto/control.pb.h"
 #include "proto/exchange.pb.h"
+#include "server/collective_rounds.h"
 #include "server/task_batch.h"
 #include "server/worker_table.h"
 
@@ -47,7 +48,8 @@ class Shard {
   bool work(std::uint64_t elements);
 
   // The most urgent answers for that worker, as one message: at least one, and then as many as fit
-  // `most_words` 4-byte words, or the layout's `bulk` if that is more.
+  // `most_words` 4-byte words, or the layout's `bulk` if that is more. Those of all-reduces and
+  // broadcasts come first, one in a message. Taking one may leave an answer for another worker.
   std::optional<Packet<wire::ToWorker>> next_reply(int rank,
                                                    std::uint64_t most_words = kMessageElements);
 
@@ -80,6 +82,8 @@ class Shard {
   void require_rounds_can_end() const;
   void measure_staleness(ChunkTask& task);
   void queue_answers(const ChunkTask& task);
+  std::optional<Packet<wire::ToWorker>> next_chunks(int rank, ReplyQueue& replies,
+                                                    std::uint64_t most_words);
   void set_membership(const wire::Membership& membership);
   wire::ShardReport final_report() const;
   int async_workers() const { return sync_ ? 0 : workers_.active(); }
@@ -95,6 +99,7 @@ class Shard {
   std::vector<ShardKey> keys_;
   WorkerTable workers_;
   Rounds rounds_;
+  CollectiveRounds collectives_;
   TaskBatch batch_;
   std::uint64_t last_marker_ = 0;
   std::optional<ShardSnapshot> snapshot_;

@@ -14,10 +14,11 @@ namespace paceline {
 // What a server keeps for one worker, from its welcome until it is dropped. A rank can pass to
 // another worker, which starts afresh.
 struct WorkerState {
-  std::uint64_t since = 0;  // the generation of its welcome
-  bool joining = false;     // it may read, but takes no part in rounds yet
-  bool left = false;        // it has finished
-  std::uint64_t sequence = 0;
+  std::uint64_t since = 0;     // the generation of its welcome
+  bool joining = false;        // it may read, but takes no part in rounds yet
+  bool left = false;           // it has finished
+  std::uint64_t received = 0;  // messages
+  std::uint64_t sent = 0;
   std::vector<std::span<std::byte>> segments;
   std::vector<std::shared_ptr<const void>> segment_owners;
   ReplyQueue replies;

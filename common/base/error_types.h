@@ -28,4 +28,10 @@ class JobOver : public Error {
   using Error::Error;
 };
 
+// A broadcast's root was lost, in a job that goes on without it.
+class RootLost : public Error {
+ public:
+  using Error::Error;
+};
+
 }  // namespace paceline

@@ -1,7 +1,7 @@
 #include "common/base/json.h"
 
+#include <array>
 #include <fstream>
-#include <sstream>
 
 namespace paceline {
 
@@ -10,9 +10,15 @@ Json parse_json(std::string_view text) { return Json::parse(text); }
 Json try_parse_json(std::string_view text) { return Json::parse(text, nullptr, false); }
 
 Json read_json(const std::filesystem::path& path) {
-  std::ostringstream text;
-  text << std::ifstream(path).rdbuf();
-  return try_parse_json(text.view());
+  constexpr std::size_t kLongest = std::size_t{64} << 20;
+  constexpr int kDeepest = 64;
+  std::ifstream file(path);
+  std::string text;
+  for (std::array<char, 1 << 16> block{}; file && text.size() <= kLongest;) {
+    text.append(block.data(), file.read(block.data(), block.size()).gcount());
+  }
+  if (text.size() > kLongest || nests_deeper_than(kDeepest, text)) text.clear();
+  return try_parse_json(text);
 }
 
 std::string to_line(const Json& json) {

@@ -18,7 +18,8 @@ Json parse_json(std::string_view text);
 // A discarded value if `text` is not JSON.
 Json try_parse_json(std::string_view text);
 
-// A discarded value if the file cannot be read, or is not JSON.
+// A discarded value if the file cannot be read, is not JSON, is larger than 64 MiB, or is nested
+// more than 64 deep.
 Json read_json(const std::filesystem::path& path);
 
 // One line, without its end. Paths and messages need not be valid UTF-8.

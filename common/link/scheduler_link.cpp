@@ -17,8 +17,8 @@ constexpr Seconds kQuietWait{3};
 constexpr int kRoomPackets = 4;
 
 bool takes_slow_lane(const wire::ToScheduler& message) {
-  return message.has_checkpoint() || message.has_weights() || message.has_shard() ||
-         message.has_leave();
+  return message.has_checkpoint() || message.has_weights() || message.has_model() ||
+         message.has_shard() || message.has_leave();
 }
 
 wire::Stop stop_with(const std::string& error, bool own_fault) {

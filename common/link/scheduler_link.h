@@ -32,8 +32,8 @@ class SchedulerLink {
   SchedulerLink& operator=(const SchedulerLink&) = delete;
   ~SchedulerLink();
 
-  // Any thread may call. Never blocks. Parts of checkpoints, weights and a member's last message
-  // keep their order in a slow lane. All else, heartbeats above all, overtakes those that
+  // Any thread may call. Never blocks. Parts of checkpoints and models, and a member's last
+  // message, keep their order in a slow lane. All else, heartbeats above all, overtakes those that
   // have to wait there.
   void send(Packet<wire::ToScheduler> packet);
 

@@ -49,6 +49,23 @@ std::uint16_t to_bfloat16(float value) {
   return std::isnan(value) ? (bits >> 16) | 0x40U : shift_rounded(bits, 16);
 }
 
+template <float (*Convert)(std::uint16_t)>
+void widen_each(const std::byte* from, std::span<float> to) {
+  for (std::size_t i = 0; i < to.size(); ++i) {
+    std::uint16_t half = 0;
+    std::memcpy(&half, from + i * sizeof half, sizeof half);
+    to[i] = Convert(half);
+  }
+}
+
+template <std::uint16_t (*Convert)(float)>
+void narrow_each(std::span<const float> from, std::byte* to) {
+  for (std::size_t i = 0; i < from.size(); ++i) {
+    const std::uint16_t half = Convert(from[i]);
+    std::memcpy(to + i * sizeof half, &half, sizeof half);
+  }
+}
+
 }  // namespace
 
 std::string_view name_of(DType type) {
@@ -70,22 +87,20 @@ DType parse_dtype(std::string_view name) {
 }
 
 void widen(const void* from, DType type, std::span<float> to) {
-  const auto* halves = static_cast<const std::uint16_t*>(from);
   if (type == DType::kFloat16) {
-    std::transform(halves, halves + to.size(), to.begin(), from_float16);
+    widen_each<from_float16>(static_cast<const std::byte*>(from), to);
   } else if (type == DType::kBFloat16) {
-    std::transform(halves, halves + to.size(), to.begin(), from_bfloat16);
+    widen_each<from_bfloat16>(static_cast<const std::byte*>(from), to);
   } else if (from != to.data() && !to.empty()) {
     std::memcpy(to.data(), from, to.size_bytes());
   }
 }
 
 void narrow(std::span<const float> from, DType type, void* to) {
-  auto* halves = static_cast<std::uint16_t*>(to);
   if (type == DType::kFloat16) {
-    std::transform(from.begin(), from.end(), halves, to_float16);
+    narrow_each<to_float16>(from, static_cast<std::byte*>(to));
   } else if (type == DType::kBFloat16) {
-    std::transform(from.begin(), from.end(), halves, to_bfloat16);
+    narrow_each<to_bfloat16>(from, static_cast<std::byte*>(to));
   } else if (to != from.data() && !from.empty()) {
     std::memcpy(to, from.data(), from.size_bytes());
   }

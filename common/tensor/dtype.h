@@ -27,10 +27,10 @@ std::vector<std::string> dtype_names();
 // Throws UsageError for any other name.
 DType parse_dtype(std::string_view name);
 
-// Reads `to.size()` elements of `type` from host memory. Exact.
+// Reads `to.size()` elements of `type` from host memory of any alignment. Exact.
 void widen(const void* from, DType type, std::span<float> to);
 
-// Writes `from.size()` elements of `type` to host memory, rounding to nearest, ties to even.
+// Writes `from.size()` elements of `type` to such memory, rounding to nearest, ties to even.
 void narrow(std::span<const float> from, DType type, void* to);
 
 }  // namespace paceline

@@ -25,19 +25,23 @@ constexpr std::uint64_t kLengthBytes = 8;
 constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // the reference library's limit
 constexpr const char* kMetadata = "__metadata__";
 
-std::uint64_t element_bytes(const TensorHeader& tensor) {
+std::uint64_t element_bits(const TensorHeader& tensor) {
   static constexpr std::pair<std::string_view, int> kSizes[] = {
-      {"BOOL", 1}, {"U8", 1},  {"I8", 1},  {"F8_E4M3", 1}, {"F8_E5M2", 1},
-      {"U16", 2},  {"I16", 2}, {"F16", 2}, {"BF16", 2},    {"U32", 4},
-      {"I32", 4},  {"F32", 4}, {"U64", 8}, {"I64", 8},     {"F64", 8}};
-  for (const auto& [dtype, bytes] : kSizes) {
-    if (dtype == tensor.dtype) return bytes;
+      {"F4", 4},          {"F6_E2M3", 6}, {"F6_E3M2", 6}, {"BOOL", 8},    {"U8", 8},
+      {"I8", 8},          {"F8_E4M3", 8}, {"F8_E5M2", 8}, {"F8_E8M0", 8}, {"F8_E4M3FNUZ", 8},
+      {"F8_E5M2FNUZ", 8}, {"U16", 16},    {"I16", 16},    {"F16", 16},    {"BF16", 16},
+      {"U32", 32},        {"I32", 32},    {"F32", 32},    {"U64", 64},    {"I64", 64},
+      {"F64", 64},        {"C64", 64}};
+  for (const auto& [dtype, bits] : kSizes) {
+    if (dtype == tensor.dtype) return bits;
   }
   fail("tensor '{}' has unknown type '{}'", tensor.name, tensor.dtype);
 }
 
 std::uint64_t tensor_bytes(const TensorHeader& tensor) {
-  return element_count({element_count(tensor.shape), element_bytes(tensor)});
+  const std::uint64_t bits = element_count({element_count(tensor.shape), element_bits(tensor)});
+  if (bits % 8 != 0) fail("tensor '{}' of type {} ends inside a byte", tensor.name, tensor.dtype);
+  return bits / 8;
 }
 
 // Names the formats that people mistake for this one.
@@ -156,36 +160,45 @@ std::string format_header(const std::vector<TensorHeader>& tensors,
 
 }  // namespace
 
-void write_safetensors(const std::filesystem::path& path, const std::vector<TensorHeader>& tensors,
-                       const std::function<std::span<const std::byte>(std::size_t index)>& bytes_of,
-                       const std::function<void(std::span<const std::byte>)>& watch) {
+void stream_safetensors(
+    const std::vector<TensorHeader>& tensors,
+    const std::function<std::span<const std::byte>(std::size_t index)>& bytes_of,
+    const std::function<void(std::span<const std::byte>)>& write) {
   std::vector<std::size_t> order(tensors.size());
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) {
-    return element_bytes(tensors[a]) > element_bytes(tensors[b]);
+    return element_bits(tensors[a]) > element_bits(tensors[b]);
   });
   const std::string header = format_header(tensors, order);
   const std::uint64_t length = header.size();
+  if (length > kMaxHeaderBytes) {
+    fail("the tensors' names and shapes take {} bytes; the limit is {}", length, kMaxHeaderBytes);
+  }
+  write(std::as_bytes(std::span(&length, 1)));
+  write(std::as_bytes(std::span(header)));
+  for (const std::size_t index : order) {
+    const TensorHeader& tensor = tensors[index];
+    const std::span<const std::byte> bytes = bytes_of(index);
+    if (bytes.size() != tensor_bytes(tensor)) {
+      fail("tensor '{}' has {} bytes, but its shape needs {} as {}", tensor.name, bytes.size(),
+           tensor_bytes(tensor), tensor.dtype);
+    }
+    write(bytes);
+  }
+}
 
+void write_safetensors(const std::filesystem::path& path, const std::vector<TensorHeader>& tensors,
+                       const std::function<std::span<const std::byte>(std::size_t index)>& bytes_of,
+                       const std::function<void(std::span<const std::byte>)>& watch) {
   AtomicFile file(path);
-  const auto write = [&](std::span<const std::byte> bytes) {
+  stream_safetensors(tensors, bytes_of, [&](std::span<const std::byte> bytes) {
     constexpr std::size_t kPiece = std::size_t{1} << 20;
     for (std::size_t at = 0; at < bytes.size(); at += kPiece) {
       const auto piece = bytes.subspan(at, std::min(kPiece, bytes.size() - at));
       if (watch) watch(piece);
       file.write(piece);
     }
-  };
-  write(std::as_bytes(std::span(&length, 1)));
-  write(std::as_bytes(std::span(header)));
-  for (const std::size_t index : order) {
-    const std::span<const std::byte> bytes = bytes_of(index);
-    if (bytes.size() != tensor_bytes(tensors[index])) {
-      fail("cannot write {}: tensor '{}' has {} bytes, but its shape needs {}", path.native(),
-           tensors[index].name, bytes.size(), tensor_bytes(tensors[index]));
-    }
-    write(bytes);
-  }
+  });
   file.commit();
 }
 

@@ -25,10 +25,17 @@ struct TensorHeader {
   bool operator==(const TensorHeader&) const = default;
 };
 
-// Writes the file atomically; equal arguments give equal bytes. `bytes_of(i)` gives the row-major
-// values of `tensors[i]`, which need only last until its next call. It is called once for each
-// tensor: wider types first, which keeps all of them aligned, and otherwise in the order given.
-// `watch` sees all of the file's bytes in order, 1 MiB at a time, and may throw to give it up.
+// Gives all of a file's bytes to `write`, in order; equal arguments give equal bytes. `bytes_of(i)`
+// gives the row-major values of `tensors[i]`, which need only last until its next call. It is
+// called once for each tensor: wider types first, which keeps all of them aligned, and otherwise in
+// the order given. A wrong name, type or shape throws Error before anything is written.
+void stream_safetensors(
+    const std::vector<TensorHeader>& tensors,
+    const std::function<std::span<const std::byte>(std::size_t index)>& bytes_of,
+    const std::function<void(std::span<const std::byte>)>& write);
+
+// Writes such a file atomically. `watch` sees all of its bytes in order, 1 MiB at a time, and may
+// throw to give it up.
 void write_safetensors(const std::filesystem::path& path, const std::vector<TensorHeader>& tensors,
                        const std::function<std::span<const std::byte>(std::size_t index)>& bytes_of,
                        const std::function<void(std::span<const std::byte>)>& watch = {});

@@ -82,6 +82,13 @@ KeyArray array_named(const std::string& name) {
       "a key has no array '{}'. Choose values, first_moment, second_moment or updates.", name);
 }
 
+ReduceOp op_named(const std::string& name) {
+  if (name == "sum") return ReduceOp::kSum;
+  if (name == "min") return ReduceOp::kMin;
+  if (name == "max") return ReduceOp::kMax;
+  fail<UsageError>("an all-reduce has no operation '{}'. Choose sum, min or max.", name);
+}
+
 Optimizer read_optimizer(py::handle optimizer) {
   return {.rule = rule_named(field<std::string>(optimizer, "rule")),
           .learning_rate = field<float>(optimizer, "learning_rate"),
@@ -96,14 +103,14 @@ Optimizer read_optimizer(py::handle optimizer) {
           .rounds_as_torch = field<bool>(optimizer, "rounds_as_torch")};
 }
 
-const Tensor& Arguments::take(py::handle object, const std::string& what) {
-  const Tensor& tensor = tensors_.emplace_back(borrow(object, what));
+const Tensor& Arguments::take(py::handle object, const std::string& what, Access access) {
+  const Tensor& tensor = tensors_.emplace_back(borrow(object, what, access));
   if (tensor.gpu != nullptr) gpus_[tensor.view.device] = tensor.gpu;
   return tensor;
 }
 
 TensorView Arguments::copy(py::handle object, const std::string& what) {
-  const Tensor tensor = borrow(object, what);
+  const Tensor tensor = borrow(object, what, Access::kRead);
   const MutableTensorView& view = tensor.view;
   const std::size_t bytes = view.count * size_of(view.type);
   void* copied = copies_.emplace_back(std::make_unique_for_overwrite<std::byte[]>(bytes)).get();
@@ -136,9 +143,7 @@ Outputs Arguments::read_outputs(const Key& key, py::handle tensors) {
   const std::string what = fmt::format("the output for key '{}'", key.name());
   Outputs outputs;
   for (const py::handle object : per_device(tensors)) {
-    const Tensor& tensor = take(object, what);
-    if (!tensor.writable) fail<UsageError>("{} is read-only", what);
-    outputs.push_back(tensor.view);
+    outputs.push_back(take(object, what, Access::kWrite).view);
   }
   return outputs;
 }
@@ -174,11 +179,15 @@ std::vector<KeyInit> Arguments::read_inits(const py::iterable& inits) {
   std::vector<KeyInit> keys;
   for (const py::handle init : inits) {
     const Key key = read_key(py::object(init.attr("key")));
-    const Tensor& value = take(py::object(init.attr("value")), value_of(key));
-    const TensorLayout layout{field<std::optional<Shape>>(init, "shape").value_or(value.shape),
+    const py::object given = init.attr("value");
+    const auto shape = field<std::optional<Shape>>(init, "shape");
+    const bool zeros = given.is_none() && shape;
+    const Tensor value =
+        zeros ? Tensor{.view = {nullptr, element_count(*shape)}} : take(given, value_of(key));
+    const TensorLayout layout{shape.value_or(value.shape),
                               field<std::vector<std::uint32_t>>(init, "axis_order")};
     keys.push_back({key, value.view, layout, optimizer_of(init),
-                    field<std::string>(init, "counter_name"), field<bool>(init, "saved")});
+                    field<std::string>(init, "counter_name"), field<bool>(init, "saved"), zeros});
   }
   for (KeyInit& key : keys) set_event(key.value);
   return keys;
@@ -194,6 +203,35 @@ MutableTensorView Arguments::read_output(const Key& key, py::handle tensor) {
   MutableTensorView output = read_outputs(key, py::make_tuple(tensor)).front();
   set_event(output);
   return output;
+}
+
+Numbers Arguments::read_numbers(py::handle array, const std::string& what) {
+  return borrow_numbers(array, what, owner_);
+}
+
+std::span<std::byte> Arguments::read_bytes(py::handle buffer, const std::string& what,
+                                           Access access) {
+  return borrow_bytes(buffer, what, access, owner_);
+}
+
+std::vector<ModelTensor> Arguments::read_model(const py::iterable& tensors) {
+  std::vector<ModelTensor> model;
+  for (const py::handle tensor : tensors) {
+    const auto name = field<std::string>(tensor, "name");
+    const py::handle source = sources_.emplace_back(tensor.attr("data"));
+    const auto bytes = [this, source, name] {
+      std::span<const std::byte> found;
+      with_gil([&] {
+        if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+        owner_ = py::object();
+        found = read_bytes(source(), fmt::format("the data of tensor '{}'", name), Access::kRead);
+      });
+      return found;
+    };
+    model.push_back(
+        {name, field<std::string>(tensor, "dtype"), field<Shape>(tensor, "shape"), bytes});
+  }
+  return model;
 }
 
 }  // namespace paceline::python

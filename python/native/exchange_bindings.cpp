@@ -1,4 +1,4 @@
-// Keys, their memory, and pushes and pulls.
+// Keys and their memory, and all calls that move values.
 
 #include <span>
 
@@ -54,6 +54,9 @@ void bind_exchange(py::module_& module, StoreClass& store) {
   store.def("pull", &Session::pull);
   store.def("inspect", &Session::inspect);
   store.def("overwrite", &Session::overwrite);
+  store.def("all_reduce", &Session::all_reduce);
+  store.def("broadcast_bytes", &Session::broadcast_bytes);
+  store.def("save_model", &Session::save_model);
   store.def("wait_all", &Session::wait_all);
   bind_blocking(store, "barrier", &KVStore::barrier);
 }

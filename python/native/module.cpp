@@ -21,6 +21,7 @@ void bind_errors(py::module_& module) {
   bind_error<UsageError>(module, "UsageError", py::make_tuple(error, py::handle(PyExc_ValueError)));
   bind_error<JobStopped>(module, "JobStopped", error);
   bind_error<JobOver>(module, "JobOver", error);
+  bind_error<RootLost>(module, "RootLost", error);
   bind_error<CannotResume>(module, "CannotResume", error);
 }
 

@@ -124,8 +124,12 @@ SessionTicket Session::submit(Bucket bucket, std::unique_ptr<Arguments> argument
   for (const std::string& key : keys) await_room(key);
   Ticket ticket;
   without_gil([&] { ticket = call(std::move(bucket)); });
-  held_.push_back({ticket, std::move(arguments)});
   for (const std::string& key : keys) unfinished_[key].push_back(ticket);
+  return hold(std::move(ticket), std::move(arguments));
+}
+
+SessionTicket Session::hold(Ticket ticket, std::unique_ptr<Arguments> arguments) {
+  held_.push_back({ticket, std::move(arguments)});
   if (held_.size() > 2 * held_after_release_) release_finished();
   return {shared_from_this(), std::move(ticket)};
 }
@@ -167,6 +171,38 @@ SessionTicket Session::overwrite(py::handle name, const std::string& array, py::
   return submit(std::vector<Pull>{{key, {}}}, std::move(arguments), [&](const auto&) {
     return store_->overwrite(key, array_named(array), view, rule_named(rule), updates);
   });
+}
+
+SessionTicket Session::all_reduce(const py::str& name, py::handle values, const std::string& op,
+                                  bool partial) {
+  auto arguments = new_arguments();
+  const std::string text = name;
+  const AllReduceOptions options{op_named(op), partial};
+  const Numbers numbers =
+      arguments->read_numbers(values, fmt::format("the array for all-reduce '{}'", text));
+  Ticket ticket;
+  without_gil([&] {
+    ticket =
+        std::visit([&](auto each) { return store_->all_reduce(text, each, options); }, numbers);
+  });
+  return hold(std::move(ticket), std::move(arguments));
+}
+
+SessionTicket Session::broadcast_bytes(const py::str& name, py::handle buffer, int root) {
+  auto arguments = new_arguments();
+  const std::string text = name;
+  const std::span<std::byte> bytes =
+      arguments->read_bytes(buffer, fmt::format("the buffer for broadcast '{}'", text),
+                            root == store_->place() ? Access::kRead : Access::kWrite);
+  Ticket ticket;
+  without_gil([&] { ticket = store_->broadcast_bytes(text, bytes, root); });
+  return hold(std::move(ticket), std::move(arguments));
+}
+
+void Session::save_model(const py::iterable& tensors) {
+  const auto arguments = new_arguments();
+  const std::vector<ModelTensor> model = arguments->read_model(tensors);
+  without_gil([&] { store_->save_model(model); });
 }
 
 bool Session::wait(const Ticket& ticket, Seconds limit) {

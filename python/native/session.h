@@ -67,6 +67,11 @@ class Session : public std::enable_shared_from_this<Session> {
   SessionTicket inspect(py::handle name, const std::string& array, py::handle out);
   SessionTicket overwrite(py::handle name, const std::string& array, py::handle value,
                           const std::string& rule, std::optional<std::uint64_t> updates);
+  SessionTicket all_reduce(const py::str& name, py::handle values, const std::string& op,
+                           bool partial);
+  SessionTicket broadcast_bytes(const py::str& name, py::handle buffer, int root);
+  // On the caller's thread, which gives the tensors. Signal handlers run between those.
+  void save_model(const py::iterable& tensors);
 
   // Whether the ticket was done within `limit`.
   bool wait(const Ticket& ticket, Seconds limit = kForEver);
@@ -83,6 +88,7 @@ class Session : public std::enable_shared_from_this<Session> {
   void declare(std::vector<KeyInit> keys, std::unique_ptr<Arguments> arguments);
   template <typename Bucket, typename Submit>
   SessionTicket submit(Bucket bucket, std::unique_ptr<Arguments> arguments, Submit call);
+  SessionTicket hold(Ticket ticket, std::unique_ptr<Arguments> arguments);
   SessionTicket push(const py::iterable& pushes, bool copies);
   void await_room(const std::string& key);
   void release_finished();

@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <string_view>
+#include <utility>
 
 #include "common/base/error.h"
 #include "python/native/foreign_gpu.h"
@@ -24,48 +25,85 @@ struct VersionedTensor {
   DLTensor dl_tensor;
 };
 
-[[noreturn]] void refuse_type(py::handle object, const std::string& what, std::string_view found) {
+// What an object shows of its memory, whatever its elements are.
+struct Exported {
+  std::byte* data = nullptr;
+  Shape shape;
+  DLDataType type{};
+  std::string elements;  // in words, for an object that has no `dtype`
+  bool contiguous = true;
+  bool writable = true;
+  ForeignGpu* gpu = nullptr;
+  py::object owner;
+
+  bool holds(DLDataTypeCode code, int bits) const {
+    return type.code == code && type.bits == bits && type.lanes == 1;
+  }
+};
+
+// What a caller takes.
+struct Wanted {
+  const char* elements;
+  bool (*suits)(const Exported&);
+  bool on_host = true;
+};
+
+[[noreturn]] void refuse_type(py::handle object, const std::string& what, std::string_view found,
+                              const Wanted& wanted) {
   const std::string name = py::str(py::getattr(object, "dtype", py::str(std::string(found))));
-  throw py::type_error(
-      fmt::format("{} holds {}, and must hold float32, float16 or bfloat16", what, name));
+  throw py::type_error(fmt::format("{} holds {}, and must hold {}", what, name, wanted.elements));
 }
 
-[[noreturn]] void refuse_strides(const std::string& what) {
-  fail<UsageError>(
-      "{} is not contiguous in row-major order.\n  Use numpy.ascontiguousarray or .contiguous().",
-      what);
+// Elements that are neither floats nor signed integers count as so many bytes, and references to
+// Python's objects as none.
+DLDataType type_of_buffer(const Py_buffer& buffer) {
+  std::string_view format = buffer.format;
+  if (format.find_first_of("@=<") == 0) format.remove_prefix(1);
+  const auto bits = static_cast<std::uint8_t>(buffer.itemsize * 8);
+  if (format == "e" || format == "f" || format == "d") return {kDLFloat, bits, 1};
+  if (format == "l" || format == "q") return {kDLInt, bits, 1};
+  if (format == "O" || std::cmp_greater(buffer.itemsize, UINT16_MAX)) return {};
+  return {kDLUInt, 8, static_cast<std::uint16_t>(buffer.itemsize)};
 }
 
-std::optional<Tensor> borrow_buffer(py::handle object, const std::string& what) {
+std::optional<Exported> export_buffer(py::handle object, const std::string& what,
+                                      const Wanted& wanted) {
   if (PyObject_CheckBuffer(object.ptr()) == 0) return std::nullopt;
   auto owner = py::reinterpret_steal<py::object>(PyMemoryView_FromObject(object.ptr()));
   if (!owner) {
     PyErr_Clear();
     if (py::hasattr(object, "__dlpack__")) return std::nullopt;
-    refuse_type(object, what, "elements that it does not show");
+    refuse_type(object, what, "elements that it does not show", wanted);
   }
   const Py_buffer& buffer = *PyMemoryView_GET_BUFFER(owner.ptr());
-  std::string_view format = buffer.format;
-  if (format.find_first_of("@=<") == 0) format.remove_prefix(1);
-  if (format != "f" && format != "e") {
-    refuse_type(object, what, fmt::format("elements of format '{}'", buffer.format));
-  }
-  if (PyBuffer_IsContiguous(&buffer, 'C') == 0) refuse_strides(what);
-  return Tensor{.view = {buffer.buf, static_cast<std::uint64_t>(buffer.len / buffer.itemsize),
-                         format == "f" ? DType::kFloat32 : DType::kFloat16},
-                .shape = Shape(buffer.shape, buffer.shape + buffer.ndim),
-                .writable = buffer.readonly == 0,
-                .owner = std::make_shared<py::object>(std::move(owner))};
+  return Exported{.data = static_cast<std::byte*>(buffer.buf),
+                  .shape = Shape(buffer.shape, buffer.shape + buffer.ndim),
+                  .type = type_of_buffer(buffer),
+                  .elements = fmt::format("elements of format '{}'", buffer.format),
+                  .contiguous = PyBuffer_IsContiguous(&buffer, 'C') != 0,
+                  .writable = buffer.readonly == 0,
+                  .owner = std::move(owner)};
 }
 
-ForeignGpu* gpu_of(py::handle object, const std::string& what, int& ordinal) {
+ForeignGpu* gpu_of(py::handle object, const std::string& what, const Wanted& wanted, int& ordinal) {
   const py::tuple place = object.attr("__dlpack_device__")();
   const int kind = py::int_(place[0]);
   ordinal = py::int_(place[1]);
   if (kind == kDLCPU || kind == kDLCUDAHost) return nullptr;
-  if (kind == kDLCUDA) return &ForeignGpu::open(ordinal);
-  fail<UsageError>("{} is on {}, and must be on the host or on a CUDA device", what,
-                   std::string(py::str(py::getattr(object, "device", place))));
+  if (kind == kDLCUDA && !wanted.on_host) return &ForeignGpu::open(ordinal);
+  fail<UsageError>("{} is on {}, and must be on the host{}", what,
+                   std::string(py::str(py::getattr(object, "device", place))),
+                   wanted.on_host ? "" : " or on a CUDA device");
+}
+
+// PyTorch may only note that a view's values are negated, and DLPack cannot pass that on.
+py::object with_true_sign(py::handle object, const std::string& what, Access access) {
+  const py::object is_negated = py::getattr(object, "is_neg", py::none());
+  if (is_negated.is_none() || !py::bool_(is_negated())) {
+    return py::reinterpret_borrow<py::object>(object);
+  }
+  if (access == Access::kRead) return object.attr("resolve_neg")();
+  fail<UsageError>("{} is a view whose sign is not yet applied.\n  Use .resolve_neg().", what);
 }
 
 py::object ask_for_capsule(py::handle object, const ForeignGpu* gpu) {
@@ -121,12 +159,15 @@ const DLTensor& open_capsule(py::handle capsule, const std::string& what, bool& 
   return tensor->dl_tensor;
 }
 
-std::optional<DType> dtype_of(DLDataType type) {
-  if (type.lanes != 1) return std::nullopt;
-  if (type.code == kDLFloat && type.bits == 32) return DType::kFloat32;
-  if (type.code == kDLFloat && type.bits == 16) return DType::kFloat16;
-  if (type.code == kDLBfloat && type.bits == 16) return DType::kBFloat16;
+std::optional<DType> dtype_of(const Exported& found) {
+  if (found.holds(kDLFloat, 32)) return DType::kFloat32;
+  if (found.holds(kDLFloat, 16)) return DType::kFloat16;
+  if (found.holds(kDLBfloat, 16)) return DType::kBFloat16;
   return std::nullopt;
+}
+
+std::size_t bits_of(const Exported& found) {
+  return std::size_t{found.type.bits} * found.type.lanes;
 }
 
 // The stride of an axis with one element means nothing.
@@ -139,13 +180,18 @@ bool is_contiguous(const DLTensor& tensor) {
   return true;
 }
 
-Tensor borrow_dlpack(py::handle object, const std::string& what) {
-  Tensor tensor;
-  py::object capsule;
+Exported export_dlpack(py::handle object, const std::string& what, Access access,
+                       const Wanted& wanted) {
+  if (!py::hasattr(object, "__dlpack__")) {
+    throw py::type_error(
+        fmt::format("{} must be an array or a tensor with DLPack or the buffer protocol, not {}",
+                    what, type_name(object)));
+  }
+  Exported found;
   try {
     int ordinal = 0;
-    tensor.gpu = gpu_of(object, what, ordinal);
-    capsule = export_capsule(object, tensor.gpu, ordinal);
+    found.gpu = gpu_of(object, what, wanted, ordinal);
+    found.owner = export_capsule(with_true_sign(object, what, access), found.gpu, ordinal);
   } catch (py::error_already_set& error) {
     if (!error.matches(PyExc_Exception)) throw;
     const std::string reason = py::str(error.value());
@@ -153,26 +199,65 @@ Tensor borrow_dlpack(py::handle object, const std::string& what) {
                    fmt::format("{} cannot be shared by DLPack: {}", what, reason).c_str());
     throw py::error_already_set();
   }
-  const DLTensor& found = open_capsule(capsule, what, tensor.writable);
-  const std::optional<DType> type = dtype_of(found.dtype);
-  if (!type) refuse_type(object, what, fmt::format("{}-bit elements", found.dtype.bits));
-  tensor.shape.assign(found.shape, found.shape + found.ndim);
-  const std::uint64_t count = element_count(tensor.shape);
-  if (count > 0 && !is_contiguous(found)) refuse_strides(what);
-  tensor.view = {static_cast<std::byte*>(found.data) + found.byte_offset, count, *type,
-                 tensor.gpu != nullptr ? &tensor.gpu->device() : nullptr};
-  tensor.owner = std::make_shared<py::object>(std::move(capsule));
-  return tensor;
+  const DLTensor& tensor = open_capsule(found.owner, what, found.writable);
+  if (tensor.data != nullptr)
+    found.data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
+  found.shape.assign(tensor.shape, tensor.shape + tensor.ndim);
+  found.type = tensor.dtype;
+  found.elements = fmt::format("{}-bit elements", tensor.dtype.bits);
+  found.contiguous = element_count(found.shape) == 0 || is_contiguous(tensor);
+  return found;
+}
+
+Exported export_checked(py::handle object, const std::string& what, Access access,
+                        const Wanted& wanted) {
+  std::optional<Exported> buffer = export_buffer(object, what, wanted);
+  Exported found = buffer ? *std::move(buffer) : export_dlpack(object, what, access, wanted);
+  if (!wanted.suits(found)) refuse_type(object, what, found.elements, wanted);
+  if (!found.contiguous) {
+    fail<UsageError>(
+        "{} is not contiguous in row-major order.\n  Use numpy.ascontiguousarray or .contiguous().",
+        what);
+  }
+  if (access == Access::kWrite && !found.writable) fail<UsageError>("{} is read-only", what);
+  if (found.data == nullptr && element_count(found.shape) > 0) {
+    fail<UsageError>("{} has no memory of its own", what);
+  }
+  return found;
 }
 
 }  // namespace
 
-Tensor borrow(py::handle object, const std::string& what) {
-  if (std::optional<Tensor> tensor = borrow_buffer(object, what)) return *std::move(tensor);
-  if (py::hasattr(object, "__dlpack__")) return borrow_dlpack(object, what);
-  throw py::type_error(
-      fmt::format("{} must be an array or a tensor with DLPack or the buffer protocol, not {}",
-                  what, type_name(object)));
+Tensor borrow(py::handle object, const std::string& what, Access access) {
+  const auto suits = [](const Exported& found) { return dtype_of(found).has_value(); };
+  Exported found =
+      export_checked(object, what, access, {"float32, float16 or bfloat16", suits, false});
+  return {.view = {found.data, element_count(found.shape), dtype_of(found).value(),
+                   found.gpu != nullptr ? &found.gpu->device() : nullptr},
+          .shape = std::move(found.shape),
+          .gpu = found.gpu,
+          .owner = std::move(found.owner)};
+}
+
+Numbers borrow_numbers(py::handle object, const std::string& what, py::object& owner) {
+  const auto suits = [](const Exported& found) {
+    return found.holds(kDLInt, 64) || found.holds(kDLFloat, 64);
+  };
+  Exported found = export_checked(object, what, Access::kWrite, {"int64 or float64", suits});
+  owner = std::move(found.owner);
+  const std::uint64_t count = element_count(found.shape);
+  if (found.holds(kDLFloat, 64)) return std::span(reinterpret_cast<double*>(found.data), count);
+  return std::span(reinterpret_cast<std::int64_t*>(found.data), count);
+}
+
+std::span<std::byte> borrow_bytes(py::handle object, const std::string& what, Access access,
+                                  py::object& owner) {
+  const auto suits = [](const Exported& found) {
+    return bits_of(found) > 0 && bits_of(found) % 8 == 0;
+  };
+  Exported found = export_checked(object, what, access, {"plain values of whole bytes", suits});
+  owner = std::move(found.owner);
+  return {found.data, element_count(found.shape) * (bits_of(found) / 8)};
 }
 
 std::string type_name(py::handle object) { return Py_TYPE(object.ptr())->tp_name; }

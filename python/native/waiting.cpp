@@ -35,6 +35,17 @@ void without_gil(const std::function<void()>& work) {
   if (failure) std::rethrow_exception(failure);
 }
 
+void with_gil(const std::function<void()>& work) {
+  take_gil(PyGILState_GetThisThreadState());
+  try {
+    work();
+  } catch (const std::exception&) {
+    PyEval_SaveThread();
+    throw;
+  }
+  PyEval_SaveThread();
+}
+
 bool await(const std::function<bool(Seconds)>& ready, Seconds limit) {
   constexpr Seconds kBetweenSignals{0.05};
   const Time end = Clock::now() + limit;

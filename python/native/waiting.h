@@ -19,6 +19,9 @@ inline constexpr Seconds kForEver{std::numeric_limits<double>::infinity()};
 // For work that is short, or that cannot be given up. It runs no signal handlers.
 void without_gil(const std::function<void()>& work);
 
+// For a part of such work that needs Python again, on the same thread.
+void with_gil(const std::function<void()>& work);
+
 // Whether `ready` came to hold within `limit`. It is asked without the GIL, and may block for the
 // time that it is given.
 bool await(const std::function<bool(Seconds)>& ready, Seconds limit = kForEver);

@@ -1,6 +1,15 @@
 from collections.abc import Sequence
 
-from paceline._requests import Key, KeyInit, Optimizer, PushPull, Resumed, Tensor, Terms
+from paceline._requests import (
+    Key,
+    KeyInit,
+    ModelTensor,
+    Optimizer,
+    PushPull,
+    Resumed,
+    Tensor,
+    Terms,
+)
 
 __version__: str
 EXIT_JOB_STOPPED: int
@@ -23,11 +32,14 @@ class JobStopped(Error):
 class JobOver(Error):
     """The job ended well before this worker could enter it."""
 
+class RootLost(Error):
+    """A broadcast's root was lost, in a job that goes on without it."""
+
 class CannotResume(Error):
     """No checkpoint is fit to continue from."""
 
 class Ticket:
-    """Stands for pushes and pulls under way. It may be dropped."""
+    """Stands for a call under way. It may be dropped."""
 
     def wait(self) -> None:
         """Returns once the outputs hold the new values, for the host and for every stream."""
@@ -78,6 +90,9 @@ class Store:
     def overwrite(
         self, key: Key, array: str, value: Tensor, rule: str, updates: int | None
     ) -> Ticket: ...
+    def all_reduce(self, name: str, values: Tensor, op: str, partial: bool) -> Ticket: ...
+    def broadcast_bytes(self, name: str, buffer: Tensor, root: int) -> Ticket: ...
+    def save_model(self, tensors: Sequence[ModelTensor]) -> None: ...
     def wait_all(self) -> None: ...
     def barrier(self) -> None: ...
     def close(self) -> None: ...

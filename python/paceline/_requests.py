@@ -1,5 +1,6 @@
 """The arguments of a store's calls, and what it answers."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -8,12 +9,14 @@ Key: TypeAlias = str | int
 
 # Contiguous float32, float16 or bfloat16 elements, on the host or on a CUDA device, in any object
 # that has DLPack or the buffer protocol. Only their number must match the key, not their shape.
+# On the host they may start at any byte. Calls without keys say which other elements they take.
 Tensor: TypeAlias = Any
 
 Rule: TypeAlias = Literal["assign", "sgd", "nag", "adam", "torch_adam", "adamw", "running_average"]
 # What the store holds for each element: w, m, v, and the number of updates that made them.
 KeyArray: TypeAlias = Literal["values", "first_moment", "second_moment", "updates"]
 Reduction: TypeAlias = Literal["sum", "mean"]
+ReduceOp: TypeAlias = Literal["sum", "min", "max"]
 Wait: TypeAlias = Literal["input", "copies", "exchange", "peers"]
 
 
@@ -39,7 +42,8 @@ class Optimizer:
     epsilon: float = 1e-8
     rescale: float = 1.0  # MXNet's rescale_grad
     # For loss scaling. Values that are not finite are left out, and `Ticket.overflowed` says so,
-    # where they would otherwise fail the job.
+    # where they would otherwise fail the job. Under "assign" such values always pass, and this lets
+    # those that are too large for float16 on the wire become infinite.
     skips_overflow: bool = False
     compensates_staleness: bool = False  # in async mode
     rounds_as_torch: bool = False  # round at the points where PyTorch does on a CPU
@@ -50,7 +54,7 @@ class KeyInit:
     """A key for `KVStore.init_keys`. Only worker 0's value is read."""
 
     key: Key
-    value: Tensor
+    value: Tensor | None  # None: zeros, which are not sent; it needs a `shape`
     optimizer: Optimizer | None = None  # None: the store's
     shape: tuple[int, ...] | None = None  # in memory, row-major; None: the value's
     axis_order: tuple[int, ...] = ()  # axis i in the model file is axis_order[i] in memory
@@ -70,6 +74,16 @@ class PushPull:
     reduction: Reduction = "sum"  # "mean" divides by the sum of the workers' weights
     optimizer: Optimizer | None = None  # for this push, in place of the key's or the store's
     step: int | None = None  # for messages; None: the number of earlier pushes
+
+
+@dataclass(frozen=True, slots=True)
+class ModelTensor:
+    """One tensor for `KVStore.save_model`."""
+
+    name: str
+    dtype: str  # as safetensors spells it: "F32", "BF16", "I64", "BOOL", "F8_E4M3"...
+    shape: Sequence[int]
+    data: Callable[[], Tensor]  # gives its bytes, as a contiguous array of any type on the host
 
 
 @dataclass(frozen=True, slots=True)

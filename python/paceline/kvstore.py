@@ -21,7 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paceline import _membership, _mxnet, _native, _process_exit
-from paceline._native import Error, JobOver, JobStopped, Ticket, UsageError
+from paceline._native import Error, JobOver, JobStopped, RootLost, Ticket, UsageError
 from paceline._recovery import Recovery
 from paceline._reports import Reports
 from paceline._requests import (
@@ -29,8 +29,10 @@ from paceline._requests import (
     Key,
     KeyArray,
     KeyInit,
+    ModelTensor,
     Optimizer,
     PushPull,
+    ReduceOp,
     Reduction,
     Resumed,
     Rule,
@@ -48,10 +50,13 @@ __all__ = [
     "Key",
     "KeyArray",
     "KeyInit",
+    "ModelTensor",
     "Optimizer",
     "PushPull",
+    "ReduceOp",
     "Reduction",
     "Resumed",
+    "RootLost",
     "Rule",
     "Tensor",
     "Terms",
@@ -231,8 +236,43 @@ class KVStore(Reports, Recovery):
         """
         return self._store.overwrite(key, array, value, rule, updates)
 
+    def all_reduce(
+        self, name: str, values: Tensor, op: ReduceOp = "sum", *, partial: bool = False
+    ) -> Ticket:
+        """Starts to reduce up to 1 MiB of int64 or float64 on the host, in place and in rank order.
+
+        It needs no key, goes ahead of all pushes, and is over the workers present, in async mode
+        too. All make the calls of one name in the same order, and with the same size, type and
+        `op`, or the job fails. So it does if one closes its store while others wait for it. Until
+        the ticket is done, `values` must stay untouched. A sum of integers wraps, and a NaN wins
+        any comparison.
+
+        With `partial` it waits for no other worker: the result is over those that have made the
+        call so far, each with its latest values. The last sees all, and the name starts afresh.
+        """
+        return self._store.all_reduce(name, values, op, partial)
+
+    def broadcast_bytes(self, name: str, buffer: Tensor, root: int = 0) -> Ticket:
+        """Starts to fill `buffer` with the bytes of the worker whose `place` is `root`.
+
+        It is any contiguous array on the host, of any size. Nothing is rounded, and the servers
+        keep nothing. Workers must agree as for `all_reduce`. If the job goes on without the root,
+        the ticket raises RootLost on all the others or on none, and their buffers may then hold a
+        part of its bytes.
+        """
+        return self._store.broadcast_bytes(name, buffer, root)
+
+    def save_model(self, tensors: Sequence[ModelTensor]) -> None:
+        """For one worker alone. Sends a model to the scheduler, and waits until it is on the disk.
+
+        Tensors are asked for one at a time. When the job ends well, the latest such model becomes
+        model.safetensors, in place of the keys' values. If that one was left unfinished, the job
+        fails instead. It does nothing with `save_model=False`, or without a job.
+        """
+        self._store.save_model(tensors)
+
     def wait_all(self) -> None:
-        """Waits for all of this worker's pushes and pulls."""
+        """Waits for all of this worker's pushes, pulls, all-reduces and broadcasts."""
         self._store.wait_all()
 
     def barrier(self) -> None:
@@ -306,7 +346,7 @@ def create(
     name: local, device, dist_sync, dist_device_sync, dist_async or dist_device_async. None means
         dist_device_sync in a job, and otherwise device, a store for one worker alone.
     wire_dtype: how pushed and pulled values travel.
-    save_model: whether the run directory gets the final values of all keys.
+    save_model: whether the run directory gets a model file, by default of the keys' final values.
     shared_memory: False uses TCP even for servers on this host.
     host_reduction: whether the workers of a host sum their pushes before these cross the network.
     """

@@ -1,9 +1,9 @@
 #include "scheduler/checkpoint/model_collector.h"
 
+#include <algorithm>
+
 #include "common/base/error.h"
-#include "common/files/atomic_file.h"
 #include "common/protocol/wire_conversion.h"
-#include "common/run/run_directory.h"
 #include "scheduler/checkpoint/checkpoint_files.h"
 
 namespace paceline {
@@ -37,10 +37,13 @@ void ModelCollector::add(const wire::Weights& weights, const std::vector<Payload
   }
 }
 
-void ModelCollector::save(const std::filesystem::path& directory,
-                          const std::string& model_json) const {
-  if (keys_.empty()) return;
-  if (const KeyState* key = model_json.empty() ? nullptr : find_nonfinite(keys_)) {
+bool ModelCollector::empty() const {
+  return std::ranges::all_of(
+      keys_, [](const KeyState& key) { return key.unsaved && key.counter_name.empty(); });
+}
+
+void ModelCollector::save(const std::filesystem::path& path, bool must_be_finite) const {
+  if (const KeyState* key = must_be_finite ? find_nonfinite(keys_) : nullptr) {
     fail("key '{}' ended with a NaN or an infinity, so the model was not saved", key->name);
   }
   for (const KeyState& key : keys_) {
@@ -50,10 +53,7 @@ void ModelCollector::save(const std::filesystem::path& directory,
       fail("the servers did not send all of key '{}'", key.name);
     }
   }
-  write_weights(keys_, directory / kWeightsFile);
-  if (!model_json.empty()) return write_file_atomically(directory / kModelFile, model_json);
-  std::error_code ignored;
-  std::filesystem::remove(directory / kModelFile, ignored);
+  write_weights(keys_, path);
 }
 
 }  // namespace paceline

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <filesystem>
-#include <string>
 #include <vector>
 
 #include "common/protocol/chunk_layout.h"
@@ -22,9 +21,11 @@ class ModelCollector {
   // Throws Error for chunks that do not fit their key.
   void add(const wire::Weights& weights, const std::vector<Payload>& values);
 
-  // Writes model.safetensors and model.json, unless there are no keys. Throws Error if a chunk is
-  // missing, or if a model that `model_json` describes is not finite.
-  void save(const std::filesystem::path& directory, const std::string& model_json) const;
+  // Whether a file would have no tensors.
+  bool empty() const;
+
+  // Throws Error if a chunk is missing, or if the values `must_be_finite` and are not.
+  void save(const std::filesystem::path& path, bool must_be_finite) const;
 
  private:
   ChunkLayout layout_;

@@ -45,6 +45,12 @@ void Job::send(CheckpointOrder order) {
   outbox_.orders.back().payloads = std::move(order.payloads);
 }
 
+void Job::send(const std::string& peer, wire::ModelAnswer answer) {
+  const Member* member = roster_.find(peer);
+  if (member != nullptr && !member->dismissed)
+    *outbox_.to(peer).mutable_model() = std::move(answer);
+}
+
 void Job::note_stray(const std::string& peer, const StrayMessage& stray) {
   const Member* member = roster_.find(peer);
   outbox_.notices.push_back(fmt::format("dropped a message from {}: {}",
@@ -192,6 +198,9 @@ void Job::on_worker_message(Member& worker, Packet<wire::ToScheduler>& packet) {
     regrouping_.on_held(worker, message.held());
   } else if (message.has_arrival()) {
     on_arrival(worker, message.arrival());
+  } else if (message.has_model()) {
+    shutdown_.expect_model_from_worker();
+    outbox_.events.emplace_back(job_event::Received{&worker, std::move(packet)});
   } else if (message.has_leave()) {
     shutdown_.on_leave(worker, message.leave());
     leases_.take_back(worker.rank);

@@ -49,6 +49,7 @@ class Job {
   void hold_barrier(bool held) { barrier_held_ = held; }
   // Unless that member has gone.
   void send(CheckpointOrder order);
+  void send(const std::string& peer, wire::ModelAnswer answer);
   // Notes that a message from `peer` was dropped.
   void note_stray(const std::string& peer, const StrayMessage& stray);
 

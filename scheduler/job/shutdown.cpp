@@ -205,7 +205,9 @@ void Shutdown::finish_if_all_left() {
   ending_ = JobPhase::kFinishing;
   for (Member* joiner : roster_.of(wire::WORKER)) dismiss(*joiner);
   for (const Member* server : roster_.of(wire::SERVER)) {
-    outbox_.to(server->peer).mutable_finish()->set_send_weights(outcome_.save_model);
+    outbox_.to(server->peer)
+        .mutable_finish()
+        ->set_send_weights(outcome_.save_model && !model_from_worker_);
   }
 }
 

@@ -62,6 +62,8 @@ class Shutdown {
   void regrouped();
 
   // Finishing.
+  // The servers then keep their weights.
+  void expect_model_from_worker() { model_from_worker_ = true; }
   void on_leave(Member& worker, const wire::Leave& leave);
   // Answers on_leave. Throws Error if others wait at a barrier for a worker that has left.
   void dismiss_leavers(bool barrier_open);
@@ -99,6 +101,7 @@ class Shutdown {
 
   std::string first_to_leave_;
   std::vector<Member*> leavers_;  // not yet answered
+  bool model_from_worker_ = false;
   int shards_reported_ = 0;
 };
 

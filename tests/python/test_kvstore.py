@@ -154,7 +154,6 @@ REFUSALS: list[Refusal] = [
     (lambda kv: kv.push("w", ONES[::2]), ValueError, "not contiguous"),
     (lambda kv: kv.push("w", full(1, (2, 2)).T), ValueError, "not contiguous"),
     (lambda kv: kv.push("w", ONES), Error, "4 elements, but a tensor for it has 8"),
-    (lambda kv: kv.push("w", np.frombuffer(bytes(17), "f4", 4, 1)), Error, "misaligned"),
     (lambda kv: kv.push("w", [full(1), full(1, 4, "f2")]), Error, "differ in type"),
     (lambda kv: kv.pull("w", FROZEN), ValueError, "output for key 'w' is read-only"),
     (lambda kv: kv.pushpull("w", FROZEN), ValueError, "read-only"),

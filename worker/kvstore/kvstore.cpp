@@ -6,9 +6,11 @@
 
 #include "common/base/error.h"
 #include "common/program/console.h"
+#include "worker/kvstore/calls/job_collectives.h"
 #include "worker/kvstore/calls/job_membership.h"
 #include "worker/kvstore/calls/job_reporter.h"
 #include "worker/kvstore/calls/key_exchange.h"
+#include "worker/kvstore/calls/model_sender.h"
 #include "worker/kvstore/staging/tensor_checks.h"
 
 namespace paceline {
@@ -37,6 +39,7 @@ struct KVStore::Impl {
     if (job.status().stopped() && !job.status().failure()) return;
     job.guarded([&] {
       exchange.pipeline().wait_all();
+      job.collectives().wait_all();
       membership.await_checkpoint();
       if (save_model) exchange.pipeline().hand_over_resident_keys().wait();
       reporter.send_account();
@@ -55,7 +58,9 @@ struct KVStore::Impl {
   JobConnection job;
   KeyExchange exchange;
   JobMembership membership{job, exchange.pipeline()};
+  JobCollectives collectives{job, membership};
   JobReporter reporter{job};
+  ModelSender model{job};
   const bool save_model;
   const int exceptions_at_start = std::uncaught_exceptions();
 };
@@ -190,11 +195,36 @@ Ticket KVStore::overwrite(const Key& key, KeyArray array, TensorView value, Upda
   });
 }
 
-void KVStore::wait_all() { impl_->exchange.pipeline().wait_all(); }
+void KVStore::wait_all() {
+  impl_->exchange.pipeline().wait_all();
+  impl_->job.collectives().wait_all();
+}
 
 void KVStore::barrier() {
-  if (type().async) wait_all();
+  if (type().async) impl_->exchange.pipeline().wait_all();
   impl_->job.barrier();
+}
+
+// Values that are no keys.
+
+Ticket KVStore::all_reduce(const std::string& name, std::span<std::int64_t> values,
+                           const AllReduceOptions& options) {
+  return impl_->collectives.all_reduce(name, std::as_writable_bytes(values), false, options);
+}
+
+Ticket KVStore::all_reduce(const std::string& name, std::span<double> values,
+                           const AllReduceOptions& options) {
+  return impl_->collectives.all_reduce(name, std::as_writable_bytes(values), true, options);
+}
+
+Ticket KVStore::broadcast_bytes(const std::string& name, std::span<std::byte> buffer, int root) {
+  return impl_->collectives.broadcast(name, buffer, root);
+}
+
+void KVStore::save_model(std::span<const ModelTensor> tensors) {
+  if (!impl_->save_model) return;
+  impl_->membership.require_entered("saves the model");
+  impl_->model.send(tensors);
 }
 
 // Reports.

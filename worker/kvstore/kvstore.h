@@ -29,7 +29,7 @@ struct StoreConfig {
   std::string type;
   MemberConfig member;
   bool shared_memory = true;  // with servers on this host; false: always TCP
-  bool save_model = true;     // the run directory gets the final values of all keys
+  bool save_model = true;     // the run directory gets a model file
   // For a store with no scheduler: where it writes its results, and whether it prints a log at
   // all. The caller has created the directory.
   std::filesystem::path run_directory;
@@ -119,7 +119,30 @@ class KVStore {
                    UpdateRule rule = UpdateRule::kAssign,
                    std::optional<std::uint64_t> updates = {});
 
-  // Waits for all of this worker's pushes and pulls.
+  // The next calls need no key. They return at once, go ahead of all pushes and pulls, and are over
+  // the workers present, in async mode too. All workers make those of one name in the same order,
+  // with the same size, type and options, or the job fails. So it does if a worker closes its store
+  // while others wait for it. Until the ticket is done, the memory must stay alive and untouched.
+
+  // In place and in rank order, up to 1 MiB. A sum of integers wraps, and a NaN wins any
+  // comparison.
+  Ticket all_reduce(const std::string& name, std::span<std::int64_t> values,
+                    const AllReduceOptions& options = {});
+  Ticket all_reduce(const std::string& name, std::span<double> values,
+                    const AllReduceOptions& options = {});
+
+  // Gives all workers the bytes of the one whose `place` is `root`. They may be of any size, and
+  // the servers keep none. If the job goes on without the root, the ticket throws RootLost on all
+  // the others or on none, and their buffers may then hold a part of its bytes.
+  Ticket broadcast_bytes(const std::string& name, std::span<std::byte> buffer, int root = 0);
+
+  // For one worker alone. Sends `tensors` to the scheduler, one at a time, and returns once they
+  // are on its disk. When the job ends well, the latest such file becomes model.safetensors, in
+  // place of the keys' values; if that one was left unfinished, the job fails instead. It does
+  // nothing in a store that saves no model.
+  void save_model(std::span<const ModelTensor> tensors);
+
+  // Waits for all of this worker's pushes, pulls, all-reduces and broadcasts.
   void wait_all();
 
   // Collective. In async mode it first waits for this worker's pushes, so that all are seen after.

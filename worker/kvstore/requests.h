@@ -3,8 +3,11 @@
 // The arguments of a store's calls.
 
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 
@@ -38,6 +41,7 @@ struct KeyInit {
   std::optional<Optimizer> optimizer;  // none: the store's
   std::string counter_name;  // the model file also holds the key's update count under this name
   bool saved = true;         // false: the model file lacks the key's values
+  bool zeros = false;        // nothing is sent, and `value` only gives the count and the type
 };
 
 // How the workers' values of one round become g. Each is first summed over the worker's devices.
@@ -75,6 +79,24 @@ struct PushPull {
   Values values;
   Outputs outputs;  // may be the values' own memory; none: only push
   PushOptions options;
+};
+
+enum class ReduceOp : std::uint8_t { kSum, kMin, kMax };
+
+struct AllReduceOptions {
+  ReduceOp op = ReduceOp::kSum;
+  // Waits for no other worker: the result is over those that have made the call so far, each with
+  // its latest values. The last of them sees all, and the name then starts afresh.
+  bool partial = false;
+};
+
+// One tensor of a model file.
+struct ModelTensor {
+  std::string name;
+  std::string dtype;  // as safetensors spells it: "F32", "BF16", "I64", "BOOL"...
+  Shape shape;
+  // Gives the row-major values, which need only last until the next tensor's are asked for.
+  std::function<std::span<const std::byte>()> bytes;
 };
 
 }  // namespace paceline

@@ -36,7 +36,7 @@ void JobConnection::connect(Pipeline& pipeline) {
   pipeline_ = &pipeline;
   try {
     cancel_if_failed();
-    cluster_->connect(welcome_, pipeline);
+    cluster_->connect(welcome_, pipeline, collectives_);
   } catch (...) {
     disconnect();
     throw;
@@ -95,6 +95,7 @@ void JobConnection::on_failure(const std::exception_ptr& failure) {
 bool JobConnection::cancel_if_failed() {
   const std::exception_ptr failure = status_.failure();
   Pipeline* pipeline = pipeline_;
+  if (failure) collectives_.cancel(failure);
   if (failure && pipeline != nullptr) pipeline->cancel(failure);
   return failure != nullptr;
 }

@@ -7,13 +7,14 @@
 #include <optional>
 
 #include "worker/kvstore/cluster/cluster.h"
+#include "worker/kvstore/cluster/collective_calls.h"
 #include "worker/kvstore/control/job_status.h"
 #include "worker/kvstore/staging/pipeline.h"
 #include "worker/kvstore/store_type.h"
 
 namespace paceline {
 
-// A store's connection to its job: it joins, talks to the scheduler, and ends the pipeline's calls
+// A store's connection to its job: it joins, talks to the scheduler, and ends the calls under way
 // when the job fails. Any thread may call.
 class JobConnection final : public OrderListener, public Pipeline::Owner {
  public:
@@ -30,6 +31,7 @@ class JobConnection final : public OrderListener, public Pipeline::Owner {
   const wire::Welcome& welcome() const { return welcome_.welcome(); }
   const std::shared_ptr<Accounts>& accounts() const { return accounts_; }
   JobStatus& status() { return status_; }
+  CollectiveCalls& collectives() { return collectives_; }
   Cluster& cluster() const { return *cluster_; }
 
   // Runs `action`, unless the job is over. If the job has failed, an exception leaves only once the
@@ -62,6 +64,7 @@ class JobConnection final : public OrderListener, public Pipeline::Owner {
   const bool alone_;
   const std::shared_ptr<Accounts> accounts_ = std::make_shared<Accounts>();
   JobStatus status_;
+  CollectiveCalls collectives_{accounts_};
   std::mutex asking_;  // from a question to its answer
   std::atomic<Pipeline*> pipeline_ = nullptr;
   std::unique_ptr<Cluster> cluster_;

@@ -65,6 +65,7 @@ bool JobMembership::begin_step(std::uint64_t step) {
 Terms JobMembership::regroup(std::uint64_t step, std::string state) {
   check_size(state);
   pipeline_->wait_all();
+  job_->collectives().wait_all();
   wire::ToScheduler message;
   wire::Arrival& arrival = *message.mutable_arrival() = std::exchange(next_arrival_, {});
   arrival.set_step(step);

@@ -13,6 +13,7 @@
 
 namespace paceline {
 
+class CollectiveCalls;
 struct StoreConfig;
 struct StoreType;
 
@@ -33,8 +34,10 @@ class Cluster : public TransferSender {
   virtual void send(Packet<wire::ToScheduler> packet) = 0;
   void tell(wire::ToScheduler message) { send({std::move(message), {}}); }
 
-  // Reaches the servers. Comes before `start`, and any call below.
-  virtual void connect(const wire::ToMember& welcome, TransferListener& listener) = 0;
+  // Reaches the servers. Comes before `start`, and any call below. A worker that runs alone
+  // has nobody to make `collectives` with.
+  virtual void connect(const wire::ToMember& welcome, TransferListener& listener,
+                       CollectiveCalls& collectives) = 0;
 
   // Segment `number` of the store's memory, which servers on this host can reach. Segments are made
   // in order, one at a time, and must outlive the cluster.

@@ -115,7 +115,7 @@ void HostLinks::run(const std::stop_token& stop) {
       last = stop.stop_requested();
       const Seconds awake = clock.advance(Clock::now());
       turn(awake);
-      stall_.check(rounds_.in_flight(), awake);
+      stall_.check(rounds_.in_flight() > 0, awake, [this] { return to_push(rounds_.in_flight()); });
     }
   } catch (const std::exception& error) {
     Packet<wire::ToScheduler> packet;

@@ -29,7 +29,8 @@ class LocalCluster final : public Cluster {
     pass_orders();
   }
 
-  void connect(const wire::ToMember& welcome, TransferListener& listener) override {
+  void connect(const wire::ToMember& welcome, TransferListener& listener,
+               CollectiveCalls& /*collectives*/) override {
     listener_ = &listener;
     client_ = std::make_unique<Client>(welcome);
     job_id_ = welcome.stamp().job();

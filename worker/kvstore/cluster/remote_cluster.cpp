@@ -40,7 +40,8 @@ class RemoteCluster final : public Cluster {
     scheduler_.send(std::move(packet));
   }
 
-  void connect(const wire::ToMember& welcome, TransferListener& listener) override {
+  void connect(const wire::ToMember& welcome, TransferListener& listener,
+               CollectiveCalls& collectives) override {
     welcome_ = welcome;
     for (int rank = 0; shared_memory_ && rank < welcome.welcome().servers_size(); ++rank) {
       if (!welcome.welcome().servers(rank).memory_port().empty()) sharing_.push_back(rank);
@@ -54,8 +55,8 @@ class RemoteCluster final : public Cluster {
           std::make_unique<HostLinks>(welcome, std::move(*port_), listener, scheduler_, stopped_);
     }
     port_.reset();
-    servers_ =
-        std::make_unique<ServerLinks>(welcome, secret_, host_ ? *host_ : listener, scheduler_);
+    servers_ = std::make_unique<ServerLinks>(welcome, secret_, host_ ? *host_ : listener,
+                                             collectives, scheduler_);
     if (host_) host_->connect(*servers_);
   }
 

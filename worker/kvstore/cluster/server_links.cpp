@@ -21,8 +21,10 @@ struct LinkFailure : Error {
 }  // namespace
 
 ServerLinks::ServerLinks(const wire::ToMember& welcome, const std::string& secret,
-                         TransferListener& listener, SchedulerLink& scheduler)
+                         TransferListener& listener, CollectiveCalls& collectives,
+                         SchedulerLink& scheduler)
     : listener_(&listener),
+      collectives_(&collectives),
       scheduler_(&scheduler),
       timeout_(welcome.welcome().timeout_seconds()),
       stall_(timeout_),
@@ -39,6 +41,7 @@ ServerLinks::ServerLinks(const wire::ToMember& welcome, const std::string& secre
         {fmt::format("server {} ({}) at {}", rank, address.host_name(), endpoint.text()),
          PeerLink(uplink_, calls_.wakeup())});
   }
+  collectives.connect(static_cast<int>(servers_.size()), calls_.wakeup());
   thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
 }
 
@@ -84,7 +87,12 @@ void ServerLinks::send() {
   for (int rank = 0; rank < std::ssize(servers_); ++rank) {
     PeerLink& flow = servers_[rank].flow;
     while (flow.open(Clock::now())) {
-      auto request = client_.next_request(rank, flow.message_elements(servers_.size()));
+      auto request = collectives_->next_request(rank);
+      if (request) {
+        client_.stamp(rank, request->header);
+      } else {
+        request = client_.next_request(rank, flow.message_elements(servers_.size()));
+      }
       if (!request) break;
       flow.sending(request->payloads, Clock::now());
       channel_.send(std::to_string(rank), request->header.SerializeAsString(),
@@ -111,6 +119,9 @@ void ServerLinks::receive() {
     if (auto slices = client_.receive(rank, packet); !slices.empty()) {
       listener_->on_finished(std::move(slices));
     }
+    if (!packet.header.has_collective()) continue;
+    collectives_->receive(rank, packet);
+    calls_.wakeup()->signal();  // an answer makes room for the next request
   }
 }
 
@@ -126,11 +137,15 @@ void ServerLinks::watch() {
     server.flow.connected(channel_.descriptor(event.peer));
     server.last_message = awake_;
   }
-  for (int rank = 0; rank < std::ssize(servers_); ++rank) check_silence(rank);
-  stall_.check(client_.in_flight(), awake_);
+  const bool waiting = client_.in_flight() > 0 || !collectives_->idle();
+  for (int rank = 0; rank < std::ssize(servers_); ++rank) check_silence(rank, waiting);
+  stall_.check(waiting, awake_, [this] {
+    const std::string call = collectives_->oldest();
+    return call.empty() ? to_push(client_.in_flight()) : "to come to " + call;
+  });
 }
 
-void ServerLinks::check_silence(int rank) {
+void ServerLinks::check_silence(int rank, bool waiting) {
   Server& server = servers_[rank];
   if (!server.connected) {
     if (awake_ <= timeout_) return;
@@ -140,7 +155,7 @@ void ServerLinks::check_silence(int rank) {
                     server.name, timeout_.count()),
         rank, true);
   }
-  if (client_.in_flight() == 0) server.last_message = awake_;
+  if (!waiting) server.last_message = awake_;
   if (awake_ - server.last_message > timeout_) {
     throw LinkFailure(
         fmt::format("{} has been silent for {:g} s: it is frozen, or cannot be reached.",

@@ -9,6 +9,7 @@
 #include "common/link/peer_link.h"
 #include "common/link/scheduler_link.h"
 #include "common/net/channel.h"
+#include "worker/kvstore/cluster/collective_calls.h"
 #include "worker/kvstore/cluster/stall_warning.h"
 #include "worker/kvstore/exchange/client.h"
 
@@ -19,9 +20,9 @@ namespace paceline {
 // tells the scheduler, and ends: that may know of a deeper cause, so its answer ends the store.
 class ServerLinks final : public TransferSender {
  public:
-  // The last two must outlive the links.
+  // The last three must outlive the links.
   ServerLinks(const wire::ToMember& welcome, const std::string& secret, TransferListener& listener,
-              SchedulerLink& scheduler);
+              CollectiveCalls& collectives, SchedulerLink& scheduler);
 
   void start(std::vector<Transfer> transfers) override;
 
@@ -42,10 +43,11 @@ class ServerLinks final : public TransferSender {
   Seconds longest_sleep() const;
   void send();
   void watch();
-  void check_silence(int rank);
+  void check_silence(int rank, bool waiting);
   void send_account();
 
   TransferListener* listener_;
+  CollectiveCalls* collectives_;
   SchedulerLink* scheduler_;
   Seconds timeout_;
   Seconds awake_{0};

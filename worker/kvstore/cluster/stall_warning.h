@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <string>
 
 #include "common/base/clock.h"
 #include "common/base/error.h"
@@ -9,6 +10,8 @@
 #include "common/program/console.h"
 
 namespace paceline {
+
+inline std::string to_push(std::size_t keys) { return "to push " + format_count(keys, "key"); }
 
 // Warns, ever more rarely, of an exchange that stands still although its peers are alive. All times
 // are an AwakeClock's.
@@ -19,13 +22,15 @@ class StallWarning {
 
   void note_progress(Seconds now) { progressed_ = now; }
 
-  void check(std::size_t keys_in_flight, Seconds now) {
-    if (keys_in_flight == 0) progressed_ = now;
+  // `purpose` gives what the others are awaited for, as `to_push` does.
+  template <typename Purpose>
+  void check(bool waiting, Seconds now, const Purpose& purpose) {
+    if (!waiting) progressed_ = now;
     if (now - progressed_ <= threshold_) return;
     warn(fmt::format(
-        "this worker has waited {} for the others to push {}. One of them is slow, or they wait "
-        "for different keys.",
-        format_duration(threshold_), format_count(keys_in_flight, "key")));
+        "this worker has waited {} for the others {}. One of them is slow, or they wait for "
+        "different keys.",
+        format_duration(threshold_), purpose()));
     threshold_ *= 2;
   }
 

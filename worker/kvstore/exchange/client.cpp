@@ -121,14 +121,18 @@ void Client::put_in_place(std::span<const float> frame, const Transfer& transfer
   store_chunk(frame, target.type, room.data());
 }
 
+void Client::stamp(int server, wire::ToServer& header) {
+  *header.mutable_stamp() = stamp_;
+  header.mutable_stamp()->set_sequence(servers_[server].sent++);
+  header.set_worker(rank_);
+}
+
 std::optional<Packet<wire::ToServer>> Client::next_request(int server,
                                                            std::uint64_t most_elements) {
   Server& peer = servers_[server];
   if (peer.queue.empty() && !peer.declaration && peer.snapshot == 0) return std::nullopt;
   Packet<wire::ToServer> packet;
-  *packet.header.mutable_stamp() = stamp_;
-  packet.header.mutable_stamp()->set_sequence(peer.sent++);
-  packet.header.set_worker(rank_);
+  stamp(server, packet.header);
   packet.header.set_snapshot(std::exchange(peer.snapshot, 0));
   if (auto declaration = std::exchange(peer.declaration, std::nullopt)) {
     *packet.header.mutable_declaration() = std::move(*declaration);
@@ -169,8 +173,8 @@ std::optional<Packet<wire::ToServer>> Client::next_request(int server,
 }
 
 std::vector<SliceId> Client::receive(int server, const Packet<wire::ToWorker>& packet) {
-  const wire::Stamp& stamp = packet.header.stamp();
-  if (stamp.job() != stamp_.job() || stamp.sequence() != servers_[server].received++) {
+  const wire::Stamp& theirs = packet.header.stamp();
+  if (theirs.job() != stamp_.job() || theirs.sequence() != servers_[server].received++) {
     fail("messages from server {} were lost", server);
   }
   std::vector<SliceId> finished;

@@ -40,7 +40,11 @@ class Client {
   std::optional<Packet<wire::ToServer>> next_request(
       int server, std::uint64_t most_elements = kMessageElements);
 
-  // Returns the slices whose transfers this ends. Throws Error for a reply that makes no sense.
+  // For any other message to `server`, which must then be sent next.
+  void stamp(int server, wire::ToServer& header);
+
+  // Takes every message. Returns the slices whose transfers this ends. Throws Error for a reply
+  // that makes no sense.
   std::vector<SliceId> receive(int server, const Packet<wire::ToWorker>& packet);
 
   std::size_t in_flight() const { return in_flight_; }  // keys

@@ -1,5 +1,6 @@
 #include "worker/kvstore/staging/key_table.h"
 
+#include <algorithm>
 #include <cmath>
 #include <set>
 #include <utility>
@@ -78,7 +79,8 @@ wire::Key KeyTable::declare(const KeyInit& init) const {
   if (count > kMaxKeyElements) {
     fail("key '{}' has {} elements; the limit is {}", name, count, kMaxKeyElements);
   }
-  check_tensors(name, count, std::span(&init.value, 1));
+  check_count(name, count, init.value.count);
+  if (!init.zeros) check_tensors(name, count, std::span(&init.value, 1));
   wire::Key key;
   key.set_name(name);
   key.set_type(static_cast<wire::Key::Type>(init.value.type));
@@ -117,9 +119,10 @@ KeyTable::Added KeyTable::add(std::span<const KeyInit> keys) {
                               .count = init.value.count,
                               .optimizer = init.optimizer,
                               .staging = staging.first(init.value.count),
-                              .home = resident ? init.value.device : nullptr};
+                              .home = resident && !init.zeros ? init.value.device : nullptr};
     by_number_.push_back(&keys_[init.key.name()]);
     staging = staging.subspan(padded(init));
+    if (init.zeros) continue;
     added.calls.push_back(
         make_call(*by_number_.back(), {init.value}, {},
                   {.kind = wire::Request::INIT, .optimizer = init.optimizer.value_or(optimizer_)}));
@@ -193,6 +196,10 @@ const KeyInfo& KeyTable::find(const Key& key, std::span<const TensorView> values
       fail("key '{}' lives on {}, so its values cannot come from the host", info.name,
            info.home->name());
     }
+  }
+  if (info.home != nullptr && !(std::ranges::all_of(values, is_aligned<TensorView>) &&
+                                std::ranges::all_of(outputs, is_aligned<MutableTensorView>))) {
+    fail("key '{}' lives on {}, so its tensors cannot be misaligned", info.name, info.home->name());
   }
   return info;
 }

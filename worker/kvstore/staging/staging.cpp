@@ -4,6 +4,7 @@
 
 #include "common/protocol/chunk_layout.h"
 #include "common/tensor/update_kernels.h"
+#include "worker/kvstore/staging/tensor_checks.h"
 
 namespace paceline {
 namespace {
@@ -46,17 +47,19 @@ bool may_not_fit(const KeyCall& call) {
 
 void sum_on_host(std::span<const TensorView> values, std::span<float> total) {
   const DType type = values.front().type;
-  if (values.size() == 1 && type == DType::kFloat32) {
+  const bool usable =
+      type == DType::kFloat32 && std::ranges::all_of(values, is_aligned<TensorView>);
+  if (values.size() == 1 && usable) {
     copy_streaming({static_cast<const float*>(values.front().data), total.size()}, total.data());
     return;
   }
-  std::vector<float> widened(type == DType::kFloat32 ? 0 : values.size() * kChunkElements);
+  std::vector<float> widened(usable ? 0 : values.size() * kChunkElements);
   std::vector<Term> terms(values.size());
   for (std::uint64_t first = 0; first < total.size(); first += kChunkElements) {
     const std::uint64_t count = std::min<std::uint64_t>(kChunkElements, total.size() - first);
     for (std::size_t i = 0; i < values.size(); ++i) {
       const void* from = element_at(values[i], first);
-      if (type != DType::kFloat32) {
+      if (!usable) {
         widen(from, type, {&widened[i * kChunkElements], count});
         from = &widened[i * kChunkElements];
       }
@@ -70,7 +73,8 @@ void sum_on_host(std::span<const TensorView> values, std::span<float> total) {
 
 template <typename View>
 bool Staging::lies_in_arena(const View& view) const {
-  return view.type == DType::kFloat32 && on_host(view) && arena_->locate(view.data, view.count);
+  return view.type == DType::kFloat32 && on_host(view) && is_aligned(view) &&
+         arena_->locate(view.data, view.count);
 }
 
 bool Staging::sums_on_device(const KeyCall& call) const {

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+
+#include "worker/kvstore/calls/job_membership.h"
+#include "worker/kvstore/requests.h"
+
+namespace paceline {
+
+// Checks the arguments of all-reduces and broadcasts, and starts them. KVStore has the contracts.
+// Any thread may call.
+class JobCollectives {
+ public:
+  // Both must outlive this.
+  JobCollectives(JobConnection& job, const JobMembership& membership)
+      : job_(&job), membership_(&membership) {}
+
+  // `values` are float64 if `floats`, and otherwise int64.
+  Ticket all_reduce(const std::string& name, std::span<std::byte> values, bool floats,
+                    const AllReduceOptions& options);
+  Ticket broadcast(const std::string& name, std::span<std::byte> buffer, int root);
+
+ private:
+  Ticket start(wire::Collective call, std::span<std::byte> buffer);
+
+  JobConnection* job_;
+  const JobMembership* membership_;
+};
+
+}  // namespace paceline

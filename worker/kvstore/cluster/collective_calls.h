@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <future>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "common/base/wakeup.h"
+#include "worker/kvstore/exchange/collective_client.h"
+#include "worker/kvstore/ticket.h"
+
+namespace paceline {
+
+// A store's all-reduces and broadcasts under way: a CollectiveClient that the callers share with
+// the links' thread, and a ticket for each call. Any thread may call.
+class CollectiveCalls {
+ public:
+  explicit CollectiveCalls(std::shared_ptr<Accounts> accounts)
+      : times_(std::make_shared<CallTimes>(std::move(accounts), 0)) {}
+
+  // Comes before `start`. `wakeup` is signalled whenever a call has begun.
+  void connect(int servers, std::shared_ptr<Wakeup> wakeup);
+
+  // As in CollectiveClient. These two throw the job's failure.
+  Ticket start(wire::Collective call, std::span<std::byte> buffer);
+  void wait_all();
+
+  // Ends all calls with `failure`, and touches their memory no more.
+  void cancel(const std::exception_ptr& failure);
+
+  // For the links.
+  std::optional<Packet<wire::ToServer>> next_request(int server);
+  void receive(int server, const Packet<wire::ToWorker>& packet);
+  // The oldest unfinished call, such as "all-reduce 'counters'"; empty if there is none.
+  std::string oldest() const;
+  bool idle() const;
+
+ private:
+  struct Pending {
+    wire::Collective call;
+    std::promise<bool> promise;
+    std::shared_future<bool> future;
+  };
+
+  // It never reaches a stage, so all of a wait is for the exchange. The verdict tells whether that
+  // was for the network or for a slow worker.
+  const std::shared_ptr<const CallTimes> times_;
+  mutable std::mutex mutex_;
+  std::shared_ptr<Wakeup> wakeup_;
+  std::optional<CollectiveClient> client_;
+  std::map<std::uint64_t, Pending> pending_;  // by number
+  std::exception_ptr failure_;
+};
+
+}  // namespace paceline

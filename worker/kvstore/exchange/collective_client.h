@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/base/priority_queue.h"
+#include "common/protocol/collective.h"
+#include "common/protocol/packet.h"
+
+namespace paceline {
+
+// The core of a worker's side of all-reduces and broadcasts. Calls under one name take turns, which
+// is all that matches them between workers. It touches no socket or clock, and the callers' memory
+// only in `next_request` and `receive`. For one thread at a time.
+class CollectiveClient {
+ public:
+  // All that a root has on its way at once, in opening rounds, and as much again in pieces. That
+  // bounds the memory of the servers too.
+  static constexpr std::uint64_t kWindowBytes = std::uint64_t{16} << 20;
+
+  struct Finished {
+    std::uint64_t number = 0;
+    bool root_lost = false;  // the buffer may then hold some of the root's pieces
+  };
+
+  explicit CollectiveClient(int servers) : queues_(servers) {}
+
+  // `call` lacks only the size, which is the buffer's. Returns its number, from 0.
+  std::uint64_t start(wire::Collective call, std::span<std::byte> buffer);
+
+  // Without its stamp. Opening rounds come before pieces.
+  std::optional<Packet<wire::ToServer>> next_request(int server);
+
+  // Returns the call that the answer ends. Throws Error for an answer that makes no sense.
+  std::optional<Finished> receive(int server, const Packet<wire::ToWorker>& packet);
+
+ private:
+  struct Call {
+    std::uint64_t number = 0;
+    wire::Collective request;
+    std::span<std::byte> buffer;
+    bool opens_with_values = false;
+    std::uint64_t pieces = 0;  // known once it has opened
+    std::uint64_t queued = 0;  // of those
+    std::uint64_t answered = 0;
+    std::set<std::uint64_t> awaited;  // rounds whose requests have left
+    bool root_lost = false;
+
+    bool is_root() const { return request.from_root(); }
+    bool sends() const { return is_root() || request.kind() != wire::Collective::BROADCAST; }
+  };
+  struct Round {
+    Call* call = nullptr;
+    std::uint64_t piece = 0;
+  };
+
+  void open(Call& call);
+  void on_opened(Call& call, bool had_values);
+  void queue(Call& call, std::uint64_t piece);
+  void queue_pieces(Call& call);
+
+  std::map<std::string, std::deque<Call>> calls_;  // by name; the first of each is under way
+  std::vector<PriorityQueue<Round>> queues_;       // by server
+  std::uint64_t started_ = 0;
+  // As a root.
+  std::uint64_t opening_bytes_ = 0;
+  std::uint64_t pieces_out_ = 0;
+  std::deque<Call*> streaming_;  // with pieces that are not yet queued
+};
+
+}  // namespace paceline

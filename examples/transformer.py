@@ -112,7 +112,9 @@ def main() -> None:
     model = Transformer(context=options.context).to(device)
 
     adamw = torch.optim.AdamW(model.parameters(), options.lr)
-    optimizer = paceline.torch.DistributedOptimizer(adamw, model, update=options.update)  # Paceline
+    optimizer = paceline.torch.DistributedOptimizer(  # Paceline
+        adamw, model, update=options.update, overlap_forward=options.update == "servers"
+    )
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, options.steps)
     for _ in range(options.steps):
         optimizer.zero_grad()

@@ -3,7 +3,8 @@
 Usage: torch_job.py RESULT_FILE NETWORK BATCH ROUNDS MODE..., where a MODE is
   plain              no exchange at all
   ddp                DistributedDataParallel over Gloo
-  workers, servers   paceline.torch.DistributedOptimizer, with the update there
+  workers, servers   paceline.torch.DistributedOptimizer, with the update there. That on the
+                     servers overlaps the next forward pass.
 """
 
 import json
@@ -34,8 +35,12 @@ class Training:
                 self.model, gradient_as_bucket_view=True
             )
         elif mode != "plain":
+            on_servers = mode == "servers"
             self.optimizer = DistributedOptimizer(
-                self.optimizer, self.model, update="servers" if mode == "servers" else "workers"
+                self.optimizer,
+                self.model,
+                update="servers" if on_servers else "workers",
+                overlap_forward=on_servers,
             )
         self.images = torch.randn(batch, 3, 224, 224)
 

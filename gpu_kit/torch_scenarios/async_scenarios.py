@@ -31,7 +31,7 @@ def _in_turns(run: Run) -> Any:
     return weights(model)
 
 
-@scenario("servers", "local_gradients", reference=_in_turns, store="async")
+@scenario("servers", "overlap_forward", "local_gradients", reference=_in_turns, store="async")
 def each_async_push_is_an_update(run: WorkerRun) -> Any:
     model = perceptron(run.device)
     optimizer = run.wrap(torch.optim.SGD(model.parameters(), **_OPTIONS), model)

@@ -7,12 +7,14 @@ from gpu_kit.torch_scenarios import (
     model_scenarios,
     optimizer_scenarios,
     stream_scenarios,
+    tensor_scenarios,
 )
 from gpu_kit.torch_scenarios.scenario import Scenario
 
 _MODULES = (
     exact_scenarios,
     optimizer_scenarios,
+    tensor_scenarios,
     model_scenarios,
     stream_scenarios,
     async_scenarios,

@@ -14,7 +14,7 @@ def _compiled(run: Run, code: Callable[..., Any], backend: str = "aot_eager") ->
     return torch.compile(code, backend=backend) if isinstance(run, WorkerRun) else code
 
 
-@scenario("servers", "workers", seconds=60)
+@scenario("overlap_forward", "workers", seconds=60)
 def a_model_is_compiled_in_the_middle_of_training(run: Run) -> Any:
     model = perceptron(run.device)
     optimizer = run.wrap(sgd(model.parameters()), model)
@@ -27,7 +27,7 @@ def a_model_is_compiled_in_the_middle_of_training(run: Run) -> Any:
     return weights(model)
 
 
-@scenario(tolerance=1e-4, seconds=120)
+@scenario("workers", "servers", "overlap_forward", tolerance=1e-4, seconds=120)
 def a_model_is_compiled_as_a_whole(run: Run) -> Any:
     model = perceptron(run.device)
     optimizer = run.wrap(sgd(model.parameters()), model)
@@ -40,7 +40,7 @@ def a_model_is_compiled_as_a_whole(run: Run) -> Any:
     return weights(model)
 
 
-@scenario("workers", "servers", seconds=60)
+@scenario("workers", "overlap_forward", seconds=60)
 def a_step_is_compiled_with_its_backward_and_its_update(run: Run) -> Any:
     model = perceptron(run.device)
     optimizer = run.wrap(sgd(model.parameters()), model)

@@ -77,7 +77,9 @@ def the_update_runs_on_the_workers(run: Run) -> Any:
     return _trained(run, _FLOAT32)
 
 
-@scenario("servers", reference=partial(_expected, parameters=_FLOAT32), tolerance=0)
+@scenario(
+    "servers", "overlap_forward", reference=partial(_expected, parameters=_FLOAT32), tolerance=0
+)
 def the_update_runs_on_the_servers(run: Run) -> Any:
     return _trained(run, _FLOAT32)
 

@@ -142,6 +142,26 @@ def every_way_to_read_weights_after_a_step_gets_the_new_ones(run: Run) -> Any:
     return seen
 
 
+@scenario("workers", "servers")
+def reads_that_pytorch_does_not_announce_get_the_new_weights_by_default(run: Run) -> Any:
+    model = perceptron(run.device)
+    optimizer = run.wrap(sgd(model.parameters()), model)
+    weight: Any = model[0].weight
+    reads: list[Callable[[], torch.Tensor]] = [
+        lambda: torch.tensor(weight),
+        lambda: torch.asarray(weight, copy=True),
+        lambda: nn.Parameter(weight).clone(),
+        lambda: torch.vmap(torch.sin)(weight),
+    ]
+    seen = []
+    for step, read in enumerate(reads):
+        optimizer.zero_grad()
+        run.backward(run.losses(model, step))
+        optimizer.step()
+        seen.append(read().detach())
+    return seen
+
+
 @scenario()
 def every_way_to_change_weights_between_steps_takes_effect(run: Run) -> Any:
     model = perceptron(run.device)

@@ -5,5 +5,6 @@ from typing import Any
 MODES: dict[str, dict[str, Any]] = {
     "workers": {"update": "workers"},
     "servers": {"update": "servers"},
-    "local_gradients": {"update": "servers", "local_gradients": True},
+    "overlap_forward": {"update": "servers", "overlap_forward": True},
+    "local_gradients": {"update": "servers", "local_gradients": True, "overlap_forward": True},
 }

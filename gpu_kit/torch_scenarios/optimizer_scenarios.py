@@ -1,6 +1,7 @@
 """What scripts do with their optimizers and gradients."""
 
 import copy
+import inspect
 import random
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -16,6 +17,10 @@ from gpu_kit.torch_scenarios.scenario import scenario
 
 Factory = Callable[[Iterable[Any]], Optimizer]
 
+# Older releases of PyTorch lack that argument.
+_DECOUPLED: dict[str, Any] = dict.fromkeys(
+    {"decoupled_weight_decay"} & inspect.signature(optim.Adam).parameters.keys(), True
+)
 # A large epsilon tells PyTorch's Adam from MXNet's.
 SERVED: list[Factory] = [
     partial(optim.SGD, lr=0.1),
@@ -24,7 +29,7 @@ SERVED: list[Factory] = [
     partial(optim.SGD, lr=0.01, momentum=0.5, weight_decay=0.1, maximize=True),
     partial(optim.Adam, lr=0.05, eps=0.01, weight_decay=0.1),
     partial(optim.Adam, lr=torch.tensor(0.05), eps=0.01, betas=(0.7, 0.9), maximize=True),
-    partial(optim.Adam, lr=0.05, eps=0.01, weight_decay=0.1, decoupled_weight_decay=True),
+    partial(optim.Adam, lr=0.05, eps=0.01, weight_decay=0.1, **_DECOUPLED),
     partial(optim.AdamW, lr=0.05, eps=0.01, weight_decay=0.1, fused=True),
 ]
 
@@ -237,6 +242,61 @@ def two_optimizers_share_a_model(run: Run) -> Any:
     return weights(model)
 
 
+@scenario()
+def the_parameters_of_a_plain_optimizer_get_the_mean_too(run: Run) -> Any:
+    model = perceptron(run.device)
+    plain = optim.RMSprop(model[0].parameters(), 0.01, eps=0.01)
+    optimizer = run.wrap(SERVED[4](model[2].parameters()), model)
+    for step in range(4):
+        model.zero_grad()
+        run.backward(run.losses(model, step))
+        for each in (optimizer, plain) if step % 2 else (plain, optimizer):
+            each.step()
+    return weights(model)
+
+
+def _wide_layers(run: Run, count: int) -> nn.ModuleList:
+    """Each fills a bucket, which can then leave while backward goes on."""
+    return nn.ModuleList(nn.Linear(512, 512) for _ in range(count)).to(run.device)
+
+
+@scenario()
+def hooks_change_a_gradient_before_it_leaves(run: Run) -> Any:
+    """In the reference, the hook on a tensor does to each worker's gradient what these do."""
+
+    def clip(parameter: torch.Tensor) -> None:
+        assert isinstance(run, WorkerRun) and parameter.grad is not None
+        run.store.wait_all()  # a gradient that had left too early would be the mean by now
+        parameter.grad.clamp_(-1e-3, 1e-3)
+
+    model = nn.Sequential(*_wide_layers(run, 3))
+    optimizer = run.wrap(sgd(model.parameters()), model)
+    limit = 1e-3 / run.workers
+    for parameter in model.parameters():
+        if isinstance(run, WorkerRun):
+            parameter.register_post_accumulate_grad_hook(clip)  # type: ignore[no-untyped-call]
+        else:
+            parameter.register_hook(lambda own: own.clamp(-limit, limit))  # type: ignore[no-untyped-call]
+    return run.train(model, optimizer, range(3), 5, 512)
+
+
+@scenario("workers", "servers")
+def workers_fill_different_buckets_in_different_orders(run: Run) -> Any:
+    model, choices = _wide_layers(run, 4), random.Random(0)
+    optimizer = run.wrap(sgd(model.parameters()), model)
+    for step in range(10):
+        paths = [choices.sample(list(model), choices.randrange(5)) for _ in run.ranks]
+        losses = {
+            rank: error(nn.Sequential(*path)(run.batch(rank, step, 2, 512)))
+            for rank, path in enumerate(paths)
+            if path
+        }
+        optimizer.zero_grad()
+        run.backward(losses.get)
+        optimizer.step()
+    return weights(model)
+
+
 @scenario("workers")
 def gradients_that_are_set_by_hand_are_averaged(run: Run) -> Any:
     model = perceptron(run.device)
@@ -268,12 +328,13 @@ def a_fused_optimizer_follows_a_later_change_of_memory_format(run: Run) -> Any:
 
 @scenario("workers", "servers")
 def parameters_that_the_state_dict_lacks_or_converts_start_equal(run: Run) -> Any:
-    def shorten(_: nn.Module, state: dict[str, torch.Tensor], *rest: object) -> None:
-        del state["0.weight"]
-        state["2.weight"] = state["2.weight"].half()
+    class Shortened(nn.Sequential):
+        def state_dict(self, *arguments: Any, **keywords: Any) -> Any:
+            state = super().state_dict(*arguments, **keywords)
+            del state["0.weight"]
+            return state | {"2.weight": state["2.weight"].half()}
 
-    model = perceptron(run.device)
-    model.register_state_dict_post_hook(shorten)
+    model = Shortened(*perceptron(run.device))
     optimizer = run.wrap(sgd(model.parameters()), model)
     run.train(model, optimizer, range(2))
     run.close(optimizer)

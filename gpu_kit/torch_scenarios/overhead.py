@@ -13,7 +13,7 @@ from gpu_kit.torch_scenarios.job import END_SECONDS, START_SECONDS, JobError, la
 from gpu_kit.torch_scenarios.rows import Rows
 
 _PLAIN = "plain PyTorch"
-_MODES_BY_WORKERS = {1: ("servers", "local_gradients"), 2: ("workers", "servers")}
+_MODES_BY_WORKERS = {1: ("servers", "overlap_forward"), 2: ("workers", "overlap_forward")}
 _MODE_SECONDS = 60
 
 

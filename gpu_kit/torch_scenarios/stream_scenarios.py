@@ -144,7 +144,7 @@ def a_step_makes_no_synchronizing_call(run: Run) -> Any:
     return weights(model), alias
 
 
-@scenario("servers", needs_gpu=True)
+@scenario("overlap_forward", needs_gpu=True)
 def a_step_on_the_servers_returns_before_the_gpu_is_done(run: Run) -> Any:
     model = perceptron(run.device)
     optimizer = run.wrap(sgd(model.parameters()), model)

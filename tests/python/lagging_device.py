@@ -5,8 +5,13 @@ import traceback
 from pathlib import Path
 from unittest import mock
 
+import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+
+needs_overlap = pytest.mark.skipif(
+    not hasattr(torch._C, "_storage_Use_Count"), reason="with this PyTorch, step() always waits"
+)
 
 
 class Event:

@@ -63,7 +63,7 @@ def test_servers_give_the_bits_of_pytorchs_optimizers(launch: Launcher, device: 
             (AdamW, {"weight_decay": 0.1}),
             (SGD, {"momentum": 0.9}, {"nesterov": True}),
             (SGD, {"momentum": 0.9, "nesterov": True}, {"nesterov": False}),
-            (Adam, {"weight_decay": 0.1}, {"decoupled_weight_decay": True}),
+            (Adam, {"weight_decay": 0.1}, {"decoupled_weight_decay": torch.__version__ >= "2.7"}),
         ]:
             served, alone = train(*case, on_servers=True), train(*case, on_servers=False)
             assert torch.equal(served, alone), case
@@ -171,7 +171,7 @@ def test_a_list_of_models_with_two_optimizers_is_validated_on_worker_0(
         ]
         store, keys = optimizers[0].store, []
         exchange = store.exchange
-        store.exchange = lambda call: keys.append(call.key) or exchange(call)
+        store.exchange = lambda calls: keys.extend(call.key for call in calls) or exchange(calls)
         for epoch in range(3):
             parts.train()
             for batch in DataLoader(torch.randn(8, 4, device=device), 4):
@@ -184,7 +184,7 @@ def test_a_list_of_models_with_two_optimizers_is_validated_on_worker_0(
                 with torch.no_grad():
                     for batch in DataLoader(torch.randn(100, 4, device=device), 50):
                         parts[1](parts[0](batch))
-        assert keys.count("0.weight.grad") == keys.count("1.weight.grad") == 6
+        assert keys.count("0.weight") == keys.count("1.weight") == 6
         if store.rank == 0:
             optimizers[0].end_epoch(100, accuracy=0.75)
             optimizers[0].end_epoch()
@@ -223,9 +223,10 @@ def test_workers_that_disagree_fail_the_job_with_the_reason(launch: Launcher, de
 
         store = paceline.kvstore.create(wire_dtype="float16")
         model, optimizer = build()
-        model(torch.ones(2)).sum().mul(1e6 if store.rank else 1).backward()
-        assert model.weight.grad.isinf().all(), "too large for the wire, which is not fatal"
-        optimizer.step()
+        scaler = torch.amp.GradScaler(sys.argv[1], init_scale=1e3)
+        scaler.scale(model(torch.ones(2)).sum().mul(1e3 if store.rank else 1)).backward()
+        assert model.weight.grad.isinf().all(), "too large for the wire, which a scaler mends"
+        scaler.step(optimizer)
 
         model, optimizer = build()
         if store.rank == 0:
@@ -249,11 +250,6 @@ def test_workers_that_disagree_fail_the_job_with_the_reason(launch: Launcher, de
             surplus = model(torch.ones(2)).sum().backward
             refuse("more backward passes", surplus if store.rank else optimizer.step)
 
-        model = torch.nn.BatchNorm1d(2)
-        optimizer = paceline.torch.DistributedOptimizer(torch.optim.SGD(model.parameters()), model)
-        model.running_mean = torch.zeros(3)
-        refuse("buffer 'running_mean' has changed its size", optimizer.step)
-
         model, optimizer = build(update="servers")
         if store.rank == 0:
             torch.nn.init.zeros_(model.bias)
@@ -264,6 +260,6 @@ def test_workers_that_disagree_fail_the_job_with_the_reason(launch: Launcher, de
     job = launch(script, device, check=False)
     assert job.status != 0
     assert job.output.count("refused: another went") == 1, job.output
-    for text in ("worker 1 has a NaN", "use_reentrant", "more backward passes", "buffer"):
+    for text in ("worker 1 has a NaN", "use_reentrant", "more backward passes"):
         assert job.output.count(f"refused: {text}") == 2, job.output
-    assert "workers disagree on how to update key 'model7.bias.grad'" in job.summary["error"]
+    assert "workers disagree on how to update key 'model6.bias'" in job.summary["error"]

@@ -6,9 +6,11 @@ import torch
 import lagging_device
 from conftest import Launcher
 from gpu_kit.torch_scenarios.catalog import SCENARIOS
+from gpu_kit.torch_scenarios.modes import MODES
 from gpu_kit.torch_scenarios.pieces import error, perceptron, sgd
 from paceline import kvstore
 from paceline.torch import DistributedOptimizer, _waiting
+from paceline.torch._servers import strategy
 
 pytestmark = pytest.mark.slow
 
@@ -31,7 +33,8 @@ def events(monkeypatch):
 
 def served(store, steps):
     model = perceptron(CPU)
-    optimizer = DistributedOptimizer(sgd(model.parameters()), model, update="servers", store=store)
+    options = MODES["overlap_forward"]
+    optimizer = DistributedOptimizer(sgd(model.parameters()), model, store=store, **options)
     for _ in range(steps):
         error(model(torch.ones(5, 4))).backward()
         optimizer.step()
@@ -71,21 +74,26 @@ def test_backward_is_queued_whole_before_it_waits_for_a_comparison(
     model, optimizer = served(store, 3)
     optimizer.synchronize()  # now the script could change any weight unnoticed
     exchange, pushed, seen = store.exchange, [], []
-    monkeypatch.setattr(store, "exchange", lambda call: pushed.append(call.key) or exchange(call))
+    monkeypatch.setattr(strategy, "_BUCKET_BYTES", 1)
+    monkeypatch.setattr(
+        store, "exchange", lambda calls: pushed.extend(c.key for c in calls) or exchange(calls)
+    )
     events.clear()
 
     def after_gradient(_):
         seen.append(len(pushed))
-        assert not events[-1].reached
-        events[-1].reached = catches_up
+        for event in events[-1:]:  # that of the gradient before
+            assert not event.reached
+            event.reached = catches_up
 
     for parameter in model.parameters():
         parameter.register_post_accumulate_grad_hook(after_gradient)
     error(model(torch.ones(5, 4))).backward()
-    assert seen == ([0, 1, 2, 3] if catches_up else [0, 0, 0, 0])
-    assert pushed == ["2.bias.grad", "2.weight.grad", "0.bias.grad", "0.weight.grad"]
+    assert seen == ([0, 0, 1, 2] if catches_up else [0, 0, 0, 0])
+    assert pushed == ["2.bias", "2.weight", "0.bias", "0.weight"]
 
 
+@lagging_device.needs_overlap
 def test_new_weights_are_copied_on_the_stream_of_the_step_which_others_join(store):
     main, first, second = (lagging_device.Stream() for _ in range(3))
     with torch.cpu.stream(main):
@@ -182,9 +190,9 @@ TWO_WORKERS = """
                 optimizer.step(closure)
             readers.append(set(files))
         # These read only what lies on the host, and Readback waits for an event first.
-        allowed = {"_keys.py", "_readback.py"}
+        allowed = {"_buffers.py", "_digest.py", "_readback.py"}
         assert "_readback.py" in readers[2] and readers[2] | readers[3] <= allowed, readers
-        assert mode != "servers" or "_served_parameter.py" in readers[1], "the audit is noticed"
+        assert mode != "servers" or "parameter.py" in readers[1], "the audit is noticed"
         optimizer.close()
 
     # Only float32 gradients on a CPU can lie in the store's memory.

@@ -11,6 +11,7 @@ from torch import nn, optim
 
 from gpu_kit.torch_scenarios import pieces
 from gpu_kit.torch_scenarios.pieces import error, sgd, weights
+from lagging_device import needs_overlap
 from paceline import UsageError, kvstore
 from paceline.kvstore import KVStore
 from paceline.torch import DistributedOptimizer
@@ -40,11 +41,13 @@ def store() -> Iterator[KVStore]:
 class Served:
     """A model whose update runs on the store."""
 
-    def __init__(self, store: KVStore, steps: int) -> None:
+    def __init__(self, store: KVStore, steps: int, **options: Any) -> None:
         self.model = perceptron()
         self.weight: Any = self.model[0].weight
         self.own = sgd(self.model.parameters())
-        self.optimizer = DistributedOptimizer(self.own, self.model, update="servers", store=store)
+        self.optimizer = DistributedOptimizer(
+            self.own, self.model, update="servers", store=store, **options
+        )
         for _ in range(steps):
             self.backward()
             self.optimizer.step()
@@ -104,8 +107,9 @@ def test_an_unmarked_write_before_step_is_found_in_the_first_steps(store: KVStor
         served.optimizer.step()
 
 
+@needs_overlap
 def test_a_layer_waits_only_for_its_own_weights(store: KVStore) -> None:
-    served = Served(store, 1)
+    served = Served(store, 1, overlap_forward=True)
     served.optimizer.zero_grad()
     served.model[0](batch())
     arrived = [type(parameter) is nn.Parameter for parameter in served.model.parameters()]
@@ -114,8 +118,9 @@ def test_a_layer_waits_only_for_its_own_weights(store: KVStore) -> None:
     assert all(type(parameter) is nn.Parameter for parameter in served.model.parameters())
 
 
+@needs_overlap
 def test_weights_read_behind_the_back_of_pytorch_are_noticed(store: KVStore) -> None:
-    served = Served(store, 1)
+    served = Served(store, 1, overlap_forward=True)
     with torch._C.DisableTorchFunctionSubclass():  # as a C++ extension would
         loss = served.weight.square().sum()
     with pytest.raises(UsageError, match=r"weights of before the last step"):
@@ -170,6 +175,7 @@ def test_wrong_arguments_are_named(store: KVStore) -> None:
     refuse("'weight' has no values yet", nn.LazyLinear(3))
     refuse("not 'server'", perceptron(), update="server")
     refuse("local_gradients=True needs", perceptron(), local_gradients=True)
+    refuse("overlap_forward=True needs", perceptron(), overlap_forward=True)
     refuse("must be a torch.optim.Optimizer, not Sequential", perceptron(), perceptron())
     refuse(r"shape \(7,\) that was no parameter", perceptron(), sgd([nn.Parameter(torch.ones(7))]))
     served = Served(store, 1)
@@ -208,13 +214,13 @@ def test_a_gradient_with_a_graph_is_refused(store: KVStore) -> None:
         error(served.model(batch())).backward(create_graph=True)
 
 
-def test_a_model_inside_ddp_is_refused(store: KVStore) -> None:
-    # Its constructor would need a process group.
-    wrapper = object.__new__(nn.parallel.DistributedDataParallel)
-    nn.Module.__init__(wrapper)
-    wrapper.module = perceptron()
-    with pytest.raises(UsageError, match="wrapped in DistributedDataParallel"):
-        DistributedOptimizer(sgd(wrapper.parameters()), wrapper, store=store)
+def test_a_float64_parameter_is_refused_once_it_is_unfrozen(store: KVStore) -> None:
+    model = perceptron().double().requires_grad_(False)
+    optimizer = DistributedOptimizer(sgd(model.parameters()), model, update="servers", store=store)
+    optimizer.step()
+    model[2].bias.requires_grad_(True)
+    with pytest.raises(UsageError, match=r"'2\.bias' is torch\.float64"):
+        optimizer.step()
 
 
 @pytest.mark.parametrize("fact", ["min_workers", "joined_late", "resumed"])

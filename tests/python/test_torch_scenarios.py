@@ -21,7 +21,7 @@ from gpu_kit.torch_scenarios.rows import Rows
 
 PACKAGE = Path(paceline.__file__).absolute().parents[1]
 # The scenarios of other modules and stores are slow.
-QUICK = {"gpu_kit.torch_scenarios.exact_scenarios", "gpu_kit.torch_scenarios.optimizer_scenarios"}
+QUICK = {f"gpu_kit.torch_scenarios.{kind}_scenarios" for kind in ("exact", "optimizer", "tensor")}
 
 
 @pytest.fixture(autouse=True)
@@ -93,14 +93,17 @@ import dataclasses, os
 if os.environ.get("RANK") == "1":
     from paceline.kvstore import KVStore
 
-    def exchange(store, call, real=KVStore.exchange):
-        if call.weight and call.optimizer and call.optimizer.rule == "assign":
-            call = dataclasses.replace(call, weight=1.0001)
-        if call.key.startswith("overflows"):
-            raise OSError("the planted crash")
-        return real(store, call)
+    def exchange(store, calls, real=KVStore.exchange):
+        if isinstance(calls, list) and calls[0].optimizer.rule == "assign":
+            calls = [dataclasses.replace(call, weight=1.0001) for call in calls]
+        return real(store, calls)
 
-    KVStore.exchange = exchange
+    def all_reduce(store, name, *arguments, real=KVStore.all_reduce, **options):
+        if name.startswith("overflows"):
+            raise OSError("the planted crash")
+        return real(store, name, *arguments, **options)
+
+    KVStore.exchange, KVStore.all_reduce = exchange, all_reduce
 """
 
 

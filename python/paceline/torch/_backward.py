@@ -3,15 +3,28 @@
 Within a compiled function that calls `backward()`, torch.compile would trace the callbacks too.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from typing import Any, ParamSpec, TypeVar, cast
 
 import torch
 from torch import nn
 from torch.utils.hooks import RemovableHandle
 
-from paceline.kvstore import KVStore, UsageError
-from paceline.torch._keys import Sum
+from paceline.kvstore import UsageError
+from paceline.torch._members import Members
+from paceline.torch._private import at_end_of_pass, running_node
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+def untraced(
+    function: Callable[_Arguments, _Result], recursive: bool = True
+) -> Callable[_Arguments, _Result]:
+    """Keeps torch.compile out of a function, and if `recursive` out of what that calls."""
+    disable: Any = torch.compiler.disable
+    return cast(Callable[_Arguments, _Result], disable(function, recursive=recursive))
 
 
 def backward_on_calling_thread() -> AbstractContextManager[None]:
@@ -23,36 +36,51 @@ def backward_on_calling_thread() -> AbstractContextManager[None]:
     return torch.autograd.set_multithreading_enabled(False)
 
 
-def on_gradient(parameter: nn.Parameter, callback: Callable[[], None]) -> RemovableHandle:
-    """Calls back whenever backward has added to `.grad`, even if the parameter is frozen now."""
+def on_gradient(
+    parameter: nn.Parameter, callback: Callable[[nn.Parameter], None]
+) -> RemovableHandle:
+    """Calls back whenever backward has added to `.grad`, even if the parameter is frozen now.
+
+    The script's own hooks may come later and change the gradient: see `after_node`.
+    """
     trainable = parameter.requires_grad
     parameter.requires_grad = True
-    handle: RemovableHandle = parameter.register_post_accumulate_grad_hook(  # type: ignore[no-untyped-call]
-        torch.compiler.disable(lambda _: callback())
-    )
+    handle: RemovableHandle = parameter.register_post_accumulate_grad_hook(untraced(callback))  # type: ignore[no-untyped-call]
     parameter.requires_grad = trainable
     return handle
+
+
+def after_node(callback: Callable[[], None]) -> None:
+    """From within a node of a backward pass: calls back after it and all of its hooks."""
+    node = running_node()
+    assert node is not None
+
+    def once(*_: object) -> None:
+        handle.remove()
+        callback()
+
+    handle = node.register_hook(untraced(once))
 
 
 def after_backward(callback: Callable[[], None]) -> None:
     """From within a backward pass: calls back just before the user's `backward()` returns."""
 
-    @torch.compiler.disable
     def end_of_pass() -> None:
         # Reentrant checkpointing runs a pass of its own inside one node of the user's pass.
-        outer = torch._C._current_autograd_node()
-        if outer is None:
+        if running_node() is None:
             callback()
-            return
+        else:
+            after_node(lambda: after_backward(callback))
 
-        @torch.compiler.disable
-        def end_of_node(*_: object) -> None:
-            handle.remove()
-            after_backward(callback)
+    at_end_of_pass(untraced(end_of_pass))
 
-        handle = outer.register_hook(end_of_node)
 
-    torch.autograd.Variable._execution_engine.queue_callback(end_of_pass)
+def require_trainable(name: str, parameter: nn.Parameter) -> None:
+    if parameter.dtype not in (torch.float32, torch.bfloat16, torch.float16):
+        raise UsageError(
+            f"'{name}' is {parameter.dtype}, and gradients are exchanged as float32.\n"
+            "  Use float32, bfloat16 or float16 for the parameters that are trained."
+        )
 
 
 def dense_gradient(name: str, parameter: nn.Parameter) -> torch.Tensor | None:
@@ -74,13 +102,14 @@ def dense_gradient(name: str, parameter: nn.Parameter) -> torch.Tensor | None:
 class BackwardSum:
     """Adds up numbers over the workers after each backward pass, which all must have made."""
 
-    def __init__(self, store: KVStore, key: str, count: int) -> None:
-        self._count = count
-        self._sum = Sum(store, key, count + 1)
+    def __init__(self, members: Members, name: str, count: int) -> None:
+        self._members = members
+        self._name = name
+        self._updating = [0.0] * count + [1.0]
 
-    def of(self, values: list[float], device: torch.device) -> list[float]:
+    def of(self, values: Sequence[float], device: torch.device) -> list[float]:
         """Collective."""
-        *totals, workers_updating = self._sum.of([*values, 0.0], device)
+        *totals, workers_updating = self._members.reduce(self._name, [*values, 0], device=device)
         if workers_updating > 0:
             raise UsageError(
                 "this worker has made more backward passes since its last step() than another, "
@@ -91,5 +120,4 @@ class BackwardSum:
 
     def end_step(self) -> None:
         """Collective, but it does not wait: only a worker in a further pass needs to hear it."""
-        updating = [0.0] * self._count + [1.0]
-        self._sum.start(torch.tensor(updating, dtype=torch.float32, device="cpu"))
+        self._members.contribute(self._name, self._updating)

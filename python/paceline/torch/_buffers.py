@@ -3,73 +3,119 @@
 import torch
 from torch import nn
 
-from paceline.kvstore import KVStore, Ticket, UsageError
-from paceline.torch._keys import KeyNames, Sum
+from paceline.kvstore import Ticket
+from paceline.torch._job import Job
+from paceline.torch._packet import Form, Packet, is_plain, type_name
+from paceline.torch._private import buffer_names, is_persistent
 from paceline.torch._waiting import wait
+
+# Buffers as large as this are mostly masks and tables, so they travel only when they have changed.
+_LARGE_BYTES = 64 << 10
+
+
+class _Group:
+    """Buffers that travel together."""
+
+    def __init__(self, forms: dict[str, Form], device: torch.device) -> None:
+        self.forms = forms
+        self.packet = Packet(list(forms.values()), device)
+
+    def pack(self, buffers: dict[str, torch.Tensor]) -> torch.Tensor:
+        return self.packet.pack([buffers[name] for name in self.forms])
 
 
 class Buffers:
-    """Those in the model's `state_dict` travel as one key, bit for bit whatever their types."""
+    """Worker 0's may change their size or type in any step. All calls are collective."""
 
-    def __init__(self, store: KVStore, names: KeyNames, model: nn.Module) -> None:
-        self._sends = store.rank == 0
-        # A module may replace a buffer, so each is looked up when it is needed.
-        self._places = [
-            (f"{path}.{name}".lstrip("."), module, name, _size(buffer))
+    def __init__(self, job: Job, model: nn.Module) -> None:
+        self._store = job.store
+        self._members = job.members
+        self._name = job.names.take("buffers")
+        self._places = {
+            f"{path}.{name}".lstrip("."): (module, name)
             for path, module in model.named_modules()
-            for name, buffer in module.named_buffers(recurse=False)
-            if name not in module._non_persistent_buffers_set and store.num_workers > 1
-        ]
-        # Each starts on a multiple of the largest element, so that it can be viewed in place.
-        self._spans = [-(-size // 16) * 16 for *_, size in self._places]
-        self._count = sum(self._spans) // 2
-        self._sum = Sum(store, names.take("buffers"), self._count) if self._count > 0 else None
+            for name in buffer_names(module)
+        }
+        self._travel = self._members.from_first(self._name, bool(self._places))
         self._under_way: tuple[Ticket, torch.Tensor] | None = None
+        if self._travel:
+            self._agree_on_forms()
+            self.finish()
 
     def start(self) -> None:
-        """Collective."""
-        if self._sum is None:
+        """One message has two flags, which tell what is to follow, and the small buffers."""
+        if not self._travel or self._under_way is not None:
             return
-        buffers = self._find()
-        device = buffers[0].device
-        if self._sends:
-            packed = torch.zeros(2 * self._count, dtype=torch.uint8, device=device)
-            torch._foreach_copy_(self._views(packed, buffers), buffers)
-            # Two bytes make a small whole number, which float32 arithmetic leaves as it is.
-            numbers = packed.view(torch.int16).float()
-        else:
-            numbers = torch.empty(self._count, dtype=torch.float32, device=device)
-        self._under_way = self._sum.start(numbers, contributes=self._sends), numbers
+        message = self._small.packet.room(extra=2)
+        if self._members.is_first:
+            found = self._find()
+            reformed = {name: Form.of(buffer) for name, buffer in found.items()} != self._forms
+            if not reformed:
+                message[2:] = self._small.pack(found)
+            message.numpy()[:2] = reformed, not reformed and self._pack_large(found)
+        self._under_way = self._store.broadcast_bytes(self._name, message), message
 
     def finish(self) -> None:
+        self.start()
         if self._under_way is None:
             return
-        (ticket, numbers), self._under_way = self._under_way, None
-        wait(ticket, numbers.device)
-        if not self._sends:
-            buffers = self._find()
-            packed = numbers.to(torch.int16).view(torch.uint8)
-            torch._foreach_copy_(buffers, self._views(packed, buffers))
+        (ticket, message), self._under_way = self._under_way, None
+        wait(ticket, self._device)
+        reformed, large_changed = message.numpy()[:2]
+        if reformed:
+            self._agree_on_forms()
+            self.finish()
+            return
+        if large_changed:
+            if not self._members.is_first:
+                self._large_bytes = self._large.packet.room()
+            wait(self._store.broadcast_bytes(self._name, self._large_bytes), self._device)
+        if not self._members.is_first:
+            self._unpack(self._small, message[2:])
+            if self._large_bytes is not None:
+                self._unpack(self._large, self._large_bytes)
 
-    def _find(self) -> list[torch.Tensor]:
-        buffers = []
-        for path, module, name, size in self._places:
-            buffer = module._buffers.get(name)
-            if buffer is None or _size(buffer) != size:
-                raise UsageError(
-                    f"buffer '{path}' has changed its size or type since the DistributedOptimizer "
-                    "was made.\n  Make that last, or pass broadcast_buffers=False."
-                )
-            # Through .data, a graph that has saved the buffer stays usable.
-            buffers.append(buffer.data)
-        return buffers
+    def _find(self) -> dict[str, torch.Tensor]:
+        found = ((path, getattr(*place, None)) for path, place in self._places.items())
+        return {path: buffer for path, buffer in found if buffer is not None and is_plain(buffer)}
 
-    def _views(self, packed: torch.Tensor, buffers: list[torch.Tensor]) -> list[torch.Tensor]:
-        return [
-            piece[: _size(buffer)].view(buffer.dtype).view(buffer.shape)
-            for piece, buffer in zip(packed.split(self._spans), buffers, strict=True)
-        ]
+    def _agree_on_forms(self) -> None:
+        found = self._find()
+        listed = [(path, buffer.shape, type_name(buffer)) for path, buffer in found.items()]
+        self._forms = {
+            path: Form(torch.Size(shape), getattr(torch, dtype))
+            for path, shape, dtype in self._members.from_first(self._name, listed)
+        }
+        self._device = next((buffer.device for buffer in found.values()), torch.device("cpu"))
+        small = {path: form for path, form in self._forms.items() if form.size < _LARGE_BYTES}
+        large = {path: form for path, form in self._forms.items() if path not in small}
+        self._small, self._large = _Group(small, self._device), _Group(large, self._device)
+        self._large_bytes: torch.Tensor | None = None  # as they last travelled
 
+    def _pack_large(self, found: dict[str, torch.Tensor]) -> bool:
+        """Returns whether they have changed."""
+        if not self._large.forms:
+            return False
+        packed = self._large.pack(found)
+        if self._large_bytes is not None and torch.equal(packed, self._large_bytes):
+            return False
+        self._large_bytes = packed.clone()
+        return True
 
-def _size(tensor: torch.Tensor) -> int:
-    return tensor.numel() * tensor.element_size()
+    def _unpack(self, group: _Group, received: torch.Tensor) -> None:
+        group.packet.unpack(received, [self._target(*each) for each in group.forms.items()])
+
+    def _target(self, path: str, form: Form) -> torch.Tensor | None:
+        if path not in self._places:
+            return None
+        module, name = self._places[path]
+        buffer: torch.Tensor | None = getattr(module, name, None)
+        if buffer is not None and Form.of(buffer) == form:
+            return buffer
+        # A cache that this worker has sized for its own batches stays its own.
+        if not is_persistent(module, name):
+            return None
+        device = self._device if buffer is None else buffer.device
+        resized = torch.empty(form.shape, dtype=form.dtype, device=device)
+        setattr(module, name, resized)
+        return resized

@@ -17,7 +17,7 @@ Listener = Callable[[nn.Module, tuple[Any, ...]], None]
 class Forwards:
     def __init__(self) -> None:
         self.compiled = False  # torch.compile has traced a module
-        self._listeners: list[Listener] = []
+        self.listeners: list[Listener] = []
         self._hook: RemovableHandle | None = None
 
     def listen(self, listener: Listener) -> None:
@@ -26,11 +26,11 @@ class Forwards:
             self._hook = nn.modules.module.register_module_forward_pre_hook(_before_forward)
             # It says that the hook also sees the compiled wrapper, which is wanted.
             warnings.filterwarnings("ignore", r"Using `torch.compile\(module\)` when there are glo")
-        self._listeners.append(listener)
+        self.listeners.append(listener)
 
     def forget(self, listener: Listener) -> None:
-        self._listeners.remove(listener)
-        if not self._listeners and self._hook is not None:
+        self.listeners.remove(listener)
+        if not self.listeners and self._hook is not None:
             self._hook.remove()
             self._hook = None
 
@@ -38,15 +38,9 @@ class Forwards:
 forwards = Forwards()
 
 
-def uncompiled(module: nn.Module) -> nn.Module:
-    """The module that `torch.compile` has wrapped in this one, or else this one."""
-    children: Any = module._modules  # TorchScript's is no dict
-    return children["_orig_mod"] if "_orig_mod" in children else module  # noqa: SIM401
-
-
 def _before_forward(module: nn.Module, arguments: tuple[Any, ...]) -> None:
     if torch.compiler.is_compiling():
         forwards.compiled = True
         return
-    for listener in forwards._listeners:
+    for listener in forwards.listeners:
         listener(module, arguments)

@@ -1,22 +1,19 @@
-"""What the optimizers of one process have in common."""
+"""What the optimizers and the DDP wrappers of one process have in common."""
 
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 
-import numpy as np
 import torch
 from torch import nn
 
 from paceline import kvstore
-from paceline.kvstore import KeyInit, KVStore, Optimizer, PushPull, UsageError
+from paceline.kvstore import KVStore, UsageError
 from paceline.torch._backward import backward_on_calling_thread
-from paceline.torch._forwards import forwards
-from paceline.torch._keys import KeyNames
+from paceline.torch._members import Members
+from paceline.torch._model_file import save_models
 from paceline.torch._progress import Progress
-from paceline.torch._replica import Replica
 
-_FINISHED = "workers that have finished"
-_ADD = Optimizer("sgd", learning_rate=-1.0)
 # How the verdict's advice names what a script can change.
 _PHRASES = {
     "async": 'a store of type `"dist_async"`',
@@ -25,7 +22,6 @@ _PHRASES = {
     "loader": "a DataLoader that keeps up (more `num_workers`, cores for them, and "
     "`persistent_workers=True`)",
 }
-_OVERLAP = {"overlap": 'With `update="servers"`, that could overlap the next forward pass too.'}
 
 _jobs: dict[KVStore, "Job"] = {}
 
@@ -42,42 +38,61 @@ def find_store(wanted: KVStore | str | None) -> KVStore:
     return store
 
 
+class Names:
+    """Of keys and collectives. Keys are never removed, so a name's second use gets a number."""
+
+    def __init__(self) -> None:
+        self._uses: Counter[str] = Counter()
+
+    def take(self, name: str) -> str:
+        self._uses[name] += 1
+        return name if self._uses[name] == 1 else f"{name} ({self._uses[name]})"
+
+
 class Job:
     """Lasts until its store closes. Worker 0, or in async mode the last, then saves the models."""
 
     @staticmethod
-    def of(store: KVStore, settings: Mapping[str, object]) -> "Job":
+    def of(
+        store: KVStore,
+        settings: Mapping[str, object],
+        phrases: Mapping[str, str] | None = None,
+        warnings: Sequence[str] = (),
+    ) -> "Job":
         """Collective. The first call describes the run."""
         if store not in _jobs:
-            _jobs[store] = Job(store, settings)
+            store.describe(
+                settings,
+                local_settings={"framework": f"PyTorch {torch.__version__}"},
+                warnings=warnings,
+                phrases={**_PHRASES, **(phrases or {})},
+            )
+            _jobs[store] = Job(store)
         return _jobs[store]
 
-    def __init__(self, store: KVStore, settings: Mapping[str, object]) -> None:
-        if store.joined_late or store.resumed is not None or store.min_workers > 0:
-            raise UsageError(
-                "DistributedOptimizer supports none of --min-workers, --join and --resume.\n"
-                "  Save and load the state_dict of the model and of the optimizer in the script."
-            )
-        unsaved = "DistributedOptimizer takes no checkpoints: use torch.save in the script"
-        updates_here = str(settings.get("update")).startswith("on the workers")
-        store.describe(
-            settings,
-            local_settings={"framework": f"PyTorch {torch.__version__}"},
-            warnings=[unsaved] if store.checkpoint_steps > 0 else [],
-            phrases=_PHRASES | _OVERLAP if updates_here else _PHRASES,
-            saved_keys_are_copies=True,
-        )
-        if store.is_async:
-            store.init_keys([KeyInit(_FINISHED, np.zeros(1, np.float32), _ADD, saved=False)])
+    def __init__(self, store: KVStore) -> None:
         self.store = store
-        self.names = KeyNames()
+        self.members = Members(store)
+        self.names = Names()
         self.progress = Progress(store)
+        self._models: dict[str, nn.Module] = {}  # by the prefix of their tensors' names
         # For each open optimizer, oldest first: brings its model up to date.
         self._synchronizers: list[Callable[[], None]] = []
         self._while_training = ExitStack()
-        self._replicas: list[Replica] = []
-        forwards.listen(self.progress.before_forward)
         store.before_close(self._end)
+
+    def add_model(self, model: nn.Module) -> str:
+        """The model file gets its final `state_dict`. Returns the prefix of its names there."""
+        for prefix, known in self._models.items():
+            if known is model:
+                return prefix
+        prefix = f"model{len(self._models)}." if self._models else ""
+        self._models[prefix] = model
+        return prefix
+
+    @property
+    def has_optimizer(self) -> bool:
+        return bool(self._synchronizers)
 
     def add_optimizer(self, synchronize: Callable[[], None]) -> None:
         if not self._synchronizers and self.store.num_workers > 1:
@@ -93,37 +108,18 @@ class Job:
         """The steps of the oldest open optimizer are those of the job."""
         return self._synchronizers[:1] == [synchronize]
 
-    def replica_of(self, model: nn.Module) -> Replica:
-        """Collective."""
-        wanted = {id(parameter) for parameter in model.parameters()}
-        for replica in reversed(self._replicas):
-            known = replica.parameter_ids()
-            if known == wanted:
-                return replica
-            if replica.optimizers > 0 and not known.isdisjoint(wanted):
-                raise UsageError(
-                    "this model shares some of its parameters with that of another "
-                    "DistributedOptimizer.\n  Give both the whole model, or close() the other."
-                )
-        prefix = f"model{len(self._replicas)}." if self._replicas else ""
-        self._replicas.append(Replica(self.store, self.names, prefix, model))
-        return self._replicas[-1]
-
     def _end(self) -> None:
-        forwards.forget(self.progress.before_forward)
         del _jobs[self.store]
         self._while_training.close()
-        self.progress.flush()
-        saves = self._is_last() if self.store.is_async else self.store.rank == 0
+        self.progress.close()
+        saves = self._is_last() if self.store.is_async else self.members.is_first
         for synchronize in self._synchronizers:
             synchronize()
-        if saves and self.store.num_servers > 0:
-            for replica in self._replicas:
-                replica.file.save()
+        if saves and self._models and self.store.num_servers > 0:
+            save_models(self.store, self._models)
 
     def _is_last(self) -> bool:
         """Async. A barrier would not do: a worker that exits with an error must not wait."""
         self.store.wait_all()
-        count = np.ones(1, np.float32)
-        self.store.exchange(PushPull(_FINISHED, count, count)).wait()
-        return bool(count[0] == self.store.num_workers)
+        (finished,) = self.members.reduce("workers that have finished", [1], partial=True)
+        return finished == self.members.count

@@ -10,9 +10,10 @@ import torch
 from torch import nn
 
 from paceline.kvstore import KVStore
-from paceline.torch._forwards import uncompiled
+from paceline.torch._forwards import forwards
+from paceline.torch._private import uncompiled
 from paceline.torch._readback import Readback
-from paceline.torch.host_input import watch_input
+from paceline.torch.host_input import size_of_batch, watch_input
 
 
 @dataclass
@@ -47,20 +48,26 @@ class Progress:
         self._steps = 0
         self._epoch = 0
 
+    def watch_device(self, device: torch.device) -> None:
+        """The one that computes on the batches."""
+        self._input.device = device
+
     def follow(self, model: nn.Module) -> None:
+        """Notes this model's forward passes from now on."""
+        if self._model is None:
+            forwards.listen(self._before_forward)
         self._model = model
         if (first := next(model.parameters(), None)) is not None:
-            self._input.device = first.device
+            self.watch_device(first.device)
 
-    def before_forward(self, module: nn.Module, arguments: tuple[Any, ...]) -> None:
-        if not self._is_entry(module):
-            return
+    def note_forward(
+        self, module: nn.Module, arguments: tuple[Any, ...], keywords: object = None
+    ) -> None:
         if torch.is_grad_enabled():
             if self._evaluating:
                 self._step.began = time.monotonic()
             self._under_way, self._evaluating = True, False
-            batch = next((each for each in arguments if isinstance(each, torch.Tensor)), None)
-            self._step.forwarded += len(batch) if batch is not None and batch.dim() > 0 else 0
+            self._step.forwarded += size_of_batch((arguments, keywords))
         elif not module.training and not self._under_way:
             self._evaluating = True
             self._input.take_samples()
@@ -116,16 +123,23 @@ class Progress:
         )
         self._steps += 1
 
-    def _is_entry(self, module: nn.Module) -> bool:
-        """Whether it is the model, or else the first of its parts that had a training pass."""
-        if self._model is None:
-            return False
-        model = id(self._model)
-        wanted = model not in self._entries and torch.is_grad_enabled()
-        whole = module is self._model or uncompiled(module) is self._model
-        if whole or (wanted and any(module is part for part in self._model.modules())):
-            self._entries[model] = module
-        return self._entries.get(model) is module
+    def close(self) -> None:
+        if self._model is not None:
+            forwards.forget(self._before_forward)
+        self.flush()
+
+    def _before_forward(self, module: nn.Module, arguments: tuple[Any, ...]) -> None:
+        """A model's batches go to itself, or else to its first part that had a training pass."""
+        model = self._model
+        assert model is not None
+        entry = self._entries.get(id(model))
+        if module is not entry:
+            whole = module is model or uncompiled(module) is model
+            first = entry is None and torch.is_grad_enabled()
+            if not (whole or (first and any(module is part for part in model.modules()))):
+                return
+            self._entries[id(model)] = module
+        self.note_forward(module, arguments)
 
 
 def _number(name: str, value: SupportsFloat) -> SupportsFloat:

@@ -1,4 +1,4 @@
-"""Brings a number from a GPU to the host without waiting for the work that is queued after it."""
+"""Brings a tensor from a GPU to the host without waiting for the work that is queued after it."""
 
 import torch
 
@@ -6,7 +6,7 @@ from paceline.torch._streams import record_event
 
 
 class Readback:
-    """The value of a tensor with one element, as of this point in the current stream."""
+    """The values of a tensor, as of this point in the current stream."""
 
     def __init__(self, tensor: torch.Tensor) -> None:
         # A copy to pageable memory would wait for the stream.
@@ -18,7 +18,10 @@ class Readback:
     def is_ready(self) -> bool:
         return bool(self._copied.query())
 
-    def __float__(self) -> float:
-        """Waits until the stream has reached that point."""
+    def wait(self) -> torch.Tensor:
+        """Until the stream has reached that point."""
         self._copied.synchronize()
-        return float(self._host)
+        return self._host
+
+    def __float__(self) -> float:
+        return float(self.wait())

@@ -1,7 +1,7 @@
 """Orders work among a GPU's streams. On a CPU, PyTorch's streams and events do nothing."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -50,6 +50,27 @@ class SavedStream:
         with self._backend.stream(self._stream):
             yield
         self.join()
+
+
+class Producers:
+    """The streams on which backward has made some gradients."""
+
+    def __init__(self) -> None:
+        self._streams: set[Any] = set()
+
+    def add_current(self, parameter: torch.Tensor) -> None:
+        if parameter.is_cuda:
+            self._streams.add(torch.cuda.current_stream(parameter.device))
+
+    def join(self, gradients: Iterable[torch.Tensor | None]) -> None:
+        """The current stream may then read the gradients, and the caller may drop them."""
+        others = [each for each in self._streams if each != torch.cuda.current_stream(each.device)]
+        self._streams.clear()
+        for stream in others:
+            torch.cuda.current_stream(stream.device).wait_stream(stream)
+        for gradient in gradients if others else ():
+            if gradient is not None and gradient.is_cuda:
+                gradient.record_stream(torch.cuda.current_stream(gradient.device))
 
 
 def on_idle_stream(device: torch.device) -> AbstractContextManager[None]:

@@ -8,9 +8,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-from torch.utils.data import dataloader
+from torch.utils.data import DataLoader
 
 from paceline.kvstore import KVStore
+from paceline.torch._private import LoaderIterator
 
 
 class InputWatch:
@@ -41,7 +42,7 @@ class InputWatch:
             self._store.add_wait("input", began)
         elif (idle := _idle_since(queued, self.device)) > 0:
             self._store.add_wait("input", max(began, time.monotonic() - idle))
-        self._samples += _size_of(loaded)
+        self._samples += size_of_batch(loaded)
         return loaded
 
 
@@ -60,8 +61,8 @@ def watch_input(store: KVStore) -> InputWatch:
 @functools.cache
 def _wrap_loaders() -> None:
     # DataLoader has no hooks. Making an iterator counts too, since it starts the processes.
-    _wrap(dataloader.DataLoader, "__iter__")
-    _wrap(dataloader._BaseDataLoaderIter, "__next__")
+    _wrap(DataLoader, "__iter__")
+    _wrap(LoaderIterator, "__next__")
 
 
 def _wrap(owner: type, name: str) -> None:
@@ -93,7 +94,7 @@ def _idle_since(queued: Any, device: torch.device) -> float:
     return float(queued.elapsed_time(now)) / 1000
 
 
-def _size_of(batch: object) -> int:
+def size_of_batch(batch: object) -> int:
     """The length of its first tensor; zero if it has none."""
     if isinstance(batch, torch.Tensor):
         return len(batch) if batch.dim() > 0 else 0
@@ -101,4 +102,4 @@ def _size_of(batch: object) -> int:
         batch = list(batch.values())
     if not isinstance(batch, list | tuple):
         return 0
-    return next((size for size in map(_size_of, batch) if size > 0), 0)
+    return next((size for size in map(size_of_batch, batch) if size > 0), 0)

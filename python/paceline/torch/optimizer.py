@@ -2,17 +2,25 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, Literal, NoReturn, SupportsFloat
 
 import torch
 from torch import nn
 
 from paceline.kvstore import KVStore, UsageError
+from paceline.torch._average.strategy import Average
+from paceline.torch._backward import untraced
 from paceline.torch._job import Job, find_store
-from paceline.torch._replica import check_model
-from paceline.torch._server_rules import rule_of
-from paceline.torch._server_update import ServerUpdate
+from paceline.torch._members import Members
+from paceline.torch._replica import Replica, check_model
+from paceline.torch._scalers import watch_scalers
+from paceline.torch._servers.rules import rule_of
+from paceline.torch._servers.strategy import ServerUpdate
+from paceline.torch._strategy import Strategy
+from paceline.torch._wrappers import watch_wrappers
+
+_OVERLAP = 'With `update="servers", overlap_forward=True`, that could overlap the next forward too.'
+_NO_CHECKPOINTS = "DistributedOptimizer takes no checkpoints: use torch.save in the script"
 
 
 class DistributedOptimizer(torch.optim.Optimizer):
@@ -21,16 +29,20 @@ class DistributedOptimizer(torch.optim.Optimizer):
         optimizer = paceline.torch.DistributedOptimizer(optimizer, model)
 
     Every worker makes it, once the model is on its device, and gets worker 0's weights. In sync
-    mode they then take equally many steps. A script that was not launched trains alone.
+    mode they then take equally many steps. It takes over the exchange from a DDP wrapper around
+    the model. A script that runs as a single process trains alone.
 
     update: with "workers", `backward()` leaves the mean over the workers in `.grad`, as under DDP,
         and each worker runs `optimizer`, which may be any. With "servers", they run SGD, Adam or
-        AdamW on each gradient as backward yields it, `step()` does not wait for them, and a
-        parameter waits at its next use. None means "workers", or "servers" in async mode.
+        AdamW on the gradients as backward yields them. None means "workers", or "servers" in
+        async mode.
     store: a store, or the type of one to create, such as "dist_async". None means the one that the
         script has created, if any.
     local_gradients: with "servers", `.grad` stays this worker's own gradient, and only `step()`
         sends it. That allows GradScaler, and clipping of each worker's gradient by itself.
+    overlap_forward: with "servers", `step()` does not wait for the new weights, and a parameter
+        waits at its next use. Call `synchronize()` before a read that PyTorch does not announce,
+        such as by `torch.tensor`, `torch.func` or an extension.
     broadcast_buffers: whether all workers get worker 0's buffers, now and in each sync step.
     """
 
@@ -44,40 +56,49 @@ class DistributedOptimizer(torch.optim.Optimizer):
         update: Literal["workers", "servers"] | None = None,
         store: KVStore | str | None = None,
         local_gradients: bool = False,
+        overlap_forward: bool = False,
         broadcast_buffers: bool = True,
     ) -> None:
+        if isinstance(model, nn.parallel.DistributedDataParallel):
+            model = model.module
         _check_arguments(optimizer, model, update)
         self.optimizer = optimizer
         self.store = find_store(store)
         self.update = update or ("servers" if self.store.is_async else "workers")
-        self._check_mode(local_gradients)
+        self._check_mode(local_gradients=local_gradients, overlap_forward=overlap_forward)
         known = {id(parameter) for parameter in model.parameters()}
         for group in optimizer.param_groups:
             self._check_group(group, known)
-        self._job = Job.of(self.store, self._settings(model, local_gradients, broadcast_buffers))
-        self._replica = self._job.replica_of(model)
-        self._replica.add_optimizer(self.update, optimizer)
-        buffers = self._replica.buffers() if broadcast_buffers else None
-        self._buffers = None if self.store.is_async else buffers
-        self._averaging = self._replica.averaging
-        self._servers: ServerUpdate | None = None
-        self._delegates = self._closed = False
-        if self.update == "servers":
-            self._servers = ServerUpdate(
-                self.store, self._job.names, self._replica, optimizer, local_gradients
-            )
-            refuse = self._refuse_bypass
-            self._bypass_hooks = [
-                optimizer.register_step_pre_hook(partial(refuse, "step")),
-                optimizer.register_state_dict_pre_hook(partial(refuse, "state_dict")),
-                optimizer.register_load_state_dict_pre_hook(partial(refuse, "load_state_dict")),
-            ]
-        self._job.add_optimizer(self.synchronize)
-        if self._job.is_led_by(self.synchronize):
+
+        self._job = Job.of(
+            self.store,
+            {
+                "model": type(model).__name__,
+                "parameters": sum(parameter.numel() for parameter in model.parameters()),
+                "optimizer": type(optimizer).__name__,
+                "update": f"on the {self.update}" + ", sent by step()" * local_gradients,
+                "buffers": "worker 0's" if broadcast_buffers else "each worker's own",
+            },
+            phrases={} if overlap_forward else {"overlap": _OVERLAP},
+            warnings=[_NO_CHECKPOINTS] if self.store.checkpoint_steps > 0 else [],
+        )
+        self._replica = Replica.of(self._job, model)
+        self._replica.prepare(self.update == "servers", broadcast_buffers)
+        self._strategy: Strategy = (
+            ServerUpdate(self._replica, optimizer, local_gradients, overlap_forward)
+            if self.update == "servers"
+            else Average(self._replica, optimizer)
+        )
+        self._closed = False
+        self._replica.add(self._strategy)
+        self._job.add_optimizer(self._strategy.synchronize)
+        if self._job.is_led_by(self._strategy.synchronize):
             self._job.progress.follow(model)
+        watch_scalers()
+        watch_wrappers()
 
     @property
-    def param_groups(self) -> list[dict[str, Any]]:  # type: ignore[override]
+    def param_groups(self) -> list[dict[str, Any]]:
         return self.optimizer.param_groups
 
     @param_groups.setter
@@ -85,7 +106,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
         def members(listed: list[dict[str, Any]]) -> list[list[int]]:
             return [list(map(id, group["params"])) for group in listed]
 
-        if self._servers is not None and members(groups) != members(self.param_groups):
+        if self._strategy.on_servers and members(groups) != members(self.param_groups):
             raise UsageError(
                 "param_groups cannot be regrouped while the update runs on the servers.\n"
                 "  Use add_param_group(), or close() this optimizer and make another."
@@ -98,7 +119,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
 
     @property
     def state(self) -> Any:  # type: ignore[override]
-        if self._servers is not None:
+        if self._strategy.on_servers:
             raise UsageError(
                 "optimizer.state lies on the servers.\n  Use state_dict() and load_state_dict()."
             )
@@ -116,42 +137,31 @@ class DistributedOptimizer(torch.optim.Optimizer):
     def __getstate__(self) -> NoReturn:
         raise TypeError("a DistributedOptimizer cannot be pickled or copied; save its state_dict()")
 
-    # torch.compile may trace this and the script's optimizer. What touches the store is kept out.
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """With the update on the workers, the optimizer sees the mean of a closure's loss."""
         if self._closed:
             raise UsageError("this DistributedOptimizer is closed")
-        if self._servers is not None:
-            loss = self._step_on_servers(self._servers, closure)
-        else:
-            loss = self._step_on_workers(closure)
+        loss = self._strategy.step(closure)
         self._end_step()
         return loss
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        self.optimizer.zero_grad(set_to_none)
-        if self._servers is not None and not set_to_none:
-            self._servers.restore_zeros()
+        self._strategy.zero_grad(set_to_none)
 
     @contextmanager
     def no_sync(self) -> Iterator[None]:
         """Backward passes within it only add to this worker's gradients, as under DDP's."""
-        exchange = self._servers or self._averaging
-        if exchange is None:
-            yield
-            return
-        before, exchange.paused = exchange.paused, True
+        before, self._replica.within_no_sync = self._replica.within_no_sync, True
         try:
             yield
         finally:
-            exchange.paused = before
+            self._replica.within_no_sync = before
 
     def synchronize(self) -> None:
-        """Waits for the last step's weights. Only code that reads them outside PyTorch needs it."""
-        if self._servers is not None:
-            self._servers.synchronize()
+        """Waits for the last step's weights, as needed with `overlap_forward` and in async mode."""
+        self._strategy.synchronize()
 
-    @torch.compiler.disable
+    @untraced
     def record(self, samples: int = 0, **metrics: SupportsFloat) -> None:
         """Gives the log the means over this worker's latest batch, as in `record(loss=loss)`.
 
@@ -173,33 +183,20 @@ class DistributedOptimizer(torch.optim.Optimizer):
         """Every worker adds the same group. Its parameters are already the model's."""
         self.optimizer.add_param_group(param_group)
         try:
-            self._check_group(self.param_groups[-1], self._replica.parameter_ids())
-            if self._servers is not None:
-                self._servers.require_between_steps("add_param_group()")
-                self._servers.adopt()
+            self._check_group(self.param_groups[-1], set(self._replica.names))
+            self._strategy.adopt_group()
         except UsageError:
             self.param_groups.pop()
             raise
+        self._replica.route_gradients()
 
     def state_dict(self) -> dict[str, Any]:
         """That of the script's optimizer, wherever the update runs. One worker alone may ask."""
-        fetched = self._servers.read_state() if self._servers is not None else {}
-        self.optimizer.state.update(fetched)
-        try:
-            with self._delegating():
-                return self.optimizer.state_dict()
-        finally:
-            for parameter in fetched:
-                del self.optimizer.state[parameter]
+        return self._strategy.state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Every worker loads the same."""
-        if self._servers is not None:
-            self._servers.require_between_steps("load_state_dict()")
-        with self._delegating():
-            self.optimizer.load_state_dict(state_dict)
-        if self._servers is not None:
-            self._servers.note_loaded_state()
+        self._strategy.load_state_dict(state_dict)
 
     def close(self) -> None:
         """Gives the script's optimizer its state back, and frees the model for another.
@@ -208,95 +205,30 @@ class DistributedOptimizer(torch.optim.Optimizer):
         """
         if self._closed:
             return
-        if self._servers is not None:
-            self._servers.return_state()
-            self._servers.close()
-            for hook in self._bypass_hooks:
-                hook.remove()
-        self._servers = self._averaging = None
-        self._closed = True
-        self._replica.remove_optimizer()
-        self._job.remove_optimizer(self.synchronize)
+        strategy = self._strategy
+        strategy.close()
+        self._closed, self._strategy = True, Average(self._replica, self.optimizer)
+        self._job.remove_optimizer(strategy.synchronize)
+        self._replica.remove(strategy)
 
-    def _step_on_workers(self, closure: Callable[[], Any] | None) -> Any:
-        averaging = self._averaging
-
-        def averaged_closure() -> Any:
-            loss = self._run(closure)
-            if averaging is None:
-                return loss
-            averaging.before_update(self)
-            if loss is None:
-                return None
-            # A line search must take the same turns on every worker.
-            mean = averaging.mean_loss(loss)
-            return torch.full_like(loss, mean) if torch.is_tensor(loss) else mean
-
-        if closure is not None:
-            loss = self.optimizer.step(averaged_closure)
-            self._start_buffers()
-        else:
-            if averaging is not None:
-                averaging.before_update(self)
-            self._start_buffers()
-            loss = self.optimizer.step()
-        if averaging is not None:
-            averaging.after_step(self)
-        return loss
-
-    @torch.compiler.disable
-    def _step_on_servers(self, servers: ServerUpdate, closure: Callable[[], Any] | None) -> Any:
-        @torch.optim.Optimizer.profile_hook_step  # runs the optimizer's hooks around it
-        def step(_: torch.optim.Optimizer) -> Any:
-            loss = self._run(closure)
-            servers.step()
-            self._start_buffers()
-            return loss
-
-        # A scheduler that was given the script's optimizer warns unless that has stepped.
-        self.optimizer._opt_called = True  # type: ignore[attr-defined]
-        with self._delegating():
-            return step(self.optimizer)
-
-    def _run(self, closure: Callable[[], Any] | None) -> Any:
-        with torch.enable_grad():
-            return None if closure is None else closure()
-
-    @torch.compiler.disable
+    @untraced
     def _end_step(self) -> None:
-        if self._buffers is not None:
-            self._buffers.finish()
-        if self._job.is_led_by(self.synchronize):
+        self._replica.after_step(self._strategy)
+        if self._job.is_led_by(self._strategy.synchronize):
             self._job.progress.follow(self._replica.model)
             self._job.progress.end_step(self.param_groups[0].get("lr"))
 
-    @torch.compiler.disable
-    def _start_buffers(self) -> None:
-        if self._buffers is not None:
-            self._buffers.start()
-
-    @contextmanager
-    def _delegating(self) -> Iterator[None]:
-        before, self._delegates = self._delegates, True
-        try:
-            yield
-        finally:
-            self._delegates = before
-
-    def _refuse_bypass(self, method: str, *_: object) -> None:
-        if not self._delegates:
-            raise UsageError(
-                f"{method}() was called on the optimizer inside a DistributedOptimizer, whose "
-                "update runs on the servers.\n  Call that of the DistributedOptimizer."
-            )
-
-    def _check_mode(self, local_gradients: bool) -> None:
+    def _check_mode(self, **options_of_servers: bool) -> None:
+        members = Members(self.store)
+        members.require_fixed()
+        members.require_all_ranks()
         if self.update == "servers":
             return
         if self.store.is_async:
             raise UsageError('async mode has no mean of gradients, so it needs update="servers"')
-        if local_gradients:
-            raise UsageError('local_gradients=True needs update="servers"')
+        for option, chosen in options_of_servers.items():
+            if chosen:
+                raise UsageError(f'{option}=True needs update="servers"')
 
     def _check_group(self, group: dict[str, Any], known: set[int]) -> None:
         for parameter in group["params"]:
@@ -308,17 +240,6 @@ class DistributedOptimizer(torch.optim.Optimizer):
                 )
         if self.update == "servers":
             rule_of(self.optimizer, group, 1)
-
-    def _settings(
-        self, model: nn.Module, local_gradients: bool, broadcast_buffers: bool
-    ) -> dict[str, object]:
-        return {
-            "model": type(model).__name__,
-            "parameters": sum(parameter.numel() for parameter in model.parameters()),
-            "optimizer": type(self.optimizer).__name__,
-            "update": f"on the {self.update}" + (", sent by step()" if local_gradients else ""),
-            "buffers": "worker 0's" if broadcast_buffers else "each worker's own",
-        }
 
 
 def _check_arguments(optimizer: object, model: nn.Module, update: object) -> None:

@@ -4,18 +4,18 @@ from collections.abc import Iterable
 
 import torch
 
-from paceline.kvstore import Error, KVStore
+from paceline.kvstore import Error
 from paceline.torch._backward import BackwardSum
-from paceline.torch._keys import KeyNames
+from paceline.torch._job import Job
 from paceline.torch._readback import Readback
 
 
 class Overflows:
     """If one worker's gradients are not finite after a backward pass, no worker's are."""
 
-    def __init__(self, store: KVStore, names: KeyNames) -> None:
-        self._store = store
-        self._totals = BackwardSum(store, names.take("overflows"), store.num_workers)
+    def __init__(self, job: Job) -> None:
+        self._store = job.store
+        self._totals = BackwardSum(job.members, job.names.take("overflows"), job.store.num_workers)
         self._bad_ranks: list[int] | None = None  # None: not compared since the last step
 
     def share(self, parameters: Iterable[torch.Tensor]) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from paceline.kvstore import KeyArray, KVStore, Optimizer, UsageError
+from paceline.kvstore import KeyArray, Optimizer, UsageError
 
 
 def rule_of(optimizer: torch.optim.Optimizer, group: Mapping[str, Any], scale: float) -> Optimizer:
@@ -39,11 +39,6 @@ def rule_of(optimizer: torch.optim.Optimizer, group: Mapping[str, Any], scale: f
         rescale=rescale,
         rounds_as_torch=True,
     )
-
-
-def gradient_scale(store: KVStore) -> float:
-    """A sync step takes the mean over the workers; in async mode each push is a step."""
-    return 1.0 if store.is_async else 1 / store.num_workers
 
 
 def state_arrays(rule: Optimizer) -> dict[str, KeyArray]:

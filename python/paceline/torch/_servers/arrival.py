@@ -15,7 +15,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from paceline.torch._forwards import forwards, uncompiled
+from paceline.torch._backward import untraced
+from paceline.torch._forwards import forwards
+from paceline.torch._private import own_parameters, uncompiled, without_subclass_functions
 from paceline.torch._streams import SavedStream
 
 # Puts the new weights in place. The argument tells whether they are wanted for a training pass.
@@ -38,19 +40,18 @@ class _Arrivals:
         self._streams: dict[int, SavedStream] = {}  # of each parameter's latest step()
         self._lock = threading.RLock()
 
-    def expect(self, parameter: nn.Parameter, arrive: Arrive) -> bool:
-        """Returns False, and does nothing, if a use of the parameter could go unnoticed."""
-        # The parameter and the object that this asks through are its storage's only usual owners.
-        storage = parameter.untyped_storage()
-        aliased = torch._C._storage_Use_Count(storage._cdata) > 2
-        if aliased or forwards.compiled or type(parameter) is not nn.Parameter:
-            self._streams.pop(id(parameter), None)
-            return False
+    def can_watch(self, parameter: nn.Parameter) -> bool:
+        return type(parameter) is nn.Parameter and not forwards.compiled
+
+    def forget(self, parameter: nn.Parameter) -> None:
+        """Its latest step has put its weights in place."""
+        self._streams.pop(id(parameter), None)
+
+    def expect(self, parameter: nn.Parameter, arrive: Arrive) -> None:
         self.training = False
         self._expected[id(parameter)] = arrive
         self._streams[id(parameter)] = SavedStream(parameter.device)
         parameter.__class__ = AwaitedParameter
-        return True
 
     def settle(self, parameter: object, for_training: bool) -> None:
         """Does nothing unless `parameter` is awaited."""
@@ -59,7 +60,7 @@ class _Arrivals:
         with self._lock:
             if (arrive := self._expected.get(id(parameter))) is not None:
                 stream = self._streams[id(parameter)]
-                with torch._C.DisableTorchFunctionSubclass(), stream.entered():
+                with without_subclass_functions(), stream.entered():
                     arrive(for_training)
                 del self._expected[id(parameter)]
             parameter.__class__ = nn.Parameter  # type: ignore[assignment]
@@ -76,7 +77,7 @@ class _Arrivals:
         if self._expected:
             self.training = module.training and torch.is_grad_enabled()
         opaque = isinstance(module, torch.jit.ScriptModule) or uncompiled(module) is not module
-        for parameter in module.parameters() if opaque else module._parameters.values():
+        for parameter in module.parameters() if opaque else own_parameters(module).values():
             if type(parameter) is AwaitedParameter:
                 self.settle(parameter, self.training)
             elif (stream := self._streams.get(id(parameter))) is not None:
@@ -90,7 +91,7 @@ class AwaitedParameter(nn.Parameter):
     """A parameter that still holds the weights from before the last step."""
 
     @classmethod
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    @untraced
     def __torch_function__(
         cls,
         function: Callable[..., Any],
@@ -100,7 +101,7 @@ class AwaitedParameter(nn.Parameter):
     ) -> Any:
         keywords = keywords or {}
         if function in _NEED_NO_VALUES:
-            with torch._C.DisableTorchFunctionSubclass():
+            with without_subclass_functions():
                 return function(*arguments, **keywords)
         training = arrivals.training and torch.is_grad_enabled()
         arrivals.settle_all_in(

@@ -3,9 +3,14 @@
 from typing import Any, NoReturn
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from paceline.kvstore import UsageError
+from paceline.torch._private import (
+    leaves_of,
+    no_torch_function,
+    running_node,
+    tensor_without_values,
+)
 
 ADVICE = (
     'Pass update="workers", where .grad is the mean over the workers, or local_gradients=True, '
@@ -17,17 +22,11 @@ class SentGradient(torch.Tensor):
     """Has no values, so whatever would read or change them is refused where it happens."""
 
     parameter_name: str
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __torch_function__ = no_torch_function
 
     @staticmethod
     def of(name: str, parameter: torch.Tensor) -> "SentGradient":
-        sent: SentGradient = torch.Tensor._make_wrapper_subclass(
-            SentGradient,
-            parameter.shape,
-            parameter.stride(),
-            dtype=parameter.dtype,
-            device=parameter.device,
-        )
+        sent = tensor_without_values(SentGradient, parameter)
         sent.parameter_name = name
         return sent
 
@@ -38,9 +37,9 @@ class SentGradient(torch.Tensor):
     def __torch_dispatch__(  # type: ignore[override]
         cls, function: Any, types: object, arguments: object = (), keywords: object = None
     ) -> NoReturn:
-        leaves = tree_leaves((arguments, keywords))
+        leaves = leaves_of((arguments, keywords))
         name = next(leaf for leaf in leaves if isinstance(leaf, SentGradient)).parameter_name
-        if torch._C._current_autograd_node() is not None:
+        if running_node() is not None:
             raise second_gradient(name)
         scales = "_amp_foreach" in str(function)
         what = "GradScaler cannot unscale it" if scales else "it cannot be read, clipped or changed"

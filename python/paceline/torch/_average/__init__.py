@@ -1,0 +1,1 @@
+"""The update on the workers, with the mean of their gradients."""

@@ -1,0 +1,193 @@
+"""Replaces each worker's gradients by their mean, while backward runs."""
+
+import weakref
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import nn
+
+from paceline.kvstore import UsageError
+from paceline.torch._average.bucket import Bucket
+from paceline.torch._backward import BackwardSum, after_backward, after_node, require_trainable
+from paceline.torch._job import Job
+from paceline.torch._layout import Layout
+from paceline.torch._private import write_mark
+
+Named = tuple[str, nn.Parameter]
+
+# Many buckets overlap backward well, and each costs some work.
+_BUCKETS = 16
+_LEAST_BUCKET_BYTES = 1 << 20
+_MOST_BUCKET_BYTES = 25 << 20
+
+
+class Gradients:
+    """When `backward()` returns, each `.grad` of these parameters is the mean over the workers.
+
+    A worker that has no gradient for a parameter counts as zero. If none has, `.grad` stays None.
+
+    All workers must start the same buckets in the same order, although each knows only its own
+    gradients. So those that the last pass needed leave during this one, each once it is full and
+    its turn has come. After the pass the workers count each parameter's users, and send the rest.
+    A parameter joins a bucket, and gets a key, only once it has had a gradient.
+    """
+
+    def __init__(self, job: Job, parameters: Sequence[Named]) -> None:
+        self._job = job
+        self._named = {id(parameter): (name, parameter) for name, parameter in parameters}
+        self._parameters = [parameter for _, parameter in parameters]
+        self._name = job.names.take("parameters in use")
+        self._totals = BackwardSum(job.members, self._name, len(parameters) + 2)
+        self._buckets: list[Bucket] = []
+        self._bucket_of: dict[int, Bucket] = {}  # by the id of a parameter
+        self._expected: list[Bucket] = []
+        self._started: list[Bucket] = []
+        self._arrivals: dict[int, int] = {}  # the order of this pass's gradients, by id
+        self._in_backward = False
+        self._averaged = False  # since the last step, and with nothing added since
+        self._others_are_in_step = False
+        self._stepped: set[int] = set()  # the ids of the optimizers that have used these means
+        self._noted: dict[int, tuple[weakref.ref[torch.Tensor], object]] = {}
+
+    def are_frozen(self) -> bool:
+        return not any(parameter.requires_grad for parameter in self._parameters)
+
+    def on_gradient(self, parameter: nn.Parameter, accumulates: bool) -> None:
+        self._averaged = False
+        if accumulates:
+            return
+        if id(parameter) in self._arrivals:
+            raise UsageError(
+                f"'{self._named[id(parameter)][0]}' got a second gradient while its first was "
+                "being exchanged.\n  If it is shared between checkpointed segments, pass "
+                "use_reentrant=False. After a backward() that has raised, training cannot go on."
+            )
+        self.join_pass()
+        self._arrivals[id(parameter)] = len(self._arrivals)
+        if (bucket := self._bucket_of.get(id(parameter))) is not None:
+            bucket.note_gradient(parameter)
+            if bucket.awaited == 0:
+                after_node(self._start_full_buckets)
+
+    def join_pass(self) -> None:
+        """From within a backward pass, at whose end the gradients are then averaged."""
+        if not self._in_backward:
+            self._in_backward = True
+            self._drop_outdated_buckets()
+            after_backward(self._finish)
+
+    def before_update(self, optimizer: object) -> None:
+        """Averages what backward has not: it ran under `no_sync`, or not on this worker."""
+        if not self._averaged:
+            self._drop_outdated_buckets()
+            follows_another = bool(self._stepped) and id(optimizer) not in self._stepped
+            self._finish(in_step=True, only_changed=follows_another)
+        elif self._others_are_in_step and not all(map(self._is_as_noted, self._parameters)):
+            raise UsageError(
+                "this worker changed its gradients after backward(), as clipping does, but another "
+                "went to step() without a backward(), so their updates would differ.\n"
+                "  Call backward() on every worker in every step, if need be on 0 * loss."
+            )
+        self._totals.end_step()
+
+    def after_step(self, optimizer: object, others_may_follow: bool) -> None:
+        self._averaged = False
+        if others_may_follow:
+            self._stepped.add(id(optimizer))
+            self._note()
+
+    def _start_full_buckets(self) -> None:
+        for bucket in self._expected[len(self._started) :]:
+            if bucket.awaited > 0:
+                return
+            self._start([bucket])
+
+    def _start(self, buckets: list[Bucket]) -> None:
+        for bucket in buckets:
+            if not bucket.under_way:
+                # Oldest first, since the update needs them all.
+                bucket.start(priority=-len(self._started))
+                self._started.append(bucket)
+
+    def _finish(self, in_step: bool = False, only_changed: bool = False) -> None:
+        if not in_step:
+            self._start(self._expected)
+        mine = [
+            each.grad is not None and not (only_changed and self._is_as_noted(each))
+            for each in self._parameters
+        ]
+        device = self._parameters[0].device
+        *users, in_backward, in_steps = self._totals.of([*mine, not in_step, in_step], device)
+        used = {key for key, count in zip(self._named, users, strict=True) if count > 0}
+        if in_backward:
+            self._start(self._expected)
+        if new := used - self._bucket_of.keys():
+            self._add_buckets(new)
+        wanted = {self._bucket_of[key] for key in used}
+        needed = [bucket for bucket in self._buckets if bucket in wanted]
+        self._start(needed)
+        for bucket in self._started:
+            bucket.finish(used)
+
+        for bucket in self._buckets:
+            bucket.awaited = len(bucket.parameters)
+        if in_backward:
+            self._expected = needed
+        if not only_changed:
+            self._stepped.clear()
+        self._started, self._arrivals = [], {}
+        self._in_backward, self._averaged = False, True
+        self._others_are_in_step = in_steps > 0 and not in_step
+        if self._others_are_in_step:
+            self._note()
+
+    def _add_buckets(self, new: set[int]) -> None:
+        """Collective. They follow the order in which the workers' passes yielded the gradients."""
+        members, keys = self._job.members, [key for key in reversed(self._named) if key in new]
+        name = f"{self._name}, new buckets"
+        turns = members.reduce(name, [self._arrivals.get(key, len(self._named)) for key in keys])
+        ordered = [self._named[keys[i]] for i in sorted(range(len(keys)), key=turns.__getitem__)]
+        for each in ordered:
+            require_trainable(*each)
+        members.require_alike(name, [_describe(*each) for each in ordered])
+        for parameters in _split(ordered):
+            self._buckets.append(Bucket(self._job, parameters))
+            self._bucket_of |= {id(parameter): self._buckets[-1] for _, parameter in parameters}
+
+    def _drop_outdated_buckets(self) -> None:
+        if any(bucket.is_outdated() for bucket in self._buckets):
+            self._buckets, self._bucket_of, self._expected = [], {}, []
+
+    def _note(self) -> None:
+        self._noted = {
+            id(each): (weakref.ref(each.grad), write_mark(each.grad))
+            for each in self._parameters
+            if each.grad is not None
+        }
+
+    def _is_as_noted(self, parameter: nn.Parameter) -> bool:
+        own, noted = parameter.grad, self._noted.get(id(parameter))
+        if own is None or noted is None:
+            return own is None and noted is None
+        return noted[0]() is own and noted[1] == write_mark(own)
+
+
+def _describe(name: str, parameter: nn.Parameter) -> str:
+    order = Layout(parameter).order
+    return f"'{name}' of {parameter.dtype} on a {parameter.device.type} with axes in order {order}"
+
+
+def _split(parameters: list[Named]) -> Iterator[list[Named]]:
+    """Each bucket comes as soon as its last parameter is known."""
+    total = sum(parameter.nbytes for _, parameter in parameters)
+    limit = min(max(total // _BUCKETS, _LEAST_BUCKET_BYTES), _MOST_BUCKET_BYTES)
+    filling: dict[object, tuple[list[Named], int]] = {}
+    for name, parameter in parameters:
+        kind = parameter.dtype, parameter.device
+        members, size = filling.pop(kind, ([], 0))
+        members.append((name, parameter))
+        if size + parameter.nbytes >= limit:
+            yield members
+        else:
+            filling[kind] = members, size + parameter.nbytes
+    yield from (members for members, _ in filling.values())

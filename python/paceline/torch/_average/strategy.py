@@ -1,0 +1,46 @@
+"""Each worker runs the script's optimizer on the mean of all workers' gradients."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from paceline.torch._backward import untraced
+from paceline.torch._readback import Readback
+from paceline.torch._replica import Replica
+from paceline.torch._strategy import Closure, Strategy
+
+
+class Average(Strategy):
+    """torch.compile may trace `step` and the script's optimizer."""
+
+    def __init__(self, replica: Replica, optimizer: torch.optim.Optimizer) -> None:
+        super().__init__(optimizer)
+        self._replica = replica
+
+    def on_gradient(self, parameter: nn.Parameter, accumulates: bool) -> None:
+        assert self._replica.gradients is not None
+        self._replica.gradients.on_gradient(parameter, accumulates)
+
+    def step(self, closure: Closure | None) -> Any:
+        if closure is None:
+            self._replica.before_update(self, is_last=True)
+            return self.optimizer.step()
+
+        def averaged_closure() -> Any:
+            with torch.enable_grad():
+                loss = closure()
+            self._replica.before_update(self, is_last=False)
+            return self._mean_loss(loss)
+
+        return self.optimizer.step(averaged_closure)
+
+    @untraced
+    def _mean_loss(self, loss: Any) -> Any:
+        """A line search must take the same turns on every worker."""
+        members = self._replica.job.members
+        if loss is None or members.count == 1:
+            return loss
+        own = float(Readback(loss) if torch.is_tensor(loss) else loss)
+        (mean,) = members.reduce("loss of a closure", [own / members.count])
+        return torch.full_like(loss, mean) if torch.is_tensor(loss) else mean

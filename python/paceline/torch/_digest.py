@@ -1,0 +1,173 @@
+"""Finds replicas that have drifted apart, by comparing three numbers for each parameter."""
+
+import functools
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+
+from paceline.kvstore import Error
+from paceline.torch._job import Job
+from paceline.torch._packet import broadcast, is_plain
+from paceline.torch._private import write_mark
+from paceline.torch._readback import Readback
+
+_EARLY_STEPS = (1, 10, 100)
+_EVERY_STEPS = 200
+_EVERY_STEPS_IF_ONLY_TOLD = 1000
+_ROUNDING = 1e-4  # of a parameter's norm; 16-bit types get more
+_PIECE = 1 << 20  # elements at a time
+_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_PRIME = 2**52 - 47  # float64 holds every smaller number
+_ADVICE = (
+    "Load and change weights on all workers alike, and give their optimizers the same settings "
+    "and state."
+)
+
+
+class ReplicaCheck:
+    """Compares the workers' parameters now and then, and when the store closes.
+
+    If it `enforces`, a difference of rounding is mended from worker 0, and a larger one raises.
+    Otherwise it waits for no other worker, changes nothing, and warns once of a larger one.
+    """
+
+    def __init__(
+        self, job: Job, parameters: Iterable[tuple[str, torch.Tensor]], enforces: bool = False
+    ) -> None:
+        self._store = job.store
+        self._members = job.members
+        self._name = job.names.take("digest")
+        self._enforces = enforces
+        self._every = _EVERY_STEPS if enforces else _EVERY_STEPS_IF_ONLY_TOLD
+        self._parameters = {
+            name: each for name, each in parameters if job.members.count > 1 and is_plain(each)
+        }
+        self._steps = 0
+        self._digest: Readback | None = None  # read a step later, so that no GPU is waited for
+        self._trace: tuple[object, torch.Tensor] | None = None  # of the last step's weights
+        job.store.before_close(self.finish)
+
+    def after_step(self) -> None:
+        """On every worker, wherever the replicas should be equal."""
+        if not self._parameters:
+            return
+        if self._digest is not None:
+            digest, self._digest = self._digest, None
+            self._compare_in_training(digest)
+        self._steps += 1
+        if self._steps in _EARLY_STEPS or self._steps % self._every == 0:
+            self._digest = self._take_digest()
+        if self._enforces:
+            self._trace = self._take_trace()
+
+    def finish(self) -> None:
+        """A last comparison, with the workers that have finished before this one."""
+        if not self._parameters:
+            return
+        # Scripts load their best or their averaged weights after training, often on one worker.
+        trace = self._take_trace()
+        as_trained = (
+            trace is not None
+            and self._trace is not None
+            and trace[0] == self._trace[0]
+            and torch.equal(trace[1], self._trace[1])
+        )
+        _, apart, changed = self._compare("the end", self._take_digest(), True, not as_trained)
+        trained = [name for name in apart if self._parameters[name].requires_grad]
+        self.close()
+        if trained and not changed:
+            raise Error(f"{_difference(trained)} at the end of training.\n  {_ADVICE}")
+        if apart:
+            self._store.warn(
+                f"{_difference(apart)} at the end, and the model file has one worker's. That is "
+                "as it should be only if the script changed them after its last step."
+            )
+
+    def close(self) -> None:
+        """Makes no more comparisons."""
+        self._parameters = {}
+
+    def _compare_in_training(self, digest: Readback) -> None:
+        unequal, apart, _ = self._compare("training", digest, partial=not self._enforces)
+        if apart:
+            self.close()
+            found = f"{_difference(apart)} after step {self._steps}."
+            if self._enforces:
+                raise Error(f"{found}\n  {_ADVICE}")
+            self._store.warn(f"{found} {_ADVICE}")
+        elif self._enforces:
+            broadcast(self._store, self._name, (self._parameters[name] for name in unequal))
+
+    def _compare(
+        self, when: str, digest: Readback, partial: bool, flag: bool = False
+    ) -> tuple[list[str], list[str], bool]:
+        """The parameters that differ, those that do beyond rounding, and whether any has `flag`."""
+        own = digest.wait().numpy()
+        *extremes, flagged = self._members.reduce(
+            f"{self._name} in {when}, step {self._steps}",
+            [*own.ravel(), *-own.ravel(), flag],
+            "max",
+            partial=partial,
+        )
+        highest, negated_lowest = np.reshape(extremes, (2, -1, 3)).tolist()
+        unequal, apart = [], []
+        rows = zip(self._parameters.items(), highest, negated_lowest, strict=True)
+        for (name, parameter), high, low in rows:
+            if high[0] == -low[0]:
+                continue
+            unequal.append(name)
+            limit = _tolerance(parameter.dtype) * high[2]
+            if not (high[1] + low[1] < limit and high[2] + low[2] < limit):
+                apart.append(name)
+        return unequal, apart, flagged > 0
+
+    def _take_digest(self) -> Readback:
+        digests = [_digest_of(parameter) for parameter in self._parameters.values()]
+        return Readback(torch.stack([each.to(digests[0].device) for each in digests]))
+
+    def _take_trace(self) -> tuple[object, torch.Tensor] | None:
+        """Cheap enough for every step: the marks of writes, and a sample for those without one."""
+        trained = [each for each in self._parameters.values() if each.requires_grad]
+        if not trained:
+            return None
+        return [write_mark(each) for each in trained], trained[-1].data.flatten()[:1024].clone()
+
+
+def _difference(names: list[str]) -> str:
+    others = f" and {len(names) - 1} more" if len(names) > 1 else ""
+    return f"the workers' weights differ by more than rounding in '{names[0]}'{others}"
+
+
+def _tolerance(dtype: torch.dtype) -> float:
+    return max(_ROUNDING, 4 * torch.finfo(dtype).eps) if dtype.is_floating_point else 0
+
+
+def _digest_of(tensor: torch.Tensor) -> torch.Tensor:
+    """A hash of its bits; then a random projection and its norm, which tell how far it is off."""
+    flat = tensor.detach().resolve_conj().resolve_neg().flatten()
+    if flat.is_complex():
+        flat = torch.view_as_real(flat).flatten()
+    factors, direction = _random_weights(flat.device)
+    codes, projections, squares = [], [], []
+    for number, piece in enumerate(flat.split(_PIECE)):
+        terms = piece.view(_INTEGERS[piece.itemsize]) * factors[: len(piece)]
+        # With the high half folded in, changes to the top bits of 64 cannot cancel.
+        codes.append(
+            (terms ^ terms >> 32 if piece.itemsize == 8 else terms).sum() * (2 * number + 1)
+        )
+        values = piece.float().nan_to_num(0, 0, 0)
+        projections.append((values * direction[: len(piece)]).sum())
+        squares.append(values.square().sum())
+    code, projection, square = (
+        functools.reduce(torch.add, x) for x in (codes, projections, squares)
+    )
+    return torch.stack([(code % _PRIME).double(), projection.double(), square.sqrt().double()])
+
+
+@functools.cache
+def _random_weights(device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
+    """The same in every process: odd 64-bit numbers, and numbers near 1 or -1."""
+    bits = np.random.PCG64(0).random_raw(_PIECE).view(np.int64)
+    direction = (bits / 2.0**63 + np.sign(bits) / 2).astype(np.float32)
+    return torch.from_numpy(bits | 1).to(device), torch.from_numpy(direction).to(device)

@@ -1,0 +1,88 @@
+"""The workers that train together, and the small things that they tell each other."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from paceline.kvstore import KVStore, UsageError
+from paceline.torch._waiting import wait
+
+_CPU = torch.device("cpu")
+
+
+class Members:
+    """Those that are present. Collective calls are matched by their `name`, and in order."""
+
+    def __init__(self, store: KVStore) -> None:
+        self._store = store
+
+    @property
+    def count(self) -> int:
+        return self._store.members
+
+    @property
+    def is_first(self) -> bool:
+        """The first member's tensors are everyone's."""
+        return self._store.place == 0
+
+    def require_fixed(self) -> None:
+        store = self._store
+        if store.joined_late or store.resumed is not None or store.min_workers > 0:
+            raise UsageError(
+                "DistributedOptimizer supports none of --min-workers, --join and --resume.\n"
+                "  Save and load the state_dict of the model and of the optimizer in the script."
+            )
+
+    def require_all_ranks(self) -> None:
+        """Raises if this worker would train alone beside the other ranks of torch.distributed."""
+        if self._store.num_workers > 1 or not (dist.is_available() and dist.is_initialized()):
+            return
+        if (ranks := dist.get_world_size()) > 1:
+            raise UsageError(
+                f"torch.distributed has {ranks} ranks, but the store of this DistributedOptimizer "
+                "has one worker, so each rank would train a model of its own.\n  Make the store "
+                "and the optimizer after init_process_group(), and ask for no local store."
+            )
+
+    def reduce(
+        self,
+        name: str,
+        values: Sequence[float],
+        op: Literal["sum", "max"] = "sum",
+        device: torch.device = _CPU,
+        partial: bool = False,
+    ) -> list[float]:
+        """Collective, unless it is `partial`: only over those that have called so far.
+
+        `device` is the one that computes meanwhile.
+        """
+        array = np.array(values, np.float64)
+        wait(self._store.all_reduce(name, array, op, partial=partial), device)
+        return list(array.tolist())
+
+    def contribute(self, name: str, values: Sequence[float]) -> None:
+        """This worker's part in a sum of `reduce`, without waiting for the result."""
+        self._store.all_reduce(name, np.array(values, np.float64))
+
+    def from_first(self, name: str, value: Any) -> Any:
+        """Collective. The first member's `value`, by way of JSON."""
+        text = json.dumps(value).encode()
+        size = np.array([len(text)], np.int64)
+        self._store.broadcast_bytes(name, size).wait()
+        received = bytearray(text if self.is_first else int(size[0]))
+        self._store.broadcast_bytes(name, received).wait()
+        return json.loads(received)
+
+    def require_alike(self, name: str, facts: list[str]) -> None:
+        """Collective. Raises on a worker whose `facts` about its model are not the first's."""
+        firsts = self.from_first(name, facts)
+        for own, first in zip([*facts, "no more"], [*firsts, "no more"], strict=False):
+            if own != first:
+                raise UsageError(
+                    f"workers disagree on the model: worker {self._store.rank} has {own} where "
+                    f"worker 0 has {first}.\n  Build the same model on every worker."
+                )

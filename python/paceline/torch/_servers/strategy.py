@@ -1,0 +1,311 @@
+"""Runs SGD, Adam or AdamW on the servers."""
+
+import dataclasses
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from paceline.kvstore import Optimizer, UsageError
+from paceline.torch._backward import after_backward, after_node, require_trainable, untraced
+from paceline.torch._forwards import forwards
+from paceline.torch._private import step_in_place_of
+from paceline.torch._replica import Replica
+from paceline.torch._servers.arrival import arrivals
+from paceline.torch._servers.overflow import Overflows
+from paceline.torch._servers.parameter import ServedParameter
+from paceline.torch._servers.rules import rule_of
+from paceline.torch._servers.sent_gradient import SentGradient, second_gradient
+from paceline.torch._strategy import Closure, Strategy
+from paceline.torch._streams import Producers, on_idle_stream
+
+_BUCKET_BYTES = 1 << 20
+# A write through `.data` leaves no mark. Weights are compared wherever a script is likely to have
+# made one, and all of them in these steps.
+_FIRST_AUDITS = 2
+_AUDIT_EVERY = 200
+
+
+class ServerUpdate(Strategy):
+    """Pushes gradients in buckets as backward yields them, or with `local_gradients` in `step`."""
+
+    on_servers = True
+
+    def __init__(
+        self,
+        replica: Replica,
+        optimizer: torch.optim.Optimizer,
+        local_gradients: bool,
+        overlaps: bool,
+    ) -> None:
+        super().__init__(optimizer)
+        self._replica = replica
+        self._job = job = replica.job
+        self._store = store = job.store
+        self._local_gradients = local_gradients
+        self._overlaps = overlaps
+        self._served: dict[int, ServedParameter] = {}  # by id; frozen parameters are not
+        self._rules: list[Optimizer] | None = None  # of the groups, as backward found them
+        self._steps = 0
+        self._gradients = 0  # that backward has yielded in this step
+        self._in_backward = False
+        self._bucket: dict[int, ServedParameter] = {}  # that is being filled
+        self._bucket_bytes = 0
+        self._producers = Producers()
+        # Staged in this pass, but a GPU has yet to tell whether the script changed their weights.
+        self._comparing: deque[ServedParameter] = deque()
+        agrees = local_gradients and not store.is_async and job.members.count > 1
+        self._overflows = Overflows(job) if agrees else None
+        self._delegates = False
+        self.adopt_group()
+        self._guards = [
+            optimizer.register_step_pre_hook(partial(self._guard, "step")),
+            optimizer.register_state_dict_pre_hook(partial(self._guard, "state_dict")),
+            optimizer.register_load_state_dict_pre_hook(partial(self._guard, "load_state_dict")),
+        ]
+        self._watches_uses = overlaps or store.is_async
+        if self._watches_uses:
+            forwards.listen(arrivals.before_forward)
+
+    def on_gradient(self, parameter: nn.Parameter, accumulates: bool) -> None:
+        served = self._served.get(id(parameter))  # None: unfrozen since the last step
+        if served is not None:
+            served.require_arrived()
+            if served.staged or id(parameter) in self._bucket:
+                raise second_gradient(served.name)
+            # The gradient that backward yields last belongs to the layer that forward needs first.
+            served.priority = self._gradients = self._gradients + 1
+        if accumulates:
+            return
+        if not self._in_backward:
+            self._in_backward = True
+            # Every worker waits for the others in this order: for the mean, and for overflows.
+            others = self._replica.gradients
+            if self._overflows is not None and others is not None and not others.are_frozen():
+                others.join_pass()
+            after_backward(self._end_pass)
+        if served is not None and not self._local_gradients:
+            self._bucket[id(parameter)] = served
+            self._bucket_bytes += served.nbytes
+            self._producers.add_current(parameter)
+            if self._bucket_bytes >= _BUCKET_BYTES:
+                after_node(self._send_bucket)
+
+    @untraced
+    def step(self, closure: Closure | None) -> Any:
+        def step() -> Any:
+            with torch.enable_grad():
+                loss = None if closure is None else closure()
+            self._update()
+            return loss
+
+        with self._delegating():
+            return step_in_place_of(self.optimizer, step)
+
+    def synchronize(self) -> None:
+        for served in self._served.values():
+            if not served.staged:
+                served.synchronize()
+
+    def state_dict(self) -> dict[str, Any]:
+        fetched = self._read_state()
+        self.optimizer.state.update(fetched)
+        try:
+            with self._delegating():
+                return self.optimizer.state_dict()
+        finally:
+            for parameter in fetched:
+                del self.optimizer.state[parameter]
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """The servers get the state with each parameter's next push."""
+        self._require_between_steps("load_state_dict()")
+        with self._delegating():
+            self.optimizer.load_state_dict(state_dict)
+        self._read_rules()
+        for served in self._served.values():
+            served.loaded = True
+
+    def zero_grad(self, set_to_none: bool) -> None:
+        super().zero_grad(set_to_none)
+        for served in () if set_to_none else self._served.values():
+            served.restore_zeros()
+
+    def adopt_group(self) -> None:
+        self._require_between_steps("add_param_group()")
+        self._replica.require_free(self.parameters(), but_for=self)
+        self._serve_trainable()
+
+    def close(self) -> None:
+        """The script's optimizer gets the servers' state, in the form that its step() needs."""
+        for parameter, state in self._read_state().items():
+            group = self.optimizer.param_groups[self._served[id(parameter)].group]
+            for name, values in state.items():
+                if name != "step":
+                    state[name] = values.to(parameter.dtype)
+                elif group.get("fused") or group.get("capturable"):
+                    state[name] = values.to(parameter.device)
+            self.optimizer.state[parameter] = state
+        self.synchronize()
+        if self._watches_uses:
+            forwards.forget(arrivals.before_forward)
+        for guard in self._guards:
+            guard.remove()
+
+    def _serve_trainable(self) -> None:
+        """Collective. Gives keys to the optimizer's parameters that have come to need them."""
+        new = [
+            (self._replica.names[id(parameter)], parameter, number)
+            for number, group in enumerate(self.optimizer.param_groups)
+            for parameter in group["params"]
+            if id(parameter) not in self._served and parameter.requires_grad and parameter.numel()
+        ]
+        for name, parameter, _ in new:
+            require_trainable(name, parameter)
+        for name, parameter, number in new:
+            served = ServedParameter(self._job, name, parameter, number, self._overlaps)
+            served.loaded = bool(self.optimizer.state.get(parameter))
+            self._served[id(parameter)] = served
+        if new:
+            self._store.init_keys([self._served[id(each)].declaration() for _, each, _ in new])
+
+    def _send_bucket(self) -> None:
+        bucket, self._bucket, self._bucket_bytes = list(self._bucket.values()), {}, 0
+        self._producers.join(served.parameter.grad for served in bucket)
+        for served in bucket:
+            served.stage(self._audits())
+            served.parameter.grad = SentGradient.of(served.name, served.parameter)
+        # In the first step, whatever must be refused is refused before any weight has changed.
+        if self._steps > 0:
+            self._comparing.extend(served for served in bucket if served.is_compared)
+            self._push([served for served in bucket if not served.is_compared])
+            self._push_compared()
+
+    def _push_compared(self) -> None:
+        ready = []
+        while self._comparing and not self._comparing[0].is_comparing():
+            ready.append(self._comparing.popleft())
+        # Their gradients are in place, and the rest of backward may be queued by now.
+        self._push(ready, are_ready=True)
+
+    def _end_pass(self) -> None:
+        self._in_backward = False
+        self._send_bucket()
+        # Only now does the GPU have all of its work, so that waiting for it costs nothing.
+        while self._comparing:
+            self._comparing[0].is_rewritten()
+            self._push_compared()
+        if self._overflows is not None:
+            self._overflows.share(self.parameters())
+
+    def _update(self) -> None:
+        rules = self._read_rules()
+        # These come first, since a worker that made a backward pass has met the others there.
+        self._replica.before_update(self, is_last=True)
+        if self._overflows is not None:
+            self._overflows.before_step(self.parameters(), self._steps)
+        self._serve_trainable()
+        for served in self._served.values():
+            parameter = served.parameter
+            if served.staged:
+                served.require_untouched(rules[served.group])
+            elif not self._store.is_async or parameter.grad is not None or parameter.requires_grad:
+                # Even if it is frozen by now, another worker may have a gradient left for it.
+                served.stage(self._audits())
+        staged = [served for served in self._served.values() if served.staged]
+        staged.sort(key=lambda served: -served.priority)
+        self._rules, bucket, size = rules, [], 0
+        for served in staged:
+            if served.rule is None:
+                bucket.append(served)
+                size += served.nbytes
+            if size >= _BUCKET_BYTES or served is staged[-1]:
+                self._push(bucket)
+                bucket, size = [], 0
+        for served in staged:
+            served.end_step()
+        self._steps += 1
+        self._rules, self._gradients = None, 0
+        # A pass that has raised leaves these.
+        self._in_backward, self._bucket, self._bucket_bytes = False, {}, 0
+        self._comparing.clear()
+
+    def _audits(self) -> bool:
+        return self._steps < _FIRST_AUDITS or self._steps % _AUDIT_EVERY == 0
+
+    def _push(self, bucket: list[ServedParameter], are_ready: bool = False) -> None:
+        if not bucket:
+            return
+        rules = self._rules = self._rules or self._read_rules()
+        if outdated := [served for served in bucket if served.loaded or served.is_rewritten()]:
+            self._upload(outdated, rules)
+        calls = [served.push(rules[served.group], self._steps) for served in bucket]
+        with on_idle_stream(bucket[0].parameter.device) if are_ready else nullcontext():
+            ticket = self._store.exchange(calls)
+        for served in bucket:
+            served.ticket = ticket
+
+    def _upload(self, outdated: list[ServedParameter], rules: list[Optimizer]) -> None:
+        """Gives the servers what the script has loaded or changed, as worker 0 has it."""
+        store = self._store
+        if store.is_async and self._steps > 0:
+            raise UsageError(
+                f"the weights or the optimizer's state of '{outdated[0].name}' were changed by the "
+                "script, which would undo other workers' updates.\n  In async mode, load them "
+                "before the first step."
+            )
+        for served in outdated:
+            if not store.is_async:
+                served.fence()
+            state = self.optimizer.state.pop(served.parameter, {})
+            if self._job.members.is_first:
+                served.write(rules[served.group], state if served.loaded else None)
+            served.loaded = False
+        if store.is_async:
+            store.wait_all()
+            store.barrier()
+
+    def _read_rules(self) -> list[Optimizer]:
+        """A sync step takes the mean over the workers; in async mode each push is a step."""
+        lags = self._store.is_async
+        scale = 1 if lags else 1 / self._job.members.count
+        return [
+            dataclasses.replace(rule_of(self.optimizer, group, scale), compensates_staleness=lags)
+            for group in self.optimizer.param_groups
+        ]
+
+    def _read_state(self) -> dict[torch.Tensor, dict[str, Any]]:
+        """The entries of the optimizer's `state` that lie on the servers. Not collective."""
+        self._require_between_steps("state_dict()")
+        rules = self._read_rules()
+        return {
+            served.parameter: state
+            for served in self._served.values()
+            if not served.loaded and (state := served.read_state(rules[served.group]))
+        }
+
+    def _require_between_steps(self, call: str) -> None:
+        if any(served.rule is not None for served in self._served.values()):
+            raise UsageError(
+                f"{call} cannot come between backward() and step(), when the servers are already "
+                "updating.\n  Call it after step()."
+            )
+
+    @contextmanager
+    def _delegating(self) -> Iterator[None]:
+        before, self._delegates = self._delegates, True
+        try:
+            yield
+        finally:
+            self._delegates = before
+
+    def _guard(self, method: str, *_: object) -> None:
+        if not self._delegates:
+            raise UsageError(
+                f"{method}() was called on the optimizer inside a DistributedOptimizer, whose "
+                "update runs on the servers.\n  Call that of the DistributedOptimizer."
+            )

@@ -1,0 +1,49 @@
+"""What an algorithm of distributed training has to provide."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar
+
+import torch
+from torch import nn
+
+Closure = Callable[[], Any]
+
+
+class Strategy(ABC):
+    """Runs one optimizer of the script. By default that keeps its own state."""
+
+    # Whether the servers hold its parameters. Those of others get the mean of their gradients.
+    on_servers: ClassVar[bool] = False
+
+    def __init__(self, optimizer: torch.optim.Optimizer) -> None:
+        self.optimizer = optimizer
+
+    @abstractmethod
+    def on_gradient(self, parameter: nn.Parameter, accumulates: bool) -> None:
+        """Backward has added to a parameter's `.grad`. If it `accumulates`, more is to come."""
+
+    @abstractmethod
+    def step(self, closure: Closure | None) -> Any:
+        """Returns the closure's loss."""
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Brings the model's weights up to date."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.optimizer.state_dict()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.optimizer.load_state_dict(state_dict)
+
+    def zero_grad(self, set_to_none: bool) -> None:
+        self.optimizer.zero_grad(set_to_none)
+
+    def adopt_group(self) -> None:  # noqa: B027
+        """The optimizer has got one more group of parameters. It may be refused."""
+
+    def close(self) -> None:  # noqa: B027
+        """Leaves the optimizer and the model fit for training without it."""
+
+    def parameters(self) -> Iterator[nn.Parameter]:
+        return (each for group in self.optimizer.param_groups for each in group["params"])

@@ -1,0 +1,105 @@
+"""Mutes DDP around a model that has a DistributedOptimizer, so that gradients travel once.
+
+Trainer, Accelerate and Lightning add that wrapper themselves, before or after the optimizer.
+"""
+
+import functools
+import weakref
+from typing import Any
+
+import torch
+from torch.nn.parallel import DistributedDataParallel
+
+from paceline.kvstore import UsageError
+from paceline.torch import _private
+from paceline.torch._backward import untraced
+from paceline.torch._replica import Replica, replicas
+
+# While all of these are False, a forward pass prepares no exchange of gradients or buffers.
+_SWITCHES = (
+    "require_backward_grad_sync",
+    "require_forward_param_sync",
+    "find_unused_parameters",
+    "static_graph",
+)
+
+# For each wrapper: the replicas that had an optimizer when it was last seen, and those within it.
+_seen: weakref.WeakKeyDictionary[DistributedDataParallel, tuple[list[Replica], list[Replica]]]
+_seen = weakref.WeakKeyDictionary()
+
+
+def is_muted(wrapper: DistributedDataParallel) -> bool:
+    return bool(_replicas_within(wrapper))
+
+
+@functools.cache
+def watch_wrappers() -> None:
+    """It covers those that exist already."""
+    forward = DistributedDataParallel.forward
+
+    @functools.wraps(forward)
+    def muting_forward(wrapper: DistributedDataParallel, /, *inputs: Any, **keywords: Any) -> Any:
+        before = _mute(wrapper)
+        try:
+            return forward(wrapper, *inputs, **keywords)  # type: ignore[no-untyped-call]
+        finally:
+            vars(wrapper).update(before)
+
+    DistributedDataParallel.forward = untraced(muting_forward, recursive=False)  # type: ignore[assignment, method-assign]
+
+
+@untraced
+def _mute(wrapper: DistributedDataParallel) -> dict[str, object]:
+    """Returns the attributes to restore."""
+    within = _replicas_within(wrapper)
+    if not within:
+        return {}
+    if _private.is_within_join(wrapper):
+        raise UsageError(
+            "Join lets workers take unequally many steps, and DistributedOptimizer does not.\n"
+            "  Use the optimizer as it is: Paceline then exchanges the gradients of DDP."
+        )
+    for replica in within if torch.is_grad_enabled() else ():
+        replica.within_no_sync_of_ddp = not wrapper.require_backward_grad_sync
+    before = {name: getattr(wrapper, name) for name in _SWITCHES}
+    vars(wrapper).update(dict.fromkeys(_SWITCHES, False))
+    return before
+
+
+@untraced
+def _replicas_within(wrapper: DistributedDataParallel) -> list[Replica]:
+    active = [replica for replica in replicas if replica.strategies]
+    if wrapper not in _seen or _seen[wrapper][0] != active:
+        own = {id(parameter) for parameter in wrapper.parameters()}
+        within = [replica for replica in active if not own.isdisjoint(replica.names)]
+        if within:
+            _require_replaceable(wrapper, within)
+        _seen[wrapper] = active, within
+    return _seen[wrapper][1]
+
+
+def _require_replaceable(wrapper: DistributedDataParallel, within: list[Replica]) -> None:
+    job = within[0].job
+    job.members.require_all_ranks()
+    for name, parameter in wrapper.module.named_parameters():
+        if parameter.requires_grad and not any(id(parameter) in each.names for each in within):
+            raise UsageError(
+                f"DistributedOptimizer takes over the exchange from DDP, whose '{name}' is no "
+                "parameter of its model.\n  Give it the whole model that DDP wraps."
+            )
+    if (ranks := wrapper.process_group.size()) != job.members.count:
+        raise UsageError(
+            f"DDP averages over {ranks} ranks, and DistributedOptimizer over {job.members.count} "
+            "workers.\n  Use only one of them."
+        )
+    if _private.exchanges_under_no_sync(wrapper):
+        raise UsageError(
+            "DistributedOptimizer cannot take over the exchange from a DDP that has "
+            "delay_all_reduce_named_params.\n  Leave that argument out."
+        )
+    for hook in _private.communication_hooks(wrapper) if job.members.is_first else ():
+        if not getattr(hook, "__module__", "").startswith("paceline."):
+            job.store.warn(
+                "DistributedOptimizer exchanges the gradients, so DDP's communication hook is not "
+                "called. To send fewer bytes, use --wire-dtype."
+            )

@@ -1,5 +1,5 @@
 paceline_library(launcher OPTIMIZE 1
-  SOURCES process hosts agent remote plan supervise commands doctor
+  SOURCES process hosts agent remote plan supervise nodes commands doctor
   PUBLIC paceline_run paceline_transport
   PRIVATE Boost::headers nlohmann_json::nlohmann_json)
 

@@ -8,6 +8,7 @@
 #include "launcher/commands/commands.h"
 #include "launcher/doctor/doctor.h"
 #include "launcher/doctor/probe_command.h"
+#include "launcher/nodes/relay.h"
 #include "launcher/process/child.h"
 
 namespace paceline {
@@ -19,6 +20,7 @@ int paceline_main(int argc, char** argv) {
       "paceline",
       "paceline COMMAND [OPTIONS], where COMMAND takes --help and is one of\n"
       "  launch          start a scheduler, servers and workers\n"
+      "  run             the same in torchrun's place, run once on each node\n"
       "  doctor          check and measure the hosts before a job\n"
       "  status          show a running job's members, step and speed\n"
       "  plan            model a job's speed with 1 to 256 workers\n"
@@ -33,6 +35,9 @@ int paceline_main(int argc, char** argv) {
   const std::string& command = words.front();
   const std::vector<std::string> rest(words.begin() + 1, words.end());
   if (command == "launch") return launch_command(rest);
+  if (command == "run") return run_command(rest);
+  if (command == "relay") return relay_command(rest);
+  if (command == "daemons") return daemons_command(rest);
   if (command == "agent") return agent_command(rest);
   if (command == "doctor") return doctor_command(rest);
   if (command == "probe") return probe_command();

@@ -6,7 +6,8 @@
 #   .peers/dali/bin/python    NVIDIA DALI, from conda-forge (2 GB)
 #   .peers/tensorboard/bin/tensorboard
 #   .peers/promtool/bin/promtool   from the system's prometheus package, without its service
-# Usage: scripts/peers.sh [torch] [mxnet] [dali] [tensorboard] [promtool]
+#   .peers/kubernetes/bin/    kube-apiserver, kubectl and etcd, from conda-forge
+# Usage: scripts/peers.sh [torch] [mxnet] [dali] [tensorboard] [promtool] [kubernetes]
 # The default is torch and mxnet. What is already there is kept.
 set -euo pipefail
 
@@ -95,6 +96,18 @@ install_promtool() {
   )
 }
 
+install_kubernetes() {
+  [[ ! -x "$peers/kubernetes/bin/kube-apiserver" ]] || return 0
+  if ! command -v micromamba >/dev/null; then
+    echo "Kubernetes needs micromamba on PATH." >&2
+    return 1
+  fi
+  echo "Installing Kubernetes into $peers/kubernetes"
+  rm -rf "$peers/kubernetes"
+  micromamba create --yes --quiet --prefix "$peers/kubernetes" --override-channels -c conda-forge \
+    kubernetes-server kubernetes-client etcd
+}
+
 (($#)) || set -- torch mxnet
 mkdir -p "$peers"
 for peer in "$@"; do
@@ -102,9 +115,9 @@ for peer in "$@"; do
     torch) install_torch ;;
     mxnet) install_mxnet || echo "warning: MXNet cannot run here; comparisons with it are left out." >&2 ;;
     dali) install_dali || echo "warning: DALI cannot run here; comparisons with it are left out." >&2 ;;
-    tensorboard | promtool) "install_$peer" ;;
+    tensorboard | promtool | kubernetes) "install_$peer" ;;
     *)
-      echo "error: unknown peer '$peer'; choose torch, mxnet, dali, tensorboard or promtool." >&2
+      echo "error: unknown peer '$peer'; choose torch, mxnet, dali, tensorboard, promtool or kubernetes." >&2
       exit 2
       ;;
   esac

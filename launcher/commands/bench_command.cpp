@@ -152,7 +152,7 @@ int bench_scaling(std::vector<std::string> arguments) {
     run.out = std::filesystem::path(config.out) / fmt::format("workers-{}", workers);
     run.command.push_back(
         fmt::format("--max-steps={}", (kUntimedSteps + options.steps) * (async ? workers : 1)));
-    if (const int status = launch(run); status != 0) return status;
+    if (const int status = launch(run).status; status != 0) return status;
     const Json summary = read_timed_summary(run.out);
     if (workers == 1) rate_of_one = summary.at("samples_per_sec");
     std::string text;
@@ -171,7 +171,7 @@ int bench_exchange(const std::vector<std::string>& arguments) {
   LaunchConfig config = launch_for_bench(kProgram, arguments, 2);
   std::optional<ScratchFolder> scratch;
   if (config.out.empty()) config.out = scratch.emplace("bench").path();
-  return launch(config);
+  return launch(config).status;
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "launcher/plan/job_plan.h"
+#include "launcher/supervise/failure_analysis.h"
 
 namespace paceline {
 
@@ -12,7 +13,15 @@ namespace paceline {
 int launch_command(const std::vector<std::string>& arguments);
 
 // The same, after its flags: runs the job, and prints the cause of a failure.
-int launch(const LaunchConfig& config);
+JobResult launch(const LaunchConfig& config);
+
+// `paceline run`, in torchrun's place. Node 0 launches the job, and each other node lends it an
+// agent.
+int run_command(const std::vector<std::string>& arguments);
+
+// `paceline daemons`, which the first worker of each host starts in a job that has no launcher. It
+// writes the scheduler's address and the run directory, or an error, to standard output as JSON.
+int daemons_command(const std::vector<std::string>& arguments);
 
 // `paceline launch --join`. Adds workers to a running job, again after each of its restarts, until
 // they have ended. A signal takes them away, and the job goes on.

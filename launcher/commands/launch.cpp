@@ -29,16 +29,16 @@ void say_how_to_continue(const LaunchConfig& config, const std::filesystem::path
 
 }  // namespace
 
-int launch(const LaunchConfig& config) {
-  if (config.joins()) return join_job(config);
+JobResult launch(const LaunchConfig& config) {
+  if (config.joins()) return {join_job(config)};
   const JobPlan plan = plan_job(config, find_hosts(config));
-  if (config.dry_run) return dry_run(plan);
+  if (config.dry_run) return {dry_run(plan)};
   RunClaim claim(config.out, config.overwrite, config.checkpoints.resume);
-  const JobResult cause = supervise(plan, claim.path());
-  if (cause.status == 0) return 0;
+  JobResult cause = supervise(plan, claim.path());
+  if (cause.status == 0) return cause;
   if (claim.undo_false_start()) {
     print_error(cause.message);
-    return cause.status;
+    return cause;
   }
   if (cause.status != kExitUsage && cause.status != kExitCannotResume)
     say_how_to_continue(config, claim.path());
@@ -53,12 +53,12 @@ int launch(const LaunchConfig& config) {
   } catch (const Error&) {
     // The cause of the failure matters more, and `paceline report` can be run again.
   }
-  return cause.status;
+  return cause;
 }
 
 int launch_command(const std::vector<std::string>& arguments) {
   const std::optional<LaunchConfig> config = parse_launch_flags(arguments);
-  return config ? launch(*config) : 0;
+  return config ? launch(*config).status : 0;
 }
 
 }  // namespace paceline

@@ -15,6 +15,7 @@ struct Host {
   std::uint16_t port = 0;  // of sshd; zero: ssh's choice
   int slots = 0;           // its GPUs; zero: not stated
   int cores = 0;           // that Slurm has granted; zero: not known
+  std::size_t node = 0;    // its rank under `paceline run`
 
   // The name, and the port if it has one.
   std::string label() const;

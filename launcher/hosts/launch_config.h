@@ -15,6 +15,22 @@ namespace paceline {
 
 using Variables = std::map<std::string, std::string>;
 
+inline constexpr const char* kNodesLauncher = "nodes";
+inline constexpr int kBothStreams = 3;
+
+// What `paceline run` was asked to do on one node. As under torchrun, each has its own command,
+// environment and working directory.
+struct Node {
+  std::string name;
+  std::string address;
+  int workers = 0;
+  std::vector<std::string> command;
+  Variables variables;    // for its workers, before the job's
+  Variables environment;  // in place of what the launcher would forward of its own
+  // By local rank, what is logged and not shown: 1 for standard output, 2 for standard error.
+  std::vector<int> hidden_streams;
+};
+
 // What the flags of `paceline launch` ask for.
 struct LaunchConfig {
   int workers = 0;
@@ -55,6 +71,11 @@ struct LaunchConfig {
 
   std::string join;           // the run directory of a job to add workers to
   Endpoint joined_scheduler;  // that job's, once its launcher has told
+
+  // Under `paceline run`.
+  std::vector<Node> nodes;  // by rank
+  Endpoint rendezvous;
+  std::string rendezvous_secret;
 
   bool is_local() const { return launcher == "local"; }
   bool uses_ssh() const { return launcher == "ssh"; }

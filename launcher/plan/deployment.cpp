@@ -12,9 +12,6 @@
 namespace paceline {
 namespace {
 
-// So that a few jobs that were given no --port fit into one opening in a firewall.
-constexpr int kSparePorts = 16;
-
 // The address from which this machine would reach `address`, or "".
 std::string route_to(const std::string& address) {
   try {

@@ -12,6 +12,9 @@
 
 namespace paceline {
 
+// So that a few jobs that were given no --port fit into one opening in a firewall.
+inline constexpr int kSparePorts = 16;
+
 // One for each host of a plan; absent for a host that has not answered.
 using Hellos = std::vector<std::optional<wire::Hello>>;
 

@@ -32,7 +32,8 @@ void set_hosts(JobPlan& plan, std::vector<HostPlan> hosts) {
     config.servers += static_cast<int>(servers.size());
     for (const int rank : servers) plan.members.push_back({false, rank, index});
     for (const int rank : workers) plan.members.push_back({true, rank, index, config.joins()});
-    names.push_back(config.is_local() ? "127.0.0.1" : host.name);
+    const std::string& name = config.nodes.empty() ? host.name : config.nodes[host.node].address;
+    names.push_back(config.is_local() ? "127.0.0.1" : name);
   }
   plan.resolved = look_up_names(names, kTimeToLookUp);
 }

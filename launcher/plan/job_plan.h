@@ -36,6 +36,16 @@ struct JobPlan {
   std::vector<Host> spares;           // that are listed and have no member
 };
 
+// Null unless the job is one of `paceline run`.
+inline const Node* node_of(const JobPlan& plan, std::size_t host) {
+  return plan.config.nodes.empty() ? nullptr : &plan.config.nodes[plan.hosts[host].host.node];
+}
+
+// Among the workers of its host, or of its node.
+inline int rank_on_host(const JobPlan& plan, const MemberPlan& worker) {
+  return worker.rank - plan.hosts[worker.host].workers.front();
+}
+
 // Throws Error for a job that is wrong whatever the hosts may say.
 JobPlan plan_job(const LaunchConfig& config, const HostList& list);
 

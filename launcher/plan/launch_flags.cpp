@@ -106,7 +106,9 @@ void check(const LaunchConfig& config) {
 }  // namespace
 
 std::optional<LaunchConfig> parse_job_flags(CommandLine& flags,
-                                            const std::vector<std::string>& arguments) {
+                                            const std::vector<std::string>& arguments,
+                                            Placement placement) {
+  const bool places = placement == Placement::kByFlags;
   LaunchConfig config{.interface = environment_variable("DMLC_INTERFACE"),
                       .secret_file = environment_variable(kSecretFileVariable)};
   std::string launcher;
@@ -114,7 +116,7 @@ std::optional<LaunchConfig> parse_job_flags(CommandLine& flags,
   std::vector<std::string> for_all;
   std::vector<std::string> for_workers;
   std::vector<std::string> for_servers;
-  flags.number("-n,--num-workers", config.workers, {1, kMaxWorkers}, "required");
+  if (places) flags.number("-n,--num-workers", config.workers, {1, kMaxWorkers}, "required");
   flags.number("-s,--num-servers", config.servers, {1, kMaxServers},
                "default: one per host in use, or without hosts, per worker");
   flags.each("--env", for_all, "NAME=value, or NAME for its value here; may be repeated");
@@ -144,14 +146,14 @@ std::optional<LaunchConfig> parse_job_flags(CommandLine& flags,
                "go on without lost workers while this many are left, and admit new ones");
   flags.number("--rejoin-timeout", config.rejoin_timeout, {0, 1e6},
                "seconds to wait for new workers when fewer are left (60; with --max-restarts, 0)");
-  flags.path("--join", config.join,
-             "add -n workers (1) to the job in this run directory; COMMAND defaults to its own");
+  if (places) {flags.path("--join", config.join,
+             "add -n workers (1) to the job in this run directory; COMMAND defaults to its own");}
 
   flags.section("Hosts");
-  flags.path("-H,--hostfile", config.host_file, "lines of [user@]host[:port] [slots=GPUS]");
+  if (places) {flags.path("-H,--hostfile", config.host_file, "lines of [user@]host[:port] [slots=GPUS]");
   flags.choice("--launcher", launcher, launcher_names(), "how to reach them");
   flags.path("--ssh-command", ssh_command, "in place of ssh, with any options");
-  flags.path("--sync-dst-dir", config.sync_directory, "copy this directory there, and run in it");
+  flags.path("--sync-dst-dir", config.sync_directory, "copy this directory there, and run in it");}
   flags.text("--interface", config.interface, "such as ib0 or 10.0.0.0/24 (DMLC_INTERFACE)");
   flags.number("--port", config.port, {1, 65535}, "the scheduler's; the servers' follow it");
   flags.toggle("--encrypt", config.encrypt, "also what passes between workers and servers");

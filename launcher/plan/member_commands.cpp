@@ -17,39 +17,25 @@ namespace {
 // Seconds. A script imports, downloads and indexes before it creates its store.
 constexpr double kTimeForScripts = 600;
 
-// What a remote login would lose, and a member is likely to need.
-Variables forwarded_variables() {
-  constexpr std::array kPrefixes{"LD_LIBRARY_PATH=",
-                                 "PYTHONPATH=",
-                                 "OMP_",
-                                 "KMP_",
-                                 "MKL_",
-                                 "NCCL_",
-                                 "GLOO_",
-                                 "TORCH_",
-                                 "PYTORCH_",
-                                 "PACELINE_OBSERVE=",
-                                 "PACELINE_WIRE_DTYPE="};
-  Variables variables;
-  for (char** next = environ; *next != nullptr; ++next) {
-    const std::string entry = *next;
-    const std::size_t sign = entry.find('=');
-    if (std::ranges::any_of(kPrefixes,
-                            [&](const char* prefix) { return entry.starts_with(prefix); })) {
-      variables[entry.substr(0, sign)] = entry.substr(sign + 1);
-    }
+// A node's command, with torchrun's macro filled in.
+std::vector<std::string> worker_command(const Node& node, int local_rank) {
+  constexpr std::string_view kMacro = "${local_rank}";
+  std::vector<std::string> command = node.command;
+  for (std::string& word : command) {
+    for (std::size_t at = 0; (at = word.find(kMacro, at)) != std::string::npos;)
+      word.replace(at, kMacro.size(), std::to_string(local_rank));
   }
-  return variables;
+  return command;
 }
 
 // `variables` come before those that are forwarded, and those before `defaults`.
 wire::Assignment::Process& add_process(wire::Assignment& assignment, std::size_t number,
                                        const std::vector<std::string>& command, Variables variables,
-                                       Variables defaults = {}) {
+                                       Variables forwarded, Variables defaults = {}) {
   wire::Assignment::Process& process = *assignment.add_processes();
   process.set_member(static_cast<std::uint32_t>(number));
   process.mutable_command()->Add(command.begin(), command.end());
-  variables.merge(forwarded_variables());
+  variables.merge(forwarded);
   variables.merge(defaults);
   for (const auto& [name, value] : variables) {
     wire::Assignment::Variable& variable = *process.add_variables();
@@ -61,6 +47,7 @@ wire::Assignment::Process& add_process(wire::Assignment& assignment, std::size_t
 
 wire::Assignment empty_assignment(const LaunchConfig& config) {
   wire::Assignment assignment;
+  if (!config.nodes.empty()) return assignment;
   assignment.set_search_path(environment_variable("PATH"));
   if (!config.is_local()) {
     assignment.set_directory(config.sync_directory.empty()
@@ -85,6 +72,30 @@ Variables job_variables(const LaunchConfig& config, const char* role, int rank) 
 }
 
 }  // namespace
+
+Variables forwarded_variables() {
+  constexpr std::array kPrefixes{"LD_LIBRARY_PATH=",
+                                 "PYTHONPATH=",
+                                 "OMP_",
+                                 "KMP_",
+                                 "MKL_",
+                                 "NCCL_",
+                                 "GLOO_",
+                                 "TORCH_",
+                                 "PYTORCH_",
+                                 "PACELINE_OBSERVE=",
+                                 "PACELINE_WIRE_DTYPE="};
+  Variables variables;
+  for (char** next = environ; *next != nullptr; ++next) {
+    const std::string entry = *next;
+    const std::size_t sign = entry.find('=');
+    if (std::ranges::any_of(kPrefixes,
+                            [&](const char* prefix) { return entry.starts_with(prefix); })) {
+      variables[entry.substr(0, sign)] = entry.substr(sign + 1);
+    }
+  }
+  return variables;
+}
 
 double time_to_join(const LaunchConfig& config) {
   return config.runs_trainer() || config.start_timeout > 0
@@ -136,6 +147,8 @@ wire::Assignment assign_members(const JobPlan& plan, const Deployment& deploymen
     server.push_back(fmt::format("--last-port={}", deployment.last_port));
   }
   wire::Assignment assignment = empty_assignment(config);
+  const Node* node = node_of(plan, host);
+  const Variables forwarded = node != nullptr ? node->environment : forwarded_variables();
   assignment.set_expendable(is_expendable(plan, host));
   for (std::size_t index = 0; index < plan.members.size(); ++index) {
     const MemberPlan& member = plan.members[index];
@@ -149,14 +162,17 @@ wire::Assignment assign_members(const JobPlan& plan, const Deployment& deploymen
          {kHostVariable, plan.hosts[host].label()}});
     if (!member.worker) {
       variables.merge(Variables(config.server_variables));
-      add_process(assignment, index, server, variables);
+      add_process(assignment, index, server, variables, forwarded);
       continue;
     }
     TorchVariables torch = torch_variables(plan, deployment, member);
     variables["DMLC_TASK_ID"] = unless_joining(config, member.rank);
     variables.merge(torch.ranks);
+    if (node != nullptr) variables.merge(Variables(node->variables));
     variables.merge(Variables(config.worker_variables));
-    auto& process = add_process(assignment, index, config.command, variables, torch.defaults);
+    const std::vector<std::string> command =
+        node != nullptr ? worker_command(*node, rank_on_host(plan, member)) : config.command;
+    auto& process = add_process(assignment, index, command, variables, forwarded, torch.defaults);
     process.set_worker(true);
     if (deployment.gpus[index].empty()) continue;
     process.mutable_gpus()->Add(deployment.gpus[index].begin(), deployment.gpus[index].end());
@@ -170,7 +186,7 @@ wire::Assignment assign_program(const LaunchConfig& config, std::size_t number,
   wire::Assignment assignment = empty_assignment(config);
   assignment.set_more_follow(true);
   variables.merge(Variables(config.worker_variables));
-  add_process(assignment, number, command, variables);
+  add_process(assignment, number, command, variables, forwarded_variables());
   return assignment;
 }
 

@@ -11,6 +11,10 @@
 
 namespace paceline {
 
+// The part of this process's environment that a remote login would lose, and a member is likely to
+// need.
+Variables forwarded_variables();
+
 // Seconds. Any command may be a script that is slow to start, but our own trainer joins at once.
 double time_to_join(const LaunchConfig& config);
 

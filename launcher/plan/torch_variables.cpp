@@ -51,16 +51,21 @@ Variables default_variables(const JobPlan& plan, const Deployment& deployment, s
   return variables;
 }
 
-// A group is the workers of one machine. Groups are in the order of their lowest ranks.
+// A group is the workers of one machine, or of one node of `paceline run`.
+std::string group_of(const JobPlan& plan, const Deployment& deployment, const MemberPlan& worker) {
+  return plan.config.nodes.empty() ? deployment.machines[worker.host] : std::to_string(worker.host);
+}
+
+// Groups are in the order of their lowest ranks.
 Variables job_wide_ranks(const JobPlan& plan, const Deployment& deployment,
                          const MemberPlan& worker) {
   std::map<std::string, int> lowest;
   for (const MemberPlan& other : plan.members) {
     if (!other.worker) continue;
-    int& rank = lowest.try_emplace(deployment.machines[other.host], other.rank).first->second;
+    int& rank = lowest.try_emplace(group_of(plan, deployment, other), other.rank).first->second;
     rank = std::min(rank, other.rank);
   }
-  const int ours = lowest.at(deployment.machines[worker.host]);
+  const int ours = lowest.at(group_of(plan, deployment, worker));
   const auto group =
       std::ranges::count_if(lowest, [&](const auto& machine) { return machine.second < ours; });
   const std::string rank = std::to_string(worker.rank);
@@ -84,7 +89,7 @@ TorchVariables torch_variables(const JobPlan& plan, const Deployment& deployment
   std::map<int, std::vector<int>> local;  // the workers of its machine: their GPUs, by rank
   for (std::size_t index = 0; index < plan.members.size(); ++index) {
     const MemberPlan& other = plan.members[index];
-    if (other.worker && deployment.machines[other.host] == deployment.machines[worker.host])
+    if (other.worker && group_of(plan, deployment, other) == group_of(plan, deployment, worker))
       local[other.rank] = deployment.gpus[index];
   }
   TorchVariables result{

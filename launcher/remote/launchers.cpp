@@ -7,6 +7,7 @@
 #include "common/net/endpoint.h"
 #include "common/program/command_line.h"
 #include "common/program/program.h"
+#include "common/program/secret.h"
 #include "launcher/remote/ssh.h"
 
 namespace paceline {
@@ -90,6 +91,38 @@ Command slurm_agent(const Host& host, const LaunchConfig& config) {
   return {"srun", with_agent(options, config)};
 }
 
+// A node has an entry for each of its workers.
+HostList node_hosts(const LaunchConfig& config) {
+  HostList list;
+  int most = 0;
+  for (std::size_t rank = 0; rank < config.nodes.size(); ++rank) {
+    const Node& node = config.nodes[rank];
+    const bool shared = std::ranges::count(config.nodes, node.name, &Node::name) > 1;
+    list.hosts.push_back(
+        {.name = shared ? fmt::format("{}/{}", node.name, rank) : node.name, .node = rank});
+    most = std::max(most, node.workers);
+  }
+  for (int turn = 0; turn < most; ++turn) {
+    for (const Host& host : list.hosts) {
+      if (turn < config.nodes[host.node].workers) list.entries.push_back(host.node);
+    }
+  }
+  return list;
+}
+
+Command node_agent(const Host& host, const LaunchConfig& config) {
+  Command command = local_agent(host, config);
+  if (host.node == 0) return command;
+  command.arguments.insert(
+      command.arguments.begin(),
+      {"relay", "--rendezvous=" + config.rendezvous.text(), fmt::format("--node={}", host.node)});
+  command.variables[kSecretVariable] = config.rendezvous_secret;
+  return command;
+}
+
+// For `paceline run`, and no choice of --launcher.
+constexpr Launcher kNodes{kNodesLauncher, node_hosts, node_agent};
+
 constexpr std::array kLaunchers{Launcher{"local", local_hosts, local_agent},
                                 Launcher{"ssh", ssh_hosts, ssh_agent},
                                 // Several mpiruns would race to make their common folder.
@@ -125,6 +158,7 @@ std::vector<std::string> launcher_names() {
 }
 
 const Launcher& launcher_of(const LaunchConfig& config) {
+  if (config.launcher == kNodesLauncher) return kNodes;
   return *std::ranges::find_if(kLaunchers,
                                [&](const Launcher& row) { return row.name == config.launcher; });
 }

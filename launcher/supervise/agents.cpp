@@ -16,6 +16,15 @@ namespace {
 // A jump host's sshd drops connections when more than ten are logging in.
 constexpr int kMostOpening = 8;
 
+// A node of `paceline run` shows its own workers' output, and cannot read their assignment.
+void name_workers_to_relay(const JobPlan& plan, std::size_t host, Command& relay) {
+  const auto first = std::ranges::find_if(
+      plan.members, [&](const MemberPlan& member) { return member.worker && member.host == host; });
+  relay.arguments.insert(relay.arguments.begin() + 1,
+                         {fmt::format("--first-member={}", first - plan.members.begin()),
+                          fmt::format("--first-rank={}", first->rank)});
+}
+
 }  // namespace
 
 Agents::Agents(EventLoop& loop, const JobPlan& plan, Console& console,
@@ -23,6 +32,7 @@ Agents::Agents(EventLoop& loop, const JobPlan& plan, Console& console,
     : plan_(&plan), console_(&console) {
   for (std::size_t host = 0; host < plan.hosts.size(); ++host) {
     AgentLink::Config config = link_config(plan.hosts[host].host, plan.config);
+    if (plan.hosts[host].host.node > 0) name_workers_to_relay(plan, host, config.agent);
     config.retries = plan.restarts > 0;
     const auto on_text = [log, name = plan.hosts[host].label()](const std::string& line) {
       std::ofstream(log, std::ios::app) << '[' << name << "] " << line << '\n';

@@ -61,17 +61,18 @@ void MemberOutput::add_line(bool errors, std::string_view line) {
   write_fully(log_.get(), fmt::format("{}\n", line));
   if (line.find_first_not_of(" \t\r") != std::string_view::npos) last_[errors ? 1 : 0] = line;
   if (!style_.shown) return;
-  if (!errors) {
-    console_->print_output(style_.label + std::string(line));
-  } else if (traceback_.add(line, Clock::now())) {
-    if (traceback_.is_full()) show_traceback();
-  } else {
-    console_->print(style_.label + std::string(line));
-  }
+  if (!errors || !traceback_.add(line, Clock::now())) return show(errors, line);
+  if (traceback_.is_full()) show_traceback();
+}
+
+void MemberOutput::show(bool errors, std::string_view line) {
+  if ((style_.hidden_streams & (errors ? 2 : 1)) != 0) return;
+  if (errors) return console_->print(style_.label + std::string(line));
+  console_->print_output(style_.label + std::string(line));
 }
 
 void MemberOutput::show_traceback() {
-  for (const std::string& line : traceback_.release()) console_->print(style_.label + line);
+  for (const std::string& line : traceback_.release()) show(true, line);
 }
 
 }  // namespace paceline

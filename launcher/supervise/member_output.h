@@ -21,6 +21,7 @@ class MemberOutput {
     std::string label;           // before each line
     bool relays_status = false;  // the scheduler's progress bar and news
     bool shown = true;
+    int hidden_streams = 0;  // as those of a Node. A traceback is still kept.
     std::string heading;  // if there is one, the log is continued, under this heading
   };
 
@@ -51,6 +52,7 @@ class MemberOutput {
 
  private:
   void add_line(bool errors, std::string_view line);
+  void show(bool errors, std::string_view line);
 
   Style style_;
   FileDescriptor log_;

@@ -20,6 +20,14 @@ void remove_logs(const fs::path& folder) {
   for (int number = 1; fs::remove_all(folder / fmt::format("join-{}", number)) > 0;) ++number;
 }
 
+// Under `paceline run`, each node shows its own workers.
+int hidden_streams_of(const JobPlan& plan, const MemberPlan& member) {
+  const Node* node = node_of(plan, member.host);
+  if (node == nullptr || !member.worker) return 0;
+  return plan.hosts[member.host].host.node > 0 ? kBothStreams
+                                               : node->hidden_streams[rank_on_host(plan, member)];
+}
+
 }  // namespace
 
 Members::Members(const JobPlan& plan, const fs::path& folder, Console& console)
@@ -33,7 +41,7 @@ Members::Members(const JobPlan& plan, const fs::path& folder, Console& console)
     const std::string label = bare && member.worker ? "" : fmt::format("[{}] ", member.name());
     records_.push_back({member.name(),
                         plan.hosts[member.host].label(),
-                        {{.label = label, .heading = heading},
+                        {{.label = label, .hidden_streams = hidden_streams_of(plan, member), .heading = heading},
                          folder / fmt::format("{}-{}.log", member.role(), member.rank),
                          console}});
   }

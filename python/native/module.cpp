@@ -29,6 +29,8 @@ void bind_exit(py::module_& module) {
   module.attr("EXIT_JOB_STOPPED") = kExitJobStopped;
   module.attr("EXIT_CANNOT_RESUME") = kExitCannotResume;
   module.def("abort_job", &abort_job);
+  module.def("outlast_daemons", &outlast_daemons);
+  module.def("leave_before_exit", &leave_before_exit, py::call_guard<py::gil_scoped_release>());
   module.def("note_exiting", &note_exiting);
   module.def("set_exit_status", &set_exit_status);
   module.def("print_error", [](const std::string& message) { print_error(message); });

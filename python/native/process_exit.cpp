@@ -1,5 +1,6 @@
 #include "python/native/process_exit.h"
 
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -7,6 +8,7 @@
 #include <cstdlib>
 #include <mutex>
 #include <optional>
+#include <thread>
 
 #include "common/base/error.h"
 #include "common/program/program.h"
@@ -24,6 +26,7 @@ struct ExitState {
   std::optional<std::string> aborted;
   std::string cause;
   std::optional<int> status;
+  pid_t daemons = 0;
 };
 
 // Runs `use` under the lock, except in a forked child. The state is never destroyed, as the
@@ -56,16 +59,21 @@ int leave_job(const std::shared_ptr<KVStore>& store, int status, const std::stri
   }
 }
 
+// Returns the status to exit with. Those of a job that has failed also end by themselves, once we
+// have.
+int await_daemons(pid_t daemons, int status) {
+  const Time end = Clock::now() + kAbortTimeout;
+  int theirs = 0;
+  for (pid_t ended = 0; ended == 0; ended = ::waitpid(daemons, &theirs, WNOHANG)) {
+    if (status != 0 && Clock::now() > end) break;
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  return status == 0 && theirs != 0 ? kExitJobStopped : status;
+}
+
 void on_process_exit(int status, void* /*argument*/) {
   const int given = status & 0xff;
-  int wanted = given;
-  std::function<int()> leave;
-  with_state([&](ExitState& state) {
-    wanted = state.status.value_or(given);
-    if (!state.store || std::exchange(state.closed, true)) return;
-    leave = std::bind_front(leave_job, state.store, wanted, state.cause, state.aborted.has_value());
-  });
-  if (leave) wanted = leave();
+  const int wanted = leave_before_exit(given);
   if (wanted == given) return;
   std::fflush(nullptr);
   std::_Exit(wanted);
@@ -80,6 +88,23 @@ void close_at_exit(const std::shared_ptr<KVStore>& store) {
     aborted = state.aborted;
   });
   if (aborted) store->abort(*aborted);
+}
+
+void outlast_daemons(int process) {
+  with_state([&](ExitState& state) { state.daemons = process; });
+}
+
+int leave_before_exit(int status) {
+  std::function<int()> leave;
+  pid_t daemons = 0;
+  with_state([&](ExitState& state) {
+    status = state.status.value_or(status);
+    if (state.store) daemons = std::exchange(state.daemons, 0);
+    if (!state.store || std::exchange(state.closed, true)) return;
+    leave = std::bind_front(leave_job, state.store, status, state.cause, state.aborted.has_value());
+  });
+  if (leave) status = leave();
+  return daemons != 0 ? await_daemons(daemons, status) : status;
 }
 
 void note_closed() {

@@ -21,6 +21,14 @@ inline constexpr Seconds kAbortTimeout{5};
 // At an exit with status 0 the store is closed, and otherwise it fails the job.
 void close_at_exit(const std::shared_ptr<KVStore>& store);
 
+// The exit waits for this child, which runs the job's daemons, and fails if they have. So the run
+// directory is complete when the process has gone.
+void outlast_daemons(int process);
+
+// For a process that is about to end without the C library's exit handlers. Does what they would,
+// and returns the status to exit with.
+int leave_before_exit(int status);
+
 // The script has closed it, and has heard how that went.
 void note_closed();
 

@@ -28,6 +28,9 @@ def become(name: str) -> NoReturn:
 
 
 def launcher() -> NoReturn:
+    if sys.argv[1:2] == ["run"]:
+        # As torchrun, it runs the script with the Python that it was installed into.
+        os.environ.setdefault("PYTHON_EXEC", sys.executable)
     become("paceline")
 
 

@@ -2,7 +2,7 @@
 
 import os
 
-from paceline import _native, _process_exit
+from paceline import _native, _own_job, _process_exit, _torch_ranks
 
 # Names the process that has joined and its job, for the programs that it starts.
 _JOINED = "PACELINE_JOINED"
@@ -13,9 +13,35 @@ def _job() -> str:
     return host and f"{host}:{os.environ.get('DMLC_PS_ROOT_PORT', '')}"
 
 
+def _start_own_job(name: str, ranks: _torch_ranks.Ranks) -> None:
+    if name and not name.lower().startswith("dist"):
+        raise _native.UsageError(
+            f"with a {name} store each of the {ranks.size} workers would train alone."
+            " Use dist_device_sync."
+        )
+    _own_job.start(ranks)
+
+
+def _agree_with(ranks: _torch_ranks.Ranks) -> None:
+    """For a worker of a job that somebody else has started."""
+    workers = os.environ.get("DMLC_NUM_WORKER", "")
+    if "PACELINE_HOST" in os.environ and workers.isdecimal() and ranks.size > int(workers):
+        raise _native.UsageError(
+            f"the script has started {ranks.size} processes of its own, in a job of {workers}."
+            "\n  Run it with plain python, and they will make their own job. Or leave the processes"
+            f" to the launcher: paceline launch -n {ranks.size}."
+        )
+    if "RANK" not in os.environ and workers in ("", str(ranks.size)):
+        os.environ.setdefault("PACELINE_RANK", str(ranks.rank))
+
+
 def join(
     name: str, wire_dtype: str, save_model: bool, shared_memory: bool, host_reduction: bool
 ) -> _native.Store:
+    if (ranks := _torch_ranks.find()) and _job():
+        _agree_with(ranks)
+    elif ranks:
+        _start_own_job(name, ranks)
     job = _job()
     if not job:
         return _native.Store(name, wire_dtype, save_model, shared_memory, host_reduction)

@@ -10,13 +10,16 @@ import os
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from types import TracebackType
-from typing import Any
+from typing import Any, NoReturn
 
 from paceline import _native
 
 _LONGEST_CAUSE = 16_000  # characters
 _uncaught = threading.Event()
+_at_exit: list[Callable[[], None]] = []
+_caught: list[BaseException] = []  # by multiprocessing, which then called sys.exit
 
 
 def describe(error: BaseException) -> str:
@@ -38,7 +41,13 @@ def is_success(error: BaseException) -> bool:
 
 def has_failed() -> bool:
     """Whether an exception has ended the script, or one of its threads."""
-    return _uncaught.is_set() or hasattr(sys, "last_value")
+    return _uncaught.is_set() or bool(_caught) or hasattr(sys, "last_value")
+
+
+def at_exit(callback: Callable[[], None]) -> None:
+    """As atexit.register, but also in a process that multiprocessing has forked."""
+    atexit.register(callback)
+    _at_exit.append(callback)
 
 
 @functools.cache
@@ -81,6 +90,34 @@ def watch() -> None:
 
     sys.excepthook, threading.excepthook, sys.unraisablehook = in_main, in_thread, in_exit_handler
     atexit.register(_note_exiting)
+    if (multiprocessing := sys.modules.get("multiprocessing")) and multiprocessing.parent_process():
+        _watch_exit_calls(process)
+
+
+def _watch_exit_calls(process: int) -> None:
+    """For a child of mp.spawn, whose exceptions reach no hook. If forked, it runs no handler."""
+    exit_python, exit_process = sys.exit, os._exit
+
+    def exit_with_cause(status: Any = None, /) -> NoReturn:
+        error = sys.exc_info()[1]
+        if status not in (None, 0) and isinstance(error, Exception):
+            _caught.append(error)
+        exit_python(status)
+
+    def exit_after_leaving(status: int) -> NoReturn:
+        try:
+            while os.getpid() == process and status == 0 and _at_exit:
+                _at_exit.pop()()
+        except Exception:
+            traceback.print_exc()
+            status = 1
+        finally:
+            if os.getpid() == process:
+                _note_exiting()
+                status = _native.leave_before_exit(status)
+            exit_process(status)
+
+    sys.exit, os._exit = exit_with_cause, exit_after_leaving
 
 
 def _is_echo(error: BaseException) -> bool:
@@ -103,7 +140,7 @@ def _report_echo(error: BaseException) -> None:
 
 def _note_exiting() -> None:
     # Python keeps the exception that ended the script, even if the script has replaced our hook.
-    error: BaseException | None = getattr(sys, "last_value", None)
+    error: BaseException | None = getattr(sys, "last_value", _caught[-1] if _caught else None)
     if error is not None and _is_echo(error):
         _native.set_exit_status(_status_of_echo(error))
     _native.note_exiting("" if error is None else describe(error))

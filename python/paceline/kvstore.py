@@ -9,7 +9,6 @@ The calls with MXNet's names need no waiting: when one returns, its values may b
 outputs read. `exchange` and `fetch` return a `Ticket` at once instead.
 """
 
-import atexit
 import operator
 import os
 import sys
@@ -343,6 +342,8 @@ def create(
 ) -> KVStore:
     """Joins the job that the launcher started, and blocks until all of it has.
 
+    Under torchrun or mp.spawn there is no such job, so the ranks start one. Every rank must call.
+
     name: local, device, dist_sync, dist_device_sync, dist_async or dist_device_async. None means
         dist_device_sync in a job, and otherwise device, a store for one worker alone.
     wire_dtype: how pushed and pulled values travel.
@@ -355,7 +356,7 @@ def create(
     )
     if store.num_servers > 0:
         _of_job.append(store)
-        atexit.register(store._finish_at_exit)
+        _process_exit.at_exit(store._finish_at_exit)
     return store
 
 

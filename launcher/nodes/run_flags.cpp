@@ -1,0 +1,407 @@
+#include "launcher/nodes/run_flags.h"
+
+#include <fmt/chrono.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <map>
+#include <regex>
+
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/program/secret.h"
+#include "launcher/agent/agent_host.h"
+#include "launcher/plan/launch_flags.h"
+#include "launcher/plan/member_commands.h"
+
+namespace paceline {
+namespace {
+
+constexpr std::uint16_t kStaticPort = 29500;
+constexpr std::uint16_t kC10dPort = 29400;
+
+struct TorchrunOption {
+  const char* name;
+  const char* help = "";  // empty: it is not honoured, and so not listed
+  const char* letter = "";
+  bool takes_value = true;
+};
+
+// But for --max-restarts, which `launch` has too.
+constexpr auto kTorchrunOptions = std::to_array<TorchrunOption>({
+    {"--nnodes", "how many nodes run this command (1)"},
+    {"--nproc-per-node", "workers on this node: a number, gpu, cpu or auto (1)"},
+    {"--node-rank", "this node's, from 0. Node 0 runs the scheduler and has the run directory"},
+    {"--master-addr", "node 0's name or address (127.0.0.1)"},
+    {"--master-port", "the port at which the nodes meet (29500)"},
+    {"--standalone", "one node, on free ports", "", false},
+    {"--rdzv-backend", "static, or c10d, with which the host of the endpoint is node 0"},
+    {"--rdzv-endpoint", "HOST:PORT, in place of --master-addr and --master-port"},
+    {"--rdzv-id", "the job's name, the same on every node"},
+    {"--rdzv-conf", "join_timeout=SECONDS (600), is_host=0|1"},
+    {"--local-addr", "this node's address (the one that faces node 0)"},
+    {"--module", "SCRIPT is a module, as for python -m", "-m", false},
+    {"--no-python", "SCRIPT is a program", "", false},
+    {"--run-path", "SCRIPT is a Python file, even with --no-python", "", false},
+    {"--role", "the workers' ROLE_NAME (default)"},
+    {"--log-dir", "without --out, the run directory is a new one under this"},
+    {"--redirects", "only log these streams: 1, 2 or 3, or by local rank, as in 0:1,1:3", "-r"},
+    {"--tee", "show these all the same", "-t"},
+    {"--local-ranks-filter", "show only these workers' output, as in 0,1"},
+    {"--shutdown-timeout", "the same as --stop-timeout"},
+    {"--signals-to-handle"},
+    {"--monitor-interval"},
+    {"--start-method"},
+    {"--event-log-handler"},
+    {"--duplicate-stdout-filters"},
+    {"--duplicate-stderr-filters"},
+    {"--logs-specs"},
+    {"--numa-binding"},
+    {"--virtual-local-rank", "", "", false},
+});
+
+// Such as PET_NODE_RANK for --node-rank.
+std::string pet_variable(const std::string& option) {
+  std::string name = "PET" + option.substr(1);
+  for (char& letter : name) letter = letter == '-' ? '_' : static_cast<char>(std::toupper(letter));
+  return name;
+}
+
+// torchrun also takes underscores, and any beginning of a name that only one option has.
+std::string spell_out(const std::string& word) {
+  if (!word.starts_with("--") || word.size() < 3) return word;
+  const std::size_t sign = std::min(word.find('='), word.size());
+  std::string name = word.substr(0, sign);
+  std::ranges::replace(name, '_', '-');
+  std::vector<std::string> meant;
+  if (std::string_view("--max-restarts").starts_with(name)) meant.emplace_back("--max-restarts");
+  for (const TorchrunOption& option : kTorchrunOptions) {
+    if (std::string_view(option.name).starts_with(name)) meant.emplace_back(option.name);
+  }
+  if (meant.size() != 1) return name + word.substr(sign);
+  // CLI11 would take the next word for a value that is empty.
+  return meant.front() + word.substr(sign) + (sign + 1 == word.size() ? " " : "");
+}
+
+// The values of torchrun's options, from the command line or else from their variables.
+class TorchrunValues {
+ public:
+  explicit TorchrunValues(CommandLine& flags) {
+    for (const TorchrunOption& option : kTorchrunOptions) {
+      const std::string variable = pet_variable(option.name);
+      const std::string names =
+          fmt::format("{}{}{}", option.letter, *option.letter != '\0' ? "," : "", option.name);
+      if (option.takes_value) {
+        flags.text(names, texts_[option.name] = environment_variable(variable.c_str()),
+                   option.help);
+      } else {
+        flags.toggle(names,
+                     toggles_[option.name] = number_variable(variable.c_str(), 0, 1, 0) != 0,
+                     option.help);
+      }
+    }
+  }
+
+  bool on(const char* option) const { return toggles_.at(option); }
+
+  std::string text(const char* option, const std::string& otherwise = "") const {
+    const std::string& given = texts_.at(option);
+    return given.find_first_not_of(' ') == std::string::npos ? otherwise : given;
+  }
+
+  // The option's name, or the variable's if the value came from there.
+  std::string source(const char* option) const {
+    const std::string variable = pet_variable(option);
+    return text(option, " ") == environment_variable(variable.c_str()) ? variable : option;
+  }
+
+  int number(const char* option, Bounds bounds, int otherwise) const {
+    return static_cast<int>(
+        parse_number(source(option), text(option, std::to_string(otherwise)), true, bounds));
+  }
+
+ private:
+  std::map<std::string, std::string> texts_;
+  std::map<std::string, bool> toggles_;
+};
+
+int count_nodes(const TorchrunValues& given) {
+  const std::string text = given.text("--nnodes", "1");
+  const std::size_t colon = text.find(':');
+  const auto read = [&](const std::string& part) {
+    return static_cast<int>(parse_number(given.source("--nnodes"), part, true, {1, kMaxWorkers}));
+  };
+  const int nodes = read(text.substr(0, colon));
+  if (colon != std::string::npos && read(text.substr(colon + 1)) != nodes) {
+    fail<UsageError>(
+        "Paceline cannot honour {} {}: a job starts with a fixed number of nodes. Give that number.",
+        given.source("--nnodes"), text);
+  }
+  return nodes;
+}
+
+int count_node_workers(const TorchrunValues& given) {
+  const std::string text = given.text("--nproc-per-node", "1");
+  if (text == "auto" || text == "gpu" || text == "cpu") {
+    const wire::Hello host = describe_this_host();
+    if (text == "gpu" && host.gpus() == 0)
+      fail<UsageError>("{} is gpu, and this node has none", given.source("--nproc-per-node"));
+    return static_cast<int>(text != "cpu" && host.gpus() > 0 ? host.gpus() : host.cores());
+  }
+  if (std::isalpha(static_cast<unsigned char>(text.front())) != 0) {
+    fail<UsageError>("{} takes a number, gpu, cpu or auto; not '{}'",
+                     given.source("--nproc-per-node"), text);
+  }
+  return given.number("--nproc-per-node", {1, kMaxWorkers}, 1);
+}
+
+std::string without_brackets(const std::string& host) {
+  return host.starts_with('[') && host.ends_with(']') ? host.substr(1, host.size() - 2) : host;
+}
+
+Endpoint read_endpoint(const TorchrunValues& given, bool c10d, int nodes) {
+  const int usual = c10d ? kC10dPort : (nodes > 1 ? kStaticPort : 0);
+  const std::string text = given.text("--rdzv-endpoint");
+  if (text.empty()) {
+    return {without_brackets(given.text("--master-addr", "127.0.0.1")),
+            static_cast<std::uint16_t>(given.number("--master-port", {0, UINT16_MAX}, usual))};
+  }
+  const std::size_t colon = text.ends_with(']') ? std::string::npos : text.rfind(':');
+  const std::string source = given.source("--rdzv-endpoint");
+  if (colon == 0) fail<UsageError>("{} names no host: '{}'", source, text);
+  return {without_brackets(text.substr(0, colon)),
+          static_cast<std::uint16_t>(
+              colon == std::string::npos
+                  ? usual
+                  : parse_number("the port of " + source, text.substr(colon + 1), true,
+                                 {0, UINT16_MAX}))};
+}
+
+void read_rendezvous_settings(const TorchrunValues& given, RunConfig& config) {
+  const std::string source = given.source("--rdzv-conf");
+  for (const std::string& setting : split_list(given.text("--rdzv-conf"))) {
+    const std::size_t sign = setting.find('=');
+    if (sign == std::string::npos || sign == 0 || sign + 1 == setting.size())
+      fail<UsageError>("{} takes KEY=VALUE,KEY=VALUE; not '{}'", source, setting);
+    const std::string key = setting.substr(0, sign);
+    const std::string value = lower_case(setting.substr(sign + 1));
+    if (key == "join_timeout" || key == "timeout") {
+      config.join_timeout = Seconds(parse_number(source + " " + key, value, false, {0.1, 1e9}));
+    } else if (key == "is_host") {
+      config.is_host = std::regex_match(value, std::regex("1|t|true|y|yes"));
+      if (!*config.is_host && !std::regex_match(value, std::regex("0|f|false|n|no")))
+        fail<UsageError>("{} is_host takes 0 or 1, not '{}'", source, value);
+    } else if (key == "store_type" && value != "tcp") {
+      fail<UsageError>("Paceline cannot honour {} {}: the nodes meet over TCP", source, setting);
+    } else if (key != "store_type") {
+      config.warnings.push_back(fmt::format(
+          "{} {} is ignored. --timeout says for how long a node may be silent.", source, key));
+    }
+  }
+}
+
+void read_rendezvous(const TorchrunValues& given, RunConfig& config) {
+  config.nodes = count_nodes(given);
+  const bool standalone = given.on("--standalone");
+  if (standalone && config.nodes > 1)
+    fail<UsageError>("--standalone is for one node, and --nnodes is {}", config.nodes);
+  const std::string backend = standalone ? "c10d" : given.text("--rdzv-backend", "static");
+  if (backend != "static" && backend != "c10d") {
+    fail<UsageError>(
+        "Paceline cannot honour {} {}. Use c10d, with one of the nodes as --rdzv-endpoint.",
+        given.source("--rdzv-backend"), backend);
+  }
+  config.any_rank = backend == "c10d";
+  config.node_rank =
+      given.number("--node-rank", {0, config.any_rank ? kMaxWorkers : config.nodes - 1.0}, 0);
+  if (!standalone) config.endpoint = read_endpoint(given, config.any_rank, config.nodes);
+  if (config.nodes > 1 && config.endpoint.port == 0)
+    fail<UsageError>("several nodes need a port to meet at, and 0 is none");
+  config.run_id = standalone ? "" : given.text("--rdzv-id");
+  if (config.job.start_timeout > 0) config.join_timeout = Seconds(config.job.start_timeout);
+  read_rendezvous_settings(given, config);
+  config.job_options["--nnodes"] = std::to_string(config.nodes);
+  config.job_options["--rdzv-backend"] = backend;
+}
+
+// By local rank, from "3" or from "0:1,1:2".
+std::vector<int> read_streams(const TorchrunValues& given, const char* option, int workers) {
+  const std::string text = given.text(option, "0");
+  if (!std::regex_match(text, std::regex(R"([0-3]|\d{1,4}:[0-3](,\d{1,4}:[0-3])*)"))) {
+    fail<UsageError>("{} takes 0, 1, 2 or 3, or those by local rank, as in 0:1,1:3; not '{}'",
+                     given.source(option), text);
+  }
+  std::vector<int> streams(workers, text.size() == 1 ? text.front() - '0' : 0);
+  for (const std::string& entry : split_list(text.size() == 1 ? "" : text)) {
+    if (const int rank = std::stoi(entry); rank < workers) streams[rank] = entry.back() - '0';
+  }
+  return streams;
+}
+
+std::vector<int> read_hidden_streams(const TorchrunValues& given, int workers) {
+  std::vector<int> hidden = read_streams(given, "--redirects", workers);
+  const std::vector<int> teed = read_streams(given, "--tee", workers);
+  std::vector<double> shown;
+  for (const std::string& rank : split_list(given.text("--local-ranks-filter")))
+    shown.push_back(parse_number(given.source("--local-ranks-filter"), rank, true, {}));
+  for (int rank = 0; rank < workers; ++rank) {
+    hidden[rank] &= ~teed[rank];
+    if (!shown.empty() && std::ranges::count(shown, rank) == 0) hidden[rank] = kBothStreams;
+  }
+  return hidden;
+}
+
+// The command that pip installs names its own in PYTHON_EXEC.
+std::string find_python() {
+  if (std::string chosen = environment_variable("PYTHON_EXEC"); !chosen.empty()) return chosen;
+  for (const char* name : {"python", "python3"}) {
+    try {
+      return find_program(name);
+    } catch (const Error&) {
+      continue;
+    }
+  }
+  fail<UsageError>("there is no python on PATH. Name one in PYTHON_EXEC, or pass --no-python.");
+}
+
+std::vector<std::string> script_command(const TorchrunValues& given,
+                                        std::vector<std::string> words) {
+  if (words.empty()) fail<UsageError>("give the script, as in: run --nproc-per-node 2 train.py");
+  const bool path = given.on("--run-path");
+  if (given.on("--no-python") && !path) {
+    if (given.on("--module")) fail<UsageError>("--module needs Python, and --no-python says none");
+  } else {
+    if (given.on("--module") && !path) words.insert(words.begin(), "-m");
+    words.insert(words.begin(), {find_python(), "-u"});
+  }
+  find_program(words.front());
+  return words;
+}
+
+void name_what_is_not_honoured(const TorchrunValues& given, RunConfig& config) {
+  if (given.on("--virtual-local-rank")) {
+    fail<UsageError>(
+        "Paceline cannot honour --virtual-local-rank. Have the script take GPU number LOCAL_RANK.");
+  }
+  for (const std::string& signal : split_list(given.text("--signals-to-handle"))) {
+    if (std::regex_match(signal, std::regex("SIG(TERM|INT|HUP|USR1)"))) continue;
+    const std::string problem =
+        fmt::format("Paceline cannot honour {} {}: it passes on SIGTERM, SIGINT, SIGHUP and SIGUSR1.",
+                    given.source("--signals-to-handle"), signal);
+    // torchrun lists it by default, and it ends the job either way.
+    if (signal != "SIGQUIT") throw UsageError(problem);
+    config.warnings.push_back(problem);
+  }
+  constexpr const char* kLogs = "Each worker's output is in the run directory's logs/.";
+  for (const auto& [option, instead] : std::initializer_list<std::pair<const char*, const char*>>{
+           {"--monitor-interval", "A worker's end is noticed at once."},
+           {"--start-method", "Each worker is a new process."},
+           {"--numa-binding", "The workers are not bound to cores."},
+           {"--event-log-handler", "The job's events are in the run directory."},
+           {"--duplicate-stdout-filters", kLogs},
+           {"--duplicate-stderr-filters", kLogs},
+           {"--logs-specs", kLogs}}) {
+    if (!given.text(option).empty())
+      config.warnings.push_back(fmt::format("{} is ignored. {}", given.source(option), instead));
+  }
+}
+
+void read_log_folder(const TorchrunValues& given, RunConfig& config) {
+  const std::filesystem::path folder = given.text("--log-dir");
+  LaunchConfig& job = config.job;
+  if (folder.empty()) return;
+  if (job.out.empty() && job.checkpoints.resume.empty()) {
+    job.out = folder / fmt::format("{:%Y%m%d-%H%M%S}-{}", fmt::localtime(std::time(nullptr)),
+                                   ::getpid());
+  } else {
+    config.warnings.push_back(given.source("--log-dir") +
+                              " is ignored. The logs are in the run directory, on node 0.");
+  }
+}
+
+// Those that concern the whole job. Each word that is no option is the value of the one before it.
+Variables job_options_in(std::span<const std::string> words) {
+  constexpr std::array kOwn{"--env", "--env-worker", "--out", "--secret-file", "--start-timeout",
+                            "--"};
+  Variables options;
+  std::string name;
+  for (const std::string& word : words) {
+    if (word.starts_with('-')) {
+      const std::size_t sign = word.find('=');
+      name = word.substr(0, word.starts_with("--") ? sign : 2);
+      options[name] = word.substr(std::min(name.size() + (sign == name.size() ? 1 : 0), word.size()));
+    } else {
+      options[name] = word;
+    }
+  }
+  for (const char* own : kOwn) options.erase(own);
+  for (const TorchrunOption& option : kTorchrunOptions) {
+    options.erase(option.name);
+    options.erase(option.letter);
+  }
+  return options;
+}
+
+std::string read_rendezvous_secret(const LaunchConfig& job) {
+  if (!job.secret.empty()) return job.secret;
+  std::string secret = environment_variable(kSecretVariable);
+  warn_if_guessable(secret, kSecretVariable);
+  if (!secret.empty() || job.dry_run) return secret;
+  fail<UsageError>(
+      "a job on several nodes needs a secret, which keeps strangers out. Make one with:\n"
+      "    head -c 32 /dev/urandom | base64\n"
+      "  Give every node that same text in {}, or in a file that {} names.",
+      kSecretVariable, kSecretFileVariable);
+}
+
+}  // namespace
+
+std::optional<RunConfig> parse_run_flags(const std::vector<std::string>& arguments) {
+  CommandLine flags("paceline run",
+                    "paceline run [OPTIONS] SCRIPT [ARGS]\nTakes torchrun's place. Run it once on "
+                    "each node. PET_NNODES and the like stand for torchrun's options.");
+  flags.section("Options of torchrun");
+  const TorchrunValues given(flags);
+  flags.section("Options of the job");
+  flags.refuse_all({"-n", "--num-workers"}, "Give --nproc-per-node and --nnodes.");
+  flags.refuse_all({"-H", "--hostfile", "--launcher", "--ssh-command", "--sync-dst-dir", "--join"},
+                   "Run this command once on each node, or use paceline launch.");
+  std::vector<std::string> words{
+      fmt::format("--max-restarts={}", number_variable("PET_MAX_RESTARTS", 0, 1'000'000'000, 0))};
+  if (words.front().ends_with("=0")) words.clear();
+  std::ranges::transform(arguments, std::back_inserter(words), spell_out);
+  std::optional<LaunchConfig> job = parse_job_flags(flags, words, Placement::kByCaller);
+  if (!job) return std::nullopt;
+
+  // The script's own words stay as they were written.
+  const auto script_words = std::ssize(job->command);
+  RunConfig config{.job = std::move(*job),
+                   .job_options = job_options_in({words.begin(), words.end() - script_words})};
+  read_rendezvous(given, config);
+  name_what_is_not_honoured(given, config);
+  read_log_folder(given, config);
+  if (!given.text("--shutdown-timeout").empty())
+    config.job.checkpoints.stop_seconds = given.number("--shutdown-timeout", {0, 1e6}, 0);
+
+  Node& node = config.node;
+  node.name = host_name();
+  node.address = without_brackets(given.text("--local-addr"));
+  node.workers = count_node_workers(given);
+  node.command = script_command(given, {arguments.end() - script_words, arguments.end()});
+  node.hidden_streams = read_hidden_streams(given, node.workers);
+  node.variables = config.job.worker_variables;
+  node.variables.emplace("ROLE_NAME", given.text("--role", "default"));
+  if (!config.run_id.empty()) node.variables.emplace("TORCHELASTIC_RUN_ID", config.run_id);
+  node.environment = forwarded_variables();
+  // As torchrun, whose results depend on it.
+  if (node.workers > 1) node.environment.emplace("OMP_NUM_THREADS", "1");
+  if (config.nodes > 1) {
+    config.secret = read_rendezvous_secret(config.job);
+    config.job.secret.clear();
+  }
+  return config;
+}
+
+}  // namespace paceline

@@ -22,8 +22,8 @@ int port_for_scripts(const LaunchConfig& job, FileDescriptor& reservation) {
     if (port > UINT16_MAX) fail<UsageError>("--port {} leaves no room for MASTER_PORT", job.port);
     return port;
   }
-  for (int port = kDefaultSchedulerPort + kSparePorts; port > kDefaultSchedulerPort + kSparePorts / 2;
-       --port) {
+  for (int port = kDefaultSchedulerPort + kSparePorts;
+       port > kDefaultSchedulerPort + kSparePorts / 2; --port) {
     reservation = FileDescriptor(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
     sockaddr_in any{.sin_family = AF_INET, .sin_port = htons(port)};
     if (::bind(reservation.get(), reinterpret_cast<sockaddr*>(&any), sizeof(any)) != 0) continue;

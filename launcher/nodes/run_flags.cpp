@@ -97,8 +97,7 @@ class TorchrunValues {
         flags.text(names, texts_[option.name] = environment_variable(variable.c_str()),
                    option.help);
       } else {
-        flags.toggle(names,
-                     toggles_[option.name] = number_variable(variable.c_str(), 0, 1, 0) != 0,
+        flags.toggle(names, toggles_[option.name] = number_variable(variable.c_str(), 0, 1, 0) != 0,
                      option.help);
       }
     }
@@ -136,7 +135,8 @@ int count_nodes(const TorchrunValues& given) {
   const int nodes = read(text.substr(0, colon));
   if (colon != std::string::npos && read(text.substr(colon + 1)) != nodes) {
     fail<UsageError>(
-        "Paceline cannot honour {} {}: a job starts with a fixed number of nodes. Give that number.",
+        "Paceline cannot honour {} {}: a job starts with a fixed number of nodes. Give that "
+        "number.",
         given.source("--nnodes"), text);
   }
   return nodes;
@@ -171,12 +171,12 @@ Endpoint read_endpoint(const TorchrunValues& given, bool c10d, int nodes) {
   const std::size_t colon = text.ends_with(']') ? std::string::npos : text.rfind(':');
   const std::string source = given.source("--rdzv-endpoint");
   if (colon == 0) fail<UsageError>("{} names no host: '{}'", source, text);
-  return {without_brackets(text.substr(0, colon)),
-          static_cast<std::uint16_t>(
-              colon == std::string::npos
-                  ? usual
-                  : parse_number("the port of " + source, text.substr(colon + 1), true,
-                                 {0, UINT16_MAX}))};
+  return {
+      without_brackets(text.substr(0, colon)),
+      static_cast<std::uint16_t>(colon == std::string::npos
+                                     ? usual
+                                     : parse_number("the port of " + source, text.substr(colon + 1),
+                                                    true, {0, UINT16_MAX}))};
 }
 
 void read_rendezvous_settings(const TorchrunValues& given, RunConfig& config) {
@@ -287,9 +287,9 @@ void name_what_is_not_honoured(const TorchrunValues& given, RunConfig& config) {
   }
   for (const std::string& signal : split_list(given.text("--signals-to-handle"))) {
     if (std::regex_match(signal, std::regex("SIG(TERM|INT|HUP|USR1)"))) continue;
-    const std::string problem =
-        fmt::format("Paceline cannot honour {} {}: it passes on SIGTERM, SIGINT, SIGHUP and SIGUSR1.",
-                    given.source("--signals-to-handle"), signal);
+    const std::string problem = fmt::format(
+        "Paceline cannot honour {} {}: it passes on SIGTERM, SIGINT, SIGHUP and SIGUSR1.",
+        given.source("--signals-to-handle"), signal);
     // torchrun lists it by default, and it ends the job either way.
     if (signal != "SIGQUIT") throw UsageError(problem);
     config.warnings.push_back(problem);
@@ -313,8 +313,8 @@ void read_log_folder(const TorchrunValues& given, RunConfig& config) {
   LaunchConfig& job = config.job;
   if (folder.empty()) return;
   if (job.out.empty() && job.checkpoints.resume.empty()) {
-    job.out = folder / fmt::format("{:%Y%m%d-%H%M%S}-{}", fmt::localtime(std::time(nullptr)),
-                                   ::getpid());
+    job.out =
+        folder / fmt::format("{:%Y%m%d-%H%M%S}-{}", fmt::localtime(std::time(nullptr)), ::getpid());
   } else {
     config.warnings.push_back(given.source("--log-dir") +
                               " is ignored. The logs are in the run directory, on node 0.");
@@ -323,15 +323,16 @@ void read_log_folder(const TorchrunValues& given, RunConfig& config) {
 
 // Those that concern the whole job. Each word that is no option is the value of the one before it.
 Variables job_options_in(std::span<const std::string> words) {
-  constexpr std::array kOwn{"--env", "--env-worker", "--out", "--secret-file", "--start-timeout",
-                            "--"};
+  constexpr std::array kOwn{"--env",         "--env-worker",    "--out",
+                            "--secret-file", "--start-timeout", "--"};
   Variables options;
   std::string name;
   for (const std::string& word : words) {
     if (word.starts_with('-')) {
       const std::size_t sign = word.find('=');
       name = word.substr(0, word.starts_with("--") ? sign : 2);
-      options[name] = word.substr(std::min(name.size() + (sign == name.size() ? 1 : 0), word.size()));
+      options[name] =
+          word.substr(std::min(name.size() + (sign == name.size() ? 1 : 0), word.size()));
     } else {
       options[name] = word;
     }

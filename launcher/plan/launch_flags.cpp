@@ -146,14 +146,18 @@ std::optional<LaunchConfig> parse_job_flags(CommandLine& flags,
                "go on without lost workers while this many are left, and admit new ones");
   flags.number("--rejoin-timeout", config.rejoin_timeout, {0, 1e6},
                "seconds to wait for new workers when fewer are left (60; with --max-restarts, 0)");
-  if (places) {flags.path("--join", config.join,
-             "add -n workers (1) to the job in this run directory; COMMAND defaults to its own");}
+  if (places) {
+    flags.path("--join", config.join,
+               "add -n workers (1) to the job in this run directory; COMMAND defaults to its own");
+  }
 
   flags.section("Hosts");
-  if (places) {flags.path("-H,--hostfile", config.host_file, "lines of [user@]host[:port] [slots=GPUS]");
-  flags.choice("--launcher", launcher, launcher_names(), "how to reach them");
-  flags.path("--ssh-command", ssh_command, "in place of ssh, with any options");
-  flags.path("--sync-dst-dir", config.sync_directory, "copy this directory there, and run in it");}
+  if (places) {
+    flags.path("-H,--hostfile", config.host_file, "lines of [user@]host[:port] [slots=GPUS]");
+    flags.choice("--launcher", launcher, launcher_names(), "how to reach them");
+    flags.path("--ssh-command", ssh_command, "in place of ssh, with any options");
+    flags.path("--sync-dst-dir", config.sync_directory, "copy this directory there, and run in it");
+  }
   flags.text("--interface", config.interface, "such as ib0 or 10.0.0.0/24 (DMLC_INTERFACE)");
   flags.number("--port", config.port, {1, 65535}, "the scheduler's; the servers' follow it");
   flags.toggle("--encrypt", config.encrypt, "also what passes between workers and servers");

@@ -22,7 +22,7 @@ class MemberOutput {
     bool relays_status = false;  // the scheduler's progress bar and news
     bool shown = true;
     int hidden_streams = 0;  // as those of a Node. A traceback is still kept.
-    std::string heading;  // if there is one, the log is continued, under this heading
+    std::string heading;     // if there is one, the log is continued, under this heading
   };
 
   MemberOutput(Style style, const std::filesystem::path& log, Console& console);

@@ -39,11 +39,12 @@ Members::Members(const JobPlan& plan, const fs::path& folder, Console& console)
   const bool bare = plan.config.bare;
   for (const MemberPlan& member : plan.members) {
     const std::string label = bare && member.worker ? "" : fmt::format("[{}] ", member.name());
-    records_.push_back({member.name(),
-                        plan.hosts[member.host].label(),
-                        {{.label = label, .hidden_streams = hidden_streams_of(plan, member), .heading = heading},
-                         folder / fmt::format("{}-{}.log", member.role(), member.rank),
-                         console}});
+    records_.push_back(
+        {member.name(),
+         plan.hosts[member.host].label(),
+         {{.label = label, .hidden_streams = hidden_streams_of(plan, member), .heading = heading},
+          folder / fmt::format("{}-{}.log", member.role(), member.rank),
+          console}});
   }
   records_.push_back({"the scheduler",
                       "",

@@ -6,7 +6,8 @@
 #   .peers/dali/bin/python    NVIDIA DALI, from conda-forge (2 GB)
 #   .peers/tensorboard/bin/tensorboard
 #   .peers/promtool/bin/promtool   from the system's prometheus package, without its service
-#   .peers/kubernetes/bin/    kube-apiserver, kubectl and etcd, from conda-forge
+#   .peers/kubernetes/bin/    kube-apiserver, kubectl and etcd, from conda-forge, and a python with
+#                             Kubeflow Trainer's models
 # Usage: scripts/peers.sh [torch] [mxnet] [dali] [tensorboard] [promtool] [kubernetes]
 # The default is torch and mxnet. What is already there is kept.
 set -euo pipefail
@@ -97,7 +98,7 @@ install_promtool() {
 }
 
 install_kubernetes() {
-  [[ ! -x "$peers/kubernetes/bin/kube-apiserver" ]] || return 0
+  imports kubernetes kubeflow_trainer_api && return
   if ! command -v micromamba >/dev/null; then
     echo "Kubernetes needs micromamba on PATH." >&2
     return 1
@@ -105,7 +106,8 @@ install_kubernetes() {
   echo "Installing Kubernetes into $peers/kubernetes"
   rm -rf "$peers/kubernetes"
   micromamba create --yes --quiet --prefix "$peers/kubernetes" --override-channels -c conda-forge \
-    kubernetes-server kubernetes-client etcd
+    kubernetes-server kubernetes-client etcd python=3.11 pip
+  "$peers/kubernetes/bin/python" -m pip install --quiet kubeflow-trainer-api
 }
 
 (($#)) || set -- torch mxnet

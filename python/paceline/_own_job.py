@@ -12,6 +12,7 @@ import secrets
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -66,7 +67,7 @@ def _lead(ranks: Ranks) -> _Message:
         hosts.setdefault(worker["identity"], rank)
     servers = list(hosts.values())[:_MOST_SERVERS]
     job: _Message = {"servers": len(servers), "server": 0, "host": "127.0.0.1", "port": 0}
-    with os.fdopen(os.memfd_create("paceline-secret"), "w") as secret_file:
+    with tempfile.TemporaryFile("w") as secret_file:
         if len(hosts) == 1:
             os.environ[_SECRET] = secrets.token_urlsafe(32)
             print(os.environ[_SECRET], end="", file=secret_file, flush=True)

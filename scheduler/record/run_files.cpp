@@ -250,7 +250,7 @@ void RunFiles::write_summary(const RunFacts& facts, const Metrics* metrics, cons
   summary["staleness"] =
       staleness ? Json{{"mean", staleness->mean}, {"most", staleness->most}} : Json();
   summary["settings"] = settings_of(facts);
-  if (verdict != nullptr) summary["bottleneck"] = name_of(verdict->bottleneck());
+  if (verdict != nullptr) summary["bottleneck"] = verdict->bottleneck_name();
   summary["paced"] = analyst != nullptr && analyst->job().paced;
   summary["verdict"] = verdict != nullptr ? to_json(*verdict) : Json();
   summary["accounts"] =

@@ -105,7 +105,7 @@ Json to_json(const Verdict& verdict) {
     text += (text.empty() ? "" : "\n") + line;
   Json findings = Json::array();
   for (const Finding& finding : verdict.findings) findings.push_back(to_json(finding));
-  return {{"bottleneck", name_of(verdict.bottleneck())},
+  return {{"bottleneck", verdict.bottleneck_name()},
           {"paced", verdict.paced},
           {"text", text},
           {"samples_per_sec", verdict.rate},

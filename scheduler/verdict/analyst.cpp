@@ -7,6 +7,7 @@ namespace paceline::verdict {
 void Analyst::describe(const wire::RunDescription& description) {
   job_.loader_only = description.loader_only();
   job_.paced = std::ranges::count(description.settings(), "paced-rate", &wire::Setting::name) > 0;
+  job_.observed = std::ranges::count(description.settings(), "observed", &wire::Setting::name) > 0;
   for (const wire::Setting& phrase : description.phrases())
     job_.phrases[phrase.name()] = phrase.value();
   if (description.saved_keys_are_copies()) saved_keys_are_copies_ = true;

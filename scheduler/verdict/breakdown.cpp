@@ -135,7 +135,7 @@ Breakdown break_down(const Period& period, const JobOutline& job) {
   const bool remote = crosses_hosts(job);
   double network_wait = result.step;
   for (WorkerLoad& worker : result.workers) {
-    split_exchange(worker, result, remote);
+    if (!job.reduces_itself()) split_exchange(worker, result, remote);
     network_wait = std::min(network_wait, worker.parts[kNetwork]);
   }
   // A small model's messages fit in the kernel's buffers, where no meter sees them wait.

@@ -157,6 +157,18 @@ Explanation explain_network(const Facts& facts) {
   return result;
 }
 
+Explanation explain_own_reduction(const Facts& facts) {
+  const auto& workers = facts.breakdown.workers;
+  Explanation result{.subject = "the script's own all-reduce"};
+  result.finding.evidence = fmt::format(
+      "Every worker waits {} a step or more for it after backward; computing takes {}. Paceline "
+      "does not carry these gradients, so it cannot tell which link is the slow one.",
+      format_time(std::ranges::min_element(workers, {}, &WorkerLoad::exchange)->exchange()),
+      format_time(facts.breakdown.typical_compute()));
+  offer_larger_batch(facts, result);
+  return result;
+}
+
 Explanation explain_server(const Facts& facts) {
   const Breakdown& breakdown = facts.breakdown;
   Explanation result{.subject = facts.job.alone ? "the update on the host" : "a busy server"};

@@ -37,6 +37,7 @@ struct Facts {
 
 Explanation explain_input(Bottleneck cause, const Facts& facts);
 Explanation explain_network(const Facts& facts);
+Explanation explain_own_reduction(const Facts& facts);
 Explanation explain_server(const Facts& facts);
 Explanation explain_checkpoints(const Facts& facts);
 Explanation explain_straggler(const Facts& facts);

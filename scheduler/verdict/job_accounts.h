@@ -24,10 +24,16 @@ struct JobOutline {
   bool alone = false;  // one worker that is its own server
   bool paced = false;
   bool loader_only = false;
+  bool observed = false;            // its script began with a back end of its own
   std::uint64_t elements = 0;       // of all keys
   std::map<int, Location> workers;  // by rank; also those that have gone
   std::map<int, Location> servers;
   std::map<std::string, std::string> phrases;  // the program's own words for each change
+
+  // No gradient passes the servers, so the waits for the exchange are for the script's own.
+  bool reduces_itself() const { return observed && elements == 0; }
+  // Some of the time that counts as computing may be a wait for other workers.
+  bool has_unseen_waits() const { return reduces_itself() && phrases.contains("unseen"); }
 };
 
 // All durations below are sums in seconds.

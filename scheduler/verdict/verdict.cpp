@@ -43,9 +43,15 @@ ByBottleneck shares_of(const WorkerLoad& worker, double typical_compute) {
 
 // A sync job goes at the pace of its slowest worker, so what holds that one up holds up all, and
 // the others' waits for it are no cause of their own.
-ByBottleneck shares_of(const Breakdown& breakdown, bool async) {
+//
+// Where those waits pass for computing, the worker that computes the least has the fewest of them.
+ByBottleneck shares_of(const Breakdown& breakdown, const JobOutline& job) {
   const double typical = breakdown.typical_compute();
-  if (!async) {
+  if (job.has_unseen_waits()) {
+    return shares_of(*std::ranges::min_element(breakdown.workers, {}, &WorkerLoad::compute),
+                     typical);
+  }
+  if (!job.async) {
     return shares_of(*std::ranges::max_element(breakdown.workers, {}, &WorkerLoad::own), typical);
   }
   ByBottleneck mean;
@@ -85,6 +91,7 @@ std::vector<Bottleneck> large_causes(const Breakdown& breakdown, const JobOutlin
   std::vector<Bottleneck> causes(kWaits.begin(), kWaits.end());
   // With no devices and no exchange, the rest of a step is bookkeeping.
   if (job.loader_only) causes = {kRead, kDecode};
+  if (job.has_unseen_waits()) std::erase(causes, kStraggler);
   std::ranges::stable_sort(causes, std::greater(), [&](Bottleneck cause) { return shares[cause]; });
   const Bottleneck first = causes.front();
   double lost = 0;
@@ -108,6 +115,7 @@ std::vector<Bottleneck> large_causes(const Breakdown& breakdown, const JobOutlin
 }
 
 Explanation explain(Bottleneck cause, const Facts& facts) {
+  if (cause == kNetwork && facts.job.reduces_itself()) return explain_own_reduction(facts);
   if (cause == kNetwork) return explain_network(facts);
   if (cause == kServer) return explain_server(facts);
   if (cause == kCheckpoint) return explain_checkpoints(facts);
@@ -185,6 +193,15 @@ Finding healthy(const ByBottleneck& shares, const Breakdown& breakdown, const Jo
     finding.evidence = "It is seldom waited for, so it could give more.";
     return finding;
   }
+  if (job.has_unseen_waits()) {
+    finding.headline =
+        fmt::format("The limit is unknown. The job runs at {}.", facts.speed(breakdown.rate));
+    finding.evidence = fmt::format(
+        "{} of the time goes to computing or to {}, and Paceline cannot tell those apart. "
+        "PyTorch's profiler can.",
+        format_percent(finding.share), facts.phrase("unseen"));
+    return finding;
+  }
   finding.headline =
       fmt::format("The job is compute-bound: devices compute for {} of the time, at {}.",
                   format_percent(finding.share), facts.speed(breakdown.rate));
@@ -213,7 +230,8 @@ std::vector<std::string> notes_on(const Verdict& verdict, const ByBottleneck& sh
   }
   const WorkerLoad& slowest =
       *std::ranges::max_element(breakdown.workers, {}, &WorkerLoad::compute);
-  if (!job.loader_only && slowest.compute() > kTooSlow * breakdown.typical_compute() &&
+  if (!job.loader_only && !job.has_unseen_waits() &&
+      slowest.compute() > kTooSlow * breakdown.typical_compute() &&
       std::ranges::count(verdict.findings, kStraggler, &Finding::cause) == 0) {
     notes.push_back(describe_slow_worker(slowest, breakdown, job));
   }
@@ -245,13 +263,16 @@ std::vector<std::string> Verdict::lines(const std::string& title) const {
 std::optional<Verdict> judge(const Breakdown& breakdown, const JobOutline& job,
                              const std::set<Bottleneck>& previous) {
   if (breakdown.workers.empty()) return std::nullopt;
-  const ByBottleneck shares = shares_of(breakdown, job.async);
+  const ByBottleneck shares = shares_of(breakdown, job);
   Verdict verdict{.findings = findings_of(large_causes(breakdown, job, shares, previous), shares,
                                           breakdown, job),
                   .rate = breakdown.rate,
                   .counts_samples = breakdown.counts_samples,
                   .paced = job.paced};
-  if (verdict.findings.empty()) verdict.findings.push_back(healthy(shares, breakdown, job));
+  if (verdict.findings.empty()) {
+    verdict.findings.push_back(healthy(shares, breakdown, job));
+    verdict.conclusive = !job.has_unseen_waits();
+  }
   verdict.notes = notes_on(verdict, shares, breakdown, job);
   return verdict;
 }

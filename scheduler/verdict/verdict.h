@@ -36,8 +36,10 @@ struct Verdict {
   double rate = 0;
   bool counts_samples = false;  // otherwise rates are of steps
   bool paced = false;
+  bool conclusive = true;  // false: no cause was found, but some could not have been
 
   Bottleneck bottleneck() const { return findings.front().cause; }
+  const char* bottleneck_name() const { return conclusive ? name_of(bottleneck()) : "unknown"; }
   // For the log. The first starts with `title`.
   std::vector<std::string> lines(const std::string& title) const;
 };

@@ -74,6 +74,40 @@ TEST_CASE("a healthy job is compute-bound and its copies are shown apart") {
                                    Says("compute for 80%") && Says("reduction, take 20%"));
 }
 
+// Two workers whose steps take a second, and whose gradients pass no server.
+Verdict judge_observed(std::array<double, 2> input, std::array<double, 2> exchange, bool unseen) {
+  verdict::JobOutline outline{.observed = true};
+  if (unseen) outline.phrases["unseen"] = "FSDP's collectives";
+  verdict::Period period;
+  for (const int rank : {0, 1}) {
+    outline.workers[rank] = outline.servers[rank] = {"gpu-0", "gpu-0", "gpu-0"};
+    verdict::WorkerSums& sums = period.workers[rank];
+    sums.steps = sums.seconds = sums.samples = 10;
+    sums.input = 10 * input.at(rank);
+    sums.exchange = 10 * exchange.at(rank);
+  }
+  return verdict::judge(break_down(period, outline), outline).value();
+}
+
+TEST_CASE("a wait for the script's own all-reduce is not blamed on the servers") {
+  const Verdict verdict = judge_observed({}, {0.6, 0.6}, false);
+  CHECK(verdict.bottleneck() == Bottleneck::kNetwork);
+  CHECK_THAT(text_of(verdict), Says("idle 60%") && Says("own all-reduce") && !Says("server"));
+  CHECK(std::string(judge_observed({}, {}, false).bottleneck_name()) == "compute");
+}
+
+TEST_CASE("waits that cannot be timed are called neither computing nor a straggler") {
+  const Verdict verdict = judge_observed({}, {}, true);
+  CHECK(std::string(verdict.bottleneck_name()) == "unknown");
+  CHECK_THAT(text_of(verdict), Says("FSDP's collectives") && !Says("compute-bound"));
+
+  // Worker 0 spends worker 1's wait for input in a collective.
+  const Verdict starved = judge_observed({0, 0.7}, {}, true);
+  CHECK(std::string(starved.bottleneck_name()) == "decode");
+  CHECK(starved.findings.size() == 1);
+  CHECK(starved.notes.empty());
+}
+
 TEST_CASE("time held up by checkpoints is neither computing nor a straggler") {
   ImaginedJob job(3, 3, GENERATE(false, true));
   const int held_up = job.outline.async ? 3 : GENERATE(1, 3);

@@ -1,43 +1,87 @@
 """The mean of a bucket of gradients over the workers."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
 import torch
 
-from paceline.kvstore import KeyInit, KVStore, Optimizer, PushPull, Ticket
+from paceline.kvstore import KeyInit, KVStore, Optimizer, PushPull, Tensor, Ticket
+from paceline.torch._host_group import HostGroup, find_host_group
 from paceline.torch._waiting import wait
+
+
+@dataclass(frozen=True)
+class Segment:
+    """The elements of a bucket that one key holds."""
+
+    key: str
+    start: int
+    stop: int
+    piece: int | None  # None: among the last few, which fill no piece
+
+
+def cut(keys: Mapping[str, int], pieces: int) -> Iterator[Segment]:
+    """A key that lies in several pieces becomes as many keys."""
+    size = sum(keys.values()) // pieces
+    start = 0
+    for name, count in keys.items():
+        first, end = start, start + count
+        while start < end:
+            piece = start // size if start < size * pieces else None
+            stop = end if piece is None else min(end, (piece + 1) * size)
+            key = name if start == first else f"{name} (from element {start - first})"
+            yield Segment(key, start, stop, piece)
+            start = stop
 
 
 class Mean:
     """Of a flat tensor of float32, float16 or bfloat16, on a CPU or a CUDA device.
 
     All workers start their means in the same order, and wait for them in the same order, since a
-    host's workers may first reduce among themselves with torch.distributed. For one thread at a
-    time. The servers hold one float32 for each element, which is no part of the model file.
+    host's workers may first reduce among themselves with torch.distributed. Those collectives are
+    all made on the calling thread, so their order among the script's own is equal on all workers.
+    For one thread at a time. The servers hold one float32 for each element, outside the model file.
     """
 
     def __init__(
-        self, store: KVStore, keys: Mapping[str, int], dtype: torch.dtype, device: torch.device
+        self,
+        store: KVStore,
+        keys: Mapping[str, int],
+        dtype: torch.dtype,
+        device: torch.device,
+        host: HostGroup | None = None,
     ) -> None:
-        """Collective. `keys` are the new names and positive sizes of its parts, in their order."""
+        """Collective. `keys` are the new names and positive sizes of its parts, in their order.
+
+        Without `host`, the workers of a host reduce in whichever way is the better.
+        """
         self._store = store
-        self._keys = dict(keys)
         self._count = sum(keys.values())
         self._dtype = dtype
         self._device = device
-        self._ticket: Ticket | None = None
+        self._host = host or find_host_group(store, device)
+        self._segments = list(cut(keys, self._host.pieces))
+        self._piece_size = self._count // self._host.pieces
+        self._shared: torch.Tensor | None = None
+        self._last_calls: dict[tuple[int, float, bool], list[PushPull]] = {}  # for that tensor
+        self._under_way: tuple[Ticket, torch.Tensor] | None = None
         store.init_keys(
-            [KeyInit(name, np.zeros(n, np.float32), saved=False) for name, n in keys.items()]
+            [KeyInit(s.key, None, shape=(s.stop - s.start,), saved=False) for s in self._segments]
         )
 
-    def allocate(self) -> torch.Tensor:
-        """A zeroed tensor for `start`. Float32 on a CPU is then exchanged without a copy.
+    @property
+    def allocates_shared_memory(self) -> bool:
+        """Whether what `allocate` gives is exchanged without a copy. It is never freed."""
+        return self._device.type == "cpu" and self._dtype == torch.float32
 
-        Such memory lasts as long as the store.
-        """
-        if self._device.type == "cpu" and self._dtype == torch.float32:
-            return torch.from_numpy(self._store.allocate(self._count))
+    def allocate(self) -> torch.Tensor:
+        """A zeroed tensor for `start`."""
+        if self.allocates_shared_memory:
+            self._shared, self._last_calls = torch.from_numpy(self._store.allocate(self._count)), {}
+            return self._shared
         return torch.zeros(self._count, dtype=self._dtype, device=self._device)
 
     def start(
@@ -55,15 +99,65 @@ class Mean:
         current stream, and must stay untouched until `wait` returns. NaN and infinity pass. A value
         too large for the wire type fails the job, or with `loss_is_scaled` becomes infinite.
         """
-        rule = Optimizer("assign", rescale=factor, skips_overflow=loss_is_scaled)
-        sizes = list(self._keys.values())
-        parts = zip(self._keys, values.split(sizes), out.split(sizes), strict=True)
-        self._ticket = self._store.exchange(
-            [PushPull(*part, priority, reduction="mean", optimizer=rule) for part in parts]
-        )
+        terms = priority, factor, loss_is_scaled
+        if values is not self._shared or out is not values:
+            calls = self._calls(values, out, *terms)
+        elif not (calls := self._last_calls.get(terms, [])):
+            # NumPy's arrays reach the store with no call into Python.
+            array = out.numpy()
+            calls = self._calls(array, array, *terms)
+            self._last_calls = {terms: calls}
+        if not self._is_in_pieces():
+            ticket = self._store.exchange(calls)
+        else:
+            reduced = self._host.reduce_scatter(self._pieces_of(values), self._own_piece_of(out))
+            # A GPU goes on with backward, and only the store's copy follows the collective.
+            with self._store.waiting("peers") if out.is_cpu else _on_side_stream(out.device):
+                reduced.wait()
+                ticket = self._store.exchange(calls)
+        self._under_way = ticket, out
 
     def wait(self) -> None:
         """Collective. Later work on the current stream sees the mean."""
-        ticket, self._ticket = self._ticket, None
-        assert ticket is not None
+        assert self._under_way is not None
+        (ticket, out), self._under_way = self._under_way, None
         wait(ticket, self._device)
+        if self._is_in_pieces():
+            self._host.all_gather(self._own_piece_of(out), self._pieces_of(out))
+
+    def _is_in_pieces(self) -> bool:
+        return self._host.group is not None and self._piece_size > 0
+
+    def _pieces_of(self, flat: torch.Tensor) -> torch.Tensor:
+        return flat[: self._piece_size * self._host.pieces]
+
+    def _own_piece_of(self, flat: torch.Tensor) -> torch.Tensor:
+        return flat.narrow(0, self._host.piece * self._piece_size, self._piece_size)
+
+    def _calls(
+        self, values: Tensor, out: Tensor, priority: int, factor: float, loss_is_scaled: bool
+    ) -> list[PushPull]:
+        """In a group, this worker's piece of `out` has the host's mean, and counts for them all."""
+        rule = Optimizer("assign", rescale=factor, skips_overflow=loss_is_scaled)
+        own_piece = self._host.piece if self._is_in_pieces() else None
+        calls = []
+        for segment in self._segments:
+            part = slice(segment.start, segment.stop)
+            if own_piece is None or segment.piece is None:
+                pushed, pulled, weight = values[part], out[part], 1
+            elif segment.piece == own_piece:
+                pushed, pulled, weight = out[part], out[part], self._host.pieces
+            else:
+                pushed, pulled, weight = None, None, 0
+            calls.append(PushPull(segment.key, pushed, pulled, priority, weight, "mean", rule))
+        return calls
+
+
+def _on_side_stream(device: torch.device) -> AbstractContextManager[None]:
+    return torch.cuda.stream(_side_stream(device))
+
+
+@functools.cache
+def _side_stream(device: torch.device) -> Any:
+    cuda: Any = torch.cuda
+    return cuda.Stream(device)

@@ -2,13 +2,14 @@
 # Installs the systems that Paceline is tested and compared with, each in its own folder under .peers/:
 #   .peers/torch/bin/python   PyTorch and torchvision for CPUs, safetensors, Pillow,
 #                             huggingface_hub, Matplotlib, pytest
+#   .peers/frameworks/bin/python   that PyTorch, with Transformers, Accelerate, PEFT and Lightning
 #   .peers/mxnet/bin/python   MXNet 1.9.1
 #   .peers/dali/bin/python    NVIDIA DALI, from conda-forge (2 GB)
 #   .peers/tensorboard/bin/tensorboard
 #   .peers/promtool/bin/promtool   from the system's prometheus package, without its service
 #   .peers/kubernetes/bin/    kube-apiserver, kubectl and etcd, from conda-forge, and a python with
 #                             Kubeflow Trainer's models
-# Usage: scripts/peers.sh [torch] [mxnet] [dali] [tensorboard] [promtool] [kubernetes]
+# Usage: scripts/peers.sh [torch] [frameworks] [mxnet] [dali] [tensorboard] [promtool] [kubernetes]
 # The default is torch and mxnet. What is already there is kept.
 set -euo pipefail
 
@@ -36,6 +37,20 @@ install_torch() {
       huggingface_hub matplotlib pytest
   fi
   "$peers/torch/bin/python" -c "import $modules"
+}
+
+install_frameworks() {
+  install_torch
+  local packages=(transformers accelerate peft lightning)
+  # Importing them takes ten seconds.
+  local find='import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, sys.argv[1:])))'
+  "$peers/frameworks/bin/python" -c "$find" torch "${packages[@]}" 2>/dev/null && return
+  echo "Installing ${packages[*]} into $peers/frameworks"
+  "$peers/torch/bin/python" -m venv --clear "$peers/frameworks"
+  # --system-site-packages would miss a PyTorch that is in a virtual environment itself.
+  local site='import sysconfig; print(sysconfig.get_path("purelib"))'
+  "$peers/torch/bin/python" -c "$site" >"$("$peers/frameworks/bin/python" -c "$site")/torch.pth"
+  "$peers/frameworks/bin/python" -m pip install --quiet "${packages[@]}"
 }
 
 # Called as a condition, where `set -e` does not apply.
@@ -117,9 +132,9 @@ for peer in "$@"; do
     torch) install_torch ;;
     mxnet) install_mxnet || echo "warning: MXNet cannot run here; comparisons with it are left out." >&2 ;;
     dali) install_dali || echo "warning: DALI cannot run here; comparisons with it are left out." >&2 ;;
-    tensorboard | promtool | kubernetes) "install_$peer" ;;
+    frameworks | tensorboard | promtool | kubernetes) "install_$peer" ;;
     *)
-      echo "error: unknown peer '$peer'; choose torch, mxnet, dali, tensorboard, promtool or kubernetes." >&2
+      echo "error: unknown peer '$peer'; choose torch, frameworks, mxnet, dali, tensorboard, promtool or kubernetes." >&2
       exit 2
       ;;
   esac

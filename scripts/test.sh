@@ -13,7 +13,7 @@ install_for_tests() {
 # Builds the programs while PyTorch and pytest are installed. Without them the Python tests are
 # skipped, except in CI.
 prepare_python_tests() {
-  "$root/scripts/peers.sh" torch &
+  "$root/scripts/peers.sh" torch frameworks &
   local installer=$!
   build paceline_programs
   if wait "$installer"; then

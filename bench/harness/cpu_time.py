@@ -1,6 +1,8 @@
-"""Where the time of this machine's cores has gone since it started."""
+"""Where the time of this machine's cores has gone."""
 
+import contextlib
 import os
+from collections import defaultdict
 from pathlib import Path
 
 
@@ -19,3 +21,19 @@ def busy_seconds() -> float:
 def stolen_seconds() -> float:
     """For which a virtual machine's average core was ready to run, and its host ran another."""
     return _seconds()[7] / (os.cpu_count() or 1)
+
+
+def tree_seconds(root: int) -> float:
+    """The processor time of a process and of all below it, in the threads that are alive now."""
+    children: defaultdict[int, list[int]] = defaultdict(list)
+    for file in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            parent = int(file.read_bytes().rpartition(b")")[2].split()[1])
+            children[parent].append(int(file.parent.name))
+    tree = [root]
+    for process in tree:
+        tree += children[process]
+    threads = [
+        file for process in tree for file in Path(f"/proc/{process}").glob("task/*/schedstat")
+    ]
+    return sum(int(file.read_bytes().split()[0]) for file in threads) / 1e9

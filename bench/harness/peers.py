@@ -29,6 +29,20 @@ def peer_program(peer: str, module: str) -> Words:
     return [peer_python(peer), "-m", f"bench.{module}"]
 
 
+def torchrun(python: object, hosts: Hosts | None, script: Words) -> list[Command]:
+    """The commands for a worker on each test host, or for two on this machine."""
+    start = [python, "-m", "torch.distributed.run", "--master-port", free_port()]
+    if hosts is None:
+        words = [*start, "--master-addr", "127.0.0.1", "--nproc-per-node", 2, *script]
+        return [Command(words, {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"})]
+    start += ["--master-addr", hosts.address(1), "--nnodes", hosts.count, "--node-rank"]
+    variables = {"GLOO_SOCKET_IFNAME": "eth0", "OMP_NUM_THREADS": "1"}
+    return [
+        Command([*hosts.on(node + 1), *start, node, *script], variables)
+        for node in range(hosts.count)
+    ]
+
+
 @cache
 def peer_runs(peer: str, module: str) -> bool:
     try:

@@ -7,9 +7,9 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent import futures
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import IO, Any
 
@@ -54,7 +54,7 @@ def on_cores(count: int) -> Words:
     return ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[-count:]))]
 
 
-class _Child:
+class Child:
     def __init__(self, command: Command, log: IO[str]) -> None:
         self._words = [str(word) for word in command.words]
         self._log = log
@@ -66,6 +66,13 @@ class _Child:
             )
         except OSError as error:
             raise MeasurementError(f"cannot start {self._words[0]}: {error.strerror}") from error
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def has_ended(self) -> bool:
+        return os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
 
     def wait(self) -> Outcome:
         _, status, usage = os.wait4(self._process.pid, 0)
@@ -86,15 +93,27 @@ class _Child:
             self._process.kill()
 
 
+@contextmanager
+def in_background(commands: Sequence[Command]) -> Iterator[list[Child]]:
+    """The processes run within the block. After it they must end by themselves, and well."""
+    with ExitStack() as stack:
+        children = [_start(command, stack) for command in commands]
+        yield children
+        for child in children:
+            child.wait()
+
+
+def _start(command: Command, stack: ExitStack) -> Child:
+    log = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))  # noqa: SIM115
+    child = Child(command, log)
+    stack.callback(child.stop)
+    return child
+
+
 def run_together(commands: Sequence[Command]) -> Outcome:
     """Runs all commands at once, and returns the first one's outcome once all have succeeded."""
     with futures.ThreadPoolExecutor(len(commands)) as pool, ExitStack() as stack:
-        ends = []
-        for command in commands:
-            log = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
-            child = _Child(command, log)
-            stack.callback(child.stop)
-            ends.append(pool.submit(child.wait))
+        ends = [pool.submit(_start(command, stack).wait) for command in commands]
         ended, running = futures.wait(ends, TIME_LIMIT_SECONDS, futures.FIRST_EXCEPTION)
         for end in ended:
             end.result()  # raises the failure that cut the wait short

@@ -4,6 +4,7 @@
 #include "common/program/checkpoint_options.h"
 #include "common/program/program.h"
 #include "python/native/bindings.h"
+#include "python/native/foreign_gpu.h"
 #include "python/native/process_exit.h"
 
 namespace paceline::python {
@@ -46,11 +47,21 @@ std::shared_ptr<Session> open_store(const std::string& type, const std::string& 
                         .host_reduction = host_reduction});
 }
 
+bool can_open_gpu(int ordinal) {
+  try {
+    ForeignGpu::open(ordinal);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 void bind_module(py::module_& module) {
   const std::string_view build = build_name();
   module.attr("__version__") = std::string(build.substr(0, build.find('+')));
   bind_errors(module);
   bind_exit(module);
+  module.def("can_open_gpu", &can_open_gpu);
 
   StoreClass store(module, "Store", py::module_local());
   store.def(py::init(&open_store));

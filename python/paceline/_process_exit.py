@@ -10,7 +10,8 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import TracebackType
 from typing import Any, NoReturn
 
@@ -92,6 +93,15 @@ def watch() -> None:
     atexit.register(_note_exiting)
     if (multiprocessing := sys.modules.get("multiprocessing")) and multiprocessing.parent_process():
         _watch_exit_calls(process)
+
+
+@contextmanager
+def as_under_torchrun() -> Iterator[None]:
+    """Around `watch`, for a script that may survive its threads' errors, or end with `os._exit`."""
+    hooks = threading.excepthook, sys.unraisablehook
+    yield
+    threading.excepthook, sys.unraisablehook = hooks
+    _watch_exit_calls(os.getpid())
 
 
 def _watch_exit_calls(process: int) -> None:

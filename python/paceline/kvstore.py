@@ -330,12 +330,13 @@ class KVStore(Reports, Recovery):
 
 
 _of_job: list[KVStore] = []
+_unclaimed: list[KVStore] = []  # made for the script, which may still ask for one
 
 
 def create(
     name: str | None = None,
     *,
-    wire_dtype: Literal["float32", "float16", "bfloat16"] = "float32",
+    wire_dtype: Literal["float32", "float16", "bfloat16"] | None = None,
     save_model: bool = True,
     shared_memory: bool = True,
     host_reduction: bool = True,
@@ -346,17 +347,34 @@ def create(
 
     name: local, device, dist_sync, dist_device_sync, dist_async or dist_device_async. None means
         dist_device_sync in a job, and otherwise device, a store for one worker alone.
-    wire_dtype: how pushed and pulled values travel.
+    wire_dtype: how pushed and pulled values travel. None means the launcher's --wire-dtype, or
+        else float32.
     save_model: whether the run directory gets a model file, by default of the keys' final values.
     shared_memory: False uses TCP even for servers on this host.
     host_reduction: whether the workers of a host sum their pushes before these cross the network.
     """
+    launchers = os.environ.get("PACELINE_WIRE_DTYPE") or "float32"
+    wire = wire_dtype or launchers
+    if _unclaimed:
+        if name not in (None, "dist_sync", "dist_device_sync") or wire != launchers:
+            raise UsageError(
+                "this worker has joined its job with the first step of DistributedDataParallel, in "
+                f"sync mode and {launchers}.\n  Create the store before that step."
+            )
+        return _unclaimed.pop()
     store = KVStore(
-        _membership.join(name or "", wire_dtype, save_model, shared_memory, host_reduction)
+        _membership.join(name or "", wire, save_model, shared_memory, host_reduction)
     )
     if store.num_servers > 0:
         _of_job.append(store)
         _process_exit.at_exit(store._finish_at_exit)
+    return store
+
+
+def create_for_plain_script() -> KVStore:
+    """Internal. Joins the job in the name of a script that has not asked to."""
+    with _process_exit.as_under_torchrun():
+        _unclaimed.append(store := create())
     return store
 
 

@@ -77,6 +77,7 @@ class Launcher:
         flags: Sequence[object] = (),
         env: Mapping[str, str] | None = None,
         prefix: Sequence[object] = (),  # a command that runs the launcher
+        python: Sequence[object] = (sys.executable,),
     ) -> Job:
         name = f"job{len(self.jobs)}"
         if isinstance(script, str):
@@ -84,7 +85,7 @@ class Launcher:
             script.write_text(text)
         run, log = self.folder / name, self.folder / f"{name}.log"
         command = [*prefix, PROGRAMS / "paceline", "launch", "-n", workers, "--out", run, *flags]
-        command += [sys.executable, script, *arguments]
+        command += [*python, script, *arguments]
         paths = [Path(paceline.__file__).absolute().parent.parent, Path(__file__).parent, ROOT]
         path = os.pathsep.join([*map(str, paths), os.environ.get("PYTHONPATH", "")])
         with log.open("wb") as output:

@@ -1,0 +1,110 @@
+"""The communication hook by which one DistributedDataParallel's buckets go to the servers."""
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.futures import Future
+from torch.nn.parallel import DistributedDataParallel
+
+from paceline.torch._attach import _private
+from paceline.torch._attach.bucket_pool import BucketPool, Loan
+from paceline.torch._backward import untraced
+from paceline.torch._private import at_end_of_pass
+from paceline.torch._scalers import a_scaler_is_in_use
+
+
+class CommHook:
+    """Until it is given a pool, and where that has no key, it does what DDP does without a hook.
+
+    No thread completes its futures. The backward pass waits for the store at its end, just before
+    DDP asks for them, where signals are handled and the wait is entered in the accounts.
+    """
+
+    def __init__(self, ddp: DistributedDataParallel, on_pass: Callable[[], None]) -> None:
+        self.pool: BucketPool | None = None
+        self.shadows = False  # this rank is out of inputs, under Join
+        self.delegate: Callable[[dist.GradBucket], Future[torch.Tensor]] | None = None
+        self._ddp = weakref.proxy(ddp)
+        self._on_pass = on_pass
+        self._elements = sum(p.numel() for p in _private.reduced_parameters(ddp).values())
+        self._passes = 0
+        self._active_ranks = 1
+        self._sends = False  # in this pass
+        self._loss_is_scaled = False
+        self._sent: list[tuple[Loan, torch.Tensor, Future[torch.Tensor]]] = []
+        _private.register_hook(ddp, self._reduce)
+
+    @untraced
+    def _reduce(self, _: Any, bucket: dist.GradBucket) -> Future[torch.Tensor]:
+        if bucket.index() == 0:
+            self._begin_pass()
+        if self.delegate is not None:
+            return self.delegate(bucket)
+        values, loan = bucket.buffer(), None
+        if self._sends and self.pool is not None:
+            loan = self.pool.borrow(values, self._elements)
+        future = self._all_reduce(values) if loan is None else self._send(loan, bucket)
+        if self._sent and bucket.is_last():
+            if self.shadows:
+                self._receive()
+            else:
+                at_end_of_pass(self._receive)
+        return future
+
+    def _begin_pass(self) -> None:
+        ddp = self._ddp
+        self._on_pass()
+        self._passes += 1
+        self._sent = []  # of a pass that has raised
+        if self.delegate is not None:
+            return
+        # DDP's first buckets are not the ones that it keeps, and are not worth keys.
+        settled = self._passes > (2 if ddp.static_graph else 1)
+        capturing = ddp.device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+        self._sends = settled and not capturing and ddp.process_group is dist.group.WORLD
+        self._active_ranks = ddp.process_group.size()
+        if _private.divides_by_active_ranks(ddp):
+            # DDP has this number too, but does not tell a hook.
+            self._active_ranks = self._count_ranks(not self.shadows)
+        if self._passes == 1 and _private.is_under_join(ddp):
+            # A rank with no inputs at all never scales a loss.
+            self._loss_is_scaled = self._count_ranks(a_scaler_is_in_use()) > 0
+        self._loss_is_scaled |= a_scaler_is_in_use()
+
+    def _count_ranks(self, this_one: bool) -> int:
+        count = torch.full((1,), int(this_one), dtype=torch.int32, device=self._ddp.device)
+        dist.all_reduce(count, group=self._ddp.process_group)
+        return int(count)
+
+    def _all_reduce(self, values: torch.Tensor) -> Future[torch.Tensor]:
+        values.mul_(1 / self._active_ranks)
+        work = dist.all_reduce(values, group=self._ddp.process_group, async_op=True)
+        reduced: Future[torch.Tensor] = work.get_future().then(lambda done: done.value()[0])
+        return reduced
+
+    def _send(self, loan: Loan, bucket: dist.GradBucket) -> Future[torch.Tensor]:
+        # DDP copies the gradients out of whichever tensor it gets back.
+        values = bucket.buffer() if loan.memory is None else loan.memory.copy_(bucket.buffer())
+        loan.mean.start(
+            values,
+            values,
+            priority=-bucket.index(),
+            factor=self._ddp.process_group.size() / self._active_ranks,
+            loss_is_scaled=self._loss_is_scaled,
+        )
+        future: Future[torch.Tensor] = Future()
+        self._sent.append((loan, values, future))
+        return future
+
+    @untraced
+    def _receive(self) -> None:
+        assert self.pool is not None
+        sent, self._sent = self._sent, []
+        for loan, values, future in sent:
+            loan.mean.wait()
+            future.set_result(values)
+            self.pool.give_back(loan)
+        self.pool.require_all_workers()

@@ -1,0 +1,79 @@
+"""Takes the ranks of a script into the job together, or none of them.
+
+Joining blocks until all have. So the ranks first agree, through the store of their own process
+group, that all are about to: some may never train, or lack the package.
+"""
+
+import contextlib
+import json
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+
+import torch.distributed as dist
+
+from paceline.kvstore import KVStore, create_for_plain_script
+from paceline.torch._attach._private import rendezvous_store
+from paceline.torch._attach.reasons import Reason
+
+_APART = b"apart"
+
+
+def agree(
+    occasion: str, reason: Reason | None, seconds: float, variables: Mapping[str, str]
+) -> tuple[bool, Reason | None]:
+    """Whether all ranks have come here within `seconds`, and the `reason` of one of them.
+
+    All that call get the same answer. Each may call once for an `occasion`.
+    """
+    workers = int(variables["WORLD_SIZE"])
+    if not dist.is_initialized() or dist.get_world_size() != workers:
+        return False, None
+    shared = rendezvous_store()
+    key = f"paceline/{variables.get('TORCHELASTIC_RESTART_COUNT')}/{occasion}"
+    try:
+        if (mark := _mark_of_job(variables)) and mark.exists():
+            _give_up(shared, key, "the job has ended with an earlier script of these workers")
+        elif shared.add(f"{key}/arrived", 1) == workers:
+            shared.compare_set(key, "", json.dumps(reason and asdict(reason)))
+        deadline, pause = time.monotonic() + seconds, 0.001
+        while not shared.check([key]):
+            if time.monotonic() > deadline:
+                _give_up(shared, key, f"not all workers took a step within {seconds:g} s")
+            time.sleep(pause := min(2 * pause, 0.05))
+        decision = shared.get(key)
+    except RuntimeError:
+        return False, None  # the rank that held the store has ended
+    if decision == _APART:
+        return False, None
+    fields = json.loads(decision)
+    return True, fields and Reason(**fields)
+
+
+def _give_up(shared: dist.Store, key: str, problem: str) -> None:
+    if shared.compare_set(key, "", _APART.decode()) == _APART and shared.add(f"{key}/told", 1) == 1:
+        print(
+            f"warning: {problem}.\n  The script runs as under torchrun, and these steps are not "
+            "counted.",
+            file=sys.stderr,
+        )
+
+
+def _mark_of_job(variables: Mapping[str, str]) -> Path | None:
+    """A shell script may run one training after another, and the first then ends the job."""
+    if os.getpgrp() == os.getpid():
+        return None  # the launcher has started this very process
+    name = f"paceline-joined-{variables['DMLC_PS_ROOT_PORT']}-{os.getpgrp()}"
+    return Path(tempfile.gettempdir(), name)
+
+
+def join(variables: Mapping[str, str]) -> KVStore:
+    """Collective."""
+    if mark := _mark_of_job(variables):
+        with contextlib.suppress(OSError):
+            mark.touch(exist_ok=False)
+    return create_for_plain_script()

@@ -1,0 +1,21 @@
+"""How the scripts here, which know nothing of Paceline, tell what they ended with."""
+
+import hashlib
+import json
+import os
+
+import torch
+import torch.distributed as dist
+
+
+def digest(tensors):
+    total = hashlib.sha256()
+    for tensor in tensors:
+        whole = tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
+        total.update(whole.detach().cpu().reshape(-1).view(torch.uint8).numpy().tobytes())
+    return total.hexdigest()[:16]
+
+
+def tell(name, **fields):
+    line = json.dumps({"name": name, "rank": dist.get_rank(), **fields})
+    os.write(1, f"\nRESULT {line}\n".encode())

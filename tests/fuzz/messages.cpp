@@ -13,6 +13,7 @@
 #include "server/shard.h"
 #include "tests/support/messages.h"
 #include "worker/kvstore/exchange/client.h"
+#include "worker/kvstore/exchange/collective_client.h"
 
 namespace paceline {
 namespace {
@@ -154,6 +155,11 @@ void talk_to_worker(const std::vector<Message>& messages, int stage) {
                    .key = static_cast<std::uint32_t>(values.size() - 1)},
                   {.source = {memory}, .target = {memory}}});
   }
+  CollectiveClient collectives(1);
+  std::array<std::byte, 8> bytes{};
+  wire::Collective call;
+  call.set_kind(static_cast<wire::Collective::Kind>(stage));
+  collectives.start(call, bytes);
   while (client.next_request(0)) continue;
   std::uint64_t sequence = 0;
   for (const Message& message : messages) {
@@ -162,6 +168,8 @@ void talk_to_worker(const std::vector<Message>& messages, int stage) {
     *packet.header.mutable_stamp() = welcome.stamp();
     packet.header.mutable_stamp()->set_sequence(sequence++);
     client.receive(0, packet);
+    while (collectives.next_request(0)) continue;
+    if (packet.header.has_collective()) collectives.receive(0, packet);
   }
 }
 

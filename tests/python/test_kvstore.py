@@ -202,6 +202,51 @@ def test_a_wrong_call_is_named_and_changes_nothing(
     kv.init("x", FROZEN)
 
 
+def test_a_key_may_start_as_zeros_that_are_never_sent(launch: Launcher) -> None:
+    job = launch("""
+        import numpy as np, paceline, pytest
+        from paceline.kvstore import KeyInit, PushPull
+
+        kv = paceline.kvstore.create(shared_memory=False)
+        with pytest.raises(TypeError, match="not NoneType"):
+            kv.init_keys([KeyInit("no shape", None)])
+        kv.init_keys([KeyInit(n, None, shape=(100, n), saved=False) for n in (1, 10_000)])
+        out = np.ones(100, np.float32)
+        kv.pull(1, out)
+        assert not out.any()
+        # The other worker takes part with no values, and asks for none.
+        mine = PushPull(1, out + 3, out, reduction="mean")
+        kv.exchange(mine if kv.rank else PushPull(1, None, weight=0, reduction="mean")).wait()
+        assert (out == 3 * kv.rank).all()
+    """)
+    shards = job.summary["shards"]
+    assert sum(shard["bytes"] for shard in shards) == 4 * 100 * 10_001
+    assert sum(shard["bytes_received"] for shard in shards) == 400
+    assert not (job.run / "model.safetensors").exists()
+
+
+def test_views_of_pytorch_keep_their_values_or_are_refused(kv: KVStore) -> None:
+    torch = pytest.importorskip("torch")
+    for dtype in (torch.float32, torch.bfloat16):
+        odd = torch.frombuffer(bytearray(17), dtype=dtype, count=4, offset=1)
+        kv.pushpull("w", full(3), odd)
+        kv.push("w", [odd, odd])
+        assert pulled(kv, "w") == [6] * 4
+    negated = torch.tensor([1 + 2j]).conj().imag
+    assert negated.is_neg() and negated.is_contiguous()
+    kv.init("sign", negated)
+    assert pulled(kv, "sign", 1) == [-2]
+    with pytest.raises(UsageError, match="resolve_neg"):
+        kv.pull("sign", negated)
+    with pytest.raises(UsageError, match="resolve_neg"):
+        kv.all_reduce("sign", torch.tensor([2j], dtype=torch.complex128).conj().imag)
+    with pytest.raises(TypeError, match="conjugate"):
+        kv.broadcast_bytes("sign", torch.tensor([2j]).conj())
+    for strided in (torch.ones(1).expand(4), torch.ones(2, 2).T, torch.ones(8)[::2]):
+        with pytest.raises(UsageError, match="not contiguous"):
+            kv.push("w", strided)
+
+
 def test_allocated_memory_keeps_its_store() -> None:
     memory = kvstore.create().allocate((1000, 3))[10:]
     gc.collect()

@@ -131,6 +131,24 @@ TEST_CASE("a value too large for float16 is named and never sent as infinity") {
   CHECK(push(1e5F, push_pull_mean({.skips_overflow = true}, DType::kFloat16)));
 }
 
+TEST_CASE("a sum that float16 cannot carry is an error unless the loss is scaled") {
+  const bool shared = GENERATE(false, true);
+  const auto sum = [&](float first, float second, bool scaled) {
+    CoreCluster cluster({.workers = 2, .sizes = {1}, .shared = shared});
+    cluster.memory(0)[0] = first;
+    cluster.memory(1)[0] = second;
+    const Optimizer optimizer{.rule = UpdateRule::kAssign, .skips_overflow = scaled};
+    for (const int rank : {0, 1}) cluster.start(rank, push_pull(optimizer, DType::kFloat16));
+    cluster.settle();
+    return cluster.memory(1)[0];
+  };
+  CHECK_THROWS_WITH(sum(1, 1e5F, false), Says("worker 1's gradient") && Says("float16"));
+  CHECK_THROWS_WITH(sum(6e4F, 6e4F, false), Says("key 'key0' holds 120000") && Says("float16"));
+  CHECK(sum(1, INFINITY, false) == INFINITY);
+  CHECK(sum(1, 1e5F, true) == INFINITY);
+  CHECK(sum(6e4F, 6e4F, true) == INFINITY);
+}
+
 TEST_CASE("workers that disagree on the wire type are named") {
   CoreCluster cluster({.workers = 2, .sizes = {4}});
   cluster.start(0, push_pull_mean(kSum, DType::kBFloat16));

@@ -183,7 +183,7 @@ class ElasticSimulation final : public Simulation {
     for (int to = 0; program.client && to < s_.servers; ++to) {
       Server& server = servers_[to];
       if (!network_.has_room(worker.name, server.name)) continue;
-      if (const auto request = program.client->next_request(to)) {
+      if (const auto request = program.next_request(to)) {
         network_.send(worker.name, server.name, [this, &server, index, request] {
           if (!gets_through(workers_[index].name, server.name)) return;
           server.inbox.emplace_back(index, off_the_wire(*request));
@@ -239,6 +239,13 @@ class ElasticSimulation final : public Simulation {
       if (program.left && !worker.woken) {
         outcome_.last_weights.push_back(program.memory);
         outcome_.last_steps.push_back(program.terms.step());
+      }
+      for (auto [occasion, part] : program.collectives.started) {
+        part.lost = worker.given_up;
+        outcome_.collectives[occasion].parts.push_back(part);
+      }
+      for (const auto& [occasion, result] : program.collectives.results) {
+        outcome_.collectives[occasion].results.push_back(result);
       }
       for (const auto& [step, samples] : program.pushed) {
         if (!worker.given_up || worker.reported.contains(step)) continue;

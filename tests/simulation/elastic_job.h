@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -20,6 +21,34 @@ struct Event {
   int worker = 0;  // joiners count on from the first workers, in the order of their events
 };
 
+// What a worker brings to one occasion of all-reduces and broadcasts.
+struct CollectivePart {
+  int rank = 0;
+  bool is_root = false;
+  bool lost = false;  // then or later
+};
+
+// The sum of these shows in which order they were added.
+inline double addend_of(int rank) { return rank % 2 == 0 ? 0.1 * (rank + 1) : 1e8 / (rank + 2); }
+
+inline constexpr int kRootLost = -1;
+inline constexpr int kGarbled = -2;
+
+// What it takes away.
+struct CollectiveResult {
+  std::int64_t ranks = 0;  // the sum of a bit for each
+  std::int64_t highest = 0;
+  double sum = 0;
+  int root = 0;  // the rank whose bytes it has, or one of the above
+
+  bool operator==(const CollectiveResult&) const = default;
+};
+
+struct CollectiveOccasion {
+  std::vector<CollectivePart> parts;
+  std::vector<CollectiveResult> results;
+};
+
 // One epoch and a validation. The gradient of sample i takes 1 from element i of every key, so the
 // weights show how often each sample was used.
 struct ElasticScenario {
@@ -32,6 +61,8 @@ struct ElasticScenario {
   int batch = 7;  // of a step
   std::optional<std::uint64_t> max_staleness;
   int slowness = 1;  // of the first worker
+  // After each regroup, and beside the pushes of each sync step. One broadcast comes in pieces.
+  bool collectives = false;
   std::vector<Event> events;
 };
 
@@ -52,6 +83,7 @@ struct ElasticOutcome {
   int told = 0;   // those of them that heard so
   int strays = 0;
   std::vector<std::string> notices;
+  std::map<std::string, CollectiveOccasion> collectives;
 };
 
 // Runs the real cores on this thread. A tick is 10 ms, the timeout 1 s, and the wait for a joiner

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "common/base/random.h"
@@ -108,6 +109,91 @@ TEST_CASE("workers that come and go at random use every sample or leave none to 
   }
   CHECK(completed > kSeeds * 3 / 4);
   CHECK(changes > kSeeds);
+}
+
+// All that finish get the same, and it is over all workers that were not lost. Returns on how many
+// occasions the root was.
+int check_collectives(const ElasticOutcome& outcome) {
+  int roots_lost = 0;
+  REQUIRE_FALSE(outcome.collectives.empty());
+  for (const auto& [name, occasion] : outcome.collectives) {
+    INFO(name);
+    std::int64_t began = 0;
+    std::int64_t stayed = 0;
+    const CollectivePart* root = nullptr;
+    for (const CollectivePart& part : occasion.parts) {
+      began |= std::int64_t{1} << part.rank;
+      if (!part.lost) stayed |= std::int64_t{1} << part.rank;
+      if (part.is_root) root = &part;
+    }
+    REQUIRE(std::ssize(occasion.results) >= std::popcount<std::uint64_t>(stayed));
+    if (occasion.results.empty()) continue;
+    const CollectiveResult& result = occasion.results.front();
+    REQUIRE(std::ranges::count(occasion.results, result) == std::ssize(occasion.results));
+    // Each call is over workers of its own, since one may be lost between two of them.
+    bool ranks_fit = false;
+    bool highest_fits = false;
+    bool sum_fits = false;
+    for (std::int64_t ranks = stayed; ranks <= began; ++ranks) {
+      if ((ranks & stayed) != stayed || (ranks & began) != ranks) continue;
+      double sum = 0;
+      for (int rank = 0; ranks >> rank != 0; ++rank)
+        sum += (ranks >> rank & 1) != 0 ? addend_of(rank) : 0;
+      ranks_fit = ranks_fit || result.ranks == ranks;
+      highest_fits = highest_fits || ranks >> result.highest == 1;
+      sum_fits = sum_fits || result.sum == sum;
+    }
+    REQUIRE((ranks_fit && highest_fits && sum_fits));
+    if (result.root == kRootLost) {
+      REQUIRE((root == nullptr || root->lost));
+      ++roots_lost;
+    } else {
+      REQUIRE((root != nullptr && result.root == root->rank));
+    }
+  }
+  return roots_lost;
+}
+
+TEST_CASE("collectives agree among those present whenever a worker is lost or added") {
+  const auto [mode, kind, victim] =
+      GENERATE(table<wire::Mode, Kind, int>({{wire::SYNC, Kind::kKill, 0},
+                                             {wire::SYNC, Kind::kFreeze, 2},
+                                             {wire::SYNC, Kind::kJoin, 1},
+                                             {wire::ASYNC, Kind::kFreeze, 0},
+                                             {wire::ASYNC, Kind::kKill, 1},
+                                             {wire::ASYNC, Kind::kJoin, 2}}));
+  ElasticScenario scenario{
+      .seed = static_cast<std::uint64_t>(victim), .mode = mode, .samples = 14, .collectives = true};
+  const int length = simulate(scenario).ticks;
+  int changes = 0;
+  int roots_lost = 0;
+  for (int tick = 0; tick < length; ++tick) {
+    CAPTURE(scenario.mode, kind, tick);
+    scenario.events = {{kind, tick, victim}};
+    const ElasticOutcome outcome = simulate(scenario);
+    check_complete(scenario, outcome);
+    roots_lost += check_collectives(outcome);
+    changes += outcome.lost + outcome.entered;
+  }
+  CHECK(changes > length / 4);
+  CHECK((roots_lost > 0) == (victim == 0));
+}
+
+TEST_CASE("collectives agree among workers that come and go at random") {
+  int completed = 0;
+  constexpr int kSeeds = 60;
+  for (int seed = 0; seed < kSeeds; ++seed) {
+    CAPTURE(seed);
+    ElasticScenario scenario = stormy_scenario(seed);
+    scenario.collectives = true;
+    const ElasticOutcome outcome = simulate(scenario);
+    REQUIRE(outcome.ended);
+    if (outcome.error.ends_with("It was the job's last worker.")) continue;
+    check_complete(scenario, outcome);
+    check_collectives(outcome);
+    ++completed;
+  }
+  CHECK(completed > kSeeds * 3 / 4);
 }
 
 TEST_CASE("the staleness that servers measure never exceeds a bound") {

@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "common/base/random.h"
+#include "tests/simulation/collective_script.h"
 #include "tests/simulation/elastic_job.h"
 #include "tests/support/messages.h"
 #include "worker/kvstore/control/step_gate.h"
@@ -23,6 +24,7 @@ class ElasticWorker {
     std::deque<int> remaining;
     std::map<std::uint64_t, std::vector<int>> batches;  // by step, since the last terms
     bool validated = false;
+    int regroups = 0;
   };
   using Tell = std::function<void(const wire::ToScheduler&)>;
 
@@ -30,6 +32,7 @@ class ElasticWorker {
   ElasticWorker(const ElasticScenario& scenario, Random& random, std::vector<Position>& positions,
                 Tell tell)
       : memory(std::size_t{kKeys} * scenario.samples),
+        collectives(scenario.servers),
         s_(&scenario),
         random_(&random),
         positions_(&positions),
@@ -57,8 +60,16 @@ class ElasticWorker {
     if (next_ != nullptr && !asking_) (this->*next_)();
   }
 
+  std::optional<Packet<wire::ToServer>> next_request(int server) {
+    auto request = collectives.client.next_request(server);
+    if (!request) return client->next_request(server);
+    client->stamp(server, request->header);
+    return request;
+  }
+
   void receive(int server, const Packet<wire::ToWorker>& reply) {
     for (const SliceId slice : client->receive(server, reply)) busy_.erase(slice.key);
+    if (reply.header.has_collective()) collectives.receive(server, reply);
   }
 
   // As if it had computed on, all the while.
@@ -73,6 +84,7 @@ class ElasticWorker {
   wire::ToMember welcome;
   std::unique_ptr<Client> client;
   std::vector<float> memory;
+  CollectiveScript collectives;
   wire::Terms terms;
   std::map<std::uint64_t, std::vector<int>> pushed;  // samples, by step
   bool left = false;
@@ -113,6 +125,12 @@ class ElasticWorker {
     for (std::uint32_t key = 0; key < kKeys; ++key) start(kind, key);
   }
 
+  void start_collectives(const std::string& occasion) {
+    if (!s_->collectives) return;
+    collectives.start(occasion, static_cast<int>(welcome.welcome().rank()), terms,
+                      occasion == (async() ? "regroup 1" : "step 1"), *random_);
+  }
+
   void initialise() {
     client->declare(keys(), welcome.welcome().joining());
     if (welcome.welcome().rank() == 0 && !welcome.welcome().joining()) {
@@ -130,7 +148,7 @@ class ElasticWorker {
 
   // Returns whether all calls are done, and then reports the step that made them.
   bool settle() {
-    if (!busy_.empty()) return false;
+    if (!busy_.empty() || !collectives.idle()) return false;
     if (const auto step = std::exchange(unreported_, std::nullopt)) {
       wire::ToScheduler message;
       message.mutable_step()->set_step(*step);
@@ -164,6 +182,7 @@ class ElasticWorker {
     position_.batches.clear();
     position_.validated = position_.validated && !terms.repeat_validation();
     start_all(wire::Request::PULL);
+    start_collectives("regroup " + std::to_string(++position_.regroups));
     const bool trained = async() ? step_ == batches() : position_.remaining.empty();
     if (terms.stop() || (trained && position_.validated)) {
       next_ = &ElasticWorker::leave;
@@ -223,6 +242,7 @@ class ElasticWorker {
       }
       position_.batches[step_] = batch;
       batch = slice(batch, terms.members(), terms.place());
+      start_collectives("step " + std::to_string(step_));
     }
     pushed[step_] = batch;
     unpushed_ = kKeys;

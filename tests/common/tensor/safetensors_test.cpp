@@ -73,6 +73,15 @@ TEST_CASE_METHOD(ModelFile, "every floating-point type reads back as float") {
   CHECK_THROWS_WITH(reader.read_floats("count"), Says("has type I64"));
 }
 
+TEST_CASE_METHOD(ModelFile, "a file may hold any type of the format beside those that are read") {
+  const auto [dtype, bytes] = GENERATE(table<std::string, std::size_t>(
+      {{"F4", 2}, {"F6_E3M2", 3}, {"BOOL", 4}, {"F8_E8M0", 4}, {"F8_E5M2FNUZ", 4}, {"C64", 32}}));
+  write({{"other", dtype, {4}}, {"w", "F32", {}}}, {std::string(bytes, '\1'), raw<float>({3})});
+  const SafetensorsReader reader(path);
+  CHECK(reader.read_floats("w") == std::vector{3.0F});
+  CHECK_THROWS_WITH(reader.read_floats("other"), Says("has type " + dtype));
+}
+
 TEST_CASE_METHOD(ModelFile, "tensors that cannot be written leave no file") {
   CHECK_THROWS_WITH(write({{"w", "F32", {2}}}, {"1234"}), Says("its shape needs 8"));
   CHECK_THROWS_WITH(write({{"w", "U8", {}}, {"w", "U8", {}}}, {"1", "2"}), Says("already taken"));

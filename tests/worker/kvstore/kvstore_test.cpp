@@ -1,5 +1,6 @@
 #include "worker/kvstore/kvstore.h"
 
+#include <array>
 #include <cmath>
 #include <limits>
 #include <thread>
@@ -137,6 +138,43 @@ TEST_CASE("after a failure every call and wait throws its cause") {
   CHECK_THROWS_WITH(store.pull("w", value), Says("NaN"));
   CHECK_THROWS_WITH(store.barrier(), Says("NaN"));
   CHECK_THROWS_WITH(store.close(), Says("NaN"));
+}
+
+TEST_CASE("tensors on the host may start at any byte") {
+  const DType type = GENERATE(DType::kFloat32, DType::kFloat16, DType::kBFloat16);
+  const std::size_t offset = GENERATE(1, 2, 3);
+  constexpr std::size_t kCount = 40'001;
+  KVStore store({.type = GENERATE("local", "device")});
+  // The servers would read such memory where it lies, if it were aligned.
+  const std::span<std::byte> memory = std::as_writable_bytes(store.allocate(kCount + 1));
+  const MutableTensorView tensor(&memory[offset], kCount, type);
+  Floats values(kCount);
+  for (std::size_t i = 0; i < kCount; ++i) values[i] = static_cast<float>(i % 61);
+  narrow(values, type, tensor.data);
+  store.init("w", tensor);
+  CHECK(pulled(store, "w", kCount) == values);
+  store.pushpull("w", {tensor, tensor}, tensor).wait();
+  store.pushpull("w", tensor, tensor, {.weight = 2}).wait();
+  Floats found(kCount);
+  widen(tensor.data, type, found);
+  for (float& value : values) value *= 4;
+  CHECK(found == values);
+}
+
+TEST_CASE("a store that runs alone saves the tensors that it is given in place of its keys") {
+  const test::TempDir directory;
+  KVStore store({.run_directory = directory.path()});
+  const Floats values(8 << 20, 1.5F);  // more than the scheduler keeps in memory
+  store.init("key", std::span(values).first(1));
+  store.describe({.model_json = "{}"});
+  const auto bytes = [&] { return std::as_bytes(std::span(values)); };
+  store.save_model(std::array{ModelTensor{"given", "F32", {values.size()}, bytes}});
+  CHECK_FALSE(std::filesystem::exists(directory / "model.safetensors"));
+  store.close();
+  const SafetensorsReader file(directory / "model.safetensors");
+  CHECK(file.tensors().size() == 1);
+  CHECK((file.read_floats("given") == values));
+  CHECK(std::filesystem::exists(directory / "model.json"));
 }
 
 TEST_CASE("closing saves every key in its file layout with its update count") {

@@ -16,6 +16,7 @@ struct Host {
   int slots = 0;           // its GPUs; zero: not stated
   int cores = 0;           // that Slurm has granted; zero: not known
   std::size_t node = 0;    // its rank under `paceline run`
+  std::string gres;        // the devices that Slurm has granted, as its --gres takes them
 
   // The name, and the port if it has one.
   std::string label() const;

@@ -26,13 +26,14 @@ Pipe make_pipe() {
   return {FileDescriptor(ends[0]), FileDescriptor(ends[1])};
 }
 
-std::vector<std::string> environment_with(const std::map<std::string, std::string>& variables) {
+std::vector<std::string> environment_of(const Command& command) {
   std::vector<std::string> entries;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string text = *entry;
-    if (!variables.contains(text.substr(0, text.find('=')))) entries.push_back(text);
+    const std::string name = text.substr(0, text.find('='));
+    if (!command.variables.contains(name) && !command.unset.contains(name)) entries.push_back(text);
   }
-  for (const auto& [name, value] : variables) entries.push_back(name + "=" + value);
+  for (const auto& [name, value] : command.variables) entries.push_back(name + "=" + value);
   return entries;
 }
 
@@ -50,7 +51,7 @@ bool prepare_child(pid_t parent, const Pipe& input, const Pipe& output, const Pi
   sigset_t blocked;
   sigemptyset(&blocked);
   for (const int number : command.blocked_signals) sigaddset(&blocked, number);
-  for (const int number : {SIGINT, SIGTERM}) {
+  for (const int number : {SIGINT, SIGTERM, SIGUSR1}) {
     if (!command.ignores_interrupts) break;
     // A shell forgets the mask, and mpirun the disposition.
     std::signal(number, SIG_IGN);
@@ -81,7 +82,7 @@ std::string Exit::describe() const {
 Child::Child(const Command& command) {
   std::vector<std::string> words = command.arguments;
   words.insert(words.begin(), command.program);
-  std::vector<std::string> entries = environment_with(command.variables);
+  std::vector<std::string> entries = environment_of(command);
   const std::vector<char*> arguments = pointers_to(words);
   const std::vector<char*> environment = pointers_to(entries);
   Pipe in = command.takes_input ? make_pipe() : Pipe();

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -23,8 +24,9 @@ struct Command {
   int inherited_fd = -1;             // stays open in the child
   int orphan_signal = SIGTERM;       // what it gets if the parent dies
   bool takes_input = false;          // otherwise it reads /dev/null
-  // It neither sees nor dies of SIGINT and SIGTERM, unless it goes out of its way.
+  // It neither sees nor dies of SIGINT, SIGTERM and SIGUSR1, unless it goes out of its way.
   bool ignores_interrupts = false;
+  std::set<std::string> unset;  // variables of this process that it does not get
 };
 
 struct Exit {

@@ -5,18 +5,22 @@
 
 #include "common/base/error.h"
 #include "common/net/endpoint.h"
-#include "common/program/command_line.h"
 #include "common/program/program.h"
 #include "common/program/secret.h"
+#include "launcher/remote/slurm.h"
 #include "launcher/remote/ssh.h"
 
 namespace paceline {
 namespace {
 
+std::string answer_of(const std::string& program, const std::vector<std::string>& arguments,
+                      const LaunchConfig& config) {
+  return output_of({find_program(program), arguments}, Seconds(config.time_to_start()));
+}
+
 HostList ask(const std::string& program, const std::vector<std::string>& arguments,
              const LaunchConfig& config) {
-  return parse_hosts(output_of({find_program(program), arguments}, Seconds(config.time_to_start())),
-                     "the output of " + program);
+  return parse_hosts(answer_of(program, arguments, config), "the output of " + program);
 }
 
 std::vector<std::string> agent_arguments(const LaunchConfig& config) {
@@ -57,9 +61,14 @@ HostList mpi_hosts(const LaunchConfig& config) {
 
 // One mpirun or srun for each host, since only a first task is sure to get standard input.
 Command mpi_agent(const Host& host, const LaunchConfig& config) {
-  return {"mpirun",
-          with_agent({"-n", "1", "-host", host.name, "--bind-to", "none"}, config),
-          {{"SLURM_OVERLAP", "1"}}};
+  std::vector<std::string> words{"-n", "1", "-host", host.name, "--bind-to", "none", "env"};
+  // These describe the agent, a world of one. Accelerate, for one, would believe them.
+  for (const char* name : {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
+                           "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE", "PMI_RANK",
+                           "PMI_SIZE", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"}) {
+    words.insert(words.end(), {"-u", name});
+  }
+  return {"mpirun", with_agent(words, config), {{"SLURM_OVERLAP", "1"}}};
 }
 
 HostList slurm_hosts(const LaunchConfig& config) {
@@ -72,6 +81,16 @@ HostList slurm_hosts(const LaunchConfig& config) {
       parse_slurm_counts(environment_variable("SLURM_JOB_CPUS_PER_NODE"));
   for (std::size_t i = 0; i < std::min(cores.size(), granted.hosts.size()); ++i)
     granted.hosts[i].cores = cores[i];
+  const std::string job = answer_of(
+      "scontrol", {"show", "job", "--details", environment_variable("SLURM_JOB_ID")}, config);
+  for (const SlurmGrant& grant : parse_slurm_grants(job)) {
+    for (const Host& named : ask("scontrol", {"show", "hostnames", grant.nodes}, config).hosts) {
+      const auto node = std::ranges::find(granted.hosts, named.name, &Host::name);
+      if (node == granted.hosts.end()) continue;
+      node->gres = grant.gres;
+      node->slots = grant.gpus;
+    }
+  }
   if (config.host_file.empty()) return granted;
   HostList listed = read_host_file(config.host_file);
   for (Host& host : listed.hosts) {
@@ -79,16 +98,16 @@ HostList slurm_hosts(const LaunchConfig& config) {
     if (node == granted.hosts.end())
       fail<UsageError>("{} is not in the allocation, {}", host.name, nodes);
     host.cores = node->cores;
+    host.gres = node->gres;
+    if (host.slots == 0) host.slots = node->slots;
   }
   return listed;
 }
 
 Command slurm_agent(const Host& host, const LaunchConfig& config) {
-  std::vector<std::string> options{
-      "--nodes=1", "--ntasks=1",   "--ntasks-per-node=1", "--nodelist=" + host.name,
-      "--overlap", "--export=ALL", "--cpu-bind=none"};
-  if (host.cores > 0) options.push_back(fmt::format("--cpus-per-task={}", host.cores));
-  return {"srun", with_agent(options, config)};
+  Command srun = srun_for(host);
+  srun.arguments = with_agent(srun.arguments, config);
+  return srun;
 }
 
 // A node has an entry for each of its workers.
@@ -133,23 +152,10 @@ constexpr std::array kLaunchers{Launcher{"local", local_hosts, local_agent},
                                 Launcher{.name = "slurm",
                                          .find_hosts = slurm_hosts,
                                          .start_agent = slurm_agent,
-                                         .grants_gpus = true}};
+                                         .grants_gpus = true,
+                                         .worker_variables = slurm_task_variables}};
 
 }  // namespace
-
-std::vector<int> parse_slurm_counts(const std::string& text) {
-  std::vector<int> counts;
-  for (const std::string& part : split_list(text)) {
-    const auto read = [](const std::string& digits) {
-      return static_cast<int>(parse_number("SLURM_JOB_CPUS_PER_NODE", digits, true, {1, 1e5}));
-    };
-    const std::size_t open = part.ends_with(')') ? part.find("(x") : std::string::npos;
-    const int repeats =
-        open == std::string::npos ? 1 : read(part.substr(open + 2, part.size() - open - 3));
-    counts.insert(counts.end(), repeats, read(part.substr(0, open)));
-  }
-  return counts;
-}
 
 std::vector<std::string> launcher_names() {
   std::vector<std::string> names;

@@ -21,6 +21,8 @@ struct Launcher {
   Command (*start_agent)(const Host& host, const LaunchConfig& config);
   bool grants_gpus = false;         // all that an agent finds are the job's, even without slots=K
   bool starts_first_alone = false;  // other hosts wait until one has answered
+  // Defaults for a worker that has torchrun's `ranks`, in place of what the agent was started with.
+  Variables (*worker_variables)(const Variables& ranks) = nullptr;
 };
 
 std::vector<std::string> launcher_names();
@@ -31,8 +33,5 @@ HostList find_hosts(const LaunchConfig& config);
 
 // How to reach `host`. The programs of its commands are names, still to be looked up.
 AgentLink::Config link_config(const Host& host, const LaunchConfig& config);
-
-// Expands Slurm's counts, such as "72(x2),36". Throws Error for anything else.
-std::vector<int> parse_slurm_counts(const std::string& text);
 
 }  // namespace paceline

@@ -317,8 +317,11 @@ TEST_CASE("Open MPI runs a job with and without a host file") {
   MockCluster cluster("localhost\n");
   const std::string hosts =
       GENERATE(false, true) ? "-H " + (cluster.folder() / "hosts").string() : "";
-  const Words command = cluster.launch_command("-n 2 --launcher mpi --interface lo " + hosts,
-                                               probe("dist_sync short"));
+  // Frameworks would take the size of the agent's world for the job's.
+  const Words command = cluster.launch_command(
+      "-n 2 --launcher mpi --interface lo " + hosts,
+      {"sh", "-c", R"([ -z "$OMPI_COMM_WORLD_SIZE" ] && exec "$0" dist_sync short)",
+       program("store-probe")});
   const Run run = cluster.collect(Process(command, mpi_variables(cluster.folder())).finish());
   CAPTURE(run.output);
   REQUIRE(run.status == 0);
@@ -339,9 +342,9 @@ TEST_CASE("under Slurm each node of the allocation gets one step with all its co
                                          {"SLURM_JOB_CPUS_PER_NODE", "8,4"}})
                            .finish();
   CHECK(run.status == 0);
-  CHECK_THAT(
-      read_text(runs.folder() / "srun.calls"),
-      Says("--nodelist=127.0.0.3 --overlap --export=ALL --cpu-bind=none --cpus-per-task=4 "));
+  CHECK_THAT(read_text(runs.folder() / "srun.calls"),
+             Says("--nodelist=127.0.0.3 --overlap --export=ALL --cpu-bind=none --mpi=none "
+                  "--cpus-per-task=4 "));
 }
 
 }  // namespace

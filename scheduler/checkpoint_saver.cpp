@@ -79,9 +79,10 @@ void CheckpointSaver::follow(const Job& job, Time now) {
   report_outcomes(now);
   if (job.outcome().stop_signal == 0 || job.ended() || std::exchange(stop_announced_, true)) return;
   begin_stop(now);
-  recorder_.print(fmt::format(
-      "Stopping after a last checkpoint, within {:g} s. Interrupt again to stop at once.",
-      coordinator_.terms().stop_seconds()));
+  recorder_.print(
+      fmt::format("Stopping {}, within {:g} s. Interrupt again to stop at once.",
+                  job.draining() ? "when the workers have ended" : "after a last checkpoint",
+                  coordinator_.terms().stop_seconds()));
 }
 
 void CheckpointSaver::report_outcomes(Time now) {

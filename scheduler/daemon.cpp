@@ -11,6 +11,7 @@
 #include "common/net/stray_log.h"
 #include "common/program/program.h"
 #include "common/run/run_directory.h"
+#include "scheduler/launcher_input.h"
 #include "scheduler/record/status.h"
 #include "scheduler/run_writer.h"
 #include "scheduler/startup_heartbeats.h"
@@ -27,7 +28,8 @@ class Daemon {
  public:
   Daemon(FileDescriptor listener, const std::string& secret, const JobConfig& job,
          const RecorderConfig& recorder, const CheckpointOptions& checkpoints)
-      : channel_(std::in_place, std::move(listener), Protection::of_scheduler(secret),
+      : launcher_(recorder.launched()),
+        channel_(std::in_place, std::move(listener), Protection::of_scheduler(secret),
                  (job.min_workers > 0 ? 2 : 1) * job.workers + job.servers),
         run_(open_run(job, recorder, checkpoints)),
         job_(run_.complete(job)),
@@ -74,20 +76,27 @@ class Daemon {
   void on_signals() {
     while (const int signal = signals_.take()) {
       const Time now = Clock::now();
-      if (signal == SIGUSR1) {
-        job_.workers_exited();
-      } else if (signal == SIGQUIT) {
+      if (signal == SIGQUIT) {
         end_at_once(signal);
-      } else if (signal != SIGUSR2 && first_signal_ && now - *first_signal_ > kSameSignal) {
+      } else if (first_signal_ && now - *first_signal_ > kSameSignal) {
         insisted_ = true;
         end_at_once(signal);
       } else {
-        if (signal != SIGUSR2 && !first_signal_) first_signal_ = now;
-        run_.checkpoints().begin_stop(now);
-        job_.request_stop(signal == SIGUSR2 ? SIGTERM : signal);
+        if (!first_signal_) first_signal_ = now;
+        stop(signal);
       }
       carry_out_effects();
     }
+    for (const JobNews& news : launcher_.take()) {
+      if (news.kind == JobNews::Kind::kInterrupted) stop(news.signal);
+      for (const MemberId& worker : news.members) job_.worker_exited(worker.rank);
+      carry_out_effects();
+    }
+  }
+
+  void stop(int signal) {
+    run_.checkpoints().begin_stop(Clock::now());
+    job_.request_stop(signal);
   }
 
   void end_at_once(int signal) {
@@ -98,7 +107,8 @@ class Daemon {
   }
 
   void turn() {
-    channel_->wait(kTick, {signals_.fd(), run_.checkpoints().streamed_model().descriptor()});
+    channel_->wait(kTick, {signals_.fd(), launcher_.fd() < 0 ? signals_.fd() : launcher_.fd(),
+                           run_.checkpoints().streamed_model().descriptor()});
     on_signals();
     const Time now = Clock::now();
     while (auto delivery = channel_->receive()) receive(std::move(*delivery));
@@ -160,7 +170,8 @@ class Daemon {
     }
   }
 
-  SignalQueue signals_{SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2};
+  SignalQueue signals_{SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1};
+  LauncherInput launcher_;
   std::optional<Channel> channel_;
   Backlog backlog_;
   RunWriter run_;

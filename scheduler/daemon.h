@@ -11,9 +11,9 @@ namespace paceline {
 
 // Runs one Job over sockets. Throws if it fails, after writing the summary.
 //
-// A first SIGINT, SIGTERM or SIGHUP stops the job after a last checkpoint, and a second at once. A
-// launcher has signals of its own, which never count as a second: SIGUSR2 stops the job as a first
-// SIGTERM does, SIGQUIT ends it at once, and SIGUSR1 says that every worker process has exited.
+// A first SIGINT, SIGTERM, SIGHUP or SIGUSR1 stops the job as Job::request_stop does, within
+// --stop-timeout, and a second at once. A launcher's news of a signal never counts as a second, and
+// its SIGQUIT ends the job at once.
 void run_scheduler(FileDescriptor listener, const std::string& secret, const JobConfig& job,
                    const RecorderConfig& recorder, const CheckpointOptions& checkpoints = {});
 

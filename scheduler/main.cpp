@@ -75,6 +75,8 @@ int scheduler_main(int argc, char** argv) {
   // For a job that the launcher has started again, perhaps without a host.
   flags.number("--restarts", job.restarts, {0, 1e9}, "");
   flags.number("--planned-workers", job.planned_workers, {1, kMaxWorkers}, "");
+  // For workers that may be scripts, whose ends the launcher tells of.
+  flags.toggle("--await-workers", job.awaits_workers, "");
   // The launcher has opened the port and claimed the directory, and draws the progress bar.
   flags.number("--launcher-socket", launcher_socket, {3, 1e6}, "");
   if (!flags.parse(argc, argv)) return 0;

@@ -51,7 +51,7 @@ class Server {
   void warn_of_stray(const std::string& what);
   void attach(const std::string& header, const FileDescriptor& file);
 
-  SignalQueue signals_{SIGINT, SIGTERM, SIGHUP};
+  SignalQueue signals_{SIGINT, SIGTERM, SIGHUP, SIGUSR1};
   StopSignal stop_signal_;
   Endpoint endpoint_;
   FileDescriptor listener_;
@@ -172,9 +172,7 @@ void Server::begin(const wire::ToMember& order) {
   shard_.emplace(order, available_memory(), threads_);
   accounts_.emplace(welcome.workers(), welcome.servers_size(), welcome.trace());
   // The scheduler keeps the time. This limit matters only if it fails to.
-  if (welcome.checkpoints().enabled()) {
-    stop_signal_.allow(Seconds(welcome.checkpoints().stop_seconds() + welcome.timeout_seconds()));
-  }
+  stop_signal_.allow(Seconds(welcome.checkpoints().stop_seconds() + welcome.timeout_seconds()));
 }
 
 void Server::forget_dropped_workers() {

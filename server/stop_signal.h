@@ -6,8 +6,8 @@
 
 namespace paceline {
 
-// What a server does about SIGINT, SIGTERM and SIGHUP. The last checkpoint needs it to go on
-// serving, though a batch system signals every member at once.
+// What a server does about SIGINT, SIGTERM, SIGHUP and SIGUSR1. The last checkpoint, or a script
+// that saves, needs it to go on serving, though a batch system signals every member at once.
 class StopSignal {
  public:
   enum class Action : unsigned char { kServe, kAskToStop, kGiveUp };

@@ -127,6 +127,8 @@ wire::Stop SchedulerLink::converse() {
       }
       heard = now;
       answered = true;
+      if (const auto signal = static_cast<int>(order.stop().signal()))
+        tell_launcher({JobNews::Kind::kInterrupted, {}, signal});
       if (order.has_stop()) return order.stop();
       if (order.has_welcome()) stamp_ = order.stamp();
       if (order.has_heartbeat()) {

@@ -41,9 +41,9 @@ struct JobNews {
     // From anybody: the error that follows may not recur in another attempt.
     kTransient,
 
-    // From the launcher.
+    // From the launcher. A member also says the last when the scheduler has told it so.
     kExited,       // the commands of these workers have ended with status 0
-    kInterrupted,  // by this signal
+    kInterrupted,  // the job, by this signal
   };
 
   Kind kind = Kind::kStarted;

@@ -91,6 +91,8 @@ class Agent {
       start(order.assignment());
     } else if (order.has_kill()) {
       members_.kill(order.kill());
+    } else if (order.has_signal_workers()) {
+      members_.signal_workers(static_cast<int>(order.signal_workers()));
     } else if (order.has_suspend()) {
       members_.suspend(order.suspend());
     } else if (order.has_stop()) {
@@ -112,7 +114,8 @@ class Agent {
       send(news);
     }
     for (const wire::Assignment::Process& process : assignment.processes())
-      members_.start(process.member(), command_for(process, assignment.search_path()));
+      members_.start(process.member(), command_for(process, assignment.search_path()),
+                     process.worker());
   }
 
   void send_heartbeat() {
@@ -130,7 +133,7 @@ class Agent {
   std::function<bool()> watchdog_alive_;
   KeyPair keys_ = KeyPair::random();
   FileDescriptor spare_port_ = reserve_port();
-  EventLoop loop_{{SIGINT, SIGTERM, SIGHUP, SIGCHLD}};
+  EventLoop loop_{{SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGCHLD}};
   PipeWriter news_{loop_, copy_of(STDOUT_FILENO)};
   AgentLineReader lines_;
   PipeReader orders_{loop_, copy_of(STDIN_FILENO),

@@ -9,7 +9,7 @@
 
 namespace paceline {
 
-void MemberProcesses::start(std::uint32_t number, const Command& command) {
+void MemberProcesses::start(std::uint32_t number, const Command& command, bool worker) {
   const auto relay = [this, number](bool errors, std::string_view text) {
     wire::FromAgent news;
     news.mutable_output()->set_member(number);
@@ -18,6 +18,7 @@ void MemberProcesses::start(std::uint32_t number, const Command& command) {
     send_(news);
   };
   members_[number] = std::make_unique<WatchedChild>(*loop_, command, relay);
+  if (worker) workers_.push_back(number);
 }
 
 void MemberProcesses::kill(std::uint32_t number) {
@@ -36,6 +37,22 @@ void MemberProcesses::suspend(bool suspended) {
 void MemberProcesses::pause_output(bool paused) {
   if (paused == std::exchange(paused_, paused)) return;
   for (const auto& [number, member] : members_) member->set_paused(paused);
+}
+
+void MemberProcesses::signal_workers(int signal) {
+  for (const std::uint32_t number : workers_) {
+    const auto worker = members_.find(number);
+    if (worker != members_.end()) outliving_[number] = ask_to_stop(worker->second->pid(), signal);
+  }
+}
+
+bool MemberProcesses::is_outlived(std::uint32_t number) const {
+  const auto programs = outliving_.find(number);
+  if (stopping_ || programs == outliving_.end()) return false;
+  return std::ranges::any_of(programs->second, [](pid_t pid) {
+    const std::optional<Descendant> process = look_up_process(pid);
+    return process && !process->ended;
+  });
 }
 
 void MemberProcesses::stop_all() {
@@ -58,7 +75,11 @@ void MemberProcesses::on_sigchld() {
 
 void MemberProcesses::tick() {
   const Seconds now = loop_->now();
-  if (!stopping_ && now - looked_ > Seconds(0.25)) look_for_frozen(now);
+  if (!stopping_ && now - looked_ > Seconds(0.25)) {
+    look_for_frozen(now);
+    // We get no SIGCHLD for a program whose own parent lives.
+    if (!outliving_.empty()) reap();
+  }
   killing_ = killing_ || (stopping_ && now - *stopping_ > kTimeToStop);
   if (!swept_ || (stopping_ && now - *swept_ > Seconds(0.05))) sweep();
 }
@@ -80,6 +101,8 @@ void MemberProcesses::look_for_frozen(Seconds now) {
 
 void MemberProcesses::reap() {
   std::erase_if(members_, [this](auto& entry) {
+    // Reaping it would kill its group.
+    if (is_outlived(entry.first)) return false;
     const std::optional<Exit> exit = entry.second->reap();
     if (!exit) return false;
     wire::FromAgent news;

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "launcher/process/watched_child.h"
 #include "proto/agent.pb.h"
@@ -21,11 +22,13 @@ class MemberProcesses {
       : loop_(&loop), frozen_after_(frozen_after), send_(std::move(send)) {}
 
   // Throws Error if the program cannot be run.
-  void start(std::uint32_t number, const Command& command);
+  void start(std::uint32_t number, const Command& command, bool worker);
   void kill(std::uint32_t number);
 
   void suspend(bool suspended);
   void pause_output(bool paused);
+  // As by ask_to_stop. A wrapper that dies of it counts as running for as long as its program does.
+  void signal_workers(int signal);
   // SIGTERM the first time, and SIGKILL after kTimeToStop.
   void stop_all();
   void kill_all();
@@ -41,6 +44,7 @@ class MemberProcesses {
 
  private:
   void look_for_frozen(Seconds now);
+  bool is_outlived(std::uint32_t number) const;
   void reap();
   void sweep();
 
@@ -48,6 +52,8 @@ class MemberProcesses {
   Seconds frozen_after_;
   Send send_;
   std::map<std::uint32_t, std::unique_ptr<WatchedChild>> members_;  // that still run
+  std::vector<std::uint32_t> workers_;
+  std::map<std::uint32_t, std::vector<pid_t>> outliving_;  // by member
   std::map<std::uint32_t, Seconds> frozen_since_;
   Seconds looked_{0};
   std::optional<Seconds> stopping_;  // since when

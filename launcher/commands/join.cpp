@@ -21,6 +21,13 @@ namespace fs = std::filesystem;
 // For the job's launcher to learn of a failure that our workers have seen first.
 constexpr Seconds kTimeToNotice{2};
 
+JobResult cause_of(const FailedMember& worker) {
+  if (worker.stop_signal == 0) return find_cause(std::vector{worker});
+  // The job is restarted if one of its members alone got the signal.
+  return {kExitSignalBase + worker.stop_signal,
+          "the job was " + describe_interruption(worker.stop_signal), true};
+}
+
 // The workers that join, from start to end. None of them depends on another.
 class Joiners {
  public:
@@ -78,7 +85,7 @@ class Joiners {
       on_failure({kExitFailure, members_.describe_frozen(*member), true});
     } else {
       if (const auto failed = members_.ended(*member, exit_in(news), leaving_))
-        on_failure(find_cause(std::vector{*failed}));
+        on_failure(cause_of(*failed));
       if (members_.workers_ended()) leave();
     }
   }

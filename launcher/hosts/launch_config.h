@@ -86,6 +86,8 @@ struct LaunchConfig {
       return word.filename() == "paceline-worker";
     });
   }
+  // A script may prepare its data for hours, or never join. Our own trainer joins at once.
+  bool awaits_workers() const { return !runs_trainer() && start_timeout == 0; }
   double time_to_start() const { return start_timeout > 0 ? start_timeout : timeout; }
 };
 

@@ -126,7 +126,7 @@ std::optional<LaunchConfig> parse_job_flags(CommandLine& flags,
   flags.toggle("--overwrite", config.overwrite, "replace an earlier run in --out");
   flags.number("--timeout", config.timeout, {1, 1e6}, "seconds that a member may be silent (30)");
   flags.number("--start-timeout", config.start_timeout, {0.1, 1e6},
-               "seconds that members have to join (600; for paceline-worker, --timeout)");
+               "seconds that members have to join (--timeout; for a script, no limit)");
   flags.choice("--wire-dtype", config.wire_dtype, dtype_names(),
                "how values travel, unless the command chooses (float32)");
   flags.toggle("--observe", config.observe,

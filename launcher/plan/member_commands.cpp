@@ -10,12 +10,10 @@
 #include "common/program/program.h"
 #include "common/program/secret.h"
 #include "launcher/plan/torch_variables.h"
+#include "launcher/remote/launchers.h"
 
 namespace paceline {
 namespace {
-
-// Seconds. A script imports, downloads and indexes before it creates its store.
-constexpr double kTimeForScripts = 600;
 
 // A node's command, with torchrun's macro filled in.
 std::vector<std::string> worker_command(const Node& node, int local_rank) {
@@ -97,12 +95,6 @@ Variables forwarded_variables() {
   return variables;
 }
 
-double time_to_join(const LaunchConfig& config) {
-  return config.runs_trainer() || config.start_timeout > 0
-             ? config.time_to_start()
-             : std::max(config.timeout, kTimeForScripts);
-}
-
 Command scheduler_command(const JobPlan& plan, int listener,
                           const std::filesystem::path& directory) {
   const LaunchConfig& config = plan.config;
@@ -110,13 +102,15 @@ Command scheduler_command(const JobPlan& plan, int listener,
                   .arguments = {fmt::format("--launcher-socket={}", listener),
                                 fmt::format("--out={}", directory.string()),
                                 fmt::format("--timeout={}", config.timeout),
-                                fmt::format("--start-timeout={}", time_to_join(config))},
+                                fmt::format("--start-timeout={}", config.time_to_start())},
                   .variables = job_variables(config, "scheduler", 0),
-                  .blocked_signals = {SIGUSR1, SIGUSR2, SIGQUIT},
-                  .inherited_fd = listener};
+                  .blocked_signals = {SIGUSR1, SIGQUIT},
+                  .inherited_fd = listener,
+                  .takes_input = true};
   for (const auto& [flag, on] : {std::pair{"--print-placement", config.print_placement},
                                  {"--encrypt", config.encrypt},
-                                 {"--trace", config.trace}}) {
+                                 {"--trace", config.trace},
+                                 {"--await-workers", config.awaits_workers()}}) {
     if (on) command.arguments.emplace_back(flag);
   }
   const auto pass = [&](const char* flag, const auto& value, const auto& usual) {
@@ -167,6 +161,8 @@ wire::Assignment assign_members(const JobPlan& plan, const Deployment& deploymen
     }
     TorchVariables torch = torch_variables(plan, deployment, member);
     variables["DMLC_TASK_ID"] = unless_joining(config, member.rank);
+    if (const auto more = launcher_of(config).worker_variables)
+      torch.defaults.merge(more(torch.ranks));
     variables.merge(torch.ranks);
     if (node != nullptr) variables.merge(Variables(node->variables));
     variables.merge(Variables(config.worker_variables));

@@ -15,9 +15,6 @@ namespace paceline {
 // need.
 Variables forwarded_variables();
 
-// Seconds. Any command may be a script that is slow to start, but our own trainer joins at once.
-double time_to_join(const LaunchConfig& config);
-
 // It inherits the socket `listener`, and writes to the run directory.
 Command scheduler_command(const JobPlan& plan, int listener,
                           const std::filesystem::path& directory);

@@ -48,7 +48,15 @@ std::optional<Descendant> look_up_process(pid_t pid) {
   // The fields follow the name, which may hold anything.
   Descendant process{pid};
   char state = 0;
-  std::istringstream(text.substr(text.rfind(')') + 1)) >> state >> process.parent;
+  std::istringstream fields(text.substr(text.rfind(')') + 1));
+  fields >> state >> process.parent;
+  constexpr int kFieldsBeforeMasks = 27;
+  std::string skipped;
+  for (int field = 0; field < kFieldsBeforeMasks; ++field) fields >> skipped;
+  std::uint64_t blocked = 0;
+  std::uint64_t caught = 0;
+  fields >> blocked >> skipped >> caught;
+  process.handled = blocked | caught;
   process.ended = state == 'Z';
   return process;
 }
@@ -69,6 +77,30 @@ std::vector<Descendant> descendants_of(pid_t ancestor) {
   return found;
 }
 
+std::vector<pid_t> ask_to_stop(pid_t command, int signal) {
+  const std::optional<Descendant> root = look_up_process(command);
+  if (!root) return {};
+  // Parents come before their children.
+  std::vector<Descendant> tree = descendants_of(command);
+  tree.insert(tree.begin(), *root);
+  std::map<pid_t, std::filesystem::path> shields;  // the program whose copies each one keeps
+  std::vector<pid_t> asked;
+  std::vector<pid_t> outliving;
+  for (const Descendant& process : tree) {
+    std::error_code gone;
+    const std::filesystem::path program =
+        std::filesystem::read_symlink(fmt::format("/proc/{}/exe", process.pid), gone);
+    const auto shield = shields.find(process.parent);
+    const bool kept = signal != SIGINT && shield != shields.end() && shield->second == program;
+    if (!gone && (kept || process.handles(signal))) shields[process.pid] = program;
+    if (kept) continue;
+    asked.push_back(process.pid);
+    if (process.handles(signal) && !root->handles(signal)) outliving.push_back(process.pid);
+  }
+  for (const pid_t pid : asked) ::kill(pid, signal);
+  return outliving;
+}
+
 int signal_descendants(int signal) {
   int alive = 0;
   for (const Descendant& process : descendants_of(::getpid())) {
@@ -82,7 +114,7 @@ int run_with_watchdog(const std::function<int(const std::function<bool()>&)>& bo
                       Seconds timeout) {
   sigset_t signals;
   sigemptyset(&signals);
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGCHLD}) sigaddset(&signals, signal);
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGCHLD}) sigaddset(&signals, signal);
   if (under_nohup()) sigdelset(&signals, SIGHUP);
   std::signal(SIGCHLD, SIG_DFL);
   ::sigprocmask(SIG_BLOCK, &signals, nullptr);

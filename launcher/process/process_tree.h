@@ -4,6 +4,7 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <vector>
@@ -15,13 +16,24 @@ namespace paceline {
 struct Descendant {
   pid_t pid = 0;
   pid_t parent = 0;
-  bool ended = false;  // and not yet reaped
+  bool ended = false;         // and not yet reaped
+  std::uint64_t handled = 0;  // a bit for each signal that it catches or blocks, from 1 on
+
+  bool handles(int signal) const { return ((handled >> (signal - 1)) & 1U) != 0; }
 };
 
 // Nothing if there is no such process.
 std::optional<Descendant> look_up_process(pid_t pid);
 
 std::vector<Descendant> descendants_of(pid_t ancestor);
+
+// Asks a command to stop, by a signal to it and to all that it has started. A process that handles
+// the signal keeps the copies of its own program that it has started, as a DataLoader does, since
+// their death would fail it before it could save. SIGINT reaches all, as from a terminal.
+//
+// Returns the processes that will outlive the command: those that handle the signal, if the command
+// is a wrapper that does not.
+std::vector<pid_t> ask_to_stop(pid_t command, int signal);
 
 // Returns how many of this process's were still alive.
 int signal_descendants(int signal);

@@ -13,14 +13,22 @@
 namespace paceline {
 
 // A Child whose output goes to a handler as it comes.
-class WatchedChild : public Child {
+class WatchedChild {
  public:
   using Handler = std::function<void(bool errors, std::string_view bytes)>;
 
   WatchedChild(EventLoop& loop, const Command& command, const Handler& handler)
-      : Child(command),
-        output_(loop, std::move(output), std::bind_front(handler, false)),
-        errors_(loop, std::move(errors), std::bind_front(handler, true)) {}
+      : child_(command),
+        output_(loop, std::move(child_.output), std::bind_front(handler, false)),
+        errors_(loop, std::move(child_.errors), std::bind_front(handler, true)) {}
+
+  // Our end of its standard input, if it `takes_input`.
+  FileDescriptor take_input() { return std::move(child_.input); }
+
+  void signal(int number) const { child_.signal(number); }
+  pid_t pid() const { return child_.pid(); }
+  bool running() const { return child_.running(); }
+  bool stopped() const { return child_.stopped(); }
 
   void set_paused(bool paused) {
     output_.set_paused(paused);
@@ -29,7 +37,7 @@ class WatchedChild : public Child {
 
   // As Child::reap. The handler has had all of the output by then.
   std::optional<Exit> reap() {
-    const std::optional<Exit> exit = Child::reap();
+    const std::optional<Exit> exit = child_.reap();
     if (exit) {
       output_.drain();
       errors_.drain();
@@ -38,6 +46,7 @@ class WatchedChild : public Child {
   }
 
  private:
+  Child child_;
   PipeReader output_;
   PipeReader errors_;
 };

@@ -22,7 +22,7 @@ void AgentLink::run(const Command& command) {
   last_output_.clear();
   child_ = std::make_unique<WatchedChild>(
       *loop_, found, [this](bool errors, std::string_view bytes) { on_output(errors, bytes); });
-  if (command.takes_input) orders_ = std::make_unique<PipeWriter>(*loop_, std::move(child_->input));
+  if (command.takes_input) orders_ = std::make_unique<PipeWriter>(*loop_, child_->take_input());
   started_ = loop_->now();
 }
 
@@ -131,6 +131,12 @@ void AgentLink::suspend(bool suspended) {
 void AgentLink::kill(std::size_t member) {
   wire::ToAgent order;
   order.set_kill(static_cast<std::uint32_t>(member));
+  send(order);
+}
+
+void AgentLink::signal_workers(int signal) {
+  wire::ToAgent order;
+  order.set_signal_workers(signal);
   send(order);
 }
 

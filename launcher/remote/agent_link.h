@@ -42,6 +42,7 @@ class AgentLink {
   void assign(const wire::Assignment& assignment);
   void suspend(bool suspended);
   void kill(std::size_t member);
+  void signal_workers(int signal);
   // Has the members stopped, or the second time killed. Gives up on a host that has none yet.
   void stop();
   // The agent, if it still runs, ends its members when it misses us.

@@ -77,6 +77,10 @@ void Agents::tick() { std::ranges::for_each(links_, &AgentLink::tick); }
 void Agents::stop() { std::ranges::for_each(links_, &AgentLink::stop); }
 void Agents::hang_up() { std::ranges::for_each(links_, &AgentLink::hang_up); }
 
+void Agents::signal_workers(int signal) {
+  for (AgentLink& link : links_) link.signal_workers(signal);
+}
+
 void Agents::suspend() {
   for (AgentLink& link : links_) link.suspend(true);
   console_->settle();

@@ -33,6 +33,7 @@ class Agents {
 
   // Suspends the members and this process, and returns when the user resumes it.
   void suspend();
+  void signal_workers(int signal);
   // Has the members stopped, or the second time killed.
   void stop();
   void hang_up();

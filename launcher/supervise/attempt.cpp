@@ -74,9 +74,9 @@ class Attempt {
     } else if (!interrupted_) {
       interrupted_ = context_.loop.now();
       analysis_.interrupt(signal);
-      stop_with_checkpoint();
+      stop_gently(signal);
       timers_.after(kQuietWait, [this] {
-        if (scheduler_runs())
+        if (scheduler_runs() || !stopping_)
           context_.console.print(
               "Waiting for the job to stop. Another Ctrl-C ends the job at once.");
       });
@@ -101,7 +101,8 @@ class Attempt {
     if (!stopping_ && !analysis_.has_failures()) members_.show_stale_tracebacks();
     if (!scheduler_runs()) return;
     watch_scheduler(now);
-    if (!stopping_ && !checkpointing_ && (config_.min_workers == 0 || analysis_.may_lose_workers()))
+    if (!stopping_ && stop_signal_ == 0 &&
+        (config_.min_workers == 0 || analysis_.may_lose_workers()))
       context_.join_listener.serve(plan_, scheduler_->endpoint());
   }
 
@@ -122,6 +123,7 @@ class Attempt {
   }
 
   void on_scheduler_news(const JobNews& news) {
+    if (news.kind == JobNews::Kind::kPassSignal) return signal_workers(news.signal);
     analysis_.on_news(news);
     if (news.kind != JobNews::Kind::kGaveUp) return;
     warn_of_tolerated();
@@ -165,18 +167,42 @@ class Attempt {
     const std::optional<FailedMember> failed = members_.ended(member, exit, stopping_);
     if (stopping_) return;
     succeeded_ = succeeded_ || (scheduler && exit.status == 0);
-    if (failed) analysis_.add(*failed);
+    const bool worker = !scheduler && plan_.members[member].worker;
+    if (failed && worker && workers_signalled_) {
+      warn_if_stop_failed(*failed);
+    } else if (failed) {
+      analysis_.add(*failed);
+    }
     warn_of_tolerated();
-    if (checkpointing_) {
-      if (scheduler) stop_all();
+    if (stop_signal_ != 0) {
+      // A scheduler that had ended the job before the signal came has done nothing about it.
+      if (scheduler && exit.status < kExitSignalBase) signal_workers(stop_signal_);
+      if (!scheduler_runs() && (!workers_signalled_ || members_.workers_ended())) stop_all();
     } else if (failed && (scheduler || !survives(member))) {
-      if (analysis_.is_explained_by(*failed)) return stop_all();
-      timers_.after(kTimeToExplain, [this] { stop_all(); });
-    } else if (!analysis_.has_failures() && members_.workers_ended() && scheduler_) {
-      scheduler_->workers_exited();
+      on_failure(*failed);
+    } else if (worker && !failed) {
+      scheduler_->worker_exited(plan_.members[member].rank);
     }
     // Once every member has ended, a lingering ssh must not hold us.
     if (members_.all_ended()) timers_.after(kTimeToStop + kTimeToReport, [this] { hang_up(); });
+  }
+
+  void on_failure(const FailedMember& failed) {
+    // A batch system signals every process in turn, and the others may be saving.
+    if (!failed.scheduler && is_preemption(failed.exit.status))
+      return stop_gently(failed.exit.status - kExitSignalBase);
+    if (analysis_.is_explained_by(failed)) return stop_all();
+    timers_.after(kTimeToExplain, [this] {
+      if (stop_signal_ == 0) stop_all();
+    });
+  }
+
+  // The signal remains the job's cause, but the user must learn that a script may not have saved.
+  // Those that fail after the first most likely miss a peer.
+  void warn_if_stop_failed(const FailedMember& worker) {
+    if (std::exchange(stop_failed_, true)) return;
+    if (worker.exit.status != kExitSignalBase + stop_signal_ && !worker.is_secondary())
+      warn_of("while the job was stopping, " + worker.describe());
   }
 
   // As far as we can tell. If not, the scheduler ends the job.
@@ -202,7 +228,11 @@ class Attempt {
         return members_.mark_lost(host);
       }
       // The scheduler will see whether the last checkpoint can do without it.
-      if (!checkpointing_) end_with({kExitFailure, message, true});
+      if (stop_signal_ == 0) return end_with({kExitFailure, message, true});
+      if (!workers_signalled_) return;
+      warn_of(message);
+      members_.mark_lost(host);
+      if (!scheduler_runs() && members_.workers_ended()) stop_all();
       return;
     }
     const Deployment guess = deploy(plan_, agents_.hellos());
@@ -230,7 +260,7 @@ class Attempt {
 
   // Of a host alone, as before it shuts down.
   void on_host_interrupted(std::size_t host, int signal) {
-    if (checkpointing_ || stopping_) return;
+    if (stop_signal_ != 0 || stopping_) return;
     const std::string cause = "its agent was " + describe_interruption(signal);
     if (is_expendable(plan_, host) && analysis_.may_lose_workers()) {
       on_loss(host, cause);
@@ -238,15 +268,33 @@ class Attempt {
     }
     analysis_.set_cause(
         {kExitFailure, fmt::format("{}: {}", plan_.hosts[host].label(), cause), true});
-    stop_with_checkpoint();
+    stop_gently(signal);
   }
 
-  // The scheduler takes a last checkpoint if it can, ends the job and exits.
-  void stop_with_checkpoint() {
-    if (stopping_ || std::exchange(checkpointing_, true)) return;
-    if (!scheduler_runs() || scheduler_->stopped()) return stop_all();
-    scheduler_->stop_with_checkpoint();
+  // The scheduler either takes a last checkpoint, or has us pass the signal on. Then it ends the
+  // job and exits.
+  void stop_gently(int signal) {
+    if (stopping_ || stop_signal_ != 0) return;
+    stop_signal_ = signal;
+    if (!scheduler_ || scheduler_->stopped()) return stop_all();
+    if (!scheduler_runs()) return signal_workers(signal);
+    scheduler_->interrupt(signal);
     timers_.after(Seconds(config_.checkpoints.stop_seconds) + kTimeToStop, [this] { stop_all(); });
+  }
+
+  void signal_workers(int signal) {
+    if (stopping_ || std::exchange(workers_signalled_, true)) return;
+    stop_signal_ = signal;
+    if (!scheduler_runs() && members_.workers_ended()) return stop_all();
+    agents_.signal_workers(signal);
+    timers_.after(Seconds(config_.checkpoints.stop_seconds), [this] {
+      if (const std::string late = members_.running_workers(); !late.empty() && !stopping_) {
+        warn_of(fmt::format(
+            "{} did not end within {:g} s of {}. To leave more time, raise --stop-timeout.", late,
+            config_.checkpoints.stop_seconds, signal_name(stop_signal_)));
+      }
+      stop_all();
+    });
   }
 
   void end_with(JobResult cause) {
@@ -259,7 +307,7 @@ class Attempt {
     if (scheduler_) {
       scheduler_->abort();
       // Members are released before the last checkpoint is on the disk.
-      const Seconds time_to_write(checkpointing_ ? 0 : config_.checkpoints.stop_seconds);
+      const Seconds time_to_write(stop_signal_ != 0 ? 0 : config_.checkpoints.stop_seconds);
       timers_.after(time_to_write + kTimeToStop, [this] { scheduler_->kill(); });
     }
     agents_.stop();
@@ -313,7 +361,9 @@ class Attempt {
   Seconds ticked_{0};
   Seconds members_seen_{0};
   std::optional<Seconds> interrupted_;  // when we got our first signal
-  bool checkpointing_ = false;          // the scheduler has been asked for a last checkpoint
+  int stop_signal_ = 0;                 // for which the job is stopping gently
+  bool workers_signalled_ = false;
+  bool stop_failed_ = false;  // one of those has ended badly
   bool stopping_ = false;
   bool succeeded_ = false;  // the scheduler has ended well
 };

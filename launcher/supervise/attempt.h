@@ -12,7 +12,9 @@
 namespace paceline {
 
 // The signals that the loop of an attempt must watch.
-inline std::vector<int> attempt_signals() { return {SIGINT, SIGTERM, SIGHUP, SIGTSTP, SIGCHLD}; }
+inline std::vector<int> attempt_signals() {
+  return {SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGTSTP, SIGCHLD};
+}
 
 // What outlasts an attempt.
 struct AttemptContext {
@@ -31,8 +33,9 @@ struct AttemptOutcome {
 };
 
 // Reaches every host, starts the scheduler here and the members there, and returns when none is
-// left. When the job fails, the rest are stopped, and killed if they are slow to. SIGINT, SIGTERM
-// and SIGHUP do the same, after a last checkpoint. Ctrl-Z suspends them all.
+// left. When the job fails, the rest are stopped, and killed if they are slow to. SIGINT, SIGTERM,
+// SIGHUP and SIGUSR1 do the same, after a last checkpoint. Workers whose program takes none get the
+// signal first, and --stop-timeout to end. Ctrl-Z suspends them all.
 AttemptOutcome run_attempt(const JobPlan& plan, const AttemptContext& context);
 
 }  // namespace paceline

@@ -70,6 +70,10 @@ JobResult interruption_by(int signal) {
   return {kExitSignalBase + signal, describe_interruption(signal)};
 }
 
+bool is_preemption(int status) {
+  return status == kExitSignalBase + SIGTERM || status == kExitSignalBase + SIGUSR1;
+}
+
 bool blames(const JobNews& fault, const std::string& name) {
   return std::ranges::any_of(fault.members, [&](const MemberId& member) {
     return name == fmt::format("{} {}", member.worker ? "worker" : "server", member.rank);
@@ -153,6 +157,12 @@ JobResult FailureAnalysis::conclude(std::span<const MemberReport> members,
   if (failed_.empty()) return {};
   JobResult cause = find_cause(failed_, fault_);
   cause.message = add_last_output(cause.message, members, fault_);
+  // A script that has raised may still be on its way out.
+  for (const MemberReport& member : members) {
+    if (member.transient && fault_ && fault_->kind == Kind::kReported &&
+        blames(*fault_, member.name))
+      cause.transient = true;
+  }
   if (!fault_ || fault_->kind != Kind::kAbsent) return cause;
 
   bool left = false;

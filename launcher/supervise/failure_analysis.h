@@ -23,6 +23,7 @@ struct FailedMember {
   bool transient = false;  // it has said that its error may not recur
   std::string traceback;   // with which its output ends
   Time when;               // it ended, or began that traceback
+  int stop_signal = 0;     // by which it has heard that its job was interrupted
 
   std::string describe() const;
   // Whether it only stopped because the job had failed elsewhere.
@@ -41,6 +42,9 @@ struct JobResult {
 // The launcher itself has got this signal.
 JobResult interruption_by(int signal);
 
+// Whether that is the exit status of a process that one of a batch system's signals has ended.
+bool is_preemption(int status);
+
 // The one thing to tell the user. The `failed` members, at least one, are in the order in which
 // they ended. `fault` is the scheduler's word on why the job failed, if it has said.
 JobResult find_cause(std::span<const FailedMember> failed,
@@ -51,8 +55,9 @@ struct MemberReport {
   std::string name;
   std::string host;
   std::string last_line;
-  bool left = false;     // it exited with status 0
-  bool cut_off = false;  // it has said that it cannot reach the scheduler
+  bool left = false;       // it exited with status 0
+  bool cut_off = false;    // it has said that it cannot reach the scheduler
+  bool transient = false;  // as for a FailedMember
 };
 
 // The scheduler knows neither where a missing member was to run, nor what a silent one last

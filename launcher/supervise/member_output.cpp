@@ -45,6 +45,7 @@ void MemberOutput::add_line(bool errors, std::string_view line) {
   if (const std::optional<JobNews> news = parse_news(line)) {
     transient_ = transient_ || news->kind == JobNews::Kind::kTransient;
     cut_off_ = cut_off_ || news->kind == JobNews::Kind::kCutOff;
+    if (news->kind == JobNews::Kind::kInterrupted) stop_signal_ = news->signal;
     if (style_.relays_status) news_.push_back(*news);
     return;
   }

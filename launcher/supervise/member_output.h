@@ -39,6 +39,8 @@ class MemberOutput {
   bool transient() const { return transient_; }
   // Whether it has said that it cannot reach the scheduler.
   bool cut_off() const { return cut_off_; }
+  // The signal by which it has heard that its job was interrupted, or 0.
+  int stop_signal() const { return stop_signal_; }
 
   // The marked error of one of our programs, or "". It is held back, because every member of a
   // failed job has one and the user should see only the cause.
@@ -65,6 +67,7 @@ class MemberOutput {
   std::vector<JobNews> news_;
   bool transient_ = false;
   bool cut_off_ = false;
+  int stop_signal_ = 0;
 };
 
 }  // namespace paceline

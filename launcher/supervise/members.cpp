@@ -84,7 +84,8 @@ std::optional<FailedMember> Members::ended(std::size_t member, const Exit& exit,
                       record.host,
                       record.output.transient(),
                       traceback.text(),
-                      traceback.begun().value_or(Clock::now())};
+                      traceback.begun().value_or(Clock::now()),
+                      record.output.stop_signal()};
 }
 
 void Members::mark_lost(std::size_t host) {
@@ -113,6 +114,15 @@ std::string Members::describe_frozen(std::size_t member) const {
 
 bool Members::all_ended() const { return std::ranges::all_of(records_, &Record::ended); }
 
+std::string Members::running_workers() const {
+  HostPlan running;
+  for (std::size_t member = 0; member < scheduler(); ++member) {
+    const MemberPlan& planned = plan_->members[member];
+    if (planned.worker && !records_[member].ended) running.workers.push_back(planned.rank);
+  }
+  return running.members();
+}
+
 bool Members::all_ended_on(std::size_t host) const {
   for (std::size_t member = 0; member < scheduler(); ++member) {
     if (plan_->members[member].host == host && !records_[member].ended) return false;
@@ -138,7 +148,7 @@ std::vector<MemberReport> Members::reports() const {
   for (std::size_t member = 0; member < scheduler(); ++member) {
     const Record& record = records_[member];
     all.push_back({record.name, record.host, record.output.last_line(), record.left,
-                   record.output.cut_off()});
+                   record.output.cut_off(), record.output.transient()});
   }
   return all;
 }

@@ -47,6 +47,8 @@ class Members {
   bool all_ended() const;
   bool has_ended(std::size_t member) const { return records_[member].ended; }
   bool workers_ended() const { return workers_left_ == 0; }
+  // Such as "worker 1 and worker 2".
+  std::string running_workers() const;
   bool all_ended_on(std::size_t host) const;
 
   // Of the members on `host`, as lines to follow an error.

@@ -4,12 +4,13 @@
 #include <optional>
 #include <string>
 
+#include "common/program/job_news.h"
 #include "launcher/plan/member_commands.h"
 #include "launcher/process/watched_child.h"
 
 namespace paceline {
 
-// The launcher's paceline-scheduler, and the signals that it takes as orders.
+// The launcher's paceline-scheduler, and the orders that it takes.
 class SchedulerProcess {
  public:
   // Opens its port and starts it. Throws Error.
@@ -22,6 +23,7 @@ class SchedulerProcess {
                       plan.config.port != 0 ? plan.config.port : deployment.last_port);
     endpoint_ = bound_endpoint(listener);
     child_.emplace(loop, scheduler_command(plan, listener.get(), directory), output);
+    input_.emplace(loop, child_->take_input());
   }
 
   const Endpoint& endpoint() const { return endpoint_; }
@@ -35,9 +37,9 @@ class SchedulerProcess {
     return loop_->now() - moved_;
   }
 
-  void workers_exited() const { child_->signal(SIGUSR1); }
-  // Unlike SIGTERM, this does not count as a second signal if it has had one of its own.
-  void stop_with_checkpoint() const { child_->signal(SIGUSR2); }
+  void worker_exited(int rank) { tell({JobNews::Kind::kExited, {{true, rank}}}); }
+  // Unlike the signal itself, this does not count as a second if it has had one of its own.
+  void interrupt(int signal) { tell({JobNews::Kind::kInterrupted, {}, signal}); }
   void abort() const {
     child_->signal(SIGQUIT);
     child_->signal(SIGCONT);
@@ -46,9 +48,12 @@ class SchedulerProcess {
   void suspend(bool suspended) const { child_->signal(suspended ? SIGSTOP : SIGCONT); }
 
  private:
+  void tell(const JobNews& news) { input_->write(format_news(news) + "\n"); }
+
   EventLoop* loop_;
   Endpoint endpoint_;
   std::optional<WatchedChild> child_;
+  std::optional<PipeWriter> input_;
   Seconds moved_;
 };
 

@@ -39,7 +39,7 @@ class Supervisor {
       JobResult& cause = outcome.cause;
       if (cause.status == 0 || !cause.transient || most == 0) return cause;
       // A batch system signals every process in turn, and the members may be quick to stop.
-      if (cause.status == kExitSignalBase + SIGTERM) {
+      if (is_preemption(cause.status)) {
         if (const int signal = pause(Seconds(0.5))) return interruption_by(signal);
       }
       if (plan_.restarts == most) {

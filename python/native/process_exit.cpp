@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "common/base/error.h"
+#include "common/program/job_news.h"
 #include "common/program/program.h"
 #include "python/native/waiting.h"
 #include "worker/kvstore/kvstore.h"
@@ -39,10 +40,14 @@ void with_state(const std::function<void(ExitState&)>& use) {
   use(state);
 }
 
+// As under torchrun. A script's failure may well be its host's, or a download's.
+void allow_restart() { tell_launcher({JobNews::Kind::kTransient}); }
+
 // Returns the status to exit with. `told`: the script has shown why the job failed.
 int leave_job(const std::shared_ptr<KVStore>& store, int status, const std::string& cause,
               bool told) {
   if (status != 0) {
+    if (!told && (status < kExitUsage || status > kExitCannotResume)) allow_restart();
     start([=] {
       store->abort(cause.empty() ? fmt::format("its script exited with status {}", status) : cause);
     }).wait_for(kAbortTimeout);
@@ -117,6 +122,7 @@ void abort_job(const std::string& cause) {
     if (!state.aborted) state.aborted = cause;
     store = state.store;
   });
+  allow_restart();
   if (store) await(start([=] { store->abort(cause); }), kAbortTimeout);
 }
 

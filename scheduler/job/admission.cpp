@@ -33,6 +33,7 @@ Member* Admission::admit(const std::string& peer, const wire::Join& join) {
 Member& Admission::admit_joiner(const std::string& peer, const wire::Join& join) {
   if (config_.min_workers == 0) {
     roster_.require_fit(join);
+    roster_.require_free_rank(join);
     fail("the job already has its {}. Only one with --min-workers takes more.",
          format_count(config_.workers, "worker"));
   }

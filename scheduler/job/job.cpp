@@ -99,13 +99,13 @@ void Job::tick(Time now) {
   });
 }
 
-void Job::workers_exited() {
-  workers_exited_ = true;
+void Job::worker_exited(int rank) {
+  shutdown_.on_worker_exit(rank);
   on_input([&] { start_if_complete(); });
 }
 
 void Job::request_stop(int signal) {
-  on_input([&] { shutdown_.request_stop(signal, awake_); });
+  on_input([&] { shutdown_.interrupt(signal, awake_); });
 }
 
 void Job::on_message(const std::string& peer, Packet<wire::ToScheduler>& packet) {
@@ -157,11 +157,7 @@ void Job::on_join(const std::string& peer, const wire::Join& join) {
 
 void Job::start_if_complete() {
   if (phase() != JobPhase::kGathering) return;
-  if (workers_exited_ && roster_.joined(wire::WORKER) == 0 &&
-      roster_.joined(wire::SERVER) == config_.servers) {
-    return shutdown_.finish_without_workers();
-  }
-  if (!roster_.complete()) return;
+  if (!roster_.complete()) return shutdown_.check_exited_workers();
   roster_.start();
   steps_ = config_.checkpoints.step();
   outbox_.stamp.set_step(steps_);
@@ -175,7 +171,23 @@ void Job::start_if_complete() {
   if (!note.empty()) outbox_.announce(note);
 }
 
+void Job::on_leave(Member& worker, const wire::Leave& leave) {
+  shutdown_.on_leave(worker, leave);
+  leases_.take_back(worker.rank);
+  gate_.remove(worker.rank);
+  outbox_.events.emplace_back(job_event::Left{worker.rank});
+}
+
+// However a worker ends of the signal, the others keep the store for as long as they need to save.
+bool Job::leaves_interrupted(Member& member) {
+  if (!draining() || !member.is_worker()) return false;
+  shutdown_.dismiss_interrupted(member);
+  on_leave(member, {});
+  return true;
+}
+
 void Job::on_failure(Member& member, const wire::Failure& failure) {
+  if (leaves_interrupted(member)) return;
   if (!shutdown_.survives_failure(member, failure, awake_)) return;
   const std::string_view cause = failure.cause();
   std::string_view summary = cause.substr(0, cause.find('\n'));
@@ -193,7 +205,7 @@ void Job::on_worker_message(Member& worker, Packet<wire::ToScheduler>& packet) {
   } else if (message.has_permit_request()) {
     gate_.ask(worker.rank, message.permit_request().max_staleness());
   } else if (message.has_stepping()) {
-    shutdown_.allow_last_checkpoint();
+    shutdown_.allow_last_checkpoint(awake_);
   } else if (message.has_held()) {
     regrouping_.on_held(worker, message.held());
   } else if (message.has_arrival()) {
@@ -202,10 +214,7 @@ void Job::on_worker_message(Member& worker, Packet<wire::ToScheduler>& packet) {
     shutdown_.expect_model_from_worker();
     outbox_.events.emplace_back(job_event::Received{&worker, std::move(packet)});
   } else if (message.has_leave()) {
-    shutdown_.on_leave(worker, message.leave());
-    leases_.take_back(worker.rank);
-    gate_.remove(worker.rank);
-    outbox_.events.emplace_back(job_event::Left{worker.rank});
+    on_leave(worker, message.leave());
   } else if (message.has_step() || message.has_epoch() || message.has_validation() ||
              message.has_input()) {
     if (message.has_step()) on_step(worker, message.step());
@@ -250,7 +259,7 @@ void Job::on_lease_request(const Member& worker, const wire::LeaseRequest& reque
 
 void Job::on_arrival(Member& worker, const wire::Arrival& arrival) {
   if (worker.arrival) fail<StrayMessage>("it is already at a regroup");
-  shutdown_.allow_last_checkpoint();
+  shutdown_.allow_last_checkpoint(awake_);
   worker.arrival = arrival;
   gate_.remove(worker.rank);
   if (arrival.has_next_lease() && !leased_) {
@@ -286,6 +295,7 @@ void Job::lose_silent_members() {
 
 void Job::lose(Member& member, JobNews::Kind kind, const std::string& cause) {
   if (member.stage != JoinStage::kMember) return admission_.refuse_joiner(member, "it " + cause);
+  if (leaves_interrupted(member)) return;
   const std::string event = fmt::format("{} {}", member.name(), cause);
   if (!shutdown_.survives_loss(member, kind, event)) return;
   const Member lost = member;

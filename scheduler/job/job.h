@@ -34,10 +34,12 @@ class Job {
   void disconnected(const std::string& peer);
   // Enforces deadlines. Call it several times a second.
   void tick(Time now);
-  // No worker process is left. If none ever joined, the job ends well, with nothing done.
-  void workers_exited();
-  // Fails the job as interrupted by `signal`: after a last checkpoint if it takes checkpoints and
-  // its program can regroup, else at once. Later requests change nothing.
+  // That worker's command has ended well. If all do so and none has joined, the job ends well too,
+  // with nothing done. If only some have joined, it fails.
+  void worker_exited(int rank);
+  // Fails the job as interrupted by `signal`. If its program can regroup, that is after a last
+  // checkpoint, or at once if it takes none. Any other program is to get the signal itself, and the
+  // job drains: it goes on until the workers have ended. Later requests change nothing.
   void request_stop(int signal);
 
   // Asking again says that the events so far are dealt with. Only then does the job release a
@@ -56,6 +58,7 @@ class Job {
   JobPhase phase() const { return shutdown_.phase(); }
   bool ended() const { return shutdown_.ended(); }
   bool stopping() const { return shutdown_.stopping(); }
+  bool draining() const { return shutdown_.draining(); }
   bool short_of_workers() const { return shutdown_.short_of_workers(); }
   const JobOutcome& outcome() const { return shutdown_.outcome(); }
   const std::string& error() const { return outcome().error; }
@@ -79,6 +82,8 @@ class Job {
   void on_message(const std::string& peer, Packet<wire::ToScheduler>& packet);
   void on_join(const std::string& peer, const wire::Join& join);
   void on_failure(Member& member, const wire::Failure& failure);
+  void on_leave(Member& worker, const wire::Leave& leave);
+  bool leaves_interrupted(Member& member);
   void on_worker_message(Member& worker, Packet<wire::ToScheduler>& packet);
   void on_server_message(Member& server, Packet<wire::ToScheduler>& packet);
   void on_step(Member& worker, const wire::StepReport& report);
@@ -111,7 +116,6 @@ class Job {
   AwakeClock clock_;
   Seconds awake_{0};
   bool advanced_ = true;  // since the last input
-  bool workers_exited_ = false;
   bool leased_ = false;
   std::uint64_t steps_ = 0;
   std::uint64_t total_steps_ = 0;

@@ -61,14 +61,26 @@ void Roster::require_fit(const wire::Join& join) const {
   }
 }
 
+void Roster::require_free_rank(const wire::Join& join) const {
+  if (join.rank() < 0) return;
+  const wire::Role role = join.role();
+  const char* source = role == wire::WORKER ? "RANK or --rank" : "--rank";
+  if (join.rank() >= wanted(role)) {
+    fail("it has rank {}, and the job has {}.\n  Give it a {} below {}.", join.rank(),
+         format_count(wanted(role), name_of(role)), source, wanted(role));
+  }
+  if (const Member* holder = find(role, join.rank())) {
+    fail("its rank is taken by {}.\n  Give each {} its own {}.", holder->name(), name_of(role),
+         source);
+  }
+}
+
 Member& Roster::admit(const std::string& peer, const wire::Join& join) {
   require_fit(join);
+  require_free_rank(join);
   const wire::Role role = join.role();
   if (joined(role) >= wanted(role)) {
     fail("the job already has its {}", format_count(wanted(role), name_of(role)));
-  }
-  if (join.rank() >= 0 && !std::ranges::binary_search(free_ranks(role), join.rank())) {
-    fail("rank {} is taken, or not below {}", join.rank(), wanted(role));
   }
   if (role == wire::WORKER) require_same_store(join);
   Member& member = members_[peer] = {.peer = peer, .join = join, .rank = std::max(join.rank(), -1)};
@@ -136,10 +148,10 @@ std::vector<int> Roster::free_ranks(wire::Role role) const {
   return ranks;
 }
 
-std::string Roster::missing() const {
+std::string Roster::missing(const std::vector<wire::Role>& roles) const {
   constexpr int kMostListed = 4;
   std::vector<std::string> parts;
-  for (const wire::Role role : {wire::WORKER, wire::SERVER}) {
+  for (const wire::Role role : roles) {
     const int absent = wanted(role) - joined(role);
     if (absent <= 0) continue;
     const std::vector<int> ranks = free_ranks(role);

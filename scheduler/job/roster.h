@@ -65,6 +65,9 @@ class Roster {
   // The part of that which concerns the member's build, and the size of job that it expects.
   void require_fit(const wire::Join& join) const;
 
+  // The part that concerns the rank that the member asks for.
+  void require_free_rank(const wire::Join& join) const;
+
   // For a job that runs. The worker gets the lowest free rank. Throws as `admit` does.
   Member& admit_joiner(const std::string& peer, const wire::Join& join);
 
@@ -82,7 +85,7 @@ class Roster {
   bool complete() const;
 
   // Such as "worker 1, worker 2 and server 0".
-  std::string missing() const;
+  std::string missing(const std::vector<wire::Role>& roles = {wire::WORKER, wire::SERVER}) const;
 
   // The ranks that nobody has, of those that the job starts with.
   std::vector<int> free_ranks(wire::Role role) const;

@@ -15,9 +15,9 @@ namespace {
 constexpr Seconds kSignalSpread{0.5};
 
 // Those that have not joined. Their ranks are unknown if others have joined without one.
-JobNews absentees(const Roster& roster) {
+JobNews absentees(const Roster& roster, const std::vector<wire::Role>& roles) {
   JobNews news{JobNews::Kind::kAbsent};
-  for (const wire::Role role : {wire::WORKER, wire::SERVER}) {
+  for (const wire::Role role : roles) {
     const std::vector<int> ranks = roster.free_ranks(role);
     if (std::ssize(ranks) != roster.wanted(role) - roster.joined(role)) continue;
     for (const int rank : ranks) news.members.push_back({role == wire::WORKER, rank});
@@ -39,14 +39,14 @@ void Shutdown::abort(const std::string& error, std::optional<JobNews> fault) {
     std::erase_if(fault->members, [](const MemberId& member) { return member.rank < 0; });
     outbox_.news.push_back(std::move(*fault));
   }
-  for (auto& [peer, member] : roster_.all()) dismiss(member);
+  for (auto& [peer, member] : roster_.all()) dismiss(member, error);
 }
 
-void Shutdown::dismiss(Member& member) {
+void Shutdown::dismiss(Member& member, const std::string& error) {
   if (std::exchange(member.dismissed, true)) return;
   wire::Stop& stop = *outbox_.to(member.peer).mutable_stop();
-  stop.set_error(outcome_.error);
-  if (!outcome_.error.empty()) stop.set_signal(outcome_.stop_signal);
+  stop.set_error(error);
+  if (!error.empty()) stop.set_signal(outcome_.stop_signal);
 }
 
 bool Shutdown::survives_loss(const Member& member, JobNews::Kind kind, const std::string& event) {
@@ -93,15 +93,61 @@ bool Shutdown::survives_failure(const Member& member, const wire::Failure& failu
 }
 
 void Shutdown::check_deadlines(Seconds now) {
-  if (phase() == JobPhase::kGathering && now > config_.start_timeout) {
-    abort(
-        fmt::format("{} did not join within {:g} s.{}{}", roster_.missing(),
-                    config_.start_timeout.count(),
-                    config_.address.empty() ? "" : "\n  The scheduler waited at ", config_.address),
-        absentees(roster_));
-  }
+  if (phase() == JobPhase::kGathering) check_start(now);
   if (too_few_ && now - stop_requested_ > Seconds(config_.checkpoints.stop_seconds()))
     complete_stop();
+}
+
+void Shutdown::check_start(Seconds now) {
+  std::vector<wire::Role> due{wire::WORKER, wire::SERVER};
+  if (config_.awaits_workers) due = {wire::SERVER};
+  const std::string late = now > config_.start_timeout ? roster_.missing(due) : "";
+  if (!late.empty()) {
+    return abort(
+        fmt::format("{} did not join within {:g} s.{}{}", late, config_.start_timeout.count(),
+                    config_.address.empty() ? "" : "\n  The scheduler waited at ", config_.address),
+        absentees(roster_, due));
+  }
+  // Ever more seldom, since a script may run for days and never join.
+  if (!config_.awaits_workers || now < std::max(config_.timeout, 2 * reminded_)) return;
+  const bool first = std::exchange(reminded_, now) == Seconds(0);
+  outbox_.announce(fmt::format(
+      "After {}, still waiting for {} to join.{}", format_duration(now), roster_.missing(),
+      first ? " A script joins at its first step with DDP, or when it creates a store." : ""));
+}
+
+void Shutdown::check_exited_workers() {
+  if (roster_.joined(wire::WORKER) == 0) {
+    if (std::ssize(exited_) < config_.workers || roster_.joined(wire::SERVER) < config_.servers)
+      return;
+    ending_ = JobPhase::kSucceeded;
+    for (Member* server : roster_.of(wire::SERVER)) dismiss(*server, "");
+    return;
+  }
+  for (const int rank : exited_) {
+    // One that had joined is missed when its connection closes.
+    if (roster_.find(wire::WORKER, rank) != nullptr) continue;
+    return abort(fmt::format("worker {} did not join, and {} cannot start without it.", rank,
+                             roster_.of(wire::WORKER).front()->name()),
+                 JobNews{JobNews::Kind::kAbsent, {{true, rank}}});
+  }
+}
+
+void Shutdown::allow_last_checkpoint(Seconds now) {
+  can_regroup_ = true;
+  // The signal has not reached this program, or has not ended it.
+  if (std::exchange(draining_, false))
+    stop_after_checkpoint(describe_interruption(outcome_.stop_signal), now);
+}
+
+void Shutdown::interrupt(int signal, Seconds now) {
+  if (ended() || outcome_.stop_signal != 0) return;
+  if (can_regroup_) return request_stop(signal, now);
+  outbox_.news.push_back({JobNews::Kind::kPassSignal, {}, signal});
+  // A worker that has asked for the stop only waits for it.
+  if (phase() != JobPhase::kRunning || !signalled_.empty()) return request_stop(signal, now);
+  outcome_.stop_signal = signal;
+  draining_ = true;
 }
 
 void Shutdown::request_stop(int signal, Seconds now) {
@@ -111,10 +157,12 @@ void Shutdown::request_stop(int signal, Seconds now) {
 }
 
 void Shutdown::on_stop_request(const Member& member, int signal, Seconds now) {
+  if (!member.is_worker()) return interrupt(signal, now);
+  if (draining_) return abort(describe_interruption(outcome_.stop_signal));
   // One host may be taken away, as a spot instance is, from a job that can do without it. And
   // whoever has lent the job a worker may take that back.
   const bool for_it_alone = signal == SIGTERM || signal == SIGHUP || member.joined_late();
-  if (for_it_alone && member.is_worker() && is_elastic()) {
+  if (for_it_alone && is_elastic()) {
     signalled_.emplace(member.peer, Signal{signal, now});
   } else {
     request_stop(signal, now);
@@ -186,10 +234,14 @@ void Shutdown::on_leave(Member& worker, const wire::Leave& leave) {
   if (leave.save_model() && !stop_ordered_) outcome_.save_model = true;
 }
 
+void Shutdown::dismiss_interrupted(Member& worker) {
+  dismiss(worker, describe_interruption(outcome_.stop_signal));
+}
+
 void Shutdown::dismiss_leavers(bool barrier_open) {
   for (Member* worker : std::exchange(leavers_, {})) {
     // After a stop, all hear the cause together.
-    if (!stop_ordered_) dismiss(*worker);
+    if (!stop_ordered_) dismiss(*worker, "");
     for (const Member* server : roster_.of(wire::SERVER)) {
       outbox_.to(server->peer).mutable_worker_left()->set_rank(worker->rank);
     }
@@ -202,8 +254,9 @@ void Shutdown::dismiss_leavers(bool barrier_open) {
 void Shutdown::finish_if_all_left() {
   if (first_to_leave_.empty() || !roster_.active().empty()) return;
   if (stop_ordered_) return complete_stop();
+  if (draining_) return abort(describe_interruption(outcome_.stop_signal));
   ending_ = JobPhase::kFinishing;
-  for (Member* joiner : roster_.of(wire::WORKER)) dismiss(*joiner);
+  for (Member* joiner : roster_.of(wire::WORKER)) dismiss(*joiner, "");
   for (const Member* server : roster_.of(wire::SERVER)) {
     outbox_.to(server->peer)
         .mutable_finish()
@@ -212,13 +265,8 @@ void Shutdown::finish_if_all_left() {
 }
 
 void Shutdown::on_shard_report(Member& server) {
-  dismiss(server);
+  dismiss(server, "");
   if (++shards_reported_ == config_.servers) ending_ = JobPhase::kSucceeded;
-}
-
-void Shutdown::finish_without_workers() {
-  ending_ = JobPhase::kSucceeded;
-  for (Member* server : roster_.of(wire::SERVER)) dismiss(*server);
 }
 
 }  // namespace paceline

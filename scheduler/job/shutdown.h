@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -24,8 +25,9 @@ struct JobOutcome {
 };
 
 // Decides when a job ends, and tells the members. A job finishes when its workers have left, stops
-// after a last checkpoint on a signal or for lack of workers, and fails at once on an error. The
-// arguments outlive it, and `now` is the job's time awake.
+// after a last checkpoint on a signal or for lack of workers, and fails at once on an error. A
+// program that takes no such checkpoint may save by itself on a signal, and so keeps its store
+// until it ends. The arguments outlive it, and `now` is the job's time awake.
 class Shutdown {
  public:
   Shutdown(const JobConfig& config, Roster& roster, Outbox& outbox, Regrouping& regrouping)
@@ -37,8 +39,10 @@ class Shutdown {
   bool ended() const { return ending_ && ending_ != JobPhase::kFinishing; }
   // Whether the job is to end after its next checkpoint.
   bool stopping() const { return !stop_cause_.empty(); }
+  // Whether it has been interrupted, and ends as soon as its workers have.
+  bool draining() const { return draining_; }
   // Whether it is on its way to an end of any kind.
-  bool begun() const { return ending_ || stopping() || !first_to_leave_.empty(); }
+  bool begun() const { return ending_ || stopping() || draining_ || !first_to_leave_.empty(); }
   bool short_of_workers() const { return short_since_.has_value(); }
   const JobOutcome& outcome() const { return outcome_; }
 
@@ -50,9 +54,15 @@ class Shutdown {
   bool survives_failure(const Member& member, const wire::Failure& failure, Seconds now);
   void check_deadlines(Seconds now);
 
-  // Stopping. Until the workers' program is known to regroup, a stop is at once.
-  void allow_last_checkpoint() { can_regroup_ = true; }
-  void request_stop(int signal, Seconds now);
+  // Before the start.
+  void on_worker_exit(int rank) { exited_.insert(rank); }
+  // Ends a job that cannot start any more, because a worker's command has ended.
+  void check_exited_workers();
+
+  // Stopping. Until the workers' program is known to regroup, a signal is for it to deal with, and
+  // a worker's own request stops the job at once.
+  void allow_last_checkpoint(Seconds now);
+  void interrupt(int signal, Seconds now);
   void on_stop_request(const Member& member, int signal, Seconds now);
   // Returns the connections of workers that got a signal alone and are to be lost, each with its
   // signal. If too few would be left, it stops the job instead.
@@ -65,18 +75,21 @@ class Shutdown {
   // The servers then keep their weights.
   void expect_model_from_worker() { model_from_worker_ = true; }
   void on_leave(Member& worker, const wire::Leave& leave);
+  // For a worker that has failed or vanished while the job drains, before its on_leave.
+  void dismiss_interrupted(Member& worker);
   // Answers on_leave. Throws Error if others wait at a barrier for a worker that has left.
   void dismiss_leavers(bool barrier_open);
   void finish_if_all_left();
   void on_shard_report(Member& server);
-  void finish_without_workers();
 
  private:
   bool is_elastic() const { return config_.min_workers > 0 && phase() == JobPhase::kRunning; }
   bool can_spare(const Member& member, const wire::Failure& failure, Seconds now) const;
+  void check_start(Seconds now);
+  void request_stop(int signal, Seconds now);
   void stop_after_checkpoint(const std::string& cause, Seconds now);
   void complete_stop();
-  void dismiss(Member& member);
+  void dismiss(Member& member, const std::string& error);
 
   const JobConfig& config_;
   Roster& roster_;
@@ -84,6 +97,9 @@ class Shutdown {
   Regrouping& regrouping_;
   std::optional<JobPhase> ending_;
   JobOutcome outcome_;
+
+  std::set<int> exited_;  // workers
+  Seconds reminded_{0};   // of those that have not joined
 
   std::vector<MemberId> losses_;  // since the last regroup
   std::optional<Seconds> short_since_;
@@ -95,6 +111,7 @@ class Shutdown {
   };
   std::map<std::string, Signal> signalled_;  // workers that may be the only ones to get it
   bool can_regroup_ = false;
+  bool draining_ = false;
   std::string stop_cause_;
   Seconds stop_requested_{0};
   bool stop_ordered_ = false;

@@ -258,9 +258,14 @@ void Recorder::conclude(const std::string& error, Time now) {
 
 void Recorder::print_outcome() {
   if (!metrics_) {
-    console_.print("warning: the workers exited without joining the job.");
+    console_.print(
+        "warning: nothing was measured, because the workers exited without joining the job.\n  A "
+        "script joins at its first step with DDP, or when it creates a store. For either, its "
+        "Python needs the package paceline.");
     return;
   }
+  if (const std::optional<std::string> reason = reason_to_observe(facts_))
+    print(printable(fmt::format("Paceline only observed, because {}.", *reason)));
   if (const std::optional<Staleness> staleness = staleness_of(facts_)) {
     print(fmt::format("Staleness: {:.2f} updates on average, and {} at most", staleness->mean,
                       staleness->most));

@@ -135,6 +135,13 @@ std::optional<Staleness> staleness_of(const RunFacts& facts) {
   return pushes > 0 ? std::optional(Staleness{sum / pushes, most}) : std::nullopt;
 }
 
+std::optional<std::string> reason_to_observe(const RunFacts& facts) {
+  for (const wire::Setting& setting : facts.description.settings()) {
+    if (setting.name() == "observed") return setting.value();
+  }
+  return std::nullopt;
+}
+
 RunFiles::RunFiles(std::filesystem::path directory, bool continues,
                    std::function<void(const std::string& line)> listener)
     : directory_(std::move(directory)),
@@ -234,6 +241,9 @@ void RunFiles::write_summary(const RunFacts& facts, const Metrics* metrics, cons
     summary["error"] = facts.error;
   }
   if (metrics != nullptr) add_metrics(summary, *metrics);
+  summary["joined"] = metrics != nullptr;
+  const std::optional<std::string> observed = reason_to_observe(facts);
+  summary["observed"] = observed ? Json(*observed) : Json();
   summary["mode"] = facts.mode;
   summary["seconds"] = facts.seconds;
   summary["shards"] = Json::array();

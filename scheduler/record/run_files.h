@@ -45,6 +45,9 @@ struct Staleness {
 // None if the servers have measured none, or not yet reported.
 std::optional<Staleness> staleness_of(const RunFacts& facts);
 
+// Why a script's gradients did not pass through Paceline, if it has described itself so.
+std::optional<std::string> reason_to_observe(const RunFacts& facts);
+
 // Where in a run something happened.
 struct RunMoment {
   std::uint64_t steps = 0;

@@ -64,7 +64,7 @@ std::string status_json(const Job& job) {
        {"workers", gathering ? job.config().workers : job.roster().joined(wire::WORKER) - joiners},
        {"min_workers", job.config().min_workers},
        {"short_of_workers", job.short_of_workers()},
-       {"stopping", job.stopping()},
+       {"stopping", job.stopping() || job.draining()},
        {"generation", job.generation()},
        {"workers_lost", job.workers_lost()},
        {"workers_joined", job.workers_entered()},

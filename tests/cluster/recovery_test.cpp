@@ -172,6 +172,17 @@ TEST_CASE("with a minimum of workers they die and freeze and join and leave with
   CHECK(fs::exists(run.directory / "logs/join-2/worker-0.log"));
 }
 
+TEST_CASE("the launcher of added workers ends as their job does on Ctrl-C") {
+  Runs runs;
+  Endless job(runs, "-n 1 --min-workers 1");
+  Process joiner(job.join_command(""));
+  job.await_training_with(2);
+  ::kill(job.launcher.pid(), SIGINT);
+  const Finished joined = joiner.finish();
+  CHECK(joined.status == 128 + SIGINT);
+  CHECK_THAT(joined.output, Says("error: the job was interrupted by SIGINT"));
+}
+
 TEST_CASE("a job without a minimum of workers refuses new ones and goes on") {
   Runs runs;
   Endless job(runs, "-n 1");

@@ -110,6 +110,14 @@ TEST_CASE("a script finds its own GPU under its local rank however it is started
   }
 }
 
+TEST_CASE("the hook for scripts comes first on a worker's Python path") {
+  Runs runs;
+  const Run run =
+      runs.launch("-n 1 --env PYTHONPATH=/own",
+                  {"sh", "-c", R"(ls "${PYTHONPATH%%:*}"; echo "then ${PYTHONPATH#*:}")"});
+  CHECK_THAT(run.output, Says("] sitecustomize.py\n") && Says("] then /own\n"));
+}
+
 TEST_CASE("a traceback from before the store is shown once and is in the summary", "[slow]") {
   Runs runs;
   const auto [script, error] = GENERATE(

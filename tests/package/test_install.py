@@ -93,6 +93,7 @@ def test_the_debian_package_depends_on_what_it_links_and_trains_with_two_workers
     usr = tmp_path / "root/usr"
     assert "<paceline/ticket.h>" in (usr / "include/paceline/kvstore.h").read_text()
     assert (usr / "lib/libpaceline.so").exists()
+    assert (usr / "lib/paceline/attach/sitecustomize.py").is_file()
     assert (usr / "share/doc/paceline/licenses/libfmt-dev").exists()
     module = "lib/libpaceline-cuda.so"
     assert (usr / module).exists() == (BUILD / module).exists()

@@ -41,7 +41,7 @@ class InterruptWatcher {
   // Returns the error that the job ended with, if any.
   std::string stop(int signal);
 
-  SignalQueue signals_{SIGINT, SIGTERM, SIGHUP};
+  SignalQueue signals_{SIGINT, SIGTERM, SIGHUP, SIGUSR1};
   Wakeup wakeup_;
   std::atomic<bool> closing_ = false;
   std::mutex mutex_;

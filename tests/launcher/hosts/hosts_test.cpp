@@ -75,6 +75,20 @@ TEST_CASE("servers and then workers go round the hosts as in MXNet") {
   CHECK(by_default[1].members() == "server 1 and worker 2");
 }
 
+TEST_CASE("the workers of a host have ranks in a row and worker 0 follows the servers") {
+  Random random(GENERATE(range(0, 100)));
+  HostList list;
+  for (std::uint64_t lines = 1 + random.below(6); lines > 0; --lines)
+    list.add({std::to_string(random.below(5))});
+  const int servers = static_cast<int>(random.below(4));
+  const Host& first = list.hosts[list.entries[servers % list.entries.size()]];
+  for (const HostPlan& plan : place(list, 1 + static_cast<int>(random.below(20)), servers)) {
+    for (int index = 0; index < std::ssize(plan.workers); ++index)
+      CHECK(plan.workers[index] == plan.workers.front() + index);
+    CHECK((plan.host == first) == (!plan.workers.empty() && plan.workers.front() == 0));
+  }
+}
+
 TEST_CASE("while the slots last every worker is placed once and gets GPUs of its own") {
   Random random(GENERATE(range(0, 100)));
   HostList list;

@@ -137,7 +137,8 @@ TEST_CASE("a worker that the job went on without is never the cause") {
 
 TEST_CASE("news reads back as it was written and other lines are no news") {
   Random random(GENERATE(range(0, 20)));
-  JobNews news{static_cast<Kind>(random.below(static_cast<int>(Kind::kTransient) + 1))};
+  JobNews news{static_cast<Kind>(random.below(static_cast<int>(Kind::kInterrupted) + 1))};
+  news.signal = static_cast<int>(random.below(3));
   for (auto count = random.below(4); count > 0; --count)
     news.members.push_back({random.below(2) == 0, static_cast<int>(random.below(4096))});
   CHECK((parse_news(format_news(news)) == news));

@@ -13,6 +13,7 @@ struct Rig {
   int min_workers = 0;
   bool checkpoints = true;
   bool keeps_ranks_open = false;
+  bool awaits_workers = false;
   Job job{config()};
   Time now;
   Effects effects;  // since they were last taken
@@ -22,6 +23,7 @@ struct Rig {
                      .servers = 1,
                      .timeout = Seconds(5),
                      .start_timeout = Seconds(10),
+                     .awaits_workers = awaits_workers,
                      .keeps_ranks_open = keeps_ranks_open,
                      .min_workers = min_workers};
     result.checkpoints.set_enabled(checkpoints);
@@ -153,7 +155,8 @@ TEST_CASE("members get the ranks they ask for and the rest fill the gaps") {
 TEST_CASE("a member that does not fit is told why and the job goes on") {
   Rig rig;
   rig.send("a", test::join(wire::WORKER, 0));
-  CHECK_THAT(rig.refusal(test::join(wire::WORKER, 0)), Says("rank 0 is taken"));
+  CHECK_THAT(rig.refusal(test::join(wire::WORKER, 0)), Says("its rank is taken by worker 0"));
+  CHECK_THAT(rig.refusal(test::join(wire::WORKER, 2)), Says("RANK or --rank below 2"));
   CHECK_THAT(rig.refusal(test::join(wire::WORKER, 1, wire::ASYNC)),
              Says("its store is async, and the job is sync"));
   auto join = test::join(wire::WORKER, 1);
@@ -227,6 +230,27 @@ TEST_CASE("members that never join are named") {
   rig.send("a", test::join(wire::WORKER, 0));
   rig.pass(11, {"a"});
   CHECK(rig.job.error() == "worker 1 and server 0 did not join within 10 s.");
+}
+
+TEST_CASE("a launcher's scripts may take any time to join but its servers may not") {
+  const bool has_server = GENERATE(false, true);
+  Rig rig{.awaits_workers = true};
+  if (has_server) rig.send("s", test::join(wire::SERVER, 0));
+  rig.pass(1000, {"s"});
+  CHECK(rig.job.error() == (has_server ? "" : "server 0 did not join within 10 s."));
+}
+
+TEST_CASE("a worker that exits without joining fails the job as soon as another has joined") {
+  const bool exits_first = GENERATE(false, true);
+  Rig rig{.awaits_workers = true};
+  rig.send("s", test::join(wire::SERVER, 0));
+  if (exits_first) rig.job.worker_exited(1);
+  CHECK_FALSE(rig.job.ended());
+  rig.send("a", test::join(wire::WORKER, 0));
+  if (!exits_first) rig.job.worker_exited(1);
+  rig.collect();
+  CHECK_THAT(rig.job.error(), Says("worker 1 did not join, and worker 0 (host) cannot start"));
+  CHECK(rig.take_news() == std::vector{JobNews{JobNews::Kind::kAbsent, {{true, 1}}}});
 }
 
 TEST_CASE("a silent member ends the job but a slow one does not") {
@@ -365,15 +389,44 @@ TEST_CASE("a joiner that fails or is interrupted as it enters or just after goes
   CHECK_FALSE(terms.stop());
 }
 
-TEST_CASE("a stop is at once unless a checkpoint can be taken") {
+TEST_CASE("a stop that a worker asks for is at once unless a checkpoint can be taken") {
   const bool checkpoints = GENERATE(false, true);
   const bool steps = GENERATE(false, true);
   Rig rig{.checkpoints = checkpoints};
   rig.start();
   if (steps) rig.arrive("a", 0);
-  rig.signal("s", SIGTERM);
+  if (GENERATE(false, true)) rig.signal("s", SIGTERM);
+  rig.signal("b", SIGTERM);
   CHECK(rig.job.outcome().stop_signal == SIGTERM);
   CHECK(rig.job.error() == (checkpoints && steps ? "" : "interrupted by SIGTERM"));
+}
+
+TEST_CASE(
+    "a program that does not regroup gets the signal and its store until its last worker ends") {
+  Rig rig{.min_workers = GENERATE(0, 1), .checkpoints = GENERATE(false, true)};
+  rig.start();
+  rig.take_news();
+  rig.signal("s", SIGUSR1);
+  CHECK(rig.take_news() == std::vector{JobNews{JobNews::Kind::kPassSignal, {}, SIGUSR1}});
+  Packet<wire::ToScheduler> leave;
+  leave.header.mutable_leave();
+  const std::string end = GENERATE("leaves", "fails", "vanishes");
+  for (const char* worker : {"b", "a"}) {
+    CHECK_FALSE(rig.job.ended());
+    CHECK_FALSE(rig.last_order("s").has_stop());
+    if (end == "leaves") rig.send(worker, leave);
+    if (end == "fails") rig.fail(worker);
+    if (end == "vanishes") rig.disconnect(worker);
+  }
+  CHECK(rig.job.error() == "interrupted by SIGUSR1");
+}
+
+TEST_CASE("a program that begins to regroup after the signal still gets its last checkpoint") {
+  Rig rig;
+  rig.start();
+  rig.signal("s", SIGTERM);
+  for (const char* peer : {"a", "b"}) rig.arrive(peer, 0);
+  CHECK(rig.last_order("a").terms().stop());
 }
 
 TEST_CASE("SIGTERM or a hangup drops workers that the job can do without and otherwise stops it") {

@@ -16,6 +16,13 @@
 namespace paceline {
 namespace {
 
+// Whoever starts a script by hand tells it RANK, and the script acts on that before it has a store,
+// as when rank 0 alone loads the weights.
+MemberConfig with_rank(MemberConfig member) {
+  if (member.rank < 0) member.rank = number_variable("RANK", -1, kMaxWorkers - 1, -1);
+  return member;
+}
+
 class RemoteCluster final : public Cluster {
  public:
   RemoteCluster(const StoreConfig& config, wire::Join join, OrderListener& orders,
@@ -26,7 +33,7 @@ class RemoteCluster final : public Cluster {
         secret_(config.member.secret),
         fork_rules_{
             withhold_connections({config.member.scheduler_host, config.member.scheduler_port})},
-        scheduler_(config.member, std::move(join),
+        scheduler_(with_rank(config.member), std::move(join),
                    SchedulerLink::PacketHandler(
                        [this](Packet<wire::ToMember> order) { on_order(std::move(order)); })) {}
 

@@ -8,7 +8,7 @@ from bench.exchange import links, one_host, wire_accuracy
 from bench.loader import speed
 from bench.recovery import async_and_elastic, checkpoint, worker_loss
 from bench.scaling import curve, efficiency, plan_check
-from bench.training import compute, torch_speed
+from bench.training import compute, script_speed, torch_speed
 from bench.verdict import accounting, causes
 
 BENCHMARKS = {
@@ -18,6 +18,7 @@ BENCHMARKS = {
     "exchange": one_host,
     "compute": compute,
     "torch": torch_speed,
+    "scripts": script_speed,
     "loader": speed,
     "wire_accuracy": wire_accuracy,
     "checkpoint": checkpoint,

@@ -36,6 +36,7 @@ PARTS = (
     Part("selftest.sanitizer", "sanitizer:rows", 50, 120),
     Part("gradients", "gradients:rows", 70, 200),
     Part("scenarios", "torch_scenarios", 100, 240, uses_package=True),
+    Part("scenarios.ddp", "torch_scenarios.ddp", 70, 240, uses_package=True),
     Part("jpegs", "jpegs:rows", 60, 180),
     Part("speed.training", "training_speed:rows", 200, 400),
     Part("speed.layers", "layer_times:rows", 30, 120),

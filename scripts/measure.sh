@@ -30,6 +30,11 @@ prepare_bench() {
       build_for_torch iproute2
       return
       ;;
+    scripts)
+      "$root/scripts/peers.sh" frameworks
+      build_for_torch iproute2
+      return
+      ;;
     accounting | async_and_elastic | checkpoint | plan_check | verdicts | wire_accuracy | worker_loss)
       install_packages "${build_packages[@]}" dataset-fashion-mnist iproute2 python3-fusepy
       ;;
@@ -56,6 +61,11 @@ run_parity() {
     ddp)
       build_for_torch dataset-fashion-mnist
       exec "$torch" "$checks/check_ddp.py" --build "$build_dir" "${@:2}"
+      ;;
+    frameworks | finetune)
+      "$root/scripts/peers.sh" frameworks
+      build_for_torch iproute2
+      PYTHONPATH="$root" exec python3 "$checks/check_$1.py" --build "$build_dir" "${@:2}"
       ;;
     loader)
       "$root/scripts/peers.sh"

@@ -80,10 +80,13 @@ class Job:
         if self.wait(seconds) != 0:
             raise JobError(self._summary_of_end())
 
+    def summary(self) -> Any:
+        return json.loads((self._folder / "run/summary.json").read_text())
+
     def cause(self) -> str:
         """Of the failure of a job that has ended, with any traceback."""
         with contextlib.suppress(OSError, ValueError):
-            if cause := json.loads((self._folder / "run/summary.json").read_text()).get("error"):
+            if cause := self.summary().get("error"):
                 return str(cause)
         return self.log().strip().rpartition("\n")[2]
 

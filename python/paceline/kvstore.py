@@ -362,9 +362,7 @@ def create(
                 f"sync mode and {launchers}.\n  Create the store before that step."
             )
         return _unclaimed.pop()
-    store = KVStore(
-        _membership.join(name or "", wire, save_model, shared_memory, host_reduction)
-    )
+    store = KVStore(_membership.join(name or "", wire, save_model, shared_memory, host_reduction))
     if store.num_servers > 0:
         _of_job.append(store)
         _process_exit.at_exit(store._finish_at_exit)

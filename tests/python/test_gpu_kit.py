@@ -60,7 +60,7 @@ def test_a_subset_runs_from_the_wheel_beside_the_script(kit):
     with zipfile.ZipFile(kit.folder / wheel_name(), "w") as wheel:
         for program in PROGRAMS.iterdir():
             wheel.write(program, f"paceline/bin/{program.name}")
-    report = kit.run("--only", "4,selftest.sanitizer,scenarios", "--rehearse", wheel=True)
+    report = kit.run("--only", "4,selftest.sanitizer,scenarios.ddp", "--rehearse", wheel=True)
     assert report.status == 0, report.output
     assert report.line("Stage 4").startswith("Stage 4, jpegs: ok")
     assert report.line("32 drawn JPEGs").startswith("ok CPU")

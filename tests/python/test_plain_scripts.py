@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from safetensors.numpy import load_file
+from torch.distributed import fsdp
 
 from bench.harness.peers import peer_python, torchrun
 from bench.harness.processes import run_together
@@ -17,6 +18,7 @@ from nodes import hosts, wait_for  # noqa: F401
 
 SCRIPTS = Path(__file__).with_name("plain_scripts")
 ATTACH = PROGRAMS.parent / "lib/paceline/attach"
+SHARDED = ["sharded.py 1", "sharded.py 2"][: 1 + hasattr(fsdp, "fully_shard")]
 
 LOOP = """
     import os, sys, time, torch, torch.distributed as dist
@@ -46,16 +48,21 @@ def under_torchrun(python, *script):
     return results(run_together(torchrun(python, None, script)).output)
 
 
+@pytest.fixture(scope="module")
+def reference():
+    script = [SCRIPTS / "several.py", "", "ddp_features.py", *SHARDED]
+    return weights(under_torchrun(sys.executable, *script))
+
+
 def total(told, field):
     return sum(each[field] for (_, rank), each in told.items() if rank == 0)
 
 
 @pytest.mark.slow
-def test_each_feature_of_ddp_gives_torchruns_weights_to_the_bit(launch, tmp_path):
+def test_each_feature_of_ddp_gives_torchruns_weights_to_the_bit(launch, tmp_path, reference):
     job = launch(SCRIPTS / "ddp_features.py", tmp_path)
     ours = results(job.output)
-    theirs = under_torchrun(sys.executable, SCRIPTS / "ddp_features.py", tmp_path)
-    assert len(ours) > 40 and weights(ours) == weights(theirs)
+    assert len(ours) > 40 and weights(ours) == {name: reference[name] for name in ours}
     for (name, _), each in ours.items():
         assert (each["exchanges"] == 0) == name.startswith("own_"), name
     assert job.summary["steps"] == total(ours, "steps")
@@ -90,14 +97,10 @@ def test_trainer_accelerate_and_lightning_give_torchruns_weights_on_two_hosts(
 
 
 @pytest.mark.slow
-def test_fsdp_is_observed_and_undisturbed(launch, tmp_path):
-    script = [SCRIPTS / "several.py", tmp_path, "sharded.py 1"]
-    script += ["sharded.py 2"] * hasattr(
-        pytest.importorskip("torch.distributed.fsdp"), "fully_shard"
-    )
-    job = launch(*script)
+def test_fsdp_is_observed_and_undisturbed(launch, tmp_path, reference):
+    job = launch(SCRIPTS / "several.py", tmp_path, *SHARDED)
     ours = results(job.output)
-    assert ours and weights(ours) == weights(under_torchrun(sys.executable, *script))
+    assert len(ours) == 2 * len(SHARDED) and weights(ours).items() <= reference.items()
     assert job.summary["steps"] == total(ours, "steps")
     assert job.summary["observed"] == "the script uses FSDP"
     assert job.summary["bottleneck"] in ("unknown", "decode"), job.output

@@ -2,18 +2,20 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch._C import _distributed_c10d
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.distributed.algorithms.join import Join
 from torch.nn.parallel import DistributedDataParallel
 
 from paceline.torch._backward import untraced
 
-Hook = Callable[[Any, dist.GradBucket], "torch.futures.Future[torch.Tensor]"]
+GradBucket: TypeAlias = _distributed_c10d.GradBucket
+Hook = Callable[[Any, GradBucket], "torch.futures.Future[torch.Tensor]"]
 
 
 class Listener(Protocol):
@@ -71,7 +73,7 @@ def listen(listener: Listener) -> None:
     c10d._register_comm_hook, c10d._register_builtin_comm_hook = on_hook, on_builtin_hook
 
 
-_register: Any = dist._register_comm_hook
+_register: Any = _distributed_c10d._register_comm_hook
 
 
 def register_hook(ddp: DistributedDataParallel, hook: Hook) -> None:

@@ -214,7 +214,8 @@ class Attachment:
 
 def _is_capturing() -> bool:
     """Within a CUDA graph nothing may be timed or read."""
-    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+    cuda: Any = torch.cuda
+    return bool(cuda.is_initialized() and cuda.is_current_stream_capturing())
 
 
 def _learning_rate(optimizer: Optimizer | None) -> Any:

@@ -10,6 +10,7 @@ from torch.futures import Future
 from torch.nn.parallel import DistributedDataParallel
 
 from paceline.torch._attach import _private
+from paceline.torch._attach._private import GradBucket
 from paceline.torch._attach.bucket_pool import BucketPool, Loan
 from paceline.torch._backward import untraced
 from paceline.torch._private import at_end_of_pass
@@ -26,8 +27,8 @@ class CommHook:
     def __init__(self, ddp: DistributedDataParallel, on_pass: Callable[[], None]) -> None:
         self.pool: BucketPool | None = None
         self.shadows = False  # this rank is out of inputs, under Join
-        self.delegate: Callable[[dist.GradBucket], Future[torch.Tensor]] | None = None
-        self._ddp = weakref.proxy(ddp)
+        self.delegate: Callable[[GradBucket], Future[torch.Tensor]] | None = None
+        self._ddp: Any = weakref.proxy(ddp)
         self._on_pass = on_pass
         self._elements = sum(p.numel() for p in _private.reduced_parameters(ddp).values())
         self._passes = 0
@@ -38,7 +39,7 @@ class CommHook:
         _private.register_hook(ddp, self._reduce)
 
     @untraced
-    def _reduce(self, _: Any, bucket: dist.GradBucket) -> Future[torch.Tensor]:
+    def _reduce(self, _: Any, bucket: GradBucket) -> Future[torch.Tensor]:
         if bucket.index() == 0:
             self._begin_pass()
         if self.delegate is not None:
@@ -85,7 +86,7 @@ class CommHook:
         reduced: Future[torch.Tensor] = work.get_future().then(lambda done: done.value()[0])
         return reduced
 
-    def _send(self, loan: Loan, bucket: dist.GradBucket) -> Future[torch.Tensor]:
+    def _send(self, loan: Loan, bucket: GradBucket) -> Future[torch.Tensor]:
         # DDP copies the gradients out of whichever tensor it gets back.
         values = bucket.buffer() if loan.memory is None else loan.memory.copy_(bucket.buffer())
         loan.mean.start(

@@ -13,6 +13,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch.distributed as dist
 
@@ -54,7 +55,7 @@ def agree(
     return True, fields and Reason(**fields)
 
 
-def _give_up(shared: dist.Store, key: str, problem: str) -> None:
+def _give_up(shared: Any, key: str, problem: str) -> None:
     if shared.compare_set(key, "", _APART.decode()) == _APART and shared.add(f"{key}/told", 1) == 1:
         print(
             f"warning: {problem}.\n  The script runs as under torchrun, and these steps are not "

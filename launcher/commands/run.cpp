@@ -1,6 +1,7 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "common/base/error.h"
@@ -18,7 +19,10 @@ namespace {
 // servers', where one opening in a firewall covers them all. Returns 0 if those are taken.
 int port_for_scripts(const LaunchConfig& job, FileDescriptor& reservation) {
   if (job.port != 0) {
-    const int port = job.port + std::max(job.servers, static_cast<int>(job.nodes.size())) + 1;
+    const auto here = std::ranges::count_if(job.nodes, [&](const Node& node) {
+      return node.name == job.nodes.front().name || node.address == job.nodes.front().address;
+    });
+    const int port = job.port + (job.servers > 0 ? job.servers : static_cast<int>(here)) + 1;
     if (port > UINT16_MAX) fail<UsageError>("--port {} leaves no room for MASTER_PORT", job.port);
     return port;
   }

@@ -103,11 +103,14 @@ Meeting meet(const RunConfig& config, SignalQueue& signals) {
       std::this_thread::sleep_for(std::chrono::milliseconds(100));
     } else if (link->wait({signals.fd()}); link->answered()) {
       return {.link = std::move(link)};
-    } else if (link->broken()) {
+    } else if (link->refused()) {
       fail(
           "node 0 at {} has turned this node away.\n  Give every node the same secret, in "
           "PACELINE_SECRET or PACELINE_SECRET_FILE, and see that no other program has that port.",
           place);
+    } else if (link->broken()) {
+      // It was that of the job before.
+      link = nullptr;
     }
     const Seconds waited = Clock::now() - start;
     if (waited > config.join_timeout) {

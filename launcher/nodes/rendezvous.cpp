@@ -52,7 +52,8 @@ Rendezvous::Rendezvous(Config config) : config_(std::move(config)), seats_(confi
 
 void Rendezvous::receive(const PeerId& peer, const wire::NodeMessage& message) {
   if (ending_) {
-    if (message.has_join()) send(peer, *ending_);
+    // Who comes after a job that has run is here for the next one.
+    if (message.has_join() && !started_) send(peer, *ending_);
     return;
   }
   if (peer == seats_.front().node) {

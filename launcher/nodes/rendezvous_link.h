@@ -31,8 +31,10 @@ class RendezvousLink {
       if (!next_.emplace().ParseFromString(delivery->header)) next_.reset();
     }
     if (next_) return true;
-    for (const LinkEvent& event : channel_.take_events())
+    for (const LinkEvent& event : channel_.take_events()) {
       broken_ = broken_ || event.kind != LinkEvent::Kind::kUp;
+      refused_ = refused_ || event.kind == LinkEvent::Kind::kRefused;
+    }
     return false;
   }
 
@@ -47,6 +49,7 @@ class RendezvousLink {
 
   // Whether it was refused or has closed. All of its messages have been received by then.
   bool broken() const { return broken_; }
+  bool refused() const { return refused_; }
 
  private:
   static constexpr const char* kPeer = "rendezvous";
@@ -54,6 +57,7 @@ class RendezvousLink {
   Channel channel_;
   std::optional<wire::NodeMessage> next_;
   bool broken_ = false;
+  bool refused_ = false;
 };
 
 }  // namespace paceline

@@ -14,6 +14,8 @@ def _job() -> str:
 
 
 def _start_own_job(name: str, ranks: _torch_ranks.Ranks) -> None:
+    if ranks.rank >= ranks.size:
+        raise _native.UsageError(f"RANK is {ranks.rank}, and WORLD_SIZE only {ranks.size}")
     if name and not name.lower().startswith("dist"):
         raise _native.UsageError(
             f"with a {name} store each of the {ranks.size} workers would train alone."

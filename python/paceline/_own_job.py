@@ -194,7 +194,9 @@ def _start_scheduler(ranks: Ranks, job: _Message, store: "Store") -> _Message:
         out = out if Path(out, "logs", "scheduler.log").exists() else ""
     answer = _start_daemons(ranks, job, "--out", out, "--restarts", restarts)
     if "error" in answer:
-        advice = "\n  With no launcher, PACELINE_OUT stands for --out." * ("--out" in answer["error"])
+        advice = "\n  With no launcher, PACELINE_OUT stands for --out." * (
+            "--out" in answer["error"]
+        )
         return {"error": f"rank 0 cannot start the job: {answer['error']}{advice}"}
     store.set(key, answer.pop("directory"))
     return answer

@@ -110,7 +110,8 @@ def _watch_exit_calls(process: int) -> None:
 
     def exit_with_cause(status: Any = None, /) -> NoReturn:
         error = sys.exc_info()[1]
-        if status not in (None, 0) and isinstance(error, Exception):
+        ends_process = threading.current_thread() is threading.main_thread()
+        if ends_process and status not in (None, 0) and isinstance(error, Exception):
             _caught.append(error)
         exit_python(status)
 

@@ -60,16 +60,9 @@ def find() -> Ranks | None:
     rank, size = _number("RANK"), _number("WORLD_SIZE")
     if rank is None or size is None or size < 2:
         return None
-    if rank >= size:
-        raise _native.UsageError(f"RANK is {rank}, and WORLD_SIZE only {size}")
     return Ranks(rank, size, has_group=False)
 
 
 def _number(variable: str) -> int | None:
     text = os.environ.get(variable, "")
-    # Scripts that follow torch.distributed.launch take -1 for none.
-    if text in ("", "-1"):
-        return None
-    if not text.isdecimal():
-        raise _native.UsageError(f"{variable} must be a whole number, not '{text}'")
-    return int(text)
+    return int(text) if text.isdecimal() else None

@@ -1,11 +1,14 @@
 """Under torchrun, mp.spawn or just their variables, the workers start a job of their own."""
 
+# ruff: noqa: F811 (arguments name the fixtures that are imported)
+
 import json
 import signal
 import sys
 from pathlib import Path
 
 import pytest
+
 from nodes import hosts, nodes, on_host, said, wait_for, wait_until  # noqa: F401
 
 pytestmark = pytest.mark.slow

@@ -1,5 +1,7 @@
 """`paceline run`, in torchrun's place."""
 
+# ruff: noqa: F811 (arguments name the fixtures that are imported)
+
 import os
 import random
 import re
@@ -11,9 +13,9 @@ import threading
 from contextlib import suppress
 
 import pytest
-from nodes import SECRET, free_port, hosts, nodes, on_host, said, wait_for, wait_until  # noqa: F401
 
 from conftest import PROGRAMS
+from nodes import SECRET, free_port, hosts, nodes, on_host, said, wait_for, wait_until  # noqa: F401
 
 TRAIN = """
     import json, os, socket, sys
@@ -144,6 +146,14 @@ def test_each_node_runs_its_own_command_and_shows_its_own_workers(nodes):
     assert (jobs[0].summary["status"], jobs[0].summary["servers"]) == ("ok", 3)
     assert "RESULT" in (jobs[0].run / "logs/worker-3.log").read_text()
     assert not nodes.processes()
+
+
+def test_jobs_can_follow_each_other_on_one_port(nodes):
+    place = f"--nnodes=2 --master-port={nodes.port} --node-rank=$1"
+    loop = f'for job in 1 2 3; do "$0" run {place} --no-python echo ran $job || exit; done'
+    for job in [nodes.start("sh", "-c", loop, PROGRAMS / "paceline", rank) for rank in range(2)]:
+        assert job.status == 0, job.output
+        assert re.findall(r"ran (\d)", job.output) == ["1", "2", "3"]
 
 
 def test_a_flood_of_output_arrives_whole(nodes):
@@ -314,7 +324,13 @@ def test_the_host_of_the_endpoint_leads_and_a_few_ports_are_enough(nodes, hosts)
         store.barrier()
         print("rank", store.rank, "is on", socket.gethostname())
     """)
-    words = ["--nnodes=2", "--rdzv-backend=c10d", "--rdzv-endpoint=head:7000", "--port=7001", script]
+    words = [
+        "--nnodes=2",
+        "--rdzv-backend=c10d",
+        "--rdzv-endpoint=head:7000",
+        "--port=7001",
+        script,
+    ]
     jobs = [
         nodes.run(*words, prefix=on_host(hosts, host, name, names[host - 1]))
         for host, name in ((1, "another"), (2, "head"))

@@ -11,13 +11,14 @@
 namespace paceline::python {
 namespace {
 
-template <typename Value>
-Value field(py::handle object, const char* name) {
+template <typename Value, typename Name>
+Value field(py::handle object, Name name) {
   const py::object value = object.attr(name);
   try {
     return value.cast<Value>();
   } catch (const py::cast_error&) {
-    throw py::type_error(fmt::format("{} cannot be {}", name, std::string(py::repr(value))));
+    throw py::type_error(
+        fmt::format("{} cannot be {}", std::string(py::str(name)), std::string(py::repr(value))));
   }
 }
 
@@ -30,24 +31,37 @@ py::tuple per_device(py::handle tensors) {
   return py::make_tuple(tensors);
 }
 
-std::optional<Optimizer> optimizer_of(py::handle request) {
-  const py::object optimizer = request.attr("optimizer");
+std::optional<Optimizer> optimizer_of(py::handle optimizer) {
   return optimizer.is_none() ? std::nullopt : std::optional(read_optimizer(optimizer));
 }
 
-PushOptions read_options(py::handle push) {
-  const auto reduction = field<std::string>(push, "reduction");
+// A step reads these for each of a model's tensors, so they are made once, and never freed.
+struct PushFields {
+  py::handle key = PyUnicode_InternFromString("key");
+  py::handle value = PyUnicode_InternFromString("value");
+  py::handle out = PyUnicode_InternFromString("out");
+  py::handle priority = PyUnicode_InternFromString("priority");
+  py::handle weight = PyUnicode_InternFromString("weight");
+  py::handle reduction = PyUnicode_InternFromString("reduction");
+  py::handle optimizer = PyUnicode_InternFromString("optimizer");
+  py::handle step = PyUnicode_InternFromString("step");
+};
+
+PushOptions read_options(py::handle push, const PushFields& fields,
+                         const std::optional<Optimizer>& optimizer) {
+  const auto reduction = field<std::string>(push, fields.reduction);
   if (reduction != "sum" && reduction != "mean") {
     fail<UsageError>("there is no reduction '{}'. Choose sum or mean.", reduction);
   }
-  return {.priority = field<int>(push, "priority"),
-          .weight = field<double>(push, "weight"),
+  return {.priority = field<int>(push, fields.priority),
+          .weight = field<double>(push, fields.weight),
           .reduction = reduction == "mean" ? Reduction::kMean : Reduction::kSum,
-          .optimizer = optimizer_of(push),
-          .step = field<std::optional<std::uint64_t>>(push, "step")};
+          .optimizer = optimizer,
+          .step = field<std::optional<std::uint64_t>>(push, fields.step)};
 }
 
 std::string value_of(const Key& key) { return fmt::format("the value for key '{}'", key.name()); }
+std::string output_of(const Key& key) { return fmt::format("the output for key '{}'", key.name()); }
 
 }  // namespace
 
@@ -139,8 +153,7 @@ Values Arguments::read_values(const Key& key, py::handle tensors, bool copies) {
   return values;
 }
 
-Outputs Arguments::read_outputs(const Key& key, py::handle tensors) {
-  const std::string what = fmt::format("the output for key '{}'", key.name());
+Outputs Arguments::read_outputs(const std::string& what, py::handle tensors) {
   Outputs outputs;
   for (const py::handle object : per_device(tensors)) {
     outputs.push_back(take(object, what, Access::kWrite).view);
@@ -149,11 +162,27 @@ Outputs Arguments::read_outputs(const Key& key, py::handle tensors) {
 }
 
 std::vector<PushPull> Arguments::read_pushes(const py::iterable& pushes, bool copies) {
+  static const PushFields fields;
   std::vector<PushPull> bucket;
+  // The keys of a bucket mostly share one.
+  py::object last_given = py::none();
+  std::optional<Optimizer> optimizer;
   for (const py::handle push : pushes) {
-    const Key key = read_key(push.attr("key"));
-    bucket.push_back({key, read_values(key, py::object(push.attr("value")), copies),
-                      read_outputs(key, py::object(push.attr("out"))), read_options(push)});
+    PushPull& added = bucket.emplace_back(PushPull{read_key(push.attr(fields.key))});
+    const py::object value = push.attr(fields.value);
+    const py::object out = push.attr(fields.out);
+    if (out.is(value) && !copies) {
+      added.outputs = read_outputs(value_of(added.key), out);
+      added.values = Values(added.outputs);
+    } else {
+      added.values = read_values(added.key, value, copies);
+      added.outputs = read_outputs(output_of(added.key), out);
+    }
+    if (py::object given = push.attr(fields.optimizer); !given.is(last_given)) {
+      optimizer = optimizer_of(given);
+      last_given = std::move(given);
+    }
+    added.options = read_options(push, fields, optimizer);
   }
   for (PushPull& push : bucket) {
     for (TensorView& value : push.values) set_event(value);
@@ -167,7 +196,7 @@ std::vector<Pull> Arguments::read_pulls(const py::iterable& pulls) {
   for (const py::handle pull : pulls) {
     const auto [name, tensors] = pull.cast<std::pair<py::object, py::object>>();
     const Key key = read_key(name);
-    bucket.push_back({key, read_outputs(key, tensors)});
+    bucket.push_back({key, read_outputs(output_of(key), tensors)});
   }
   for (Pull& pull : bucket) {
     for (MutableTensorView& output : pull.outputs) set_event(output);
@@ -186,7 +215,7 @@ std::vector<KeyInit> Arguments::read_inits(const py::iterable& inits) {
         zeros ? Tensor{.view = {nullptr, element_count(*shape)}} : take(given, value_of(key));
     const TensorLayout layout{shape.value_or(value.shape),
                               field<std::vector<std::uint32_t>>(init, "axis_order")};
-    keys.push_back({key, value.view, layout, optimizer_of(init),
+    keys.push_back({key, value.view, layout, optimizer_of(init.attr("optimizer")),
                     field<std::string>(init, "counter_name"), field<bool>(init, "saved"), zeros});
   }
   for (KeyInit& key : keys) set_event(key.value);
@@ -200,7 +229,7 @@ TensorView Arguments::read_value(const Key& key, py::handle tensor) {
 }
 
 MutableTensorView Arguments::read_output(const Key& key, py::handle tensor) {
-  MutableTensorView output = read_outputs(key, py::make_tuple(tensor)).front();
+  MutableTensorView output = read_outputs(output_of(key), py::make_tuple(tensor)).front();
   set_event(output);
   return output;
 }

@@ -39,7 +39,7 @@ class Arguments {
   const Tensor& take(py::handle object, const std::string& what, Access access = Access::kRead);
   TensorView copy(py::handle object, const std::string& what);
   Values read_values(const Key& key, py::handle tensors, bool copies);
-  Outputs read_outputs(const Key& key, py::handle tensors);
+  Outputs read_outputs(const std::string& what, py::handle tensors);
 
   // One event for each GPU serves all the tensors on it, so this follows the last `take`.
   template <typename View>

@@ -30,7 +30,7 @@ struct Exported {
   std::byte* data = nullptr;
   Shape shape;
   DLDataType type{};
-  std::string elements;  // in words, for an object that has no `dtype`
+  const char* format = nullptr;  // of a buffer
   bool contiguous = true;
   bool writable = true;
   ForeignGpu* gpu = nullptr;
@@ -79,7 +79,7 @@ std::optional<Exported> export_buffer(py::handle object, const std::string& what
   return Exported{.data = static_cast<std::byte*>(buffer.buf),
                   .shape = Shape(buffer.shape, buffer.shape + buffer.ndim),
                   .type = type_of_buffer(buffer),
-                  .elements = fmt::format("elements of format '{}'", buffer.format),
+                  .format = buffer.format,
                   .contiguous = PyBuffer_IsContiguous(&buffer, 'C') != 0,
                   .writable = buffer.readonly == 0,
                   .owner = std::move(owner)};
@@ -204,7 +204,6 @@ Exported export_dlpack(py::handle object, const std::string& what, Access access
     found.data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
   found.shape.assign(tensor.shape, tensor.shape + tensor.ndim);
   found.type = tensor.dtype;
-  found.elements = fmt::format("{}-bit elements", tensor.dtype.bits);
   found.contiguous = element_count(found.shape) == 0 || is_contiguous(tensor);
   return found;
 }
@@ -213,7 +212,12 @@ Exported export_checked(py::handle object, const std::string& what, Access acces
                         const Wanted& wanted) {
   std::optional<Exported> buffer = export_buffer(object, what, wanted);
   Exported found = buffer ? *std::move(buffer) : export_dlpack(object, what, access, wanted);
-  if (!wanted.suits(found)) refuse_type(object, what, found.elements, wanted);
+  if (!wanted.suits(found)) {
+    refuse_type(object, what,
+                found.format != nullptr ? fmt::format("elements of format '{}'", found.format)
+                                        : fmt::format("{}-bit elements", found.type.bits),
+                wanted);
+  }
   if (!found.contiguous) {
     fail<UsageError>(
         "{} is not contiguous in row-major order.\n  Use numpy.ascontiguousarray or .contiguous().",

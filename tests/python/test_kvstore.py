@@ -202,6 +202,15 @@ def test_a_wrong_call_is_named_and_changes_nothing(
     kv.init("x", FROZEN)
 
 
+def test_each_push_of_a_bucket_has_its_own_optimizer(kv: KVStore) -> None:
+    kv.init(list(range(5)), [full(0)] * 5)
+    kv.set_optimizer(Optimizer(learning_rate=5))
+    slow, fast = Optimizer(learning_rate=1), Optimizer(learning_rate=2)
+    rules = [slow, slow, None, fast, slow]
+    kv.exchange([PushPull(key, full(-1), optimizer=rule) for key, rule in enumerate(rules)])
+    assert [pulled(kv, key)[0] for key in range(5)] == [1, 1, 5, 2, 1]
+
+
 def test_a_key_may_start_as_zeros_that_are_never_sent(launch: Launcher) -> None:
     job = launch("""
         import numpy as np, paceline, pytest

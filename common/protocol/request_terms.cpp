@@ -52,7 +52,7 @@ RequestTerms read_terms(const wire::Request& request, int worker) {
           .contributors = 1 + static_cast<int>(request.stands_in_for()),
           .priority = request.priority(),
           .step = request.step(),
-          .initialises = kind == wire::Request::INIT,
+          .initialises = kind == wire::Request::INIT && request.weight() > 0,
           .pushes = pushes,
           .pulls = kind == wire::Request::PULL || kind == wire::Request::PUSH_PULL,
           .array = static_cast<KeyArray>(request.array()),

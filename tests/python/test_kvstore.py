@@ -227,9 +227,14 @@ def test_a_key_may_start_as_zeros_that_are_never_sent(launch: Launcher) -> None:
         mine = PushPull(1, out + 3, out, reduction="mean")
         kv.exchange(mine if kv.rank else PushPull(1, None, weight=0, reduction="mean")).wait()
         assert (out == 3 * kv.rank).all()
+        # Servers that are slow to hear of many keys know them before anybody may push one.
+        for turn in range(10):
+            names = [f"{turn} {number:0500}" for number in range(2000)]
+            kv.init_keys([KeyInit(name, None, shape=(1,), saved=False) for name in names])
+            kv.exchange(PushPull(names[-1], None, weight=0)).wait()
     """)
     shards = job.summary["shards"]
-    assert sum(shard["bytes"] for shard in shards) == 4 * 100 * 10_001
+    assert sum(shard["bytes"] for shard in shards) == 4 * (100 * 10_001 + 10 * 2000)
     assert sum(shard["bytes_received"] for shard in shards) == 400
     assert not (job.run / "model.safetensors").exists()
 

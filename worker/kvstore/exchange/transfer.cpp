@@ -10,8 +10,8 @@ void KeyRequest::describe(std::uint64_t round, wire::Request& request) const {
   request.set_priority(priority);
   request.set_round(round);
   request.set_step(step.value_or(round));
+  if (kind != wire::Request::PULL) request.set_weight(weight);
   if (pushes()) {
-    request.set_weight(weight);
     request.set_mean(mean);
     *request.mutable_optimizer() = to_wire(optimizer);
   } else if (array != KeyArray::kValues) {

@@ -19,7 +19,7 @@ struct KeyRequest {
   std::uint32_t key = 0;
   KeyArray array = KeyArray::kValues;  // others only for a pull or an init
   int priority = 0;
-  double weight = 1;
+  double weight = 1;  // an init with zero changes nothing, and only shows that the key is known
   bool mean = false;
   Optimizer optimizer;
   std::optional<std::uint64_t> step;
@@ -31,7 +31,7 @@ struct KeyRequest {
 
   bool pushes() const { return kind == wire::Request::PUSH || kind == wire::Request::PUSH_PULL; }
   bool pulls() const { return kind == wire::Request::PULL || kind == wire::Request::PUSH_PULL; }
-  bool has_values() const { return kind == wire::Request::INIT || (pushes() && weight > 0); }
+  bool has_values() const { return kind != wire::Request::PULL && weight > 0; }
 
   // Without chunks and addresses. `round` counts the worker's earlier pushes of the slice.
   void describe(std::uint64_t round, wire::Request& request) const;

@@ -122,10 +122,12 @@ KeyTable::Added KeyTable::add(std::span<const KeyInit> keys) {
                               .home = resident && !init.zeros ? init.value.device : nullptr};
     by_number_.push_back(&keys_[init.key.name()]);
     staging = staging.subspan(padded(init));
-    if (init.zeros) continue;
-    added.calls.push_back(
-        make_call(*by_number_.back(), {init.value}, {},
-                  {.kind = wire::Request::INIT, .optimizer = init.optimizer.value_or(optimizer_)}));
+    // Zeros need an answer too: no other worker may push before the servers have heard of the key.
+    added.calls.push_back(make_call(*by_number_.back(), init.zeros ? Values() : Values(init.value),
+                                    {},
+                                    {.kind = wire::Request::INIT,
+                                     .weight = init.zeros ? 0.0 : 1.0,
+                                     .optimizer = init.optimizer.value_or(optimizer_)}));
   }
   added.declaration.set_layout(layout_.fingerprint());
   return added;

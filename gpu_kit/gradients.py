@@ -79,14 +79,14 @@ def make_case(context: Context, network: str) -> Case:
                 nn.init.kaiming_uniform_(tensor)
             else:
                 # Scales and shifts of exactly one and zero would hide a mix-up.
-                tensor += 0.02 * torch.randn_like(tensor)
+                tensor.add_(0.02 * torch.randn_like(tensor))
         # Small logits, so that their rounding does not dominate.
         *_, classifier, _ = model.parameters()
-        classifier *= 0.25
+        classifier.mul_(0.25)
         # At full strength, the branches of an untrained ResNet multiply each rounding error.
         for module in model.modules():
             if isinstance(module, Bottleneck):
-                module.bn3.weight *= 0.1
+                module.bn3.weight.mul_(0.1)
     # Coarse patches under fine noise, so that images differ after pooling too.
     patches = nn.functional.interpolate(torch.rand(context.batch, 3, 5, 5), context.side)
     pixels = (191 * patches + 64 * torch.rand_like(patches)).to(torch.uint8)
@@ -99,7 +99,7 @@ def pytorch_step(context: Context, case: Case, dtype: str) -> Step:
     stored = torch.float64 if dtype == "float64" else torch.float32
     # The layout of Paceline and of fast training. Float64 has no use for it.
     layout = torch.contiguous_format if dtype == "float64" else torch.channels_last
-    model = copy.deepcopy(case.model).to(device, stored, memory_format=layout)
+    model = copy.deepcopy(case.model).to(device, stored, memory_format=layout)  # type: ignore[call-overload]
     pixels = case.images.to(device).to(stored)
     inputs = (pixels - pixels.new_tensor(MEAN)) / pixels.new_tensor(DEVIATION)
     mixed = dtype.endswith("16")

@@ -56,7 +56,7 @@ def train(context: Context, network: str, compiled: bool, steps: int) -> list[fl
     if context.full_size:
         torch.backends.cudnn.benchmark = True
         torch.set_float32_matmul_precision("high")
-    model = build_network(network).to(device, memory_format=torch.channels_last)
+    model = build_network(network).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimizer = torch.optim.SGD(model.parameters(), 0.001, 0.9, weight_decay=1e-4, fused=True)
     scaler = torch.amp.GradScaler(device, enabled=dtype == "float16")
     images = torch.randn(context.batch, 3, context.side, context.side, device=device)

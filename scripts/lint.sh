@@ -33,6 +33,12 @@ install_python_tools() {
   cp "$wanted" "$tools/requirements.txt"
 }
 
+# It reads the types of PyTorch, NumPy and the rest in the environment of the tests.
+check_types() {
+  scripts/peers.sh torch &&
+    "$tools/bin/python" -m mypy --no-error-summary --python-executable .peers/torch/bin/python "$@"
+}
+
 failed=()
 # check NAME COMMAND...
 check() {
@@ -68,7 +74,7 @@ if ((${#python[@]})); then
   check "ruff format" "$tools/bin/python" -m ruff format --check --quiet "${python[@]}"
 fi
 if ((${#typed[@]})); then
-  check mypy "$tools/bin/python" -m mypy --no-error-summary "${typed[@]}"
+  check mypy check_types "${typed[@]}"
 fi
 if [[ " ${python[*]} " == *"/tidy"* ]]; then
   check "test of tidy.py" python3 tests/scripts/tidy_test.py --quiet

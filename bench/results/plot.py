@@ -22,7 +22,7 @@ def main() -> None:
     for name, curve in curves.items():
         hosts = sorted(curve)
         axes.plot(hosts, [curve[count] for count in hosts], marker="o", label=name)
-        axes.set_xticks(hosts, labels=hosts)
+        axes.set_xticks(hosts, labels=map(str, hosts))
     axes.set(xlabel="Hosts, each with a worker and a server", ylabel="Efficiency, %")
     axes.set_title(TITLE, fontsize="medium")
     axes.spines[["top", "right"]].set_visible(False)

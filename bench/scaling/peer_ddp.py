@@ -14,7 +14,7 @@ import torch.distributed as dist
 from bench.scaling.paced_layers import Layer, Pacer, parse_layers, print_step_ms
 
 
-class Pace(torch.autograd.Function):  # type: ignore[misc]
+class Pace(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, value: Any, layer: Any, *_weights: Any) -> Any:
         context.layer = layer
@@ -28,7 +28,7 @@ class Pace(torch.autograd.Function):  # type: ignore[misc]
         return gradient, None, *(noise.view(-1) for noise in context.layer.noise)
 
 
-class PacedLayer(torch.nn.Module):  # type: ignore[misc]
+class PacedLayer(torch.nn.Module):
     def __init__(self, layer: Layer, pacer: Pacer) -> None:
         super().__init__()
         self.layer, self.pacer = layer, pacer
@@ -36,7 +36,7 @@ class PacedLayer(torch.nn.Module):  # type: ignore[misc]
         self.noise = [torch.rand(size) for size in layer.sizes]
 
     def forward(self, value: Any) -> Any:
-        return Pace.apply(value, self, *self.weights)
+        return Pace.apply(value, self, *self.weights)  # type: ignore[no-untyped-call]
 
 
 def main() -> None:

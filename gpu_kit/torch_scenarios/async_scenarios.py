@@ -12,7 +12,7 @@ from paceline.torch import DistributedOptimizer
 
 _STEPS = 5
 # Without momentum the servers' replies do not look ahead.
-_OPTIONS = {"lr": 0.1, "weight_decay": 0.05}
+_OPTIONS: dict[str, Any] = {"lr": 0.1, "weight_decay": 0.05}
 
 
 def _in_turns(run: Run) -> Any:

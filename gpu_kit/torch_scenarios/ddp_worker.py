@@ -59,7 +59,7 @@ def train(scenario: Scenario, device: torch.device, group: dist.ProcessGroup | N
     layers = [nn.Linear(16, 600), norm, nn.Tanh(), nn.Linear(600, 600), nn.Tanh()]
     module = nn.Sequential(*layers, nn.Linear(600, 600), nn.Linear(600, 4)).to(device)
     for parameter in module.parameters():
-        parameter.register_hook(lambda _: delay(device))  # type: ignore[no-untyped-call]
+        parameter.register_hook(lambda _: delay(device))
     wrapper = DistributedDataParallel(
         module, process_group=group, bucket_cap_mb=1, gradient_as_bucket_view=scenario.views
     )

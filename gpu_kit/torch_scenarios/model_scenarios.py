@@ -22,7 +22,7 @@ def trained(run: Run, model: nn.Module, *shape: int) -> Any:
 
 @scenario()
 def channels_last_and_buffers_of_every_type(run: Run) -> Any:
-    model = nn.Sequential(nn.Conv2d(3, 6, 3), nn.BatchNorm2d(6), nn.Conv2d(6, 2, 1))
+    model: Any = nn.Sequential(nn.Conv2d(3, 6, 3), nn.BatchNorm2d(6), nn.Conv2d(6, 2, 1))
     model.to(memory_format=torch.channels_last)
     model.register_buffer("mask", torch.tensor([-torch.inf, 0, torch.rand(1).item()]))
     model.register_buffer("large", torch.randint(2**62, (3,)))
@@ -60,7 +60,7 @@ def tied_parameters_and_those_used_outside_their_modules(run: Run) -> Any:
 
 @scenario("workers")
 def a_gradient_shares_its_memory_with_one_that_backward_has_yet_to_read(run: Run) -> Any:
-    model = nn.Linear(4, 3)
+    model: Any = nn.Linear(4, 3)
     model.offset = nn.Parameter(torch.randn(15))
     optimizer = run.wrap(sgd(model.to(run.device).parameters()), model)
 
@@ -146,7 +146,7 @@ def every_way_to_read_weights_after_a_step_gets_the_new_ones(run: Run) -> Any:
 def reads_that_pytorch_does_not_announce_get_the_new_weights_by_default(run: Run) -> Any:
     model = perceptron(run.device)
     optimizer = run.wrap(sgd(model.parameters()), model)
-    weight: Any = model[0].weight
+    weight = model[0].weight
     reads: list[Callable[[], torch.Tensor]] = [
         lambda: torch.tensor(weight),
         lambda: torch.asarray(weight, copy=True),
@@ -204,7 +204,7 @@ def every_way_to_change_weights_between_steps_takes_effect(run: Run) -> Any:
 
 @scenario()
 def a_layer_masks_its_weights_in_every_forward(run: Run) -> Any:
-    def mask(layer: nn.Module, _: object) -> None:
+    def mask(layer: nn.Linear, _: object) -> None:
         layer.weight.data[:, 0] = 0
 
     model = perceptron(run.device)

@@ -274,9 +274,9 @@ def hooks_change_a_gradient_before_it_leaves(run: Run) -> Any:
     limit = 1e-3 / run.workers
     for parameter in model.parameters():
         if isinstance(run, WorkerRun):
-            parameter.register_post_accumulate_grad_hook(clip)  # type: ignore[no-untyped-call]
+            parameter.register_post_accumulate_grad_hook(clip)
         else:
-            parameter.register_hook(lambda own: own.clamp(-limit, limit))  # type: ignore[no-untyped-call]
+            parameter.register_hook(lambda own: own.clamp(-limit, limit))
     return run.train(model, optimizer, range(3), 5, 512)
 
 
@@ -322,7 +322,7 @@ def gradients_that_are_set_by_hand_are_averaged(run: Run) -> Any:
 def a_fused_optimizer_follows_a_later_change_of_memory_format(run: Run) -> Any:
     model = nn.Conv2d(3, 4, 3).to(run.device)
     optimizer = run.wrap(SERVED[7](model.parameters()), model)
-    model.to(memory_format=torch.channels_last)
+    model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     return run.train(model, optimizer, range(3), 2, 3, 5, 5)
 
 

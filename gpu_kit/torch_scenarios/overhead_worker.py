@@ -41,11 +41,11 @@ def measure(store: kvstore.KVStore, device: torch.device, mode: str) -> None:
     work, on_gpu = _WORKLOADS[device.type], device.type == "cuda"
     torch.manual_seed(0)
     layout = torch.channels_last if on_gpu else torch.contiguous_format
-    model = ResNet(work.blocks, work.width, work.classes).to(device, memory_format=layout)
+    model = ResNet(work.blocks, work.width, work.classes).to(device, memory_format=layout)  # type: ignore[call-overload]
     images = torch.randn(work.batch, 3, work.side, work.side, device=device)
     images = images.contiguous(memory_format=layout)
     labels = torch.randint(work.classes, (work.batch,), device=device)
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
+    optimizer: torch.optim.Optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
     if mode in MODES:
         optimizer = DistributedOptimizer(optimizer, model, store=store, **MODES[mode])
     losses = []

@@ -10,7 +10,8 @@ from torch import nn
 from torch.optim import Optimizer
 
 
-def perceptron(device: torch.device) -> nn.Sequential:
+def perceptron(device: torch.device) -> Any:
+    """An nn.Sequential, whose layers have attributes that only `Any` can describe."""
     return nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 3)).to(device)
 
 

@@ -132,7 +132,7 @@ def _refusing_synchronization(refuses: bool) -> Iterator[None]:
 
 @scenario(needs_gpu=True, tolerance=1e-4)
 def a_step_makes_no_synchronizing_call(run: Run) -> Any:
-    model = nn.Sequential(perceptron(run.device), nn.BatchNorm1d(3)).to(run.device)
+    model: Any = nn.Sequential(perceptron(run.device), nn.BatchNorm1d(3)).to(run.device)
     optimizer = run.wrap(sgd(model.parameters()), model)
     alias = model[1].weight.detach()  # the script could write through it, so each step compares
     for step, batch in enumerate(_batches(run)):

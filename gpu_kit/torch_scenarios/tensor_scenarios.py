@@ -93,8 +93,9 @@ def views_of_any_alignment_stride_or_lazy_sign_are_trained(run: Run) -> Any:
 
 @scenario("workers", "servers")
 def buffers_change_their_size_and_type_between_steps(run: Run) -> Any:
-    model: Any = perceptron(run.device)
-    rank, seen = _own_rank(run), []
+    model = perceptron(run.device)
+    rank = _own_rank(run)
+    seen: list[dict[str, torch.Tensor]] = []
 
     def filled(size: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
         return torch.full((size,), 10 * len(seen) + rank, dtype=dtype, device=run.device)
@@ -111,7 +112,7 @@ def buffers_change_their_size_and_type_between_steps(run: Run) -> Any:
         lambda: model.table.add_(rank),
         lambda: model.table.data.add_(rank + 1),
     ):
-        change()  # type: ignore[no-untyped-call]
+        change()
         optimizer.step()
         seen.append({name: tensor.clone() for name, tensor in model.state_dict().items()})
     assert model.cache.tolist() == [rank] * (3 + rank), "a cache of another size is left alone"

@@ -85,7 +85,7 @@ def train(task: Task, mode: str) -> list[float]:
         optimizer.zero_grad()
         logits = model(inputs.to(dtype) if inputs.is_floating_point() else inputs)
         loss = nn.functional.cross_entropy(logits.flatten(0, -2), targets.flatten())
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         optimizer.step()
         losses.append(loss.item())
     total = torch.tensor(losses, dtype=torch.float64)

@@ -249,6 +249,8 @@ def test_workers_that_disagree_fail_the_job_with_the_reason(launch: Launcher, de
             model(torch.ones(2)).sum().backward()
             surplus = model(torch.ones(2)).sum().backward
             refuse("more backward passes", surplus if store.rank else optimizer.step)
+            if options and store.rank:
+                optimizer.step()  # for which worker 0 waits
 
         model, optimizer = build(update="servers")
         if store.rank == 0:

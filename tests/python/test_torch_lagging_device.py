@@ -190,7 +190,7 @@ TWO_WORKERS = """
                 optimizer.step(closure)
             readers.append(set(files))
         # These read only what lies on the host, and Readback waits for an event first.
-        allowed = {"_buffers.py", "_digest.py", "_readback.py"}
+        allowed = {"_buffers.py", "bucket.py", "_readback.py"}
         assert "_readback.py" in readers[2] and readers[2] | readers[3] <= allowed, readers
         assert mode != "servers" or "parameter.py" in readers[1], "the audit is noticed"
         optimizer.close()

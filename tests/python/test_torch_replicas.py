@@ -148,7 +148,7 @@ def test_the_model_file_is_the_final_state_dict_and_frozen_tensors_stay_off_the_
     [
         (
             """
-    model = nn.Linear(2, 2 + store.rank, device=device)
+    model = nn.Linear(3 - store.rank, 2 + store.rank, bias=False, device=device)
     paceline.torch.DistributedOptimizer(torch.optim.SGD(model.parameters()), model)
     """,
             "worker 1 has 'weight' of torch.float32 and shape (3, 2) where worker 0 has 'weight'",

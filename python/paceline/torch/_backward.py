@@ -5,6 +5,7 @@ Within a compiled function that calls `backward()`, torch.compile would trace th
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, ParamSpec, TypeVar, cast
 
 import torch
@@ -45,34 +46,36 @@ def on_gradient(
     """
     trainable = parameter.requires_grad
     parameter.requires_grad = True
-    handle: RemovableHandle = parameter.register_post_accumulate_grad_hook(untraced(callback))  # type: ignore[no-untyped-call]
+    handle: RemovableHandle = parameter.register_post_accumulate_grad_hook(untraced(callback))
     parameter.requires_grad = trainable
     return handle
 
 
 def after_node(callback: Callable[[], None]) -> None:
     """From within a node of a backward pass: calls back after it and all of its hooks."""
-    node = running_node()
+    node, handles = running_node(), list[RemovableHandle]()
     assert node is not None
-
-    def once(*_: object) -> None:
-        handle.remove()
-        callback()
-
-    handle = node.register_hook(untraced(once))
+    handles.append(node.register_hook(partial(_end_of_node, handles, callback)))
 
 
 def after_backward(callback: Callable[[], None]) -> None:
     """From within a backward pass: calls back just before the user's `backward()` returns."""
+    at_end_of_pass(partial(_end_of_pass, callback))
 
-    def end_of_pass() -> None:
-        # Reentrant checkpointing runs a pass of its own inside one node of the user's pass.
-        if running_node() is None:
-            callback()
-        else:
-            after_node(lambda: after_backward(callback))
 
-    at_end_of_pass(untraced(end_of_pass))
+@untraced
+def _end_of_node(handles: list[RemovableHandle], callback: Callable[[], None], *_: object) -> None:
+    handles.pop().remove()
+    callback()
+
+
+@untraced
+def _end_of_pass(callback: Callable[[], None]) -> None:
+    # Reentrant checkpointing runs a pass of its own inside one node of the user's pass.
+    if running_node() is None:
+        callback()
+    else:
+        after_node(partial(after_backward, callback))
 
 
 def require_trainable(name: str, parameter: nn.Parameter) -> None:

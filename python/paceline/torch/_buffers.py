@@ -38,6 +38,7 @@ class Buffers:
         }
         self._travel = self._members.from_first(self._name, bool(self._places))
         self._under_way: tuple[Ticket, torch.Tensor] | None = None
+        self._large_bytes: torch.Tensor | None = None  # as they last travelled
         if self._travel:
             self._agree_on_forms()
             self.finish()
@@ -90,7 +91,7 @@ class Buffers:
         small = {path: form for path, form in self._forms.items() if form.size < _LARGE_BYTES}
         large = {path: form for path, form in self._forms.items() if path not in small}
         self._small, self._large = _Group(small, self._device), _Group(large, self._device)
-        self._large_bytes: torch.Tensor | None = None  # as they last travelled
+        self._large_bytes = None
 
     def _pack_large(self, found: dict[str, torch.Tensor]) -> bool:
         """Returns whether they have changed."""

@@ -24,7 +24,7 @@ def check_model(model: nn.Module) -> None:
     if not isinstance(model, nn.Module):
         raise TypeError(f"the model must be a torch.nn.Module, not {type(model).__name__}")
     for name, tensor in (*model.named_parameters(), *model.named_buffers()):
-        if isinstance(tensor, nn.parameter.UninitializedTensorMixin) or tensor.is_meta:
+        if nn.parameter.is_lazy(tensor) or tensor.is_meta:
             raise UsageError(
                 f"'{name}' has no values yet.\n  Load the model, or run a lazy one once, first."
             )

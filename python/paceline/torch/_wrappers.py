@@ -5,6 +5,7 @@ Trainer, Accelerate and Lightning add that wrapper themselves, before or after t
 
 import functools
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -35,17 +36,18 @@ def is_muted(wrapper: DistributedDataParallel) -> bool:
 @functools.cache
 def watch_wrappers() -> None:
     """It covers those that exist already."""
-    forward = DistributedDataParallel.forward
+    forward: Callable[..., Any] = DistributedDataParallel.forward
 
     @functools.wraps(forward)
     def muting_forward(wrapper: DistributedDataParallel, /, *inputs: Any, **keywords: Any) -> Any:
         before = _mute(wrapper)
         try:
-            return forward(wrapper, *inputs, **keywords)  # type: ignore[no-untyped-call]
+            return forward(wrapper, *inputs, **keywords)
         finally:
             vars(wrapper).update(before)
 
-    DistributedDataParallel.forward = untraced(muting_forward, recursive=False)  # type: ignore[assignment, method-assign]
+    replacement: Any = untraced(muting_forward, recursive=False)
+    DistributedDataParallel.forward = replacement  # type: ignore[method-assign]
 
 
 @untraced

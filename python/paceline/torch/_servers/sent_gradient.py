@@ -30,7 +30,7 @@ class SentGradient(torch.Tensor):
         sent.parameter_name = name
         return sent
 
-    def __repr__(self, *, tensor_contents: object = None) -> str:
+    def __repr__(self, *, tensor_contents: object = None) -> str:  # type: ignore[override]
         return f"<the gradient of '{self.parameter_name}', which has gone to the servers>"
 
     @classmethod

@@ -227,6 +227,7 @@ void Server::send_account() {
   Packet<wire::ToScheduler> packet;
   wire::Account& account = *packet.header.mutable_account() = accounts_->take();
   shard_->account(*account.mutable_server());
+  accounts_->set_unused(account.server().pushes() == 0);
   workers_->add_to(account);
   link_.send(std::move(packet));
 }

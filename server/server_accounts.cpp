@@ -23,6 +23,11 @@ ServerAccounts::ServerAccounts(int workers, int servers, bool trace)
 
 void ServerAccounts::resume() { resumed_ = Clock::now(); }
 
+void ServerAccounts::set_unused(bool unused) {
+  const std::lock_guard lock(mutex_);
+  if (std::exchange(unused_, unused) != unused) use_changed_.notify_one();
+}
+
 void ServerAccounts::pause() {
   // Work with shorter pauses is one span.
   constexpr double kPause = 0.001;
@@ -57,7 +62,11 @@ void ServerAccounts::watch_for_suspension(const std::stop_token& stop) {
   watcher_id_ = ::gettid();
   std::ifstream schedstat("/proc/thread-self/schedstat");
   const auto runnable = [&] { return read_times(schedstat.seekg(0)).runnable; };
-  while (!stop.stop_requested()) {
+  const auto await_use = [&] {
+    std::unique_lock lock(mutex_);
+    return use_changed_.wait(lock, stop, [&] { return !unused_; }) && !stop.stop_requested();
+  };
+  while (await_use()) {
     const Seconds runnable_before = runnable();
     const Time before = Clock::now();
     std::this_thread::sleep_for(kSleep);

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <atomic>
+#include <condition_variable>
 #include <cstdint>
 #include <iosfwd>
 #include <map>
+#include <mutex>
 #include <thread>
 
 #include "common/base/clock.h"
@@ -20,6 +22,9 @@ class ServerAccounts {
   // Around each wait for something to do.
   void pause();
   void resume();
+
+  // A server that has had no push, as in a job that is only observed, keeps no thread awake.
+  void set_unused(bool unused);
 
   bool due() const { return resumed_ - taken_ >= period_; }
 
@@ -46,6 +51,9 @@ class ServerAccounts {
   wire::Account account_;
   std::atomic<double> suspended_ = 0;  // seconds
   std::atomic<int> watcher_id_ = 0;
+  std::mutex mutex_;
+  std::condition_variable_any use_changed_;
+  bool unused_ = false;
   std::jthread watcher_;
 };
 

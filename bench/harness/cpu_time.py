@@ -23,8 +23,11 @@ def stolen_seconds() -> float:
     return _seconds()[7] / (os.cpu_count() or 1)
 
 
-def tree_seconds(root: int) -> float:
-    """The processor time of a process and of all below it, in the threads that are alive now."""
+def tree_seconds(root: int, without: str) -> float:
+    """The processor time of a process and of all below it, in the threads that are alive now.
+
+    Threads that have `without` in their names are left out.
+    """
     children: defaultdict[int, list[int]] = defaultdict(list)
     for file in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError):
@@ -33,7 +36,6 @@ def tree_seconds(root: int) -> float:
     tree = [root]
     for process in tree:
         tree += children[process]
-    threads = [
-        file for process in tree for file in Path(f"/proc/{process}").glob("task/*/schedstat")
-    ]
-    return sum(int(file.read_bytes().split()[0]) for file in threads) / 1e9
+    threads = [thread for process in tree for thread in Path(f"/proc/{process}/task").iterdir()]
+    counted = [thread for thread in threads if without not in (thread / "comm").read_text()]
+    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in counted) / 1e9

@@ -4,8 +4,8 @@ Every job has two workers of one thread. All jobs are up at once and take short 
 machine whose speed drifts treats them alike. The slow link needs root.
 
 Two equal jobs can differ by 1%, so the cost of --observe is also taken where it stands out: the
-time that it adds to a step with next to no arithmetic, as a share of GPT-2's step, plus the share
-of the workers' two cores that its idle processes take.
+processor time that all of the job's processes add to a step with next to no arithmetic, as a share
+of GPT-2's step, plus the share of the workers' cores that they take while nothing happens.
 """
 
 import socket
@@ -13,7 +13,7 @@ import statistics
 import tempfile
 import time
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -122,22 +122,29 @@ def by_turns(jobs: Mapping[str, Job], model: str, steps: int, turns: int) -> dic
 
 
 def observing_cost(jobs: Mapping[str, Job], step_ms: float, turns: int) -> Row:
-    pair = {name: jobs[name] for name in (PEER, "--observe")}
-    theirs, ours = by_turns(pair, "empty", EMPTY_STEPS, turns).values()
-    before = [tree_seconds(job.children[0].pid) for job in pair.values()]
-    time.sleep(IDLE_SECONDS)
-    after = [tree_seconds(job.children[0].pid) for job in pair.values()]
-    idle = ((after[1] - before[1]) - (after[0] - before[0])) / (2 * IDLE_SECONDS)
-    added = [one - other for one, other in zip(ours, theirs, strict=True)]
-    print(f"--observe adds {statistics.median(added):.3f} ms to a step, and {idle:.2%} when idle")
-    costs = [100 * (ms / step_ms + idle) for ms in added]
+    def busy_ms(name: str, work: Callable[[Job], object]) -> float:
+        """For each worker. Gloo's threads spin, for times that vary more than the whole cost."""
+        process = jobs[name].children[0].pid
+        before = tree_seconds(process, without="gloo")
+        work(jobs[name])
+        return 1000 * (tree_seconds(process, without="gloo") - before) / 2
+
+    def added_ms(work: Callable[[Job], object]) -> float:
+        return busy_ms("--observe", work) - busy_ms(PEER, work)
+
+    added_ms(lambda job: job.turn("empty", EMPTY_STEPS))  # makes the model
+    a_step = [added_ms(lambda job: job.turn("empty", EMPTY_STEPS - 1)) for _ in range(turns)]
+    a_step = [ms / EMPTY_STEPS for ms in a_step]
+    idle = added_ms(lambda _: time.sleep(IDLE_SECONDS)) / (1000 * IDLE_SECONDS)
+    print(f"--observe adds {statistics.median(a_step):.3f} ms to a step, and {idle:.2%} when idle")
+    costs = [100 * (ms / step_ms + idle) for ms in a_step]
     return Row("cost of --observe", "% of a small GPT-2's step", costs, target=below(1))
 
 
 def on_one_host(programs: Path, turns: int) -> Iterator[Row]:
     with start(programs, None, ON_ONE_HOST) as jobs:
         timed = {model: by_turns(jobs, model, steps, turns) for model, (_, steps) in MODELS.items()}
-        cost = observing_cost(jobs, statistics.median(timed["gpt2"][PEER]), 8 * turns)
+        cost = observing_cost(jobs, statistics.median(timed["gpt2"][PEER]), 2 * turns)
     for model, figures in timed.items():
         for name in list(ON_ONE_HOST)[1:]:
             case = f"{MODELS[model][0]}, one host, {name}"

@@ -66,6 +66,17 @@ void send(const Session& self, const Report& report) {
   without_gil([&] { store.report(report); });
 }
 
+// Reading it takes longer than the rest of a report. The GIL guards the last reading.
+std::uint64_t recent_resident_bytes() {
+  static std::optional<Time> read;
+  static std::uint64_t bytes = 0;
+  if (const Time now = Clock::now(); !read || now - *read > Seconds(0.25)) {
+    read = now;
+    bytes = resident_bytes();
+  }
+  return bytes;
+}
+
 void report_step(const Session& self, std::uint64_t step, std::uint64_t epoch,
                  std::uint64_t samples, double seconds, double learning_rate, const Sums& sums,
                  std::optional<double> ended) {
@@ -75,7 +86,7 @@ void report_step(const Session& self, std::uint64_t step, std::uint64_t epoch,
                           .duration = duration_of(seconds),
                           .learning_rate = learning_rate,
                           .metrics = metrics_of(sums),
-                          .resident_bytes = resident_bytes()};
+                          .resident_bytes = recent_resident_bytes()};
   if (ended) self.store().accounts().step_ended(past_time(*ended));
   send(self, report);
 }

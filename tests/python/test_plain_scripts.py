@@ -150,6 +150,29 @@ def test_float16_on_the_wire_may_overflow_only_under_a_scaler(launch):
 
 
 @pytest.mark.slow
+def test_an_elastic_job_reduces_in_host_groups_and_ends_when_it_loses_a_worker(launch, hosts):  # noqa: F811
+    """The script has no optimizer, and its gradients are bfloat16, as the wire is."""
+    script = """
+    import os, signal, torch, torch.distributed as dist
+    dist.init_process_group("gloo")
+    rank = dist.get_rank()
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(5, 1).bfloat16())
+    for number in range(8):
+        model.zero_grad()
+        if (number, rank) == (6, 2):
+            os.kill(os.getpid(), signal.SIGKILL)
+        model(torch.full((1, 5), rank + number, dtype=torch.bfloat16)).sum().backward()
+        print("MEAN", number, (model.module.weight.grad - (1 + number)).abs().max() < 0.05)
+    """
+    flags = [*hosts.launch_flags([1, 1, 2]), "--min-workers", 2, "--wire-dtype", "bfloat16"]
+    job = launch(script, workers=3, flags=flags, prefix=hosts.on(1), check=False)
+    assert job.output.count("tensor(True)") == job.output.count("MEAN") == 3 * 6, job.output
+    assert job.status != 0
+    assert "DistributedDataParallel cannot go on without it" in job.output
+    assert job.summary["steps"] >= 4
+
+
+@pytest.mark.slow
 def test_an_observed_job_on_a_slow_link_waits_for_its_own_all_reduce(launch, hosts):  # noqa: F811
     ending = """
     from torch.utils.checkpoint import checkpoint

@@ -15,6 +15,10 @@ from paceline.torch._private import uncompiled
 from paceline.torch._readback import Readback
 from paceline.torch.host_input import size_of_batch, watch_input
 
+# A report wakes four threads, which a short step would feel. So after the first, they go in bursts.
+_PROMPT_STEPS = 50
+_BURST_SECONDS = 0.5
+
 
 @dataclass
 class _Step:
@@ -42,7 +46,7 @@ class Progress:
         self._input = watch_input(store)
         self._epoch_began = time.monotonic()
         self._step = _Step(self._epoch_began)
-        self._unreported: _Step | None = None  # a script may still record its loss
+        self._unreported: list[_Step] = []  # a script may still record the loss of the last
         self._under_way = False  # the step has had a forward or a backward pass
         self._evaluating = False
         self._steps = 0
@@ -67,7 +71,8 @@ class Progress:
             if self._evaluating:
                 self._step.began = time.monotonic()
             self._under_way, self._evaluating = True, False
-            self._step.forwarded += size_of_batch((arguments, keywords))
+            if arguments or keywords:
+                self._step.forwarded += size_of_batch((arguments, keywords))
         elif not module.training and not self._under_way:
             self._evaluating = True
             self._input.take_samples()
@@ -75,14 +80,18 @@ class Progress:
     def record(self, samples: int, metrics: Mapping[str, SupportsFloat]) -> None:
         self._step.loaded += self._input.take_samples()
         begun = self._under_way or self._step.loaded > 0
-        step = self._step if begun or self._unreported is None else self._unreported
+        step = self._step if begun or not self._unreported else self._unreported[-1]
         step.stated += samples
         for name, value in metrics.items():
             step.metrics[name].append(_number(name, value))
 
     def end_step(self, learning_rate: SupportsFloat | None) -> None:
-        self.flush()
-        step = self._unreported = self._step
+        step, waiting = self._step, self._unreported
+        if waiting and (
+            self._steps < _PROMPT_STEPS or step.began - waiting[0].began > _BURST_SECONDS
+        ):
+            self.flush()
+        self._unreported.append(step)
         step.loaded += self._input.take_samples()
         step.learning_rate = 0.0 if learning_rate is None else _number("lr", learning_rate)
         step.ended = time.monotonic()
@@ -105,9 +114,16 @@ class Progress:
         self._evaluating = False
 
     def flush(self) -> None:
-        step, self._unreported = self._unreported, None
-        if step is None:
-            return
+        steps, self._unreported = self._unreported, []
+        for step in steps:
+            self._report(step)
+
+    def close(self) -> None:
+        if self._model is not None:
+            forwards.forget(self._before_forward)
+        self.flush()
+
+    def _report(self, step: _Step) -> None:
         samples = step.stated or step.loaded or step.forwarded
         self._store.report_step(
             self._steps,
@@ -122,11 +138,6 @@ class Progress:
             ended=step.ended,
         )
         self._steps += 1
-
-    def close(self) -> None:
-        if self._model is not None:
-            forwards.forget(self._before_forward)
-        self.flush()
 
     def _before_forward(self, module: nn.Module, arguments: tuple[Any, ...]) -> None:
         """A model's batches go to itself, or else to its first part that had a training pass."""

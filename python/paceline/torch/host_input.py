@@ -98,8 +98,6 @@ def size_of_batch(batch: object) -> int:
     """The length of its first tensor; zero if it has none."""
     if isinstance(batch, torch.Tensor):
         return len(batch) if batch.dim() > 0 else 0
-    if isinstance(batch, Mapping):
-        batch = list(batch.values())
-    if not isinstance(batch, list | tuple):
-        return 0
-    return next((size for size in map(size_of_batch, batch) if size > 0), 0)
+    if isinstance(batch, list | tuple):
+        return next(filter(None, map(size_of_batch, batch)), 0)
+    return size_of_batch(list(batch.values())) if isinstance(batch, Mapping) else 0

@@ -117,6 +117,12 @@ def reentrant_checkpoint():
 
 
 @feature
+def batched_copies():
+    newer = {"batched_grad_copy": True} if "batched_grad_copy" in DDP.__doc__ else {}
+    return train(DDP(network(), **newer, **SMALL_BUCKETS))
+
+
+@feature
 def two_models_in_one_pass():
     models = nn.ModuleList(DDP(network(), **SMALL_BUCKETS) for _ in range(2))
     return train(models, lambda both: loss_of(both[0]) * loss_of(both[1]))

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import sys
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -71,7 +72,15 @@ class Attachment:
         if self._listens or not self._is_active() or not _private.has_reducer(ddp):
             return
         self._listens = True
-        _private.listen(self)
+        try:
+            _private.listen(self)
+        except AttributeError as error:
+            if self._variables.get("RANK") == "0":
+                print(
+                    f"warning: Paceline cannot attach to this PyTorch's DDP: {error}",
+                    file=sys.stderr,
+                )
+            return
         watch_scalers()
         self._follow_steps()
         self._follow_evaluation()

@@ -45,7 +45,8 @@ class CommHook:
         if self.delegate is not None:
             return self.delegate(bucket)
         values, loan = bucket.buffer(), None
-        if self._sends and self.pool is not None:
+        # After backward(create_graph=True) the bucket has a graph, which the gradients must keep.
+        if self._sends and self.pool is not None and not values.requires_grad:
             loan = self.pool.borrow(values, self._elements)
         future = self._all_reduce(values) if loan is None else self._send(loan, bucket)
         if self._sent and bucket.is_last():

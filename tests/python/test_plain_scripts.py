@@ -67,7 +67,13 @@ def test_each_feature_of_ddp_gives_torchruns_weights_to_the_bit(launch, tmp_path
         assert (each["exchanges"] == 0) == name.startswith("own_"), name
     assert job.summary["steps"] == total(ours, "steps")
     assert job.summary["observed"] is None
-    for reason in ("hook of its own", "group of its own", "float64", "bfloat16", "sparse"):
+    for reason in (
+        "hook of its own",
+        "group of its own",
+        "has float64",
+        "has bfloat16",
+        "has sparse",
+    ):
         assert job.output.count(reason) == 1, job.output
     assert "differ" not in job.output
 

@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from conftest import Job, Launcher
-from paceline.torch import host_input
+from paceline.torch import _progress, host_input
 
 pytestmark = pytest.mark.slow
 
@@ -94,6 +94,22 @@ class Books:
 
     def before_close(self, callback: Any) -> None:
         self.close = callback
+
+
+def test_short_steps_are_reported_in_bursts_that_end_where_the_logs_lines_do(monkeypatch) -> None:
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(_progress, "time", clock)
+    books: Any = Books()
+    reported: dict[int, float] = {}
+    books.report_step = lambda step, **_: reported.setdefault(step, clock.now)
+    progress = _progress.Progress(books)
+    for _ in range(200):
+        clock.now += 1 / 1024
+        progress.end_step(None)
+    progress.close()
+    books.close()
+    assert list(reported) == list(range(200)) and len(set(reported.values())) < 70
+    assert all(reported[step] == (step + 2) / 1024 for step in range(0, 200, 20))
 
 
 def test_only_the_training_threads_batches_count_and_only_until_the_end() -> None:

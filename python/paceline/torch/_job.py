@@ -12,7 +12,7 @@ from paceline.kvstore import KVStore, UsageError
 from paceline.torch._backward import backward_on_calling_thread
 from paceline.torch._members import Members
 from paceline.torch._model_file import save_models
-from paceline.torch._progress import Progress
+from paceline.torch._progress import LOG_EVERY, Progress
 
 # How the verdict's advice names what a script can change.
 _PHRASES = {
@@ -65,6 +65,7 @@ class Job:
                 settings,
                 local_settings={"framework": f"PyTorch {torch.__version__}"},
                 warnings=warnings,
+                log_every=LOG_EVERY,
                 phrases={**_PHRASES, **(phrases or {})},
             )
             _jobs[store] = Job(store)

@@ -143,10 +143,11 @@ class Mean:
         calls = []
         for segment in self._segments:
             part = slice(segment.start, segment.stop)
+            pulled = out[part]
             if own_piece is None or segment.piece is None:
-                pushed, pulled, weight = values[part], out[part], 1
+                pushed, weight = pulled if values is out else values[part], 1
             elif segment.piece == own_piece:
-                pushed, pulled, weight = out[part], out[part], self._host.pieces
+                pushed, weight = pulled, self._host.pieces
             else:
                 pushed, pulled, weight = None, None, 0
             calls.append(PushPull(segment.key, pushed, pulled, priority, weight, "mean", rule))

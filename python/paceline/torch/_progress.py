@@ -15,6 +15,7 @@ from paceline.torch._private import uncompiled
 from paceline.torch._readback import Readback
 from paceline.torch.host_input import size_of_batch, watch_input
 
+LOG_EVERY = 20  # steps
 # A report wakes four threads, which a short step would feel. So after the first, they go in bursts.
 _PROMPT_STEPS = 50
 _BURST_SECONDS = 0.5
@@ -51,6 +52,7 @@ class Progress:
         self._evaluating = False
         self._steps = 0
         self._epoch = 0
+        self._first_of_epoch = 0
 
     def watch_device(self, device: torch.device) -> None:
         """The one that computes on the batches."""
@@ -86,11 +88,9 @@ class Progress:
             step.metrics[name].append(_number(name, value))
 
     def end_step(self, learning_rate: SupportsFloat | None) -> None:
-        step, waiting = self._step, self._unreported
-        if waiting and (
-            self._steps < _PROMPT_STEPS or step.began - waiting[0].began > _BURST_SECONDS
-        ):
+        if self._is_time_to_report():
             self.flush()
+        step = self._step
         self._unreported.append(step)
         step.loaded += self._input.take_samples()
         step.learning_rate = 0.0 if learning_rate is None else _number("lr", learning_rate)
@@ -110,6 +110,7 @@ class Progress:
             self._store.report_validation(self._epoch, samples=samples, metrics=sums)
         self._input.take_samples()
         self._epoch += 1
+        self._first_of_epoch = self._steps
         self._epoch_began = self._step.began = time.monotonic()
         self._evaluating = False
 
@@ -122,6 +123,14 @@ class Progress:
         if self._model is not None:
             forwards.forget(self._before_forward)
         self.flush()
+
+    def _is_time_to_report(self) -> bool:
+        if not self._unreported or self._steps < _PROMPT_STEPS:
+            return True
+        # The log takes its speeds from the times at which the steps that end its lines come.
+        batch = self._steps + len(self._unreported) - 1 - self._first_of_epoch
+        waited = self._step.began - self._unreported[0].began
+        return batch % LOG_EVERY == 0 or waited > _BURST_SECONDS
 
     def _report(self, step: _Step) -> None:
         samples = step.stated or step.loaded or step.forwarded

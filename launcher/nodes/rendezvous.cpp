@@ -183,7 +183,9 @@ void Rendezvous::from_relay(Seat& seat, const wire::NodeMessage& message) {
 void Rendezvous::disconnected(const PeerId& peer) {
   if (peer == seats_.front().node) {
     seats_.front().node.clear();
-    return end(kExitFailure, fmt::format("node 0 ({}) was killed", config_.leader.name()));
+    return end(kExitFailure,
+               fmt::format("lost node 0 ({}), which ran the job: its paceline run has ended.",
+                           config_.leader.name()));
   }
   for (Seat& seat : seats_) {
     if (peer == seat.node) vacate(seat, "its paceline run has ended");

@@ -230,7 +230,8 @@ class Attempt {
       // The scheduler will see whether the last checkpoint can do without it.
       if (stop_signal_ == 0) return end_with({kExitFailure, message, true});
       if (!workers_signalled_) return;
-      warn_of(message);
+      // The signal may have been its own agent's, which had missed us first.
+      if (!analysis_.set_cause({kExitFailure, message, true})) warn_of(message);
       members_.mark_lost(host);
       if (!scheduler_runs() && members_.workers_ended()) stop_all();
       return;

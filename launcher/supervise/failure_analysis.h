@@ -78,9 +78,11 @@ class FailureAnalysis {
   void on_news(const JobNews& news);
   void add(const FailedMember& member) { failed_.push_back(member); }
   // A cause that the launcher has seen itself, which stands above the members'. The first one
-  // counts.
-  void set_cause(JobResult cause) {
-    if (!own_cause_) own_cause_ = std::move(cause);
+  // counts. Returns whether this is it.
+  bool set_cause(JobResult cause) {
+    if (own_cause_) return false;
+    own_cause_ = std::move(cause);
+    return true;
   }
   // The launcher has got this signal, which is the cause unless the job has failed for good.
   void interrupt(int signal);

@@ -220,7 +220,7 @@ def test_nothing_outlives_a_node_that_is_killed(nodes, killed):
         wait_for(job, "training")
     jobs[killed].process.kill()
     other = jobs[1 - killed]
-    assert other.status != 0 and "error: " in other.output, other.output
+    assert other.status == 1 and "error: lost " in other.output, other.output
     wait_until(lambda: not nodes.processes(), *jobs)
 
 
@@ -344,3 +344,16 @@ def test_a_node_that_was_given_no_rank_is_told(nodes, hosts):
     words = ["--nnodes=2", "--master-addr=10.77.0.1", "train.py"]
     for job in [nodes.run(*words, prefix=hosts.on(host)) for host in (1, 2)]:
         assert job.status == 2 and "two nodes have --node-rank 0" in job.output, job.output
+
+
+@pytest.mark.slow
+def test_nodes_that_are_cut_off_from_each_other_both_end(nodes, hosts):
+    words = ["--master-addr=10.77.0.1", "--timeout=3", nodes.script(WAIT)]
+    jobs = [nodes.node(rank, *words, prefix=hosts.on(rank + 1)) for rank in range(2)]
+    for job in jobs:
+        wait_for(job, "training")
+    unplug = ["ip", "-n", f"{hosts.prefix}sw", "link", "set", "port2", "nomaster"]
+    subprocess.run(unplug, check=True)
+    for job in jobs:
+        assert job.status != 0 and "silent for 3 s" in job.output, job.output
+    wait_until(lambda: not nodes.processes(), *jobs)

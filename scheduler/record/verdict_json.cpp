@@ -105,6 +105,7 @@ Json to_json(const Verdict& verdict) {
     text += (text.empty() ? "" : "\n") + line;
   Json findings = Json::array();
   for (const Finding& finding : verdict.findings) findings.push_back(to_json(finding));
+  findings.front()["cause"] = verdict.bottleneck_name();
   return {{"bottleneck", verdict.bottleneck_name()},
           {"paced", verdict.paced},
           {"text", text},

@@ -78,6 +78,25 @@ def test_the_classifier_learns_fashion_mnist(launch: Launcher, tmp_path: Path, d
     )
 
 
+def test_the_plain_ddp_script_learns_and_goes_on_after_a_restart(launch: Launcher) -> None:
+    script = f"""
+        import os, runpy, sys
+        from torch.utils.data import DistributedSampler as Sampler
+
+        def set_epoch(sampler, epoch, original=Sampler.set_epoch):
+            assert epoch < 2 or os.environ["TORCHELASTIC_RESTART_COUNT"] != "0" or sampler.rank > 0
+            original(sampler, epoch)
+
+        Sampler.set_epoch = set_epoch
+        runpy.run_path({str(EXAMPLES / "plain_ddp.py")!r}, run_name="__main__")
+    """
+    options = {"flags": ["--max-restarts", 1], "env": visible("cpu")}
+    job = launch(script, "--epochs", 4, "--checkpoint", "state.pt", **options)
+    assert (job.summary["restarts"], job.summary["steps"]) == (1, 2 * 32), job.output
+    losses = [line.partition(": loss ")[2] for line in job.output.splitlines() if ": loss " in line]
+    assert len(losses) == 4 and float(losses[-1]) < 0.5
+
+
 def test_the_classifier_reads_folders(tmp_path: Path) -> None:
     write_pictures(tmp_path / "train", 6)
     write_pictures(tmp_path / "val", 2)

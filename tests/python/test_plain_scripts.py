@@ -110,7 +110,7 @@ def test_fsdp_is_observed_and_undisturbed(launch, tmp_path, reference):
     assert job.summary["steps"] == total(ours, "steps")
     assert job.summary["observed"] == "the script uses FSDP"
     assert job.summary["bottleneck"] in ("unknown", "decode"), job.output
-    assert "compute-bound" not in job.output + (job.run / "report.html").read_text()
+    assert "compute-bound" not in (job.output + (job.run / "report.html").read_text()).lower()
     assert not (job.run / "model.safetensors").exists()
 
 
@@ -165,6 +165,8 @@ def test_an_elastic_job_reduces_in_host_groups_and_ends_when_it_loses_a_worker(l
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(5, 1).bfloat16())
     for number in range(8):
         model.zero_grad()
+        if number == 6:
+            dist.barrier()
         if (number, rank) == (6, 2):
             os.kill(os.getpid(), signal.SIGKILL)
         model(torch.full((1, 5), rank + number, dtype=torch.bfloat16)).sum().backward()
@@ -172,7 +174,7 @@ def test_an_elastic_job_reduces_in_host_groups_and_ends_when_it_loses_a_worker(l
     """
     flags = [*hosts.launch_flags([1, 1, 2]), "--min-workers", 2, "--wire-dtype", "bfloat16"]
     job = launch(script, workers=3, flags=flags, prefix=hosts.on(1), check=False)
-    assert job.output.count("tensor(True)") == job.output.count("MEAN") == 3 * 6, job.output
+    assert job.output.count("] MEAN") == 3 * 6 and "False" not in job.output, job.output
     assert job.status != 0
     assert "DistributedDataParallel cannot go on without it" in job.output
     assert job.summary["steps"] >= 4

@@ -10,13 +10,13 @@
 namespace paceline {
 
 struct Host {
-  std::string name;        // or an address, or an alias of ssh's
-  std::string user;        // empty: ssh's choice
-  std::uint16_t port = 0;  // of sshd; zero: ssh's choice
-  int slots = 0;           // its GPUs; zero: not stated
-  int cores = 0;           // that Slurm has granted; zero: not known
-  std::size_t node = 0;    // its rank under `paceline run`
-  std::string gres;        // the devices that Slurm has granted, as its --gres takes them
+  std::string name;                         // or an address, or an alias of ssh's
+  std::string user;                         // empty: ssh's choice
+  std::uint16_t port = 0;                   // of sshd; zero: ssh's choice
+  int slots = 0;                            // its GPUs; zero: not stated
+  int cores = 0;                            // that Slurm has granted; zero: not known
+  std::size_t node = 0;                     // its rank under `paceline run`
+  std::vector<std::string> device_request;  // srun's options for the devices that Slurm has granted
 
   // The name, and the port if it has one.
   std::string label() const;

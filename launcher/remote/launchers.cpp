@@ -87,7 +87,7 @@ HostList slurm_hosts(const LaunchConfig& config) {
     for (const Host& named : ask("scontrol", {"show", "hostnames", grant.nodes}, config).hosts) {
       const auto node = std::ranges::find(granted.hosts, named.name, &Host::name);
       if (node == granted.hosts.end()) continue;
-      node->gres = grant.gres;
+      node->device_request = grant.request;
       node->slots = grant.gpus;
     }
   }
@@ -98,7 +98,7 @@ HostList slurm_hosts(const LaunchConfig& config) {
     if (node == granted.hosts.end())
       fail<UsageError>("{} is not in the allocation, {}", host.name, nodes);
     host.cores = node->cores;
-    host.gres = node->gres;
+    host.device_request = node->device_request;
     if (host.slots == 0) host.slots = node->slots;
   }
   return listed;

@@ -1,5 +1,8 @@
 #include "launcher/remote/slurm.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <map>
@@ -27,10 +30,12 @@ constexpr std::array kShapeOfJob{"SLURM_GPUS",
                                  "SLURM_TRES_BIND",
                                  "SLURM_DISTRIBUTION"};
 
+using DeviceCounts = std::map<std::string, int>;
+
 // From such as "gpu:a100:3(IDX:0-1,3),nic:1(IDX:0),bandwidth(CNT:4G)". Types are left out, since a
 // step may name only those that its job has named.
-SlurmGrant devices_in(const std::string& list) {
-  std::map<std::string, int> counts;
+DeviceCounts devices_in(const std::string& list) {
+  DeviceCounts counts;
   for (std::size_t end = 0; (end = list.find("(IDX:", end)) != std::string::npos; ++end) {
     const std::size_t begin = list.rfind(',', end) + 1;
     const std::string device = list.substr(begin, end - begin);
@@ -39,12 +44,23 @@ SlurmGrant devices_in(const std::string& list) {
     counts[device.substr(0, device.find(':'))] +=
         static_cast<int>(parse_number("Slurm's count of devices", count, true, {0, 4096}));
   }
-  SlurmGrant grant;
-  for (const auto& [name, count] : counts) {
-    grant.gres += fmt::format("{}{}:{}", grant.gres.empty() ? "" : ",", name, count);
-    if (name == "gpu") grant.gpus = count;
+  return counts;
+}
+
+// Every Slurm takes --gres, but refuses it to a node that has more than the job's average. Jobs can
+// be that uneven where Slurm also takes --gpus.
+std::vector<std::string> request_for(const DeviceCounts& devices, bool even) {
+  std::vector<std::string> options;
+  std::vector<std::string> gres;
+  for (const auto& [name, count] : devices) {
+    if (name == "gpu" && !even) {
+      options.push_back(fmt::format("--gpus={}", count));
+    } else {
+      gres.push_back(fmt::format("{}:{}", name, count));
+    }
   }
-  return grant;
+  if (!gres.empty()) options.push_back(fmt::format("--gres={}", fmt::join(gres, ",")));
+  return options;
 }
 
 }  // namespace
@@ -64,21 +80,21 @@ std::vector<int> parse_slurm_counts(const std::string& text) {
 }
 
 std::vector<SlurmGrant> parse_slurm_grants(const std::string& job) {
-  std::vector<SlurmGrant> grants;
+  std::map<DeviceCounts, std::string> nodes_with;
   std::istringstream lines(job);
   for (std::string line; std::getline(lines, line);) {
     std::string nodes;
     std::istringstream(line) >> nodes;
     const std::size_t list = line.find(" GRES=");
     if (!nodes.starts_with("Nodes=") || list == std::string::npos) continue;
-    SlurmGrant grant = devices_in(line.substr(line.find('=', list) + 1));
-    grant.nodes = nodes.substr(nodes.find('=') + 1);
-    if (const auto alike = std::ranges::find(grants, grant.gres, &SlurmGrant::gres);
-        alike != grants.end()) {
-      alike->nodes += "," + grant.nodes;
-    } else if (!grant.gres.empty()) {
-      grants.push_back(grant);
-    }
+    std::string& alike = nodes_with[devices_in(line.substr(line.find('=', list) + 1))];
+    alike += (alike.empty() ? "" : ",") + nodes.substr(nodes.find('=') + 1);
+  }
+  std::vector<SlurmGrant> grants;
+  for (const auto& [devices, nodes] : nodes_with) {
+    if (devices.empty()) continue;
+    grants.push_back({nodes, request_for(devices, nodes_with.size() == 1),
+                      devices.contains("gpu") ? devices.at("gpu") : 0});
   }
   return grants;
 }
@@ -91,7 +107,8 @@ Command srun_for(const Host& host) {
       .unset = {kShapeOfJob.begin(), kShapeOfJob.end()}};
   if (host.cores > 0) srun.arguments.push_back(fmt::format("--cpus-per-task={}", host.cores));
   // Without this, the step inherits a request that was meant for a task, or for all nodes.
-  if (!host.gres.empty()) srun.arguments.push_back("--gres=" + host.gres);
+  srun.arguments.insert(srun.arguments.end(), host.device_request.begin(),
+                        host.device_request.end());
   return srun;
 }
 

@@ -17,8 +17,8 @@ std::vector<int> parse_slurm_counts(const std::string& text);
 
 // The devices that a job has on each of some nodes.
 struct SlurmGrant {
-  std::string nodes;  // such as "node[1-2],node7"
-  std::string gres;   // such as "gpu:4"
+  std::string nodes;                 // such as "node[1-2],node7"
+  std::vector<std::string> request;  // srun's options for them, such as "--gres=gpu:4"
   int gpus = 0;
 
   bool operator==(const SlurmGrant&) const = default;

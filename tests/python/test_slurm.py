@@ -73,6 +73,7 @@ class BatchJob:
     [
         ("--gpus=8", 8),
         ("--gpus=5", 5),
+        ("--ntasks=5 --gpus-per-task=dummy:1", 5),
         ("--ntasks-per-node=4 --gpus-per-task=1", 8),
         ("--ntasks-per-node=2 --gpus-per-task=1 --cpus-per-task=2 --gpu-bind=single:1", 4),
         ("--gpus-per-node=2", 4),

@@ -20,12 +20,15 @@ TEST_CASE("the devices that Slurm grants each node are read from its account of 
      Nodes=n4 CPU_IDs=6-7 Mem=0 GRES=gpu:a100:4(IDX:4-7)
      Nodes=n5 CPU_IDs=0-1 Mem=0 GRES=
      Nodes=n6 CPU_IDs=0-1 Mem=0 GRES=gpu:1(IDX:0)
-)") == std::vector<SlurmGrant>{
-           {"n[1-2],n4", "gpu:4", 4}, {"n3", "gpu:3,nic:1", 3}, {"n6", "gpu:1", 1}});
+)") == std::vector<SlurmGrant>{{"n6", {"--gpus=1"}, 1},
+                               {"n3", {"--gpus=3", "--gres=nic:1"}, 3},
+                               {"n[1-2],n4", {"--gpus=4"}, 4}});
+  CHECK(parse_slurm_grants("  Nodes=n[1-2] CPU_IDs=0 Mem=0 GRES=gpu:a100:2(IDX:0-1)\n") ==
+        std::vector<SlurmGrant>{{"n[1-2]", {"--gres=gpu:2"}, 2}});
 }
 
 TEST_CASE("an agent's step asks for all of its node's grant and inherits no request for GPUs") {
-  const Command srun = srun_for({.name = "n3", .cores = 16, .gres = "gpu:2"});
+  const Command srun = srun_for({.name = "n3", .cores = 16, .device_request = {"--gres=gpu:2"}});
   for (const char* option : {"--nodelist=n3", "--cpus-per-task=16", "--gres=gpu:2"})
     CHECK(std::ranges::count(srun.arguments, option) == 1);
   for (const char* option : {"GPUS", "GPUS_PER_TASK", "GPUS_PER_NODE", "NTASKS_PER_GPU"})

@@ -27,7 +27,7 @@ class MemberProcesses {
 
   void suspend(bool suspended);
   void pause_output(bool paused);
-  // As by ask_to_stop. A wrapper that dies of it counts as running for as long as its program does.
+  // As by ask_to_stop. A wrapper that ends of it counts as running for as long as its program does.
   void signal_workers(int signal);
   // SIGTERM the first time, and SIGKILL after kTimeToStop.
   void stop_all();

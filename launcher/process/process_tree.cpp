@@ -39,6 +39,12 @@ int run_watchdog(pid_t child, const sigset_t& signals, Seconds timeout) {
   return WIFEXITED(status) ? WEXITSTATUS(status) : kExitSignalBase + WTERMSIG(status);
 }
 
+bool runs_python(pid_t pid) {
+  std::error_code gone;
+  const auto program = std::filesystem::read_symlink(fmt::format("/proc/{}/exe", pid), gone);
+  return program.filename().string().starts_with("python");
+}
+
 }  // namespace
 
 std::optional<Descendant> look_up_process(pid_t pid) {
@@ -55,7 +61,7 @@ std::optional<Descendant> look_up_process(pid_t pid) {
   for (int field = 0; field < kFieldsBeforeMasks; ++field) fields >> skipped;
   std::uint64_t blocked = 0;
   std::uint64_t caught = 0;
-  fields >> blocked >> skipped >> caught;
+  fields >> blocked >> process.ignored >> caught;
   process.handled = blocked | caught;
   process.ended = state == 'Z';
   return process;
@@ -83,22 +89,23 @@ std::vector<pid_t> ask_to_stop(pid_t command, int signal) {
   // Parents come before their children.
   std::vector<Descendant> tree = descendants_of(command);
   tree.insert(tree.begin(), *root);
-  std::map<pid_t, std::filesystem::path> shields;  // the program whose copies each one keeps
-  std::vector<pid_t> asked;
-  std::vector<pid_t> outliving;
+  std::map<pid_t, int> scripts;  // and their helpers: the signal that the script handles
+  std::map<pid_t, int> asked;    // and by which signal
+  std::vector<pid_t> handlers;
   for (const Descendant& process : tree) {
-    std::error_code gone;
-    const std::filesystem::path program =
-        std::filesystem::read_symlink(fmt::format("/proc/{}/exe", process.pid), gone);
-    const auto shield = shields.find(process.parent);
-    const bool kept = signal != SIGINT && shield != shields.end() && shield->second == program;
-    if (!gone && (kept || process.handles(signal))) shields[process.pid] = program;
-    if (kept) continue;
-    asked.push_back(process.pid);
-    if (process.handles(signal) && !root->handles(signal)) outliving.push_back(process.pid);
+    const bool python = runs_python(process.pid);
+    const bool helper = python && scripts.contains(process.parent);
+    const bool terminates =
+        signal != SIGUSR1 && (process.handles(SIGTERM) || process.ignores(signal));
+    int sent = terminates ? SIGTERM : signal;
+    if (helper) sent = scripts.at(process.parent);
+    if (helper || (python && process.handles(sent))) scripts[process.pid] = sent;
+    if (helper && sent != SIGINT) continue;
+    asked[process.pid] = sent;
+    if (process.handles(sent) && process.pid != command) handlers.push_back(process.pid);
   }
-  for (const pid_t pid : asked) ::kill(pid, signal);
-  return outliving;
+  for (const auto& [pid, sent] : asked) ::kill(pid, sent);
+  return handlers;
 }
 
 int signal_descendants(int signal) {

@@ -16,10 +16,13 @@ namespace paceline {
 struct Descendant {
   pid_t pid = 0;
   pid_t parent = 0;
-  bool ended = false;         // and not yet reaped
-  std::uint64_t handled = 0;  // a bit for each signal that it catches or blocks, from 1 on
+  bool ended = false;  // and not yet reaped
+  // A bit for each signal, from 1 on. It handles those that it catches or blocks.
+  std::uint64_t handled = 0;
+  std::uint64_t ignored = 0;
 
   bool handles(int signal) const { return ((handled >> (signal - 1)) & 1U) != 0; }
+  bool ignores(int signal) const { return ((ignored >> (signal - 1)) & 1U) != 0; }
 };
 
 // Nothing if there is no such process.
@@ -27,12 +30,12 @@ std::optional<Descendant> look_up_process(pid_t pid);
 
 std::vector<Descendant> descendants_of(pid_t ancestor);
 
-// Asks a command to stop, by a signal to it and to all that it has started. A process that handles
-// the signal keeps the copies of its own program that it has started, as a DataLoader does, since
-// their death would fail it before it could save. SIGINT reaches all, as from a terminal.
+// Asks a command to stop, by a signal to it and to all that it has started. In place of SIGINT or
+// SIGHUP, SIGTERM goes to a process that is ready for that, or deaf to the other. A Python script
+// that handles its signal keeps the Pythons that it has started, as a DataLoader does, since their
+// death would fail it before it could save. They share only SIGINT, as they would in a terminal.
 //
-// Returns the processes that will outlive the command: those that handle the signal, if the command
-// is a wrapper that does not.
+// Returns the descendants that handle their signal. They may outlive a command that wraps them.
 std::vector<pid_t> ask_to_stop(pid_t command, int signal);
 
 // Returns how many of this process's were still alive.

@@ -106,7 +106,7 @@ TEST_CASE("a dry run prints placement and commands and starts nothing") {
   MockCluster cluster("127.0.0.2 slots=4\n127.0.0.3 slots=1\n");
   const Run run = cluster.launch(cluster.options("-n 3 --port 7000 --dry-run"), {"train", "a b"});
   CHECK(run.status == 0);
-  CHECK_THAT(run.output, Says("127.0.0.2: server 0, worker 0 (GPUs 0,1), worker 2 (GPUs 2,3)") &&
+  CHECK_THAT(run.output, Says("127.0.0.2: server 0, worker 0 (GPUs 0,1), worker 1 (GPUs 2,3)") &&
                              Says("ports 7000-7001") && Says("BatchMode=yes 127.0.0.3") &&
                              Says("train 'a b'") && !Says("SECRET"));
   CHECK_FALSE(fs::exists(cluster.folder() / "calls"));

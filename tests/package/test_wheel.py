@@ -51,6 +51,12 @@ def test_a_job_trains_over_ssh_with_nothing_of_ours_on_the_path(site, tmp_path):
     assert summary_of(tmp_path / "run")["workers"] == 2
 
 
+def test_workers_find_the_hook_for_scripts_in_the_package(site, tmp_path):
+    launch = ("-m", "paceline", "launch", "-n", 1, "--out", tmp_path / "run")
+    output = python(site, *launch, "sh", "-c", 'ls "${PYTHONPATH%%:*}"/*.py')
+    assert f"{site}/paceline/lib/paceline/attach/sitecustomize.py" in output
+
+
 def test_programs_inherit_no_ignored_signal_and_can_find_this_python(site):
     write_script(site / "paceline/bin/probe", 'grep SigIgn /proc/self/status\necho "$PATH"')
     output = python(site, "-c", "from paceline.__main__ import become; become('probe')")

@@ -21,7 +21,7 @@ SAVES = """
     got = []
     kv = paceline.kvstore.create("dist_sync")
     if kv.rank == 0 or sys.argv[1] != "has no handler":
-        for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT, signal.SIGHUP):
+        for number in (signal.SIGTERM, signal.SIGUSR1):
             signal.signal(number, lambda number, _: got.append(number))
     pathlib.Path(f"pid{kv.rank}").write_text(str(os.getpid()))
     kv.init("w", np.full(4, 7, np.float32))
@@ -78,7 +78,8 @@ def test_a_script_saves_from_its_store_however_its_peer_ends(
     await_output(job, "ready", 2)
     job.process.send_signal(number)
     check_interrupted(job, number)
-    assert f"saved 28.0 after {number.name}" in job.output
+    # A script that is ready for SIGTERM gets that on Ctrl-C too.
+    assert f"saved 28.0 after {number.name.replace('INT', 'TERM')}" in job.output
     assert "Restart" not in job.output and "Traceback" not in job.output
 
 
@@ -123,7 +124,17 @@ def test_a_script_with_no_handler_ends_without_delay(
     assert "warning" not in job.output and "Traceback" not in job.output
 
 
-def test_a_script_under_a_shell_saves_with_the_help_of_its_own_children(launch: Launcher) -> None:
+@pytest.mark.parametrize(
+    ("wrapper", "number"),
+    [
+        ("{}; echo next stage", signal.SIGTERM),
+        ("trap 'echo tidied' EXIT; {}; echo next stage", signal.SIGTERM),
+        ("{} & wait; echo next stage", signal.SIGINT),
+    ],
+)
+def test_a_script_under_a_shell_saves_with_the_help_of_its_own_children(
+    launch: Launcher, wrapper: str, number: signal.Signals
+) -> None:
     (launch.folder / "train.py").write_text("""if True:
         import multiprocessing, signal, time
 
@@ -143,12 +154,28 @@ def test_a_script_under_a_shell_saves_with_the_help_of_its_own_children(launch: 
         ours.send("saved")
         print(ours.recv())
     """)
-    shell = ["sh", "-c", f"'{sys.executable}' train.py; echo next stage"]
-    job = launch.start(f"import os; os.execvp('sh', {shell})", workers=1, flags=PATIENT)
+    shell = ["bash", "-c", wrapper.format(f"'{sys.executable}' train.py")]
+    job = launch.start(f"import os; os.execvp('bash', {shell})", workers=1, flags=PATIENT)
     await_output(job, "ready")
-    job.process.terminate()
-    check_interrupted(job, signal.SIGTERM)
+    job.process.send_signal(number)
+    check_interrupted(job, number)
     assert "saved" in job.output and "next stage" not in job.output
+
+
+def test_ctrl_c_raises_in_a_script_that_does_not_handle_sigterm(launch: Launcher) -> None:
+    script = """
+        import time
+        try:
+            print("ready")
+            time.sleep(1000)
+        except KeyboardInterrupt:
+            print("saved")
+    """
+    job = launch.start(script, workers=1, flags=PATIENT)
+    await_output(job, "ready")
+    job.process.send_signal(signal.SIGINT)
+    check_interrupted(job, signal.SIGINT)
+    assert "saved" in job.output
 
 
 def test_an_error_in_saving_is_shown(launch: Launcher) -> None:

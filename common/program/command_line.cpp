@@ -180,7 +180,7 @@ void CommandLine::numbers(const std::string& names, std::vector<double>& values,
 void CommandLine::member(MemberConfig& config) {
   state_->add("--scheduler", "HOST:PORT", "default: DMLC_PS_ROOT_URI and DMLC_PS_ROOT_PORT",
               [&config](const std::string& read) { config.set_scheduler(read); });
-  number("--rank", config.rank, {0, kMaxWorkers - 1}, "default: the scheduler chooses");
+  number("--rank", config.rank, {0, kMaxWorkers - 1}, "default: RANK for a worker, or any");
   add_number(
       "--start-timeout", false, {0.1, 1e6}, "seconds to wait for the scheduler (300)",
       [&config](double read) { config.start_timeout = decltype(config.start_timeout)(read); });

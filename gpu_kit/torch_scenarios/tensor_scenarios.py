@@ -106,6 +106,7 @@ def buffers_change_their_size_and_type_between_steps(run: Run) -> Any:
     model.register_buffer("cache", filled(3 + rank), persistent=False)
     optimizer = run.wrap(sgd(model.parameters()), model)
     for change in (
+        lambda: model[0].register_buffer("lazy", filled(2)),
         lambda: model.scale.resize_(4).copy_(filled(4)),
         lambda: setattr(model, "late", filled(2, torch.int16)),
         lambda: setattr(model, "scale", filled(5 - rank, torch.float64)),

@@ -1,9 +1,12 @@
 """DistributedOptimizer in a script that also has torch.distributed, and perhaps DDP."""
 
+from pathlib import Path
+
 import pytest
 import torch
 import torch.distributed as dist
 
+from bench.harness.peers import peer_python
 from conftest import Launcher
 from paceline import UsageError, kvstore
 from paceline.torch import DistributedOptimizer
@@ -91,6 +94,19 @@ def test_beside_ddp_each_gradient_travels_once_and_gives_the_bits_of_ddp(
 ) -> None:
     job = launch(BESIDE, device, form)
     assert "DDP's communication hook is not called" in job.output
+
+
+@pytest.mark.slow
+def test_trainer_accelerate_and_lightning_end_with_the_weights_of_their_ddp(
+    launch: Launcher,
+) -> None:
+    python = peer_python("frameworks")
+    if not python.exists():
+        pytest.skip("it needs scripts/peers.sh frameworks")
+    job = launch(Path(__file__).with_name("frameworks_worker.py"), python=[python])
+    assert job.output.count("equal with_") == 8
+    # Those of the first optimizer, which stays open.
+    assert job.summary["steps"] == 4
 
 
 def test_a_worker_never_trains_alone_beside_other_ranks(monkeypatch: pytest.MonkeyPatch) -> None:

@@ -210,6 +210,8 @@ TWO_WORKERS = """
 
     for mode in ("workers", "local_gradients"):
         model, optimizer = build(MODES[mode])
+        error(model(torch.randn(5, 4))).backward()
+        optimizer.step()
         if optimizer.store.rank == 1:
             batch = torch.randn(5, 4) * lagging_device.one_from_device(press_ctrl_c_soon)
             with pytest.raises(KeyboardInterrupt):

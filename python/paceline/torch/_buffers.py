@@ -31,20 +31,18 @@ class Buffers:
         self._store = job.store
         self._members = job.members
         self._name = job.names.take("buffers")
-        self._places = {
-            f"{path}.{name}".lstrip("."): (module, name)
-            for path, module in model.named_modules()
-            for name in buffer_names(module)
-        }
-        self._travel = self._members.from_first(self._name, bool(self._places))
+        self._model = model
         self._under_way: tuple[Ticket, torch.Tensor] | None = None
         self._large_bytes: torch.Tensor | None = None  # as they last travelled
-        if self._travel:
-            self._agree_on_forms()
-            self.finish()
+        self._is_new = True  # until `start` has looked for the buffers
+        self.finish()
+        self._is_new = True  # again, since the first forward pass may register more
 
     def start(self) -> None:
         """One message has two flags, which tell what is to follow, and the small buffers."""
+        if self._is_new:
+            self._is_new = False
+            self._agree_on_forms()
         if not self._travel or self._under_way is not None:
             return
         message = self._small.packet.room(extra=2)
@@ -81,6 +79,12 @@ class Buffers:
         return {path: buffer for path, buffer in found if buffer is not None and is_plain(buffer)}
 
     def _agree_on_forms(self) -> None:
+        self._places = {
+            f"{path}.{name}".lstrip("."): (module, name)
+            for path, module in self._model.named_modules()
+            for name in buffer_names(module)
+        }
+        self._travel = self._members.from_first(self._name, bool(self._places))
         found = self._find()
         listed = [(path, buffer.shape, type_name(buffer)) for path, buffer in found.items()]
         self._forms = {

@@ -117,8 +117,7 @@ class ReplicaCheck:
             if high[0] == -low[0]:
                 continue
             unequal.append(name)
-            limit = _tolerance(parameter.dtype) * high[2]
-            if not (high[1] + low[1] < limit and high[2] + low[2] < limit):
+            if not all(_is_rounding(high[i] + low[i], high[2], parameter.dtype) for i in (1, 2)):
                 apart.append(name)
         return unequal, apart, flagged > 0
 
@@ -139,8 +138,8 @@ def _difference(names: list[str]) -> str:
     return f"the workers' weights differ by more than rounding in '{names[0]}'{others}"
 
 
-def _tolerance(dtype: torch.dtype) -> float:
-    return max(_ROUNDING, 4 * torch.finfo(dtype).eps) if dtype.is_floating_point else 0
+def _is_rounding(spread: float, norm: float, dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point and spread <= norm * max(_ROUNDING, 4 * torch.finfo(dtype).eps)
 
 
 def _digest_of(tensor: torch.Tensor) -> torch.Tensor:

@@ -30,6 +30,10 @@ class Strategy(ABC):
     def synchronize(self) -> None:  # noqa: B027
         """Brings the model's weights up to date."""
 
+    @property
+    def state(self) -> Any:
+        return self.optimizer.state
+
     def state_dict(self) -> dict[str, Any]:
         return self.optimizer.state_dict()
 

@@ -84,15 +84,16 @@ class DistributedOptimizer(torch.optim.Optimizer):
         )
         self._replica = Replica.of(self._job, model)
         self._replica.prepare(self.update == "servers", broadcast_buffers)
-        self._strategy: Strategy = (
+        # Lightning subclasses this class, and has a `_strategy` of its own.
+        self._algorithm: Strategy = (
             ServerUpdate(self._replica, optimizer, local_gradients, overlap_forward)
             if self.update == "servers"
             else Average(self._replica, optimizer)
         )
         self._closed = False
-        self._replica.add(self._strategy)
-        self._job.add_optimizer(self._strategy.synchronize)
-        if self._job.is_led_by(self._strategy.synchronize):
+        self._replica.add(self._algorithm)
+        self._job.add_optimizer(self._algorithm.synchronize)
+        if self._job.is_led_by(self._algorithm.synchronize):
             self._job.progress.follow(model)
         watch_scalers()
         watch_wrappers()
@@ -106,7 +107,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
         def members(listed: list[dict[str, Any]]) -> list[list[int]]:
             return [list(map(id, group["params"])) for group in listed]
 
-        if self._strategy.on_servers and members(groups) != members(self.param_groups):
+        if self._algorithm.on_servers and members(groups) != members(self.param_groups):
             raise UsageError(
                 "param_groups cannot be regrouped while the update runs on the servers.\n"
                 "  Use add_param_group(), or close() this optimizer and make another."
@@ -119,11 +120,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
 
     @property
     def state(self) -> Any:  # type: ignore[override]
-        if self._strategy.on_servers:
-            raise UsageError(
-                "optimizer.state lies on the servers.\n  Use state_dict() and load_state_dict()."
-            )
-        return self.optimizer.state
+        return self._algorithm.state
 
     def __getattr__(self, name: str) -> Any:
         # With that flag, GradScaler would leave the unscaling to this class.
@@ -141,12 +138,12 @@ class DistributedOptimizer(torch.optim.Optimizer):
         """With the update on the workers, the optimizer sees the mean of a closure's loss."""
         if self._closed:
             raise UsageError("this DistributedOptimizer is closed")
-        loss = self._strategy.step(closure)
+        loss = self._algorithm.step(closure)
         self._end_step()
         return loss
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        self._strategy.zero_grad(set_to_none)
+        self._algorithm.zero_grad(set_to_none)
 
     @contextmanager
     def no_sync(self) -> Iterator[None]:
@@ -159,7 +156,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
 
     def synchronize(self) -> None:
         """Waits for the last step's weights, as needed with `overlap_forward` and in async mode."""
-        self._strategy.synchronize()
+        self._algorithm.synchronize()
 
     @untraced
     def record(self, samples: int = 0, **metrics: SupportsFloat) -> None:
@@ -184,7 +181,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
         self.optimizer.add_param_group(param_group)
         try:
             self._check_group(self.param_groups[-1], set(self._replica.names))
-            self._strategy.adopt_group()
+            self._algorithm.adopt_group()
         except UsageError:
             self.param_groups.pop()
             raise
@@ -192,11 +189,11 @@ class DistributedOptimizer(torch.optim.Optimizer):
 
     def state_dict(self) -> dict[str, Any]:
         """That of the script's optimizer, wherever the update runs. One worker alone may ask."""
-        return self._strategy.state_dict()
+        return self._algorithm.state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Every worker loads the same."""
-        self._strategy.load_state_dict(state_dict)
+        self._algorithm.load_state_dict(state_dict)
 
     def close(self) -> None:
         """Gives the script's optimizer its state back, and frees the model for another.
@@ -205,16 +202,16 @@ class DistributedOptimizer(torch.optim.Optimizer):
         """
         if self._closed:
             return
-        strategy = self._strategy
+        strategy = self._algorithm
         strategy.close()
-        self._closed, self._strategy = True, Average(self._replica, self.optimizer)
+        self._closed, self._algorithm = True, Average(self._replica, self.optimizer)
         self._job.remove_optimizer(strategy.synchronize)
         self._replica.remove(strategy)
 
     @untraced
     def _end_step(self) -> None:
-        self._replica.after_step(self._strategy)
-        if self._job.is_led_by(self._strategy.synchronize):
+        self._replica.after_step(self._algorithm)
+        if self._job.is_led_by(self._algorithm.synchronize):
             self._job.progress.follow(self._replica.model)
             self._job.progress.end_step(self.param_groups[0].get("lr"))
 

@@ -178,7 +178,7 @@ def _describe(name: str, parameter: nn.Parameter) -> str:
 
 
 def _split(parameters: list[Named]) -> Iterator[list[Named]]:
-    """Each bucket comes as soon as its last parameter is known."""
+    """Into buckets of one type and device each, in the order in which they become full."""
     total = sum(parameter.nbytes for _, parameter in parameters)
     limit = min(max(total // _BUCKETS, _LEAST_BUCKET_BYTES), _MOST_BUCKET_BYTES)
     filling: dict[object, tuple[list[Named], int]] = {}

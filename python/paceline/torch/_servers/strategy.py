@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import nn
@@ -28,6 +28,21 @@ _BUCKET_BYTES = 1 << 20
 # made one, and all of them in these steps.
 _FIRST_AUDITS = 2
 _AUDIT_EVERY = 200
+
+
+class _StateOnServers:
+    """Lightning walks `items()` to move the state to a device, and finds nothing to move."""
+
+    def items(self) -> tuple[()]:
+        return ()
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise UsageError(
+            "optimizer.state lies on the servers.\n  Use state_dict() and load_state_dict()."
+        )
+
+    __contains__ = __getitem__ = __iter__ = __len__ = __setitem__ = _refuse
+    clear = get = keys = pop = values = _refuse
 
 
 class ServerUpdate(Strategy):
@@ -110,6 +125,10 @@ class ServerUpdate(Strategy):
         for served in self._served.values():
             if not served.staged:
                 served.synchronize()
+
+    @property
+    def state(self) -> Any:
+        return _StateOnServers()
 
     def state_dict(self) -> dict[str, Any]:
         fetched = self._read_state()

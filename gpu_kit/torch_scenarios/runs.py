@@ -79,6 +79,7 @@ class WorkerRun(Run):
     def __init__(self, store: KVStore, mode: str, device: torch.device) -> None:
         super().__init__(store.num_workers, mode, device)
         self.store = store
+        self._rank = store.rank  # the compiler of PyTorch 2.4 fails to trace the native store
         self.opened: list[Optimizer] = []
         self.notes: list[str] = []  # for the scenario's row
         torch.manual_seed(store.rank)
@@ -93,7 +94,7 @@ class WorkerRun(Run):
         return optimizer.no_sync()
 
     def backward(self, loss_of: Loss) -> torch.Tensor:
-        loss = loss_of(self.store.rank)
+        loss = loss_of(self._rank)
         if loss is None:
             return torch.zeros((), device=self.device)
         loss.backward()

@@ -109,8 +109,11 @@ class _Fetch(torch.autograd.Function):
 
 
 def add_device_with_thread():
-    """Before the process's first backward pass."""
-    torch.utils.backend_registration._setup_privateuseone_for_python_backend("remote")
+    """Before the process's first backward pass. Returns False if PyTorch is too old for that."""
+    add = getattr(torch.utils.backend_registration, "_setup_privateuseone_for_python_backend", None)
+    if add is not None:
+        add("remote")
+    return add is not None
 
 
 def one_from_device(in_backward):

@@ -166,7 +166,7 @@ TWO_WORKERS = """
     from gpu_kit.torch_scenarios.pieces import error, perceptron, sgd
     from paceline.torch import DistributedOptimizer
 
-    lagging_device.add_device_with_thread()
+    has_device = lagging_device.add_device_with_thread()
 
     def build(options):
         model = nn.Sequential(perceptron("cpu"), nn.BatchNorm1d(3))
@@ -200,6 +200,8 @@ TWO_WORKERS = """
     with mock.patch.object(optimizer.store, "allocate", side_effect=AssertionError):
         DistributedOptimizer(sgd(model.parameters()), model).close()
 
+    if not has_device:
+        raise SystemExit
     threads = []
     lagging_device.one_from_device(lambda: threads.append(threading.current_thread())).backward()
     assert threads != [threading.main_thread()], "without an optimizer, autograd uses its own"

@@ -42,7 +42,7 @@ def on_gradient(
 ) -> RemovableHandle:
     """Calls back whenever backward has added to `.grad`, even if the parameter is frozen now.
 
-    The script's own hooks may come later and change the gradient: see `after_node`.
+    The script's own hooks may come later and change the gradient: see `AfterHooks`.
     """
     trainable = parameter.requires_grad
     parameter.requires_grad = True
@@ -51,11 +51,26 @@ def on_gradient(
     return handle
 
 
-def after_node(callback: Callable[[], None]) -> None:
-    """From within a node of a backward pass: calls back after it and all of its hooks."""
-    node, handles = running_node(), list[RemovableHandle]()
-    assert node is not None
-    handles.append(node.register_hook(partial(_end_of_node, handles, callback)))
+class AfterHooks:
+    """Calls back once the script's own hooks have seen the gradient that backward is adding."""
+
+    def __init__(self, callback: Callable[[], None]) -> None:
+        self._callback = callback
+        self._hook = untraced(lambda *_: self.catch_up())
+        self._handle: RemovableHandle | None = None
+
+    def request(self) -> None:
+        """From the callback of `on_gradient`."""
+        node = running_node()
+        assert node is not None
+        self._handle = node.register_hook(self._hook)
+
+    def catch_up(self) -> None:
+        """At the next gradient and after the pass: old releases skip a running node's new hook."""
+        if self._handle is not None:
+            self._handle.remove()
+            self._handle = None
+            self._callback()
 
 
 def after_backward(callback: Callable[[], None]) -> None:
@@ -64,18 +79,19 @@ def after_backward(callback: Callable[[], None]) -> None:
 
 
 @untraced
-def _end_of_node(handles: list[RemovableHandle], callback: Callable[[], None], *_: object) -> None:
-    handles.pop().remove()
-    callback()
-
-
-@untraced
 def _end_of_pass(callback: Callable[[], None]) -> None:
-    # Reentrant checkpointing runs a pass of its own inside one node of the user's pass.
-    if running_node() is None:
+    outer = running_node()
+    if outer is None:
         callback()
-    else:
-        after_node(partial(after_backward, callback))
+        return
+
+    # Reentrant checkpointing runs a pass of its own inside one node of the user's pass.
+    def in_outer_pass(_: object) -> None:
+        handle.remove()
+        after_backward(callback)
+
+    following = next(node for node, _ in outer.next_functions if node is not None)
+    handle = following.register_prehook(untraced(in_outer_pass))
 
 
 def require_trainable(name: str, parameter: nn.Parameter) -> None:

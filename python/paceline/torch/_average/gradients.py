@@ -8,7 +8,7 @@ from torch import nn
 
 from paceline.kvstore import UsageError
 from paceline.torch._average.bucket import Bucket
-from paceline.torch._backward import BackwardSum, after_backward, after_node, require_trainable
+from paceline.torch._backward import AfterHooks, BackwardSum, after_backward, require_trainable
 from paceline.torch._job import Job
 from paceline.torch._layout import Layout
 from paceline.torch._private import write_mark
@@ -43,6 +43,7 @@ class Gradients:
         self._expected: list[Bucket] = []
         self._started: list[Bucket] = []
         self._arrivals: dict[int, int] = {}  # the order of this pass's gradients, by id
+        self._after_hooks = AfterHooks(self._start_full_buckets)
         self._in_backward = False
         self._averaged = False  # since the last step, and with nothing added since
         self._others_are_in_step = False
@@ -53,6 +54,7 @@ class Gradients:
         return not any(parameter.requires_grad for parameter in self._parameters)
 
     def on_gradient(self, parameter: nn.Parameter, accumulates: bool) -> None:
+        self._after_hooks.catch_up()
         self._averaged = False
         if accumulates:
             return
@@ -67,7 +69,7 @@ class Gradients:
         if (bucket := self._bucket_of.get(id(parameter))) is not None:
             bucket.note_gradient(parameter)
             if bucket.awaited == 0:
-                after_node(self._start_full_buckets)
+                self._after_hooks.request()
 
     def join_pass(self) -> None:
         """From within a backward pass, at whose end the gradients are then averaged."""
@@ -111,6 +113,7 @@ class Gradients:
 
     def _finish(self, in_step: bool = False, only_changed: bool = False) -> None:
         if not in_step:
+            self._after_hooks.catch_up()
             self._start(self._expected)
         mine = [
             each.grad is not None and not (only_changed and self._is_as_noted(each))

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from paceline.kvstore import Optimizer, UsageError
-from paceline.torch._backward import after_backward, after_node, require_trainable, untraced
+from paceline.torch._backward import AfterHooks, after_backward, require_trainable, untraced
 from paceline.torch._forwards import forwards
 from paceline.torch._private import step_in_place_of
 from paceline.torch._replica import Replica
@@ -70,6 +70,7 @@ class ServerUpdate(Strategy):
         self._in_backward = False
         self._bucket: dict[int, ServedParameter] = {}  # that is being filled
         self._bucket_bytes = 0
+        self._after_hooks = AfterHooks(self._send_bucket)
         self._producers = Producers()
         # Staged in this pass, but a GPU has yet to tell whether the script changed their weights.
         self._comparing: deque[ServedParameter] = deque()
@@ -87,6 +88,7 @@ class ServerUpdate(Strategy):
             forwards.listen(arrivals.before_forward)
 
     def on_gradient(self, parameter: nn.Parameter, accumulates: bool) -> None:
+        self._after_hooks.catch_up()
         served = self._served.get(id(parameter))  # None: unfrozen since the last step
         if served is not None:
             served.require_arrived()
@@ -108,7 +110,7 @@ class ServerUpdate(Strategy):
             self._bucket_bytes += served.nbytes
             self._producers.add_current(parameter)
             if self._bucket_bytes >= _BUCKET_BYTES:
-                after_node(self._send_bucket)
+                self._after_hooks.request()
 
     @untraced
     def step(self, closure: Closure | None) -> Any:
@@ -213,6 +215,7 @@ class ServerUpdate(Strategy):
 
     def _end_pass(self) -> None:
         self._in_backward = False
+        self._after_hooks.catch_up()
         self._send_bucket()
         # Only now does the GPU have all of its work, so that waiting for it costs nothing.
         while self._comparing:

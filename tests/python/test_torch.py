@@ -212,6 +212,7 @@ def test_workers_that_disagree_fail_the_job_with_the_reason(launch: Launcher, de
         def build(**options):
             model = torch.nn.Linear(2, 2)
             own = torch.optim.SGD(model.parameters(), lr=0.1)
+            options["broadcast_buffers"] = False  # for which a refused worker would be awaited
             return model, paceline.torch.DistributedOptimizer(own, model, **options)
 
         def refuse(text, action):

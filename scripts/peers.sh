@@ -50,7 +50,9 @@ install_frameworks() {
   # --system-site-packages would miss a PyTorch that is in a virtual environment itself.
   local site='import sysconfig; print(sysconfig.get_path("purelib"))'
   "$peers/torch/bin/python" -c "$site" >"$("$peers/frameworks/bin/python" -c "$site")/torch.pth"
-  "$peers/frameworks/bin/python" -m pip install --quiet "${packages[@]}"
+  "$peers/frameworks/bin/python" -m pip install --quiet "${packages[@]}" && return
+  rm -rf "$peers/frameworks"
+  return 1
 }
 
 # Called as a condition, where `set -e` does not apply.

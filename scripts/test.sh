@@ -13,7 +13,8 @@ install_for_tests() {
 # Builds the programs while PyTorch and pytest are installed. Without them the Python tests are
 # skipped, except in CI.
 prepare_python_tests() {
-  "$root/scripts/peers.sh" torch frameworks &
+  local peers="$root/scripts/peers.sh"
+  { "$peers" frameworks || { [[ "${CI:-}" != true ]] && "$peers" torch; }; } &
   local installer=$!
   build paceline_programs
   if wait "$installer"; then

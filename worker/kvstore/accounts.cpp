@@ -110,6 +110,7 @@ struct Accounts::State {
   Time counted;           // no wait counts before this: it was counted, or the devices were at work
   int device_work = 0;
   Stages last_call;
+  Time last_call_ended;
 
   bool steps_are_reported = false;
   std::optional<Time> ended;  // the step that is reported next
@@ -178,8 +179,9 @@ std::shared_ptr<CallTimes> Accounts::begin_call(std::uint32_t first_key, bool pu
   return call;
 }
 
-void Accounts::end_call(const CallTimes& call) {
+void Accounts::end_call(const CallTimes& call, Time now) {
   const std::lock_guard lock(state_->mutex);
+  state_->last_call_ended = now;
   const Stages& stages = state_->last_call = {call.begun_, call.sent_, call.answered_};
   if (stages.answered == Time::max() || stages.sent > stages.answered) return;
   state_->add_span(wire::Span::EXCHANGE, stages.sent, stages.answered, call.first_key_);
@@ -197,7 +199,8 @@ void Accounts::enter(Wait cause, Time begin, const CallTimes* call, Time now) {
   const std::lock_guard lock(state.mutex);
   if (state.device_work > 0) return;
   state.counted = std::max(state.counted, begin);
-  if (cause != Wait::kExchange) return state.count(cause, now);
+  const bool for_a_call = call != nullptr || state.last_call_ended > begin;
+  if (cause != Wait::kExchange || !for_a_call) return state.count(cause, now);
   const Stages stages =
       call != nullptr ? Stages{call->begun_, call->sent_, call->answered_} : state.last_call;
   // Keys that stay on a device are never sent.

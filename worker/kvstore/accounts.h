@@ -70,7 +70,7 @@ class Accounts : public std::enable_shared_from_this<Accounts> {
                 Time now = Clock::now());
 
   // Enters a wait that ends now. That for `call` is split by the stages that it went through; one
-  // for the exchange with no call follows the call that ended last.
+  // for the exchange with no call follows the call that ended last, if that was within it.
   void enter(Wait cause, Time begin, const CallTimes* call, Time now = Clock::now());
 
   // Whether it is time to take the account and send it. It takes no lock.
@@ -81,7 +81,7 @@ class Accounts : public std::enable_shared_from_this<Accounts> {
   friend class CallTimes;
   struct State;
 
-  void end_call(const CallTimes& call);
+  void end_call(const CallTimes& call, Time now);
 
   std::atomic<bool> due_ = false;
   std::unique_ptr<State> state_;
@@ -96,7 +96,7 @@ class CallTimes {
   void begun(Time now = Clock::now()) { begun_ = now; }  // earlier calls on its keys are over
   void sent(Time now = Clock::now()) { sent_ = now; }    // gathered, and given to the exchange
   void answered(Time now = Clock::now()) { answered_ = now; }
-  void done() { accounts_->end_call(*this); }
+  void done(Time now = Clock::now()) { accounts_->end_call(*this, now); }
 
   Accounts::Waiting wait() const { return {*accounts_, Wait::kExchange, this}; }
 

@@ -117,6 +117,10 @@ class Mean:
                 ticket = self._store.exchange(calls)
         self._under_way = ticket, out
 
+    def is_done(self) -> bool:
+        """Whether the servers have answered."""
+        return self._under_way is None or self._under_way[0].done()
+
     def wait(self) -> None:
         """Collective. Later work on the current stream sees the mean."""
         assert self._under_way is not None

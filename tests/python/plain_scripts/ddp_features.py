@@ -117,6 +117,13 @@ def reentrant_checkpoint():
 
 
 @feature
+def large_buckets():
+    """The last is likely to be still on its way when the others are back."""
+    layers = [nn.Linear(6, 1500), nn.Linear(1500, 1500), nn.Tanh(), nn.Linear(1500, 1500)]
+    return train(DDP(nn.Sequential(*layers), bucket_cap_mb=8.6))
+
+
+@feature
 def batched_copies():
     newer = {"batched_grad_copy": True} if "batched_grad_copy" in DDP.__doc__ else {}
     return train(DDP(network(), **newer, **SMALL_BUCKETS))

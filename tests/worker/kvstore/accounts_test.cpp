@@ -35,8 +35,13 @@ TEST_CASE_METHOD(TimedAccounts, "a wait for a call is split by the stages that i
     CHECK(step.copies() == Approx(3));
     CHECK(step.exchange() == Approx(4));
   }
+  SECTION("but not one that came after it") {
+    call->done(at(0.5));
+    accounts->enter(Wait::kExchange, at(1), nullptr, at(8));
+    CHECK(end_step(0, 10).exchange() == Approx(7));
+  }
   SECTION("on a device") {
-    call->done();
+    call->done(at(8));
     accounts->enter(Wait::kExchange, at(1), nullptr, at(8));
     const wire::StepTimes step = end_step(0, 10);
     CHECK(step.copies() == Approx(7));

@@ -1,7 +1,10 @@
 """The communication hook by which one DistributedDataParallel's buckets go to the servers."""
 
+import functools
 import weakref
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -16,12 +19,34 @@ from paceline.torch._backward import untraced
 from paceline.torch._private import at_end_of_pass
 from paceline.torch._scalers import a_scaler_is_in_use
 
+# Copying out fewer bytes than this is not worth waking a thread.
+_BYTES_WORTH_A_THREAD = 8 << 20
+
+
+@dataclass(frozen=True)
+class _Sent:
+    loan: Loan
+    out: torch.Tensor
+    future: Future[torch.Tensor]
+
+    def receive(self) -> None:
+        """DDP cannot take an error from a future, so the caller gets it."""
+        try:
+            self.loan.mean.wait()
+        finally:
+            self.future.set_result(self.out)
+
+
+@functools.cache
+def _waiter() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(1, "paceline")
+
 
 class CommHook:
     """Until it is given a pool, and where that has no key, it does what DDP does without a hook.
 
-    No thread completes its futures. The backward pass waits for the store at its end, just before
-    DDP asks for them, where signals are handled and the wait is entered in the accounts.
+    The backward pass itself waits for the store, at its end, just before DDP asks for the futures.
+    There signals are handled, and the wait is entered in the accounts.
     """
 
     def __init__(self, ddp: DistributedDataParallel, on_pass: Callable[[], None]) -> None:
@@ -35,7 +60,7 @@ class CommHook:
         self._active_ranks = 1
         self._sends = False  # in this pass
         self._loss_is_scaled = False
-        self._sent: list[tuple[Loan, torch.Tensor, Future[torch.Tensor]]] = []
+        self._sent: list[_Sent] = []
         _private.register_hook(ddp, self._reduce)
 
     @untraced
@@ -89,24 +114,37 @@ class CommHook:
 
     def _send(self, loan: Loan, bucket: GradBucket) -> Future[torch.Tensor]:
         # DDP copies the gradients out of whichever tensor it gets back.
-        values = bucket.buffer() if loan.memory is None else loan.memory.copy_(bucket.buffer())
+        values = bucket.buffer()
+        out = values if loan.memory is None else loan.memory
         loan.mean.start(
             values,
-            values,
+            out,
             priority=-bucket.index(),
             factor=self._ddp.process_group.size() / self._active_ranks,
             loss_is_scaled=self._loss_is_scaled,
         )
         future: Future[torch.Tensor] = Future()
-        self._sent.append((loan, values, future))
+        self._sent.append(_Sent(loan, out, future))
         return future
 
     @untraced
     def _receive(self) -> None:
-        assert self.pool is not None
         sent, self._sent = self._sent, []
-        for loan, values, future in sent:
-            loan.mean.wait()
-            future.set_result(values)
-            self.pool.give_back(loan)
+        *earlier, last = sent
+        for each in earlier:
+            each.receive()
+        copied = sum(each.out.nbytes for each in earlier if each.out.is_cpu)
+        if self.shadows or copied < _BYTES_WORTH_A_THREAD or last.loan.mean.is_done():
+            self._end_pass(sent, last.receive)
+        else:
+            # DDP copies the earlier buckets out while the last one travels.
+            received = _waiter().submit(last.receive)
+            at_end_of_pass(functools.partial(self._end_pass, sent, received.result))
+
+    @untraced
+    def _end_pass(self, sent: list[_Sent], receive_last: Callable[[], None]) -> None:
+        assert self.pool is not None
+        receive_last()
+        for each in sent:
+            self.pool.give_back(each.loan)
         self.pool.require_all_workers()

@@ -1,15 +1,21 @@
 #include "launcher/agent/member_processes.h"
 
+#include <fmt/format.h>
 #include <sys/wait.h>
 
 #include <algorithm>
 
+#include "common/base/mapping.h"
 #include "launcher/agent/agent.h"
 #include "launcher/process/process_tree.h"
 
 namespace paceline {
 
-void MemberProcesses::start(std::uint32_t number, const Command& command, bool worker) {
+void MemberProcesses::start(std::uint32_t number, Command command, bool worker) {
+  if (worker) {
+    const FileDescriptor& flag = workers_[number] = make_shared_file(1);
+    command.variables["PACELINE_JOIN_FLAG"] = fmt::format("/proc/{}/fd/{}", ::getpid(), flag.get());
+  }
   const auto relay = [this, number](bool errors, std::string_view text) {
     wire::FromAgent news;
     news.mutable_output()->set_member(number);
@@ -18,7 +24,6 @@ void MemberProcesses::start(std::uint32_t number, const Command& command, bool w
     send_(news);
   };
   members_[number] = std::make_unique<WatchedChild>(*loop_, command, relay);
-  if (worker) workers_.push_back(number);
 }
 
 void MemberProcesses::kill(std::uint32_t number) {
@@ -40,7 +45,7 @@ void MemberProcesses::pause_output(bool paused) {
 }
 
 void MemberProcesses::signal_workers(int signal) {
-  for (const std::uint32_t number : workers_) {
+  for (const auto& [number, flag] : workers_) {
     const auto worker = members_.find(number);
     if (worker != members_.end()) outliving_[number] = ask_to_stop(worker->second->pid(), signal);
   }

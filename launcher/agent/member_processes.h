@@ -22,7 +22,7 @@ class MemberProcesses {
       : loop_(&loop), frozen_after_(frozen_after), send_(std::move(send)) {}
 
   // Throws Error if the program cannot be run.
-  void start(std::uint32_t number, const Command& command, bool worker);
+  void start(std::uint32_t number, Command command, bool worker);
   void kill(std::uint32_t number);
 
   void suspend(bool suspended);
@@ -52,7 +52,9 @@ class MemberProcesses {
   Seconds frozen_after_;
   Send send_;
   std::map<std::uint32_t, std::unique_ptr<WatchedChild>> members_;  // that still run
-  std::vector<std::uint32_t> workers_;
+  // For each worker, a byte that its script sets on joining. A shell script may run one training
+  // after another, and the later ones must not wait for a job that the first has ended.
+  std::map<std::uint32_t, FileDescriptor> workers_;
   std::map<std::uint32_t, std::vector<pid_t>> outliving_;  // by member
   std::map<std::uint32_t, Seconds> frozen_since_;
   Seconds looked_{0};

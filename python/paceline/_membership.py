@@ -1,11 +1,23 @@
 """Lets one process of each worker join its job, once."""
 
+import contextlib
 import os
+from pathlib import Path
 
 from paceline import _native, _own_job, _process_exit, _torch_ranks
 
 # Names the process that has joined and its job, for the programs that it starts.
 _JOINED = "PACELINE_JOINED"
+# A file of the agent's with one byte, for the scripts that a worker runs after this one.
+_JOIN_FLAG = "PACELINE_JOIN_FLAG"
+
+
+def worker_has_joined() -> bool:
+    """Whether any script of this worker has. False where a container hides the agent."""
+    try:
+        return Path(os.environ[_JOIN_FLAG]).read_bytes() == b"1"
+    except (KeyError, OSError):
+        return False
 
 
 def _job() -> str:
@@ -63,6 +75,8 @@ def join(
     except (_native.UsageError, TypeError):
         del os.environ[_JOINED]
         raise
+    with contextlib.suppress(KeyError, OSError), open(os.environ[_JOIN_FLAG], "r+b") as flag:
+        flag.write(b"1")
     # The launcher sets these, but a worker that was started by hand or joins late learns them now.
     for variable, value in (
         ("RANK", store.rank),

@@ -128,7 +128,7 @@ def test_a_script_gets_steps_a_model_file_and_word_of_replicas_that_drift(launch
     os._exit(0)
     """
     twice = ["sh", "-c", '"$@" && MASTER_PORT=$((MASTER_PORT - 1)) "$@"', "sh", sys.executable]
-    job = launch(LOOP + ending, python=twice, env={"TMPDIR": str(tmp_path)})
+    job = launch(LOOP + ending, python=twice)
     assert (job.summary["steps"], job.summary["samples"]) == (12, 12 * 2 * 3)
     assert job.summary["verdict"] and (job.run / "report.html").exists()
     assert f"BIAS {load_file(job.run / 'model.safetensors')['bias'].tolist()}" in job.output

@@ -199,7 +199,7 @@ class Attachment:
         if not together:
             self._unreported = None
             return
-        store = joining.join(self._variables)
+        store = kvstore.create_for_plain_script()
         store.before_close(self._close)
         if reason is None:
             self._job = Job.of(

@@ -4,20 +4,16 @@ Joining blocks until all have. So the ranks first agree, through the store of th
 group, that all are about to: some may never train, or lack the package.
 """
 
-import contextlib
 import json
-import os
 import sys
-import tempfile
 import time
 from collections.abc import Mapping
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import torch.distributed as dist
 
-from paceline.kvstore import KVStore, create_for_plain_script
+from paceline._membership import worker_has_joined
 from paceline.torch._attach._private import rendezvous_store
 from paceline.torch._attach.reasons import Reason
 
@@ -37,7 +33,7 @@ def agree(
     shared = rendezvous_store()
     key = f"paceline/{variables.get('TORCHELASTIC_RESTART_COUNT')}/{occasion}"
     try:
-        if (mark := _mark_of_job(variables)) and mark.exists():
+        if worker_has_joined():
             _give_up(shared, key, "the job has ended with an earlier script of these workers")
         elif shared.add(f"{key}/arrived", 1) == workers:
             shared.compare_set(key, "", json.dumps(reason and asdict(reason)))
@@ -62,19 +58,3 @@ def _give_up(shared: Any, key: str, problem: str) -> None:
             "counted.",
             file=sys.stderr,
         )
-
-
-def _mark_of_job(variables: Mapping[str, str]) -> Path | None:
-    """A shell script may run one training after another, and the first then ends the job."""
-    if os.getpgrp() == os.getpid():
-        return None  # the launcher has started this very process
-    name = f"paceline-joined-{variables['DMLC_PS_ROOT_PORT']}-{os.getpgrp()}"
-    return Path(tempfile.gettempdir(), name)
-
-
-def join(variables: Mapping[str, str]) -> KVStore:
-    """Collective."""
-    if mark := _mark_of_job(variables):
-        with contextlib.suppress(OSError):
-            mark.touch(exist_ok=False)
-    return create_for_plain_script()

@@ -21,6 +21,11 @@ BLOCK = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 # For each benchmark: the case that the README shows, its sentence, and the phrase for each peer.
 HEADLINES = {
+    "scripts": (
+        "ResNet-18, 2 hosts at 500 Mbit/s, --wire-dtype bfloat16",
+        "With `--wire-dtype bfloat16`, an unchanged DDP script on 2 hosts at 500 Mbit/s trains {}.",
+        "{ratio:.1f} times as fast as under {peer} in float32",
+    ),
     "scaling": (
         "resnet50 1 s float32, 2 hosts, 1000 Mbit/s",
         "With paced devices, ResNet-50 scales at {value:.1f}% on 2 hosts at 1 Gbit/s, against {}.",

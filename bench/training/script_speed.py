@@ -155,7 +155,7 @@ def on_one_host(programs: Path, turns: int) -> Iterator[Row]:
 
 def on_a_slow_link(programs: Path, turns: int) -> Iterator[Row]:
     with make_hosts(2, MBITS) as hosts, start(programs, hosts, ON_TWO_HOSTS) as jobs:
-        figures = by_turns(jobs, "resnet18", 2, max(turns // 4, 1))
+        figures = by_turns(jobs, "resnet18", 2, turns)
     for name, target in (("unchanged", times(1)), ("--wire-dtype bfloat16", times(1.5))):
         case = f"ResNet-18, 2 hosts at {MBITS} Mbit/s, {name}"
         yield Row(case, "ms a step", figures[name], PEER, figures[PEER], target)

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import random
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -252,6 +253,70 @@ def the_parameters_of_a_plain_optimizer_get_the_mean_too(run: Run) -> Any:
         run.backward(run.losses(model, step))
         for each in (optimizer, plain) if step % 2 else (plain, optimizer):
             each.step()
+    return weights(model)
+
+
+@scenario()
+def a_plain_optimizer_steps_first_with_gradients_that_only_others_have(run: Run) -> Any:
+    model = perceptron(run.device)
+    plain = sgd(model[2].parameters())
+    optimizer = run.wrap(sgd(model[0].parameters()), model)
+
+    def loss(step: int, rank: int) -> torch.Tensor:
+        return error((model if rank == step else model[0])(run.batch(rank, step)))
+
+    for step in range(2):
+        model.zero_grad()
+        run.backward(partial(loss, step))
+        plain.step()
+        optimizer.step()
+    return weights(model)
+
+
+@scenario()
+def workers_reach_different_models_in_different_orders(run: Run) -> Any:
+    models, choices = [nn.Linear(4, 4).to(run.device) for _ in range(3)], random.Random(0)
+    optimizers = [run.wrap(sgd(model.parameters()), model) for model in models]
+    for step in range(10):
+        paths = [choices.sample(models, choices.randrange(4)) for _ in run.ranks]
+        losses = {
+            rank: error(nn.Sequential(*path)(run.batch(rank, step)))
+            for rank, path in enumerate(paths)
+            if path
+        }
+        run.backward(losses.get)
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+    return [weights(model) for model in models]
+
+
+@scenario("workers")
+def a_closure_returns_no_loss_on_some_workers_or_more_than_a_loss(run: Run) -> Any:
+    model = perceptron(run.device)
+    optimizer: Any = run.wrap(sgd(model.parameters()), model)
+
+    def closure(step: int) -> Any:
+        optimizer.zero_grad()
+        loss = run.backward(lambda rank: run.losses(model, step)(rank) if rank == step else None)
+        return (loss, "more") if step == 0 else loss if loss > 0 else None
+
+    assert optimizer.step(partial(closure, 0))[1] == "more"
+    for step in (1, 2):
+        optimizer.step(partial(closure, step))
+    return weights(model)
+
+
+@scenario("workers")
+def gradients_are_detached_in_place_and_the_state_is_replaced(run: Run) -> Any:
+    model = perceptron(run.device)
+    optimizer = run.wrap(sgd(model.parameters()), model)
+    for step in range(3):
+        run.backward(run.losses(model, step))
+        optimizer.step()
+        optimizer.state = defaultdict(dict)
+        for parameter in model.parameters():
+            parameter.grad.detach_().zero_()
     return weights(model)
 
 

@@ -128,3 +128,27 @@ def a_model_is_converted_in_the_middle_of_training(run: Run) -> Any:
     run.train(model, optimizer, range(2))
     optimizer.param_groups[0]["lr"] = 0.1
     return run.train(model.float(), optimizer, range(2))
+
+
+@scenario("workers")
+def one_layer_grows_in_the_middle_of_training(run: Run) -> Any:
+    model = perceptron(run.device)
+    optimizer = run.wrap(torch.optim.SGD(model.parameters(), 0.1), model)
+    run.train(model, optimizer, range(2))
+    for parameter in model[2].parameters():
+        parameter.data = torch.cat([parameter.data, parameter.data])
+    return run.train(model, optimizer, range(2))
+
+
+@scenario()
+def buffers_keep_what_the_update_does_to_them(run: Run) -> Any:
+    model = perceptron(run.device)
+    model.register_buffer("view", model[0].weight.detach().T)
+    model.register_buffer("average", torch.zeros(3, device=run.device))
+
+    def follow(*_: object) -> None:
+        model.average.lerp_(model[2].bias.detach(), 0.5)
+
+    optimizer = run.wrap(sgd(model.parameters()), model)
+    optimizer.register_step_post_hook(follow)
+    return run.train(model, optimizer, range(3))

@@ -72,6 +72,14 @@ BESIDE = """
             train(wrapper, own)
             assert calls, "DDP exchanges again"
 
+    # One wrapper's no_sync() leaves another's gradients to be averaged.
+    parts = nn.ModuleList(nn.Linear(1, 1) for _ in range(2)).to(device)
+    DistributedOptimizer(torch.optim.SGD(parts.parameters()), parts)
+    synced, unsynced = map(DistributedDataParallel, parts)
+    with unsynced.no_sync():
+        (synced(ones := torch.ones(1, device=device)) * rank + unsynced(ones)).backward()
+    assert parts[0].bias.grad == 0.5
+
     model, own = build()
     optimizer, wrapper = DistributedOptimizer(own, model), DistributedDataParallel(model)
     if sys.argv[2] == "compiled":
@@ -94,6 +102,31 @@ def test_beside_ddp_each_gradient_travels_once_and_gives_the_bits_of_ddp(
 ) -> None:
     job = launch(BESIDE, device, form)
     assert "DDP's communication hook is not called" in job.output
+
+
+@pytest.mark.slow
+def test_a_hosts_collectives_keep_their_order_if_its_workers_reach_models_in_another(
+    launch: Launcher,
+) -> None:
+    launch("""
+        import torch, torch.distributed as dist
+        from paceline.torch import DistributedOptimizer, _host_group
+        from paceline.torch._average import bucket
+
+        dist.init_process_group("gloo")
+        host = _host_group.HostGroup(2, dist.new_group())  # as NCCL's would be
+        bucket.find_host_group = lambda *_: host
+        models = [torch.nn.Linear(4, 1, bias=False) for _ in range(2)]
+        optimizers = [DistributedOptimizer(torch.optim.SGD(m.parameters()), m) for m in models]
+        terms = list(zip(models, (1.0, 8.0)))[:: -1 if dist.get_rank() else 1]
+        for _ in range(3):
+            sum(model(torch.full((4,), value)) for model, value in terms).backward()
+            assert all((model.weight.grad == value).all() for model, value in terms)
+            for optimizer in optimizers:
+                optimizer.step()
+                optimizer.zero_grad()
+        dist.destroy_process_group()
+    """)
 
 
 @pytest.mark.slow

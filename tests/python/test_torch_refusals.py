@@ -187,6 +187,8 @@ def test_wrong_arguments_are_named(store: KVStore) -> None:
         served.optimizer.add_param_group({"params": nn.Parameter(torch.ones(1))})
     with pytest.raises(UsageError, match="state lies on the servers"):
         len(served.optimizer.state)
+    with pytest.raises(UsageError, match="state lies on the servers"):
+        served.optimizer.state = {}
     for duplicate in (pickle.dumps, copy.deepcopy):
         with pytest.raises(TypeError, match="save its state_dict"):
             duplicate(served.optimizer)
@@ -198,6 +200,19 @@ def test_wrong_arguments_are_named(store: KVStore) -> None:
     DistributedOptimizer(served.own, served.model, store=store).close()
     with pytest.raises(UsageError, match="is closed"):
         served.optimizer.step()
+
+
+@pytest.mark.parametrize("update", ["workers", "servers"])
+def test_a_parameter_that_is_slipped_into_the_optimizer_is_refused(
+    store: KVStore, update: Any
+) -> None:
+    model = perceptron()
+    own = sgd(model.parameters())
+    optimizer = DistributedOptimizer(own, model, update=update, store=store)
+    model.append(nn.Linear(3, 2, device=DEVICE))
+    own.add_param_group({"params": model[3].parameters()})
+    with pytest.raises(UsageError, match=r"shape \(2, 3\) that was no parameter"):
+        optimizer.step()
 
 
 def test_sparse_gradients_are_refused(store: KVStore) -> None:

@@ -17,8 +17,9 @@ PRELUDE = """
     device = torch.device(sys.argv[1])
     torch.manual_seed(store.rank)
 
-    def build(**options):
+    def build(frozen=False, **options):
         model = nn.Sequential(nn.Linear(6, 40), nn.Linear(40, 3)).to(device)
+        model[0].requires_grad_(not frozen)
         model.ids = nn.Parameter(torch.tensor([2**60, 1], device=device), requires_grad=False)
         own = torch.optim.SGD(model[:2].parameters(), lr=0.001)
         return model, paceline.torch.DistributedOptimizer(own, model, **options)
@@ -64,6 +65,7 @@ def test_drift_is_mended_if_it_is_rounding_and_otherwise_ends_the_job(
         ("1.bias", {}, lambda m: m[1].bias.data[:1].fill_(torch.nan)),
         ("ids", {}, lambda m: m.ids.data[:1].add_(1)),
         ("ids", {"update": "servers"}, lambda m: m.ids.data[:1].add_(1)),
+        ("0.bias", {"update": "servers", "frozen": True}, lambda m: m[0].bias.add_(1)),
     ]:
         model, optimizer = build(**options)
         if store.rank == 0:
@@ -72,11 +74,11 @@ def test_drift_is_mended_if_it_is_rounding_and_otherwise_ends_the_job(
             for _ in range(2):
                 optimizer.step()
 
-    # Worker 0 swaps in its averaged weights, to save them.
+    # Worker 0 prunes a layer after training, in a way that leaves no mark.
     model, optimizer = build()
     train(model, optimizer, 3)
-    for parameter in model[:2].parameters() if store.rank == 0 else ():
-        parameter.data.mul_(0.5)
+    if store.rank == 0:
+        model[0].weight.data *= model[0].weight.abs() > 0.1
     optimizer.close()
 
     model, optimizer = build()
@@ -88,9 +90,9 @@ def test_drift_is_mended_if_it_is_rounding_and_otherwise_ends_the_job(
     """
     job = launch(PRELUDE + script, device, check=False)
     assert job.output.count("all was as it should be") == 2, job.output
-    assert "in 'model7.0.weight' and 3 more at the end, and the model file has" in job.output
+    assert "in 'model8.0.weight' at the end, and the model file has" in job.output
     assert job.status != 0
-    assert "in 'model8.1.bias' at the end of training" in job.summary["error"]
+    assert "in 'model9.1.bias' at the end of training" in job.summary["error"]
 
 
 def test_the_model_file_is_the_final_state_dict_and_frozen_tensors_stay_off_the_servers(

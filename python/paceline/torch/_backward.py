@@ -3,7 +3,7 @@
 Within a compiled function that calls `backward()`, torch.compile would trace the callbacks too.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, ParamSpec, TypeVar, cast
@@ -13,7 +13,6 @@ from torch import nn
 from torch.utils.hooks import RemovableHandle
 
 from paceline.kvstore import UsageError
-from paceline.torch._members import Members
 from paceline.torch._private import at_end_of_pass, running_node
 
 _Arguments = ParamSpec("_Arguments")
@@ -116,27 +115,3 @@ def dense_gradient(name: str, parameter: nn.Parameter) -> torch.Tensor | None:
             "cannot be differentiated.\n  Use torch.autograd.grad for that pass."
         )
     return gradient
-
-
-class BackwardSum:
-    """Adds up numbers over the workers after each backward pass, which all must have made."""
-
-    def __init__(self, members: Members, name: str, count: int) -> None:
-        self._members = members
-        self._name = name
-        self._updating = [0.0] * count + [1.0]
-
-    def of(self, values: Sequence[float], device: torch.device) -> list[float]:
-        """Collective."""
-        *totals, workers_updating = self._members.reduce(self._name, [*values, 0], device=device)
-        if workers_updating > 0:
-            raise UsageError(
-                "this worker has made more backward passes since its last step() than another, "
-                "which is already updating its weights.\n  Run those that not all workers make "
-                "under optimizer.no_sync(), and skip a step on all workers or on none."
-            )
-        return totals
-
-    def end_step(self) -> None:
-        """Collective, but it does not wait: only a worker in a further pass needs to hear it."""
-        self._members.contribute(self._name, self._updating)

@@ -3,7 +3,6 @@
 import torch
 from torch import nn
 
-from paceline.kvstore import Ticket
 from paceline.torch._job import Job
 from paceline.torch._packet import Form, Packet, is_plain, type_name
 from paceline.torch._private import buffer_names, is_persistent
@@ -32,18 +31,17 @@ class Buffers:
         self._members = job.members
         self._name = job.names.take("buffers")
         self._model = model
-        self._under_way: tuple[Ticket, torch.Tensor] | None = None
         self._large_bytes: torch.Tensor | None = None  # as they last travelled
-        self._is_new = True  # until `start` has looked for the buffers
-        self.finish()
+        self._is_new = True  # until `share` has looked for the buffers
+        self.share()
         self._is_new = True  # again, since the first forward pass may register more
 
-    def start(self) -> None:
+    def share(self) -> None:
         """One message has two flags, which tell what is to follow, and the small buffers."""
         if self._is_new:
             self._is_new = False
             self._agree_on_forms()
-        if not self._travel or self._under_way is not None:
+        if not self._travel:
             return
         message = self._small.packet.room(extra=2)
         if self._members.is_first:
@@ -52,18 +50,11 @@ class Buffers:
             if not reformed:
                 message[2:] = self._small.pack(found)
             message.numpy()[:2] = reformed, not reformed and self._pack_large(found)
-        self._under_way = self._store.broadcast_bytes(self._name, message), message
-
-    def finish(self) -> None:
-        self.start()
-        if self._under_way is None:
-            return
-        (ticket, message), self._under_way = self._under_way, None
-        wait(ticket, self._device)
+        wait(self._store.broadcast_bytes(self._name, message), self._device)
         reformed, large_changed = message.numpy()[:2]
         if reformed:
             self._agree_on_forms()
-            self.finish()
+            self.share()
             return
         if large_changed:
             if not self._members.is_first:

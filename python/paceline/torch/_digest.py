@@ -16,6 +16,7 @@ _EARLY_STEPS = (1, 10, 100)
 _EVERY_STEPS = 200
 _EVERY_STEPS_IF_ONLY_TOLD = 1000
 _ROUNDING = 1e-4  # of a parameter's norm; 16-bit types get more
+_SAMPLE = 256  # elements of each parameter
 _PIECE = 1 << 20  # elements at a time
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _PRIME = 2**52 - 47  # float64 holds every smaller number
@@ -23,6 +24,32 @@ _ADVICE = (
     "Load and change weights on all workers alike, and give their optimizers the same settings "
     "and state."
 )
+
+
+class _Trace:
+    """Cheap enough for every step: the marks of writes, and samples for those that leave none."""
+
+    def __init__(self) -> None:
+        self._marks: list[tuple[int, int]] = []
+        self._places: dict[torch.device, list[torch.Tensor]] = {}  # views of the weights
+        self._samples: list[torch.Tensor] = []
+
+    def take(self, parameters: Iterable[torch.Tensor]) -> None:
+        trained = [each for each in parameters if each.requires_grad]
+        before, self._marks = self._marks, [write_mark(each) for each in trained]
+        if [address for _, address in before] != [address for _, address in self._marks]:
+            self._places = {}
+            for each in trained:
+                place = each.data.as_strided((min(each.numel(), _SAMPLE),), (1,))
+                self._places.setdefault(each.device, []).append(place)
+        self._samples = [torch.cat(places) for places in self._places.values()]
+
+    def still_fits(self, parameters: Iterable[torch.Tensor]) -> bool:
+        marks, samples = self._marks, self._samples
+        self.take(parameters)
+        return (
+            bool(marks) and marks == self._marks and all(map(torch.equal, samples, self._samples))
+        )
 
 
 class ReplicaCheck:
@@ -45,7 +72,7 @@ class ReplicaCheck:
         }
         self._steps = 0
         self._digest: Readback | None = None  # read a step later, so that no GPU is waited for
-        self._trace: tuple[object, torch.Tensor] | None = None  # of the last step's weights
+        self._trace = _Trace()  # of the last step's weights
         job.store.before_close(self.finish)
 
     def after_step(self) -> None:
@@ -59,20 +86,14 @@ class ReplicaCheck:
         if self._steps in _EARLY_STEPS or self._steps % self._every == 0:
             self._digest = self._take_digest()
         if self._enforces:
-            self._trace = self._take_trace()
+            self._trace.take(self._parameters.values())
 
     def finish(self) -> None:
         """A last comparison, with the workers that have finished before this one."""
         if not self._parameters:
             return
         # Scripts load their best or their averaged weights after training, often on one worker.
-        trace = self._take_trace()
-        as_trained = (
-            trace is not None
-            and self._trace is not None
-            and trace[0] == self._trace[0]
-            and torch.equal(trace[1], self._trace[1])
-        )
+        as_trained = self._trace.still_fits(self._parameters.values())
         _, apart, changed = self._compare("the end", self._take_digest(), True, not as_trained)
         trained = [name for name in apart if self._parameters[name].requires_grad]
         self.close()
@@ -86,7 +107,7 @@ class ReplicaCheck:
 
     def close(self) -> None:
         """Makes no more comparisons."""
-        self._parameters = {}
+        self._parameters, self._trace = {}, _Trace()
 
     def _compare_in_training(self, digest: Readback) -> None:
         unequal, apart, _ = self._compare("training", digest, partial=not self._enforces)
@@ -124,13 +145,6 @@ class ReplicaCheck:
     def _take_digest(self) -> Readback:
         digests = [_digest_of(parameter) for parameter in self._parameters.values()]
         return Readback(torch.stack([each.to(digests[0].device) for each in digests]))
-
-    def _take_trace(self) -> tuple[object, torch.Tensor] | None:
-        """Cheap enough for every step: the marks of writes, and a sample for those without one."""
-        trained = [each for each in self._parameters.values() if each.requires_grad]
-        if not trained:
-            return None
-        return [write_mark(each) for each in trained], trained[-1].data.flatten()[:1024].clone()
 
 
 def _difference(names: list[str]) -> str:

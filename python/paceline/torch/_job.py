@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 
 import torch
 from torch import nn
@@ -12,6 +13,7 @@ from paceline.kvstore import KVStore, UsageError
 from paceline.torch._backward import backward_on_calling_thread
 from paceline.torch._members import Members
 from paceline.torch._model_file import save_models
+from paceline.torch._passes import Passes
 from paceline.torch._progress import LOG_EVERY, Progress
 
 # How the verdict's advice names what a script can change.
@@ -75,6 +77,7 @@ class Job:
         self.store = store
         self.members = Members(store)
         self.names = Names()
+        self.passes = Passes(self.members, partial(self.names.take, "exchanges in use"))
         self.progress = Progress(store)
         self._models: dict[str, nn.Module] = {}  # by the prefix of their tensors' names
         # For each open optimizer, oldest first: brings its model up to date.

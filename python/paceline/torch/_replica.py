@@ -1,6 +1,6 @@
 """One model, of which every worker has a copy."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from functools import partial
 
 import torch
@@ -8,7 +8,7 @@ from torch import nn
 from torch.utils.hooks import RemovableHandle
 
 from paceline.kvstore import UsageError
-from paceline.torch._average.gradients import Gradients
+from paceline.torch._average.gradients import Gradients, Named
 from paceline.torch._backward import on_gradient, require_trainable, untraced
 from paceline.torch._buffers import Buffers
 from paceline.torch._digest import ReplicaCheck
@@ -38,6 +38,18 @@ def check_model(model: nn.Module) -> None:
                     f"'{name}' is sparse, or sharded as by FSDP, and each worker must hold all of "
                     "it.\n  Use the optimizer as it is: Paceline then observes the training."
                 )
+
+
+def require_known(parameters: Iterable[torch.Tensor], known: Container[int]) -> None:
+    """Raises unless all of an optimizer's parameters are among those with these ids."""
+    for parameter in parameters:
+        if id(parameter) not in known:
+            raise UsageError(
+                f"the optimizer has a tensor of shape {tuple(parameter.shape)} that was no "
+                "parameter of the model when the DistributedOptimizer was made.\n  Pass a model "
+                "that holds all of them, such as a torch.nn.ModuleList. If the model has gained "
+                "some, close() the DistributedOptimizer and make another."
+            )
 
 
 class Replica:
@@ -71,10 +83,13 @@ class Replica:
         self.strategies: list[Strategy] = []  # of its open optimizers
         self.gradients: Gradients | None = None  # if there are any to average
         self.within_no_sync = False
-        self.within_no_sync_of_ddp = False  # its latest training forward in this step was
+        # Whether the latest training forward in this step was within DDP's: of a parameter's own
+        # wrapper, by its id, and under None of any wrapper.
+        self.within_no_sync_of_ddp: dict[int | None, bool] = {}
         self._buffers: Buffers | None = None
         self._check: ReplicaCheck | None = None
-        self._unserved: list[str] | None = None  # what `gradients` and `_check` were made for
+        self._averaged: list[str] = []  # what `gradients` was made for
+        self._compared: list[str] = []  # and `_check`
         self._hooks: list[RemovableHandle] = []
 
     def prepare(self, on_servers: bool, sends_buffers: bool) -> None:
@@ -114,11 +129,9 @@ class Replica:
 
     def remove(self, strategy: Strategy) -> None:
         self.strategies.remove(strategy)
-        check = self._check
-        if not self.strategies:
-            self._check = self._unserved = self.gradients = None
         self.route_gradients()
-        if not self.strategies and check is not None:
+        if not self.strategies and self._check is not None:
+            check, self._check, self._compared = self._check, None, []
             check.finish()
 
     def route_gradients(self) -> None:
@@ -126,51 +139,64 @@ class Replica:
         while self._hooks:
             self._hooks.pop().remove()
         if not self.strategies:
+            self._average([])
             return
         owners = {id(p): strategy for strategy in self.strategies for p in strategy.parameters()}
         served = owners if self.strategies[0].on_servers else {}
-        self._keep_equal([each for each in self._parameters if id(each[1]) not in served])
-        for _, parameter in filter(_may_have_gradient, self._parameters):
+        differentiable = list(filter(_may_have_gradient, self._parameters))
+        self._average([each for each in differentiable if id(each[1]) not in served])
+        self._compare([each for each in self._parameters if not self._is_served(each[1])])
+        for _, parameter in differentiable:
             if id(parameter) in served or self.gradients is not None:
                 taker = owners.get(id(parameter)) or self.gradients
                 assert taker is not None
                 self._hooks.append(on_gradient(parameter, partial(self._pass, taker.on_gradient)))
 
     @untraced
-    def before_update(self, strategy: Strategy, is_last: bool) -> None:
-        """The gradients are complete. Unless it `is_last`, the step may run its closure again."""
+    def before_update(self, strategy: Strategy) -> None:
+        """The gradients are complete, unless the step runs its closure again."""
         self.job.members.require_all_ranks()
+        require_known(strategy.parameters(), self.names)
         if self.gradients is not None and not (strategy.on_servers and self.gradients.are_frozen()):
             self.gradients.before_update(strategy)
-        if is_last and self._buffers is not None:
-            self._buffers.start()
+        self.job.passes.end_step()
+        # No later, since the update may change them: in a hook, or as views of the weights.
+        if self._buffers is not None:
+            self._buffers.share()
 
     def after_step(self, strategy: Strategy) -> None:
-        self.within_no_sync_of_ddp = False
+        self.within_no_sync_of_ddp = {}
         if self.gradients is not None:
             self.gradients.after_step(strategy, others_may_follow=len(self.strategies) > 1)
-        if self._buffers is not None:
-            self._buffers.finish()
         if self._check is not None and not self.job.store.is_async:
             self._check.after_step()
 
-    def _keep_equal(self, unserved: list[tuple[str, nn.Parameter]]) -> None:
-        if self._unserved == (names := [name for name, _ in unserved]):
+    def _is_served(self, parameter: nn.Parameter) -> bool:
+        return any(strategy.serves(parameter) for strategy in self.strategies)
+
+    def _average(self, parameters: list[Named]) -> None:
+        if self._averaged == (names := [name for name, _ in parameters]):
             return
-        self._unserved = names
-        sync = not self.job.store.is_async
-        averaged = list(filter(_may_have_gradient, unserved))
-        shares = sync and averaged and self.job.members.count > 1
-        self.gradients = Gradients(self.job, averaged) if shares else None
+        self._averaged = names
+        if self.gradients is not None:
+            self.gradients.close()
+        shares = parameters and self.job.members.count > 1 and not self.job.store.is_async
+        self.gradients = Gradients(self.job, parameters) if shares else None
+
+    def _compare(self, parameters: list[Named]) -> None:
+        if self._compared == (names := [name for name, _ in parameters]):
+            return
+        self._compared = names
         if self._check is not None:
             self._check.close()
-        self._check = ReplicaCheck(self.job, unserved, enforces=sync)
+        self._check = ReplicaCheck(self.job, parameters, enforces=not self.job.store.is_async)
 
     def _pass(self, take: Callable[[nn.Parameter, bool], None], parameter: nn.Parameter) -> None:
-        take(parameter, self.within_no_sync or self.within_no_sync_of_ddp)
+        of_ddp = self.within_no_sync_of_ddp
+        take(parameter, self.within_no_sync or of_ddp.get(id(parameter), of_ddp.get(None, False)))
 
 
-def _may_have_gradient(named: tuple[str, nn.Parameter]) -> bool:
+def _may_have_gradient(named: Named) -> bool:
     _, parameter = named
     differentiable = parameter.is_floating_point() or parameter.is_complex()
     return differentiable and parameter.numel() > 0 and not parameter.is_inference()

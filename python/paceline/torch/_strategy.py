@@ -27,12 +27,20 @@ class Strategy(ABC):
     def step(self, closure: Closure | None) -> Any:
         """Returns the closure's loss."""
 
+    def serves(self, parameter: nn.Parameter) -> bool:
+        """Whether its weights come from the servers, which keeps them equal on all workers."""
+        return False
+
     def synchronize(self) -> None:  # noqa: B027
         """Brings the model's weights up to date."""
 
     @property
     def state(self) -> Any:
         return self.optimizer.state
+
+    @state.setter
+    def state(self, state: Any) -> None:
+        self.optimizer.state = state
 
     def state_dict(self) -> dict[str, Any]:
         return self.optimizer.state_dict()

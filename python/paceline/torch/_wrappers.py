@@ -6,7 +6,7 @@ Trainer, Accelerate and Lightning add that wrapper themselves, before or after t
 import functools
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
@@ -24,13 +24,18 @@ _SWITCHES = (
     "static_graph",
 )
 
-# For each wrapper: the replicas that had an optimizer when it was last seen, and those within it.
-_seen: weakref.WeakKeyDictionary[DistributedDataParallel, tuple[list[Replica], list[Replica]]]
-_seen = weakref.WeakKeyDictionary()
+
+class _Seen(NamedTuple):
+    active: list[Replica]  # those that had an optimizer when a wrapper was last seen
+    within: list[Replica]  # those of them that it wraps
+    parameters: set[int]  # the ids of its own
+
+
+_seen: weakref.WeakKeyDictionary[DistributedDataParallel, _Seen] = weakref.WeakKeyDictionary()
 
 
 def is_muted(wrapper: DistributedDataParallel) -> bool:
-    return bool(_replicas_within(wrapper))
+    return bool(_look_into(wrapper).within)
 
 
 @functools.cache
@@ -53,7 +58,7 @@ def watch_wrappers() -> None:
 @untraced
 def _mute(wrapper: DistributedDataParallel) -> dict[str, object]:
     """Returns the attributes to restore."""
-    within = _replicas_within(wrapper)
+    _, within, parameters = _look_into(wrapper)
     if not within:
         return {}
     if _private.is_within_join(wrapper):
@@ -62,22 +67,23 @@ def _mute(wrapper: DistributedDataParallel) -> dict[str, object]:
             "  Use the optimizer as it is: Paceline then exchanges the gradients of DDP."
         )
     for replica in within if torch.is_grad_enabled() else ():
-        replica.within_no_sync_of_ddp = not wrapper.require_backward_grad_sync
+        accumulates = not wrapper.require_backward_grad_sync
+        replica.within_no_sync_of_ddp |= dict.fromkeys((None, *parameters), accumulates)
     before = {name: getattr(wrapper, name) for name in _SWITCHES}
     vars(wrapper).update(dict.fromkeys(_SWITCHES, False))
     return before
 
 
 @untraced
-def _replicas_within(wrapper: DistributedDataParallel) -> list[Replica]:
+def _look_into(wrapper: DistributedDataParallel) -> _Seen:
     active = [replica for replica in replicas if replica.strategies]
-    if wrapper not in _seen or _seen[wrapper][0] != active:
+    if wrapper not in _seen or _seen[wrapper].active != active:
         own = {id(parameter) for parameter in wrapper.parameters()}
         within = [replica for replica in active if not own.isdisjoint(replica.names)]
         if within:
             _require_replaceable(wrapper, within)
-        _seen[wrapper] = active, within
-    return _seen[wrapper][1]
+        _seen[wrapper] = _Seen(active, within, own)
+    return _seen[wrapper]
 
 
 def _require_replaceable(wrapper: DistributedDataParallel, within: list[Replica]) -> None:

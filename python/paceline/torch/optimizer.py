@@ -1,6 +1,6 @@
 """The optimizer that a script puts around its own."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, NoReturn, SupportsFloat
 
@@ -12,7 +12,7 @@ from paceline.torch._average.strategy import Average
 from paceline.torch._backward import untraced
 from paceline.torch._job import Job, find_store
 from paceline.torch._members import Members
-from paceline.torch._replica import Replica, check_model
+from paceline.torch._replica import Replica, check_model, require_known
 from paceline.torch._scalers import watch_scalers
 from paceline.torch._servers.rules import rule_of
 from paceline.torch._servers.strategy import ServerUpdate
@@ -119,8 +119,12 @@ class DistributedOptimizer(torch.optim.Optimizer):
         return self.optimizer.defaults
 
     @property
-    def state(self) -> Any:  # type: ignore[override]
+    def state(self) -> Any:
         return self._algorithm.state
+
+    @state.setter
+    def state(self, state: Any) -> None:
+        self._algorithm.state = state
 
     def __getattr__(self, name: str) -> Any:
         # With that flag, GradScaler would leave the unscaling to this class.
@@ -180,7 +184,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
         """Every worker adds the same group. Its parameters are already the model's."""
         self.optimizer.add_param_group(param_group)
         try:
-            self._check_group(self.param_groups[-1], set(self._replica.names))
+            self._check_group(self.param_groups[-1], self._replica.names)
             self._algorithm.adopt_group()
         except UsageError:
             self.param_groups.pop()
@@ -227,14 +231,8 @@ class DistributedOptimizer(torch.optim.Optimizer):
             if chosen:
                 raise UsageError(f'{option}=True needs update="servers"')
 
-    def _check_group(self, group: dict[str, Any], known: set[int]) -> None:
-        for parameter in group["params"]:
-            if id(parameter) not in known:
-                raise UsageError(
-                    f"the optimizer has a tensor of shape {tuple(parameter.shape)} that was no "
-                    "parameter of the model when the DistributedOptimizer was made.\n  Pass a "
-                    "model that holds all of them, such as a torch.nn.ModuleList."
-                )
+    def _check_group(self, group: dict[str, Any], known: Container[int]) -> None:
+        require_known(group["params"], known)
         if self.update == "servers":
             rule_of(self.optimizer, group, 1)
 

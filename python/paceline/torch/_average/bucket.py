@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from paceline.torch._backward import dense_gradient
+from paceline.torch._host_group import find_host_group
 from paceline.torch._job import Job
 from paceline.torch._layout import Layout
 from paceline.torch._mean import Mean
@@ -32,22 +33,23 @@ class Bucket:
         self.under_way = False
         first = parameters[0][1]
         self._dtype, self._device = first.dtype, first.device
+        self._forms = self._find_forms()
         self._layouts = [Layout(parameter) for _, parameter in parameters]
         sizes = [-(-layout.count // _ALIGNMENT) * _ALIGNMENT for layout in self._layouts]
         *self._offsets, self._count = itertools.accumulate(sizes, initial=0)
-        keys = [job.names.take(name) for name, _ in parameters]
-        self._mean = Mean(job.store, dict(zip(keys, sizes, strict=True)), first.dtype, first.device)
-        shares_memory = first.is_cpu and first.dtype == torch.float32
-        self._shared = self._mean.allocate() if shares_memory else None  # with the store
+        keys = dict(zip([job.names.take(name) for name, _ in parameters], sizes, strict=True))
+        host = find_host_group(job.store, first.device)
+        self.reduces_on_host = host.group is not None  # with torch.distributed
+        self._mean = Mean(job.store, keys, first.dtype, first.device, host)
+        self._shared = self._mean.allocate() if self._mean.allocates_shared_memory else None
         self._loan: weakref.ref[object] | None = None  # lives as long as any view of that
         self._flat: torch.Tensor | None = None
         self._views: list[torch.Tensor] = []
         self._producers = Producers()
 
     def is_outdated(self) -> bool:
-        """Whether the model has been converted or moved."""
-        first = self.parameters[0][1]
-        return first.dtype != self._dtype or first.device != self._device
+        """Whether a parameter has been converted, moved or resized."""
+        return self._find_forms() != self._forms
 
     def note_gradient(self, parameter: nn.Parameter) -> None:
         self.awaited -= 1
@@ -76,6 +78,9 @@ class Bucket:
             fits = view.stride() == parameter.stride()
             parameter.grad = view if fits else torch.empty_like(parameter).copy_(view)
 
+    def _find_forms(self) -> list[object]:
+        return [(each.dtype, each.device, each.shape) for _, each in self.parameters]
+
     def _holds(self, gradients: list[torch.Tensor | None]) -> bool:
         """Whether they all lie in their places already, as after `zero_grad(set_to_none=False)`."""
         if self._flat is None:
@@ -96,7 +101,8 @@ class Bucket:
         else:
             self._flat = owner = torch.zeros(self._count, dtype=self._dtype, device=self._device)
         places = zip(self._layouts, self._offsets, strict=True)
-        self._views = [layout.shaped(owner, offset) for layout, offset in places]
+        # Autograd must not know them as views: those refuse `detach_`, and share their write marks.
+        self._views = [layout.shaped(owner, offset).data for layout, offset in places]
         targets, sources = [], []
         for (_, parameter), view, own in zip(self.parameters, self._views, gradients, strict=True):
             if own is None:

@@ -8,9 +8,10 @@ from torch import nn
 
 from paceline.kvstore import UsageError
 from paceline.torch._average.bucket import Bucket
-from paceline.torch._backward import AfterHooks, BackwardSum, after_backward, require_trainable
+from paceline.torch._backward import AfterHooks, require_trainable
 from paceline.torch._job import Job
 from paceline.torch._layout import Layout
+from paceline.torch._passes import BackwardSum
 from paceline.torch._private import write_mark
 
 Named = tuple[str, nn.Parameter]
@@ -48,7 +49,12 @@ class Gradients:
         self._averaged = False  # since the last step, and with nothing added since
         self._others_are_in_step = False
         self._stepped: set[int] = set()  # the ids of the optimizers that have used these means
+        self._follows_another = False  # the optimizer that is stepping is not the first of those
         self._noted: dict[int, tuple[weakref.ref[torch.Tensor], object]] = {}
+        job.passes.add(self)
+
+    def close(self) -> None:
+        self._job.passes.remove(self)
 
     def are_frozen(self) -> bool:
         return not any(parameter.requires_grad for parameter in self._parameters)
@@ -64,26 +70,26 @@ class Gradients:
                 "being exchanged.\n  If it is shared between checkpointed segments, pass "
                 "use_reentrant=False. After a backward() that has raised, training cannot go on."
             )
-        self.join_pass()
+        self.join_pass(parameter.device)
         self._arrivals[id(parameter)] = len(self._arrivals)
         if (bucket := self._bucket_of.get(id(parameter))) is not None:
             bucket.note_gradient(parameter)
             if bucket.awaited == 0:
                 self._after_hooks.request()
 
-    def join_pass(self) -> None:
+    def join_pass(self, device: torch.device) -> None:
         """From within a backward pass, at whose end the gradients are then averaged."""
         if not self._in_backward:
             self._in_backward = True
             self._drop_outdated_buckets()
-            after_backward(self._finish)
+            self._job.passes.join(self, device)
 
     def before_update(self, optimizer: object) -> None:
         """Averages what backward has not: it ran under `no_sync`, or not on this worker."""
         if not self._averaged:
-            self._drop_outdated_buckets()
-            follows_another = bool(self._stepped) and id(optimizer) not in self._stepped
-            self._finish(in_step=True, only_changed=follows_another)
+            self._follows_another = bool(self._stepped) and id(optimizer) not in self._stepped
+            self._job.passes.conclude_in_step(self)
+            self._follows_another = False
         elif self._others_are_in_step and not all(map(self._is_as_noted, self._parameters)):
             raise UsageError(
                 "this worker changed its gradients after backward(), as clipping does, but another "
@@ -98,20 +104,10 @@ class Gradients:
             self._stepped.add(id(optimizer))
             self._note()
 
-    def _start_full_buckets(self) -> None:
-        for bucket in self._expected[len(self._started) :]:
-            if bucket.awaited > 0:
-                return
-            self._start([bucket])
-
-    def _start(self, buckets: list[Bucket]) -> None:
-        for bucket in buckets:
-            if not bucket.under_way:
-                # Oldest first, since the update needs them all.
-                bucket.start(priority=-len(self._started))
-                self._started.append(bucket)
-
-    def _finish(self, in_step: bool = False, only_changed: bool = False) -> None:
+    def conclude(self, in_step: bool) -> None:
+        only_changed = self._follows_another
+        if not self._in_backward:
+            self._drop_outdated_buckets()
         if not in_step:
             self._after_hooks.catch_up()
             self._start(self._expected)
@@ -144,6 +140,21 @@ class Gradients:
         if self._others_are_in_step:
             self._note()
 
+    def _start_full_buckets(self) -> None:
+        for bucket in self._expected[len(self._started) :]:
+            # A host's collectives need one order, and workers may reach their models in any.
+            out_of_turn = bucket.reduces_on_host and not self._job.passes.comes_first(self)
+            if bucket.awaited > 0 or out_of_turn:
+                return
+            self._start([bucket])
+
+    def _start(self, buckets: list[Bucket]) -> None:
+        for bucket in buckets:
+            if not bucket.under_way:
+                # Oldest first, since the update needs them all.
+                bucket.start(priority=-len(self._started))
+                self._started.append(bucket)
+
     def _add_buckets(self, new: set[int]) -> None:
         """Collective. They follow the order in which the workers' passes yielded the gradients."""
         members, keys = self._job.members, [key for key in reversed(self._named) if key in new]
@@ -152,7 +163,9 @@ class Gradients:
         ordered = [self._named[keys[i]] for i in sorted(range(len(keys)), key=turns.__getitem__)]
         for each in ordered:
             require_trainable(*each)
-        members.require_alike(name, [_describe(*each) for each in ordered])
+        # One worker may have a CPU where another has a GPU.
+        devices = list(dict.fromkeys(parameter.device for _, parameter in ordered))
+        members.require_alike(name, [_describe(n, p, devices.index(p.device)) for n, p in ordered])
         for parameters in _split(ordered):
             self._buckets.append(Bucket(self._job, parameters))
             self._bucket_of |= {id(parameter): self._buckets[-1] for _, parameter in parameters}
@@ -175,9 +188,9 @@ class Gradients:
         return noted[0]() is own and noted[1] == write_mark(own)
 
 
-def _describe(name: str, parameter: nn.Parameter) -> str:
+def _describe(name: str, parameter: nn.Parameter, device: int) -> str:
     order = Layout(parameter).order
-    return f"'{name}' of {parameter.dtype} on a {parameter.device.type} with axes in order {order}"
+    return f"'{name}' of {parameter.dtype} on its device {device} with axes in order {order}"
 
 
 def _split(parameters: list[Named]) -> Iterator[list[Named]]:

@@ -1,5 +1,6 @@
 """Each worker runs the script's optimizer on the mean of all workers' gradients."""
 
+from numbers import Real
 from typing import Any
 
 import torch
@@ -9,6 +10,8 @@ from paceline.torch._backward import untraced
 from paceline.torch._readback import Readback
 from paceline.torch._replica import Replica
 from paceline.torch._strategy import Closure, Strategy
+
+_LOSS = "loss of a closure"
 
 
 class Average(Strategy):
@@ -24,13 +27,13 @@ class Average(Strategy):
 
     def step(self, closure: Closure | None) -> Any:
         if closure is None:
-            self._replica.before_update(self, is_last=True)
+            self._replica.before_update(self)
             return self.optimizer.step()
 
         def averaged_closure() -> Any:
             with torch.enable_grad():
                 loss = closure()
-            self._replica.before_update(self, is_last=False)
+            self._replica.before_update(self)
             return self._mean_loss(loss)
 
         return self.optimizer.step(averaged_closure)
@@ -39,8 +42,11 @@ class Average(Strategy):
     def _mean_loss(self, loss: Any) -> Any:
         """A line search must take the same turns on every worker."""
         members = self._replica.job.members
-        if loss is None or members.count == 1:
+        if members.count == 1:
+            return loss
+        if not (loss.numel() == 1 if torch.is_tensor(loss) else isinstance(loss, Real)):
+            members.contribute(_LOSS, [0])  # another worker may have one
             return loss
         own = float(Readback(loss) if torch.is_tensor(loss) else loss)
-        (mean,) = members.reduce("loss of a closure", [own / members.count])
+        (mean,) = members.reduce(_LOSS, [own / members.count])
         return torch.full_like(loss, mean) if torch.is_tensor(loss) else mean

@@ -1,26 +1,36 @@
 """Makes the workers' GradScalers skip the same steps, although each sees only its own gradients."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
 
 from paceline.kvstore import Error
-from paceline.torch._backward import BackwardSum
 from paceline.torch._job import Job
+from paceline.torch._passes import BackwardSum
 from paceline.torch._readback import Readback
 
 
 class Overflows:
     """If one worker's gradients are not finite after a backward pass, no worker's are."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, parameters: Callable[[], Iterable[torch.Tensor]]) -> None:
         self._store = job.store
+        self._passes = job.passes
+        self._parameters = parameters
         self._totals = BackwardSum(job.members, job.names.take("overflows"), job.store.num_workers)
         self._bad_ranks: list[int] | None = None  # None: not compared since the last step
+        job.passes.add(self)
 
-    def share(self, parameters: Iterable[torch.Tensor]) -> None:
-        """Collective."""
-        gradients = [each.grad for each in parameters if each.grad is not None]
+    def close(self) -> None:
+        self._passes.remove(self)
+
+    def catch_up(self) -> None:
+        """Collective. In a step, which may follow no backward pass on this worker."""
+        if self._bad_ranks is None:
+            self._passes.conclude_in_step(self)
+
+    def conclude(self, in_step: bool) -> None:
+        gradients = [each.grad for each in self._parameters() if each.grad is not None]
         # An infinity or a NaN survives any sum.
         sums = [gradient.sum(dtype=torch.float32) for gradient in gradients]
         device = sums[0].device if sums else torch.device("cpu")
@@ -33,10 +43,8 @@ class Overflows:
         if self._bad_ranks and gradients:
             gradients[0].fill_(torch.inf)
 
-    def before_step(self, parameters: Iterable[torch.Tensor], step: int) -> None:
+    def before_step(self, step: int) -> None:
         """Raises if an overflow was not skipped, and names the worker that really had it."""
-        if self._bad_ranks is None:
-            self.share(parameters)
         self._totals.end_step()
         bad_ranks, self._bad_ranks = self._bad_ranks, None
         if bad_ranks:

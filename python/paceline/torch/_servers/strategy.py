@@ -30,19 +30,20 @@ _FIRST_AUDITS = 2
 _AUDIT_EVERY = 200
 
 
+def _refuse_state(*_: object) -> NoReturn:
+    raise UsageError(
+        "optimizer.state lies on the servers.\n  Use state_dict() and load_state_dict()."
+    )
+
+
 class _StateOnServers:
     """Lightning walks `items()` to move the state to a device, and finds nothing to move."""
 
     def items(self) -> tuple[()]:
         return ()
 
-    def _refuse(self, *_: object) -> NoReturn:
-        raise UsageError(
-            "optimizer.state lies on the servers.\n  Use state_dict() and load_state_dict()."
-        )
-
-    __contains__ = __getitem__ = __iter__ = __len__ = __setitem__ = _refuse
-    clear = get = keys = pop = values = _refuse
+    __contains__ = __getitem__ = __iter__ = __len__ = __setitem__ = _refuse_state
+    clear = get = keys = pop = values = _refuse_state
 
 
 class ServerUpdate(Strategy):
@@ -74,10 +75,10 @@ class ServerUpdate(Strategy):
         self._producers = Producers()
         # Staged in this pass, but a GPU has yet to tell whether the script changed their weights.
         self._comparing: deque[ServedParameter] = deque()
-        agrees = local_gradients and not store.is_async and job.members.count > 1
-        self._overflows = Overflows(job) if agrees else None
         self._delegates = False
         self.adopt_group()
+        agrees = local_gradients and not store.is_async and job.members.count > 1
+        self._overflows = Overflows(job, self.parameters) if agrees else None
         self._guards = [
             optimizer.register_step_pre_hook(partial(self._guard, "step")),
             optimizer.register_state_dict_pre_hook(partial(self._guard, "state_dict")),
@@ -100,11 +101,12 @@ class ServerUpdate(Strategy):
             return
         if not self._in_backward:
             self._in_backward = True
-            # Every worker waits for the others in this order: for the mean, and for overflows.
-            others = self._replica.gradients
-            if self._overflows is not None and others is not None and not others.are_frozen():
-                others.join_pass()
             after_backward(self._end_pass)
+            if self._overflows is not None:
+                self._job.passes.join(self._overflows, parameter.device)
+            # A plain optimizer may step first, and needs the gradients that only others have.
+            if (others := self._replica.gradients) is not None and not others.are_frozen():
+                others.join_pass(parameter.device)
         if served is not None and not self._local_gradients:
             self._bucket[id(parameter)] = served
             self._bucket_bytes += served.nbytes
@@ -123,6 +125,9 @@ class ServerUpdate(Strategy):
         with self._delegating():
             return step_in_place_of(self.optimizer, step)
 
+    def serves(self, parameter: nn.Parameter) -> bool:
+        return id(parameter) in self._served
+
     def synchronize(self) -> None:
         for served in self._served.values():
             if not served.staged:
@@ -131,6 +136,10 @@ class ServerUpdate(Strategy):
     @property
     def state(self) -> Any:
         return _StateOnServers()
+
+    @state.setter
+    def state(self, _: Any) -> None:
+        _refuse_state()
 
     def state_dict(self) -> dict[str, Any]:
         fetched = self._read_state()
@@ -174,11 +183,13 @@ class ServerUpdate(Strategy):
         self.synchronize()
         if self._watches_uses:
             forwards.forget(arrivals.before_forward)
+        if self._overflows is not None:
+            self._overflows.close()
         for guard in self._guards:
             guard.remove()
 
-    def _serve_trainable(self) -> None:
-        """Collective. Gives keys to the optimizer's parameters that have come to need them."""
+    def _serve_trainable(self) -> bool:
+        """Collective. Gives keys to the parameters that have come to need them, if any have."""
         new = [
             (self._replica.names[id(parameter)], parameter, number)
             for number, group in enumerate(self.optimizer.param_groups)
@@ -193,6 +204,7 @@ class ServerUpdate(Strategy):
             self._served[id(parameter)] = served
         if new:
             self._store.init_keys([self._served[id(each)].declaration() for _, each, _ in new])
+        return bool(new)
 
     def _send_bucket(self) -> None:
         bucket, self._bucket, self._bucket_bytes = list(self._bucket.values()), {}, 0
@@ -221,16 +233,17 @@ class ServerUpdate(Strategy):
         while self._comparing:
             self._comparing[0].is_rewritten()
             self._push_compared()
-        if self._overflows is not None:
-            self._overflows.share(self.parameters())
 
     def _update(self) -> None:
         rules = self._read_rules()
         # These come first, since a worker that made a backward pass has met the others there.
-        self._replica.before_update(self, is_last=True)
         if self._overflows is not None:
-            self._overflows.before_step(self.parameters(), self._steps)
-        self._serve_trainable()
+            self._overflows.catch_up()
+        self._replica.before_update(self)
+        if self._overflows is not None:
+            self._overflows.before_step(self._steps)
+        if self._serve_trainable():
+            self._replica.route_gradients()
         for served in self._served.values():
             parameter = served.parameter
             if served.staged:

@@ -9,6 +9,18 @@
 #include "common/program/program.h"
 
 namespace paceline {
+namespace {
+
+constexpr Seconds kBeforeFirstBar{1};
+constexpr Seconds kBetweenBars{10};
+
+bool is_mark(char byte) { return byte == kErrorMark || byte == kAsideMark || byte == kNewsMark; }
+
+bool is_blank(std::string_view line) {
+  return line.find_first_not_of(" \t\r") == std::string_view::npos;
+}
+
+}  // namespace
 
 MemberOutput::MemberOutput(Style style, const std::filesystem::path& log, Console& console)
     : style_(std::move(style)),
@@ -23,17 +35,33 @@ MemberOutput::MemberOutput(Style style, const std::filesystem::path& log, Consol
 
 void MemberOutput::add(bool errors, std::string_view bytes) {
   constexpr std::size_t kLongestLine = std::size_t{64} << 10;
-  std::string& partial = partial_[errors ? 1 : 0];
+  auto& [partial, last, next_bar] = streams_[errors ? 1 : 0];
   for (const char byte : bytes) {
+    const bool unfinished = !partial.empty() && !is_mark(partial.front());
+    if (unfinished && errors && is_mark(byte)) {
+      end_line(errors);
+    } else if (unfinished && partial.back() == '\r' && byte != '\r' && byte != '\n') {
+      write_fully(log_.get(), std::exchange(partial, {}));
+    }
+    if (byte == '\r' && !next_bar) next_bar = Clock::now() + kBeforeFirstBar;
     if (byte != '\n') partial += byte;
-    if (byte == '\n' || partial.size() == kLongestLine)
-      add_line(errors, std::exchange(partial, {}));
+    if (byte == '\n' || partial.size() == kLongestLine) end_line(errors);
   }
+  if (!next_bar || Clock::now() < *next_bar || is_blank(partial) || is_mark(partial.front()))
+    return;
+  next_bar = Clock::now() + kBetweenBars;
+  if (style_.shown) show(errors, partial);
+}
+
+void MemberOutput::end_line(bool errors) {
+  Stream& stream = streams_[errors ? 1 : 0];
+  stream.next_bar.reset();
+  add_line(errors, std::exchange(stream.partial, {}));
 }
 
 void MemberOutput::finish() {
   for (const bool errors : {false, true}) {
-    if (!partial_[errors ? 1 : 0].empty()) add(errors, "\n");
+    if (!streams_[errors ? 1 : 0].partial.empty()) end_line(errors);
   }
 }
 
@@ -60,7 +88,7 @@ void MemberOutput::add_line(bool errors, std::string_view line) {
     return;
   }
   write_fully(log_.get(), fmt::format("{}\n", line));
-  if (line.find_first_not_of(" \t\r") != std::string_view::npos) last_[errors ? 1 : 0] = line;
+  if (!is_blank(line)) streams_[errors ? 1 : 0].last = line;
   if (!style_.shown) return;
   if (!errors || !traceback_.add(line, Clock::now())) return show(errors, line);
   if (traceback_.is_full()) show_traceback();

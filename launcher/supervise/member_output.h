@@ -2,6 +2,7 @@
 
 #include <array>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -28,7 +29,8 @@ class MemberOutput {
   MemberOutput(Style style, const std::filesystem::path& log, Console& console);
 
   // Takes bytes as they come, from standard error or else from standard output. A line of more than
-  // 64 KiB is split.
+  // 64 KiB is split. One that is redrawn after a carriage return, as a progress bar is, is shown
+  // now and then, and as it ends. Our programs' marked lines may break into a script's own.
   void add(bool errors, std::string_view bytes);
 
   // Ends a last line that had no newline.
@@ -46,22 +48,27 @@ class MemberOutput {
   // failed job has one and the user should see only the cause.
   const std::string& error() const { return error_; }
   // The last line on standard error that was not blank, or failing that on standard output.
-  const std::string& last_line() const { return last_[1].empty() ? last_[0] : last_[1]; }
+  const std::string& last_line() const { return streams_[streams_[1].last.empty() ? 0 : 1].last; }
 
   // That of a Python script is held back for the same reason, until it is shown by this call.
   const Traceback& traceback() const { return traceback_; }
   void show_traceback();
 
  private:
+  struct Stream {
+    std::string partial;
+    std::string last;
+    std::optional<Time> next_bar;  // when to show `partial`, if it is being redrawn
+  };
+
+  void end_line(bool errors);
   void add_line(bool errors, std::string_view line);
   void show(bool errors, std::string_view line);
 
   Style style_;
   FileDescriptor log_;
   Console* console_;
-  // Of standard output, and of standard error.
-  std::array<std::string, 2> partial_;
-  std::array<std::string, 2> last_;
+  std::array<Stream, 2> streams_;  // standard output, and standard error
   std::string error_;
   Traceback traceback_;
   std::vector<JobNews> news_;

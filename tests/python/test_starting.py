@@ -44,6 +44,22 @@ def test_a_worker_that_never_joins_the_others_fails_the_job_for_good(launch: Lau
     assert "The command of worker 1 exited without creating a store" in job.summary["error"]
 
 
+def test_a_progress_bar_is_shown_while_it_moves_and_logged_whole(launch: Launcher) -> None:
+    script = r"""
+        import itertools, pathlib, sys, time
+        for frame in itertools.count():
+            sys.stderr.write(f"\rframe {frame}")
+            if "frame" in pathlib.Path("job0.log").read_text():
+                break
+            time.sleep(0.01)
+        sys.stderr.write("\rlast frame\n")
+    """
+    job = launch(script, workers=1)
+    assert job.output.count("frame") == job.output.count("[worker 0] ") < 10, job.output
+    assert "[worker 0] last frame" in job.output
+    assert (job.run / "logs/worker-0.log").read_bytes().startswith(b"\rframe 0\rframe 1\r")
+
+
 def test_a_job_that_was_only_observed_says_so(launch: Launcher) -> None:
     script = """
         import os, paceline
@@ -60,6 +76,7 @@ def test_a_job_that_was_only_observed_says_so(launch: Launcher) -> None:
     [
         "raise OSError('a download broke')",
         "sys.exit(1)",
+        r"sys.stderr.write('\ra progress bar'); raise OSError('in the middle of a line')",
         "atexit.register(time.sleep, 1000); raise OSError('and the exit is slow')",
     ],
 )

@@ -6,6 +6,7 @@ passes through it. It may also hold the keys of an earlier attempt, so ours have
 """
 
 import contextlib
+import hashlib
 import json
 import os
 import secrets
@@ -74,7 +75,7 @@ def _lead(ranks: Ranks) -> _Message:
             job["secret_file"] = [os.getpid(), secret_file.fileno()]
         else:
             job["host"] = _address_facing(workers)
-            job |= _refuse_without_secret(workers)
+            job |= _refuse_without_one_secret(workers)
         if "error" not in job:
             job |= _start_scheduler(ranks, job, store)
         for rank, worker in enumerate(workers[1:], start=1):
@@ -140,8 +141,16 @@ def _describe_self(ranks: Ranks) -> _Message:
         "name": identity[0],
         "identity": " ".join(identity),
         "address": _address_towards(master or identity[0]),
-        "has_secret": any(os.environ.get(name) for name in (_SECRET, "PACELINE_SECRET_FILE")),
+        "secret_check": _check_digits(),
     }
+
+
+def _check_digits() -> str:
+    """Of the secret, or "" for none: enough to show a slip, and too few to help a guess."""
+    secret = os.fsencode(os.environ.get(_SECRET, ""))
+    with contextlib.suppress(OSError):
+        secret = secret or Path(os.environ.get("PACELINE_SECRET_FILE", "")).read_bytes().strip()
+    return hashlib.sha256(secret).hexdigest()[:4] if secret else ""
 
 
 def _host_of_group(ranks: Ranks) -> str:
@@ -172,12 +181,14 @@ def _address_facing(workers: list[_Message]) -> str:
     return next(filter(None, ways), workers[0]["address"] or "127.0.0.1")
 
 
-def _refuse_without_secret(workers: list[_Message]) -> _Message:
+def _refuse_without_one_secret(workers: list[_Message]) -> _Message:
     for rank, worker in enumerate(workers):
-        if not worker["has_secret"]:
+        check = worker["secret_check"]
+        if not check or check != workers[0]["secret_check"]:
             error = (
                 f"a job on several hosts needs a secret, and rank {rank} ({worker['name']}) has"
-                " none. Make one with:\n    head -c 32 /dev/urandom | base64\n  Give every host"
+                f" {'another than rank 0' if check else 'none that it can read'}."
+                " Make one with:\n    head -c 32 /dev/urandom | base64\n  Give every host"
                 f" that same text in {_SECRET}, or in a file that PACELINE_SECRET_FILE names."
             )
             return {"error": error, "usage": True}

@@ -166,17 +166,23 @@ def test_master_port_stays_the_scripts_and_sigkill_leaves_nothing(nodes):
     assert summary_of(run)["status"] == "failed"
 
 
-def test_several_hosts_need_the_secret_and_have_a_server_each(nodes, hosts):
+def test_several_hosts_need_one_secret_and_have_a_server_each(nodes, hosts):
     script = nodes.script(
         PRELUDE
         + """
     rank = int(os.environ["RANK"])
     secret = os.environ.pop("PACELINE_SECRET")
-    try:
-        kvstore.create()
-    except paceline.UsageError as error:
-        print(error)
+    for wrong in ("", secret + "!" * (rank == 2)):
+        os.environ["PACELINE_SECRET"] = wrong
+        try:
+            kvstore.create()
+        except paceline.UsageError as error:
+            print(error)
     os.environ["PACELINE_SECRET"] = secret
+    if rank == 1:
+        with open("secret", "w", opener=lambda *how: os.open(*how, 0o600)) as file:
+            print(os.environ.pop("PACELINE_SECRET"), file=file)
+        os.environ["PACELINE_SECRET_FILE"] = "secret"
     exchange(rank)
     """
     )
@@ -189,6 +195,8 @@ def test_several_hosts_need_the_secret_and_have_a_server_each(nodes, hosts):
         jobs.append(nodes.start(*prefix, *command, env={"PACELINE_OUT": "run"}))
     for job in jobs:
         assert job.status == 0 and "head -c 32 /dev/urandom" in job.output, job.output
+        assert "rank 0 (host1) has none" in job.output
+        assert "rank 2 (host2) has another than rank 0" in job.output
     assert said(jobs[0]) + said(jobs[1]) == [[rank, 6, 2] for rank in range(3)]
     assert jobs[0].summary["status"] == "ok"
     assert not nodes.processes()

@@ -33,7 +33,10 @@ fs::path set_aside(const fs::path& directory, const char* result) {
 bool make_directory(const fs::path& path) {
   std::error_code error;
   const bool made = fs::create_directories(path, error);
-  if (error) fail("cannot create the run directory {}: {}", path.string(), error.message());
+  if (error) {
+    fail("cannot create the run directory {}: {}\n  Choose another with --out.", path.string(),
+         error.message());
+  }
   return made;
 }
 

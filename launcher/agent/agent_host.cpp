@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <sstream>
@@ -20,26 +21,6 @@ namespace {
 
 namespace fs = std::filesystem;
 constexpr const char* kVisibleGpus = "CUDA_VISIBLE_DEVICES";
-
-// Without loading the driver, which takes seconds.
-std::size_t count_gpus() {
-  if (const char* visible = std::getenv(kVisibleGpus)) {
-    const std::vector<std::string> listed = split_list(visible);
-    return listed.empty() || listed.front() == "-1" || listed.front() == "NoDevFiles"
-               ? 0
-               : listed.size();
-  }
-  // Slurm lists what it grants, and a node's other GPUs are not ours.
-  if (!environment_variable("SLURM_JOB_ID").empty()) return 0;
-  std::size_t count = 0;
-  std::error_code ignored;
-  for (const auto& entry : fs::directory_iterator("/dev", ignored)) {
-    const std::string name = entry.path().filename();
-    if (name.starts_with("nvidia") && std::isdigit(static_cast<unsigned char>(name[6])) != 0)
-      ++count;
-  }
-  return count;
-}
 
 void grant_gpus(const wire::Assignment::Process& process, Command& command) {
   const auto given = command.variables.find(kVisibleGpus);
@@ -74,6 +55,26 @@ void attach_to_scripts(Command& command) {
 
 }  // namespace
 
+std::size_t count_gpus() {
+  if (const char* visible = std::getenv(kVisibleGpus)) {
+    const std::vector<std::string> listed = split_list(visible);
+    return listed.empty() || listed.front() == "-1" || listed.front() == "NoDevFiles"
+               ? 0
+               : listed.size();
+  }
+  std::size_t count = 0;
+  std::error_code ignored;
+  for (const auto& entry : fs::directory_iterator("/dev", ignored)) {
+    const std::string name = entry.path().filename();
+    // A control group leaves the files of the devices that it withholds.
+    if (name.starts_with("nvidia") && std::isdigit(static_cast<unsigned char>(name[6])) != 0 &&
+        ::access(entry.path().c_str(), R_OK) == 0) {
+      ++count;
+    }
+  }
+  return count;
+}
+
 wire::Hello describe_this_host() {
   wire::Hello hello;
   hello.set_build(build_name());
@@ -87,7 +88,9 @@ wire::Hello describe_this_host() {
   std::string port;
   std::istringstream(environment_variable("SSH_CONNECTION")) >> client >> port >>
       *hello.mutable_ssh_address();
-  hello.set_gpus(static_cast<std::uint32_t>(count_gpus()));
+  // Slurm lists what it grants, and a node's other GPUs are not ours.
+  if (environment_variable("SLURM_JOB_ID").empty() || std::getenv(kVisibleGpus) != nullptr)
+    hello.set_gpus(static_cast<std::uint32_t>(count_gpus()));
   hello.set_cores(static_cast<std::uint32_t>(available_cores()));
   return hello;
 }

@@ -9,6 +9,9 @@
 
 namespace paceline {
 
+// Those that CUDA would find here, without loading the driver, which takes seconds.
+std::size_t count_gpus();
+
 // All but the key.
 wire::Hello describe_this_host();
 

@@ -75,7 +75,7 @@ int lead(const RunConfig& config, FileDescriptor listener, SignalQueue& signals)
     job.rendezvous = leader.endpoint();
     job.rendezvous_secret = config.secret;
     FileDescriptor reservation;
-    if (const int port = port_for_scripts(job, reservation))
+    if (const int port = job.is_local() ? 0 : port_for_scripts(job, reservation))
       job.worker_variables.emplace("MASTER_PORT", std::to_string(port));
     const JobResult result = launch(job);
     leader.announce(result);

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "common/base/clock.h"
 #include "common/net/endpoint.h"
 #include "common/program/checkpoint_options.h"
 
@@ -76,6 +77,7 @@ struct LaunchConfig {
   std::vector<Node> nodes;  // by rank
   Endpoint rendezvous;
   std::string rendezvous_secret;
+  Seconds join_timeout{600};  // for the nodes to come, and for a lost one to be replaced
 
   bool is_local() const { return launcher == "local"; }
   bool uses_ssh() const { return launcher == "ssh"; }

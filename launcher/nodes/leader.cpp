@@ -44,8 +44,10 @@ Leader::Leader(const RunConfig& config, FileDescriptor listener)
       process_(std::move(listener), config.secret,
                {.leader = join_.join(),
                 .nodes = static_cast<std::size_t>(config.nodes),
-                .join_timeout = config.join_timeout,
-                .timeout = Seconds(config.job.timeout)}),
+                .join_timeout = config.job.join_timeout,
+                .timeout = Seconds(config.job.timeout),
+                .optional_nodes = static_cast<std::size_t>(config.nodes - config.fewest_nodes),
+                .last_call = config.last_call}),
       link_(endpoint_, config.secret) {
   link_.send(join_);
 }

@@ -113,11 +113,12 @@ Meeting meet(const RunConfig& config, SignalQueue& signals) {
       link = nullptr;
     }
     const Seconds waited = Clock::now() - start;
-    if (waited > config.join_timeout) {
+    if (waited > config.job.join_timeout) {
       fail(
           "node 0 did not answer at {} within {:g} s{}.\n  Start it, and open that port. "
           "--rdzv-conf join_timeout=SECONDS waits longer.",
-          place, config.join_timeout.count(), address.empty() ? ": that name has no address" : "");
+          place, config.job.join_timeout.count(),
+          address.empty() ? ": that name has no address" : "");
     }
     if (waited > kQuietMeeting && !std::exchange(said, true))
       write_fully(STDERR_FILENO, fmt::format("Waiting for node 0 at {}\n", place));

@@ -152,8 +152,12 @@ void Rendezvous::open(const PeerId& relay, const wire::NodeMessage& message) {
   if (!seat.relay.empty()) disconnected(PeerId(seat.relay));
   seat.relay = relay;
   seat.opening = message;
-  if (seat.node.empty())
+  if (seat.node.empty()) {
     notify(relay, fmt::format("node {} has left, and no other has taken its place.", rank));
+    warnings_.push_back(fmt::format(
+        "node {} ({}) has left. The job waits for its command to be run again, on any host.", rank,
+        seat.request.name()));
+  }
   link(seat);
 }
 
@@ -168,8 +172,7 @@ void Rendezvous::link(Seat& seat) {
 
 void Rendezvous::from_node(Seat& seat, const wire::NodeMessage& message) {
   seat.heard = now_;
-  if (seat.linked && (message.has_data() || message.has_notice() || message.has_closed()))
-    send(seat.relay, message);
+  if (seat.linked && (message.has_data() || message.has_closed())) send(seat.relay, message);
   if (!message.has_closed()) return;
   seat.busy = seat.linked = false;
   link(seat);
@@ -209,7 +212,6 @@ void Rendezvous::vacate(Seat& seat, const std::string& cause) {
 }
 
 void Rendezvous::tick(Seconds now) {
-  constexpr Seconds kFirstReminder{5};
   now_ = now;
   if (ending_) return;
   const bool speaks = now - spoke_ >= heartbeat_period(config_.timeout);
@@ -223,16 +225,30 @@ void Rendezvous::tick(Seconds now) {
     send(seat->node, ending_with(kExitFailure, "the job has given up this node, which " + silence));
     vacate(*seat, "it " + silence);
   }
-  if (started_) return;
-  if (now > config_.join_timeout) {
+  if (!started_) await_absent();
+}
+
+void Rendezvous::await_absent() {
+  constexpr Seconds kFirstReminder{5};
+  const auto absent = static_cast<std::size_t>(std::ranges::count(seats_, "", &Seat::node));
+  if (absent > config_.optional_nodes || seats_.front().node.empty()) {
+    enough_since_.reset();
+  } else if (!enough_since_) {
+    enough_since_ = now_;
+  }
+  if (enough_since_ && now_ - *enough_since_ >= config_.last_call) {
+    notify_nodes(fmt::format("Starting without {}", describe_absent()));
+    std::erase_if(seats_, [](const Seat& seat) { return seat.node.empty(); });
+    start_if_complete();
+  } else if (!enough_since_ && now_ > config_.join_timeout) {
     end(kExitFailure,
         fmt::format("{} did not come within {:g} s.\n  Run the command on every node, with the "
                     "same secret, and open the port to them. --rdzv-conf join_timeout=SECONDS "
                     "waits longer.",
                     describe_absent(), config_.join_timeout.count()));
-  } else if (now > 2 * reminded_ + kFirstReminder) {
-    reminded_ = now;
-    for (const Seat& seat : seats_) notify(seat.node, "Waiting for " + describe_absent());
+  } else if (now_ > 2 * reminded_ + kFirstReminder) {
+    reminded_ = now_;
+    notify_nodes("Waiting for " + describe_absent());
   }
 }
 
@@ -262,6 +278,10 @@ void Rendezvous::notify(const PeerId& peer, const std::string& text) {
   wire::NodeMessage message;
   message.set_notice(text);
   send(peer, message);
+}
+
+void Rendezvous::notify_nodes(const std::string& text) {
+  for (const Seat& seat : seats_) notify(seat.node, text);
 }
 
 void Rendezvous::send(const PeerId& peer, const wire::NodeMessage& message) {

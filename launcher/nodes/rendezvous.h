@@ -20,6 +20,9 @@ class Rendezvous {
     std::size_t nodes = 2;
     Seconds join_timeout{600};
     Seconds timeout{30};  // for a silent node
+    // Of `nodes`, so many may be left out, if they do not come within `last_call` of the others.
+    std::size_t optional_nodes = 0;
+    Seconds last_call{30};
   };
   using Outbox = std::vector<std::pair<PeerId, wire::NodeMessage>>;
 
@@ -54,6 +57,7 @@ class Rendezvous {
   // Throws UsageError if the job has none for it.
   Seat& seat_for(const wire::NodeRequest& request);
   void start_if_complete();
+  void await_absent();
   void open(const PeerId& relay, const wire::NodeMessage& message);
   void from_node(Seat& seat, const wire::NodeMessage& message);
   void from_relay(Seat& seat, const wire::NodeMessage& message);
@@ -62,6 +66,7 @@ class Rendezvous {
   void end(int status, const std::string& message);
   std::string describe_absent() const;
   void notify(const PeerId& peer, const std::string& text);
+  void notify_nodes(const std::string& text);
   void send(const PeerId& peer, const wire::NodeMessage& message);
 
   Config config_;
@@ -72,6 +77,7 @@ class Rendezvous {
   Seconds now_{0};
   Seconds spoke_{0};
   Seconds reminded_{0};
+  std::optional<Seconds> enough_since_;
   bool started_ = false;
 };
 

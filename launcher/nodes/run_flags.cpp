@@ -4,15 +4,15 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <filesystem>
-#include <map>
 #include <regex>
 
 #include "common/base/error.h"
 #include "common/base/text.h"
+#include "common/files/host_resources.h"
 #include "common/program/secret.h"
 #include "launcher/agent/agent_host.h"
+#include "launcher/nodes/torchrun_options.h"
 #include "launcher/plan/launch_flags.h"
 #include "launcher/plan/member_commands.h"
 
@@ -22,133 +22,24 @@ namespace {
 constexpr std::uint16_t kStaticPort = 29500;
 constexpr std::uint16_t kC10dPort = 29400;
 
-struct TorchrunOption {
-  const char* name;
-  const char* help = "";  // empty: it is not honoured, and so not listed
-  const char* letter = "";
-  bool takes_value = true;
-};
-
-// But for --max-restarts, which `launch` has too.
-constexpr auto kTorchrunOptions = std::to_array<TorchrunOption>({
-    {"--nnodes", "how many nodes run this command (1)"},
-    {"--nproc-per-node", "workers on this node: a number, gpu, cpu or auto (1)"},
-    {"--node-rank", "this node's, from 0. Node 0 runs the scheduler and has the run directory"},
-    {"--master-addr", "node 0's name or address (127.0.0.1)"},
-    {"--master-port", "the port at which the nodes meet (29500)"},
-    {"--standalone", "one node, on free ports", "", false},
-    {"--rdzv-backend", "static, or c10d, with which the host of the endpoint is node 0"},
-    {"--rdzv-endpoint", "HOST:PORT, in place of --master-addr and --master-port"},
-    {"--rdzv-id", "the job's name, the same on every node"},
-    {"--rdzv-conf", "join_timeout=SECONDS (600), is_host=0|1"},
-    {"--local-addr", "this node's address (the one that faces node 0)"},
-    {"--module", "SCRIPT is a module, as for python -m", "-m", false},
-    {"--no-python", "SCRIPT is a program", "", false},
-    {"--run-path", "SCRIPT is a Python file, even with --no-python", "", false},
-    {"--role", "the workers' ROLE_NAME (default)"},
-    {"--log-dir", "without --out, the run directory is a new one under this"},
-    {"--redirects", "only log these streams: 1, 2 or 3, or by local rank, as in 0:1,1:3", "-r"},
-    {"--tee", "show these all the same", "-t"},
-    {"--local-ranks-filter", "show only these workers' output, as in 0,1"},
-    {"--shutdown-timeout", "the same as --stop-timeout"},
-    {"--signals-to-handle"},
-    {"--monitor-interval"},
-    {"--start-method"},
-    {"--event-log-handler"},
-    {"--duplicate-stdout-filters"},
-    {"--duplicate-stderr-filters"},
-    {"--logs-specs"},
-    {"--numa-binding"},
-    {"--virtual-local-rank", "", "", false},
-});
-
-// Such as PET_NODE_RANK for --node-rank.
-std::string pet_variable(const std::string& option) {
-  std::string name = "PET" + option.substr(1);
-  for (char& letter : name) letter = letter == '-' ? '_' : static_cast<char>(std::toupper(letter));
-  return name;
-}
-
-// torchrun also takes underscores, and any beginning of a name that only one option has.
-std::string spell_out(const std::string& word) {
-  if (!word.starts_with("--") || word.size() < 3) return word;
-  const std::size_t sign = std::min(word.find('='), word.size());
-  std::string name = word.substr(0, sign);
-  std::ranges::replace(name, '_', '-');
-  std::vector<std::string> meant;
-  if (std::string_view("--max-restarts").starts_with(name)) meant.emplace_back("--max-restarts");
-  for (const TorchrunOption& option : kTorchrunOptions) {
-    if (std::string_view(option.name).starts_with(name)) meant.emplace_back(option.name);
-  }
-  if (meant.size() != 1) return name + word.substr(sign);
-  // CLI11 would take the next word for a value that is empty.
-  return meant.front() + word.substr(sign) + (sign + 1 == word.size() ? " " : "");
-}
-
-// The values of torchrun's options, from the command line or else from their variables.
-class TorchrunValues {
- public:
-  explicit TorchrunValues(CommandLine& flags) {
-    for (const TorchrunOption& option : kTorchrunOptions) {
-      const std::string variable = pet_variable(option.name);
-      const std::string names =
-          fmt::format("{}{}{}", option.letter, *option.letter != '\0' ? "," : "", option.name);
-      if (option.takes_value) {
-        flags.text(names, texts_[option.name] = environment_variable(variable.c_str()),
-                   option.help);
-      } else {
-        flags.toggle(names, toggles_[option.name] = number_variable(variable.c_str(), 0, 1, 0) != 0,
-                     option.help);
-      }
-    }
-  }
-
-  bool on(const char* option) const { return toggles_.at(option); }
-
-  std::string text(const char* option, const std::string& otherwise = "") const {
-    const std::string& given = texts_.at(option);
-    return given.find_first_not_of(' ') == std::string::npos ? otherwise : given;
-  }
-
-  // The option's name, or the variable's if the value came from there.
-  std::string source(const char* option) const {
-    const std::string variable = pet_variable(option);
-    return text(option, " ") == environment_variable(variable.c_str()) ? variable : option;
-  }
-
-  int number(const char* option, Bounds bounds, int otherwise) const {
-    return static_cast<int>(
-        parse_number(source(option), text(option, std::to_string(otherwise)), true, bounds));
-  }
-
- private:
-  std::map<std::string, std::string> texts_;
-  std::map<std::string, bool> toggles_;
-};
-
-int count_nodes(const TorchrunValues& given) {
+void read_node_counts(const TorchrunValues& given, RunConfig& config) {
   const std::string text = given.text("--nnodes", "1");
+  const std::string source = given.source("--nnodes");
   const std::size_t colon = text.find(':');
-  const auto read = [&](const std::string& part) {
-    return static_cast<int>(parse_number(given.source("--nnodes"), part, true, {1, kMaxWorkers}));
-  };
-  const int nodes = read(text.substr(0, colon));
-  if (colon != std::string::npos && read(text.substr(colon + 1)) != nodes) {
-    fail<UsageError>(
-        "Paceline cannot honour {} {}: a job starts with a fixed number of nodes. Give that "
-        "number.",
-        given.source("--nnodes"), text);
-  }
-  return nodes;
+  const double fewest = parse_number(source, text.substr(0, colon), true, {1, kMaxWorkers});
+  config.nodes = config.fewest_nodes = static_cast<int>(fewest);
+  if (colon == std::string::npos) return;
+  config.nodes =
+      static_cast<int>(parse_number(source, text.substr(colon + 1), true, {fewest, kMaxWorkers}));
 }
 
 int count_node_workers(const TorchrunValues& given) {
   const std::string text = given.text("--nproc-per-node", "1");
   if (text == "auto" || text == "gpu" || text == "cpu") {
-    const wire::Hello host = describe_this_host();
-    if (text == "gpu" && host.gpus() == 0)
+    const auto gpus = static_cast<int>(count_gpus());
+    if (text == "gpu" && gpus == 0)
       fail<UsageError>("{} is gpu, and this node has none", given.source("--nproc-per-node"));
-    return static_cast<int>(text != "cpu" && host.gpus() > 0 ? host.gpus() : host.cores());
+    return text != "cpu" && gpus > 0 ? gpus : static_cast<int>(available_cores());
   }
   if (std::isalpha(static_cast<unsigned char>(text.front())) != 0) {
     fail<UsageError>("{} takes a number, gpu, cpu or auto; not '{}'",
@@ -188,7 +79,9 @@ void read_rendezvous_settings(const TorchrunValues& given, RunConfig& config) {
     const std::string key = setting.substr(0, sign);
     const std::string value = lower_case(setting.substr(sign + 1));
     if (key == "join_timeout" || key == "timeout") {
-      config.join_timeout = Seconds(parse_number(source + " " + key, value, false, {0.1, 1e9}));
+      config.job.join_timeout = Seconds(parse_number(source + " " + key, value, false, {0.1, 1e9}));
+    } else if (key == "last_call_timeout") {
+      config.last_call = Seconds(parse_number(source + " " + key, value, false, {0, 1e9}));
     } else if (key == "is_host") {
       config.is_host = std::regex_match(value, std::regex("1|t|true|y|yes"));
       if (!*config.is_host && !std::regex_match(value, std::regex("0|f|false|n|no")))
@@ -203,10 +96,10 @@ void read_rendezvous_settings(const TorchrunValues& given, RunConfig& config) {
 }
 
 void read_rendezvous(const TorchrunValues& given, RunConfig& config) {
-  config.nodes = count_nodes(given);
+  read_node_counts(given, config);
   const bool standalone = given.on("--standalone");
-  if (standalone && config.nodes > 1)
-    fail<UsageError>("--standalone is for one node, and --nnodes is {}", config.nodes);
+  if (standalone && config.fewest_nodes > 1)
+    fail<UsageError>("--standalone is for one node, and --nnodes is {}", given.text("--nnodes"));
   const std::string backend = standalone ? "c10d" : given.text("--rdzv-backend", "static");
   if (backend != "static" && backend != "c10d") {
     fail<UsageError>(
@@ -214,16 +107,27 @@ void read_rendezvous(const TorchrunValues& given, RunConfig& config) {
         given.source("--rdzv-backend"), backend);
   }
   config.any_rank = backend == "c10d";
+  // As under torchrun, whose static back end has no use for the fewest.
+  if (!config.any_rank) config.fewest_nodes = config.nodes;
   config.node_rank =
       given.number("--node-rank", {0, config.any_rank ? kMaxWorkers : config.nodes - 1.0}, 0);
   if (!standalone) config.endpoint = read_endpoint(given, config.any_rank, config.nodes);
-  if (config.nodes > 1 && config.endpoint.port == 0)
-    fail<UsageError>("several nodes need a port to meet at, and 0 is none");
+  if (config.endpoint.port == 0) {
+    if (config.fewest_nodes > 1)
+      fail<UsageError>("several nodes need a port to meet at, and 0 is none");
+    config.nodes = 1;
+  }
   config.run_id = standalone ? "" : given.text("--rdzv-id");
-  if (config.job.start_timeout > 0) config.join_timeout = Seconds(config.job.start_timeout);
+  if (config.job.start_timeout > 0) config.job.join_timeout = Seconds(config.job.start_timeout);
   read_rendezvous_settings(given, config);
-  config.job_options["--nnodes"] = std::to_string(config.nodes);
   config.job_options["--rdzv-backend"] = backend;
+  std::string& nodes = config.job_options["--nnodes"] = std::to_string(config.nodes);
+  if (config.fewest_nodes == config.nodes) return;
+  nodes = fmt::format("{}:{}", config.fewest_nodes, config.nodes);
+  config.warnings.push_back(
+      fmt::format("{} {} holds only for the start. The job then keeps its number of nodes, so it "
+                  "takes no more, and a lost one must be replaced.",
+                  given.source("--nnodes"), nodes));
 }
 
 // By local rank, from "3" or from "0:1,1:2".
@@ -311,7 +215,7 @@ void name_what_is_not_honoured(const TorchrunValues& given, RunConfig& config) {
 void read_log_folder(const TorchrunValues& given, RunConfig& config) {
   const std::filesystem::path folder = given.text("--log-dir");
   LaunchConfig& job = config.job;
-  if (folder.empty()) return;
+  if (folder.empty() || folder == "/dev/null") return;
   if (job.out.empty() && job.checkpoints.resume.empty()) {
     job.out =
         folder / fmt::format("{:%Y%m%d-%H%M%S}-{}", fmt::localtime(std::time(nullptr)), ::getpid());
@@ -321,28 +225,14 @@ void read_log_folder(const TorchrunValues& given, RunConfig& config) {
   }
 }
 
-// Those that concern the whole job. Each word that is no option is the value of the one before it.
-Variables job_options_in(std::span<const std::string> words) {
-  constexpr std::array kOwn{"--env",         "--env-worker",    "--out",
-                            "--secret-file", "--start-timeout", "--"};
-  Variables options;
-  std::string name;
-  for (const std::string& word : words) {
-    if (word.starts_with('-')) {
-      const std::size_t sign = word.find('=');
-      name = word.substr(0, word.starts_with("--") ? sign : 2);
-      options[name] =
-          word.substr(std::min(name.size() + (sign == name.size() ? 1 : 0), word.size()));
-    } else {
-      options[name] = word;
-    }
+void read_time_to_stop(const TorchrunValues& given, RunConfig& config) {
+  double& seconds = config.job.checkpoints.stop_seconds;
+  if (!given.text("--shutdown-timeout").empty()) {
+    seconds = given.number("--shutdown-timeout", {0, 1e6}, 0);
+  } else if (!config.job_options.contains("--stop-timeout")) {
+    seconds =
+        number_variable("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", 0, 1'000'000, static_cast<int>(seconds));
   }
-  for (const char* own : kOwn) options.erase(own);
-  for (const TorchrunOption& option : kTorchrunOptions) {
-    options.erase(option.name);
-    options.erase(option.letter);
-  }
-  return options;
 }
 
 std::string read_rendezvous_secret(const LaunchConfig& job) {
@@ -383,8 +273,7 @@ std::optional<RunConfig> parse_run_flags(const std::vector<std::string>& argumen
   read_rendezvous(given, config);
   name_what_is_not_honoured(given, config);
   read_log_folder(given, config);
-  if (!given.text("--shutdown-timeout").empty())
-    config.job.checkpoints.stop_seconds = given.number("--shutdown-timeout", {0, 1e6}, 0);
+  read_time_to_stop(given, config);
 
   Node& node = config.node;
   node.name = host_name();

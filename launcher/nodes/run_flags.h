@@ -18,12 +18,14 @@ struct RunConfig {
   std::string secret;  // of the rendezvous. The job gets a new one.
 
   int nodes = 1;
+  // Once so many have come, the others have `last_call`, and then the job starts without them.
+  int fewest_nodes = 1;
+  Seconds last_call{30};
   int node_rank = 0;
   // The c10d back end: the host of the endpoint leads, and `node_rank` only orders the others.
   bool any_rank = false;
   std::optional<bool> is_host;  // whether this is that host, if the user has said
   Endpoint endpoint;            // a port of zero: any
-  Seconds join_timeout{600};
 
   std::vector<std::string> warnings;  // of what is ignored
 };

@@ -68,6 +68,33 @@ TEST_CASE("ranks without --node-rank do not depend on the order of arrival") {
   } while (std::ranges::next_permutation(order).found);
 }
 
+TEST_CASE("a job starts without its optional nodes once they have had their last call") {
+  Rendezvous rendezvous({.leader = joining("leader", 0, true).join(),
+                         .nodes = 4,
+                         .join_timeout = Seconds(50),
+                         .timeout = Seconds(1000),
+                         .optional_nodes = 2});
+  const auto started_with = [&](double now) {
+    rendezvous.tick(Seconds(now));
+    int nodes = 0;
+    for (const auto& [peer, message] : rendezvous.take_messages())
+      nodes += message.roster().nodes_size();
+    return nodes;
+  };
+  for (const char* name : {"leader", "fickle"}) rendezvous.receive(name, joining(name, 0, true));
+  CHECK(started_with(1) == 0);
+  rendezvous.disconnected("fickle");
+  CHECK(started_with(40) == 0);
+  rendezvous.receive("second", joining("second", 0, true));
+  CHECK(started_with(41) == 0);
+  rendezvous.receive("third", joining("third", 0, true));
+  CHECK(started_with(70) == 0);
+  CHECK(started_with(71) == 3);
+  rendezvous.receive("late", joining("late", 0, true));
+  CHECK(rendezvous.take_messages().back().second.has_end());
+  CHECK_FALSE(rendezvous.ended());
+}
+
 TEST_CASE("a node that falls silent is told so, and its place is free") {
   Rendezvous rendezvous = of_two_nodes();
   rendezvous.tick(Seconds(29));

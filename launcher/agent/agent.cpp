@@ -98,6 +98,11 @@ class Agent {
     } else if (order.has_stop()) {
       if (std::exchange(told_to_stop_, true)) return members_.kill_all();
       members_.stop_all();
+    } else if (order.has_stop_after_saving()) {
+      told_to_stop_ = true;
+      wire::FromAgent news;
+      news.set_saving(true);
+      if (members_.stop_after_saving()) send(news);
     }
   }
 

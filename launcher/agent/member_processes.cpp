@@ -68,6 +68,17 @@ void MemberProcesses::stop_all() {
   suspend(false);
 }
 
+bool MemberProcesses::stop_after_saving() {
+  saving_ = !stopping_ && a_script_handles(SIGTERM);
+  if (saving_) {
+    signal_workers(SIGTERM);
+    suspend(false);
+  } else {
+    stop_all();
+  }
+  return saving_;
+}
+
 void MemberProcesses::kill_all() {
   killing_ = true;
   stop_all();
@@ -85,6 +96,8 @@ void MemberProcesses::tick() {
     // We get no SIGCHLD for a program whose own parent lives.
     if (!outliving_.empty()) reap();
   }
+  const auto runs = [this](const auto& worker) { return members_.contains(worker.first); };
+  if (saving_ && std::ranges::none_of(workers_, runs)) stop_all();
   killing_ = killing_ || (stopping_ && now - *stopping_ > kTimeToStop);
   if (!swept_ || (stopping_ && now - *swept_ > Seconds(0.05))) sweep();
 }

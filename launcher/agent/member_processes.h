@@ -31,6 +31,9 @@ class MemberProcesses {
   void signal_workers(int signal);
   // SIGTERM the first time, and SIGKILL after kTimeToStop.
   void stop_all();
+  // The same, but if a script handles SIGTERM, the workers get that first, and any time to end.
+  // Returns whether that is so.
+  bool stop_after_saving();
   void kill_all();
 
   void on_sigchld();
@@ -61,6 +64,7 @@ class MemberProcesses {
   std::optional<Seconds> stopping_;  // since when
   std::optional<Seconds> swept_;     // none: it is due
   int alive_ = 0;
+  bool saving_ = false;
   bool killing_ = false;
   bool suspended_ = false;
   bool paused_ = false;

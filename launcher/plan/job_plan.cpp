@@ -73,6 +73,10 @@ std::optional<JobPlan> plan_without(JobPlan plan, std::span<const std::size_t> h
   return plan;
 }
 
+bool awaits_replacement(const JobPlan& plan, std::size_t host) {
+  return plan.hosts[host].host.node > 0 && plan.restarts > 0 && plan.config.min_workers == 0;
+}
+
 bool is_expendable(const JobPlan& plan, std::size_t host) {
   return plan.hosts[host].servers.empty() && (plan.config.min_workers > 0 || plan.config.joins());
 }

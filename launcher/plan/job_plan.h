@@ -58,4 +58,8 @@ std::optional<JobPlan> plan_without(JobPlan plan, std::span<const std::size_t> h
 // Whether the job can go on when that host is lost.
 bool is_expendable(const JobPlan& plan, std::size_t host);
 
+// Whether that host, if it has left, is a node of `paceline run` that another must replace. As
+// under torchrun, a restart waits for it once, for as long as the job's start would.
+bool awaits_replacement(const JobPlan& plan, std::size_t host);
+
 }  // namespace paceline

@@ -3,6 +3,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <csignal>
 #include <filesystem>
 #include <fstream>
@@ -106,6 +107,12 @@ std::vector<pid_t> ask_to_stop(pid_t command, int signal) {
   }
   for (const auto& [pid, sent] : asked) ::kill(pid, sent);
   return handlers;
+}
+
+bool a_script_handles(int signal) {
+  return std::ranges::any_of(descendants_of(::getpid()), [&](const Descendant& process) {
+    return process.handles(signal) && runs_python(process.pid);
+  });
 }
 
 int signal_descendants(int signal) {

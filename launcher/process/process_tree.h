@@ -38,6 +38,9 @@ std::vector<Descendant> descendants_of(pid_t ancestor);
 // Returns the descendants that handle their signal. They may outlive a command that wraps them.
 std::vector<pid_t> ask_to_stop(pid_t command, int signal);
 
+// Whether a Python script that this process has started handles that signal.
+bool a_script_handles(int signal);
+
 // Returns how many of this process's were still alive.
 int signal_descendants(int signal);
 

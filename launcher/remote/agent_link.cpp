@@ -140,6 +140,13 @@ void AgentLink::signal_workers(int signal) {
   send(order);
 }
 
+void AgentLink::stop_after_saving() {
+  if (!assigned_) return stop();
+  wire::ToAgent order;
+  order.set_stop_after_saving(true);
+  send(order);
+}
+
 void AgentLink::stop() {
   retry_at_.reset();
   wire::ToAgent order;

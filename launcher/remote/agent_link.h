@@ -45,6 +45,8 @@ class AgentLink {
   void signal_workers(int signal);
   // Has the members stopped, or the second time killed. Gives up on a host that has none yet.
   void stop();
+  // Counts as a first stop. An agent whose scripts handle SIGTERM says so, and waits for them.
+  void stop_after_saving();
   // The agent, if it still runs, ends its members when it misses us.
   void hang_up();
 

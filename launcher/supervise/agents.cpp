@@ -34,6 +34,7 @@ Agents::Agents(EventLoop& loop, const JobPlan& plan, Console& console,
     AgentLink::Config config = link_config(plan.hosts[host].host, plan.config);
     if (plan.hosts[host].host.node > 0) name_workers_to_relay(plan, host, config.agent);
     config.retries = plan.restarts > 0;
+    if (awaits_replacement(plan, host)) config.start_timeout = plan.config.join_timeout;
     const auto on_text = [log, name = plan.hosts[host].label()](const std::string& line) {
       std::ofstream(log, std::ios::app) << '[' << name << "] " << line << '\n';
     };
@@ -75,6 +76,7 @@ void Agents::start_members(const Deployment& deployment, std::uint16_t scheduler
 void Agents::reap() { std::ranges::for_each(links_, &AgentLink::reap); }
 void Agents::tick() { std::ranges::for_each(links_, &AgentLink::tick); }
 void Agents::stop() { std::ranges::for_each(links_, &AgentLink::stop); }
+void Agents::stop_after_saving() { std::ranges::for_each(links_, &AgentLink::stop_after_saving); }
 void Agents::hang_up() { std::ranges::for_each(links_, &AgentLink::hang_up); }
 
 void Agents::signal_workers(int signal) {

@@ -36,6 +36,7 @@ class Agents {
   void signal_workers(int signal);
   // Has the members stopped, or the second time killed.
   void stop();
+  void stop_after_saving();
   void hang_up();
 
   AgentLink& operator[](std::size_t host) { return links_[host]; }

@@ -140,6 +140,8 @@ class Attempt {
       warn_of(fmt::format("{}: {}", name, news.warning()));
     } else if (news.has_failure()) {
       end_with({kExitFailure, fmt::format("{}: {}", name, news.failure())});
+    } else if (news.has_saving()) {
+      await_saving(host);
     } else if (news.has_interrupted()) {
       const auto signal = static_cast<int>(news.interrupted());
       timers_.after(kTimeToSpread, [this, host, signal] { on_host_interrupted(host, signal); });
@@ -241,7 +243,7 @@ class Attempt {
         kExitFailure,
         fmt::format("cannot start {} on {}: {}\n  {}.", lost.members(), lost.label(), cause,
                     describe_deployment(plan_, guess, guess.first_port).front()),
-        true};
+        !awaits_replacement(plan_, host)};
     if (!may_leave_out()) return end_with(failure);
     outcome_.unreachable.push_back(host);
     analysis_.set_cause(failure);
@@ -289,13 +291,33 @@ class Attempt {
     if (!scheduler_runs() && members_.workers_ended()) return stop_all();
     agents_.signal_workers(signal);
     timers_.after(Seconds(config_.checkpoints.stop_seconds), [this] {
-      if (const std::string late = members_.running_workers(); !late.empty() && !stopping_) {
-        warn_of(fmt::format(
-            "{} did not end within {:g} s of {}. To leave more time, raise --stop-timeout.", late,
-            config_.checkpoints.stop_seconds, signal_name(stop_signal_)));
-      }
+      if (!stopping_) warn_of_late_workers(stop_signal_);
       stop_all();
     });
+  }
+
+  // As under torchrun. A script that the job's failure has made save would leave half a file.
+  void await_saving(std::size_t host) {
+    saving_.insert(host);
+    if (saving_.size() > 1) return;
+    const Seconds time_to_save = std::max(Seconds(config_.checkpoints.stop_seconds), kTimeToStop);
+    timers_.after(kTimeToStop, [this] {
+      if (const std::string late = members_.running_workers(); !late.empty())
+        context_.console.print(fmt::format("The job has failed. Waiting for {} to end.", late));
+    });
+    timers_.after(time_to_save, [this] {
+      warn_of_late_workers(SIGTERM);
+      agents_.stop();
+      timers_.after(kTimeToReport, [this] { hang_up(); });
+    });
+  }
+
+  void warn_of_late_workers(int signal) const {
+    const std::string late = members_.running_workers();
+    if (late.empty()) return;
+    warn_of(
+        fmt::format("{} did not end within {:g} s of {}. To leave more time, raise --stop-timeout.",
+                    late, config_.checkpoints.stop_seconds, signal_name(signal)));
   }
 
   void end_with(JobResult cause) {
@@ -311,12 +333,18 @@ class Attempt {
       const Seconds time_to_write(stop_signal_ != 0 ? 0 : config_.checkpoints.stop_seconds);
       timers_.after(time_to_write + kTimeToStop, [this] { scheduler_->kill(); });
     }
-    agents_.stop();
-    timers_.after(kTimeToStop + kTimeToReport, [this] { hang_up(); });
+    // After a signal, the workers have had their time.
+    if (stop_signal_ != 0) {
+      agents_.stop();
+    } else {
+      agents_.stop_after_saving();
+    }
+    timers_.after(kTimeToStop + kTimeToReport, [this] { hang_up(saving_); });
   }
 
-  void hang_up() {
+  void hang_up(const std::set<std::size_t>& spared = {}) {
     for (std::size_t host = 0; host < agents_.size(); ++host) {
+      if (spared.contains(host)) continue;
       if (scheduler_ && agents_[host].running() && !members_.all_ended_on(host)) {
         warn_of(fmt::format("{} does not answer. Its members end by themselves within {:g} s.",
                             plan_.hosts[host].label(), config_.timeout));
@@ -363,6 +391,7 @@ class Attempt {
   Seconds members_seen_{0};
   std::optional<Seconds> interrupted_;  // when we got our first signal
   int stop_signal_ = 0;                 // for which the job is stopping gently
+  std::set<std::size_t> saving_;  // hosts whose scripts handle the SIGTERM that follows a failure
   bool workers_signalled_ = false;
   bool stop_failed_ = false;  // one of those has ended badly
   bool stopping_ = false;

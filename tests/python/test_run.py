@@ -96,7 +96,7 @@ def test_streams_that_are_redirected_or_filtered_are_only_logged(nodes):
 @pytest.mark.parametrize(
     ("words", "env", "error"),
     [
-        ("--nnodes 1:4", {}, "cannot honour --nnodes 1:4"),
+        ("--nnodes 4:1", {}, "--nnodes takes a whole number from 4 to"),
         ("", {"PET_NNODES": "two"}, "PET_NNODES takes a whole number"),
         ("--rdzv-backend etcd-v2", {}, "cannot honour --rdzv-backend etcd-v2"),
         ("--rdzv-conf store_type=file", {}, "cannot honour --rdzv-conf store_type=file"),
@@ -117,6 +117,38 @@ def test_streams_that_are_redirected_or_filtered_are_only_logged(nodes):
 def test_what_cannot_be_honoured_is_refused_by_name(nodes, words, env, error):
     job = nodes.run(*words.split(), "train.py", env=env)
     assert job.status == 2 and error in job.output, job.output
+
+
+@pytest.mark.parametrize(("words", "workers"), [("--standalone", 1), ("--rdzv-backend=static", 4)])
+def test_a_range_of_nodes_means_what_it_does_to_torchrun(nodes, words, workers):
+    job = nodes.run("--dry-run", "--nnodes=1:4", words, "train.py")
+    assert job.status == 0 and job.output.count("which starts worker") == workers, job.output
+    assert "warning" not in job.output
+
+
+@pytest.mark.parametrize(
+    ("counts", "come", "last_call"), [("1:3", 1, 0), ("2:3", 2, 0), ("1:2", 2, 1e6)]
+)
+def test_a_range_of_nodes_starts_with_those_that_come(nodes, counts, come, last_call):
+    words = [f"--nnodes={counts}", "--rdzv-backend=c10d", f"--rdzv-endpoint=localhost:{nodes.port}"]
+    words += [f"--rdzv-conf=last_call_timeout={last_call}", nodes.script(TRAIN)]
+    for job in [nodes.run(*words) for _ in range(come)]:
+        assert job.status == 0 and said(job)[0][0][1] == come, job.output
+        assert f"--nnodes {counts} holds only for the start" in job.output
+        assert ("Starting without" in job.output) == (last_call == 0)
+
+
+def test_torchruns_variable_for_the_time_to_stop_counts(nodes):
+    script = nodes.script("""
+        import signal, time
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+        print("ready")
+        time.sleep(1000)
+    """)
+    job = nodes.run(script, env={"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": 1})
+    wait_for(job, "ready")
+    job.process.send_signal(signal.SIGUSR1)
+    assert job.status == 138 and "did not end within 1 s" in job.output, job.output
 
 
 def test_a_node_has_a_worker_for_each_gpu(nodes):
@@ -204,12 +236,22 @@ def test_a_lost_node_can_be_replaced_and_a_running_job_refuses_others(nodes):
     twin = nodes.node(1, *words)
     assert twin.status == 2 and "two nodes have --node-rank 1" in twin.output, twin.output
     first.process.kill()
-    wait_for(leader, "Restart 1")
+    wait_for(leader, "has left. The job waits for its command")
     unlike = nodes.node(1, "--nproc-per-node=2", *words)
     assert unlike.status == 2 and "cannot take the place" in unlike.output, unlike.output
     second = nodes.node(1, *words)
     assert (leader.status, second.status) == (0, 0), leader.output
     assert "training in attempt 1" in second.output
+
+
+def test_a_restart_waits_for_a_lost_node_once_and_as_long_as_the_start_would(nodes):
+    words = ["--max-restarts=5", "--timeout=1000", nodes.script(WAIT)]
+    lost = nodes.node(1, *words)
+    leader = nodes.node(0, "--rdzv-conf=join_timeout=4", *words)
+    wait_for(lost, "training")
+    lost.process.kill()
+    assert leader.status == 1 and leader.summary["restarts"] == 1, leader.output
+    assert "no other has taken its place" in leader.summary["error"]
 
 
 @pytest.mark.parametrize("killed", [0, 1])

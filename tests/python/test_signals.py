@@ -213,6 +213,32 @@ def test_a_script_that_trains_on_is_ended_by_the_timeout_or_a_second_signal(
     assert insists or "worker 0 did not end within 0.5 s of SIGUSR1" in job.output
 
 
+@pytest.mark.parametrize("saves", [True, False])
+def test_the_sigterm_after_a_peers_failure_leaves_time_to_save(
+    launch: Launcher, saves: bool
+) -> None:
+    script = f"""
+        import os, pathlib, signal, sys, time
+
+        def save(*_):
+            time.sleep({6 if saves else 1000})  # longer than other programs get
+            print("saved")
+            sys.exit()
+
+        if os.environ["RANK"] == "0":
+            signal.signal(signal.SIGTERM, save)
+            pathlib.Path("ready").touch()
+            time.sleep(1000)
+        while not os.path.exists("ready"):
+            time.sleep(0.01)
+        os.kill(os.getpid(), signal.SIGKILL)
+    """
+    job = launch(script, flags=PATIENT if saves else ["--stop-timeout", 0.5], check=False)
+    assert job.status == 128 + signal.SIGKILL and "worker 1" in job.summary["error"], job.output
+    assert ("saved" if saves else "worker 0 did not end within") in job.output
+    assert "does not answer" not in job.output
+
+
 def test_a_loop_that_regroups_is_spared_the_signal_and_takes_a_checkpoint(launch: Launcher) -> None:
     script = """
         import time, numpy as np, paceline

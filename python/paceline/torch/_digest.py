@@ -31,7 +31,7 @@ class _Trace:
 
     def __init__(self) -> None:
         self._marks: list[tuple[int, int]] = []
-        self._places: dict[torch.device, list[torch.Tensor]] = {}  # views of the weights
+        self._places: dict[object, list[torch.Tensor]] = {}  # views, by device and type
         self._samples: list[torch.Tensor] = []
 
     def take(self, parameters: Iterable[torch.Tensor]) -> None:
@@ -40,8 +40,9 @@ class _Trace:
         if [address for _, address in before] != [address for _, address in self._marks]:
             self._places = {}
             for each in trained:
-                place = each.data.as_strided((min(each.numel(), _SAMPLE),), (1,))
-                self._places.setdefault(each.device, []).append(place)
+                stored = each.untyped_storage().nbytes() // each.itemsize - each.storage_offset()
+                place = each.data.as_strided((min(each.numel(), stored, _SAMPLE),), (1,))
+                self._places.setdefault((each.device, each.dtype), []).append(place)
         self._samples = [torch.cat(places) for places in self._places.values()]
 
     def still_fits(self, parameters: Iterable[torch.Tensor]) -> bool:

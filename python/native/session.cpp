@@ -164,12 +164,12 @@ SessionTicket Session::inspect(py::handle name, const std::string& array, py::ha
 }
 
 SessionTicket Session::overwrite(py::handle name, const std::string& array, py::handle value,
-                                 const std::string& rule, std::optional<std::uint64_t> updates) {
+                                 const std::string& rule) {
   auto arguments = new_arguments();
   const Key key = read_key(name);
   const TensorView view = arguments->read_value(key, value);
   return submit(std::vector<Pull>{{key, {}}}, std::move(arguments), [&](const auto&) {
-    return store_->overwrite(key, array_named(array), view, rule_named(rule), updates);
+    return store_->overwrite(key, array_named(array), view, rule_named(rule));
   });
 }
 

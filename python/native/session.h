@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
-#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -66,7 +65,7 @@ class Session : public std::enable_shared_from_this<Session> {
   SessionTicket pull(const py::iterable& pulls, int priority);
   SessionTicket inspect(py::handle name, const std::string& array, py::handle out);
   SessionTicket overwrite(py::handle name, const std::string& array, py::handle value,
-                          const std::string& rule, std::optional<std::uint64_t> updates);
+                          const std::string& rule);
   SessionTicket all_reduce(const py::str& name, py::handle values, const std::string& op,
                            bool partial);
   SessionTicket broadcast_bytes(const py::str& name, py::handle buffer, int root);

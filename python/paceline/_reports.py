@@ -29,13 +29,11 @@ class Reports:
         log_every: int = 20,
         model_json: str = "",
         phrases: Mapping[str, str] | None = None,
-        saved_keys_are_copies: bool = False,
     ) -> None:
         """Collective. Fails the job if the workers' `settings` differ; `local_settings` may.
 
         `phrases` are this program's words in the verdict's advice, by the names that
-        `RunDescription` lists in C++. With `saved_keys_are_copies`, the verdict does not count the
-        keys of the model file as traffic of a step.
+        `RunDescription` lists in C++.
         """
         listed = [
             (name, str(value), local)
@@ -43,13 +41,7 @@ class Reports:
             for name, value in (group or {}).items()
         ]
         self._store.describe(
-            listed,
-            warnings,
-            total_steps,
-            log_every,
-            model_json,
-            dict(phrases or {}),
-            saved_keys_are_copies,
+            listed, warnings, total_steps, log_every, model_json, dict(phrases or {})
         )
 
     def report_step(

@@ -220,20 +220,13 @@ class KVStore(Reports, Recovery):
         """
         return self._store.inspect(key, array, out)
 
-    def overwrite(
-        self,
-        key: Key,
-        array: KeyArray,
-        value: Tensor,
-        rule: Rule = "assign",
-        updates: int | None = None,
-    ) -> Ticket:
+    def overwrite(self, key: Key, array: KeyArray, value: Tensor, rule: Rule = "assign") -> Ticket:
         """Sets one of a key's arrays, outside any round. State is set for `rule`.
 
         Other workers must have no reply for the key on its way. With the values, the key's update
-        count becomes `updates`, or else the number of this worker's pushes.
+        count becomes the number of this worker's pushes.
         """
-        return self._store.overwrite(key, array, value, rule, updates)
+        return self._store.overwrite(key, array, value, rule)
 
     def all_reduce(
         self, name: str, values: Tensor, op: ReduceOp = "sum", *, partial: bool = False

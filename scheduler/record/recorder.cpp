@@ -107,7 +107,7 @@ void Recorder::on_declaration(const wire::Declaration& declaration) {
   placement_is_news_ = true;
   for (const wire::Key& key : declaration.keys()) {
     const std::uint32_t number = layout.add_key(element_count(layout_of(key).shape));
-    analyst_->add_key(layout.elements(number), !key.unsaved());
+    analyst_->add_key(layout.elements(number));
     facts_.key_names.push_back(key.name());
     if (!config_.print_placement) continue;
     std::string line = fmt::format("  {:<40}", key.name());

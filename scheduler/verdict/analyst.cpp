@@ -10,11 +10,6 @@ void Analyst::describe(const wire::RunDescription& description) {
   job_.observed = std::ranges::count(description.settings(), "observed", &wire::Setting::name) > 0;
   for (const wire::Setting& phrase : description.phrases())
     job_.phrases[phrase.name()] = phrase.value();
-  if (description.saved_keys_are_copies()) saved_keys_are_copies_ = true;
-}
-
-void Analyst::add_key(std::uint64_t elements, bool saved) {
-  if (!saved || !saved_keys_are_copies_) job_.elements += elements;
 }
 
 void Analyst::enter(const Member& member) {

@@ -17,7 +17,7 @@ class Analyst {
       : job_{.async = mode == wire::ASYNC, .alone = alone}, accounts_(job_.async) {}
 
   void describe(const wire::RunDescription& description);
-  void add_key(std::uint64_t elements, bool saved);
+  void add_key(std::uint64_t elements) { job_.elements += elements; }
   void enter(const Member& member);
   void lose(const Member& worker) { accounts_.worker_gone(worker.rank); }
 
@@ -32,7 +32,6 @@ class Analyst {
 
  private:
   JobOutline job_;
-  bool saved_keys_are_copies_ = false;
   JobAccounts accounts_;
   VerdictWatch watch_;
 };

@@ -185,13 +185,11 @@ Ticket KVStore::inspect(const Key& key, KeyArray array, MutableTensorView output
       [&] { return exchange.pipeline().submit({exchange.keys().inspect(key, array, output)}); });
 }
 
-Ticket KVStore::overwrite(const Key& key, KeyArray array, TensorView value, UpdateRule rule,
-                          std::optional<std::uint64_t> updates) {
+Ticket KVStore::overwrite(const Key& key, KeyArray array, TensorView value, UpdateRule rule) {
   KeyExchange& exchange = impl_->exchange;
   return impl_->job.guarded([&] {
     impl_->membership.require_entered("overwrites a key");
-    return exchange.pipeline().submit(
-        {exchange.keys().overwrite(key, array, value, rule, updates)});
+    return exchange.pipeline().submit({exchange.keys().overwrite(key, array, value, rule)});
   });
 }
 

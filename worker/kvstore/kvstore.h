@@ -113,11 +113,10 @@ class KVStore {
   Ticket inspect(const Key& key, KeyArray array, MutableTensorView output);
 
   // Sets one of a key's arrays at once, outside any round. Other workers must have no reply for the
-  // key on its way. State is set for `rule`. With the values, the key's update count becomes
-  // `updates`, or else the number of this worker's pushes.
+  // key on its way. State is set for `rule`. With the values, the key's update count becomes the
+  // number of this worker's pushes.
   Ticket overwrite(const Key& key, KeyArray array, TensorView value,
-                   UpdateRule rule = UpdateRule::kAssign,
-                   std::optional<std::uint64_t> updates = {});
+                   UpdateRule rule = UpdateRule::kAssign);
 
   // The next calls need no key. They return at once, go ahead of all pushes and pulls, and are over
   // the workers present, in async mode too. All workers make those of one name in the same order,

@@ -30,7 +30,6 @@ struct RunDescription {
   // "staleness" names that bound. "overlap" is a sentence for a job that its network holds up, and
   // "other-model" one for a checkpoint that does not fit. Any that is missing is in general words.
   std::map<std::string, std::string> phrases;
-  bool saved_keys_are_copies = false;  // that travel only at the start and the end of the run
 };
 
 // The summary takes "accuracy" and "cross-entropy" from these.

@@ -37,7 +37,6 @@ void JobReporter::describe(const RunDescription& description) {
     added.set_name(name);
     added.set_value(text);
   }
-  out.set_saved_keys_are_copies(description.saved_keys_are_copies);
   job_->ask(std::move(message));
 }
 

@@ -255,15 +255,14 @@ KeyCall KeyTable::inspect(const Key& key, KeyArray array, MutableTensorView outp
   return make_call(require_on_servers(find(key, {}, {&output, 1})), {}, {output}, {.array = array});
 }
 
-KeyCall KeyTable::overwrite(const Key& key, KeyArray array, TensorView value, UpdateRule rule,
-                            std::optional<std::uint64_t> updates) const {
+KeyCall KeyTable::overwrite(const Key& key, KeyArray array, TensorView value,
+                            UpdateRule rule) const {
   if (array != KeyArray::kValues && state_arrays({.rule = rule, .momentum = 1}) == 0) {
     fail("the state of key '{}' cannot be set for a rule that keeps none", key.name());
   }
   const std::lock_guard lock(mutex_);
-  return make_call(
-      require_on_servers(find(key, {&value, 1}, {})), {value}, {},
-      {.kind = wire::Request::INIT, .array = array, .optimizer = {.rule = rule}, .step = updates});
+  return make_call(require_on_servers(find(key, {&value, 1}, {})), {value}, {},
+                   {.kind = wire::Request::INIT, .array = array, .optimizer = {.rule = rule}});
 }
 
 }  // namespace paceline

@@ -53,8 +53,7 @@ class KeyTable {
   std::vector<KeyCall> pushpull(std::vector<PushPull>&& bucket) const;
   std::vector<KeyCall> pull(std::vector<Pull>&& bucket, int priority) const;
   KeyCall inspect(const Key& key, KeyArray array, MutableTensorView output) const;
-  KeyCall overwrite(const Key& key, KeyArray array, TensorView value, UpdateRule rule,
-                    std::optional<std::uint64_t> updates) const;
+  KeyCall overwrite(const Key& key, KeyArray array, TensorView value, UpdateRule rule) const;
 
  private:
   wire::Key declare(const KeyInit& init) const;

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <future>
 
+#include "common/base/error.h"
 #include "common/base/mapping.h"
 #include "common/base/random.h"
 #include "tests/support/catch.h"

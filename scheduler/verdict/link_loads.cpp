@@ -71,8 +71,8 @@ void put_limit_first(std::vector<LinkLoad>& links) {
 }  // namespace
 
 void add_link_loads(const Period& period, const JobOutline& job, Breakdown& breakdown) {
-  // Below this many bytes for each element, a connection carries only headers.
-  constexpr double kHeaders = 0.1;
+  // Below this many bytes a step, a worker's connections carry only headers.
+  const double headers = std::max(0.1 * static_cast<double>(job.elements), 32768.0);
   const auto workers = static_cast<double>(breakdown.workers.size());
   const auto servers = static_cast<double>(job.servers.size());
   std::map<std::pair<std::string, bool>, Gathered> links;
@@ -94,7 +94,7 @@ void add_link_loads(const Period& period, const JobOutline& job, Breakdown& brea
       const std::string& near = job.workers.at(worker.rank).network;
       const std::string& far = job.servers.at(server.rank).network;
       const bool loopback = near == far;
-      if (loopback && flow.down * servers < kHeaders * static_cast<double>(job.elements)) continue;
+      if (loopback && flow.down * servers < headers) continue;
       Gathered& workers_link = links[{near, loopback}];
       workers_link.add(worker.host, worker.rank, flow.up, flow.down, flow.busy);
       workers_link.workers.insert(worker.rank);

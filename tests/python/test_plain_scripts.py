@@ -90,7 +90,8 @@ def test_trainer_accelerate_and_lightning_give_torchruns_weights_on_two_hosts(
     names = ("trainer.py", "accelerated.py", "lit.py")
     script = SCRIPTS / "several.py"
     options = {"flags": hosts.launch_flags(), "prefix": hosts.on(1), "python": [python]}
-    job = launch(script, tmp_path / "ours", *names, **options)
+    # With the threads of torchrun's two workers on one host, since sums depend on them.
+    job = launch(script, tmp_path / "ours", *names, env={"OMP_NUM_THREADS": "1"}, **options)
     ours = results(job.output)
     assert len(ours) == 6
     assert weights(ours) == weights(under_torchrun(python, script, tmp_path / "theirs", *names))
@@ -131,6 +132,7 @@ def test_a_script_gets_steps_a_model_file_and_word_of_replicas_that_drift(launch
     job = launch(LOOP + ending, python=twice)
     assert (job.summary["steps"], job.summary["samples"]) == (12, 12 * 2 * 3)
     assert job.summary["verdict"] and (job.run / "report.html").exists()
+    assert job.summary["accounts"]["links"] == []  # headers beside shared memory are no traffic
     assert f"BIAS {load_file(job.run / 'model.safetensors')['bias'].tolist()}" in job.output
     assert job.output.count("differ by more than rounding in 'bias'") == 1, job.output
     assert job.output.count("BIAS") == 2

@@ -193,8 +193,12 @@ def test_wrong_arguments_are_named(store: KVStore) -> None:
         with pytest.raises(TypeError, match="save its state_dict"):
             duplicate(served.optimizer)
     # None of that has cost anything.
+    assert not served.optimizer.state.items()
     served.backward()
     served.optimizer.step()
+    served.optimizer.state.items()
+    with pytest.raises(UsageError, match="state lies on the servers"):
+        served.optimizer.step()
     served.optimizer.close()
     assert len(served.own.state) == 4
     DistributedOptimizer(served.own, served.model, store=store).close()

@@ -37,9 +37,12 @@ def _refuse_state(*_: object) -> NoReturn:
 
 
 class _StateOnServers:
-    """Lightning walks `items()` to move the state to a device, and finds nothing to move."""
+    """Lightning walks `items()` before and after training, to move the state to a device."""
+
+    was_walked = False
 
     def items(self) -> tuple[()]:
+        self.was_walked = True
         return ()
 
     __contains__ = __getitem__ = __iter__ = __len__ = __setitem__ = _refuse_state
@@ -67,6 +70,7 @@ class ServerUpdate(Strategy):
         self._served: dict[int, ServedParameter] = {}  # by id; frozen parameters are not
         self._rules: list[Optimizer] | None = None  # of the groups, as backward found them
         self._steps = 0
+        self._state = _StateOnServers()
         self._gradients = 0  # that backward has yielded in this step
         self._in_backward = False
         self._bucket: dict[int, ServedParameter] = {}  # that is being filled
@@ -116,6 +120,11 @@ class ServerUpdate(Strategy):
 
     @untraced
     def step(self, closure: Closure | None) -> Any:
+        # A walk in the middle of training may have been meant to change the state.
+        was_walked, self._state.was_walked = self._state.was_walked, False
+        if was_walked and self._steps > 0:
+            _refuse_state()
+
         def step() -> Any:
             with torch.enable_grad():
                 loss = None if closure is None else closure()
@@ -135,7 +144,7 @@ class ServerUpdate(Strategy):
 
     @property
     def state(self) -> Any:
-        return _StateOnServers()
+        return self._state
 
     @state.setter
     def state(self, _: Any) -> None:

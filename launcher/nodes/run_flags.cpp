@@ -177,6 +177,12 @@ std::vector<std::string> script_command(const TorchrunValues& given,
   if (given.on("--no-python") && !path) {
     if (given.on("--module")) fail<UsageError>("--module needs Python, and --no-python says none");
   } else {
+    const std::regex program(R"(python[\d.]*|torchrun|accelerate)");
+    if (!given.on("--module") && std::regex_match(words.front(), program) &&
+        !std::filesystem::exists(words.front())) {
+      fail<UsageError>("give the script without '{}', as in: run --nproc-per-node 2 train.py",
+                       words.front());
+    }
     if (given.on("--module") && !path) words.insert(words.begin(), "-m");
     words.insert(words.begin(), {find_python(), "-u"});
   }

@@ -21,6 +21,7 @@ _LONGEST_CAUSE = 16_000  # characters
 _uncaught = threading.Event()
 _at_exit: list[Callable[[], None]] = []
 _caught: list[BaseException] = []  # by multiprocessing, which then called sys.exit
+_survived: list[object] = []  # before the job, as by the notebook that has forked this worker
 
 
 def describe(error: BaseException) -> str:
@@ -42,7 +43,15 @@ def is_success(error: BaseException) -> bool:
 
 def has_failed() -> bool:
     """Whether an exception has ended the script, or one of its threads."""
-    return _uncaught.is_set() or bool(_caught) or hasattr(sys, "last_value")
+    return _uncaught.is_set() or _last_error() is not None
+
+
+def _last_error() -> BaseException | None:
+    """Python keeps the one that ended the script, even if the script has replaced our hook."""
+    error: BaseException | None = getattr(sys, "last_value", None)
+    if error is None or error in _survived:
+        return _caught[-1] if _caught else None
+    return error
 
 
 def at_exit(callback: Callable[[], None]) -> None:
@@ -55,6 +64,7 @@ def at_exit(callback: Callable[[], None]) -> None:
 def watch() -> None:
     """For a worker of a job. The hooks that were there still run."""
     process = os.getpid()
+    _survived.append(getattr(sys, "last_value", None))
     excepthook, thread_hook, unraisablehook = (
         sys.excepthook,
         threading.excepthook,
@@ -150,8 +160,7 @@ def _report_echo(error: BaseException) -> None:
 
 
 def _note_exiting() -> None:
-    # Python keeps the exception that ended the script, even if the script has replaced our hook.
-    error: BaseException | None = getattr(sys, "last_value", _caught[-1] if _caught else None)
+    error = _last_error()
     if error is not None and _is_echo(error):
         _native.set_exit_status(_status_of_echo(error))
     _native.note_exiting("" if error is None else describe(error))

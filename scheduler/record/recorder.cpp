@@ -261,7 +261,8 @@ void Recorder::print_outcome() {
     console_.print(
         "warning: nothing was measured, because the workers exited without joining the job.\n  A "
         "script joins at its first step with DDP, or when it creates a store. For either, its "
-        "Python needs the package paceline.");
+        "Python needs the package paceline. Processes that it starts itself, as with mp.spawn or "
+        "torchrun, do not join: leave that to the launcher.");
     return;
   }
   if (const std::optional<std::string> reason = reason_to_observe(facts_))

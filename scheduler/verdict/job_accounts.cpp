@@ -156,9 +156,12 @@ void JobAccounts::close() {
 void JobAccounts::settle(const OpenStep& step) {
   if (!step.warm) return;
   double shortest_wait = std::numeric_limits<double>::max();
+  // A collective takes time even when nobody is late, and that is part of the program's work.
+  double collectives = step.workers.size() > 1 ? shortest_wait : 0;
   double longest_work = 0;
   for (const auto& [rank, times] : step.workers) {
     shortest_wait = std::min<double>(shortest_wait, times.exchange());
+    collectives = std::min<double>(collectives, times.peers());
     longest_work = std::max(longest_work, own_work(times));
   }
   for_periods([&](Period& period) {
@@ -171,7 +174,7 @@ void JobAccounts::settle(const OpenStep& step) {
       sums.input += times.input();
       sums.copies += times.copies();
       sums.exchange += times.exchange();
-      sums.peers += times.peers();
+      sums.peers += times.peers() - collectives;
       sums.checkpoint += times.checkpoint();
       sums.longer_wait += times.exchange() - shortest_wait;
       sums.shorter_work += longest_work - own_work(times);

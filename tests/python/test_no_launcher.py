@@ -118,6 +118,38 @@ def test_children_of_mp_spawn_share_a_job_and_its_cause(nodes):
     assert "no luck" in summary_of(nodes.folder / "fails")["error"]
 
 
+def test_a_notebook_can_train_alone_and_fail_and_then_fork_workers(nodes):
+    script = nodes.script(
+        PRELUDE
+        + """
+    import paceline.torch
+
+    def train():
+        model = torch.nn.Linear(2, 1)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        optimizer = paceline.torch.DistributedOptimizer(optimizer, model)
+        for _ in range(3):
+            optimizer.zero_grad()
+            model(torch.ones(4, 2)).sum().backward()
+            optimizer.step()
+
+    def work(rank):
+        use_group(f"file://{os.getcwd()}/group", rank=rank, world_size=2)
+        os.environ["PACELINE_OUT"] = "forked"
+        train()
+
+    train()
+    sys.last_value = ValueError("an earlier cell")
+    mp.start_processes(work, nprocs=2, start_method="fork")
+    del sys.last_value
+    """
+    )
+    job = nodes.start(sys.executable, script, env=ONE_HOST)
+    assert job.status == 0, job.output
+    assert summary_of(nodes.folder / "forked")["samples"] == 3 * 4 * 2
+    assert (nodes.folder / "forked/model.safetensors").exists()
+
+
 def test_a_script_that_spawns_under_one_launched_worker_is_refused(launch):
     job = launch(
         PRELUDE

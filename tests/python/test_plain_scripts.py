@@ -12,7 +12,7 @@ from safetensors.numpy import load_file
 from torch.distributed import fsdp
 
 from bench.harness.peers import peer_python, torchrun
-from bench.harness.processes import run_together
+from bench.harness.processes import free_port, run_together
 from conftest import PROGRAMS, ROOT
 from nodes import hosts, wait_for  # noqa: F401
 
@@ -115,7 +115,7 @@ def test_fsdp_is_observed_and_undisturbed(launch, tmp_path, reference):
     assert not (job.run / "model.safetensors").exists()
 
 
-def test_a_script_gets_steps_a_model_file_and_word_of_replicas_that_drift(launch, tmp_path):
+def test_a_script_gets_steps_a_model_file_and_word_of_replicas_that_drift(launch):
     """It drops its model and leaves through os._exit, and its shell then runs it again."""
     ending = """
     for number in range(12):
@@ -128,7 +128,7 @@ def test_a_script_gets_steps_a_model_file_and_word_of_replicas_that_drift(launch
     dist.destroy_process_group()
     os._exit(0)
     """
-    twice = ["sh", "-c", '"$@" && MASTER_PORT=$((MASTER_PORT - 1)) "$@"', "sh", sys.executable]
+    twice = ["sh", "-c", f'"$@" && MASTER_PORT={free_port()} "$@"', "sh", sys.executable]
     job = launch(LOOP + ending, python=twice)
     assert (job.summary["steps"], job.summary["samples"]) == (12, 12 * 2 * 3)
     assert job.summary["verdict"] and (job.run / "report.html").exists()
@@ -203,6 +203,26 @@ def test_an_observed_job_on_a_slow_link_waits_for_its_own_all_reduce(launch, hos
     assert job.summary["accounts"]["elements"] == 0
     assert job.summary["bottleneck"] == "network", job.output
     assert "the script's own all-reduce" in job.summary["verdict"]["text"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("meeting", ["buffers", "all_reduce"])
+def test_a_slow_worker_is_named_though_the_others_wait_in_a_collective(launch, meeting):
+    ending = """
+    if sys.argv[1] == "buffers":
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.BatchNorm1d(4))
+    woke = time.monotonic()
+    for _ in range(10):
+        if rank == 1:  # for most of each step, however long a loaded machine makes the rest
+            time.sleep(min(0.1 + 3 * (time.monotonic() - woke), 1))
+            woke = time.monotonic()
+        if sys.argv[1] == "all_reduce":
+            dist.all_reduce(torch.ones(1))
+        step()
+    """
+    job = launch(LOOP + ending, meeting)
+    assert job.summary["bottleneck"] == "straggler", job.output
+    assert job.summary["verdict"]["findings"][0]["workers"] == [1], job.output
 
 
 @pytest.mark.slow

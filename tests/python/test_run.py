@@ -109,6 +109,7 @@ def test_streams_that_are_redirected_or_filtered_are_only_logged(nodes):
         ("--nnodes 2 --rdzv-endpoint localhost:0", {}, "need a port"),
         ("--nnodes 2", {"PACELINE_SECRET": ""}, "head -c 32 /dev/urandom"),
         ("--no-python -m", {}, "--module needs Python"),
+        ("python3", {}, "give the script without 'python3'"),
         ("-r 0:4", {}, "--redirects takes 0, 1, 2 or 3"),
         ("--nproc-per-node 2 --min-workers 3", {}, "more than the 2 of all nodes"),
         ("-n 2", {}, "Give --nproc-per-node"),

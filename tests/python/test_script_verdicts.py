@@ -112,6 +112,22 @@ def test_short_steps_are_reported_in_bursts_that_end_where_the_logs_lines_do(mon
     assert all(reported[step] == (step + 2) / 1024 for step in range(0, 200, 20))
 
 
+def test_a_batch_that_is_loaded_ahead_counts_for_the_step_that_uses_it() -> None:
+    books: Any = Books()
+    reported: list[int] = []
+    books.report_step = lambda _, samples, **__: reported.append(samples)
+    progress = _progress.Progress(books)
+    batches = iter(DataLoader(torch.zeros(11, 2), 4))
+    following = next(batches)
+    while (batch := following) is not None:
+        following = next(batches, None)
+        progress.note_forward(torch.nn.Identity(), (batch,))
+        progress.end_step(None)
+    progress.close()
+    books.close()
+    assert reported == [4, 4, 3]
+
+
 def test_only_the_training_threads_batches_count_and_only_until_the_end() -> None:
     books: Any = Books()
     loader = DataLoader([{"name": "x", "image": torch.zeros(2)}] * 5, 3)

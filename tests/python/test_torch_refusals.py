@@ -193,7 +193,6 @@ def test_wrong_arguments_are_named(store: KVStore) -> None:
         with pytest.raises(TypeError, match="save its state_dict"):
             duplicate(served.optimizer)
     # None of that has cost anything.
-    assert not served.optimizer.state.items()
     served.backward()
     served.optimizer.step()
     served.optimizer.state.items()

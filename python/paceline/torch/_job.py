@@ -1,5 +1,6 @@
 """What the optimizers and the DDP wrappers of one process have in common."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -26,16 +27,22 @@ _PHRASES = {
 }
 
 _jobs: dict[KVStore, "Job"] = {}
+# A notebook may train alone, and then fork workers.
+os.register_at_fork(after_in_child=_jobs.clear)
 
 
 def find_store(wanted: KVStore | str | None) -> KVStore:
     """A process has one store with servers, so one that the script has made is used."""
     if isinstance(wanted, KVStore):
         return wanted
-    store = kvstore.current() or next(iter(_jobs), None)
+
+    def suits(store: KVStore) -> bool:
+        return wanted is None or ("async" in wanted) == store.is_async
+
+    store = kvstore.current() or next(filter(suits, _jobs), None)
     if store is None:
         return kvstore.create(wanted)
-    if wanted is not None and ("async" in wanted) != store.is_async:
+    if not suits(store):
         raise UsageError(f"store '{wanted}' was asked for, but this process has a {store.type} one")
     return store
 

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from paceline.kvstore import KVStore
+from paceline.torch import _collective_waits
 from paceline.torch._forwards import forwards
 from paceline.torch._private import uncompiled
 from paceline.torch._readback import Readback
@@ -30,6 +31,7 @@ class _Step:
     stated: int = 0
     loaded: int = 0
     forwarded: int = 0
+    ahead: int = 0  # loaded for it during the step before
     # Tensors are read a step later, when their device has the next step's work to go on with.
     metrics: defaultdict[str, list[SupportsFloat]] = field(
         default_factory=lambda: defaultdict(list)
@@ -45,6 +47,7 @@ class Progress:
         self._entries: dict[int, nn.Module] = {}
         self._store = store
         self._input = watch_input(store)
+        self._stop_listening = _collective_waits.listen(self._note_collective)
         self._epoch_began = time.monotonic()
         self._step = _Step(self._epoch_began)
         self._unreported: list[_Step] = []  # a script may still record the loss of the last
@@ -92,10 +95,13 @@ class Progress:
             self.flush()
         step = self._step
         self._unreported.append(step)
-        step.loaded += self._input.take_samples()
+        step.loaded += step.ahead + self._input.take_samples()
         step.learning_rate = 0.0 if learning_rate is None else _number("lr", learning_rate)
         step.ended = time.monotonic()
         self._step = _Step(step.ended)
+        # Accelerate's loader runs one batch ahead.
+        if step.forwarded > 0 and step.loaded == step.forwarded + self._input.last_batch:
+            step.loaded, self._step.ahead = step.forwarded, self._input.last_batch
         self._under_way = self._evaluating = False
 
     def end_epoch(self, samples: int, validation: Mapping[str, SupportsFloat]) -> None:
@@ -120,9 +126,15 @@ class Progress:
             self._report(step)
 
     def close(self) -> None:
+        self._stop_listening()
         if self._model is not None:
             forwards.forget(self._before_forward)
         self.flush()
+
+    def _note_collective(self, began: float) -> None:
+        """A GPU may still have had work, and waits for NCCL where the script does not."""
+        if self._input.device.type == "cpu":
+            self._store.add_wait("peers", began)
 
     def _is_time_to_report(self) -> bool:
         if not self._unreported or self._steps < _PROMPT_STEPS:

@@ -81,3 +81,9 @@ def on_idle_stream(device: torch.device) -> AbstractContextManager[None]:
 @functools.cache
 def _idle_stream(device: torch.device) -> Any:
     return _backend(device).Stream(device)
+
+
+def is_capturing() -> bool:
+    """Within a CUDA graph nothing may be timed or read."""
+    cuda: Any = torch.cuda
+    return bool(cuda.is_initialized() and cuda.is_current_stream_capturing())

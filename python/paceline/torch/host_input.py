@@ -19,6 +19,7 @@ class InputWatch:
 
     def __init__(self, store: KVStore) -> None:
         self.device = torch.device("cpu")  # that computes on the batches
+        self.last_batch = 0  # its samples
         self._store = store
         self._owner = (os.getpid(), threading.get_ident())
         self._samples = 0
@@ -42,7 +43,8 @@ class InputWatch:
             self._store.add_wait("input", began)
         elif (idle := _idle_since(queued, self.device)) > 0:
             self._store.add_wait("input", max(began, time.monotonic() - idle))
-        self._samples += size_of_batch(loaded)
+        self.last_batch = size_of_batch(loaded)
+        self._samples += self.last_batch
         return loaded
 
 

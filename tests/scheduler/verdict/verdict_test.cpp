@@ -254,6 +254,20 @@ TEST_CASE("the wait for a silent worker to be given up is no cause") {
   CHECK(job.judge().bottleneck() == Bottleneck::kCompute);
 }
 
+TEST_CASE("a collective makes a straggler only of a worker that the others wait for in it") {
+  const bool late = GENERATE(false, true);
+  ImaginedJob job(2, 2);
+  for (; job.step < 50; ++job.step) {
+    for (int rank = 0; rank < 2; ++rank) {
+      wire::Account account = job.worker_account(rank);
+      account.mutable_steps(0)->set_seconds(0.5F);
+      account.mutable_steps(0)->set_peers(late && rank == 1 ? 0.01F : 0.4F);
+      job.accounts.add_worker(rank, account);
+    }
+  }
+  CHECK(job.judge().bottleneck() == (late ? Bottleneck::kStraggler : Bottleneck::kCompute));
+}
+
 TEST_CASE("packing shortens decoding but not other work on the same cores") {
   ImaginedJob job(1, 1);
   job.workers[0].decode = 0.3;

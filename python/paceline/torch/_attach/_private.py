@@ -25,6 +25,9 @@ class Listener(Protocol):
     def on_forward(self, ddp: DistributedDataParallel, inputs: Any, keywords: Any) -> None:
         """DDP has chosen its buckets, and has registered any hook of its own."""
 
+    def on_buffers(self, ddp: DistributedDataParallel, broadcast: Callable[[], None]) -> None:
+        """Must call `broadcast`, by which a forward pass gets the first rank's buffers."""
+
     def shadow(self, ddp: DistributedDataParallel, backward: Callable[[], None]) -> None:
         """Must call `backward`, by which a rank that is out of inputs gives zeros under Join."""
 
@@ -38,6 +41,7 @@ def listen(listener: Listener) -> None:
     c10d: Any = dist
     join: Any = Join
     pre_forward, match_backward = wrapper._pre_forward, wrapper._match_all_reduce_for_bwd_pass
+    sync_buffers = wrapper._sync_buffers
     count_active, register_builtin = join._get_num_nonjoined_procs, c10d._register_builtin_comm_hook
     builtin_hooks = {
         c10d.BuiltinCommHookType.ALLREDUCE: default_hooks.allreduce_hook,
@@ -66,6 +70,9 @@ def listen(listener: Listener) -> None:
             register_builtin(reducer, comm_hook_type)
 
     wrapper._pre_forward = before_forward
+    wrapper._sync_buffers = untraced(
+        lambda ddp: listener.on_buffers(ddp, functools.partial(sync_buffers, ddp))
+    )
     wrapper._match_all_reduce_for_bwd_pass = lambda ddp: listener.shadow(
         ddp, functools.partial(match_backward, ddp)
     )

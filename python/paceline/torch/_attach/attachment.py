@@ -24,6 +24,7 @@ from paceline.torch._attach.steps import Steps
 from paceline.torch._attach.wrapped_model import WrappedModel
 from paceline.torch._job import Job
 from paceline.torch._scalers import watch_scalers
+from paceline.torch._streams import is_capturing
 from paceline.torch._wrappers import is_muted
 from paceline.torch.host_input import size_of_batch
 
@@ -94,12 +95,19 @@ class Attachment:
     def on_forward(self, ddp: DistributedDataParallel, inputs: Any, keywords: Any) -> None:
         if not self._is_active() or not _private.has_reducer(ddp) or is_muted(ddp):
             return
-        if torch.is_grad_enabled() and not _is_capturing():
+        if torch.is_grad_enabled() and not is_capturing():
             model = self._model_of(ddp)
             model.before_pass(ddp)
             self._samples[model] = self._samples.get(model, 0) + size_of_batch((inputs, keywords))
         if self._job is not None and not self._job.has_optimizer:
             self._job.progress.note_forward(ddp.module, ())
+
+    def on_buffers(self, ddp: DistributedDataParallel, broadcast: Callable[[], None]) -> None:
+        model = self._models.get(ddp.reducer) if _private.has_reducer(ddp) else None
+        if model is not None and self._is_active():
+            model.timer.time_buffers(broadcast)
+        else:
+            broadcast()
 
     def shadow(self, ddp: DistributedDataParallel, backward: Callable[[], None]) -> None:
         if self._steps is None or not self._is_active():
@@ -158,7 +166,7 @@ class Attachment:
             self._final_models.add(ddp)
 
     def _end_step(self, optimizer: Optimizer | None) -> None:
-        if not self._is_active() or _is_capturing():
+        if not self._is_active() or is_capturing():
             return
         for model in list(self._models.values()):
             model.end_step()
@@ -219,12 +227,6 @@ class Attachment:
         self._closed = True
         if self._job is not None:
             self._final_models.save(self._job.store)
-
-
-def _is_capturing() -> bool:
-    """Within a CUDA graph nothing may be timed or read."""
-    cuda: Any = torch.cuda
-    return bool(cuda.is_initialized() and cuda.is_current_stream_capturing())
 
 
 def _learning_rate(optimizer: Optimizer | None) -> Any:

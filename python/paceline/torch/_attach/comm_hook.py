@@ -18,6 +18,7 @@ from paceline.torch._attach.bucket_pool import BucketPool, Loan
 from paceline.torch._backward import untraced
 from paceline.torch._private import at_end_of_pass
 from paceline.torch._scalers import a_scaler_is_in_use
+from paceline.torch._streams import is_capturing
 
 # Copying out fewer bytes than this is not worth waking a thread.
 _BYTES_WORTH_A_THREAD = 8 << 20
@@ -90,8 +91,7 @@ class CommHook:
             return
         # DDP's first buckets are not the ones that it keeps, and are not worth keys.
         settled = self._passes > (2 if ddp.static_graph else 1)
-        capturing = ddp.device.type == "cuda" and torch.cuda.is_current_stream_capturing()
-        self._sends = settled and not capturing and ddp.process_group is dist.group.WORLD
+        self._sends = settled and not is_capturing() and ddp.process_group is dist.group.WORLD
         self._active_ranks = ddp.process_group.size()
         if _private.divides_by_active_ranks(ddp):
             # DDP has this number too, but does not tell a hook.

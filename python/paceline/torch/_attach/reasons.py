@@ -39,7 +39,9 @@ def for_optimizer(optimizer: torch.optim.Optimizer) -> Reason:
         return Reason("the script shards its model, as FSDP does", "the shards' collectives")
     if dist.get_world_size() == 1:
         return Reason("the job has one worker")
-    return Reason("the script's gradients do not pass DDP's buckets", "the script's collectives")
+    return Reason(
+        "the script trains with no DDP wrapper that it could attach to", "the script's collectives"
+    )
 
 
 def for_wrapper(

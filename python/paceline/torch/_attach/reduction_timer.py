@@ -1,4 +1,4 @@
-"""Times the wait for a reduction that DDP makes itself, without taking part in it."""
+"""Times the waits for the collectives that DDP makes itself, without taking part in them."""
 
 import functools
 import time
@@ -13,6 +13,7 @@ from torch.utils.hooks import RemovableHandle
 from paceline.kvstore import KVStore
 from paceline.torch._backward import untraced
 from paceline.torch._private import at_end_of_pass
+from paceline.torch._streams import is_capturing
 
 
 class ReductionTimer:
@@ -41,6 +42,18 @@ class ReductionTimer:
                 for index, parameter in enumerate(parameters())
             ]
 
+    def time_buffers(self, broadcast: Callable[[], None]) -> None:
+        """With batch norm, this is where the workers wait for the slowest."""
+        if self.store is not None and self._device.type != "cuda":
+            with self.store.waiting("peers"):
+                broadcast()
+        elif self._hooks and self.store is not None and not is_capturing():
+            began = self._mark()
+            broadcast()
+            self._on_gpu.append((began, self._mark()))
+        else:
+            broadcast()
+
     def end_step(self) -> None:
         """A GPU's waits are entered once it has passed them, which may be some steps later."""
         last, self._last = self._last, None
@@ -67,7 +80,7 @@ class ReductionTimer:
         if self._expects_pass:
             self._expects_pass = False
             self._on_pass()
-            if self._device.type != "cuda" or not torch.cuda.is_current_stream_capturing():
+            if not is_capturing():
                 at_end_of_pass(self._before_wait)
 
     @untraced

@@ -30,7 +30,7 @@ class WrappedModel:
         self.has_entered = False
         passed = functools.partial(on_pass, self)
         self._hook = CommHook(ddp, passed) if reason is None else None
-        self._timer = ReductionTimer(ddp.device, passed if self._hook is None else lambda: None)
+        self.timer = ReductionTimer(ddp.device, passed if self._hook is None else lambda: None)
         self._on_pass = passed
         self._check: ReplicaCheck | None = None
         self._has_stepped = False
@@ -39,20 +39,20 @@ class WrappedModel:
     def enter(self, ddp: DistributedDataParallel, job: Job, pool: BucketPool | None) -> None:
         """All ranks call between the same two passes. Without a pool the job is only observed."""
         self.has_entered = True
-        self._timer.store = job.store
+        self.timer.store = job.store
         job.progress.watch_device(ddp.device)
         if pool is not None and self.reason is not None:
             pool.tell(self.reason.text)
         elif pool is not None and self._hook is not None:
             self._hook.pool = pool
-            self._timer.remove_hooks()
+            self.timer.remove_hooks()
         if self.reason is None or self.reason.is_plain_ddp:
             self._check = ReplicaCheck(job, _private.reduced_parameters(ddp).items())
 
     def before_pass(self, ddp: DistributedDataParallel) -> None:
         """At a forward pass that a backward pass may follow."""
         if ddp.require_backward_grad_sync and (self._hook is None or self._hook.pool is None):
-            self._timer.expect_pass(lambda: _private.reduced_parameters(ddp).values())
+            self.timer.expect_pass(lambda: _private.reduced_parameters(ddp).values())
         if _private.is_under_join(ddp):
             self._stop_checking()
         # Not within step(), after which a sharded optimizer has yet to share its weights.
@@ -74,7 +74,7 @@ class WrappedModel:
 
     def end_step(self) -> None:
         self._has_stepped = True
-        self._timer.end_step()
+        self.timer.end_step()
 
     def takes_hook(self, state: object, hook: Hook) -> bool:
         """DDP takes one hook, so ours calls one that comes late. DDP itself refuses a third."""

@@ -155,7 +155,7 @@ def on_one_host(programs: Path, turns: int) -> Iterator[Row]:
 
 def on_a_slow_link(programs: Path, turns: int) -> Iterator[Row]:
     with make_hosts(2, MBITS) as hosts, start(programs, hosts, ON_TWO_HOSTS) as jobs:
-        figures = by_turns(jobs, "resnet18", 2, turns)
+        figures = by_turns(jobs, "resnet18", 2, max(turns // 3, 1))
     for name, target in (("unchanged", times(1)), ("--wire-dtype bfloat16", times(1.5))):
         case = f"ResNet-18, 2 hosts at {MBITS} Mbit/s, {name}"
         yield Row(case, "ms a step", figures[name], PEER, figures[PEER], target)
@@ -163,7 +163,7 @@ def on_a_slow_link(programs: Path, turns: int) -> Iterator[Row]:
 
 def add_options(parser: ArgumentParser) -> None:
     add_only(parser)
-    parser.add_argument("--turns", type=positive, default=20, help="of each job on one host (20)")
+    parser.add_argument("--turns", type=positive, default=60, help="of each job on one host (60)")
 
 
 def measure(programs: Path, options: Namespace) -> Iterator[Row]:

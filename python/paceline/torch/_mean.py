@@ -66,7 +66,7 @@ class Mean:
         self._segments = list(cut(keys, self._host.pieces))
         self._piece_size = self._count // self._host.pieces
         self._shared: torch.Tensor | None = None
-        self._last_calls: dict[tuple[int, float, bool], list[PushPull]] = {}  # for that tensor
+        self._last_calls: dict[tuple[object, ...], list[PushPull]] = {}  # into that tensor
         self._under_way: tuple[Ticket, torch.Tensor] | None = None
         store.init_keys(
             [KeyInit(s.key, None, shape=(s.stop - s.start,), saved=False) for s in self._segments]
@@ -100,13 +100,13 @@ class Mean:
         too large for the wire type fails the job, or with `loss_is_scaled` becomes infinite.
         """
         terms = priority, factor, loss_is_scaled
-        if values is not self._shared or out is not values:
+        if out is not self._shared:
             calls = self._calls(values, out, *terms)
-        elif not (calls := self._last_calls.get(terms, [])):
-            # NumPy's arrays reach the store with no call into Python.
+        elif not (calls := self._last_calls.get((values.data_ptr(), *terms), [])):
+            # NumPy's arrays reach the store with no call into Python, and keep their address taken.
             array = out.numpy()
-            calls = self._calls(array, array, *terms)
-            self._last_calls = {terms: calls}
+            calls = self._calls(array if values is out else values.numpy(), array, *terms)
+            self._last_calls = {(values.data_ptr(), *terms): calls}
         if not self._is_in_pieces():
             ticket = self._store.exchange(calls)
         else:

@@ -90,11 +90,12 @@ class Progress:
         for name, value in metrics.items():
             step.metrics[name].append(_number(name, value))
 
-    def end_step(self, learning_rate: SupportsFloat | None) -> None:
+    def end_step(self, learning_rate: SupportsFloat | None, samples: int = 0) -> None:
         if self._is_time_to_report():
             self.flush()
         step = self._step
         self._unreported.append(step)
+        step.stated += samples
         step.loaded += step.ahead + self._input.take_samples()
         step.learning_rate = 0.0 if learning_rate is None else _number("lr", learning_rate)
         step.ended = time.monotonic()

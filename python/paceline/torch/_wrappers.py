@@ -35,7 +35,7 @@ _seen: weakref.WeakKeyDictionary[DistributedDataParallel, _Seen] = weakref.WeakK
 
 
 def is_muted(wrapper: DistributedDataParallel) -> bool:
-    return bool(_look_into(wrapper).within)
+    return bool(replicas and _look_into(wrapper).within)
 
 
 @functools.cache

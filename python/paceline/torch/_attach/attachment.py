@@ -87,9 +87,9 @@ class Attachment:
         self._follow_evaluation()
 
     def between_passes(self) -> None:
-        if self._steps is not None and self._is_active():
+        if self._steps is not None:
             self._steps.between_passes()
-            if self._job is None and self._first is not None:
+            if self._job is None and self._first is not None and self._is_active():
                 self._join_after_pass(self._first)
 
     def on_forward(self, ddp: DistributedDataParallel, inputs: Any, keywords: Any) -> None:
@@ -168,7 +168,7 @@ class Attachment:
     def _end_step(self, optimizer: Optimizer | None) -> None:
         if not self._is_active() or is_capturing():
             return
-        for model in list(self._models.values()):
+        for model in self._samples:
             model.end_step()
         # With several models, only a loader can tell the samples.
         samples, self._samples = sum(self._samples.values()) * (len(self._samples) == 1), {}
@@ -190,9 +190,7 @@ class Attachment:
         # A job that is being stopped must let the script save.
         with contextlib.suppress(kvstore.Error):
             if not job.has_optimizer:
-                if samples > 0:
-                    job.progress.record(samples, {})
-                job.progress.end_step(learning_rate)
+                job.progress.end_step(learning_rate, samples)
 
     def _join_after_pass(self, model: WrappedModel) -> None:
         all_come = model.reason is None or model.reason.is_plain_ddp

@@ -129,8 +129,9 @@ def _watch_exit_calls(process: int) -> None:
         try:
             while os.getpid() == process and status == 0 and _at_exit:
                 _at_exit.pop()()
-        except Exception:
-            traceback.print_exc()
+        except Exception as error:
+            if not _is_echo(error):
+                traceback.print_exc()
             status = 1
         finally:
             if os.getpid() == process:

@@ -1,11 +1,16 @@
 """How the scripts here, which know nothing of Paceline, tell what they ended with."""
 
+import atexit
 import hashlib
 import json
 import os
+import time
 
 import torch
 import torch.distributed as dist
+
+# PyTorch aborts if a thread of Gloo's frees its last tensor while Python shuts down.
+atexit.register(time.sleep, 0.5)
 
 
 def digest(tensors):

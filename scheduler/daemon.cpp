@@ -107,8 +107,8 @@ class Daemon {
   }
 
   void turn() {
-    channel_->wait(kTick, {signals_.fd(), launcher_.fd() < 0 ? signals_.fd() : launcher_.fd(),
-                           run_.checkpoints().streamed_model().descriptor()});
+    channel_->wait(
+        kTick, {signals_.fd(), launcher_.fd(), run_.checkpoints().streamed_model().descriptor()});
     on_signals();
     const Time now = Clock::now();
     while (auto delivery = channel_->receive()) receive(std::move(*delivery));

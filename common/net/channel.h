@@ -72,7 +72,7 @@ class Channel {
   std::vector<LinkEvent> take_events();
 
   // Returns when there may be a message or an event, when one of `descriptors` is readable, or
-  // after `timeout`.
+  // after `timeout`. Negative descriptors are passed over.
   void wait(Seconds timeout, std::initializer_list<int> descriptors);
 
  private:

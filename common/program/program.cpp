@@ -33,6 +33,15 @@ void prepare_process() {
 
 }  // namespace
 
+int exit_status_for(const std::exception& error) {
+  if (const auto* stop = dynamic_cast<const Interrupted*>(&error)) {
+    return kExitSignalBase + stop->signal;
+  }
+  if (dynamic_cast<const UsageError*>(&error) != nullptr) return kExitUsage;
+  if (dynamic_cast<const CannotResume*>(&error) != nullptr) return kExitCannotResume;
+  return dynamic_cast<const JobStopped*>(&error) != nullptr ? kExitJobStopped : kExitFailure;
+}
+
 int run_program(const std::function<int()>& body) {
   prepare_process();
   try {
@@ -44,12 +53,7 @@ int run_program(const std::function<int()>& body) {
     if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr)
       tell_launcher({JobNews::Kind::kTransient});
     print_error(explain(error));
-    if (const auto* stop = dynamic_cast<const Interrupted*>(&error)) {
-      return kExitSignalBase + stop->signal;
-    }
-    if (dynamic_cast<const UsageError*>(&error) != nullptr) return kExitUsage;
-    if (dynamic_cast<const CannotResume*>(&error) != nullptr) return kExitCannotResume;
-    return dynamic_cast<const JobStopped*>(&error) != nullptr ? kExitJobStopped : kExitFailure;
+    return exit_status_for(error);
   }
 }
 

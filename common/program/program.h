@@ -34,6 +34,8 @@ class Interrupted : public Error {
   int signal;
 };
 
+int exit_status_for(const std::exception& error);
+
 // Prepares the process for many sockets and large messages, and runs `body`. An exception becomes
 // one message and an exit status.
 int run_program(const std::function<int()>& body);

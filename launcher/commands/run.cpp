@@ -54,13 +54,6 @@ LaunchConfig job_on(const RunConfig& config, std::vector<Node> nodes) {
   return job;
 }
 
-int status_for(const std::exception& error) {
-  if (const auto* stop = dynamic_cast<const Interrupted*>(&error))
-    return kExitSignalBase + stop->signal;
-  if (dynamic_cast<const CannotResume*>(&error) != nullptr) return kExitCannotResume;
-  return dynamic_cast<const UsageError*>(&error) != nullptr ? kExitUsage : kExitFailure;
-}
-
 int run_alone(const RunConfig& config) {
   LaunchConfig job = job_on(config, {config.node});
   if (!config.any_rank && config.endpoint.port != 0)
@@ -81,7 +74,7 @@ int lead(const RunConfig& config, FileDescriptor listener, SignalQueue& signals)
     leader.announce(result);
     return result.status;
   } catch (const std::exception& error) {
-    leader.announce({status_for(error), fmt::format("node 0: {}", explain(error))});
+    leader.announce({exit_status_for(error), fmt::format("node 0: {}", explain(error))});
     throw;
   }
 }

@@ -42,7 +42,7 @@ class RendezvousLink {
     return answered() ? std::exchange(next_, std::nullopt) : std::nullopt;
   }
 
-  // As Channel::wait. Negative descriptors are passed over.
+  // As Channel::wait.
   void wait(std::initializer_list<int> descriptors, Seconds timeout = Seconds(0.1)) {
     channel_.wait(next_ ? Seconds(0) : timeout, descriptors);
   }

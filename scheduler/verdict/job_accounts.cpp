@@ -157,7 +157,7 @@ void JobAccounts::settle(const OpenStep& step) {
   if (!step.warm) return;
   double shortest_wait = std::numeric_limits<double>::max();
   // A collective takes time even when nobody is late, and that is part of the program's work.
-  double collectives = step.workers.size() > 1 ? shortest_wait : 0;
+  double collectives = step.workers.size() > 1 ? std::numeric_limits<double>::max() : 0;
   double longest_work = 0;
   for (const auto& [rank, times] : step.workers) {
     shortest_wait = std::min<double>(shortest_wait, times.exchange());

@@ -44,6 +44,21 @@ class Job:
     run: Path  # the run directory
     log: Path
 
+    @staticmethod
+    def start(
+        command: Sequence[object], run: Path, log: Path, cwd: Path, env: Mapping[str, str]
+    ) -> "Job":
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                [str(word) for word in command],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                cwd=cwd,
+                env=env,
+            )
+        return Job(process, run, log)
+
     @property
     def output(self) -> str:
         """The launcher's standard output and error so far."""
@@ -88,16 +103,8 @@ class Launcher:
         command += [*python, script, *arguments]
         paths = [Path(paceline.__file__).absolute().parent.parent, Path(__file__).parent, ROOT]
         path = os.pathsep.join([*map(str, paths), os.environ.get("PYTHONPATH", "")])
-        with log.open("wb") as output:
-            process = subprocess.Popen(
-                [str(word) for word in command],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                cwd=self.folder,
-                env={**os.environ, "PYTHONPATH": path, **(env or {})},
-            )
-        self.jobs.append(Job(process, run, log))
+        variables = {**os.environ, "PYTHONPATH": path, **(env or {})}
+        self.jobs.append(Job.start(command, run, log, self.folder, variables))
         return self.jobs[-1]
 
     def __call__(

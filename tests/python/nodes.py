@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import socket
-import subprocess
 import sys
 import textwrap
 import time
@@ -72,16 +71,8 @@ class Nodes:
             **(env or {}),
         }
         log = self.folder / f"node{len(self.jobs)}.log"
-        with log.open("wb") as output:
-            process = subprocess.Popen(
-                [str(word) for word in command],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                cwd=cwd or self.folder,
-                env={name: str(value) for name, value in variables.items() if value != ""},
-            )
-        self.jobs.append(Job(process, self.folder / "run", log))
+        kept = {name: str(value) for name, value in variables.items() if value != ""}
+        self.jobs.append(Job.start(command, self.folder / "run", log, cwd or self.folder, kept))
         return self.jobs[-1]
 
     def run(self, *words: object, prefix: Sequence[object] = (), **options: Any) -> Job:

@@ -158,7 +158,7 @@ def test_a_gpu_that_still_has_work_is_not_waiting(
         def elapsed_time(self, later: "Event") -> float:
             return 20.0
 
-    monkeypatch.setattr(host_input, "_mark_stream", lambda device: Event())
+    monkeypatch.setattr(host_input, "record_timing_event", lambda device: Event())
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
     monkeypatch.setattr(host_input, "time", clock)
     books: Any = Books()

@@ -13,7 +13,7 @@ from paceline import kvstore
 from paceline.kvstore import KVStore, UsageError
 from paceline.torch._backward import backward_on_calling_thread
 from paceline.torch._members import Members
-from paceline.torch._model_file import save_models
+from paceline.torch._model_file import prefix_of, save_models
 from paceline.torch._passes import Passes
 from paceline.torch._progress import LOG_EVERY, Progress
 
@@ -97,7 +97,7 @@ class Job:
         for prefix, known in self._models.items():
             if known is model:
                 return prefix
-        prefix = f"model{len(self._models)}." if self._models else ""
+        prefix = prefix_of(len(self._models))
         self._models[prefix] = model
         return prefix
 

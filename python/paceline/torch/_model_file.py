@@ -24,6 +24,11 @@ _TYPES = {
 }
 
 
+def prefix_of(number: int) -> str:
+    """Of the names of a script's models, which count from 0."""
+    return f"model{number}." if number else ""
+
+
 def save_models(store: KVStore, models: Mapping[str, nn.Module]) -> None:
     """By one worker alone. The models are listed by the prefix that their names get."""
     tensors = []

@@ -81,6 +81,7 @@ def communication_hooks(wrapper: DistributedDataParallel) -> Sequence[Callable[.
 
 
 def is_within_join(wrapper: DistributedDataParallel) -> bool:
+    """From the first Join on, since nothing marks its end."""
     return bool(wrapper._join_config.enable)
 
 

@@ -69,15 +69,13 @@ class Progress:
         if (first := next(model.parameters(), None)) is not None:
             self.watch_device(first.device)
 
-    def note_forward(
-        self, module: nn.Module, arguments: tuple[Any, ...], keywords: object = None
-    ) -> None:
+    def note_forward(self, module: nn.Module, arguments: tuple[Any, ...]) -> None:
         if torch.is_grad_enabled():
             if self._evaluating:
                 self._step.began = time.monotonic()
             self._under_way, self._evaluating = True, False
-            if arguments or keywords:
-                self._step.forwarded += size_of_batch((arguments, keywords))
+            if arguments:
+                self._step.forwarded += size_of_batch(arguments)
         elif not module.training and not self._under_way:
             self._evaluating = True
             self._input.take_samples()

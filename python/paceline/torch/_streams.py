@@ -12,15 +12,21 @@ def _backend(device: torch.device) -> Any:
     return torch.cuda if device.type == "cuda" else torch.cpu
 
 
-def _is_capturing(backend: Any) -> bool:
-    return backend is torch.cuda and bool(torch.cuda.is_current_stream_capturing())
-
-
 def record_event(device: torch.device) -> Any:
     """An event after the work that is queued on the device's current stream."""
     backend = _backend(device)
     event = backend.Event()
     event.record(backend.current_stream(device.index))
+    return event
+
+
+def record_timing_event(device: torch.device) -> Any:
+    """An event after the work that a GPU has been given; None for a CPU."""
+    if device.type != "cuda":
+        return None
+    cuda: Any = torch.cuda
+    event = cuda.Event(enable_timing=True)
+    event.record(cuda.current_stream(device))
     return event
 
 
@@ -37,7 +43,7 @@ class SavedStream:
         """Makes later work on the current stream wait for what `entered` has queued on this one."""
         current = self._backend.current_stream(self._index)
         # A graph cannot wait for work outside it, and its capture begins on an idle GPU.
-        if current not in self._joined and not _is_capturing(self._backend):
+        if current not in self._joined and not is_capturing():
             current.wait_stream(self._stream)
             self._joined.append(current)
 

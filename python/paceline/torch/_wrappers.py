@@ -105,9 +105,8 @@ def _require_replaceable(wrapper: DistributedDataParallel, within: list[Replica]
             "DistributedOptimizer cannot take over the exchange from a DDP that has "
             "delay_all_reduce_named_params.\n  Leave that argument out."
         )
-    for hook in _private.communication_hooks(wrapper) if job.members.is_first else ():
-        if not getattr(hook, "__module__", "").startswith("paceline."):
-            job.store.warn(
-                "DistributedOptimizer exchanges the gradients, so DDP's communication hook is not "
-                "called. To send fewer bytes, use --wire-dtype."
-            )
+    if job.members.is_first and _private.communication_hooks(wrapper):
+        job.store.warn(
+            "DistributedOptimizer exchanges the gradients, so DDP's communication hook is not "
+            "called. To send fewer bytes, use --wire-dtype."
+        )

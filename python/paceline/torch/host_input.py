@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader
 
 from paceline.kvstore import KVStore
 from paceline.torch._private import LoaderIterator
+from paceline.torch._streams import record_timing_event
 
 
 class InputWatch:
@@ -33,7 +34,7 @@ class InputWatch:
     def load(self, call: Callable[[], Any]) -> Any:
         if self._loading or self._owner != (os.getpid(), threading.get_ident()):
             return call()
-        began, queued = time.monotonic(), _mark_stream(self.device)
+        began, queued = time.monotonic(), record_timing_event(self.device)
         self._loading = True
         try:
             loaded = call()
@@ -77,21 +78,11 @@ def _wrap(owner: type, name: str) -> None:
     setattr(owner, name, timed)
 
 
-def _mark_stream(device: torch.device) -> Any:
-    """An event after the work that a GPU has been given; None for a CPU."""
-    if device.type != "cuda":
-        return None
-    cuda: Any = torch.cuda
-    event = cuda.Event(enable_timing=True)
-    event.record(cuda.current_stream(device))
-    return event
-
-
 def _idle_since(queued: Any, device: torch.device) -> float:
     """A GPU runs behind the script, so it waits for a batch only once it has run out of work."""
     if not queued.query():
         return 0.0
-    now = _mark_stream(device)
+    now = record_timing_event(device)
     now.synchronize()
     return float(queued.elapsed_time(now)) / 1000
 

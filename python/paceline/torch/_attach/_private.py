@@ -109,18 +109,8 @@ def may_skip_buckets(ddp: DistributedDataParallel) -> bool:
     return bool(getattr(ddp, "skip_all_reduce_unused_params", False))
 
 
-def is_under_join(ddp: DistributedDataParallel) -> bool:
-    """From the first Join on, since nothing marks its end."""
-    return bool(ddp._join_config.enable)
-
-
 def divides_by_active_ranks(ddp: DistributedDataParallel) -> bool:
     config = ddp._join_config
     return bool(
         config.enable and config.is_first_joinable and not ddp._divide_by_initial_world_size
     )
-
-
-def rendezvous_store() -> Any:
-    """The key-value store through which the script's ranks have found each other."""
-    return dist.distributed_c10d._get_default_store()

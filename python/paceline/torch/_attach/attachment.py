@@ -23,6 +23,7 @@ from paceline.torch._attach.reasons import Reason
 from paceline.torch._attach.steps import Steps
 from paceline.torch._attach.wrapped_model import WrappedModel
 from paceline.torch._job import Job
+from paceline.torch._private import is_within_join
 from paceline.torch._scalers import watch_scalers
 from paceline.torch._streams import is_capturing
 from paceline.torch._wrappers import is_muted
@@ -178,7 +179,7 @@ class Attachment:
         elif self._first is not None:
             # Under Join, the ranks that are out of inputs can meet the others only between passes.
             ddp = self._first.wrapper()
-            if ddp is None or not _private.is_under_join(ddp):
+            if ddp is None or not is_within_join(ddp):
                 self._join_after_pass(self._first)
         elif optimizer is not None and dist.is_initialized() and not self._uses_paceline:
             self._join("step", reasons.for_optimizer(optimizer), _SECONDS_OTHERWISE)

@@ -7,7 +7,6 @@ So a bucket borrows a key of its size for one backward pass.
 from collections import defaultdict
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 
 from paceline import _native
@@ -35,6 +34,7 @@ class BucketPool:
     def __init__(self, job: Job) -> None:
         self.store = job.store
         self._names = job.names
+        self._members = job.members
         self._free: defaultdict[_Kind, list[Loan]] = defaultdict(list)
         self._elements = 0
         self._most_elements = 0
@@ -72,9 +72,8 @@ class BucketPool:
         """The servers of an elastic job go on without a lost worker, and DDP's group cannot."""
         if self.store.min_workers == 0:
             return
-        present = np.ones(1, np.int64)
-        self.store.all_reduce("DDP's workers", present).wait()
-        if present[0] != self.store.num_workers:
+        (present,) = self._members.reduce("DDP's workers", [1])
+        if present != self.store.num_workers:
             raise Error(
                 "the job has lost a worker, and DistributedDataParallel cannot go on without it.\n"
                 "  Start the job with --max-restarts in place of --min-workers."
@@ -82,7 +81,6 @@ class BucketPool:
 
     def _all_reach(self, gpu: torch.device) -> bool:
         if self._reaches_gpus is None:
-            reaches = np.array([_native.can_open_gpu(gpu.index)], np.int64)
-            self.store.all_reduce("DDP's GPUs", reaches, "min").wait()
-            self._reaches_gpus = bool(reaches[0])
+            (unable,) = self._members.reduce("DDP's GPUs", [not _native.can_open_gpu(gpu.index)])
+            self._reaches_gpus = unable == 0
         return self._reaches_gpus

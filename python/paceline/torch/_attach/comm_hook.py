@@ -16,7 +16,7 @@ from paceline.torch._attach import _private
 from paceline.torch._attach._private import GradBucket
 from paceline.torch._attach.bucket_pool import BucketPool, Loan
 from paceline.torch._backward import untraced
-from paceline.torch._private import at_end_of_pass
+from paceline.torch._private import at_end_of_pass, is_within_join
 from paceline.torch._scalers import a_scaler_is_in_use
 from paceline.torch._streams import is_capturing
 
@@ -96,7 +96,7 @@ class CommHook:
         if _private.divides_by_active_ranks(ddp):
             # DDP has this number too, but does not tell a hook.
             self._active_ranks = self._count_ranks(not self.shadows)
-        if self._passes == 1 and _private.is_under_join(ddp):
+        if self._passes == 1 and is_within_join(ddp):
             # A rank with no inputs at all never scales a loss.
             self._loss_is_scaled = self._count_ranks(a_scaler_is_in_use()) > 0
         self._loss_is_scaled |= a_scaler_is_in_use()

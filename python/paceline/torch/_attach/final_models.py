@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from paceline.kvstore import KVStore
-from paceline.torch._model_file import save_models
+from paceline.torch._model_file import prefix_of, save_models
 
 
 class _Record(nn.Module):
@@ -49,7 +49,7 @@ class FinalModels:
 
     def save(self, store: KVStore) -> None:
         """The script has not asked for the file, so it does not fail for lack of one."""
-        models = {f"model{n}." if n else "": record for n, record in enumerate(self._records)}
+        models = {prefix_of(n): record for n, record in enumerate(self._records)}
         try:
             if models:
                 save_models(store, models)

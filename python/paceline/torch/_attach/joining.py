@@ -14,7 +14,7 @@ from typing import Any
 import torch.distributed as dist
 
 from paceline._membership import worker_has_joined
-from paceline.torch._attach._private import rendezvous_store
+from paceline._torch_ranks import Ranks
 from paceline.torch._attach.reasons import Reason
 
 _APART = b"apart"
@@ -30,7 +30,7 @@ def agree(
     workers = int(variables["WORLD_SIZE"])
     if not dist.is_initialized() or dist.get_world_size() != workers:
         return False, None
-    shared = rendezvous_store()
+    shared = Ranks(dist.get_rank(), workers, has_group=True).open_store()
     key = f"paceline/{variables.get('TORCHELASTIC_RESTART_COUNT')}/{occasion}"
     try:
         if worker_has_joined():

@@ -10,6 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from paceline.torch._attach import _private
 from paceline.torch._host_group import backend_for
+from paceline.torch._packet import type_name
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def for_wrapper(
         return Reason("the script's DDP skips the buckets of unused parameters")
     # A wider type would be rounded, and a narrower one would travel in twice its bytes.
     wire = variables.get("PACELINE_WIRE_DTYPE", "float32")
-    types = {str(parameter.dtype).removeprefix("torch.") for parameter in parameters}
+    types = set(map(type_name, parameters))
     if others := sorted(types - {"float32", wire}):
         return Reason(f"the model has {others[0]} gradients, and --wire-dtype is {wire}")
     return None

@@ -13,7 +13,7 @@ from torch.utils.hooks import RemovableHandle
 from paceline.kvstore import KVStore
 from paceline.torch._backward import untraced
 from paceline.torch._private import at_end_of_pass
-from paceline.torch._streams import is_capturing
+from paceline.torch._streams import is_capturing, record_timing_event
 
 
 class ReductionTimer:
@@ -48,9 +48,9 @@ class ReductionTimer:
             with self.store.waiting("peers"):
                 broadcast()
         elif self._hooks and self.store is not None and not is_capturing():
-            began = self._mark()
+            began = record_timing_event(self._device)
             broadcast()
-            self._on_gpu.append((began, self._mark()))
+            self._on_gpu.append((began, record_timing_event(self._device)))
         else:
             broadcast()
 
@@ -85,18 +85,12 @@ class ReductionTimer:
 
     @untraced
     def _before_wait(self) -> None:
-        began = self._mark() if self._device.type == "cuda" else time.monotonic()
+        began = record_timing_event(self._device) or time.monotonic()
         at_end_of_pass(functools.partial(self._after_wait, began))
 
     @untraced
     def _after_wait(self, began: Any) -> None:
         if self._device.type == "cuda":
-            self._on_gpu.append((began, self._mark()))
+            self._on_gpu.append((began, record_timing_event(self._device)))
         elif self.store is not None:
             self.store.add_wait("exchange", began)
-
-    def _mark(self) -> Any:
-        cuda: Any = torch.cuda
-        event = cuda.Event(enable_timing=True)
-        event.record(cuda.current_stream(self._device))
-        return event

@@ -14,6 +14,7 @@ from paceline.torch._attach.reasons import OWN_HOOK, Reason
 from paceline.torch._attach.reduction_timer import ReductionTimer
 from paceline.torch._digest import ReplicaCheck
 from paceline.torch._job import Job
+from paceline.torch._private import is_within_join
 
 
 class WrappedModel:
@@ -53,7 +54,7 @@ class WrappedModel:
         """At a forward pass that a backward pass may follow."""
         if ddp.require_backward_grad_sync and (self._hook is None or self._hook.pool is None):
             self.timer.expect_pass(lambda: _private.reduced_parameters(ddp).values())
-        if _private.is_under_join(ddp):
+        if is_within_join(ddp):
             self._stop_checking()
         # Not within step(), after which a sharded optimizer has yet to share its weights.
         if self._has_stepped and self._check is not None:

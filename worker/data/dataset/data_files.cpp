@@ -160,6 +160,7 @@ DataFiles choose_within(const fs::path& folder, const Paths& folders, const Path
   if (const std::optional<fs::path> inner = split_folder(folders, split)) {
     return look_into(*inner, split);
   }
+  if (DataFiles files = find_by_format(folder, split); !files.paths.empty()) return files;
   if (folders.empty() && std::ranges::any_of(others, has_image_extension)) {
     fail(
         "{} holds images, but no class folders.\nPut each class in a folder of its own, or give "

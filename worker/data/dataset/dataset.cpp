@@ -1,10 +1,14 @@
 #include "worker/data/dataset/dataset.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
+#include <set>
 
 #include "common/base/error.h"
 #include "common/base/random.h"
 #include "common/base/units.h"
+#include "common/files/crc32c.h"
 #include "worker/data/dataset/data_files.h"
 #include "worker/data/dataset/folder_dataset.h"
 #include "worker/data/dataset/relabelling.h"
@@ -24,6 +28,22 @@ std::unique_ptr<Dataset> open_as_stored(const DataSource& source) {
 
 }  // namespace
 
+void UnusedFiles::add(std::string name) {
+  ++count;
+  if (named.size() < kMostNamed) named.push_back(std::move(name));
+}
+
+void UnusedFiles::add(const UnusedFiles& others) {
+  for (const std::string& name : others.named) add(name);
+  count += others.count - others.named.size();
+}
+
+std::string UnusedFiles::describe() const {
+  std::vector<std::string> parts = named;
+  if (count > named.size()) parts.push_back(fmt::format("{} more", count - named.size()));
+  return fmt::format("{}: {}", format_count(count, "file"), format_list(parts));
+}
+
 Dataset::Dataset(std::vector<std::int32_t> labels, DatasetInfo info)
     : labels_(std::move(labels)),
       info_(std::move(info)),
@@ -35,6 +55,20 @@ Dataset::Dataset(std::vector<std::int32_t> labels, DatasetInfo info)
     classes_ = std::max(classes_, label + 1);
     fingerprint_ = derive_seed(fingerprint_, label);
   }
+}
+
+std::uint64_t Dataset::image_fingerprint() const {
+  const std::uint64_t probes = std::min<std::uint64_t>(size(), 64);
+  std::uint64_t hash = derive_seed(size(), listing_hash());
+  std::vector<std::uint8_t> buffer;
+  for (std::uint64_t i = 0; i < probes; ++i) {
+    try {
+      hash = derive_seed(hash, crc32c(std::as_bytes(read(size() * i / probes, buffer))));
+    } catch (const DamagedData&) {
+      hash = derive_seed(hash, 0);  // the loader reports it
+    }
+  }
+  return hash;
 }
 
 std::unique_ptr<Dataset> open_dataset(const DataSource& source) {
@@ -49,6 +83,20 @@ std::unique_ptr<Dataset> open_dataset(const DataSource& source) {
 std::unique_ptr<Dataset> open_dataset(const std::filesystem::path& path,
                                       const std::filesystem::path& index_path) {
   return open_dataset(DataSource{.path = path, .index_path = index_path});
+}
+
+std::optional<std::filesystem::path> shared_source(const Dataset& first, const Dataset& second) {
+  std::set<std::pair<dev_t, ino_t>> identities;
+  struct stat status = {};
+  for (const std::filesystem::path& path : first.info().sources) {
+    if (::stat(path.c_str(), &status) == 0) identities.emplace(status.st_dev, status.st_ino);
+  }
+  for (const std::filesystem::path& path : second.info().sources) {
+    if (::stat(path.c_str(), &status) == 0 && identities.contains({status.st_dev, status.st_ino})) {
+      return path;
+    }
+  }
+  return std::nullopt;
 }
 
 bool holds_jpegs(const Dataset& dataset) {

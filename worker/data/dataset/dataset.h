@@ -16,10 +16,27 @@
 
 namespace paceline {
 
-// What opening a data set found, besides its samples.
+// Files and folders that lie with a data set, and are plainly none of its samples.
+struct UnusedFiles {
+  static constexpr std::size_t kMostNamed = 5;
+
+  std::uint64_t count = 0;
+  std::vector<std::string> named;  // the first of them
+
+  void add(std::string name);
+  void add(const UnusedFiles& others);
+
+  // Such as "7 files: a, b, c, d, e and 2 more". There is at least one.
+  std::string describe() const;
+};
+
+// What opening a data set found, besides its samples. Whatever is not a sample is in `damaged`, if
+// it may have been meant for one, or else in `unused`.
 struct DatasetInfo {
-  std::vector<std::string> class_names;  // by label; none if the data names no classes
-  std::vector<DamagedSample> damaged;    // left out of the samples
+  std::vector<std::string> class_names;        // by label; none if the data names no classes
+  std::vector<std::filesystem::path> sources;  // the data files, or the folders of class folders
+  std::vector<DamagedSample> damaged;
+  UnusedFiles unused;
   std::vector<std::string> warnings;
 };
 
@@ -36,6 +53,15 @@ class Dataset {
 
   // A hash of the count and of the labels in order, to compare the copies on different hosts.
   std::uint64_t fingerprint() const { return fingerprint_; }
+
+  // Tells other images apart, whatever their labels, and is equal for copies under other paths. It
+  // is a hash of listing_hash() and of the bytes of 64 samples, which each call reads. Throws
+  // Error.
+  std::uint64_t image_fingerprint() const;
+
+  // A hash of what is known of every image without reading it, such as its size or its name below
+  // the data set's folder.
+  virtual std::uint64_t listing_hash() const { return 0; }
 
   const DatasetInfo& info() const { return info_; }
 
@@ -85,6 +111,9 @@ struct DataSource {
 std::unique_ptr<Dataset> open_dataset(const DataSource& source);
 std::unique_ptr<Dataset> open_dataset(const std::filesystem::path& path,
                                       const std::filesystem::path& index_path = {});
+
+// A file or folder that both data sets read, under whatever name.
+std::optional<std::filesystem::path> shared_source(const Dataset& first, const Dataset& second);
 
 // Whether one of a few samples, taken from all over the data set, is a JPEG.
 bool holds_jpegs(const Dataset& dataset);

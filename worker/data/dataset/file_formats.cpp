@@ -57,7 +57,7 @@ std::vector<std::uint8_t> first_bytes(const fs::path& path) {
 
 const FileFormat* format_by_content(std::span<const std::uint8_t> start) {
   for (const FileFormat& format : kFileFormats) {
-    if (format.starts_like(start)) return &format;
+    if (format.starts_like && format.starts_like(start)) return &format;
   }
   return nullptr;
 }
@@ -90,9 +90,18 @@ std::size_t stated_shards(const fs::path& path) {
 
 const FileFormat* format_by_name(const fs::path& path) {
   for (const FileFormat& format : kFileFormats) {
-    if (format.named_like && format.named_like(path)) return &format;
+    if (format.scan && format.named_like(path)) return &format;
   }
   return nullptr;
+}
+
+DataFiles find_by_format(const fs::path& folder, Split split) {
+  for (const FileFormat& format : kFileFormats) {
+    if (format.find_in == nullptr) continue;
+    std::vector<fs::path> paths = format.find_in(folder, split);
+    if (!paths.empty()) return {.format = &format, .paths = std::move(paths)};
+  }
+  return {};
 }
 
 DataFiles pick_record_files(const std::vector<fs::path>& candidates) {
@@ -132,6 +141,9 @@ DataFiles recognise_files(const std::vector<fs::path>& paths) {
     return files;
   }
   const FileFormat* format = format_by_content(first_bytes(paths.front()));
+  for (const FileFormat& other : kFileFormats) {
+    if (!format && !other.starts_like && other.named_like(paths.front())) format = &other;
+  }
   if (format == nullptr) refuse_as_data(paths.front());
   return {.format = format, .paths = paths};
 }

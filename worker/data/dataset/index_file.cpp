@@ -12,7 +12,7 @@ namespace paceline {
 namespace {
 
 // Change the number with the layout, or with what a scan finds.
-const std::string kVersion = "paceline index 2\n";
+const std::string kVersion = "paceline index 3\n";
 
 class Writer {
  public:
@@ -109,6 +109,9 @@ void transfer(Archive& archive, Text& key, Index& index) {
   }
   archive.count(index.class_names);
   for (auto& name : index.class_names) array(name);
+  values(index.unused.count);
+  archive.count(index.unused.named);
+  for (auto& name : index.unused.named) array(name);
   array(index.offsets);
   array(index.labels);
   array(index.names);

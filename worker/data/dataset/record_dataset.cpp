@@ -153,7 +153,8 @@ std::unique_ptr<Dataset> open_record_dataset(DataFiles files, const DataSource& 
   SampleIndex index =
       cached_index(files, listings, source, [&] { return index_records(files, listings, source); });
 
-  DatasetInfo info{.damaged = list_damage(index, files)};
+  DatasetInfo info = files.info();
+  info.damaged = list_damage(index, files);
   if (index.offsets.empty()) {
     if (info.damaged.empty()) fail("{} is empty", source.path);
     fail("{} has {}, and no image among them.\nCannot use {}: {}", source.path,

@@ -22,6 +22,8 @@ class RelabelledDataset final : public Dataset {
 
   std::optional<ImageShape> native_shape() const override { return stored_->native_shape(); }
 
+  std::uint64_t listing_hash() const override { return stored_->listing_hash(); }
+
   std::string describe_sample(std::uint64_t sample) const override {
     return stored_->describe_sample(stored_number(sample));
   }

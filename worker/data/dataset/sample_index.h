@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "worker/data/dataset/dataset.h"
 #include "worker/data/formats/file_scan.h"
 
 namespace paceline {
@@ -36,6 +37,7 @@ struct SampleIndex {
   std::vector<std::int32_t> labels;
   std::string names;  // of image files, each ended by a zero byte
   std::vector<std::string> class_names;
+  UnusedFiles unused;
 
   std::size_t segment_of(std::uint64_t sample) const {
     return std::ranges::upper_bound(segments, sample, {}, &Segment::end) - segments.begin();

@@ -39,7 +39,7 @@ InputFile open_image_file(const fs::path& path) {
 bool is_image(const fs::path& path) {
   if (path.has_extension()) return has_image_extension(path);
   try {
-    std::array<std::uint8_t, 12> start{};
+    std::array<std::uint8_t, kImageStartBytes> start{};
     open_image_file(path).read_some(0, std::as_writable_bytes(std::span(start)));
     return !image_format(start).empty();
   } catch (const DamagedData&) {

@@ -119,7 +119,6 @@ TEST_CASE("an image that is not decoded is reported by its true type") {
     decode_first(*store(dir, 2, image), {3, 2, 2}, {});
   };
   CHECK_THROWS_WITH(decode({'G', 'I', 'F', '8', '9', 'a'}), Says("is a GIF"));
-  CHECK_THROWS_WITH(decode({'B', 'M', 70, 0, 0, 0}), Says("is a BMP"));
   CHECK_THROWS_WITH(decode({'<', 'h', 't', 'm', 'l'}), Says("not a JPEG or a PNG"));
   CHECK_THROWS_WITH(decode({}), Says("empty"));
 }

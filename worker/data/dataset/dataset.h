@@ -100,8 +100,11 @@ struct DataSource {
   std::string index_path;  // RecordIO's .idx files, likewise; or empty
   Split split = Split::kTraining;
   int label_offset = 0;  // added to the labels of data that does not name its classes
-  // If there are any, classes that the data names are numbered as here, and others left out.
+  // The classes that the data must fit, as relabelling.h tells: their names if they have any, or
+  // else their count. With neither, the data sets them.
   std::vector<std::string> class_names;
+  int numbered_classes = 0;
+  bool names_from_user = false;       // --class-names, which says outright what class 0 is
   bool skip_damaged = false;          // otherwise the first damaged record is an Error
   std::filesystem::path index_cache;  // the folder for built indexes; empty: none is kept
   Progress progress;

@@ -24,7 +24,7 @@ CheckpointSaver::CheckpointSaver(Recorder& recorder, int servers, const Checkpoi
                                  std::optional<Resumption> resumption)
     : recorder_(recorder),
       directory_(recorder.config().directory),
-      writer_(CheckpointFolder(directory_), options.keep),
+      writer_(CheckpointFolder(directory_), options.keep.value_or(kUsuallyKept)),
       coordinator_(
           servers, options, take_point(resumption),
           {[this] {

@@ -93,6 +93,7 @@ std::vector<Packet<wire::ToScheduler>> final_weights(std::span<const ShardKey> k
       wire::Weights& weights = *packets.back().header.mutable_weights();
       weights.set_key(number);
       weights.set_updates(shard_key.updates(slot));
+      weights.set_rule(static_cast<std::uint32_t>(shard_key.history(slot).rule));
       weights.add_chunks(shard_key.chunk(slot));
       packets.back().payloads.push_back({shard_key.weights(slot), owner});
     }

@@ -1,23 +1,61 @@
 #include "common/base/json.h"
 
 #include <array>
+#include <cstdint>
 #include <fstream>
+#include <vector>
 
 namespace paceline {
+namespace {
 
-Json parse_json(std::string_view text) { return Json::parse(text); }
+// An object keeps its fields in order, so the parser compares each name with all before it.
+bool has_too_wide_objects(std::string_view text) {
+  std::uint64_t comparisons_left = 60'000'000 + 16 * std::uint64_t{text.size()};
+  std::vector<std::uint64_t> fields;  // so far, of each open object
+  bool quoted = false;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char letter = text[at];
+    if (letter == '\\') ++at;
+    if (letter == '"') quoted = !quoted;
+    if (quoted) continue;
+    if (letter == '{') fields.push_back(0);
+    if (fields.empty()) continue;
+    if (letter == '}') fields.pop_back();
+    if (letter != ':') continue;
+    if (fields.back() > comparisons_left) return true;
+    comparisons_left -= fields.back()++;
+  }
+  return false;
+}
 
-Json try_parse_json(std::string_view text) { return Json::parse(text, nullptr, false); }
+// Null if nothing speaks against parsing it.
+const char* limit_exceeded_by(std::string_view text) {
+  constexpr int kDeepest = 64;
+  if (nests_deeper_than(kDeepest, text)) return "it is nested more than 64 deep";
+  return has_too_wide_objects(text) ? "its objects have too many fields" : nullptr;
+}
+
+}  // namespace
+
+Json parse_json(std::string_view text) {
+  constexpr int kLimitError = 599;  // beyond the library's own numbers
+  if (const char* limit = limit_exceeded_by(text))
+    throw Json::other_error::create(kLimitError, limit, nullptr);
+  return Json::parse(text);
+}
+
+Json try_parse_json(std::string_view text) {
+  return Json::parse(limit_exceeded_by(text) == nullptr ? text : "", nullptr, false);
+}
 
 Json read_json(const std::filesystem::path& path) {
   constexpr std::size_t kLongest = std::size_t{64} << 20;
-  constexpr int kDeepest = 64;
   std::ifstream file(path);
   std::string text;
   for (std::array<char, 1 << 16> block{}; file && text.size() <= kLongest;) {
     text.append(block.data(), file.read(block.data(), block.size()).gcount());
   }
-  if (text.size() > kLongest || nests_deeper_than(kDeepest, text)) text.clear();
+  if (text.size() > kLongest) text.clear();
   return try_parse_json(text);
 }
 

@@ -12,14 +12,14 @@ namespace paceline {
 
 using Json = nlohmann::ordered_json;
 
-// Throws Json::exception.
+// Throws Json::exception, also for text that is nested more than 64 deep, or whose objects are too
+// wide to be read in proportion to its length: one of 10,000 fields is always read.
 Json parse_json(std::string_view text);
 
-// A discarded value if `text` is not JSON.
+// A discarded value where parse_json throws.
 Json try_parse_json(std::string_view text);
 
-// A discarded value if the file cannot be read, is not JSON, is larger than 64 MiB, or is nested
-// more than 64 deep.
+// A discarded value if the file cannot be read, is larger than 64 MiB, or cannot be parsed.
 Json read_json(const std::filesystem::path& path);
 
 // One line, without its end. Paths and messages need not be valid UTF-8.

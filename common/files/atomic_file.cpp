@@ -50,6 +50,11 @@ void AtomicFile::commit() {
   sync_folder(path_.has_parent_path() ? path_.parent_path() : ".");
 }
 
+void AtomicFile::commit_as(std::filesystem::path path) {
+  path_ = std::move(path);
+  commit();
+}
+
 void remove_drafts(const std::filesystem::path& folder, std::string_view draft) {
   std::error_code error;
   for (std::filesystem::directory_iterator entry(folder, error), end; entry != end;

@@ -28,6 +28,11 @@ class AtomicFile {
 
   // Syncs the content to the disk and moves it to the path. Call it once, last.
   void commit();
+  // The same, for another path on the same file system.
+  void commit_as(std::filesystem::path path);
+
+  // Where the content lies until the commit.
+  const std::filesystem::path& draft() const { return temporary_; }
 
  private:
   std::filesystem::path path_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "common/base/clock.h"
@@ -10,6 +11,8 @@
 namespace paceline {
 
 inline constexpr const char* kResumeAuto = "auto";
+inline constexpr int kUsuallyKept = 3;
+inline constexpr int kMostKept = 1'000'000;
 // Signals this close together are one, such as a terminal's and the copy that a script passes on.
 inline constexpr Seconds kSameSignal{0.2};
 
@@ -23,9 +26,10 @@ class CannotResume : public Error {
 struct CheckpointOptions {
   // A run directory, one checkpoint, kResumeAuto, or "" for a new run.
   std::string resume;
-  std::uint64_t every_steps = 0;  // besides those that the program takes anyway
-  int keep = 3;                   // zero: none are taken
-  double stop_seconds = 25;       // for a last checkpoint; Slurm and Kubernetes kill after 30
+  // Where these two are not given, a resumed run has what it was told before.
+  std::optional<std::uint64_t> every_steps;  // besides those that the program takes anyway
+  std::optional<int> keep;                   // zero: none are taken
+  double stop_seconds = 25;  // for a last checkpoint; Slurm and Kubernetes kill after 30
 
   bool operator==(const CheckpointOptions&) const = default;
 };
@@ -43,7 +47,8 @@ inline void add_checkpoint_flags(CommandLine& flags, CheckpointOptions& options)
              "continue this run directory or checkpoint; auto: --out, if it has begun");
   flags.number("--checkpoint-steps", options.every_steps, {0, 1e15},
                "take a checkpoint this often, besides after each epoch");
-  flags.number("--keep-checkpoints", options.keep, {0, 1e6}, "how many; 0 takes none");
+  flags.number("--keep-checkpoints", options.keep, {0, kMostKept},
+               "how many; 0 takes none (3, or as before a resume)");
   flags.number("--stop-timeout", options.stop_seconds, {0, 1e6},
                "seconds allowed for a last checkpoint, after Ctrl-C or SIGTERM");
 }

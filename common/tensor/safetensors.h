@@ -49,6 +49,9 @@ class SafetensorsReader {
   // In the order of their bytes in the file.
   const std::vector<TensorHeader>& tensors() const { return tensors_; }
 
+  // Where the bytes of `tensors()[index]` begin in the file.
+  std::uint64_t offset_of(std::size_t index) const { return offsets_[index]; }
+
   // Null if there is no such tensor.
   const TensorHeader* find(std::string_view name) const;
 

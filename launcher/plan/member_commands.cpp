@@ -118,8 +118,9 @@ Command scheduler_command(const JobPlan& plan, int listener,
   };
   const CheckpointOptions usual;
   pass("--resume", config.checkpoints.resume, usual.resume);
-  pass("--checkpoint-steps", config.checkpoints.every_steps, usual.every_steps);
-  pass("--keep-checkpoints", config.checkpoints.keep, usual.keep);
+  if (const auto steps = config.checkpoints.every_steps)
+    command.arguments.push_back(fmt::format("--checkpoint-steps={}", *steps));
+  pass("--keep-checkpoints", config.checkpoints.keep.value_or(-1), -1);
   pass("--stop-timeout", config.checkpoints.stop_seconds, usual.stop_seconds);
   pass("--min-workers", config.min_workers, 0);
   // A restart brings lost workers back sooner than anybody who would add them.

@@ -23,8 +23,8 @@ constexpr std::uint64_t kUntilRegrouped = std::numeric_limits<std::uint64_t>::ma
 CheckpointCoordinator::CheckpointCoordinator(int servers, const CheckpointOptions& options,
                                              std::optional<ResumePoint> resumed, Events events)
     : events_(std::move(events)), layout_(servers), resumed_(std::move(resumed)) {
-  terms_.set_enabled(options.keep > 0);
-  terms_.set_every_steps(terms_.enabled() ? options.every_steps : 0);
+  terms_.set_enabled(options.keep != 0);
+  terms_.set_every_steps(terms_.enabled() ? options.every_steps.value_or(0) : 0);
   terms_.set_stop_seconds(options.stop_seconds);
   if (!resumed_) return;
   Checkpoint& saved = resumed_->checkpoint;

@@ -17,6 +17,7 @@ dependencies:
   - cppzmq
   - dlpack
   - fmt
+  - giflib
   - isa-l
   - libboost-devel
   - libhwloc >=2.5
@@ -25,6 +26,9 @@ dependencies:
   - libpng
   - libprotobuf
   - libsodium
+  - libtiff >=4.5
+  - libutf8proc
+  - libwebp-base
   - nlohmann_json
   - onednn >=3
   - utfcpp

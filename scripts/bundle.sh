@@ -43,8 +43,9 @@ while read -r name path; do
     exit 1
   fi
   install -m 644 "$path" "$top/lib/$name"
-  carried+=("$path")
+  [[ "$name" == libjbig* ]] || carried+=("$path")
 done < <(ldd "${originals[@]}" | sed -nE 's/^\s*(\S+) => (.*[^)]$|(.*) \(0x.*)/\1 \3/p' | sort -u)
+"$root/scripts/without_jbig.sh" "$top/lib"
 "$root/scripts/licenses.sh" "$top/licenses" "${carried[@]}" ||
   echo "warning: add those licences before you pass the bundle on." >&2
 

@@ -22,11 +22,12 @@ auditwheel repair --wheel-dir "$stage/repaired" "$stage"/plain/*.whl 2>"$stage/r
 
 wheel unpack --dest "$stage/tree" "$stage"/repaired/*.whl >/dev/null
 tree="$(echo "$stage"/tree/*)"
+"$root/scripts/without_jbig.sh" "$tree/paceline.libs"
 carried=()
 for library in "$tree"/paceline.libs/*; do
   # auditwheel turns libz.so.1.2 into libz-DIGEST.so.1.2.
   name="$(basename "$library" | sed -E 's/-[0-9a-f]{8}\././')"
-  carried+=("/usr/lib/$(g++ -print-multiarch)/$name")
+  [[ "$name" == libjbig* ]] || carried+=("/usr/lib/$(g++ -print-multiarch)/$name")
 done
 metadata="$(echo "$tree"/*.dist-info)"
 "$root/scripts/licenses.sh" "$metadata/licenses/carried" "${carried[@]}" /usr/include/dlpack/dlpack.h

@@ -3,5 +3,5 @@ paceline_program(logits_probe
   SOURCES logits_probe.cpp
   LIBRARIES paceline_nn paceline_cpu_device paceline_common)
 
-# For check_loader.py.
+# For check_loader.py, and for the tests of image formats.
 paceline_program(pixels_probe SOURCES pixels_probe.cpp LIBRARIES paceline_data)

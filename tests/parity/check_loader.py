@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Compares Paceline's input with Pillow's, PyTorch's and MXNet's, on a folder of photographs.
 
+The first photograph is also saved in every other format, and in every EXIF orientation.
 It downloads timm/resnet50.a1_in1k from Hugging Face, unless --weights names a copy.
 """
 
@@ -21,6 +22,8 @@ from PIL import Image
 from safetensors.torch import load_file
 from torchvision import transforms
 
+from image_variants import ORIENTATION, as_pillow_reads, saved, variants
+
 ROOT = Path(__file__).resolve().parents[2]
 MOST_IMAGES = 100
 MOST_DIFFERENCE = 1.0  # in 255
@@ -37,13 +40,19 @@ def run(*words: str | int | Path) -> str:
 
 
 def pillow_pixels(files: Sequence[Path]) -> Any:
-    return numpy.stack([numpy.array(PREPARE(Image.open(file).convert("RGB"))) for file in files])
+    return numpy.stack([numpy.array(PREPARE(as_pillow_reads(file.read_bytes()))) for file in files])
+
+
+def is_stored_upright(file: Path) -> bool:
+    with Image.open(file) as image:
+        return image.format in ("JPEG", "MPO", "PNG") and image.getexif().get(ORIENTATION, 1) < 2
 
 
 class Checks:
     def __init__(self, build: Path, scratch: Path) -> None:
         self._build = build
         self._scratch = scratch
+        self._generated: list[Path] = []
         self.failed = 0
 
     def _conclude(self, holds: bool, text: str) -> None:
@@ -61,8 +70,8 @@ class Checks:
         run(self._build / "tests/bin/pixels_probe", data, self._scratch / "pixels")
         return numpy.fromfile(self._scratch / "pixels", SAMPLE)
 
-    def pixels(self, what: str, files: Sequence[Path]) -> None:
-        ours = self._load(self._pack(files, [0] * len(files)))["pixels"]
+    def pixels(self, what: str, files: Sequence[Path], data: Path) -> None:
+        ours = self._load(data)["pixels"]
         differences = numpy.abs(ours.astype(int) - pillow_pixels(files)).mean(axis=(1, 2, 3))
         self._conclude(
             differences.max() < MOST_DIFFERENCE,
@@ -70,22 +79,25 @@ class Checks:
             f"and the worst by {differences.max():.2f}",
         )
 
-    def odd_files(self, photograph: Path) -> list[Path]:
-        image = Image.open(photograph).convert("RGB")
-        turned = Image.Exif()
-        turned[0x0112] = 6
-        kinds: list[tuple[Any, str, dict[str, Any]]] = [
-            (image.convert("CMYK"), "JPEG", {}),
-            (image.convert("L"), "JPEG", {}),
-            (image, "JPEG", {"progressive": True}),
-            (image, "JPEG", {"subsampling": "4:2:2", "exif": turned}),
-            (image.resize((1, 1)), "JPEG", {}),
-        ]
-        kinds += [(image.convert(mode), "PNG", {}) for mode in ("1", "L", "LA", "P", "RGB", "RGBA")]
-        files = [self._scratch / f"odd{number}.JPEG" for number in range(len(kinds))]
-        for (content, kind, options), file in zip(kinds, files, strict=True):
-            content.save(file, kind, **options)
-        return files
+    def photographs(self, files: Sequence[Path]) -> None:
+        folder = self._scratch / "photographs/class"
+        folder.mkdir(parents=True)
+        for number, file in enumerate(files):
+            (folder / f"{number:03}.jpg").symlink_to(file)
+        self.pixels("photographs", files, folder.parent)
+
+    def formats(self, photograph: Path) -> None:
+        """The files are read as they are, which the packer would not leave them."""
+        image = as_pillow_reads(photograph.read_bytes())
+        groups = variants(image) | {"one-pixel": {"plain": saved(image.resize((1, 1)), "JPEG")}}
+        for group, contents in groups.items():
+            folder = self._scratch / group / "class"
+            folder.mkdir(parents=True)
+            files = [folder / f"{number:02}.JPEG" for number in range(len(contents))]
+            for file, content in zip(files, contents.values(), strict=True):
+                file.write_bytes(content)
+            self.pixels(f"{group} files", files, folder.parent)
+            self._generated += files
 
     def predictions(self, files: Sequence[Path], weights: Path) -> None:
         """With PyTorch's predictions as the labels, accuracy is agreement."""
@@ -112,6 +124,8 @@ class Checks:
             print("SKIPPED  MXNet is not installed")
             return
         script = Path(__file__).with_name("mxnet_records.py")
+        # The packer stores the others anew.
+        files = [file for file in files if is_stored_upright(file)]
         ours = self._pack(files, range(len(files)))
         read = json.loads(run(python, script, "read", ours, *files))
         self._conclude(
@@ -125,6 +139,14 @@ class Checks:
         self._conclude(
             loaded.tobytes() == self._load(ours).tobytes(),
             f"{len(loaded)} records that MXNet wrote give the same labels and pixels",
+        )
+        others = self._generated
+        read = json.loads(
+            run(python, script, "read", self._pack(others, range(len(others))), *others)
+        )
+        self._conclude(
+            read["decoded"] == len(others),
+            f"MXNet decodes {read['decoded']} of {len(others)} packed files of every format",
         )
 
 
@@ -144,8 +166,8 @@ def main() -> int:
 
     with tempfile.TemporaryDirectory() as folder:
         checks = Checks(arguments.build, Path(folder))
-        checks.pixels("photographs", files)
-        checks.pixels("odd files", checks.odd_files(files[0]))
+        checks.photographs(files)
+        checks.formats(files[0])
         checks.predictions(files, weights)
         checks.mxnet(files)
     return 1 if checks.failed else 0

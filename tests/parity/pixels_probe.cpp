@@ -1,5 +1,8 @@
 // pixels_probe DATA OUTPUT writes, for each sample in order, its label as an int32 and the 224x224
-// RGB pixels that validation sees. It serves tests/parity/check_loader.py.
+// RGB pixels that validation sees. With WIDTH and HEIGHT after them it writes a centre crop of that
+// size, without resizing. It serves tests/parity/check_loader.py and tests/python/test_images.py.
+
+#include <string>
 
 #include "common/base/error.h"
 #include "common/files/atomic_file.h"
@@ -9,8 +12,10 @@
 int main(int argc, char** argv) {
   using namespace paceline;
   return run_program([&] {
-    if (argc != 3) fail<UsageError>("usage: pixels_probe DATA OUTPUT");
-    const LoaderOptions options{.shape = {3, 224, 224}, .augmentation = {.resize = 256}};
+    if (argc != 3 && argc != 5) fail<UsageError>("usage: pixels_probe DATA OUTPUT [WIDTH HEIGHT]");
+    const LoaderOptions options =
+        argc == 5 ? LoaderOptions{.shape = {3, std::stoi(argv[4]), std::stoi(argv[3])}}
+                  : LoaderOptions{.shape = {3, 224, 224}, .augmentation = {.resize = 256}};
     const std::unique_ptr<Dataset> data = open_dataset(argv[1]);
     Loader loader(*data, options);
     AtomicFile output(argv[2]);

@@ -1,7 +1,8 @@
 paceline_library(data
   SOURCES image augment formats dataset loader
   PUBLIC paceline_common
-  PRIVATE Boost::headers JPEG::JPEG PNG::PNG ZLIB::ZLIB PkgConfig::Highway PkgConfig::Hwloc)
+  PRIVATE Boost::headers JPEG::JPEG PNG::PNG GIF::GIF TIFF::TIFF PkgConfig::Webp ZLIB::ZLIB
+          PkgConfig::Highway PkgConfig::Hwloc PkgConfig::Utf8proc)
 paceline_compile_apart("-O3;-ffp-contract=off"
   augment/colour_kernel.cpp image/resize_kernel.cpp)
 

@@ -1,6 +1,7 @@
 #include "tests/worker/data/pictures.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "common/base/error.h"
@@ -45,6 +46,31 @@ Bytes picture(ImageShape shape, Random& random) {
     }
   }
   return bytes;
+}
+
+Bytes turned_jpeg(ImageShape shape, const Bytes& upright, int orientation,
+                  const JpegOptions& options) {
+  const ImageShape turned = orientation < 5 ? shape : ImageShape{3, shape.width, shape.height};
+  const int right = shape.width - 1;
+  const int bottom = shape.height - 1;
+  Bytes stored;
+  for (int row = 0; row < turned.height; ++row) {
+    for (int column = 0; column < turned.width; ++column) {
+      // By EXIF's table of which sides the first row and the first column show.
+      const std::array<std::array<int, 2>, 8> places = {{{column, row},
+                                                         {right - column, row},
+                                                         {right - column, bottom - row},
+                                                         {column, bottom - row},
+                                                         {row, column},
+                                                         {right - row, column},
+                                                         {right - row, bottom - column},
+                                                         {row, bottom - column}}};
+      const auto [x, y] = places[orientation - 1];
+      const auto pixel = upright.begin() + (y * shape.width + x) * std::ptrdiff_t{3};
+      stored.insert(stored.end(), pixel, pixel + 3);
+    }
+  }
+  return with_exif(encode_jpeg(turned, stored, options), exif_orientation(orientation));
 }
 
 Bytes to_bytes(Pixels pixels) {

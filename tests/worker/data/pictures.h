@@ -23,6 +23,10 @@ Bytes noise(std::size_t count, Random& random);
 // Waves that differ in each channel, with a little noise: JPEG keeps it about as well as a photo.
 Bytes picture(ImageShape shape, Random& random);
 
+// What a camera stores for these RGB pixels under an EXIF orientation from 1 to 8.
+Bytes turned_jpeg(ImageShape shape, const Bytes& upright, int orientation,
+                  const JpegOptions& options = {});
+
 Bytes to_bytes(Pixels pixels);
 
 // `box` of an HWC image under a triangular filter, straight from its definition.

@@ -73,12 +73,11 @@ TEST_CASE_METHOD(Packing, "class folders pack unchanged and mixed and alike on a
   CHECK(read_bytes(options.output) == first);
 }
 
-TEST_CASE_METHOD(Packing, "resizing shrinks the stored pixels whatever their EXIF orientation") {
+TEST_CASE_METHOD(Packing, "resizing stores the upright pixels for every EXIF orientation") {
   const ImageShape shape{3, 60, 90};
   const Bytes pixels = picture(shape, random);
   for (int turn = 1; turn <= 8; ++turn) {
-    write_bytes(dir / fmt::format("in/a/{}.jpg", turn),
-                with_exif(encode_jpeg(shape, pixels), exif_orientation(turn)));
+    write_bytes(dir / fmt::format("in/a/{}.jpg", turn), turned_jpeg(shape, pixels, turn));
   }
   const Bytes small = put_image("in/b/small.jpg", {3, 20, 20});
   options.shuffle = false;
@@ -93,6 +92,7 @@ TEST_CASE_METHOD(Packing, "resizing shrinks the stored pixels whatever their EXI
     const Bytes file = image_of(*data, i);
     JpegDecoder decoder;
     REQUIRE(decoder.open(file) == size);
+    CHECK(decoder.orientation().is_upright());
     CHECK(difference(to_bytes(decoder.decode({0, 0, size.width, 30}, 1, 3)), expected).mean < 3);
   }
   CHECK(image_of(*data, 8) == small);

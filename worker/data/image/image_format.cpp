@@ -129,14 +129,14 @@ constexpr auto kImageFormats = std::to_array<KnownImageFormat>({
 
 }  // namespace
 
-void check_image_size(std::uint64_t width, std::uint64_t height) {
+void check_image_size(std::uint64_t width, std::uint64_t height, std::uint64_t most_pixels) {
   if (width == 0 || height == 0)
     fail<DamagedData>("an image of {}x{} has no pixels", width, height);
-  if (width > kMaxImageSide || height > kMaxImageSide || width * height > kMaxImagePixels) {
+  if (width > kMaxImageSide || height > kMaxImageSide || width * height > most_pixels) {
     fail<UnsupportedImage>(
         "an image of {}x{} is beyond the limit of {} million pixels and {} a side; shrink it with "
         "`vips thumbnail IN OUT.jpg 4096`",
-        width, height, kMaxImagePixels / 1'000'000, kMaxImageSide);
+        width, height, most_pixels / 1'000'000, kMaxImageSide);
   }
 }
 
@@ -151,7 +151,7 @@ std::string_view image_format(std::span<const std::uint8_t> start) {
 
 std::string_view image_format_by_name(const std::filesystem::path& path) {
   const std::string ending = lower_case(path.extension()) + ' ';
-  if (ending.find(' ') != ending.size() - 1 || !ending.starts_with('.')) return {};
+  if (!ending.starts_with('.')) return {};
   for (const KnownImageFormat& format : kImageFormats) {
     if (format.endings.find(ending) != std::string_view::npos) return format.name;
   }

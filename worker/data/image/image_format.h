@@ -23,7 +23,8 @@ inline constexpr std::uint64_t kMaxImagePixels = 100'000'000;
 inline constexpr std::uint64_t kMaxImageSide = 65'500;
 
 // Throws DamagedData for an image without pixels, and UnsupportedImage for one beyond those limits.
-void check_image_size(std::uint64_t width, std::uint64_t height);
+void check_image_size(std::uint64_t width, std::uint64_t height,
+                      std::uint64_t most_pixels = kMaxImagePixels);
 
 // The formats that are decoded, for messages.
 inline constexpr std::string_view kDecodedFormats = "JPEG, PNG, WebP, BMP, TIFF, GIF and PNM";

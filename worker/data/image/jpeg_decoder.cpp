@@ -1,12 +1,14 @@
 #include "worker/data/image/jpeg_decoder.h"
 
 #include <algorithm>
+#include <string_view>
 #include <vector>
 
 #include "common/base/error.h"
 #include "worker/data/image/damaged_sample.h"
 #include "worker/data/image/huffman_scan.h"
 #include "worker/data/image/image_format.h"
+#include "worker/data/image/image_metadata.h"
 #include "worker/data/image/jpeg_failure.h"
 
 // libjpeg's header for programs that replace one of its stages. Not every system installs it. Only
@@ -44,16 +46,46 @@ void on_progress(j_common_ptr info) {
   std::longjmp(failure.jump, 1);
 }
 
-bool has_end_marker(std::span<const std::uint8_t> file) {
+std::span<const std::uint8_t> without_final_zeros(std::span<const std::uint8_t> file) {
   while (!file.empty() && file.back() == 0) file = file.first(file.size() - 1);
+  return file;
+}
+
+// A download that broke off may leave zeros for the rest, which libjpeg would take for pixels. A
+// few are kept, as coded data may end in them.
+std::span<const std::uint8_t> without_padding(std::span<const std::uint8_t> file) {
+  constexpr std::size_t kZerosKept = 4;
+  return file.first(std::min(file.size(), without_final_zeros(file).size() + kZerosKept));
+}
+
+bool has_end_marker(std::span<const std::uint8_t> file) {
+  file = without_final_zeros(file);
   return file.size() >= 2 && file[file.size() - 2] == 0xFF && file.back() == JPEG_EOI;
 }
 
-// A callback finds the scan from the address of the first member.
+// A callback finds the others from the address of the first member.
 struct Decompression {
   jpeg_decompress_struct info{};
   HuffmanScan* scan = nullptr;
+  ImageMetadata metadata;
 };
+
+// Steps over an APP1 segment, and notes where it is. libjpeg's own way to keep one copies it.
+boolean on_app1_segment(j_decompress_ptr info) {
+  using namespace std::string_view_literals;
+  jpeg_source_mgr& source = *info->src;
+  if (source.bytes_in_buffer < 2) return TRUE;
+  const std::size_t length = std::clamp<std::size_t>(
+      source.next_input_byte[0] << 8 | source.next_input_byte[1], 2, source.bytes_in_buffer);
+  const std::string_view segment = as_chars({source.next_input_byte + 2, length - 2});
+  source.next_input_byte += length;
+  source.bytes_in_buffer -= length;
+
+  ImageMetadata& metadata = reinterpret_cast<Decompression*>(info)->metadata;
+  if (segment.starts_with("Exif\0\0"sv) && metadata.exif.empty()) metadata.exif = segment;
+  if (segment.starts_with("http://ns.adobe.com/xap/1.0/\0"sv)) metadata.xmp = segment;
+  return TRUE;
+}
 
 // Returns whether `scan` now serves libjpeg.
 bool replace_huffman([[maybe_unused]] Decompression& state, [[maybe_unused]] int shrink,
@@ -91,6 +123,10 @@ struct JpegDecoder::State {
   template <typename Calls>
   void guarded(Calls calls) {
     if (failure.attempt(calls)) return;
+    const int code = failure.errors.msg_code;
+    if (code == JERR_IMAGE_TOO_BIG) check_image_size(info.image_width, info.image_height);
+    if (code == JERR_BAD_PRECISION) refuse_image_variant("a JPEG of other than 8 bits");
+    if (code == JERR_SOF_UNSUPPORTED) refuse_image_variant("a lossless or hierarchical JPEG");
     fail<DamagedData>("the JPEG cannot be decoded ({})", failure.message.data());
   }
 };
@@ -112,7 +148,8 @@ JpegDecoder::JpegDecoder(Huffman huffman) : huffman_(huffman), state_(std::make_
 JpegDecoder::~JpegDecoder() { jpeg_destroy_decompress(&state_->info); }
 
 Size JpegDecoder::open(std::span<const std::uint8_t> file) {
-  state_->file = file;
+  state_->file = file = without_padding(file);
+  state_->decompression.metadata = {};
   state_->may_be_cut_short = !has_end_marker(file);
   jpeg_decompress_struct& info = state_->info;
   state_->guarded([&] {
@@ -122,10 +159,15 @@ Size JpegDecoder::open(std::span<const std::uint8_t> file) {
     jpeg_create_decompress(&info);
     info.progress = &state_->progress;
     jpeg_mem_src(&info, file.data(), file.size());
+    jpeg_set_marker_processor(&info, JPEG_APP0 + 1, on_app1_segment);
     jpeg_read_header(&info, TRUE);
   });
   check_image_size(info.image_width, info.image_height);
   return {static_cast<int>(info.image_width), static_cast<int>(info.image_height)};
+}
+
+Orientation JpegDecoder::orientation() const {
+  return state_->decompression.metadata.orientation();
 }
 
 Pixels JpegDecoder::decode(Rect part, int shrink, int channels) {

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "worker/data/image/geometry.h"
+#include "worker/data/image/orientation.h"
 #include "worker/data/image/pixels.h"
 
 namespace paceline {
@@ -30,6 +31,9 @@ class JpegDecoder {
 
   // Reads the header. `file` must last until decode() returns.
   Size open(std::span<const std::uint8_t> file);
+
+  // Of the open image. Sizes, parts and pixels here are all as stored.
+  Orientation orientation() const;
 
   // Decodes `part` of the open image as it is at 1 / `shrink` (1, 2, 4 or 8) of its size, to grey
   // (1 channel) or RGB (3). Call it once for each open(); the pixels last until the next. A file

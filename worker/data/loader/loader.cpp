@@ -17,6 +17,7 @@
 #include "common/base/random.h"
 #include "common/files/host_resources.h"
 #include "worker/data/loader/batch_buffers.h"
+#include "worker/data/loader/class_guard.h"
 #include "worker/data/loader/cpu_placement.h"
 #include "worker/data/loader/input_trial.h"
 #include "worker/data/loader/pool_sizer.h"
@@ -67,6 +68,7 @@ class Loader::Pool {
         claim_(samples_per_claim(dataset, options.shape)),
         cores_(options.cores > 0 ? options.cores : available_cores()),
         buffers_(allocate_near(options)),
+        class_guard_(dataset),
         sizer_({options.threads, cores_, options.on_demand}),
         slots_(options.depth) {
     if (options.cache != nullptr && !dataset.native_shape()) {
@@ -267,7 +269,7 @@ class Loader::Pool {
     return failures;
   }
 
-  DamagedSample damage_or_throw(std::uint64_t sample, const std::exception_ptr& failure) const {
+  DamagedSample damage_or_throw(std::uint64_t sample, const std::exception_ptr& failure) {
     const std::string location = dataset_.describe_sample(sample);
     try {
       std::rethrow_exception(failure);
@@ -275,13 +277,13 @@ class Loader::Pool {
       if (!options_.skip_damaged || dynamic_cast<const DamagedData*>(&error) == nullptr) {
         fail("cannot use {}: {}", location, error.what());
       }
+      if (options_.guard_classes) class_guard_.check(sample, error.what());
       return {location, error.what()};
     }
   }
 
   // Closes the gaps that damaged samples left in a finished batch, and keeps the others in order.
-  std::vector<DamagedSample> skip_failures(const Slot& slot,
-                                           const BatchBuffers::Arrays& arrays) const {
+  std::vector<DamagedSample> skip_failures(const Slot& slot, const BatchBuffers::Arrays& arrays) {
     std::vector<DamagedSample> skipped;
     if (slot.failures.empty()) return skipped;
     const std::size_t image_bytes = options_.shape.size();
@@ -306,6 +308,7 @@ class Loader::Pool {
   const int cores_;
   BatchBuffers buffers_;
   std::optional<ImageCache> cache_;
+  ClassGuard class_guard_;
 
   std::mutex mutex_;
   std::condition_variable has_work_;

@@ -30,6 +30,7 @@ struct LoaderOptions {
   bool on_demand = false;        // fewer threads work while that keeps up with next()
   std::vector<int> cpus;         // that the threads and the batches' memory stay with; none: any
   bool skip_damaged = false;     // otherwise a damaged sample fails its batch
+  bool guard_classes = false;    // so does one that is skipped, if ClassGuard objects
   CacheMemory* cache = nullptr;  // for decoded images; outlives the loader
   int cache_side = 0;            // their shorter side, at most; 0: as stored
 };

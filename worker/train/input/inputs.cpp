@@ -208,6 +208,7 @@ LoaderOptions Inputs::pool_options(const Settings& settings, std::vector<std::st
                         .batch = settings.batch,
                         .cpus = std::move(share.cpus),
                         .skip_damaged = true,
+                        .guard_classes = !flags_->max_bad_samples,
                         .cache_side = cache_side(*flags_, settings)};
   if (flags_->data_threads) {
     options.threads = *flags_->data_threads;

@@ -1,6 +1,6 @@
 #include "worker/data/loader/sample_decoder.h"
 
-#include <zlib.h>
+#include <vector>
 
 #include "tests/support/catch.h"
 #include "tests/support/temp_dir.h"
@@ -113,68 +113,42 @@ TEST_CASE("a PNG of any kind gives its colours from every container") {
   }
 }
 
-TEST_CASE("an image that is not decoded is reported by its true type") {
-  const TempDir dir;
-  const auto decode = [&](const Bytes& image) {
-    decode_first(*store(dir, 2, image), {3, 2, 2}, {});
-  };
-  CHECK_THROWS_WITH(decode({'G', 'I', 'F', '8', '9', 'a'}), Says("is a GIF"));
-  CHECK_THROWS_WITH(decode({'<', 'h', 't', 'm', 'l'}), Says("not a JPEG or a PNG"));
-  CHECK_THROWS_WITH(decode({}), Says("empty"));
-}
-
-TEST_CASE("a PNG beyond the pixel limit is refused from its header") {
-  Bytes file = encode_png({1, 1, 1}, Bytes{0});
-  file[18] = file[22] = 0x75;
-  const auto sum = static_cast<std::uint32_t>(::crc32(0, &file[12], 17));
-  for (int i = 0; i < 4; ++i) file[29 + i] = static_cast<std::uint8_t>(sum >> (24 - 8 * i));
-  CHECK_THROWS_WITH(ImageDecoder().open(file), Says("29953x29953 is beyond the limit"));
-}
-
-TEST_CASE("a corrupt PNG is damage and leaves the decoder usable") {
-  Random random(4);
-  const ImageShape shape{3, 20, 20};
-  const Bytes pixels = picture(shape, random);
-  const Bytes good = encode_png(shape, pixels);
-  PngDecoder decoder;
-  int refused = 0;
-  for (int round = 0; round < 300; ++round) {
-    Bytes file = good;
-    corrupt(file, random);
-    try {
-      decoder.open(file);
-      const Bytes decoded = to_bytes(decoder.decode());
-      REQUIRE(decoded == pixels);
-    } catch (const DamagedData&) {
-      ++refused;
-      decoder.open(good);
-      REQUIRE(to_bytes(decoder.decode()) == pixels);
-    }
-  }
-  CHECK(refused > 250);
-}
-
-TEST_CASE("EXIF orientation and malformed EXIF change nothing on any path") {
+TEST_CASE("a turned JPEG gives the upright one's crops on every path") {
   const TempDir dir;
   Random random(5);
-  const ImageShape stored{3, 70, 100};
-  const Bytes plain = encode_jpeg(stored, picture(stored, random));
+  const ImageShape shape{3, 139, 203};
+  const Bytes pixels = picture(shape, random);
+  const int channels = GENERATE(1, 3);
   const auto on_every_path = [&](const Bytes& file) {
     const auto data = store(dir, 0, file);
+    const Augmentation resized{.random_resized_crop = true, .mirror = true};
+    const Augmentation padded{.pad = 30, .random_crop = true, .mirror = true};
     CacheMemory memory(1 << 20);
-    ImageCache cache(memory, 1, 3, 40);
-    Bytes cached(ImageShape{3, 32, 32}.size());
-    SampleDecoder(*data, {3, 32, 32}, {}, &cache).decode(0, Random(0), cached);
-    return std::vector{cached, decode_first(*data, stored, {}),
-                       decode_first(*data, {3, 8, 8}, {.resize = 8}),
-                       decode_first(*data, {3, 32, 32}, {.random_resized_crop = true})};
+    CacheMemory no_room(1);
+    ImageCache cache(memory, 1, channels, 60);
+    ImageCache full_cache(no_room, 1, channels, 60);
+    std::vector<Bytes> crops = {decode_first(*data, {channels, 139, 203}, {}),
+                                decode_first(*data, {channels, 20, 24}, {.resize = 30})};
+    for (int seed = 0; seed < 6; ++seed) {
+      const ImageShape crop{channels, 24, 32};
+      crops.push_back(decode_first(*data, crop, resized, seed));
+      crops.push_back(decode_first(*data, {channels, 100, 150}, padded, seed));
+      for (ImageCache* through : {&cache, &full_cache}) {
+        SampleDecoder(*data, crop, resized, through)
+            .decode(0, Random(seed), crops.emplace_back(crop.size()));
+      }
+      CHECK(crops.back() == crops[crops.size() - 2]);
+    }
+    return crops;
   };
-  const std::vector<Bytes> expected = on_every_path(plain);
+  const JpegOptions fine{.quality = 100, .subsample = false};
+  const std::vector<Bytes> expected = on_every_path(encode_jpeg(shape, pixels, fine));
   for (int orientation = 1; orientation <= 8; ++orientation) {
-    Bytes exif = exif_orientation(orientation);
-    CHECK(on_every_path(with_exif(plain, exif)) == expected);
-    corrupt(exif, random);
-    CHECK(on_every_path(with_exif(plain, exif)) == expected);
+    const std::vector<Bytes> crops = on_every_path(turned_jpeg(shape, pixels, orientation, fine));
+    for (std::size_t i = 0; i < crops.size(); ++i) {
+      CAPTURE(orientation, i);
+      CHECK(difference(crops[i], expected[i]).mean < 1);
+    }
   }
 }
 

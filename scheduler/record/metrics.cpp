@@ -163,7 +163,8 @@ std::optional<JobEpoch> Metrics::add(const wire::ValidationReport& report) {
   open.whole.epoch = report.epoch();
   add_report(open.whole.metrics, report);
   auto validation = take_if(++open.reports == validators_, open_validations_, report.epoch());
-  if (validation) done_.last_validation = validation->metrics;
+  if (!validation || validation->metrics.samples == 0) return std::nullopt;
+  done_.last_validation = validation->metrics;
   return validation;
 }
 

@@ -183,6 +183,12 @@ def test_an_elastic_job_reduces_in_host_groups_and_ends_when_it_loses_a_worker(l
 
 
 @pytest.mark.slow
+def test_checkpoints_that_would_not_be_taken_are_refused(launch):
+    job = launch(LOOP + "\n    step()", workers=1, flags=["--checkpoint-steps", 5], check=False)
+    assert job.status != 0 and "--checkpoint-steps would save nothing" in job.summary["error"]
+
+
+@pytest.mark.slow
 def test_an_observed_job_on_a_slow_link_waits_for_its_own_all_reduce(launch, hosts):  # noqa: F811
     ending = """
     from torch.utils.checkpoint import checkpoint

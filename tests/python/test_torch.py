@@ -159,7 +159,7 @@ def test_a_list_of_models_with_two_optimizers_is_validated_on_worker_0(
 ) -> None:
     script = """
         import sys
-        import torch
+        import pytest, torch
         from torch.utils.data import DataLoader
         import paceline.torch
 
@@ -186,17 +186,22 @@ def test_a_list_of_models_with_two_optimizers_is_validated_on_worker_0(
                         parts[1](parts[0](batch))
         assert keys.count("0.weight") == keys.count("1.weight") == 6
         if store.rank == 0:
-            optimizers[0].end_epoch(100, accuracy=0.75)
-            optimizers[0].end_epoch()
+            optimizers[0].end_epoch(accuracy=0.75)
+            optimizers[0].end_epoch(0, accuracy=torch.nan)
         else:
+            with pytest.raises(paceline.UsageError, match="how many samples 'accuracy'"):
+                optimizers[0].end_epoch(accuracy=0.5)
             optimizers[0].end_epoch()
-            optimizers[0].end_epoch(accuracy=0.5)
+            optimizers[0].end_epoch(30, accuracy=0.5)
+        optimizers[0].end_epoch()
     """
     job = launch(script, device)
     summary = job.summary
     assert (summary["steps"], summary["samples"]) == (6, 48)
-    assert (summary["val_accuracy"], summary["val_samples"]) == (0.75, 100)
-    assert "its validation does not count" in job.output
+    assert (summary["val_accuracy"], summary["val_samples"]) == (0.5, 30)
+    lines = map(json.loads, (job.run / "metrics.jsonl").read_text().splitlines())
+    validations = [line for line in lines if line["event"] == "validation"]
+    assert [(v["accuracy"], v["samples"]) for v in validations] == [(0.75, 100), (0.5, 30)]
 
 
 @pytest.mark.slow

@@ -29,11 +29,10 @@ BESIDE = """
         model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Linear(4, 1)).to(device)
         return model, torch.optim.SGD(model.parameters(), 0.25)
 
-    def hooked(wrapper, calls):
-        def hook(state, bucket):
-            calls.append(bucket.index())
-            return allreduce_hook(state, bucket)
+    calls, all_reduce = [], torch.distributed.all_reduce
+    torch.distributed.all_reduce = lambda *a, **k: calls.append(a) or all_reduce(*a, **k)
 
+    def hooked(wrapper, hook=allreduce_hook):
         wrapper.register_comm_hook(None, hook)
         return wrapper
 
@@ -48,20 +47,21 @@ BESIDE = """
         return [parameter.detach().clone() for parameter in wrapper.parameters()]
 
     model, own = build()
-    expected = train(hooked(DistributedDataParallel(model), []), own)
+    expected = train(hooked(DistributedDataParallel(model)), own)
 
     cases = [{}, {"find_unused_parameters": True, "gradient_as_bucket_view": True}]
     for update, first, options in [
         *itertools.product(("workers", "servers"), ("wrapper", "optimizer"), cases),
         ("workers", "wrapper", {"static_graph": True}),
     ]:
-        (model, own), calls, keys = build(), [], []
+        (model, own), keys = build(), []
+        calls.clear()
         if first == "wrapper":
-            wrapper = hooked(DistributedDataParallel(model, **options), calls)
+            wrapper = hooked(DistributedDataParallel(model, **options))
         given = wrapper if first == "wrapper" else model
         optimizer = DistributedOptimizer(own, given, update=update)
         if first == "optimizer":
-            wrapper = hooked(DistributedDataParallel(model, **options), calls)
+            wrapper = hooked(DistributedDataParallel(model, **options))
         store, exchange = optimizer.store, optimizer.store.exchange
         store.exchange = lambda bucket: keys.extend(c.key for c in bucket) or exchange(bucket)
         torch.testing.assert_close(train(wrapper, optimizer), expected, rtol=0, atol=0)
@@ -92,6 +92,14 @@ BESIDE = """
     optimizer = DistributedOptimizer(torch.optim.SGD(model[0].parameters()), model[0])
     with pytest.raises(UsageError, match="whose '1.weight' is no parameter of its model"):
         train(DistributedDataParallel(model), optimizer)
+
+    def add_noise(state, bucket):
+        bucket.buffer().add_(torch.randn_like(bucket.buffer()))
+        return allreduce_hook(state, bucket)
+
+    model, own = build()
+    with pytest.raises(UsageError, match="hook 'add_noise' does would be left out"):
+        train(hooked(DistributedDataParallel(model), add_noise), DistributedOptimizer(own, model))
     torch.distributed.destroy_process_group()
 """
 

@@ -82,6 +82,13 @@ def test_drift_is_mended_if_it_is_rounding_and_otherwise_ends_the_job(
     optimizer.close()
 
     model, optimizer = build()
+    model.append(nn.Linear(3, 3).to(device))
+    with pytest.raises(paceline.UsageError, match="has gained '2.weight'"):
+        torch.optim.SGD(model[2].parameters()).step()
+    torch.optim.SGD(nn.Linear(3, 3).parameters()).step()
+    optimizer.close()
+
+    model, optimizer = build()
     train(model, optimizer, 14)
     model[1].bias.data.add_(store.rank)
     train(model, optimizer, 1)
@@ -92,7 +99,27 @@ def test_drift_is_mended_if_it_is_rounding_and_otherwise_ends_the_job(
     assert job.output.count("all was as it should be") == 2, job.output
     assert "in 'model8.0.weight' at the end, and the model file has" in job.output
     assert job.status != 0
-    assert "in 'model9.1.bias' at the end of training" in job.summary["error"]
+    assert "in 'model10.1.bias' at the end of training" in job.summary["error"]
+
+
+@pytest.mark.parametrize("when", ["after", pytest.param("during", marks=pytest.mark.slow)])
+def test_one_workers_write_to_a_last_row_fails_the_job_only_during_training(
+    launch: Launcher, device: str, when: str
+) -> None:
+    script = """
+    model = nn.Linear(6, 100).to(device)
+    optimizer = paceline.torch.DistributedOptimizer(torch.optim.SGD(model.parameters()), model)
+    train(model, optimizer, 3)
+    if store.rank == 0:
+        (model.weight.data if sys.argv[2] == "after" else model.weight.detach())[-1] = 7
+    if sys.argv[2] == "during":
+        train(model, optimizer, 1)
+    """
+    job = launch(PRELUDE + script, device, when, check=when == "after")
+    if when == "after":
+        assert load_file(job.run / "model.safetensors")["weight"][-1].tolist() == [7] * 6
+    else:
+        assert "in 'weight' at the end of training" in job.summary["error"]
 
 
 def test_the_model_file_is_the_final_state_dict_and_frozen_tensors_stay_off_the_servers(

@@ -1,7 +1,7 @@
 """Finds replicas that have drifted apart, by comparing three numbers for each parameter."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
@@ -45,6 +45,13 @@ class _Trace:
                 self._places.setdefault((each.device, each.dtype), []).append(place)
         self._samples = [torch.cat(places) for places in self._places.values()]
 
+    @property
+    def writes(self) -> int:
+        return sum(count for count, _ in self._marks)
+
+    def hash_samples(self) -> float:
+        return sum(_digest_of(each)[0].item() for each in self._samples)
+
     def still_fits(self, parameters: Iterable[torch.Tensor]) -> bool:
         marks, samples = self._marks, self._samples
         self.take(parameters)
@@ -74,31 +81,39 @@ class ReplicaCheck:
         self._steps = 0
         self._digest: Readback | None = None  # read a step later, so that no GPU is waited for
         self._trace = _Trace()  # of the last step's weights
+        self._writes_when_compared = 0
         job.store.before_close(self.finish)
 
     def after_step(self) -> None:
         """On every worker, wherever the replicas should be equal."""
         if not self._parameters:
             return
-        if self._digest is not None:
-            digest, self._digest = self._digest, None
+        digest, self._digest = self._digest, None
+        if digest is not None:
             self._compare_in_training(digest)
         self._steps += 1
         if self._steps in _EARLY_STEPS or self._steps % self._every == 0:
             self._digest = self._take_digest()
         if self._enforces:
             self._trace.take(self._parameters.values())
+            if digest is not None:
+                self._writes_when_compared = self._trace.writes
 
     def finish(self) -> None:
         """A last comparison, with the workers that have finished before this one."""
         if not self._parameters:
             return
         # Scripts load their best or their averaged weights after training, often on one worker.
+        # So the job fails only if its last step had already left signs of a difference.
+        samples = self._trace.hash_samples()
+        writes = self._trace.writes - self._writes_when_compared
         as_trained = self._trace.still_fits(self._parameters.values())
-        _, apart, changed = self._compare("the end", self._take_digest(), True, not as_trained)
+        signs = [not as_trained, samples, -samples, writes, -writes]
+        _, apart, (changed, *bounds) = self._compare("the end", self._take_digest(), True, signs)
+        were_unequal = bounds[0] != -bounds[1] or bounds[2] != -bounds[3]
         trained = [name for name in apart if self._parameters[name].requires_grad]
         self.close()
-        if trained and not changed:
+        if trained and were_unequal and not changed:
             raise Error(f"{_difference(trained)} at the end of training.\n  {_ADVICE}")
         if apart:
             self._store.warn(
@@ -122,17 +137,17 @@ class ReplicaCheck:
             broadcast(self._store, self._name, (self._parameters[name] for name in unequal))
 
     def _compare(
-        self, when: str, digest: Readback, partial: bool, flag: bool = False
-    ) -> tuple[list[str], list[str], bool]:
-        """The parameters that differ, those that do beyond rounding, and whether any has `flag`."""
+        self, when: str, digest: Readback, partial: bool, more: Sequence[float] = ()
+    ) -> tuple[list[str], list[str], list[float]]:
+        """The parameters that differ, those that do beyond rounding, and the maxima of `more`."""
         own = digest.wait().numpy()
-        *extremes, flagged = self._members.reduce(
+        maxima = self._members.reduce(
             f"{self._name} in {when}, step {self._steps}",
-            [*own.ravel(), *-own.ravel(), flag],
+            [*own.ravel(), *-own.ravel(), *more],
             "max",
             partial=partial,
         )
-        highest, negated_lowest = np.reshape(extremes, (2, -1, 3)).tolist()
+        highest, negated_lowest = np.reshape(maxima[: 2 * own.size], (2, -1, 3)).tolist()
         unequal, apart = [], []
         rows = zip(self._parameters.items(), highest, negated_lowest, strict=True)
         for (name, parameter), high, low in rows:
@@ -141,7 +156,7 @@ class ReplicaCheck:
             unequal.append(name)
             if not all(_is_rounding(high[i] + low[i], high[2], parameter.dtype) for i in (1, 2)):
                 apart.append(name)
-        return unequal, apart, flagged > 0
+        return unequal, apart, maxima[2 * own.size :]
 
     def _take_digest(self) -> Readback:
         digests = [_digest_of(parameter) for parameter in self._parameters.values()]

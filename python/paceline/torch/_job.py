@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
 
@@ -63,17 +63,18 @@ class Job:
 
     @staticmethod
     def of(
-        store: KVStore,
-        settings: Mapping[str, object],
-        phrases: Mapping[str, str] | None = None,
-        warnings: Sequence[str] = (),
+        store: KVStore, settings: Mapping[str, object], phrases: Mapping[str, str] | None = None
     ) -> "Job":
         """Collective. The first call describes the run."""
+        if store.checkpoint_steps > 0:
+            raise UsageError(
+                "Paceline takes no checkpoints of a PyTorch script, so --checkpoint-steps would "
+                "save nothing.\n  Leave it out, and call torch.save in the script."
+            )
         if store not in _jobs:
             store.describe(
                 settings,
                 local_settings={"framework": f"PyTorch {torch.__version__}"},
-                warnings=warnings,
                 log_every=LOG_EVERY,
                 phrases={**_PHRASES, **(phrases or {})},
             )

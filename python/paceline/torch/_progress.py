@@ -9,7 +9,7 @@ from typing import Any, SupportsFloat
 import torch
 from torch import nn
 
-from paceline.kvstore import KVStore
+from paceline.kvstore import KVStore, UsageError
 from paceline.torch import _collective_waits
 from paceline.torch._forwards import forwards
 from paceline.torch._private import uncompiled
@@ -53,6 +53,7 @@ class Progress:
         self._unreported: list[_Step] = []  # a script may still record the loss of the last
         self._under_way = False  # the step has had a forward or a backward pass
         self._evaluating = False
+        self._evaluated = 0  # samples, since the last training pass or the end of an epoch
         self._steps = 0
         self._epoch = 0
         self._first_of_epoch = 0
@@ -73,11 +74,12 @@ class Progress:
         if torch.is_grad_enabled():
             if self._evaluating:
                 self._step.began = time.monotonic()
-            self._under_way, self._evaluating = True, False
+            self._under_way, self._evaluating, self._evaluated = True, False, 0
             if arguments:
                 self._step.forwarded += size_of_batch(arguments)
         elif not module.training and not self._under_way:
             self._evaluating = True
+            self._evaluated += size_of_batch(arguments)
             self._input.take_samples()
 
     def record(self, samples: int, metrics: Mapping[str, SupportsFloat]) -> None:
@@ -103,21 +105,25 @@ class Progress:
             step.loaded, self._step.ahead = step.forwarded, self._input.last_batch
         self._under_way = self._evaluating = False
 
-    def end_epoch(self, samples: int, validation: Mapping[str, SupportsFloat]) -> None:
+    def end_epoch(self, samples: int | None, validation: Mapping[str, SupportsFloat]) -> None:
+        if samples is None and validation and self._evaluated == 0:
+            raise UsageError(
+                f"end_epoch() cannot tell over how many samples '{next(iter(validation))}' is a "
+                "mean.\n  Pass their number first, or 0 on a worker that has validated none."
+            )
+        samples = self._evaluated if samples is None else samples
+        validation = validation if samples > 0 else {}
         sums = {name: float(_number(name, mean)) * samples for name, mean in validation.items()}
         trained_until = self._step.began
         self.flush()
         self._store.report_epoch(self._epoch, seconds=max(trained_until - self._epoch_began, 0))
-        if validation and samples == 0:
-            self._store.warn("end_epoch() was given no `samples`, so its validation does not count")
-        # The scheduler waits for all workers' reports, also if worker 0 has validated alone.
-        if validation or self._store.rank > 0:
-            self._store.report_validation(self._epoch, samples=samples, metrics=sums)
+        # The scheduler waits for all workers' reports, also if one has validated alone.
+        self._store.report_validation(self._epoch, samples=samples * bool(sums), metrics=sums)
         self._input.take_samples()
         self._epoch += 1
         self._first_of_epoch = self._steps
         self._epoch_began = self._step.began = time.monotonic()
-        self._evaluating = False
+        self._evaluating, self._evaluated = False, 0
 
     def flush(self) -> None:
         steps, self._unreported = self._unreported, []

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
 from torch.nn.parallel import DistributedDataParallel
 
 from paceline.kvstore import UsageError
@@ -22,6 +23,14 @@ _SWITCHES = (
     "require_forward_param_sync",
     "find_unused_parameters",
     "static_graph",
+)
+# These only approach the mean that takes their place.
+_HOOKS_THAT_AVERAGE = (
+    default_hooks.allreduce_hook,
+    default_hooks.fp16_compress_hook,
+    default_hooks.bf16_compress_hook,
+    powerSGD_hook.powerSGD_hook,
+    powerSGD_hook.batched_powerSGD_hook,
 )
 
 
@@ -105,7 +114,14 @@ def _require_replaceable(wrapper: DistributedDataParallel, within: list[Replica]
             "DistributedOptimizer cannot take over the exchange from a DDP that has "
             "delay_all_reduce_named_params.\n  Leave that argument out."
         )
-    if job.members.is_first and _private.communication_hooks(wrapper):
+    hooks = _private.communication_hooks(wrapper)
+    if own := [hook for hook in hooks if hook not in _HOOKS_THAT_AVERAGE]:
+        raise UsageError(
+            "DistributedOptimizer takes over the exchange from DDP, so what the communication hook "
+            f"'{getattr(own[0], '__name__', own[0])}' does would be left out.\n"
+            "  Remove the hook, or use the optimizer as it is."
+        )
+    if job.members.is_first and hooks:
         job.store.warn(
             "DistributedOptimizer exchanges the gradients, so DDP's communication hook is not "
             "called. To send fewer bytes, use --wire-dtype."

@@ -12,6 +12,7 @@ from paceline.torch._average.strategy import Average
 from paceline.torch._backward import untraced
 from paceline.torch._job import Job, find_store
 from paceline.torch._members import Members
+from paceline.torch._plain_optimizers import watch_plain_optimizers
 from paceline.torch._replica import Replica, check_model, require_known
 from paceline.torch._scalers import watch_scalers
 from paceline.torch._servers.rules import rule_of
@@ -20,7 +21,6 @@ from paceline.torch._strategy import Strategy
 from paceline.torch._wrappers import watch_wrappers
 
 _OVERLAP = 'With `update="servers", overlap_forward=True`, that could overlap the next forward too.'
-_NO_CHECKPOINTS = "DistributedOptimizer takes no checkpoints: use torch.save in the script"
 
 
 class DistributedOptimizer(torch.optim.Optimizer):
@@ -80,7 +80,6 @@ class DistributedOptimizer(torch.optim.Optimizer):
                 "buffers": "worker 0's" if broadcast_buffers else "each worker's own",
             },
             phrases={} if overlap_forward else {"overlap": _OVERLAP},
-            warnings=[_NO_CHECKPOINTS] if self.store.checkpoint_steps > 0 else [],
         )
         self._replica = Replica.of(self._job, model)
         self._replica.prepare(self.update == "servers", broadcast_buffers)
@@ -95,6 +94,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
         self._job.add_optimizer(self._algorithm.synchronize)
         if self._job.is_led_by(self._algorithm.synchronize):
             self._job.progress.follow(model)
+        watch_plain_optimizers()
         watch_scalers()
         watch_wrappers()
 
@@ -172,11 +172,12 @@ class DistributedOptimizer(torch.optim.Optimizer):
         """
         self._job.progress.record(samples, metrics)
 
-    def end_epoch(self, samples: int = 0, **validation: SupportsFloat) -> None:
+    def end_epoch(self, samples: int | None = None, **validation: SupportsFloat) -> None:
         """Ends an epoch in the log. Every worker calls it.
 
         `validation` has the means over the `samples` that this worker has evaluated, if any.
-        It counts only if worker 0 has some.
+        Without `samples`, those count that the model has seen since its last training pass,
+        under `eval()` and `no_grad()`.
         """
         self._job.progress.end_epoch(samples, validation)
 

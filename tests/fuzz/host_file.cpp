@@ -10,7 +10,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   HostList list;
   try {
     list = parse_hosts({reinterpret_cast<const char*>(data), size}, "hosts");
-  } catch (const UsageError&) {
+  } catch (const Error&) {
     return 0;
   }
   for (const Host& host : list.hosts) {

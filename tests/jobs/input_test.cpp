@@ -129,6 +129,21 @@ TEST_CASE_METHOD(Photos, "classes that cannot be matched with the model's are po
   CHECK_THAT(runs.launch("-n 1", validate).output, Says("has 2 classes and the model has 3"));
 }
 
+TEST_CASE_METHOD(Photos, "a label file trains the weights that the same class folders do") {
+  const fs::path folders = put("folders", {"ant", "bee"}, 4);
+  std::string table = "id,breed\n";
+  for (int i = 0; i < 8; ++i) {
+    const char* name = i < 4 ? "ant" : "bee";
+    write_bytes(runs.folder() / fmt::format("flat/images/{}.jpg", i),
+                read_bytes(folders / name / fmt::format("{}.JPG", i % 4)));
+    table += fmt::format("{},{}\n", i, name);
+  }
+  write_text(runs.folder() / "flat/labels.csv", table);
+  const Words flags = words(kSmall + std::string("--batch-size 4 --num-epochs 2"));
+  CHECK((runs.train("", runs.folder() / "flat/labels.csv", flags).model_bytes() ==
+         runs.train("", folders, flags).model_bytes()));
+}
+
 TEST_CASE_METHOD(Photos, "a single class is doubted and counted in the singular") {
   const Run run =
       runs.train("", put("train", {"ant"}, 2), words(kSmall + std::string("--num-epochs 1")));

@@ -12,9 +12,9 @@ namespace paceline {
 namespace {
 
 constexpr const char* kPurpose =
-    "paceline pack SOURCE OUTPUT.rec packs class folders or a .lst file into RecordIO, with a .idx "
-    "beside it. paceline pack --check SOURCE decodes every image of any data set, and names the "
-    "damaged ones.";
+    "paceline pack SOURCE OUTPUT.rec packs class folders, or the images of a label file (.csv, "
+    ".txt or .lst), into RecordIO, with a .idx beside it. paceline pack --check SOURCE decodes "
+    "every image of any data set, and names the damaged ones.";
 
 // Flags may stand before, between and after the other words. Nothing if it printed the help.
 std::optional<std::vector<std::string>> parse_words(const std::vector<std::string>& arguments,
@@ -29,14 +29,15 @@ std::optional<std::vector<std::string>> parse_words(const std::vector<std::strin
     line.number("--resize", options.image.resize, {0, 16384}, "shrink the shorter side to this");
     line.toggle("--center-crop", options.image.centre_crop, "cut a square first");
     line.number("--quality", options.image.quality, {1, 100}, "of resized JPEGs (95)");
-    line.path("--root", root, "where a list's paths start (the list's folder)");
+    line.path("--root", root, "where a label file's paths start (beside it)");
     line.path("--class-names", class_names, "number the classes as this file does, one to a line");
-    line.choice("--split", split, {"train", "val"}, "of a folder that holds both (train)");
+    line.choice("--split", split, {"train", "val"}, "of a source that holds both (train)");
     bool shuffle = false;
     bool keep_order = false;
-    line.toggle("--shuffle", shuffle, "into a fixed, mixed order; the default but for a list");
+    line.toggle("--shuffle", shuffle,
+                "into a fixed, mixed order; the default but for a label file");
     line.toggle("--no-shuffle", keep_order, "keep the source's order");
-    line.toggle("--pack-label", options.all_labels, "keep all labels of a list's line");
+    line.toggle("--pack-label", options.all_labels, "keep all labels of a line in a .lst");
     line.number("--threads,--num-thread", options.threads, {1, 1024}, "(the available cores)");
     line.number("--max-bad-samples", options.max_bad_samples, {0, 1e15}, "skip up to so many");
     line.toggle("--overwrite", options.overwrite, "replace the output files");
@@ -96,6 +97,8 @@ int pack_main(const std::vector<std::string>& arguments) {
            },
        .warn = [&](const std::string& text) { console.print("warning: " + printable(text)); }});
   display.clear();
+  if (result.unused.count > 0)
+    console.print_output("Not read: " + printable(result.unused.describe()));
   const std::string found =
       format_count(result.images, "image") + " of " + format_count(result.classes, "class");
   if (options->output.empty()) {

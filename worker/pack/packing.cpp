@@ -10,98 +10,109 @@
 #include <memory>
 
 #include "common/base/error.h"
-#include "common/base/text.h"
 #include "common/base/units.h"
 #include "worker/data/dataset/class_names.h"
+#include "worker/data/dataset/data_files.h"
+#include "worker/data/dataset/listed_dataset.h"
+#include "worker/data/dataset/relabelling.h"
 #include "worker/data/formats/image_records.h"
 #include "worker/data/loader/data_order.h"
-#include "worker/pack/listed_dataset.h"
 #include "worker/pack/record_writer.h"
+#include "worker/pack/skip_budget.h"
 
 namespace paceline {
 namespace {
-
-namespace fs = std::filesystem;
 
 // Records that may wait for the writer. It bounds the memory.
 constexpr std::uint64_t kAheadPerThread = 16;
 
 struct Packed {
+  std::uint64_t sample = 0;
   std::uint64_t key = 0;
   std::vector<std::uint8_t> record;
   std::optional<DamagedSample> damage;
 };
 
-std::unique_ptr<Dataset> open_source(const PackOptions& options, const PackObserver& observer) {
-  std::vector<std::string> names;
-  if (!options.class_names.empty()) names = read_class_names(options.class_names);
-  const fs::path path = options.source;
-  if (const std::string extension = lower_case(path.extension());
-      extension == ".lst" || extension == ".txt" || extension == ".tsv") {
-    return std::make_unique<ListedDataset>(read_image_list(path),
-                                           options.root.empty() ? path.parent_path() : options.root,
-                                           std::move(names));
+struct PackSource {
+  std::unique_ptr<Dataset> data;
+  const ListedDataset* list = nullptr;  // within `data`, with the same samples; or null
+  std::vector<std::string> class_names;
+};
+
+PackSource open_source(const PackOptions& options, const PackObserver& observer) {
+  DataSource source{.path = options.source,
+                    .split = options.split,
+                    .names_from_user = !options.class_names.empty(),
+                    .skip_damaged = true,
+                    .progress = observer.progress};
+  if (source.names_from_user) source.class_names = read_class_names(options.class_names);
+  PackSource opened;
+  if (const DataFiles files = find_data_files(source.path, source.split);
+      files.format != nullptr && files.format->open == open_listed_dataset) {
+    std::unique_ptr<ListedDataset> list = open_label_file(
+        files, source, {options.root, options.all_labels || options.output.empty()});
+    opened.list = list.get();
+    opened.data = relabel(std::move(list), source);
+  } else if (!options.root.empty() || options.all_labels) {
+    fail<UsageError>(
+        "--root and --pack-label belong to a label file (.csv, .txt or .lst), and {} is none",
+        options.source);
+  } else {
+    opened.data = open_dataset(source);
   }
-  if (!options.root.empty() || options.all_labels) {
-    fail<UsageError>("--root and --pack-label belong to a .lst file, and {} is none",
-                     options.source);
-  }
-  std::unique_ptr<Dataset> data = open_dataset(DataSource{.path = options.source,
-                                                          .split = options.split,
-                                                          .class_names = names,
-                                                          .skip_damaged = true,
-                                                          .progress = observer.progress});
-  if (data->native_shape()) fail("{} is IDX, which is read as it is", options.source);
-  if (!names.empty() && data->info().class_names.empty()) {
-    fail<UsageError>("--class-names needs class folders or a .lst file, and {} is neither",
-                     options.source);
-  }
-  return data;
+  if (opened.data->native_shape()) fail("{} is IDX, which is read as it is", options.source);
+  opened.class_names =
+      source.names_from_user ? source.class_names : opened.data->info().class_names;
+  return opened;
 }
 
 // The record at `position` in the output. Only for the threads of one packing's pool, which each
 // keep a decoder and its buffers until they end.
-Packed make_record(const Dataset& data, const PackOptions& options, std::uint64_t position) {
+Packed make_record(const PackSource& source, const PackOptions& options, std::uint64_t position) {
   thread_local ImagePacker packer(options.image);
   thread_local std::vector<std::uint8_t> stored;
-  const auto* list = dynamic_cast<const ListedDataset*>(&data);
-  const bool shuffle = options.shuffle.value_or(list == nullptr && !options.output.empty());
+  const Dataset& data = *source.data;
+  const bool shuffle = options.shuffle.value_or(source.list == nullptr && !options.output.empty());
   const std::uint64_t sample = shuffle ? EpochPermutation(data.size(), 0, 0)[position] : position;
-  const std::uint64_t key = list != nullptr ? list->line(sample).key : sample;
-  const auto label = static_cast<float>(data.label(sample));
-  const std::span<const float> labels =
-      options.all_labels ? list->line(sample).labels : std::span(&label, 1);
+  std::uint64_t key = sample;
+  std::vector<float> labels = {static_cast<float>(data.label(sample))};
+  if (source.list != nullptr) {
+    const ListedImage& line = source.list->line(sample);
+    key = line.key;
+    labels.insert(labels.end(), line.more_labels.begin(), line.more_labels.end());
+  }
   try {
-    return {key, make_image_record(key, labels, packer.prepare(data.read(sample, stored)))};
+    return {sample, key, make_image_record(key, labels, packer.prepare(data.read(sample, stored)))};
   } catch (const DamagedData& damage) {
-    return {.damage = DamagedSample{data.describe_sample(sample), damage.what()}};
+    return {.sample = sample, .damage = DamagedSample{data.describe_sample(sample), damage.what()}};
   }
 }
 
 }  // namespace
 
 PackResult pack(const PackOptions& options, const PackObserver& observer) {
+  const PackSource source = open_source(options, observer);
+  const Dataset* const data = source.data.get();
   std::optional<RecordWriter> writer;
-  if (!options.output.empty()) writer.emplace(options.output, options.overwrite);
-  const std::unique_ptr<Dataset> data = open_source(options, observer);
+  if (!options.output.empty()) {
+    writer.emplace(options.output, RecordWriter::Options{.class_names = source.class_names,
+                                                         .sources = data->info().sources,
+                                                         .names_file = options.class_names,
+                                                         .overwrite = options.overwrite});
+  }
   for (const std::string& warning : data->info().warnings) observer.warn(warning);
-  // Before any work, as a name may be refused.
-  const std::string class_names = writer ? class_names_text(data->info().class_names) : "";
 
-  PackResult result{.classes = data->classes()};
-  const std::uint64_t budget = options.max_bad_samples.value_or(
-      writer ? default_max_bad_samples(data->size()) : std::numeric_limits<std::uint64_t>::max());
-  const auto skip = [&](const DamagedSample& damage) {
+  PackResult result{.classes = std::max<int>(data->classes(), source.class_names.size()),
+                    .unused = data->info().unused};
+  SkipBudget budget(*data, source.class_names,
+                    writer || options.max_bad_samples ? options.max_bad_samples
+                                                      : std::numeric_limits<std::uint64_t>::max());
+  const auto skip = [&](const DamagedSample& damage, std::optional<int> label) {
     result.skipped += damage.samples;
     observer.warn(fmt::format("skipped {}: {}", damage.location, damage.reason));
-    if (result.skipped > budget) {
-      fail(
-          "more than {} cannot be used, so nothing was written.\nCheck the paths, or raise "
-          "--max-bad-samples.",
-          format_count(budget, "image"));
-    }
+    budget.spend(damage.samples, label);
   };
-  std::ranges::for_each(data->info().damaged, skip);
+  for (const DamagedSample& damage : data->info().damaged) skip(damage, std::nullopt);
 
   boost::asio::thread_pool pool(options.threads);
   std::deque<std::future<Packed>> pending;
@@ -111,14 +122,14 @@ PackResult pack(const PackOptions& options, const PackObserver& observer) {
     observer.progress(activity, static_cast<double>(done) / static_cast<double>(data->size()));
     while (pending.size() < std::min(kAheadPerThread * options.threads, data->size() - done)) {
       const auto make = [&, position = done + pending.size()] {
-        return make_record(*data, options, position);
+        return make_record(source, options, position);
       };
       pending.push_back(boost::asio::post(pool, std::packaged_task<Packed()>(make)));
     }
     const Packed packed = pending.front().get();
     pending.pop_front();
     if (packed.damage) {
-      skip(*packed.damage);
+      skip(*packed.damage, data->label(packed.sample));
       continue;
     }
     if (writer) writer->add(packed.key, packed.record);
@@ -126,7 +137,7 @@ PackResult pack(const PackOptions& options, const PackObserver& observer) {
     result.bytes += packed.record.size();
   }
   if (writer && result.images == 0) fail("no image of {} can be used", options.source);
-  if (writer) writer->commit(class_names);
+  if (writer) writer->commit();
   return result;
 }
 

@@ -11,14 +11,14 @@
 namespace paceline {
 
 struct PackOptions {
-  std::string source;                 // a .lst file, or any data set of image files
+  std::string source;                 // any data set of image files
   std::filesystem::path output;       // the .rec; empty: only decode, to find damage
-  std::filesystem::path root;         // of a list's relative paths; empty: the list's folder
+  std::filesystem::path root;         // of a label file's relative paths; empty: it is looked for
   std::filesystem::path class_names;  // a file that numbers the classes, or empty
   Split split = Split::kTraining;
   ImageOptions image;
-  std::optional<bool> shuffle;  // by default all but a list
-  bool all_labels = false;      // of a list's line, and not only the first
+  std::optional<bool> shuffle;  // by default all but a label file
+  bool all_labels = false;      // of a line in a .lst, which may otherwise have only one
   bool overwrite = false;
   int threads = 1;
   std::optional<std::uint64_t> max_bad_samples;
@@ -35,6 +35,7 @@ struct PackResult {
   std::uint64_t skipped = 0;
   std::uint64_t bytes = 0;
   int classes = 0;
+  UnusedFiles unused;
 };
 
 // Writes the .rec and beside it a .idx, and a .classes if the classes have names. The bytes do not

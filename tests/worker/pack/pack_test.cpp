@@ -123,24 +123,66 @@ TEST_CASE_METHOD(Packing, "a list is refused by line for a label that would chan
     CHECK_THROWS_WITH(pack_list("0\t0\ta.jpg\n\n1\t"s + label + "\ta.jpg\n"),
                       Says("line 3 of") && Says(label));
   }
-  CHECK_THROWS_WITH(pack_list("a.jpg 1\n"), Says("line 1 of"));
+  CHECK_THROWS_WITH(pack_list("1 a.jpg\n"), Says("line 1 of"));
   CHECK_THROWS_WITH(pack_list("4\t0\ta.jpg\n4\t1\ta.jpg\n"), Says("repeats the key 4"));
   CHECK_THROWS_WITH(pack_list("\r\n"), Says("lists no images"));
 }
 
-TEST_CASE_METHOD(Packing, "further labels are stored only on request") {
+TEST_CASE_METHOD(Packing, "further labels are stored on request and never dropped") {
   const Bytes image = put_image("a.jpg");
-  options.all_labels = GENERATE(false, true);
-  pack_list("0\t2\t0.5\t7\ta.jpg\n");
+  const std::string list = "0\t2\t0.5\t7\ta.jpg\n";
+  CHECK_THROWS_WITH(pack_list(list), Says("has 3 labels") && Says("--pack-label"));
+  options.all_labels = true;
+  pack_list(list);
   Bytes payload;
   read_record(InputFile(options.output), 0, kRecordLimit, payload);
-  CHECK(payload.size() - image.size() == (options.all_labels ? 36 : 24));
-  CHECK(packed()->label(0) == 2);
-  CHECK(image_of(*packed(), 0) == image);
+  CHECK(payload.size() - image.size() == 36);
+}
+
+TEST_CASE_METHOD(Packing, "a label file packs the images of its root with their class names") {
+  const Bytes dog = put_image("far/away/1.jpg");
+  put_image("far/away/2.jpg");
+  options.source = dir / "labels.csv";
+  options.root = dir / "far/away";
+  write_text(options.source, "id,breed\n1,dog\n2,cat\n");
+  run();
+  CHECK(labels_of(*packed()) == std::vector{1, 0});
+  CHECK(packed()->info().class_names == std::vector<std::string>{"cat", "dog"});
+  CHECK(image_of(*packed(), 0) == dog);
+}
+
+TEST_CASE_METHOD(Packing, "neither the source nor a file of the user's class names is replaced") {
+  put_image("a.jpg");
+  write_text(dir / "out/a.classes", "cat\r\ndog\r\n");
+  const Bytes names = read_bytes(dir / "out/a.classes");
+  CHECK_THROWS_WITH(pack_list("0\t1\ta.jpg\n"), Says("would be taken for the class names"));
+  options.class_names = dir / "out/a.classes";
+  options.overwrite = false;
+  const Bytes records = pack_list("0\t1\ta.jpg\n");
+  CHECK(read_bytes(dir / "out/a.classes") == names);
+
+  options.overwrite = true;
+  options.image.resize = 4;
+  options.source = dir / GENERATE("out", "out/../out/a.rec");
+  CHECK_THROWS_WITH(run(), Says("a.rec, which is being read"));
+  CHECK(read_bytes(options.output) == records);
+}
+
+TEST_CASE_METHOD(Packing, "by default neither a class nor over one image in twenty is left out") {
+  for (int i = 0; i < 95; ++i) put_image(fmt::format("in/a/{}.jpg", i));
+  for (int i = 1; i < 5; ++i) write_text(dir / fmt::format("in/a/bad{}.jpg", i), "");
+  write_text(dir / "in/b/bad.jpg", "");
+  CHECK_THROWS_WITH(run(), Says("most images of class 'b'"));
+  fs::rename(dir / "in/b/bad.jpg", dir / "in/a/bad0.jpg");
+  CHECK(run().skipped == 5);
+  write_text(dir / "in/a/0.jpg", "");
+  CHECK_THROWS_WITH(run(), Says("more than 5 images"));
+  options.max_bad_samples = 6;
+  CHECK(run().skipped == 6);
 }
 
 TEST_CASE_METHOD(Packing, "damaged images are named and left out until there are too many") {
-  for (int i = 0; i < 4; ++i) put_image(fmt::format("in/b/{}.jpg", i));
+  for (int i = 0; i < 4; ++i) put_image(fmt::format("in/a/{}.jpg", i));
   Bytes cut = put_image("in/a/cut.jpg", {3, 64, 64});
   cut.resize(cut.size() - 100);
   write_bytes(dir / "in/a/cut.jpg", cut);
@@ -148,7 +190,7 @@ TEST_CASE_METHOD(Packing, "damaged images are named and left out until there are
   options.shuffle = false;
   CHECK(run().skipped == 2);
   CHECK(packed()->size() == 4);
-  CHECK_THAT(warnings.at(0), Says("in/a/cut.jpg: the JPEG cannot be decoded"));
+  CHECK_THAT(warnings.at(1), Says("in/a/cut.jpg: the JPEG cannot be decoded"));
 
   const Bytes before = read_bytes(options.output);
   put_image("in/a/9.jpg");
@@ -167,7 +209,7 @@ TEST_CASE_METHOD(Packing, "a class whose name no list may hold is refused before
   write_text(dir / "in/other/empty.jpg", "");
   CHECK_THROWS_WITH(run(), Says(shown) && Says("Rename its folder"));
   CHECK(warnings.empty());
-  CHECK(fs::is_empty(dir / "out"));
+  CHECK_FALSE(fs::exists(dir / "out"));
   options.output.clear();
   CHECK(run().images == 1);
 }

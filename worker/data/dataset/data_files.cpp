@@ -12,6 +12,7 @@
 #include "common/base/file_descriptor.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
+#include "worker/data/dataset/listed_dataset.h"
 #include "worker/data/dataset/path_patterns.h"
 #include "worker/data/image/image_format.h"
 
@@ -162,10 +163,7 @@ DataFiles choose_within(const fs::path& folder, const Paths& folders, const Path
   }
   if (DataFiles files = find_by_format(folder, split); !files.paths.empty()) return files;
   if (folders.empty() && std::ranges::any_of(others, has_image_extension)) {
-    fail(
-        "{} holds images, but no class folders.\nPut each class in a folder of its own, or give "
-        "`paceline pack` a .lst file with the labels.",
-        folder.native());
+    refuse_flat_folder(folder);
   }
   if (folders.empty()) {
     fail("{} holds neither class folders nor record files.\n{}", folder.native(), kWhatIsRead);

@@ -8,6 +8,7 @@
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "worker/data/dataset/idx_dataset.h"
+#include "worker/data/dataset/listed_dataset.h"
 #include "worker/data/dataset/record_dataset.h"
 #include "worker/data/formats/idx_stream.h"
 #include "worker/data/formats/image_records.h"
@@ -47,6 +48,10 @@ constexpr std::array kFileFormats{
                .scan = scan_tfrecords,
                .read = read_tfrecord_image},
     FileFormat{.name = "IDX", .starts_like = starts_like_idx, .open = open_idx_dataset},
+    FileFormat{.name = "label file",
+               .open = open_listed_dataset,
+               .named_like = named_like_label_file,
+               .find_in = find_annotations},
 };
 
 std::vector<std::uint8_t> first_bytes(const fs::path& path) {
@@ -70,15 +75,14 @@ const FileFormat* format_by_content(std::span<const std::uint8_t> start) {
   }
   const std::string extension = lower_case(path.extension());
   fail("{} is in no format that Paceline reads.\n{}", path.native(),
-       extension == ".idx"   ? "Give the .rec file that belongs to it."
-       : extension == ".lst" ? "Give the .rec file that `paceline pack` makes of it."
-                             : kWhatIsRead);
+       extension == ".idx" ? "Give the .rec file that belongs to it." : kWhatIsRead);
 }
 
 }  // namespace
 
 const char* const kWhatIsRead =
-    "Give RecordIO (.rec) or TFRecord files, a folder of class folders, or an IDX image file.";
+    "Give RecordIO (.rec) or TFRecord files, a folder of class folders, a label file (.csv, .txt "
+    "or .lst), or an IDX image file.";
 
 std::size_t stated_shards(const fs::path& path) {
   const std::string name = path.filename();

@@ -1,181 +1,133 @@
 #include "worker/data/dataset/folder_dataset.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <map>
+#include <set>
+#include <utility>
 
 #include "common/base/error.h"
+#include "common/base/text.h"
 #include "common/base/units.h"
-#include "common/files/input_file.h"
+#include "common/files/crc32c.h"
+#include "worker/data/dataset/class_folders.h"
+#include "worker/data/dataset/image_file.h"
 #include "worker/data/dataset/index_cache.h"
+#include "worker/data/dataset/listed_dataset.h"
 #include "worker/data/dataset/path_patterns.h"
-#include "worker/data/formats/recordio.h"
-#include "worker/data/image/image_format.h"
+#include "worker/data/formats/label_table.h"
 
 namespace paceline {
 namespace {
 
 namespace fs = std::filesystem;
 
-// Throws DamagedData where every try would fail alike.
-InputFile open_image_file(const fs::path& path) {
-  try {
-    return InputFile(path);
-  } catch (const Error&) {
-    if (::access(path.c_str(), R_OK) != 0 &&
-        (errno == ENOENT || errno == ENOTDIR || errno == ELOOP || errno == EACCES)) {
-      fail<DamagedData>("it cannot be opened ({})", std::generic_category().message(errno));
-    }
-    if (std::error_code error; !fs::is_regular_file(path, error) && !error) {
-      fail<DamagedData>("it is not a file");
-    }
-    throw;
-  }
-}
-
-// By its name, or by its content if the name has no extension.
-bool is_image(const fs::path& path) {
-  if (path.has_extension()) return has_image_extension(path);
-  try {
-    std::array<std::uint8_t, kImageStartBytes> start{};
-    open_image_file(path).read_some(0, std::as_writable_bytes(std::span(start)));
-    return !image_format(start).empty();
-  } catch (const DamagedData&) {
-    return false;
-  }
-}
-
-bool is_folder(const fs::directory_entry& entry) {
-  std::error_code ignored;
-  return entry.is_directory(ignored);
-}
-
-class FolderIndexer {
- public:
-  FolderIndexer(const DataFiles& files, const DataSource& source)
-      : roots_(files.paths), source_(source) {}
-
-  SampleIndex run() {
-    std::map<std::string, std::vector<std::uint64_t>> roots_by_class;
-    for (std::uint64_t root = 0; root < roots_.size(); ++root) {
-      index_.segments.push_back({.root = root, .stamp = Stamp::of(roots_[root])});
-      for (const fs::directory_entry& entry : list_folder(roots_[root])) {
-        if (is_folder(entry)) {
-          roots_by_class[entry.path().filename()].push_back(root);
-        } else {
-          note_if_broken(entry, root, {});
-        }
-      }
-    }
-    if (roots_by_class.size() > kLabelLimit) fail("{} has too many classes", source_.path);
-    classes_ = roots_by_class.size();
-    for (const auto& [name, roots] : roots_by_class) {
-      for (const std::uint64_t root : roots) {
-        ancestors_ = {roots_[root]};
-        add_folder(root, name);
-      }
-      index_.class_names.push_back(name);
-    }
-    index_.offsets.shrink_to_fit();
-    index_.labels.shrink_to_fit();
-    index_.names.shrink_to_fit();
-    return std::move(index_);
-  }
-
- private:
-  // It may stand for a folder on a disk that is not mounted. As a segment without samples, it
-  // outdates the index when that folder is back.
-  void note_if_broken(const fs::directory_entry& entry, std::uint64_t root, const fs::path& below) {
-    if (std::error_code ignored; entry.is_symlink(ignored) && !entry.exists(ignored)) {
-      index_.segments.push_back({root, below / entry.path().filename(), {}, index_.offsets.size()});
-    }
-  }
-
-  void add_folder(std::uint64_t root, const fs::path& below) {
-    const std::size_t label = index_.class_names.size();
-    if (source_.progress) {
-      source_.progress("Indexing " + source_.path,
-                       static_cast<double>(label) / static_cast<double>(classes_));
-    }
-    const fs::path folder = roots_[root] / below;
-    // A link may lead back to a folder on the way here.
-    if (std::ranges::any_of(ancestors_, [&](const fs::path& ancestor) {
-          std::error_code ignored;
-          return fs::equivalent(ancestor, folder, ignored);
-        })) {
-      return;
-    }
-    const Stamp stamp = Stamp::of(folder);
-    std::vector<fs::path> inner;
-    std::vector<fs::directory_entry> strays;
-    for (const fs::directory_entry& entry : list_folder(folder)) {
-      const fs::path name = entry.path().filename();
-      if (is_folder(entry)) {
-        inner.push_back(below / name);
-      } else if (is_image(entry.path())) {
-        index_.offsets.push_back(index_.names.size());
-        index_.labels.push_back(static_cast<std::int32_t>(label));
-        index_.names.append(name.native()).push_back('\0');
-      } else {
-        strays.push_back(entry);
-      }
-    }
-    index_.segments.push_back({root, below, stamp, index_.offsets.size()});
-    for (const fs::directory_entry& entry : strays) note_if_broken(entry, root, below);
-    ancestors_.push_back(folder);
-    for (const fs::path& path : inner) add_folder(root, path);
-    ancestors_.pop_back();
-  }
-
-  const std::vector<fs::path>& roots_;
-  const DataSource& source_;
-  std::size_t classes_ = 0;
-  std::vector<fs::path> ancestors_;
-  SampleIndex index_;
+// Where the images in a class's folder lie.
+struct ClassLayout {
+  bool has_own_images = false;
+  std::set<std::string> folders;  // directly in it, with images in or below them
 };
 
-void warn_of_broken_links(const SampleIndex& index, const DataSource& source, DataFiles& files) {
-  const auto is_broken = [](const SampleIndex::Segment& segment) {
-    return segment.stamp == Stamp();
-  };
-  const auto first = std::ranges::find_if(index.segments, is_broken);
-  if (first == index.segments.end()) return;
-  files.warnings.push_back(
-      fmt::format("{} has {}, such as {}.", source.path,
-                  format_count(std::ranges::count_if(index.segments, is_broken), "broken link"),
-                  path_of(*first, files.paths).native()));
+std::map<std::string, ClassLayout> class_layouts(const SampleIndex& index) {
+  std::map<std::string, ClassLayout> layouts;
+  std::uint64_t begin = 0;
+  for (const SampleIndex::Segment& segment : index.segments) {
+    if (std::exchange(begin, segment.end) == segment.end) continue;
+    const fs::path below = segment.below;
+    ClassLayout& layout = layouts[*below.begin()];
+    if (below.has_parent_path()) {
+      layout.folders.insert(*std::next(below.begin()));
+    } else {
+      layout.has_own_images = true;
+    }
+  }
+  return layouts;
 }
 
-void warn_of_odd_classes(const SampleIndex& index, const DataSource& source, DataFiles& files) {
+// `layouts` are those of the classes that have images.
+void check_level(const std::map<std::string, ClassLayout>& layouts, const DataFiles& files,
+                 const DataSource& source, DatasetInfo& info) {
+  const auto& [name, first] = *layouts.begin();
+  const fs::path folder = files.paths.front() / name;
+  const bool is_known = std::ranges::find(source.class_names, name) != source.class_names.end();
+  if (layouts.size() == 1 && !first.has_own_images && first.folders.size() > 1 && !is_known) {
+    fail(
+        "{} has only one class folder with images, and that holds folders such as '{}'.\nIf those "
+        "are the classes, give {}.",
+        source.path, *first.folders.begin(), folder.native());
+  }
+  const auto all_alike = std::ranges::all_of(layouts, [&](const auto& other) {
+    return !other.second.has_own_images && other.second.folders == layouts.begin()->second.folders;
+  });
+  const auto is_subset = [](const std::string& inner) { return subset_named(inner).has_value(); };
+  if (!all_alike || first.folders.size() < 2) return;
+  if (std::ranges::all_of(first.folders, is_subset)) {
+    fail(
+        "each folder of {} holds '{}' and '{}', which would be mixed.\nPut the splits on top, as "
+        "in train/{}/, or give the one folder that holds the classes.",
+        source.path, *first.folders.begin(), *first.folders.rbegin(), name);
+  }
+  if (first.folders.size() > layouts.size() && !is_known) {
+    info.warnings.push_back(fmt::format(
+        "the classes of {} are its {}, such as '{}'. If those in them are meant, such as '{}', "
+        "give {}/* in quotes.",
+        source.path, format_count(layouts.size(), "folder"), name, *first.folders.begin(),
+        files.paths.front().native()));
+  }
+}
+
+bool named_like_archive(const fs::path& path) {
+  constexpr std::array kEndings = {".zip", ".tar", ".tgz", ".gz",  ".bz2",
+                                   ".xz",  ".zst", ".7z",  ".rar", ".rec"};
+  return std::ranges::find(kEndings, lower_case(path.extension())) != kEndings.end();
+}
+
+// A class that was never unpacked would vanish.
+void check_unpacked(const fs::path& folder) {
+  if (std::error_code ignored; !fs::is_directory(folder, ignored)) return;
+  for (const fs::directory_entry& entry : list_folder(folder)) {
+    if (!named_like_archive(entry)) continue;
+    fail("the class folder {} has no images, but the archive {}.\nUnpack it there.",
+         folder.native(), entry.path().filename().native());
+  }
+}
+
+void check_classes(const SampleIndex& index, const DataFiles& files, const DataSource& source,
+                   DatasetInfo& info) {
+  const std::map<std::string, ClassLayout> layouts = class_layouts(index);
+  std::vector<std::string> empty = index.class_names;
+  std::erase_if(empty, [&](const std::string& name) { return layouts.contains(name); });
+  for (const std::string& name : empty) {
+    for (const fs::path& root : files.paths) check_unpacked(root / name);
+  }
+  for (const fs::path& root : files.paths) check_against_label_files(root, layouts.size());
+  if (layouts.empty()) {
+    if (!index.damaged.empty()) refuse_flat_folder(files.paths.front());
+    fail("{} holds neither record files nor folders with images in them", source.path);
+  }
+  check_level(layouts, files, source, info);
   if (source.split != Split::kTraining) return;
-  if (index.class_names.size() == 1) {
-    files.warnings.push_back(fmt::format(
+  if (index.class_names.size() == 1 && source.class_names.empty()) {
+    info.warnings.push_back(fmt::format(
         "{} has only one class folder, '{}'. Give the folder that has one for each class.",
         source.path, index.class_names.front()));
   }
-  std::vector<bool> used(index.class_names.size());
-  for (const std::int32_t label : index.labels) used[label] = true;
-  const auto empty = static_cast<std::uint64_t>(std::count(used.begin(), used.end(), false));
-  if (empty == 0) return;
-  const auto first = std::find(used.begin(), used.end(), false) - used.begin();
-  files.warnings.push_back(fmt::format("{} has {} without images, such as '{}' (class {}).",
-                                       source.path, format_count(empty, "class folder"),
-                                       index.class_names[first], first));
+  if (empty.empty()) return;
+  info.warnings.push_back(fmt::format("{} has {} without images, such as '{}'.", source.path,
+                                      format_count(empty.size(), "class folder"), empty.front()));
 }
 
 class FolderDataset final : public Dataset {
  public:
-  FolderDataset(DataFiles files, SampleIndex index)
-      : Dataset(std::move(index.labels), {.class_names = std::move(index.class_names),
-                                          .warnings = std::move(files.warnings)}),
-        roots_(std::move(files.paths)),
-        index_(std::move(index)) {}
+  FolderDataset(SampleIndex index, DatasetInfo info)
+      : Dataset(std::move(index.labels), std::move(info)), index_(std::move(index)) {}
+
+  std::uint64_t listing_hash() const override {
+    return crc32c(std::as_bytes(std::span(index_.names)));
+  }
 
   std::string describe_sample(std::uint64_t sample) const override {
-    return path_of(index_.segments[index_.segment_of(sample)], roots_) /
-           &index_.names[index_.offsets[sample]];
+    return image_path(index_, sample, info().sources);
   }
 
   std::span<const std::uint8_t> read(std::uint64_t sample,
@@ -184,7 +136,6 @@ class FolderDataset final : public Dataset {
   }
 
  private:
-  std::vector<fs::path> roots_;
   SampleIndex index_;
 };
 
@@ -192,24 +143,14 @@ class FolderDataset final : public Dataset {
 
 std::unique_ptr<Dataset> open_folder_dataset(DataFiles files, const DataSource& source) {
   SampleIndex index =
-      cached_index(files, {}, source, [&] { return FolderIndexer(files, source).run(); });
-  if (index.offsets.empty()) {
-    fail("{} holds neither record files nor folders with images in them", source.path);
-  }
-  warn_of_broken_links(index, source, files);
-  warn_of_odd_classes(index, source, files);
-  return std::make_unique<FolderDataset>(std::move(files), std::move(index));
-}
-
-std::span<const std::uint8_t> read_image_file(const fs::path& path,
-                                              std::vector<std::uint8_t>& buffer) {
-  const InputFile file = open_image_file(path);
-  if (file.size() >= kRecordLimit)
-    fail<DamagedData>("it is beyond the limit of 512 MiB for an image");
-  if (buffer.size() < file.size()) buffer.resize(file.size());
-  const std::span bytes = std::span(buffer).first(file.size());
-  file.read(0, std::as_writable_bytes(bytes));
-  return bytes;
+      cached_index(files, {}, source, [&] { return index_class_folders(files.paths, source); });
+  DatasetInfo info = files.info();
+  info.class_names = index.class_names;
+  info.damaged = index.damaged;
+  info.unused.add(index.unused);
+  info.warnings.insert(info.warnings.end(), index.warnings.begin(), index.warnings.end());
+  check_classes(index, files, source, info);
+  return std::make_unique<FolderDataset>(std::move(index), std::move(info));
 }
 
 }  // namespace paceline

@@ -12,7 +12,7 @@ namespace paceline {
 namespace {
 
 // Change the number with the layout, or with what a scan finds.
-const std::string kVersion = "paceline index 3\n";
+const std::string kVersion = "paceline index 4\n";
 
 class Writer {
  public:
@@ -112,6 +112,14 @@ void transfer(Archive& archive, Text& key, Index& index) {
   values(index.unused.count);
   archive.count(index.unused.named);
   for (auto& name : index.unused.named) array(name);
+  archive.count(index.damaged);
+  for (auto& damage : index.damaged) {
+    array(damage.location);
+    array(damage.reason);
+    values(damage.samples);
+  }
+  archive.count(index.warnings);
+  for (auto& warning : index.warnings) array(warning);
   array(index.offsets);
   array(index.labels);
   array(index.names);

@@ -86,14 +86,24 @@ std::vector<fs::path> expand_paths(const std::string& text) {
 }
 
 std::vector<fs::directory_entry> list_folder(const fs::path& folder) {
+  UnusedFiles ignored;
+  return list_folder(folder, ignored);
+}
+
+std::vector<fs::directory_entry> list_folder(const fs::path& folder, UnusedFiles& unused) {
   std::vector<fs::directory_entry> entries;
   std::error_code error;
   for (fs::directory_iterator at(folder, error); !error && at != end(at); at.increment(error)) {
-    if (!is_clutter(at->path().filename())) entries.push_back(*at);
+    entries.push_back(*at);
   }
   if (error) fail("cannot list {}: {}", folder.native(), error.message());
   std::ranges::sort(entries, {}, [](const fs::directory_entry& entry) -> const std::string& {
     return entry.path().native();
+  });
+  std::erase_if(entries, [&](const fs::directory_entry& entry) {
+    const bool clutter = is_clutter(entry.path().filename());
+    if (clutter) unused.add(entry.path());
+    return clutter;
   });
   return entries;
 }

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "worker/data/dataset/dataset.h"
+
 namespace paceline {
 
 // What `text` names: itself if that exists, and otherwise each of its parts between semicolons.
@@ -14,5 +16,9 @@ std::vector<std::filesystem::path> expand_paths(const std::string& text);
 // What a folder holds, sorted by bytes, without what file managers and archivers leave there.
 // Throws Error.
 std::vector<std::filesystem::directory_entry> list_folder(const std::filesystem::path& folder);
+
+// The same, and adds what it leaves out to `unused`.
+std::vector<std::filesystem::directory_entry> list_folder(const std::filesystem::path& folder,
+                                                          UnusedFiles& unused);
 
 }  // namespace paceline

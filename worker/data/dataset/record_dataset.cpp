@@ -81,40 +81,6 @@ void warn_of_short_listings(const SampleIndex& index, const DataSource& source, 
   }
 }
 
-// From the .classes files beside the records, if all have one and these agree.
-std::vector<std::string> find_class_names(const SampleIndex& index, DataFiles& files) {
-  std::vector<std::string> names;
-  fs::path named;
-  fs::path missing;
-  for (const fs::path& records : files.paths) {
-    const fs::path path = class_names_beside(records);
-    if (std::error_code ignored; !fs::exists(path, ignored)) {
-      if (missing.empty()) missing = path;
-      continue;
-    }
-    std::vector<std::string> found = read_class_names(path);
-    if (!names.empty() && found != names) {
-      fail("{} and {} number their classes differently.\nPack both with the same --class-names.",
-           named.native(), records.native());
-    }
-    names = std::move(found);
-    named = records;
-  }
-  if (names.empty()) return {};
-  if (!missing.empty()) {
-    files.warnings.push_back(fmt::format("{} is not used: {} is missing.",
-                                         class_names_beside(named).native(), missing.native()));
-    return {};
-  }
-  if (const std::int32_t highest = std::ranges::max(index.labels); highest >= std::ssize(names)) {
-    files.warnings.push_back(fmt::format("{} is not used: it has no name for label {}.",
-                                         class_names_beside(files.paths.front()).native(),
-                                         highest));
-    return {};
-  }
-  return names;
-}
-
 class RecordDataset final : public Dataset {
  public:
   RecordDataset(DataFiles files, SampleIndex index, DatasetInfo info)
@@ -167,7 +133,7 @@ std::unique_ptr<Dataset> open_record_dataset(DataFiles files, const DataSource& 
     }
   }
   if (!listings.empty()) warn_of_short_listings(index, source, files);
-  info.class_names = find_class_names(index, files);
+  info.class_names = class_names_of_records(files.paths, std::ranges::max(index.labels));
   info.warnings = std::move(files.warnings);
   return std::make_unique<RecordDataset>(std::move(files), std::move(index), std::move(info));
 }

@@ -38,6 +38,8 @@ struct SampleIndex {
   std::string names;  // of image files, each ended by a zero byte
   std::vector<std::string> class_names;
   UnusedFiles unused;
+  std::vector<DamagedSample> damaged;  // of class folders; record files have gaps
+  std::vector<std::string> warnings;
 
   std::size_t segment_of(std::uint64_t sample) const {
     return std::ranges::upper_bound(segments, sample, {}, &Segment::end) - segments.begin();
@@ -47,6 +49,13 @@ struct SampleIndex {
 inline std::filesystem::path path_of(const SampleIndex::Segment& segment,
                                      const std::vector<std::filesystem::path>& roots) {
   return segment.below.empty() ? roots[segment.root] : roots[segment.root] / segment.below;
+}
+
+// For an index of class folders.
+inline std::filesystem::path image_path(const SampleIndex& index, std::uint64_t sample,
+                                        const std::vector<std::filesystem::path>& roots) {
+  return path_of(index.segments[index.segment_of(sample)], roots) /
+         &index.names[index.offsets[sample]];
 }
 
 }  // namespace paceline

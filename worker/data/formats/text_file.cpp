@@ -1,6 +1,12 @@
 #include "worker/data/formats/text_file.h"
 
+#include <utf8proc.h>
+
 #include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <cstdlib>
+#include <memory>
 
 #include "common/base/error.h"
 #include "common/base/text.h"
@@ -21,6 +27,11 @@ TextFile::TextFile(const InputFile& file) : path_(file.path()) {
 }
 
 std::optional<std::string_view> TextFile::next_line() {
+  const std::optional<std::string_view> line = next_untrimmed_line();
+  return line ? std::optional(trimmed(*line)) : std::nullopt;
+}
+
+std::optional<std::string_view> TextFile::next_untrimmed_line() {
   while (at_ < text_.size()) {
     const std::string_view rest = std::string_view(text_).substr(at_);
     std::string_view line(rest.begin(), std::ranges::find_if(rest, [](char letter) {
@@ -30,7 +41,7 @@ std::optional<std::string_view> TextFile::next_line() {
     ++number_;
     // Files that were joined have a mark at the start of each.
     if (line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
-    if (line = trimmed(line); !line.empty()) return line;
+    if (!trimmed(line).empty()) return line;
   }
   return std::nullopt;
 }
@@ -47,6 +58,24 @@ std::string_view take_word(std::string_view& text) {
   const std::string_view word = text.substr(0, text.find_first_of(kBlanks));
   text.remove_prefix(word.size());
   return word;
+}
+
+std::optional<double> to_number(std::string_view text) {
+  if (text.starts_with('+')) text.remove_prefix(1);
+  double value = 0;
+  const char* const end = text.data() + text.size();
+  const std::from_chars_result read = std::from_chars(text.data(), end, value);
+  if (read.ec != std::errc() || read.ptr != end || !std::isfinite(value)) return std::nullopt;
+  return value;
+}
+
+std::string folded_name(std::string_view name) {
+  utf8proc_uint8_t* folded = nullptr;
+  const utf8proc_ssize_t size =
+      utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(name.data()), std::ssize(name),
+                   &folded, static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_CASEFOLD));
+  const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> owner(folded, std::free);
+  return size < 0 ? std::string(name) : std::string(folded, folded + size);
 }
 
 }  // namespace paceline

@@ -90,13 +90,11 @@ TEST_CASE("of many files that cannot be indexed the first is named although it f
   CHECK_THROWS_WITH(open_dataset(dir.path()), Says("record 19999 of") && Says("a.rec"));
 }
 
-TEST_CASE("class names that only some record files have are compared and pointed out") {
+TEST_CASE("class names that only some record files have are refused") {
   const TempDir dir;
   for (const char* name : {"a.rec", "b.rec", "c.rec"}) write_recordio(dir / name, {{.label = 0}});
   write_text(dir / "b.classes", "cat\ndog\n");
-  const auto data = open_dataset(dir.path());
-  CHECK(data->info().class_names.empty());
-  CHECK_THAT(data->info().warnings.at(0), Says("a.classes is missing"));
+  CHECK_THROWS_WITH(open_dataset(dir.path()), Says("a.classes is missing"));
   write_text(dir / "c.classes", "dog\ncat\n");
   CHECK_THROWS_WITH(open_dataset(dir.path()), Says("b.rec and") && Says("c.rec number their"));
 }

@@ -1,3 +1,4 @@
+#include <fmt/core.h>
 #include <sys/stat.h>
 
 #include "tests/support/catch.h"
@@ -28,10 +29,10 @@ struct Folders {
   TempDir dir;
 };
 
-TEST_CASE_METHOD(Folders, "classes are numbered in sorted order and stray files are ignored") {
+TEST_CASE_METHOD(Folders, "classes are numbered in sorted order and stray files are counted") {
   put({"b/2.JPG", "b/10.png", "b/deep/er/x.Jpeg", "Z/a.jpg", "été 猫/ñ [1].jpeg", ".DS_Store",
        "b/.DS_Store", "b/._2.JPG", "b/Thumbs.db", "b/notes.txt", "b/LICENSE", "LOC_synset.txt",
-       ".ipynb_checkpoints/a.jpg", "__MACOSX/b/2.JPG", "b/@eaDir/2.JPG/thumb.jpg", "cover.jpg"});
+       ".ipynb_checkpoints/a.jpg", "__MACOSX/b/2.JPG", "b/@eaDir/2.JPG/thumb.jpg"});
   write_text(dir / "Z/bare", "\xFF\xD8\xFF");
   const auto data = open_dataset(dir.path());
   CHECK(data->info().class_names == Names{"Z", "b", "été 猫"});
@@ -40,16 +41,76 @@ TEST_CASE_METHOD(Folders, "classes are numbered in sorted order and stray files 
   CHECK(labels_of(*data) == std::vector{0, 0, 1, 1, 1, 2});
   CHECK(data->describe_sample(4) == dir / "b/deep/er/x.Jpeg");
   CHECK(data->info().warnings.empty());
+  CHECK(data->info().unused.count == 10);
+}
+
+TEST_CASE_METHOD(Folders, "an image is used whatever its ending") {
+  for (const char* name : {"a/1.jpe", "a/2.JPG_large", "a/3.jpg.1", "b/4.txt", "b/5", "b/6.dat"}) {
+    write_text(dir / name, "\xFF\xD8\xFF\xE0");
+  }
+  put({"b/7.webp", "b/7_boxes.txt"});
+  const auto data = open_dataset(dir.path());
+  CHECK(labels_of(*data) == std::vector{0, 0, 0, 1, 1, 1, 1});
+  CHECK_THAT(data->info().unused.describe(), Says("1 file") && Says("7_boxes.txt"));
+}
+
+TEST_CASE_METHOD(Folders, "images beside the class folders count as lost samples") {
+  put({"a/1.jpg", "b/1.jpg", "x.jpg", "y.png"});
+  const auto data = open_dataset(DataSource{.path = dir.path(), .skip_damaged = true});
+  CHECK(data->info().damaged.at(0).samples == 2);
+  CHECK_THAT(data->info().damaged.at(0).location, Says("x.jpg"));
+}
+
+TEST_CASE_METHOD(Folders, "a class that is still in its archive is refused") {
+  put({"a/1.jpg", "a/old.zip", "b/b.tar"});
+  CHECK_THROWS_WITH(open_dataset(dir.path()), Says("no images, but the archive b.tar"));
+}
+
+TEST_CASE_METHOD(Folders, "a folder is read once however many links lead to it") {
+  constexpr int kFolders = 25;
+  for (int i = 0; i < kFolders; ++i) write_text(dir / fmt::format("set/a/{}/1.jpg", i), "x");
+  for (int i = 0; i < kFolders * kFolders; ++i) {
+    fs::create_directory_symlink(fmt::format("../{}", i % kFolders),
+                                 dir / fmt::format("set/a/{}/to{}", i / kFolders, i));
+  }
+  put({"set/b/1.jpg", "outside.jpg"});
+  fs::create_directory_symlink("../..", dir / "set/b/above");
+  fs::create_directory_symlink(".", dir / "set/self");
+  CHECK(open_dataset(dir / "set")->size() == kFolders + 1);
+  fs::create_directory_symlink("../a/3", dir / "set/b/stolen");
+  CHECK_THROWS_WITH(open_dataset(dir / "set"), Says("b/stolen") && Says("in two classes"));
+}
+
+TEST_CASE_METHOD(Folders, "a link that gives an image a second class is no sample") {
+  put({"set/a/1.jpg", "set/b/2.jpg", "set/c/3.jpg", "pool.jpg"});
+  fs::create_symlink("../b/2.jpg", dir / "set/a/0.jpg");
+  fs::create_symlink("../../pool.jpg", dir / "set/a/4.jpg");
+  fs::create_symlink("../../pool.jpg", dir / "set/b/5.jpg");
+  fs::create_symlink("3.jpg", dir / "set/c/6.jpg");
+  const auto data = open_dataset(DataSource{.path = dir / "set", .skip_damaged = true});
+  CHECK(contents(*data) ==
+        Names{"set/a/1.jpg", "pool.jpg", "set/b/2.jpg", "set/c/3.jpg", "set/c/3.jpg"});
+  CHECK(labels_of(*data) == std::vector{0, 0, 1, 2, 2});
+  CHECK(data->info().damaged.size() == 2);
+  CHECK_THAT(data->info().warnings.at(0), Says("1 link to images") && Says("c/6.jpg"));
+}
+
+TEST_CASE_METHOD(Folders, "folders may be nested up to the limit") {
+  fs::path folder = dir / "a";
+  for (int depth = 0; depth < 32; ++depth) folder /= "d";
+  write_text(folder / "1.jpg", "x");
+  CHECK(open_dataset(dir.path())->size() == 1);
+  fs::create_directory(folder / "d");
+  CHECK_THROWS_WITH(open_dataset(dir.path()), Says("limit of 32 folders"));
 }
 
 TEST_CASE_METHOD(Folders, "links are followed and loops end and what cannot be opened is damage") {
-  put({"elsewhere/x.jpg", "set/a/1.jpg"});
+  put({"elsewhere/x.jpg", "y.jpg", "set/a/1.jpg"});
   fs::create_directory_symlink(dir / "elsewhere", dir / "set/b");
   fs::create_directory_symlink("..", dir / "set/a/up");
   fs::create_directory_symlink(".", dir / "set/a/here");
-  fs::create_symlink("../../elsewhere/x.jpg", dir / "set/a/2.jpg");
-  CHECK(contents(*open_dataset(dir / "set")) ==
-        Names{"set/a/1.jpg", "elsewhere/x.jpg", "elsewhere/x.jpg"});
+  fs::create_symlink("../../y.jpg", dir / "set/a/2.jpg");
+  CHECK(contents(*open_dataset(dir / "set")) == Names{"set/a/1.jpg", "y.jpg", "elsewhere/x.jpg"});
 
   fs::create_symlink("gone", dir / "set/a/3.jpg");
   fs::create_symlink("4.jpg", dir / "set/a/4.jpg");
@@ -67,7 +128,7 @@ TEST_CASE_METHOD(Folders, "an empty class folder keeps its number and is pointed
 }
 
 TEST_CASE_METHOD(Folders, "classes that differ between the splits are matched by name") {
-  put({"train/ant/1.jpg", "train/bee/1.jpg", "train/cat/1.jpg", "val/asp/1.jpg", "val/cat/1.jpg"});
+  put({"train/ant/1.jpg", "train/bee/1.jpg", "train/cat/1.jpg", "val/cat/1.jpg"});
   const auto training = open_dataset(dir.path());
   REQUIRE(training->info().class_names == Names{"ant", "bee", "cat"});
   DataSource source{
@@ -75,9 +136,6 @@ TEST_CASE_METHOD(Folders, "classes that differ between the splits are matched by
   const auto validation = open_dataset(source);
   CHECK(labels_of(*validation) == std::vector{2});
   CHECK(contents(*validation) == Names{"val/cat/1.jpg"});
-  CHECK_THAT(validation->info().warnings.at(0), Says("left out 1 image") && Says("'asp'"));
-  source.class_names = {"dog"};
-  CHECK_THROWS_WITH(open_dataset(source), Says("no class of"));
 }
 
 TEST_CASE_METHOD(Folders, "several folders share their classes by name") {
@@ -85,6 +143,8 @@ TEST_CASE_METHOD(Folders, "several folders share their classes by name") {
   const auto data = open_dataset(dir / "day*");
   CHECK(labels_of(*data) == std::vector{0, 1, 2, 2});
   CHECK(contents(*data).back() == "day2/c/1.jpg");
+  put({"day3/A/1.jpg"});
+  CHECK_THROWS_WITH(open_dataset(dir / "day*"), Says("differ only in letter case"));
 }
 
 TEST_CASE_METHOD(Folders, "a folder named train is a class unless another split lies beside it") {
@@ -97,8 +157,9 @@ TEST_CASE_METHOD(Folders, "a folder named train is a class unless another split 
 TEST_CASE_METHOD(Folders, "a path one level above the class folders is pointed out") {
   put({"pets/photos/cat/1.jpg", "pets/photos/dog/1.jpg", "scenes/seg_train/sea/1.jpg",
        "scenes/seg_test/sea/1.jpg"});
-  CHECK_THAT(open_dataset(dir / "pets")->info().warnings.at(0),
-             Says("only one class folder, 'photos'"));
+  CHECK_THROWS_WITH(open_dataset(dir / "pets"), Says("If those are the classes") && Says("photos"));
+  put({"mixed/a/train/1.jpg", "mixed/a/val/1.jpg", "mixed/b/train/1.jpg", "mixed/b/val/1.jpg"});
+  CHECK_THROWS_WITH(open_dataset(dir / "mixed"), Says("'train' and 'val', which would be mixed"));
   CHECK_THAT(open_dataset(dir / "scenes")->info().warnings.at(0),
              Says("'seg_test' and 'seg_train'"));
 }
@@ -119,11 +180,6 @@ TEST_CASE_METHOD(Folders, "records that hide class folders are pointed out") {
   put({"a/1.jpg"});
   write_recordio(dir / "old.rec", {{.label = 0}});
   CHECK_THAT(open_dataset(dir.path())->info().warnings.at(0), Says("old.rec is read instead"));
-}
-
-TEST_CASE_METHOD(Folders, "images without class folders are refused with advice") {
-  put({"1.jpg", "2.jpg"});
-  CHECK_THROWS_WITH(open_dataset(dir.path()), Says("no class folders"));
 }
 
 TEST_CASE("JPEGs are found by their content, also behind a sample that cannot be read") {

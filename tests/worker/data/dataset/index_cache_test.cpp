@@ -105,24 +105,20 @@ TEST_CASE_METHOD(Cached, "the index of class folders notices a new image or clas
   CHECK(data->info().class_names == std::vector<std::string>{"a", "b"});
 }
 
-TEST_CASE_METHOD(Cached, "a link to a missing folder is pointed out and read once that is back") {
+TEST_CASE_METHOD(Cached, "a link to a folder that has gone missing is refused despite the index") {
   source.path = dir / "data";
+  source.skip_damaged = true;
   for (int i = 0; i < kSamples; ++i) write_text(dir / fmt::format("data/b/{}.jpg", i), "x");
-  fs::create_directory_symlink(dir / "disk1", dir / "data/a");
-  fs::create_directory_symlink(dir / "disk2", dir / "data/b/more");
+  write_text(dir / "data/loose.jpg", "x");
+  write_text(dir / "disk/1.jpg", "y");
+  fs::create_directory_symlink(dir / "disk", dir / GENERATE("data/a", "data/b/more"));
   settle();
   REQUIRE(opening_builds());
   CHECK_FALSE(opening_builds());
-  CHECK_THAT(data->info().warnings.at(0), Says("2 broken links") && Says("data/a"));
-  std::uint64_t size = kSamples;
-  for (const char* added : {"disk1/1.jpg", "disk2/1.jpg"}) {
-    write_text(dir / added, "y");
-    settle();
-    CHECK(opening_builds());
-    CHECK(data->size() == ++size);
-  }
-  CHECK(data->info().class_names == std::vector<std::string>{"a", "b"});
-  CHECK(data->info().warnings.empty());
+  CHECK(data->size() == kSamples + 1);
+  CHECK(data->info().damaged.size() == 1);
+  fs::rename(dir / "disk", dir / "unmounted");
+  CHECK_THROWS_WITH(open_dataset(source), Says("is a broken link") && Says("Mount its disk"));
 }
 
 TEST_CASE_METHOD(Cached, "hosts that share a cache keep an index each for their copies of a path") {

@@ -1,0 +1,55 @@
+#pragma once
+
+// Image files that have their classes from a label file.
+
+#include <filesystem>
+#include <memory>
+#include <vector>
+
+#include "worker/data/dataset/file_formats.h"
+#include "worker/data/formats/label_file.h"
+
+namespace paceline {
+
+// The samples are in the order of the file's lines.
+class ListedDataset final : public Dataset {
+ public:
+  // The path of each of `images` leads to its file.
+  ListedDataset(std::vector<ListedImage> images, DatasetInfo info);
+
+  const ListedImage& line(std::uint64_t sample) const { return images_[sample]; }
+
+  std::uint64_t listing_hash() const override;
+  std::string describe_sample(std::uint64_t sample) const override { return images_[sample].path; }
+  std::span<const std::uint8_t> read(std::uint64_t sample,
+                                     std::vector<std::uint8_t>& buffer) const override;
+
+ private:
+  std::vector<ListedImage> images_;
+};
+
+struct ListOptions {
+  std::filesystem::path root;   // where the paths start; empty: it is looked for
+  bool several_labels = false;  // otherwise a line of a .lst that has them is an Error
+};
+
+// `files` has one label file. If that has a column of splits, the rows of the source's split are
+// taken. A listed image that is missing counts as damaged. Throws Error.
+std::unique_ptr<ListedDataset> open_label_file(const DataFiles& files, const DataSource& source,
+                                               const ListOptions& options);
+
+// For the table of formats.
+std::unique_ptr<Dataset> open_listed_dataset(DataFiles files, const DataSource& source);
+
+// The annotations that stand for Tiny ImageNet's val/, if `folder` is laid out so.
+std::vector<std::filesystem::path> find_annotations(const std::filesystem::path& folder,
+                                                    Split split);
+
+// Throws Error, which tells how to label the images that lie directly in `folder`.
+[[noreturn]] void refuse_flat_folder(const std::filesystem::path& folder);
+
+// Throws Error if a label file in `folder` puts the images there into more classes than the
+// `class_folders` that they lie in.
+void check_against_label_files(const std::filesystem::path& folder, std::size_t class_folders);
+
+}  // namespace paceline

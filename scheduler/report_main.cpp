@@ -23,7 +23,7 @@ struct Request {
   bool quiet = false;
 
   void say(const std::string& text) const {
-    if (!quiet) write_fully(STDOUT_FILENO, text);
+    if (!quiet) write_output(text);
   }
 
   void write(const fs::path& path, const std::string& page) const {

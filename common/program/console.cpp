@@ -25,16 +25,11 @@ std::size_t terminal_columns() {
 
 }  // namespace
 
-void warn(std::string_view text) { write_fully(STDERR_FILENO, fmt::format("warning: {}\n", text)); }
+void write_output(std::string_view text) { write_fully(STDOUT_FILENO, printable_lines(text)); }
 
-std::string printable(std::string_view text) {
-  std::string shown;
-  for (const char letter : text) {
-    const auto code = static_cast<unsigned char>(letter);
-    shown += code < 0x20 || code == 0x7F ? fmt::format("\\x{:02x}", code) : std::string(1, letter);
-  }
-  return shown;
-}
+void inform(std::string_view line) { write_fully(STDERR_FILENO, printable_lines(line) + "\n"); }
+
+void warn(std::string_view text) { inform(fmt::format("warning: {}", text)); }
 
 std::string progress_bar(double fraction) {
   constexpr int kWidth = 20;
@@ -77,11 +72,11 @@ Console::~Console() {
   report_dropped();
 }
 
-void Console::print(std::string_view line) { write_line(STDERR_FILENO, line); }
+void Console::print(std::string_view line) { pass_on(true, printable_lines(line)); }
 
-void Console::print_output(std::string_view line) { write_line(STDOUT_FILENO, line); }
+void Console::print_output(std::string_view line) { pass_on(false, printable_lines(line)); }
 
-void Console::write_line(int fd, std::string_view line) {
+void Console::pass_on(bool errors, std::string_view line) {
   if (queue_.backlog() > (dropped_ > 0 ? kLargestBacklog / 2 : kLargestBacklog)) {
     ++dropped_;
     return;
@@ -89,7 +84,7 @@ void Console::write_line(int fd, std::string_view line) {
   const bool covered = mode_ == Status::kDrawn && !status_.empty();
   if (covered) queue_.write(STDERR_FILENO, std::string(kEraseLine));
   report_dropped();
-  queue_.write(fd, fmt::format("{}\n", line));
+  queue_.write(errors ? STDERR_FILENO : STDOUT_FILENO, fmt::format("{}\n", line));
   if (covered) draw();
 }
 
@@ -101,11 +96,12 @@ void Console::report_dropped() {
 }
 
 void Console::show_status(std::string_view text) {
-  if (text == status_ || (!text.empty() && queue_.backlog() > kLargestStatusBacklog)) return;
-  status_ = text;
+  std::string shown = printable(text);
+  if (shown == status_ || (!text.empty() && queue_.backlog() > kLargestStatusBacklog)) return;
+  status_ = std::move(shown);
   if (mode_ == Status::kDrawn) draw();
   if (mode_ == Status::kRelayed) {
-    queue_.write(STDERR_FILENO, fmt::format("{}{}\n", kStatusMark, text));
+    queue_.write(STDERR_FILENO, fmt::format("{}{}\n", kStatusMark, status_));
   }
 }
 

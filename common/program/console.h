@@ -6,11 +6,13 @@
 
 #include "common/base/clock.h"
 #include "common/program/output_queue.h"
+#include "common/program/printable.h"
 
 namespace paceline {
 
 // Lines on standard error, with one status line that stays below them. For one thread at a time.
-// Only destruction waits for the reader. Lines beyond 32 MiB unread are dropped and counted.
+// Only destruction waits for the reader. Lines beyond 32 MiB unread are dropped and counted. All
+// text but that of `pass_on` is made printable.
 class Console {
  public:
   enum class Status : std::uint8_t {
@@ -34,6 +36,9 @@ class Console {
   // Writes a line to standard output, without tearing the status line.
   void print_output(std::string_view line);
 
+  // Another program's line as it is, colours and all, to standard error or else standard output.
+  void pass_on(bool errors, std::string_view line);
+
   bool draws_status() const { return mode_ == Status::kDrawn; }
 
   // An empty text removes the line.
@@ -43,7 +48,6 @@ class Console {
   void settle();
 
  private:
-  void write_line(int fd, std::string_view line);
   void report_dropped();
   void draw();
 
@@ -74,10 +78,13 @@ class ProgressDisplay {
   Time next_line_;
 };
 
-// With control characters spelled out, so that a file's name cannot forge or disturb lines.
-std::string printable(std::string_view text);
+// For where there is no Console. These make their text printable, and any thread may call.
 
-// Prints "warning: ..." on standard error. Any thread may call.
+// Writes to standard output, and adds no line end.
+void write_output(std::string_view text);
+// A line on standard error.
+void inform(std::string_view line);
+// The same, after "warning: ".
 void warn(std::string_view text);
 
 }  // namespace paceline

@@ -47,7 +47,7 @@ int run_program(const std::function<int()>& body) {
   try {
     return body();
   } catch (const JobOver& over) {
-    write_fully(STDERR_FILENO, fmt::format("{}\n", over.what()));
+    inform(over.what());
     return 0;
   } catch (const std::exception& error) {
     if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr)
@@ -59,11 +59,11 @@ int run_program(const std::function<int()>& body) {
 
 void print_error(std::string_view message) {
   if (environment_variable(kMarkErrorsVariable).empty()) {
-    write_fully(STDERR_FILENO, fmt::format("error: {}\n", message));
+    inform(fmt::format("error: {}", message));
     return;
   }
   std::string marked(1, kErrorMark);
-  for (const char letter : message) {
+  for (const char letter : printable_lines(message)) {
     marked += letter;
     if (letter == '\n') marked += kErrorMark;
   }
@@ -72,7 +72,8 @@ void print_error(std::string_view message) {
 
 void print_to_log(std::string_view line) {
   const bool marked = !environment_variable(kMarkErrorsVariable).empty();
-  write_fully(STDERR_FILENO, fmt::format("{}{}\n", std::string(marked ? 1 : 0, kAsideMark), line));
+  write_fully(STDERR_FILENO,
+              fmt::format("{}{}\n", std::string(marked ? 1 : 0, kAsideMark), printable(line)));
 }
 
 Interrupted::Interrupted(int number) : Error(describe_interruption(number)), signal(number) {}

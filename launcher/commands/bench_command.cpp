@@ -160,7 +160,7 @@ int bench_scaling(std::vector<std::string> arguments) {
       if (paced) text = "Devices are paced: they take the time, and do no arithmetic.\n";
       text += "Workers  Servers  Samples/sec  ms a step  Efficiency  Limit\n";
     }
-    write_fully(STDOUT_FILENO, text + line_of(summary, rate_of_one, paced, options.json) + "\n");
+    write_output(text + line_of(summary, rate_of_one, paced, options.json) + "\n");
   }
   return 0;
 }

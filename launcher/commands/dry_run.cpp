@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include "common/program/output_queue.h"
+#include "common/program/console.h"
 #include "common/program/program.h"
 #include "common/program/secret.h"
 #include "launcher/commands/commands.h"
@@ -59,7 +59,7 @@ int dry_run(const JobPlan& plan) {
                           shown(process));
     }
   }
-  write_fully(STDOUT_FILENO, text);
+  write_output(text);
   return 0;
 }
 

@@ -21,7 +21,7 @@ void say_how_to_continue(const LaunchConfig& config, const std::filesystem::path
     const std::string way = config.checkpoints.resume == kResumeAuto
                                 ? "run the same command again"
                                 : "pass --resume " + directory.string();
-    print_to_log(printable(fmt::format("To continue from step {}, {}", *step, way)));
+    print_to_log(fmt::format("To continue from step {}, {}", *step, way));
   } catch (const Error& error) {
     warn(error.what());
   }

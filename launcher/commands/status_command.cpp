@@ -167,7 +167,7 @@ int status_command(const std::vector<std::string>& arguments) {
   try {
     const std::string page = render(status);
     if (!asks) warn_if_stale(status);
-    write_fully(STDOUT_FILENO, as_json ? to_text(status, 2) : page);
+    write_output(as_json ? to_text(status, 2) : page);
   } catch (const Json::exception&) {
     fail("the job's status is damaged, or comes from another version of Paceline");
   }

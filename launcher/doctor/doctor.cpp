@@ -6,6 +6,7 @@
 #include "common/base/error.h"
 #include "common/base/units.h"
 #include "common/program/command_line.h"
+#include "common/program/console.h"
 #include "common/program/program.h"
 #include "launcher/doctor/doctor_report.h"
 #include "launcher/doctor/link_check.h"
@@ -292,7 +293,7 @@ int doctor_command(const std::vector<std::string>& arguments) {
     console.print("Reaching the hosts");
     report = Doctor(*config, console).run();
   }
-  write_fully(STDOUT_FILENO, config->as_json ? to_json(report) : to_page(report));
+  write_output(config->as_json ? to_json(report) : to_page(report));
   return report.count_problems() == 0 ? 0 : kExitFailure;
 }
 

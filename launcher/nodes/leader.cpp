@@ -1,6 +1,7 @@
 #include "launcher/nodes/leader.h"
 
 #include "common/base/error.h"
+#include "common/program/console.h"
 #include "launcher/nodes/meeting.h"
 #include "launcher/nodes/node_request.h"
 
@@ -58,7 +59,7 @@ std::vector<Node> Leader::gather(SignalQueue& signals) {
     throw_if_interrupted(signals);
     while (const std::optional<wire::NodeMessage> message = link_.receive()) {
       if (message->has_end()) throw_ending(message->end());
-      if (message->has_notice()) write_fully(STDERR_FILENO, message->notice() + "\n");
+      if (message->has_notice()) inform(message->notice());
       if (message->has_roster()) {
         rival_.reset();
         return nodes_in(message->roster());

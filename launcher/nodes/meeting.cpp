@@ -6,6 +6,7 @@
 
 #include "common/base/error.h"
 #include "common/net/interfaces.h"
+#include "common/program/console.h"
 #include "launcher/hosts/name_lookup.h"
 #include "launcher/nodes/node_request.h"
 
@@ -121,7 +122,7 @@ Meeting meet(const RunConfig& config, SignalQueue& signals) {
           address.empty() ? ": that name has no address" : "");
     }
     if (waited > kQuietMeeting && !std::exchange(said, true))
-      write_fully(STDERR_FILENO, fmt::format("Waiting for node 0 at {}\n", place));
+      inform("Waiting for node 0 at " + place);
   }
 }
 

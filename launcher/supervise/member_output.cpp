@@ -88,7 +88,10 @@ void MemberOutput::add_line(bool errors, std::string_view line) {
     return;
   }
   write_fully(log_.get(), fmt::format("{}\n", line));
-  if (!is_blank(line)) streams_[errors ? 1 : 0].last = line;
+  if (!is_blank(line)) {
+    streams_[errors ? 1 : 0].last =
+        without_colours(line.substr(0, line.find_last_not_of('\r') + 1));
+  }
   if (!style_.shown) return;
   if (!errors || !traceback_.add(line, Clock::now())) return show(errors, line);
   if (traceback_.is_full()) show_traceback();
@@ -96,8 +99,7 @@ void MemberOutput::add_line(bool errors, std::string_view line) {
 
 void MemberOutput::show(bool errors, std::string_view line) {
   if ((style_.hidden_streams & (errors ? 2 : 1)) != 0) return;
-  if (errors) return console_->print(style_.label + std::string(line));
-  console_->print_output(style_.label + std::string(line));
+  console_->pass_on(errors, style_.label + std::string(line));
 }
 
 void MemberOutput::show_traceback() {

@@ -1,7 +1,10 @@
+#include <exception>
 #include <string_view>
+#include <utility>
 
 #include "common/base/version.h"
 #include "common/program/checkpoint_options.h"
+#include "common/program/printable.h"
 #include "common/program/program.h"
 #include "python/native/bindings.h"
 #include "python/native/foreign_gpu.h"
@@ -12,8 +15,16 @@ namespace {
 
 template <typename Thrown>
 py::handle bind_error(py::module_& module, const char* name, py::handle bases) {
-  const py::handle type = py::register_local_exception<Thrown>(module, name, bases);
+  static const py::handle type = py::exception<Thrown>(module, name, bases).release();
   type.attr("__module__") = "paceline";
+  // Python prints the text as it is, and the names in it may come from a file or another worker.
+  py::register_local_exception_translator([](std::exception_ptr thrown) {
+    try {
+      std::rethrow_exception(std::move(thrown));
+    } catch (const Thrown& error) {
+      PyErr_SetString(type.ptr(), printable_lines(error.what()).c_str());
+    }
+  });
   return type;
 }
 

@@ -5,7 +5,7 @@
 
 #include "common/base/json.h"
 #include "common/base/units.h"
-#include "common/program/output_queue.h"
+#include "common/program/console.h"
 #include "common/program/program.h"
 #include "worker/plan/flags.h"
 #include "worker/plan/recommendation.h"
@@ -135,7 +135,7 @@ int main(int argc, char** argv) {
   using namespace paceline;
   return run_program([&] {
     if (const auto request = read_request({argv + 1, argv + argc})) {
-      write_fully(STDOUT_FILENO, request->json ? plan_as_json(*request) : plan_as_text(*request));
+      write_output(request->json ? plan_as_json(*request) : plan_as_text(*request));
     }
     return 0;
   });

@@ -14,6 +14,11 @@ namespace paceline {
 
 inline constexpr char kNewsMark = '\x04';
 
+// Ends the error of a job that fails in spite of --min-workers, for that reason.
+inline constexpr const char* kNoRegroupAdvice =
+    "\n  --min-workers cannot do without that worker, because the program exchanges values and "
+    "does not regroup.\n  Use --max-restarts, or have the loop call begin_step and regroup.";
+
 struct MemberId {
   bool worker = true;
   int rank = 0;
@@ -28,6 +33,7 @@ struct JobNews {
     kGaveUp,   // on these workers
     // The job stops as soon as its workers have ended, and they have yet to get this signal.
     kPassSignal,
+    kNoRegroup,  // its program does not regroup, so --min-workers cannot save it from what follows
 
     // From the scheduler, when the job fails because these members...
     kReported,  // ...gave an error of their own

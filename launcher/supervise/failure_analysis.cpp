@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "common/program/printable.h"
 #include "common/program/program.h"
 
 namespace paceline {
@@ -22,7 +23,7 @@ int distance_from_cause(const FailedMember& member) {
 }
 
 std::string last_output(const FailedMember& member) {
-  if (!member.traceback.empty()) return "\n" + member.traceback;
+  if (!member.traceback.empty()) return "\n" + without_colours(member.traceback);
   return member.last_line.empty() ? "" : "\n  Its last output: " + member.last_line;
 }
 
@@ -127,6 +128,8 @@ std::string add_last_output(std::string message, std::span<const MemberReport> m
 void FailureAnalysis::on_news(const JobNews& news) {
   if (news.kind == Kind::kStarted) {
     started_ = true;
+  } else if (news.kind == Kind::kNoRegroup) {
+    no_regroup_ = true;
   } else if (news.kind == Kind::kGaveUp) {
     given_up_.members.insert(given_up_.members.end(), news.members.begin(), news.members.end());
   } else if (news.kind != Kind::kTransient && !fault_) {
@@ -157,6 +160,10 @@ JobResult FailureAnalysis::conclude(std::span<const MemberReport> members,
   if (failed_.empty()) return {};
   JobResult cause = find_cause(failed_, fault_);
   cause.message = add_last_output(cause.message, members, fault_);
+  // A worker that was killed is the cause, also where another was the first to report its absence.
+  const bool lost = fault_ && (fault_->kind != Kind::kReported || cause.status > kExitSignalBase);
+  if (no_regroup_ && lost && cause.message.find(kNoRegroupAdvice) == std::string::npos)
+    cause.message += kNoRegroupAdvice;
   // A script that has raised may still be on its way out.
   for (const MemberReport& member : members) {
     if (member.transient && fault_ && fault_->kind == Kind::kReported &&

@@ -108,6 +108,7 @@ class FailureAnalysis {
  private:
   bool elastic_;
   bool started_ = false;
+  bool no_regroup_ = false;
   JobNews given_up_{JobNews::Kind::kGaveUp};
   std::optional<JobNews> fault_;
   std::vector<FailedMember> failed_;

@@ -8,8 +8,12 @@ from paceline._requests import Resumed, Terms
 
 
 class Recovery:
-    """A loop that makes these calls, all from one thread, can lose and gain workers, stop at a
-    signal and be resumed. It reports a step only once all its pushes are done."""
+    """A loop that makes these calls can lose and gain workers, stop at a signal and be resumed.
+
+    It reports a step only once all its pushes are done. A loss fails the job all the same if the
+    program exchanges before its first regroup or step, or ends with pushes that no regroup has
+    followed.
+    """
 
     _store: _native.Store
 

@@ -91,7 +91,9 @@ void Admission::on_joiner_message(Member& joiner, const wire::ToScheduler& messa
   if (message.has_stop_request()) return refuse_joiner(joiner, "it was told to stop");
   if (message.has_leave()) return expel(joiner, "");
   // These tell of its own preparations, which are no part of the job's account.
-  if (message.has_input() || message.has_account() || message.has_stepping()) return;
+  if (message.has_input() || message.has_account() || message.has_stepping() ||
+      message.has_exchanging())
+    return;
   if (joiner.stage != JoinStage::kPreparing) fail<StrayMessage>("it is out of turn");
   PendingJoin& join = pending_.at(joiner.peer);
   if (join.waiting || joiner.arrival) fail<StrayMessage>("it is out of turn");

@@ -205,7 +205,9 @@ void Job::on_worker_message(Member& worker, Packet<wire::ToScheduler>& packet) {
   } else if (message.has_permit_request()) {
     gate_.ask(worker.rank, message.permit_request().max_staleness());
   } else if (message.has_stepping()) {
-    shutdown_.allow_last_checkpoint(awake_);
+    shutdown_.on_ability_to_regroup(awake_);
+  } else if (message.has_exchanging()) {
+    shutdown_.on_exchange();
   } else if (message.has_held()) {
     regrouping_.on_held(worker, message.held());
   } else if (message.has_arrival()) {
@@ -259,7 +261,7 @@ void Job::on_lease_request(const Member& worker, const wire::LeaseRequest& reque
 
 void Job::on_arrival(Member& worker, const wire::Arrival& arrival) {
   if (worker.arrival) fail<StrayMessage>("it is already at a regroup");
-  shutdown_.allow_last_checkpoint(awake_);
+  shutdown_.on_ability_to_regroup(awake_);
   worker.arrival = arrival;
   gate_.remove(worker.rank);
   if (arrival.has_next_lease() && !leased_) {

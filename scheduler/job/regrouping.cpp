@@ -81,6 +81,7 @@ void Regrouping::lose(const Member& worker) {
 
 void Regrouping::publish_membership() {
   outbox_->stamp.set_generation(outbox_->stamp.generation() + 1);
+  if (withheld_) return;
   wire::Membership membership;
   for (const Member* worker : roster_->of(wire::WORKER)) {
     wire::Membership::Worker& listed = *membership.add_workers();
@@ -91,6 +92,10 @@ void Regrouping::publish_membership() {
   for (const Member* server : roster_->of(wire::SERVER)) {
     *outbox_->to(server->peer).mutable_membership() = membership;
   }
+}
+
+void Regrouping::withhold_membership(bool withheld) {
+  if (std::exchange(withheld_, withheld) && !withheld) publish_membership();
 }
 
 void Regrouping::on_ack(const Member& server, const wire::MembershipAck& ack) {

@@ -34,6 +34,8 @@ class Regrouping {
 
   // Starts a generation, and tells the servers who belongs to it.
   void publish_membership();
+  // While it is withheld, the servers hear of no change, so their rounds wait for a lost worker.
+  void withhold_membership(bool withheld);
   void on_ack(const Member& server, const wire::MembershipAck& ack);
   // Whether all servers know of that generation.
   bool acknowledged(std::uint64_t generation) const;
@@ -64,6 +66,7 @@ class Regrouping {
   bool validated_ = false;         // by any worker, under those terms
   bool lost_unvalidated_ = false;  // a worker was lost before it had
 
+  bool withheld_ = false;
   bool called_ = false;
   bool to_stop_ = false;
   std::uint64_t holds_ = 0;

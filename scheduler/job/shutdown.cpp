@@ -50,19 +50,48 @@ void Shutdown::dismiss(Member& member, const std::string& error) {
 }
 
 bool Shutdown::survives_loss(const Member& member, JobNews::Kind kind, const std::string& event) {
-  const bool survivable = member.is_worker() && is_elastic();
+  const bool survivable = member.is_worker() && may_lose_workers();
   if (!survivable) losses_.clear();
+  if (losses_.empty()) first_loss_ = event;
   losses_.push_back({member.is_worker(), member.rank});
   signalled_.erase(member.peer);
   const auto stays = [&](const Member* worker) {
     return worker != &member && worker->stage == JoinStage::kMember;
   };
-  if (survivable && std::ranges::any_of(roster_.of(wire::WORKER), stays)) return true;
+  const bool others_stay = survivable && std::ranges::any_of(roster_.of(wire::WORKER), stays);
+  if (others_stay && is_elastic()) {
+    // No round may end without the worker, until the program is known to hear of that.
+    if (!can_regroup_) regrouping_.withhold_membership(true);
+    return true;
+  }
   if (kind == JobNews::Kind::kSilent) outcome_.silent_peer = member.peer;
   outcome_.member_at_fault = kind != JobNews::Kind::kSilent;
+  if (others_stay) {
+    abort_without_regroup(kind);
+    return false;
+  }
   too_few_ = survivable;
   abort(survivable ? event + "\n  It was the job's last worker." : event, JobNews{kind, losses_});
   return false;
+}
+
+void Shutdown::abort_without_regroup(JobNews::Kind kind) {
+  if (ended()) return;
+  outbox_.news.push_back({JobNews::Kind::kNoRegroup, {}});
+  abort(first_loss_ + kNoRegroupAdvice, JobNews{kind, losses_});
+}
+
+void Shutdown::on_exchange() {
+  exchanged_ = true;
+  if (!can_regroup_ && !losses_.empty()) abort_without_regroup(JobNews::Kind::kVanished);
+}
+
+void Shutdown::on_ability_to_regroup(Seconds now) {
+  can_regroup_ = true;
+  regrouping_.withhold_membership(false);
+  // The signal has not reached this program, or has not ended it.
+  if (std::exchange(draining_, false))
+    stop_after_checkpoint(describe_interruption(outcome_.stop_signal), now);
 }
 
 // A worker's error may be its host's alone, as a fault of its GPU is. One that all meet takes the
@@ -88,6 +117,9 @@ bool Shutdown::survives_failure(const Member& member, const wire::Failure& failu
              {{false, static_cast<int>(failure.server())}}};
   }
   outcome_.member_at_fault = true;
+  // It may only have missed a worker whose end has yet to reach us, as DDP's own group does.
+  if (fault.kind == JobNews::Kind::kReported && may_lose_workers() && !is_elastic())
+    outbox_.news.push_back({JobNews::Kind::kNoRegroup, {}});
   abort(fmt::format("{}: {}", member.name(), failure.cause()), fault);
   return false;
 }
@@ -131,13 +163,6 @@ void Shutdown::check_exited_workers() {
                              roster_.of(wire::WORKER).front()->name()),
                  JobNews{JobNews::Kind::kAbsent, {{true, rank}}});
   }
-}
-
-void Shutdown::allow_last_checkpoint(Seconds now) {
-  can_regroup_ = true;
-  // The signal has not reached this program, or has not ended it.
-  if (std::exchange(draining_, false))
-    stop_after_checkpoint(describe_interruption(outcome_.stop_signal), now);
 }
 
 void Shutdown::interrupt(int signal, Seconds now) {
@@ -224,6 +249,7 @@ bool Shutdown::may_regroup(bool has_joiners, Seconds now) {
 
 void Shutdown::regrouped() {
   stop_ordered_ = stopping();
+  exchanged_ = false;
   if (!too_few_) losses_.clear();
 }
 
@@ -239,6 +265,9 @@ void Shutdown::dismiss_interrupted(Member& worker) {
 }
 
 void Shutdown::dismiss_leavers(bool barrier_open) {
+  const bool untold = !losses_.empty() && (exchanged_ || !can_regroup_);
+  if (untold && !stop_ordered_ && !draining_ && roster_.active().empty())
+    return abort_without_regroup(JobNews::Kind::kVanished);
   for (Member* worker : std::exchange(leavers_, {})) {
     // After a stop, all hear the cause together.
     if (!stop_ordered_) dismiss(*worker, "");

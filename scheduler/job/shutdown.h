@@ -54,6 +54,11 @@ class Shutdown {
   bool survives_failure(const Member& member, const wire::Failure& failure, Seconds now);
   void check_deadlines(Seconds now);
 
+  // Only a regroup tells a program of a loss. So the job fails if the workers exchange before they
+  // have shown that they regroup, or finish with pushes that no regroup has followed.
+  void on_exchange();
+  void on_ability_to_regroup(Seconds now);
+
   // Before the start.
   void on_worker_exit(int rank) { exited_.insert(rank); }
   // Ends a job that cannot start any more, because a worker's command has ended.
@@ -61,7 +66,6 @@ class Shutdown {
 
   // Stopping. Until the workers' program is known to regroup, a signal is for it to deal with, and
   // a worker's own request stops the job at once.
-  void allow_last_checkpoint(Seconds now);
   void interrupt(int signal, Seconds now);
   void on_stop_request(const Member& member, int signal, Seconds now);
   // Returns the connections of workers that got a signal alone and are to be lost, each with its
@@ -83,7 +87,9 @@ class Shutdown {
   void on_shard_report(Member& server);
 
  private:
-  bool is_elastic() const { return config_.min_workers > 0 && phase() == JobPhase::kRunning; }
+  bool may_lose_workers() const { return config_.min_workers > 0 && phase() == JobPhase::kRunning; }
+  bool is_elastic() const { return may_lose_workers() && (can_regroup_ || !exchanged_); }
+  void abort_without_regroup(JobNews::Kind kind);
   bool can_spare(const Member& member, const wire::Failure& failure, Seconds now) const;
   void check_start(Seconds now);
   void request_stop(int signal, Seconds now);
@@ -102,6 +108,8 @@ class Shutdown {
   Seconds reminded_{0};   // of those that have not joined
 
   std::vector<MemberId> losses_;  // since the last regroup
+  std::string first_loss_;        // of those, in words
+  bool exchanged_ = false;        // likewise since the last regroup
   std::optional<Seconds> short_since_;
   bool too_few_ = false;
 

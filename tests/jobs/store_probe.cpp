@@ -1,8 +1,10 @@
 // A worker that uses the store library as a user's program would: store-probe TYPE SCENARIO [ARG].
 
+#include <atomic>
 #include <cstdlib>
 #include <filesystem>
 #include <functional>
+#include <future>
 #include <map>
 #include <thread>
 
@@ -10,6 +12,7 @@
 #include "common/files/host_resources.h"
 #include "common/program/console.h"
 #include "common/program/program.h"
+#include "common/program/secret.h"
 #include "tests/jobs/mxnet_scenarios.h"
 #include "tests/jobs/probe_tensor.h"
 #include "tests/support/late_device.h"
@@ -105,6 +108,41 @@ void wander(KVStore& store) {
   }
 }
 
+// Threads make keys in turn while the others push theirs, and one takes leases throughout.
+void use_from_threads(KVStore& store) {
+  constexpr int kThreads = 4;
+  constexpr int kKeys = 24;
+  std::atomic<int> turn = 0;
+  std::vector<std::future<void>> threads;
+  for (int thread = 0; thread < kThreads; ++thread) {
+    threads.push_back(std::async(std::launch::async, [&, thread] {
+      for (int key = thread; key < kKeys; key += kThreads) {
+        Floats values(20'000 + key, 1);
+        for (int now = turn; now != key; now = turn) turn.wait(now);
+        store.init(key, values);
+        ++turn;
+        turn.notify_all();
+        for (int round = 0; round < 5; ++round) {
+          std::ranges::fill(values, static_cast<float>(key));
+          store.pushpull_in_place(key, values).wait();
+          if (values.back() != static_cast<float>(key * store.num_workers()))
+            store.abort(fmt::format("key {} came back as {}", key, values.back()));
+        }
+      }
+    }));
+  }
+  while (turn < kKeys) store.lease();
+  for (std::future<void>& thread : threads) thread.get();
+
+  // Worker 1 comes to the barrier only once worker 0, which waits there, has had its leases.
+  std::int64_t done = 1;
+  auto meeting = std::async(store.rank() == 0 ? std::launch::async : std::launch::deferred,
+                            [&] { store.barrier(); });
+  for (int lease = 0; lease < 50; ++lease) store.lease();
+  store.all_reduce("leased", std::span(&done, 1)).wait();
+  meeting.get();
+}
+
 void huge_key(KVStore& store) {
   const std::span<float> values = store.allocate((std::uint64_t{1} << 29) + 12'345);
   const auto value_at = [](std::uint64_t i) { return static_cast<float>(scramble(i) % 65536); };
@@ -117,6 +155,10 @@ void huge_key(KVStore& store) {
 }
 
 void probe(const std::string& type, const std::string& scenario, const std::string& argument) {
+  if (scenario == "secret") {
+    const Digest digest = keyed_digest(MemberConfig::from_environment().secret, "probe");
+    return write_fully(STDOUT_FILENO, to_base64(bytes_of(digest)) + "\n");
+  }
   const auto first = make_late_device(0, false);
   const auto second = make_late_device(1, false);
   const std::vector<Device*> devices{first.get(), second.get()};
@@ -160,6 +202,7 @@ void probe(const std::string& type, const std::string& scenario, const std::stri
       {"other-keys", [&] { store.init(rank == 1 ? "b" : "a", four); }},
       {"no-optimizer", [&] { store.init(0, four), store.push(0, four); }},
       {"poison", [&] { poison(store, std::stof(argument)); }},
+      {"threads", [&] { use_from_threads(store); }},
       {"soak", [&] { soak(store); }},
       {"run-ahead", [&] { run_ahead(store); }},
       {"huge", [&] { huge_key(store); }}};

@@ -178,6 +178,13 @@ TEST_CASE("a worker cannot queue without bound behind a server that does not ans
   CHECK(run.status == 0);
 }
 
+TEST_CASE("threads make keys and push and lease and wait at a barrier beside each other") {
+  const std::string transport = GENERATE("auto", "tcp");
+  const Run run = Runs().launch("-n 2", probe("dist_sync threads " + transport));
+  CAPTURE(run.output);
+  CHECK(run.status == 0);
+}
+
 TEST_CASE("a key of more than 2 GiB makes the round trip") {
   if (environment_variable("PACELINE_LARGE_TESTS").empty()) {
     SKIP_TEST("it needs 7 GB of memory; set PACELINE_LARGE_TESTS=1 to run it");

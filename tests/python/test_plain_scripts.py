@@ -178,7 +178,8 @@ def test_an_elastic_job_reduces_in_host_groups_and_ends_when_it_loses_a_worker(l
     job = launch(script, workers=3, flags=flags, prefix=hosts.on(1), check=False)
     assert job.output.count("] MEAN") == 3 * 6 and "False" not in job.output, job.output
     assert job.status != 0
-    assert "DistributedDataParallel cannot go on without it" in job.output
+    error = job.summary["error"]
+    assert error.startswith("worker 2 ") and "SIGKILL" in error and "--max-restarts" in error
     assert job.summary["steps"] >= 4
 
 

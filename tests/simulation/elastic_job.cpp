@@ -61,6 +61,8 @@ class ElasticSimulation final : public Simulation {
       metrics_.enter(entered->worker->rank);
     } else if (std::holds_alternative<job_event::Regrouped>(event)) {
       on_regroup();
+    } else if (std::holds_alternative<job_event::Started>(event) && s_.ticks_from_start) {
+      first_terms_ = tick_ + 1;
     }
   }
 
@@ -236,6 +238,7 @@ class ElasticSimulation final : public Simulation {
     outcome_.notices = notices_;
     for (const Worker& worker : workers_) {
       const ElasticWorker& program = *worker.program;
+      outcome_.short_sums += program.short_sums;
       if (program.left && !worker.woken) {
         outcome_.last_weights.push_back(program.memory);
         outcome_.last_steps.push_back(program.terms.step());

@@ -63,6 +63,9 @@ struct ElasticScenario {
   int slowness = 1;  // of the first worker
   // After each regroup, and beside the pushes of each sync step. One broadcast comes in pieces.
   bool collectives = false;
+  // Otherwise each worker keeps its first share of the samples, and there is no validation.
+  bool regroups = true;
+  bool ticks_from_start = false;  // of the job, in place of its first terms
   std::vector<Event> events;
 };
 
@@ -82,6 +85,7 @@ struct ElasticOutcome {
   int woken = 0;  // frozen workers that pushed again after they were given up
   int told = 0;   // those of them that heard so
   int strays = 0;
+  int short_sums = 0;  // that a sync worker which does not regroup has been given
   std::vector<std::string> notices;
   std::map<std::string, CollectiveOccasion> collectives;
 };

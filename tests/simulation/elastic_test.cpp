@@ -58,6 +58,51 @@ TEST_CASE("a worker lost at every point of a run costs no sample and no restart"
   CHECK((kind == Kind::kKill || strays > 0));
 }
 
+TEST_CASE("a loop that regroups survives a loss at every point before its first regroup") {
+  ElasticScenario scenario{
+      .mode = GENERATE(wire::SYNC, wire::ASYNC), .samples = 14, .ticks_from_start = true};
+  const Kind kind = GENERATE(Kind::kKill, Kind::kFreeze);
+  for (int tick = 0; tick < 40; ++tick) {
+    CAPTURE(scenario.mode, kind, tick);
+    scenario.events = {{kind, tick, 1}, {Kind::kJoin, tick + 5}};
+    const ElasticOutcome outcome = simulate(scenario);
+    check_complete(scenario, outcome);
+    REQUIRE(outcome.lost == 1);
+  }
+}
+
+TEST_CASE("a loop that never regroups gets no short sum and fails in the name of a lost worker") {
+  const Kind kind = GENERATE(Kind::kKill, Kind::kFreeze, Kind::kJoin);
+  ElasticScenario scenario{.mode = GENERATE(wire::SYNC, wire::ASYNC),
+                           .samples = 21,
+                           .collectives = GENERATE(false, true),
+                           .regroups = false,
+                           .ticks_from_start = true};
+  // The step whose broadcast is large would take most of the time.
+  if (scenario.collectives) scenario.samples = scenario.batch;
+  const int length = simulate(scenario).ticks;
+  int failed = 0;
+  for (int tick = 0; tick < length; ++tick) {
+    CAPTURE(scenario.mode, scenario.collectives, kind, tick);
+    scenario.events = {{kind, tick, 2}};
+    const ElasticOutcome outcome = simulate(scenario);
+    REQUIRE(outcome.ended);
+    REQUIRE(outcome.short_sums == 0);
+    for (const auto& [name, occasion] : outcome.collectives) {
+      for (const CollectiveResult& result : occasion.results) REQUIRE(result.ranks == 0b111);
+    }
+    if (outcome.error.empty()) {
+      REQUIRE(outcome.uses == std::vector(kKeys, std::vector(scenario.samples, 1)));
+      continue;
+    }
+    ++failed;
+    REQUIRE_THAT(outcome.error, Says(kind == Kind::kKill ? "worker 2 (host) exited"
+                                                         : "worker 2 (host) has been silent") &&
+                                    Says("does not regroup"));
+  }
+  CHECK((kind == Kind::kJoin ? failed == 0 : failed > length / 2));
+}
+
 TEST_CASE("a worker can join at every point of a run") {
   ElasticScenario scenario{.seed = 7, .mode = GENERATE(wire::SYNC, wire::ASYNC), .workers = 2};
   const int length = simulate(scenario).ticks;

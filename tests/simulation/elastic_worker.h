@@ -88,6 +88,7 @@ class ElasticWorker {
   wire::Terms terms;
   std::map<std::uint64_t, std::vector<int>> pushed;  // samples, by step
   bool left = false;
+  int short_sums = 0;
 
  private:
   using Stage = void (ElasticWorker::*)();
@@ -143,7 +144,38 @@ class ElasticWorker {
     if (!busy_.empty()) return;
     wire::ToScheduler message;
     message.mutable_barrier()->set_initialised(true);
-    ask(message, &ElasticWorker::regroup);
+    ask(message, s_->regroups ? &ElasticWorker::regroup : &ElasticWorker::take_fixed_share);
+  }
+
+  void note_exchange() {
+    if (std::exchange(noted_, true)) return;
+    wire::ToScheduler message;
+    message.mutable_exchanging();
+    tell_(message);
+  }
+
+  void take_fixed_share() {
+    if (welcome.welcome().joining()) {
+      wire::ToScheduler message;
+      message.mutable_failure()->set_cause("it must call regroup before it pushes");
+      return ask(message, nullptr);
+    }
+    terms.set_members(s_->workers);
+    terms.set_place(welcome.welcome().rank());
+    for (std::uint64_t batch = terms.place(); batch < batches(); batch += terms.members())
+      leases_.push_back(batch);
+    note_exchange();
+    start_collectives("start");
+    next_ = &ElasticWorker::seek_step;
+  }
+
+  void seek_fixed_step() {
+    if (!settle()) return;
+    const auto used = static_cast<float>(s_->samples - std::ssize(position_.remaining));
+    if (!async() && std::reduce(memory.begin(), memory.end()) != -kKeys * used) ++short_sums;
+    const bool done = async() ? leases_.empty() : position_.remaining.empty();
+    if (async() && !done) step_ = leases_.front();
+    next_ = done ? &ElasticWorker::leave : &ElasticWorker::compute;
   }
 
   // Returns whether all calls are done, and then reports the step that made them.
@@ -172,6 +204,7 @@ class ElasticWorker {
     terms = answer_.terms();
     step_ = terms.step();
     leases_.clear();
+    noted_ = false;
     if (terms.joined()) position_ = positions_->at(std::stoul(terms.program_state()));
     for (const wire::Terms::Debt& debt : terms.lost()) {
       for (std::uint64_t step = debt.first_step(); !async() && step < step_; ++step) {
@@ -192,6 +225,7 @@ class ElasticWorker {
   }
 
   void seek_step() {
+    if (!s_->regroups) return seek_fixed_step();
     if (!async()) {
       next_ = position_.remaining.empty() ? &ElasticWorker::regroup : &ElasticWorker::begin;
       return;
@@ -250,6 +284,7 @@ class ElasticWorker {
   }
 
   void push() {
+    note_exchange();
     const std::uint32_t key = --unpushed_;
     const auto values = std::span(memory).subspan(std::size_t{key} * s_->samples, s_->samples);
     std::ranges::fill(values, 0);
@@ -286,6 +321,7 @@ class ElasticWorker {
   StepGate gate_;
   Stage next_ = nullptr;
   bool asking_ = false;
+  bool noted_ = false;  // the scheduler knows of pushes under these terms
   wire::ToMember answer_;
   Position position_;
   std::uint64_t step_ = 0;

@@ -1,7 +1,10 @@
 #include "worker/kvstore/kvstore.h"
 
 #include <array>
+#include <atomic>
 #include <exception>
+#include <mutex>
+#include <shared_mutex>
 #include <utility>
 
 #include "common/base/error.h"
@@ -35,7 +38,20 @@ struct KVStore::Impl {
     }
   }
 
+  // Runs `action`, which starts a call. `close` waits for that call, or else this one refuses it.
+  template <typename Action>
+  Ticket start(Action action) {
+    return job.guarded([&] {
+      if (closing) fail("the store is closed");
+      const std::shared_lock lock(starting);
+      if (closing) fail("the store is closed");
+      return action();
+    });
+  }
+
   void close() {
+    closing = true;
+    const std::lock_guard lock(starting);
     if (job.status().stopped() && !job.status().failure()) return;
     job.guarded([&] {
       exchange.pipeline().wait_all();
@@ -61,12 +77,17 @@ struct KVStore::Impl {
   JobCollectives collectives{job, membership};
   JobReporter reporter{job};
   ModelSender model{job};
+  std::atomic<bool> closing = false;
+  std::shared_mutex starting;
   const bool save_model;
   const int exceptions_at_start = std::uncaught_exceptions();
 };
 
 KVStore KVStore::create(std::string_view type) {
-  return KVStore({.type = std::string(type), .member = MemberConfig::from_environment()});
+  const std::string wire_type = environment_variable("PACELINE_WIRE_DTYPE");
+  return KVStore({.type = std::string(type),
+                  .member = MemberConfig::from_environment(),
+                  .wire_type = wire_type.empty() ? DType::kFloat32 : parse_dtype(wire_type)});
 }
 
 KVStore::KVStore(const StoreConfig& config) : impl_(std::make_unique<Impl>(config)) {}
@@ -124,6 +145,7 @@ void KVStore::init(const Key& key, TensorView value) { init(std::array{KeyInit{k
 
 void KVStore::broadcast(const Key& key, TensorView value, Outputs outputs) {
   check_tensors<MutableTensorView>(key.name(), value.count, outputs);
+  const auto turn = impl_->job.take_turn();
   init(key, value);
   if (!outputs.empty()) pull(key, std::move(outputs)).wait();
   // Without rounds, a fast worker's push could come before a slow one's pull.
@@ -142,8 +164,9 @@ void KVStore::set_gradient_compression(const GradientCompression& compression) {
 
 Ticket KVStore::pushpull(std::vector<PushPull> bucket) {
   KeyExchange& exchange = impl_->exchange;
-  return impl_->job.guarded([&] {
+  return impl_->start([&] {
     impl_->membership.require_entered("pushes");
+    impl_->membership.note_push();
     // Before the push, so that an exception never leaves one under way.
     impl_->reporter.send_account_if_due();
     return exchange.pipeline().submit(exchange.keys().pushpull(std::move(bucket)));
@@ -168,7 +191,7 @@ Ticket KVStore::push(const Key& key, Values values, const PushOptions& options) 
 
 Ticket KVStore::pull_bucket(std::vector<Pull> bucket, int priority) {
   KeyExchange& exchange = impl_->exchange;
-  return impl_->job.guarded([&] {
+  return impl_->start([&] {
     return exchange.pipeline().submit(exchange.keys().pull(std::move(bucket), priority));
   });
 }
@@ -181,13 +204,13 @@ Ticket KVStore::pull(const Key& key, Outputs outputs, int priority) {
 
 Ticket KVStore::inspect(const Key& key, KeyArray array, MutableTensorView output) {
   KeyExchange& exchange = impl_->exchange;
-  return impl_->job.guarded(
+  return impl_->start(
       [&] { return exchange.pipeline().submit({exchange.keys().inspect(key, array, output)}); });
 }
 
 Ticket KVStore::overwrite(const Key& key, KeyArray array, TensorView value, UpdateRule rule) {
   KeyExchange& exchange = impl_->exchange;
-  return impl_->job.guarded([&] {
+  return impl_->start([&] {
     impl_->membership.require_entered("overwrites a key");
     return exchange.pipeline().submit({exchange.keys().overwrite(key, array, value, rule)});
   });
@@ -199,6 +222,7 @@ void KVStore::wait_all() {
 }
 
 void KVStore::barrier() {
+  impl_->membership.note_shared_call();
   if (type().async) impl_->exchange.pipeline().wait_all();
   impl_->job.barrier();
 }
@@ -207,16 +231,20 @@ void KVStore::barrier() {
 
 Ticket KVStore::all_reduce(const std::string& name, std::span<std::int64_t> values,
                            const AllReduceOptions& options) {
-  return impl_->collectives.all_reduce(name, std::as_writable_bytes(values), false, options);
+  return impl_->start([&] {
+    return impl_->collectives.all_reduce(name, std::as_writable_bytes(values), false, options);
+  });
 }
 
 Ticket KVStore::all_reduce(const std::string& name, std::span<double> values,
                            const AllReduceOptions& options) {
-  return impl_->collectives.all_reduce(name, std::as_writable_bytes(values), true, options);
+  return impl_->start([&] {
+    return impl_->collectives.all_reduce(name, std::as_writable_bytes(values), true, options);
+  });
 }
 
 Ticket KVStore::broadcast_bytes(const std::string& name, std::span<std::byte> buffer, int root) {
-  return impl_->collectives.broadcast(name, buffer, root);
+  return impl_->start([&] { return impl_->collectives.broadcast(name, buffer, root); });
 }
 
 void KVStore::save_model(std::span<const ModelTensor> tensors) {
@@ -239,7 +267,11 @@ Accounts& KVStore::accounts() { return *impl_->job.accounts(); }
 int KVStore::members() const { return impl_->membership.members(); }
 int KVStore::place() const { return impl_->membership.place(); }
 bool KVStore::begin_step(std::uint64_t step) { return impl_->membership.begin_step(step); }
-std::uint64_t KVStore::lease() { return impl_->membership.lease(std::nullopt).value(); }
+
+std::uint64_t KVStore::lease() {
+  impl_->membership.note_shared_call();
+  return impl_->membership.lease(std::nullopt).value();
+}
 
 Terms KVStore::regroup(std::uint64_t step, std::string state) {
   return impl_->membership.regroup(step, std::move(state));

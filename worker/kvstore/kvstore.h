@@ -50,13 +50,14 @@ struct StoreConfig {
 
 // A key-value store of tensors, shared by the workers of a job.
 //
-// Pushes and pulls return at once; those of one key take effect in the order made. Any thread may
-// make them. Calls marked "collective" are made by every worker in the same order, and block until
-// all have. A wrong argument throws Error and changes nothing. Once the job has failed, every call
-// and every wait throws its cause.
+// Any thread may call. Pushes and pulls return at once; those of one key take effect in the order
+// made. Calls marked "collective" are made by every worker in the same order, and block until all
+// have. Those of several threads take turns, and the job fails if the workers' orders then differ.
+// A wrong argument throws Error and changes nothing. Once the job has failed, every call and every
+// wait throws its cause.
 class KVStore {
  public:
-  // Finds its job in the environment, as the launcher sets it.
+  // Finds its job and its wire type in the environment, as the launcher sets it.
   static KVStore create(std::string_view type = "");
 
   // Blocks until the whole job has joined.
@@ -141,7 +142,7 @@ class KVStore {
   // nothing in a store that saves no model.
   void save_model(std::span<const ModelTensor> tensors);
 
-  // Waits for all of this worker's pushes, pulls, all-reduces and broadcasts.
+  // Waits for all of this worker's pushes, pulls, all-reduces and broadcasts so far.
   void wait_all();
 
   // Collective. In async mode it first waits for this worker's pushes, so that all are seen after.
@@ -160,9 +161,10 @@ class KVStore {
   // Where this worker's time goes.
   Accounts& accounts();
 
-  // A loop that makes the calls below, all from one thread, can lose and gain workers, stop at a
-  // signal and be resumed. It reports a step only once all its pushes are done: a lost worker's
-  // steps count as undone from the first that it has not reported.
+  // A loop that makes the calls below can lose and gain workers, stop at a signal and be resumed.
+  // It reports a step only once all its pushes are done: a lost worker's steps count as undone from
+  // the first that it has not reported. A loss fails the job all the same if the program exchanges
+  // before its first regroup or step, or ends with pushes that no regroup has followed.
 
   // Before each step. If false, the step has not begun: report the earlier ones, and regroup. In
   // async mode `step` is a batch from `lease_below`.

@@ -7,6 +7,23 @@
 #include "common/base/text.h"
 
 namespace paceline {
+namespace {
+
+// The first of them cannot be told from a shell of `srun --pty`, and the others' failure ends it.
+void refuse_one_of_several_copies() {
+  for (const char* variable : {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"}) {
+    const std::string rank = environment_variable(variable);
+    if (rank.empty() || rank == "0") continue;
+    fail<UsageError>(
+        "mpirun or srun has started this program several times ({} is {}), and each copy would "
+        "train alone.\n"
+        "  For one job, use paceline launch --launcher mpi, or slurm, in its place. For separate "
+        "runs, name the store's type: device.",
+        variable, rank);
+  }
+}
+
+}  // namespace
 
 StoreType StoreType::parse(std::string_view name) {
   constexpr std::array kSpellings{"local",
@@ -37,6 +54,7 @@ StoreType StoreType::parse(std::string_view name) {
 StoreType StoreType::choose(std::string_view name, const MemberConfig& member) {
   const bool in_job = !member.scheduler_host.empty();
   const char* fallback = in_job ? "dist_device_sync" : "device";
+  if (name.empty() && !in_job) refuse_one_of_several_copies();
   StoreType type = parse(name.empty() ? fallback : name);
   if (type.distributed && !in_job) {
     fail<UsageError>(

@@ -325,6 +325,27 @@ TEST_CASE("a barrier goes on without a lost worker unless it needs its first val
   }
 }
 
+TEST_CASE("a job that loses a worker ends well only if a regroup has followed its last push") {
+  const bool regroups = GENERATE(false, true);
+  const bool pushes = GENERATE(false, true);
+  const bool leaves_first = GENERATE(false, true);
+  Rig rig{.min_workers = 1};
+  regroups ? rig.start_stepping() : rig.start();
+  Packet<wire::ToScheduler> exchanging;
+  exchanging.header.mutable_exchanging();
+  Packet<wire::ToScheduler> leave;
+  leave.header.mutable_leave();
+  if (pushes) rig.send("a", exchanging);
+  if (leaves_first) rig.send("a", leave);
+  rig.disconnect("b");
+  if (!leaves_first) rig.send("a", leave);
+  if (regroups && !pushes) {
+    CHECK(rig.job.phase() == JobPhase::kFinishing);
+  } else {
+    CHECK_THAT(rig.job.error(), Says("worker 1 (host) exited") && Says("does not regroup"));
+  }
+}
+
 TEST_CASE("an error before the first step and a lost server end a job that could lose a worker") {
   Rig rig{.min_workers = 1};
   rig.start_stepping();

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cmath>
+#include <cstdlib>
 #include <limits>
 #include <thread>
 
@@ -30,6 +31,25 @@ TEST_CASE("store types are read in MXNet's spellings and no others") {
   const MemberConfig job{.scheduler_host = "127.0.0.1", .workers = 2};
   CHECK(StoreType::choose("", job).name == "dist_device_sync");
   CHECK_THROWS_WITH(StoreType::choose("device", job), Says("each of the 2 workers"));
+}
+
+TEST_CASE("a copy that mpirun or srun has started trains alone only if it asks to") {
+  const char* variable = GENERATE("OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID");
+  ::setenv(variable, "1", 1);
+  CHECK_THROWS_WITH(StoreType::choose("", {}), Says("each copy would train alone"));
+  CHECK(StoreType::choose("device", {}).name == "device");
+  CHECK(StoreType::choose("", {.scheduler_host = "127.0.0.1"}).distributed);
+  ::unsetenv(variable);
+}
+
+TEST_CASE("a program that names no wire type takes the launcher's") {
+  ::setenv("PACELINE_WIRE_DTYPE", "bfloat16", 1);
+  KVStore store = KVStore::create("local");
+  ::unsetenv("PACELINE_WIRE_DTYPE");
+  const Floats values{257};
+  store.init(0, values);
+  store.push(0, values);
+  CHECK(pulled(store, 0, 1) == Floats{256});
 }
 
 TEST_CASE("without an optimizer a pull returns the sum over devices") {

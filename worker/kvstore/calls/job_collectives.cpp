@@ -53,11 +53,10 @@ Ticket JobCollectives::broadcast(const std::string& name, std::span<std::byte> b
 }
 
 Ticket JobCollectives::start(wire::Collective call, std::span<std::byte> buffer) {
-  return job_->guarded([&] {
-    membership_->require_entered("takes part in an all-reduce or a broadcast");
-    if (membership_->members() == 1) return Ticket();
-    return job_->collectives().start(std::move(call), buffer);
-  });
+  membership_->require_entered("takes part in an all-reduce or a broadcast");
+  if (membership_->members() == 1) return Ticket();
+  membership_->note_shared_call();
+  return job_->collectives().start(std::move(call), buffer);
 }
 
 }  // namespace paceline

@@ -10,11 +10,11 @@
 namespace paceline {
 
 // Checks the arguments of all-reduces and broadcasts, and starts them. KVStore has the contracts.
-// Any thread may call.
+// Any thread may call, within JobConnection::guarded.
 class JobCollectives {
  public:
   // Both must outlive this.
-  JobCollectives(JobConnection& job, const JobMembership& membership)
+  JobCollectives(JobConnection& job, JobMembership& membership)
       : job_(&job), membership_(&membership) {}
 
   // `values` are float64 if `floats`, and otherwise int64.
@@ -26,7 +26,7 @@ class JobCollectives {
   Ticket start(wire::Collective call, std::span<std::byte> buffer);
 
   JobConnection* job_;
-  const JobMembership* membership_;
+  JobMembership* membership_;
 };
 
 }  // namespace paceline

@@ -6,6 +6,18 @@
 #include "worker/kvstore/kvstore.h"
 
 namespace paceline {
+namespace {
+
+wire::ToMember::BodyCase answer_to(const wire::ToScheduler& question) {
+  if (question.has_barrier()) return wire::ToMember::kRelease;
+  if (question.has_arrival()) return wire::ToMember::kTerms;
+  if (question.has_lease_request()) return wire::ToMember::kLease;
+  if (question.has_permit_request()) return wire::ToMember::kPermit;
+  invariant(question.has_model(), "the scheduler does not answer that message");
+  return wire::ToMember::kModel;
+}
+
+}  // namespace
 
 std::string explain(const std::exception_ptr& failure) {
   try {
@@ -19,7 +31,7 @@ JobConnection::JobConnection(const StoreConfig& config)
     : type_(StoreType::choose(config.type, config.member)),
       alone_(config.member.scheduler_host.empty()),
       cluster_(join(config)),
-      welcome_(status_.await_answer()) {
+      welcome_(status_.await_answer(wire::ToMember::kWelcome)) {
   accounts_->begin(static_cast<int>(welcome().workers()), welcome().servers_size(),
                    welcome().trace());
 }
@@ -56,9 +68,15 @@ void JobConnection::tell(wire::ToScheduler message) {
 wire::ToMember JobConnection::ask(wire::ToScheduler message, Wait cause) {
   return guarded([&] {
     const auto waiting = accounts_->wait(cause);
-    const std::lock_guard lock(asking_);
+    // A thread that waits for the other workers must not keep another from its lease, which they
+    // may be waiting for. The callers of the other questions take turns by themselves.
+    const wire::ToMember::BodyCase kind = answer_to(message);
+    std::unique_lock meeting(meeting_, std::defer_lock);
+    std::unique_lock leasing(leasing_, std::defer_lock);
+    if (kind == wire::ToMember::kRelease || kind == wire::ToMember::kTerms) meeting.lock();
+    if (kind == wire::ToMember::kLease) leasing.lock();
     cluster_->tell(std::move(message));
-    return status_.await_answer();
+    return status_.await_answer(kind);
   });
 }
 

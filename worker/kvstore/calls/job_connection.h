@@ -52,6 +52,12 @@ class JobConnection final : public OrderListener, public Pipeline::Owner {
   wire::ToMember ask(wire::ToScheduler message, Wait cause = Wait::kPeers);
   void barrier(wire::Barrier contents = {});
 
+  // Barriers and regroups take turns. A call that makes several holds this from first to last, so
+  // that no other thread's comes between them.
+  [[nodiscard]] std::unique_lock<std::recursive_mutex> take_turn() {
+    return std::unique_lock(meeting_);
+  }
+
   std::optional<wire::ToScheduler> on_order(Packet<wire::ToMember> order) override;
   // Fails the job, unless it has ended.
   void on_failure(const std::exception_ptr& failure) override;
@@ -65,7 +71,8 @@ class JobConnection final : public OrderListener, public Pipeline::Owner {
   const std::shared_ptr<Accounts> accounts_ = std::make_shared<Accounts>();
   JobStatus status_;
   CollectiveCalls collectives_{accounts_};
-  std::mutex asking_;  // from a question to its answer
+  std::recursive_mutex meeting_;
+  std::mutex leasing_;  // from a request to its answer
   std::atomic<Pipeline*> pipeline_ = nullptr;
   std::unique_ptr<Cluster> cluster_;
   const wire::ToMember welcome_;

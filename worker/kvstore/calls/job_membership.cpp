@@ -48,7 +48,17 @@ void JobMembership::require_entered(std::string_view what) const {
   if (joining_) fail("a worker that joins a running job must call regroup before it {}", what);
 }
 
+void JobMembership::note_push() {
+  if (job_->welcome().min_workers() == 0) return;
+  const std::lock_guard lock(noting_);
+  if (std::exchange(noted_, true)) return;
+  wire::ToScheduler message;
+  message.mutable_exchanging();
+  job_->tell(std::move(message));
+}
+
 bool JobMembership::begin_step(std::uint64_t step) {
+  const std::lock_guard lock(loop_);
   if (joining_) return false;
   wire::ToScheduler message;
   if (!std::exchange(stepping_, true)) {
@@ -64,6 +74,7 @@ bool JobMembership::begin_step(std::uint64_t step) {
 
 Terms JobMembership::regroup(std::uint64_t step, std::string state) {
   check_size(state);
+  const std::lock_guard lock(loop_);
   pipeline_->wait_all();
   job_->collectives().wait_all();
   wire::ToScheduler message;
@@ -75,7 +86,10 @@ Terms JobMembership::regroup(std::uint64_t step, std::string state) {
   members_ = static_cast<int>(terms.members());
   place_ = static_cast<int>(terms.place());
   joining_ = false;
+  regrouped_ = true;
   if (terms.joined()) checkpoints_taken_ = terms.checkpoints_taken();
+  const std::lock_guard noting(noting_);
+  noted_ = false;
   return terms_of(terms);
 }
 
@@ -89,12 +103,15 @@ std::optional<std::uint64_t> JobMembership::lease(std::optional<std::uint64_t> l
 }
 
 void JobMembership::start_leases(std::uint64_t next, std::span<const std::uint64_t> open) {
+  if (!job_->type().async) fail("only an async store leases batches");
+  const std::lock_guard lock(loop_);
   next_arrival_.set_next_lease(next);
   next_arrival_.mutable_open_leases()->Assign(open.begin(), open.end());
 }
 
 void JobMembership::set_max_staleness(std::uint64_t updates) {
   if (!job_->type().async) fail("only an async store has staleness to bound");
+  const std::lock_guard lock(loop_);
   max_staleness_ = updates;
 }
 
@@ -102,6 +119,7 @@ void JobMembership::checkpoint(std::uint64_t step, std::string program_state) {
   check_size(program_state);
   if (!job_->welcome().checkpoints().enabled()) return;
   require_entered("takes a checkpoint");
+  const std::lock_guard lock(loop_);
   pipeline_->wait_all();
   const Accounts::Waiting waiting = job_->accounts()->wait(Wait::kCheckpoint);
   job_->guarded([&] {

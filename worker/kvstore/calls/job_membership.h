@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -13,7 +14,7 @@
 namespace paceline {
 
 // A worker's part in a job whose members come and go: its steps, regroups, leases and checkpoints.
-// KVStore has the contracts. For the thread that steps, though any may make the const calls.
+// KVStore has the contracts. Any thread may call.
 class JobMembership {
  public:
   // Both must outlive this.
@@ -23,6 +24,13 @@ class JobMembership {
   int place() const { return place_; }
   // Throws Error for a joiner that has not entered, which wants to do `what`.
   void require_entered(std::string_view what) const;
+
+  // The scheduler must know of calls whose results depend on who takes part, so that it can end a
+  // job whose program would not hear of a loss. These come before a push, and before any other.
+  void note_push();
+  void note_shared_call() {
+    if (!regrouped_) note_push();
+  }
 
   bool begin_step(std::uint64_t step);
   Terms regroup(std::uint64_t step, std::string state);
@@ -42,10 +50,14 @@ class JobMembership {
   std::atomic<int> members_;
   std::atomic<int> place_;
   std::atomic<bool> joining_;
+  std::atomic<bool> regrouped_ = false;
+  std::atomic<std::uint64_t> checkpoints_taken_ = 0;
+  std::mutex noting_;
+  bool noted_ = false;     // since the last regroup
+  std::mutex loop_;        // for the rest, and held through each call of the loop
   bool stepping_ = false;  // the scheduler has been told that this program can regroup
   std::optional<std::uint64_t> max_staleness_;
   wire::Arrival next_arrival_;
-  std::uint64_t checkpoints_taken_ = 0;
 };
 
 }  // namespace paceline

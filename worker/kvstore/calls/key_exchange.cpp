@@ -37,6 +37,8 @@ std::span<float> KeyExchange::allocate(std::size_t count) {
 }
 
 void KeyExchange::init(std::span<const KeyInit> inits) {
+  const auto turn = job_->take_turn();
+  keys_.begin_init();
   KeyTable::Added added = job_->guarded([&] { return keys_.add(inits); });
   wire::Barrier declared;
   *declared.mutable_declaration() = added.declaration;
@@ -55,6 +57,7 @@ void KeyExchange::init(std::span<const KeyInit> inits) {
   wire::Barrier initialised;
   initialised.set_initialised(true);
   job_->barrier(std::move(initialised));
+  keys_.end_init();
 }
 
 }  // namespace paceline

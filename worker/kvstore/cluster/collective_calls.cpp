@@ -26,7 +26,9 @@ Ticket CollectiveCalls::start(wire::Collective call, std::span<std::byte> buffer
 
 void CollectiveCalls::wait_all() {
   std::unique_lock lock(mutex_);
-  while (!pending_.empty()) {
+  // Not for those that other threads go on making.
+  const std::uint64_t last = pending_.empty() ? 0 : pending_.rbegin()->first;
+  while (!pending_.empty() && pending_.begin()->first <= last) {
     const std::shared_future<bool> oldest = pending_.begin()->second.future;
     lock.unlock();
     {

@@ -49,12 +49,14 @@ void JobStatus::require_running() const {
   throw_unless_running();
 }
 
-wire::ToMember JobStatus::await_answer() {
+wire::ToMember JobStatus::await_answer(wire::ToMember::BodyCase kind) {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return failure_ || stopped_ || !answers_.empty(); });
+  const auto find = [&] { return std::ranges::find(answers_, kind, &wire::ToMember::body_case); };
+  changed_.wait(lock, [&] { return failure_ || stopped_ || find() != answers_.end(); });
   throw_unless_running();
-  wire::ToMember answer = std::move(answers_.front());
-  answers_.pop_front();
+  const auto found = find();
+  wire::ToMember answer = std::move(*found);
+  answers_.erase(found);
   return answer;
 }
 

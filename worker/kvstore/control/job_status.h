@@ -24,8 +24,8 @@ class JobStatus {
   // Throws the failure, or Error if this worker has left.
   void require_running() const;
 
-  // The scheduler's next answer. Throws as above.
-  wire::ToMember await_answer();
+  // The scheduler's next answer of that kind. Throws as above.
+  wire::ToMember await_answer(wire::ToMember::BodyCase kind);
 
   // False if the worker must regroup first. Waits while the scheduler settles that. Throws as
   // above.

@@ -133,6 +133,16 @@ KeyTable::Added KeyTable::add(std::span<const KeyInit> keys) {
   return added;
 }
 
+void KeyTable::begin_init() {
+  const std::lock_guard lock(mutex_);
+  first_in_init_ = by_number_.size();
+}
+
+void KeyTable::end_init() {
+  const std::lock_guard lock(mutex_);
+  first_in_init_ = kMaxKeys;
+}
+
 void KeyTable::set_optimizer(const Optimizer& optimizer) {
   check(optimizer);
   const std::lock_guard lock(mutex_);
@@ -191,6 +201,9 @@ const KeyInfo& KeyTable::find(const Key& key, std::span<const TensorView> values
   const auto found = keys_.find(key.name());
   if (found == keys_.end()) fail("key '{}' was never initialised", key.name());
   const KeyInfo& info = found->second;
+  if (info.number >= first_in_init_) {
+    fail("key '{}' is not initialised yet: another thread's init has not returned", info.name);
+  }
   check_tensors(info.name, info.count, values);
   check_tensors(info.name, info.count, outputs);
   for (const TensorView& value : values) {

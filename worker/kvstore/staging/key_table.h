@@ -37,6 +37,10 @@ class KeyTable {
   // Adds all of `keys`, or none.
   Added add(std::span<const KeyInit> keys);
 
+  // Calls are refused for keys that are added between these two, which the servers may not know.
+  void begin_init();
+  void end_init();
+
   void set_optimizer(const Optimizer& optimizer);
   void set_compression(const GradientCompression& compression);
 
@@ -70,6 +74,7 @@ class KeyTable {
   ChunkLayout layout_;
   std::map<std::string, KeyInfo> keys_;
   std::vector<const KeyInfo*> by_number_;
+  std::size_t first_in_init_ = kMaxKeys;  // by number
   Optimizer optimizer_{.rule = UpdateRule::kAssign};
 };
 

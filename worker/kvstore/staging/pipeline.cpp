@@ -193,6 +193,7 @@ void Pipeline::end_branch(const CallPtr& call) {
     }
   }
   call->events.reset();
+  call->finished = true;
   call->times->done();
   call->promise.set_value(*call->overflowed);
   changed_.notify_all();
@@ -218,7 +219,13 @@ void Pipeline::cancel(std::exception_ptr failure) {
 
 void Pipeline::wait_all() {
   std::unique_lock lock(mutex_);
-  await(lock, [&] { return !cancelled_ && queues_.empty(); });
+  std::vector<CallPtr> last_calls;
+  last_calls.reserve(queues_.size());
+  for (const auto& [key, queue] : queues_) last_calls.push_back(queue.back());
+  await(lock, [&] {
+    while (!last_calls.empty() && last_calls.back()->finished) last_calls.pop_back();
+    return !cancelled_ && last_calls.empty();
+  });
 }
 
 std::vector<States> Pipeline::copy_state() {

@@ -61,6 +61,7 @@ class Pipeline final : public TransferListener {
   // Ends all calls with `failure`, once the devices have let go of the callers' memory.
   void cancel(std::exception_ptr failure);
 
+  // For the calls made so far, and not for those that other threads go on making.
   void wait_all();
 
   // Sends the weights that live on devices to the exchange. No call is under way.
@@ -95,6 +96,7 @@ class Pipeline final : public TransferListener {
     std::size_t unanswered = 0;  // groups
     std::size_t branches = 0;    // unfinished: the groups, and the resident keys as one
     std::shared_ptr<std::atomic<bool>> overflowed = std::make_shared<std::atomic<bool>>();
+    bool finished = false;
     std::shared_ptr<CallTimes> times;
     std::promise<bool> promise;
     // Only if nothing is exchanged, and until it is fulfilled.

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 import torch
 
 from paceline import _native
-from paceline.kvstore import Error
 from paceline.torch._job import Job
 from paceline.torch._mean import Mean
 
@@ -67,17 +66,6 @@ class BucketPool:
         if reason not in self._told and self.store.rank == 0:
             self.store.warn(f"the script's own back end carries some gradients, because {reason}")
         self._told.add(reason)
-
-    def require_all_workers(self) -> None:
-        """The servers of an elastic job go on without a lost worker, and DDP's group cannot."""
-        if self.store.min_workers == 0:
-            return
-        (present,) = self._members.reduce("DDP's workers", [1])
-        if present != self.store.num_workers:
-            raise Error(
-                "the job has lost a worker, and DistributedDataParallel cannot go on without it.\n"
-                "  Start the job with --max-restarts in place of --min-workers."
-            )
 
     def _all_reach(self, gpu: torch.device) -> bool:
         if self._reaches_gpus is None:

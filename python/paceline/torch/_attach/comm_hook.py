@@ -147,4 +147,3 @@ class CommHook:
         receive_last()
         for each in sent:
             self.pool.give_back(each.loan)
-        self.pool.require_all_workers()

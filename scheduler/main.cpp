@@ -6,6 +6,7 @@
 #include "common/net/endpoint.h"
 #include "common/net/interfaces.h"
 #include "common/program/command_line.h"
+#include "common/program/console.h"
 #include "common/program/program.h"
 #include "common/run/run_directory.h"
 #include "scheduler/daemon.h"
@@ -89,6 +90,9 @@ int scheduler_main(int argc, char** argv) {
   if (!telemetry.metrics_host.empty() && !telemetry.metrics_port) {
     fail<UsageError>("--metrics-host needs --metrics-port");
   }
+  if (flags.given("--rejoin-timeout") && job.min_workers == 0)
+    fail<UsageError>("--rejoin-timeout needs --min-workers");
+  if (!host.empty() && !interface.empty()) fail<UsageError>("give --host or --interface, not both");
   validate(checkpoints);
 
   recorder.telemetry = make_telemetry(telemetry);
@@ -124,7 +128,7 @@ int scheduler_main(int argc, char** argv) {
   warn_of_hidden_loopback(endpoint);
   const RunClaim claim(out, overwrite, checkpoints.resume);
   recorder.directory = claim.path();
-  write_fully(STDERR_FILENO, fmt::format("Waiting for members on {}\n", job.address));
+  inform("Waiting for members on " + job.address);
   run_scheduler(std::move(listener), secret, job, recorder, checkpoints);
   return 0;
 }

@@ -27,7 +27,10 @@ int main(int argc, char** argv) {
       fail<UsageError>(
           "no scheduler is given. Pass --scheduler HOST:PORT, or use paceline launch.");
     }
+    if (flags.given("--last-port") && (config.port == 0 || config.last_port < config.port))
+      fail<UsageError>("--last-port needs a --port that is no higher");
     if (!host.empty()) {
+      if (flags.given("--interface")) fail<UsageError>("give --host or --interface, not both");
       config.host = host;
       config.interface.clear();
     }

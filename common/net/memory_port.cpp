@@ -8,7 +8,7 @@
 #include <random>
 
 #include "common/base/error.h"
-#include "common/net/unix_address.h"
+#include "common/base/unix_address.h"
 
 namespace paceline {
 namespace {

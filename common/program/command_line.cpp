@@ -46,6 +46,14 @@ std::string nearest_word(const std::string& word, const std::vector<std::string>
 
 std::string last_name(const std::string& names) { return names.substr(names.rfind(',') + 1); }
 
+// The same for -map-by, --map-by and --map_by=core.
+std::string bare_name(const std::string& word) {
+  std::string name = word.substr(0, word.find('='));
+  name.erase(0, name.find_first_not_of('-'));
+  std::ranges::replace(name, '_', '-');
+  return name;
+}
+
 }  // namespace
 
 std::vector<std::string> split_list(const std::string& text) {
@@ -71,7 +79,7 @@ struct CommandLine::State {
   CLI::App app;
   std::string section = "Options";
   std::vector<std::string> known;
-  std::map<std::string, std::string> refused;
+  std::map<std::string, std::string> refused;  // by bare name
   std::vector<std::string>* command = nullptr;
 
   CLI::Option* list(CLI::Option* option, const std::string& help) {
@@ -89,12 +97,14 @@ struct CommandLine::State {
 
   [[noreturn]] void reject(const std::string& word) const {
     const std::string name = word.substr(0, word.find('='));
-    if (const auto advice = refused.find(name); advice != refused.end()) {
-      fail<UsageError>("Paceline has no {}. {}", name, advice->second);
-    }
     const std::string hint = fmt::format("See {} --help.", app.get_name());
     if (!name.starts_with('-')) fail<UsageError>("unexpected argument '{}'. {}", word, hint);
-    const std::string near = nearest_word(name, known);
+    if (const auto advice = refused.find(bare_name(word)); advice != refused.end()) {
+      fail<UsageError>("Paceline has no {}. {}", name, advice->second);
+    }
+    const std::string respelled = "--" + bare_name(name);
+    const std::string near =
+        std::ranges::count(known, respelled) > 0 ? respelled : nearest_word(name, known);
     fail<UsageError>("unknown flag {}. {}", name,
                      near.empty() ? hint : fmt::format("Did you mean {}?", near));
   }
@@ -102,6 +112,33 @@ struct CommandLine::State {
   bool needs_value(const std::string& word) const {
     const CLI::Option* option = word.starts_with('-') ? app.get_option_no_throw(word) : nullptr;
     return option != nullptr && option->get_items_expected_min() > 0;
+  }
+
+  // CLI11 would read mpirun's -np as -n p, and its -hostfile as -h.
+  bool is_foreign(const std::string& word) const {
+    if (word.size() < 3 || word[0] != '-' || word[1] == '-') return false;
+    const std::string name = bare_name(word);
+    return !needs_value(word.substr(0, 2)) || refused.contains(name) ||
+           std::ranges::count(known, "--" + name) > 0;
+  }
+
+  // Returns the words for CLI11, which would take whatever follows for a missing or empty value.
+  std::vector<std::string> pair_values(const std::vector<std::string>& words) const {
+    std::vector<std::string> paired;
+    for (auto word = words.begin(); word != words.end(); ++word) {
+      const std::string flag = word->substr(0, word->size() - 1);
+      if (word->ends_with('=') && needs_value(flag)) {
+        paired.insert(paired.end(), {flag, ""});
+        continue;
+      }
+      if (is_foreign(*word)) reject(*word);
+      paired.push_back(*word);
+      if (!needs_value(*word)) continue;
+      if (++word == words.end() || word->starts_with("--"))
+        fail<UsageError>("{} needs a value", paired.back());
+      paired.push_back(*word);
+    }
+    return paired;
   }
 
   // Where the command starts. CLI11's own rule would still read some of its words.
@@ -199,7 +236,7 @@ void CommandLine::each(const std::string& names, std::vector<std::string>& value
 }
 
 void CommandLine::refuse(const std::string& name, const std::string& advice) {
-  state_->refused[name] = advice;
+  state_->refused[bare_name(name)] = advice;
 }
 
 void CommandLine::refuse_unless(const std::string& name, const std::string& harmless,
@@ -220,13 +257,7 @@ bool CommandLine::parse(std::vector<std::string> arguments) {
     state_->command->assign(first, arguments.end());
     arguments.resize(flags);
   }
-  // CLI11 would take the next flag for the missing value.
-  for (std::size_t at = 0; at < arguments.size(); ++at) {
-    const bool followed = at + 1 < arguments.size() && !arguments[at + 1].starts_with("--");
-    if (state_->needs_value(arguments[at]) && !followed) {
-      fail<UsageError>("{} needs a value", arguments[at]);
-    }
-  }
+  arguments = state_->pair_values(arguments);
   std::ranges::reverse(arguments);
   try {
     app.parse(arguments);
@@ -239,5 +270,7 @@ bool CommandLine::parse(std::vector<std::string> arguments) {
   if (const auto unknown = app.remaining(); !unknown.empty()) state_->reject(unknown.front());
   return true;
 }
+
+bool CommandLine::given(const std::string& name) const { return state_->app.count(name) > 0; }
 
 }  // namespace paceline

@@ -69,7 +69,8 @@ class CommandLine {
   // Keeps every value of a repeated flag.
   void each(const std::string& names, std::vector<std::string>& values, const std::string& help);
 
-  // Makes a flag that users know from elsewhere an error that says `advice`.
+  // Makes a flag that users know from elsewhere an error that says `advice`, with one dash or two,
+  // and with underscores for dashes.
   void refuse(const std::string& name, const std::string& advice);
   void refuse_all(std::initializer_list<const char*> names, const std::string& advice) {
     for (const char* name : names) refuse(name, advice);
@@ -85,6 +86,9 @@ class CommandLine {
   // Returns false if it printed the help or the version. Throws UsageError.
   bool parse(std::vector<std::string> arguments);
   bool parse(int argc, char** argv) { return parse({argv + 1, argv + argc}); }
+
+  // After `parse`: whether the arguments had this flag.
+  bool given(const std::string& name) const;
 
  private:
   void add_on_off(const std::string& names, const std::string& help, std::function<void(bool)> set);

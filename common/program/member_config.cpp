@@ -8,6 +8,7 @@
 #include "common/base/error.h"
 #include "common/program/command_line.h"
 #include "common/program/secret.h"
+#include "common/program/secret_socket.h"
 
 namespace paceline {
 namespace {
@@ -26,10 +27,11 @@ int whole_number(std::string_view what, std::string_view text, int lowest, int h
 }
 
 std::string secret_from_environment() {
-  const std::string secret = environment_variable(kSecretVariable);
+  if (std::string secret = read_secret_variable(); !secret.empty()) return secret;
+  const std::string socket = environment_variable(kSecretSocketVariable);
+  if (!socket.empty()) return fetch_secret(socket);
   const std::string file = environment_variable(kSecretFileVariable);
-  warn_if_guessable(secret, kSecretVariable);
-  return secret.empty() && !file.empty() ? read_secret_file(file) : secret;
+  return file.empty() ? "" : read_secret_file(file);
 }
 
 // Before main, since CUDA reads its variable once, at a program's first call.

@@ -3,6 +3,9 @@
 #include <sodium.h>
 #include <sys/stat.h>
 
+#include <cstdlib>
+#include <mutex>
+
 #include "common/base/error.h"
 #include "common/files/small_file.h"
 #include "common/program/console.h"
@@ -25,6 +28,33 @@ const unsigned char* input(std::string_view text) {
 
 unsigned char* output(std::string& text) { return reinterpret_cast<unsigned char*>(text.data()); }
 
+std::string without_space(std::string text) {
+  constexpr const char* kSpace = " \t\r\n";
+  text.erase(text.find_last_not_of(kSpace) + 1);
+  text.erase(0, text.find_first_not_of(kSpace));
+  return text;
+}
+
+void warn_if_guessable(std::string_view secret, std::string_view source) {
+  if (secret.empty() || secret.size() >= kShortestSafeSecret) return;
+  warn(
+      fmt::format("the secret in {} is short enough to guess. Make one with: {}", source, kRecipe));
+}
+
+// A program may also set the variable for itself, after it has been loaded.
+std::string take_secret_variable() {
+  static std::mutex mutex;
+  static std::string secret;
+  const std::lock_guard lock(mutex);
+  if (const char* text = std::getenv(kSecretVariable)) {
+    secret = without_space(text);
+    ::unsetenv(kSecretVariable);
+  }
+  return secret;
+}
+
+[[gnu::constructor]] void hide_secret_from_children() { take_secret_variable(); }
+
 }  // namespace
 
 std::string random_bytes(std::size_t count) {
@@ -36,17 +66,14 @@ std::string random_bytes(std::size_t count) {
 
 std::string make_secret() { return to_base64(random_bytes(32)); }
 
-void warn_if_guessable(std::string_view secret, std::string_view source) {
-  if (secret.empty() || secret.size() >= kShortestSafeSecret) return;
-  warn(
-      fmt::format("the secret in {} is short enough to guess. Make one with: {}", source, kRecipe));
+std::string read_secret_variable() {
+  std::string secret = take_secret_variable();
+  warn_if_guessable(secret, kSecretVariable);
+  return secret;
 }
 
 std::string read_secret_file(const std::filesystem::path& path) {
-  std::string text = read_small_file(path, kLongestSecret, "the secret file");
-  constexpr const char* kSpace = " \t\r\n";
-  text.erase(text.find_last_not_of(kSpace) + 1);
-  text.erase(0, text.find_first_not_of(kSpace));
+  const std::string text = without_space(read_small_file(path, kLongestSecret, "the secret file"));
   if (text.empty()) fail("the secret file {} is empty. Make one with: {}", path.string(), kRecipe);
   warn_if_guessable(text, path.string());
   if (struct stat status{}; ::stat(path.c_str(), &status) == 0 && (status.st_mode & S_IROTH) != 0) {

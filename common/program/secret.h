@@ -11,7 +11,8 @@
 
 namespace paceline {
 
-// The launcher hands the secret to the processes that it starts in this variable.
+// For users, and for those of our own programs that start no others. A worker of the launcher's
+// gets the secret through a SecretSocket.
 inline constexpr const char* kSecretVariable = "PACELINE_SECRET";
 inline constexpr const char* kSecretFileVariable = "PACELINE_SECRET_FILE";
 
@@ -24,7 +25,9 @@ std::string make_secret();
 // it. Throws Error if it is empty or over 4 KiB.
 std::string read_secret_file(const std::filesystem::path& path);
 
-void warn_if_guessable(std::string_view secret, std::string_view source);
+// The text of kSecretVariable, without the white space around it, or "". The variable leaves the
+// environment as the program is loaded, so that no child process gets it. Warns as above.
+std::string read_secret_variable();
 
 // Only somebody who has `secret` can work it out, and it gives nothing away.
 Digest keyed_digest(std::string_view secret, std::string_view message);

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "common/base/mapping.h"
+#include "common/program/secret.h"
 #include "launcher/agent/agent.h"
 #include "launcher/process/process_tree.h"
 
@@ -15,6 +16,10 @@ void MemberProcesses::start(std::uint32_t number, Command command, bool worker) 
   if (worker) {
     const FileDescriptor& flag = workers_[number] = make_shared_file(1);
     command.variables["PACELINE_JOIN_FLAG"] = fmt::format("/proc/{}/fd/{}", ::getpid(), flag.get());
+    if (const auto secret = command.variables.extract(kSecretVariable)) {
+      if (!secret_) secret_.emplace(secret.mapped());
+      command.variables[kSecretSocketVariable] = secret_->name();
+    }
   }
   const auto relay = [this, number](bool errors, std::string_view text) {
     wire::FromAgent news;

@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "common/program/secret_socket.h"
 #include "launcher/process/watched_child.h"
 #include "proto/agent.pb.h"
 
@@ -21,7 +22,8 @@ class MemberProcesses {
   MemberProcesses(EventLoop& loop, Seconds frozen_after, Send send)
       : loop_(&loop), frozen_after_(frozen_after), send_(std::move(send)) {}
 
-  // Throws Error if the program cannot be run.
+  // A worker gets a way to the secret in place of that variable. Throws Error if the program cannot
+  // be run.
   void start(std::uint32_t number, Command command, bool worker);
   void kill(std::uint32_t number);
 
@@ -54,6 +56,7 @@ class MemberProcesses {
   EventLoop* loop_;
   Seconds frozen_after_;
   Send send_;
+  std::optional<SecretSocket> secret_;  // for the workers, which are all of one job
   std::map<std::uint32_t, std::unique_ptr<WatchedChild>> members_;  // that still run
   // For each worker, a byte that its script sets on joining. A shell script may run one training
   // after another, and the later ones must not wait for a job that the first has ended.

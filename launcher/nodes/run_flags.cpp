@@ -13,6 +13,7 @@
 #include "common/program/secret.h"
 #include "launcher/agent/agent_host.h"
 #include "launcher/nodes/torchrun_options.h"
+#include "launcher/plan/foreign_flags.h"
 #include "launcher/plan/launch_flags.h"
 #include "launcher/plan/member_commands.h"
 
@@ -242,10 +243,7 @@ void read_time_to_stop(const TorchrunValues& given, RunConfig& config) {
 }
 
 std::string read_rendezvous_secret(const LaunchConfig& job) {
-  if (!job.secret.empty()) return job.secret;
-  std::string secret = environment_variable(kSecretVariable);
-  warn_if_guessable(secret, kSecretVariable);
-  if (!secret.empty() || job.dry_run) return secret;
+  if (!job.secret.empty() || job.dry_run) return job.secret;
   fail<UsageError>(
       "a job on several nodes needs a secret, which keeps strangers out. Make one with:\n"
       "    head -c 32 /dev/urandom | base64\n"
@@ -262,9 +260,7 @@ std::optional<RunConfig> parse_run_flags(const std::vector<std::string>& argumen
   flags.section("Options of torchrun");
   const TorchrunValues given(flags);
   flags.section("Options of the job");
-  flags.refuse_all({"-n", "--num-workers"}, "Give --nproc-per-node and --nnodes.");
-  flags.refuse_all({"-H", "--hostfile", "--launcher", "--ssh-command", "--sync-dst-dir", "--join"},
-                   "Run this command once on each node, or use paceline launch.");
+  refuse_placement_flags_of_launch(flags);
   std::vector<std::string> words{
       fmt::format("--max-restarts={}", number_variable("PET_MAX_RESTARTS", 0, 1'000'000'000, 0))};
   if (words.front().ends_with("=0")) words.clear();

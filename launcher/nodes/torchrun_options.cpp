@@ -69,9 +69,7 @@ std::string spell_out(const std::string& word) {
   for (const TorchrunOption& option : kTorchrunOptions) {
     if (std::string_view(option.name).starts_with(name)) meant.emplace_back(option.name);
   }
-  if (meant.size() != 1) return name + word.substr(sign);
-  // CLI11 would take the next word for a value that is empty.
-  return meant.front() + word.substr(sign) + (sign + 1 == word.size() ? " " : "");
+  return (meant.size() == 1 ? meant.front() : name) + word.substr(sign);
 }
 
 // Each word that is no option is the value of the one before it.

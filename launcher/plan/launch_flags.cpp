@@ -9,8 +9,12 @@
 #include <memory>
 
 #include "common/base/error.h"
+#include "common/program/program.h"
 #include "common/program/secret.h"
+#include "common/program/secret_socket.h"
 #include "common/tensor/dtype.h"
+#include "launcher/plan/foreign_flags.h"
+#include "launcher/plan/torch_variables.h"
 #include "launcher/remote/launchers.h"
 
 namespace paceline {
@@ -19,10 +23,10 @@ namespace {
 // NAME takes this process's value. MXNet documents a colon in place of the equals sign.
 void read_variables(const std::string& flag, const std::vector<std::string>& given,
                     Variables& variables) {
-  constexpr std::array kOurs{"DMLC_ROLE",        "DMLC_NUM_WORKER",   "DMLC_NUM_SERVER",
-                             "DMLC_PS_ROOT_URI", "DMLC_PS_ROOT_PORT", "DMLC_NODE_HOST",
-                             "DMLC_TASK_ID",     "PACELINE_RANK",     kHostVariable,
-                             kSecretVariable};
+  constexpr std::array kOurs{"DMLC_ROLE",        "DMLC_NUM_WORKER",     "DMLC_NUM_SERVER",
+                             "DMLC_PS_ROOT_URI", "DMLC_PS_ROOT_PORT",   "DMLC_NODE_HOST",
+                             "DMLC_TASK_ID",     "PACELINE_RANK",       kHostVariable,
+                             kSecretVariable,    kSecretSocketVariable, kMarkErrorsVariable};
   for (const std::string& entry : given) {
     const std::size_t sign = entry.find_first_of("=:");
     const std::string name = entry.substr(0, sign);
@@ -32,7 +36,7 @@ void read_variables(const std::string& flag, const std::vector<std::string>& giv
     if (name.empty() || !std::ranges::all_of(name, plain)) {
       fail<UsageError>("{} takes NAME or NAME=value, not '{}'", flag, entry);
     }
-    if (std::ranges::find(kOurs, name) != kOurs.end())
+    if (std::ranges::find(kOurs, name) != kOurs.end() || is_rank_variable(name))
       fail<UsageError>("the launcher sets {} itself", name);
     const char* value = sign == std::string::npos ? std::getenv(name.c_str()) : &entry[sign + 1];
     if (value == nullptr)
@@ -56,12 +60,15 @@ std::vector<std::string> split_command(const std::string& text) {
 }
 
 // The job that is joined has settled the rest.
-void check_join(const LaunchConfig& config) {
+void check_join(const LaunchConfig& config, const CommandLine& flags) {
   const std::initializer_list<std::pair<const char*, bool>> given{
       {"-s", config.servers != 0},
       {"--out", !config.out.empty() || config.overwrite},
       {"--port", config.port != 0},
       {"--encrypt", config.encrypt},
+      {"--secret-file", flags.given("--secret-file")},
+      {"--timeout", flags.given("--timeout")},
+      {"--env-server", flags.given("--env-server")},
       {"--print-placement", config.print_placement},
       {"--resume or a checkpoint option", config.checkpoints != CheckpointOptions()},
       {"--max-restarts", config.max_restarts != 0},
@@ -75,7 +82,7 @@ void check_join(const LaunchConfig& config) {
   }
 }
 
-void check(const LaunchConfig& config) {
+void check(const LaunchConfig& config, const CommandLine& flags) {
   if (config.uses_ssh() && config.host_file.empty())
     fail<UsageError>("--launcher ssh needs a host file: -H FILE");
   if (config.is_local() && !config.host_file.empty())
@@ -87,7 +94,7 @@ void check(const LaunchConfig& config) {
       std::filesystem::path(config.sync_directory).is_relative()) {
     fail<UsageError>("--sync-dst-dir takes an absolute path, not '{}'", config.sync_directory);
   }
-  if (config.joins()) check_join(config);
+  if (config.joins()) check_join(config, flags);
   if (config.observe && config.runs_trainer())
     fail<UsageError>("--observe is for scripts: paceline-worker has no other way to exchange");
   validate(config.checkpoints);
@@ -163,10 +170,8 @@ std::optional<LaunchConfig> parse_job_flags(CommandLine& flags,
   flags.toggle("--encrypt", config.encrypt, "also what passes between workers and servers");
   flags.path("--secret-file", config.secret_file,
              "in place of a new secret (PACELINE_SECRET_FILE)");
-  flags.refuse("--p3", "Chunks always travel by priority.");
-  flags.refuse("--no-auth", "The launcher makes a secret and delivers it by itself.");
-  flags.refuse_all({"-np", "--np"}, "The nearest is -n.");
-  flags.refuse("--host-ip", "The nearest is --interface.");
+  if (places) refuse_foreign_placement_flags(flags);
+  refuse_foreign_job_flags(flags);
   flags.command(config.command);
   if (!flags.parse(arguments)) return std::nullopt;
 
@@ -181,8 +186,9 @@ std::optional<LaunchConfig> parse_job_flags(CommandLine& flags,
   if (launcher.empty()) launcher = config.host_file.empty() ? "local" : "ssh";
   config.launcher = launcher;
   if (config.joins() && config.workers == 0) config.workers = 1;
-  check(config);
-  if (!config.secret_file.empty()) config.secret = read_secret_file(config.secret_file);
+  check(config, flags);
+  config.secret =
+      config.secret_file.empty() ? read_secret_variable() : read_secret_file(config.secret_file);
   return config;
 }
 

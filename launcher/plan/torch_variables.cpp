@@ -121,4 +121,12 @@ std::string reachable_address(const std::string& chosen, const std::optional<wir
   return best;
 }
 
+bool is_rank_variable(const std::string& name) {
+  for (const std::string scope : {"", "LOCAL_", "GROUP_", "ROLE_"}) {
+    if (name == scope + "RANK" || name == scope + "WORLD_SIZE") return true;
+  }
+  return name == "TORCHELASTIC_RESTART_COUNT" || name == "TORCHELASTIC_MAX_RESTARTS" ||
+         name == "TORCHELASTIC_USE_AGENT_STORE";
+}
+
 }  // namespace paceline

@@ -27,4 +27,7 @@ TorchVariables torch_variables(const JobPlan& plan, const Deployment& deployment
 std::string reachable_address(const std::string& chosen, const std::optional<wire::Hello>& host,
                               const std::string& scheduler);
 
+// Whether that is one of the `ranks` of TorchVariables, which nothing overrides.
+bool is_rank_variable(const std::string& name);
+
 }  // namespace paceline

@@ -53,7 +53,12 @@ Command ssh_agent(const Host& host, const LaunchConfig& config) {
 
 HostList mpi_hosts(const LaunchConfig& config) {
   if (!config.host_file.empty()) return read_host_file(config.host_file);
-  HostList found = ask("mpirun", {"--pernode", "hostname"}, config);
+  // MPICH, MVAPICH and Intel MPI start processes with Hydra, and the rest as Open MPI does.
+  const std::string version = answer_of("mpirun", {"--version"}, config);
+  const bool hydra =
+      version.find("HYDRA") != std::string::npos || version.find("Intel") != std::string::npos;
+  HostList found = hydra ? ask("mpirun", {"-ppn", "1", "hostname"}, config)
+                         : ask("mpirun", {"--pernode", "hostname"}, config);
   // They answer in any order, and ranks should not.
   std::ranges::sort(found.hosts, {}, &Host::name);
   return found;
@@ -63,9 +68,10 @@ HostList mpi_hosts(const LaunchConfig& config) {
 Command mpi_agent(const Host& host, const LaunchConfig& config) {
   std::vector<std::string> words{"-n", "1", "-host", host.name, "--bind-to", "none", "env"};
   // These describe the agent, a world of one. Accelerate, for one, would believe them.
-  for (const char* name : {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
-                           "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE", "PMI_RANK",
-                           "PMI_SIZE", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"}) {
+  for (const char* name :
+       {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
+        "OMPI_COMM_WORLD_LOCAL_SIZE", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS",
+        "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"}) {
     words.insert(words.end(), {"-u", name});
   }
   return {"mpirun", with_agent(words, config), {{"SLURM_OVERLAP", "1"}}};

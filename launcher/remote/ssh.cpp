@@ -23,16 +23,28 @@ Command command_of(const Words& words) { return {words.front(), {words.begin() +
 
 // Relative to the working directory, or empty if `path` is outside it.
 fs::path within_working_directory(const fs::path& path) {
+  std::error_code nameless;  // as a pipe is, under /dev/fd
   const fs::path relative =
-      fs::weakly_canonical(fs::absolute(path)).lexically_relative(fs::current_path());
+      fs::weakly_canonical(fs::absolute(path), nameless).lexically_relative(fs::current_path());
   return relative.empty() || *relative.begin() == ".." ? fs::path() : relative;
 }
 
 // ssh keeps the first value that it gets for an option: the host's port, then the user's options,
-// then ours. Nobody could answer a prompt, and a terminal would mangle our lines.
+// then ours, then those of its configuration, which may be meant for logging in.
 Words ssh_words(const Host& host, const LaunchConfig& config) {
-  Words words = (config.ssh_command.empty() ? Words{"ssh"} : config.ssh_command) +
-                Words{"-T", "-o", "BatchMode=yes"};
+  Words words = config.ssh_command.empty() ? Words{"ssh"} : config.ssh_command;
+  words.emplace_back("-T");  // a terminal would mangle our lines
+  for (const char* option : {
+           "IgnoreUnknown=*",  // an older ssh lacks some of these
+           "RemoteCommand=none", "SessionType=default", "StdinNull=no",
+           "ForkAfterAuthentication=no",
+           "PermitLocalCommand=no",    // its output would mix with rsync's
+           "ExitOnForwardFailure=no",  // only one connection can have a forwarded port
+           "ControlMaster=no",         // the end of ours would cut off those that share it
+           "BatchMode=yes",            // nobody could answer a prompt
+       }) {
+    words.insert(words.end(), {"-o", option});
+  }
   if (host.port == 0) return words;
   const auto ssh =
       std::ranges::find_if(words, [](const fs::path& word) { return word.filename() == "ssh"; });

@@ -7,8 +7,8 @@
 #include <array>
 
 #include "common/base/error.h"
+#include "common/base/unix_address.h"
 #include "common/base/version.h"
-#include "common/net/unix_address.h"
 #include "common/program/console.h"
 
 namespace paceline {
@@ -28,10 +28,7 @@ bool reach(const FileDescriptor& socket, const fs::path& directory,
 }
 
 bool is_same_user(const FileDescriptor& connection) {
-  ucred peer{};
-  socklen_t size = sizeof(peer);
-  return ::getsockopt(connection.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-         peer.uid == ::geteuid();
+  return peer_user(connection.get()) == ::geteuid();
 }
 
 wire::JoinInfo join_info(const JobPlan& plan, const Endpoint& scheduler) {

@@ -4,6 +4,8 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from paceline import _secret
+
 __all__ = [
     "CannotResume",
     "Error",
@@ -17,6 +19,8 @@ __all__ = [
 # A script takes GPU number LOCAL_RANK among all of its host's. With this variable, the native
 # module would hide the other workers' as it is loaded.
 _own_gpus = os.environ.pop("PACELINE_OWN_GPUS", None)
+_given_secret_file = os.environ.get(_secret.FILE_VARIABLE, "")
+_given_secret = _secret.hide()
 
 if TYPE_CHECKING:
     from paceline import kvstore

@@ -7,7 +7,7 @@ import sysconfig
 from pathlib import Path
 from typing import NoReturn
 
-from paceline import _own_gpus
+from paceline import _given_secret, _given_secret_file, _own_gpus, _secret
 
 
 def become(name: str) -> NoReturn:
@@ -21,6 +21,9 @@ def become(name: str) -> NoReturn:
         os.environ["PATH"] = os.pathsep.join([*folders, scripts])
     if _own_gpus is not None:
         os.environ["PACELINE_OWN_GPUS"] = _own_gpus
+    if _given_secret:
+        os.environ[_secret.VARIABLE] = _given_secret
+        os.environ[_secret.FILE_VARIABLE] = _given_secret_file
     try:
         os.execv(program, [str(program), *sys.argv[1:]])
     except OSError as error:

@@ -4,7 +4,7 @@ import contextlib
 import os
 from pathlib import Path
 
-from paceline import _native, _own_job, _process_exit, _torch_ranks
+from paceline import _native, _own_job, _process_exit, _secret, _torch_ranks
 
 # Names the process that has joined and its job, for the programs that it starts.
 _JOINED = "PACELINE_JOINED"
@@ -52,6 +52,7 @@ def _agree_with(ranks: _torch_ranks.Ranks) -> None:
 def join(
     name: str, wire_dtype: str, save_model: bool, shared_memory: bool, host_reduction: bool
 ) -> _native.Store:
+    _secret.hide()  # the script may have set it since the import
     if (ranks := _torch_ranks.find()) and _job():
         _agree_with(ranks)
     elif ranks:

@@ -13,13 +13,12 @@ import secrets
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from paceline import _native
+from paceline import _native, _secret
 from paceline._torch_ranks import TIMEOUT, Ranks
 
 if TYPE_CHECKING:
@@ -29,7 +28,6 @@ _Message = dict[str, Any]
 
 _MEETING = "paceline/meeting"  # names the current one
 _DIRECTORY = "paceline/directory/"  # of the run, for its restarts
-_SECRET = "PACELINE_SECRET"
 _MOST_SERVERS = 1024
 
 
@@ -68,22 +66,19 @@ def _lead(ranks: Ranks) -> _Message:
         hosts.setdefault(worker["identity"], rank)
     servers = list(hosts.values())[:_MOST_SERVERS]
     job: _Message = {"servers": len(servers), "server": 0, "host": "127.0.0.1", "port": 0}
-    with tempfile.TemporaryFile("w") as secret_file:
-        if len(hosts) == 1:
-            os.environ[_SECRET] = secrets.token_urlsafe(32)
-            print(os.environ[_SECRET], end="", file=secret_file, flush=True)
-            job["secret_file"] = [os.getpid(), secret_file.fileno()]
-        else:
-            job["host"] = _address_facing(workers)
-            job |= _refuse_without_one_secret(workers)
-        if "error" not in job:
-            job |= _start_scheduler(ranks, job, store)
-        for rank, worker in enumerate(workers[1:], start=1):
-            server = servers.index(rank) if rank in servers else None
-            store.set(f"{meeting}/{worker['token']}", json.dumps({**job, "server": server}))
-        for _ in _patiently("the other ranks"):
-            if store.add(f"{meeting}/read", 0) == ranks.size - 1:
-                break
+    if len(hosts) == 1:
+        job["secret_file"] = _secret.keep(secrets.token_urlsafe(32))
+    else:
+        job["host"] = _address_facing(workers)
+        job |= _refuse_without_one_secret(workers)
+    if "error" not in job:
+        job |= _start_scheduler(ranks, job, store)
+    for rank, worker in enumerate(workers[1:], start=1):
+        server = servers.index(rank) if rank in servers else None
+        store.set(f"{meeting}/{worker['token']}", json.dumps({**job, "server": server}))
+    for _ in _patiently("the other ranks"):
+        if store.add(f"{meeting}/read", 0) == ranks.size - 1:
+            break
     return job
 
 
@@ -106,8 +101,7 @@ def _follow(ranks: Ranks) -> _Message:
     job: _Message = json.loads(store.get(f"{greeted}/{me['token']}"))
     if "secret_file" in job:
         # Only the same user can open another process's descriptors.
-        process, descriptor = job["secret_file"]
-        os.environ[_SECRET] = Path(f"/proc/{process:d}/fd/{descriptor:d}").read_text()
+        _secret.keep(Path(_secret.path(*job["secret_file"])).read_text())
     # Rank 0 may close the store before its answer has left.
     with contextlib.suppress(RuntimeError):
         store.add(f"{greeted}/read", 1)
@@ -147,9 +141,9 @@ def _describe_self(ranks: Ranks) -> _Message:
 
 def _check_digits() -> str:
     """Of the secret, or "" for none: enough to show a slip, and too few to help a guess."""
-    secret = os.fsencode(os.environ.get(_SECRET, ""))
+    secret = b""
     with contextlib.suppress(OSError):
-        secret = secret or Path(os.environ.get("PACELINE_SECRET_FILE", "")).read_bytes().strip()
+        secret = Path(os.environ.get(_secret.FILE_VARIABLE, "")).read_bytes().strip()
     return hashlib.sha256(secret).hexdigest()[:4] if secret else ""
 
 
@@ -189,7 +183,8 @@ def _refuse_without_one_secret(workers: list[_Message]) -> _Message:
                 f"a job on several hosts needs a secret, and rank {rank} ({worker['name']}) has"
                 f" {'another than rank 0' if check else 'none that it can read'}."
                 " Make one with:\n    head -c 32 /dev/urandom | base64\n  Give every host"
-                f" that same text in {_SECRET}, or in a file that PACELINE_SECRET_FILE names."
+                f" that same text in {_secret.VARIABLE}, or in a file that {_secret.FILE_VARIABLE}"
+                " names."
             )
             return {"error": error, "usage": True}
     return {}

@@ -1,8 +1,10 @@
 """The arguments of a store's calls, and what it answers."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Literal, TypeAlias
+
+from paceline._native import UsageError
 
 # An integer is the same key as its decimal string.
 Key: TypeAlias = str | int
@@ -19,6 +21,18 @@ Reduction: TypeAlias = Literal["sum", "mean"]
 ReduceOp: TypeAlias = Literal["sum", "min", "max"]
 Wait: TypeAlias = Literal["input", "copies", "exchange", "peers"]
 
+_ADAM = ("learning_rate", "weight_decay", "beta1", "beta2", "epsilon")
+_SGD = ("learning_rate", "weight_decay", "momentum")
+_SETTINGS_OF_RULE = {
+    "assign": (),
+    "sgd": _SGD,
+    "nag": _SGD,
+    "adam": _ADAM,
+    "torch_adam": _ADAM,
+    "adamw": _ADAM,
+    "running_average": ("momentum",),
+}
+
 
 @dataclass(frozen=True, slots=True)
 class Optimizer:
@@ -31,6 +45,8 @@ class Optimizer:
     torch_adam       PyTorch's: moments of d; epsilon is added after the bias correction
     adamw            PyTorch's: moments of g; w shrinks by lr * weight_decay
     running_average  w = momentum * w + (1 - momentum) * g
+
+    A setting that the rule would not use is refused, unless it is zero or the default.
     """
 
     rule: Rule = "sgd"
@@ -47,6 +63,18 @@ class Optimizer:
     skips_overflow: bool = False
     compensates_staleness: bool = False  # in async mode
     rounds_as_torch: bool = False  # round at the points where PyTorch does on a CPU
+
+    def __post_init__(self) -> None:
+        used = _SETTINGS_OF_RULE.get(self.rule, _ADAM + _SGD)  # the store refuses another rule
+        for name, default in _DEFAULT_SETTINGS:
+            if name not in used and getattr(self, name) not in (0, default):
+                takes = f"It takes {', '.join(used)}." if used else "It only stores the sum."
+                raise UsageError(f"the rule '{self.rule}' has no use for {name}. {takes}")
+
+
+_DEFAULT_SETTINGS = [
+    (each.name, each.default) for each in fields(Optimizer) if each.name in _ADAM + _SGD
+]
 
 
 @dataclass(frozen=True, slots=True)

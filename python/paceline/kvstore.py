@@ -12,6 +12,7 @@ outputs read. `exchange` and `fetch` return a `Ticket` at once instead.
 import operator
 import os
 import sys
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from types import TracebackType
 from typing import Any, Literal, NoReturn
@@ -71,7 +72,8 @@ class KVStore(Reports, Recovery):
     """Made by `create`. Any thread may call, but no forked child.
 
     Calls on one key take effect in the order made. Those marked "collective" are made by every
-    worker in the same order, and block until all have. A wrong argument raises TypeError or Error
+    worker in the same order, and block until all have. Those of several threads take turns, and
+    the job fails if the workers' orders then differ. A wrong argument raises TypeError or Error
     and changes nothing. Once the job has failed, every call and every wait raises its cause.
     """
 
@@ -264,7 +266,7 @@ class KVStore(Reports, Recovery):
         self._store.save_model(tensors)
 
     def wait_all(self) -> None:
-        """Waits for all of this worker's pushes, pulls, all-reduces and broadcasts."""
+        """Waits for all of this worker's pushes, pulls, all-reduces and broadcasts so far."""
         self._store.wait_all()
 
     def barrier(self) -> None:
@@ -322,6 +324,7 @@ class KVStore(Reports, Recovery):
         raise TypeError("a KVStore belongs to the process that created it, and cannot be pickled")
 
 
+_creating = threading.Lock()
 _of_job: list[KVStore] = []
 _unclaimed: list[KVStore] = []  # made for the script, which may still ask for one
 
@@ -348,17 +351,21 @@ def create(
     """
     launchers = os.environ.get("PACELINE_WIRE_DTYPE") or "float32"
     wire = wire_dtype or launchers
-    if _unclaimed:
-        if name not in (None, "dist_sync", "dist_device_sync") or wire != launchers:
-            raise UsageError(
-                "this worker has joined its job with the first step of DistributedDataParallel, in "
-                f"sync mode and {launchers}.\n  Create the store before that step."
-            )
-        return _unclaimed.pop()
-    store = KVStore(_membership.join(name or "", wire, save_model, shared_memory, host_reduction))
-    if store.num_servers > 0:
-        _of_job.append(store)
-        _process_exit.at_exit(store._finish_at_exit)
+    options = save_model, shared_memory, host_reduction
+    with _creating:
+        if _unclaimed:
+            is_sync = name in (None, "dist_sync", "dist_device_sync")
+            if not is_sync or wire != launchers or not all(options):
+                raise UsageError(
+                    "this worker has joined its job with the first step of DistributedDataParallel,"
+                    f" in sync mode and {launchers}, with the default options.\n  Create the store"
+                    " before that step."
+                )
+            return _unclaimed.pop()
+        store = KVStore(_membership.join(name or "", wire, *options))
+        if store.num_servers > 0:
+            _of_job.append(store)
+            _process_exit.at_exit(store._finish_at_exit)
     return store
 
 
@@ -366,6 +373,13 @@ def create_for_plain_script() -> KVStore:
     """Internal. Joins the job in the name of a script that has not asked to."""
     with _process_exit.as_under_torchrun():
         _unclaimed.append(store := create())
+    if store.checkpoint_steps > 0:
+        raise UsageError(
+            "--checkpoint-steps would save nothing of this script, which keeps its own state.\n"
+            "  Leave that option out, and have the script save, as with torch.save."
+        )
+    if store.min_workers > 0:
+        store.barrier()  # which tells the scheduler that this program cannot lose a worker
     return store
 
 

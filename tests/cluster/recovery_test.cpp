@@ -118,8 +118,9 @@ TEST_CASE("a checkpoint of another model is not retried") {
 
 TEST_CASE("restarts end at their limit and each has a new secret and keeps the logs") {
   Runs runs;
-  const Run run = runs.launch("-n 1 --max-restarts 2",
-                              {"sh", "-c", R"(echo "$PACELINE_SECRET" | cksum; kill -KILL $$)"});
+  const Run run =
+      runs.launch("-n 1 --max-restarts 2",
+                  {"sh", "-c", R"("$0" local secret; kill -KILL $$)", program("store-probe")});
   CAPTURE(run.output);
   CHECK(run.status == 128 + SIGKILL);
   CHECK(run.count("error: ") == 1);

@@ -57,9 +57,8 @@ std::string column(const Finished& job, const std::string& name) {
 
 TEST_CASE("a script gets torchrun's variables on every host") {
   MockCluster cluster("127.0.0.2\n127.0.0.3\n");
-  const Run run =
-      cluster.launch(cluster.options("-n 3 --env RANK=7 --env-worker OMP_NUM_THREADS=5"),
-                     python(cluster, kShowVariables));
+  const Run run = cluster.launch(cluster.options("-n 3 --env-worker OMP_NUM_THREADS=5"),
+                                 python(cluster, kShowVariables));
   INFO(run.output);
   REQUIRE(run.status == 0);
   CHECK(column(run, "RANK") == "0 1 2");

@@ -197,17 +197,19 @@ TEST_CASE("a server that joins but accepts no connection ends the job and is nam
                               bound_endpoint(deaf).text())));
 }
 
-TEST_CASE("the launcher's secret is on no command line and never in clear on its way") {
+TEST_CASE(
+    "the launcher's secret is in no worker's variables and on no command line and never in clear "
+    "on its way") {
   const std::string secret = make_secret();
   MockCluster cluster("127.0.0.2\n", R"(tee sent | sh -c "$*"; exit)");
   const fs::path file = write_secret(cluster.folder() / "secret", secret + "\r\n");
-  Process job(cluster.launch_command(
-      cluster.options("-n 2 --encrypt --secret-file " + file.string()),
-      {"sh", "-c", R"(printenv PACELINE_SECRET > "$0"; exec "$1" dist_sync long tcp)",
-       cluster.folder() / "got", program("store-probe")}));
+  Process job(
+      cluster.launch_command(cluster.options("-n 2 --encrypt --secret-file " + file.string()),
+                             {"sh", "-c", R"(env > "$0"; exec "$1" dist_sync long tcp)",
+                              cluster.folder() / "got", program("store-probe")}));
   job.await_output("counting");
-  REQUIRE(read_text(cluster.folder() / "got") == secret + "\n");
-  std::string seen;
+  std::string seen = read_text(cluster.folder() / "got");
+  REQUIRE_THAT(seen, Says("DMLC_ROLE=worker"));
   for (const pid_t pid : job.descendants()) seen += read_text(fmt::format("/proc/{}/cmdline", pid));
   for (const auto& line : AgentLineReader().add(read_text(cluster.folder() / "sent")))
     seen += line.bytes;

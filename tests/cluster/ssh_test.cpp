@@ -1,4 +1,5 @@
 #include <fmt/core.h>
+#include <regex>
 
 #include <csignal>
 #include <fstream>
@@ -135,10 +136,11 @@ TEST_CASE("one host takes two workers and two servers in a copy of the working d
 TEST_CASE("each host gets its own user and port and a bare name gets neither") {
   MockCluster cluster("a@127.0.0.2:2201\nb@127.0.0.3:2202\nlocalhost\n");
   REQUIRE(cluster.launch(cluster.options("-n 3"), {"true"}).status == 0);
-  CHECK_THAT("\n" + read_text(cluster.folder() / "calls"),
-             Says("-p 2201 -T -o BatchMode=yes a@127.0.0.2 ") &&
-                 Says("-p 2202 -T -o BatchMode=yes b@127.0.0.3 ") &&
-                 Says("\n-T -o BatchMode=yes localhost ") && !Says("StrictHostKeyChecking"));
+  const std::regex options(R"( -o \S+)");
+  CHECK_THAT("\n" + std::regex_replace(read_text(cluster.folder() / "calls"), options, ""),
+             Says("-p 2201 -T a@127.0.0.2 ") && Says("-p 2202 -T b@127.0.0.3 ") &&
+                 Says("\n-T localhost "));
+  CHECK_THAT(read_text(cluster.folder() / "calls"), !Says("StrictHostKeyChecking"));
 }
 
 TEST_CASE("arguments and variables arrive unchanged under any login shell") {
@@ -326,6 +328,22 @@ TEST_CASE("Open MPI runs a job with and without a host file") {
   CAPTURE(run.output);
   REQUIRE(run.status == 0);
   CHECK((run.weights() == std::vector<float>(40'000, 4)));
+}
+
+TEST_CASE("MPICH finds its hosts without a host file") {
+  Runs runs;
+  write_script(runs.folder() / "mpirun", R"(
+case "$*" in
+  --version) echo 'HYDRA build details:' ;;
+  '-ppn 1 hostname') echo 127.0.0.3; echo 127.0.0.2 ;;
+  '-n 1 -host '*) shift 6; PMI_SIZE=1 MPI_LOCALNRANKS=1 exec "$@" ;;
+  *) echo "unrecognized argument $1" >&2; exit 255 ;;
+esac)");
+  const Words command = runs.launch_command("-n 2 --launcher mpi",
+                                            {"sh", "-c", R"([ -z "$PMI_SIZE$MPI_LOCALNRANKS" ])"});
+  const Finished run = Process(command, {{"PATH", search_path_with(runs.folder())}}).finish();
+  CHECK(run.status == 0);
+  CHECK_THAT(run.output, Says("127.0.0.3: server 1, worker 1"));
 }
 
 TEST_CASE("under Slurm each node of the allocation gets one step with all its cores") {

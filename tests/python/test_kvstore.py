@@ -175,6 +175,9 @@ REFUSALS: list[Refusal] = [
     (lambda kv: kv.exchange(PushPull("w", full(2), weight=-1)), Error, "weight -1"),
     (lambda kv: kv.exchange(PushPull("w", full(2), step=-1)), TypeError, "step cannot be -1"),
     (lambda kv: kv.exchange([]).done(float("nan")), ValueError, "timeout"),
+    (lambda kv: Optimizer("adam", momentum=0.9), ValueError, "no use for momentum"),
+    (lambda kv: Optimizer("assign", learning_rate=0.1), ValueError, "no use for learning_rate"),
+    (lambda kv: kv.start_leases(3), Error, "only an async store"),
     (lambda kv: kv.set_optimizer(Optimizer("lamb")), ValueError, "no rule 'lamb'"),  # type: ignore[arg-type]
     (lambda kv: kv.set_optimizer("sgd"), TypeError, "builtins.str"),
     (lambda kv: kv.set_gradient_compression({"type": "1bit"}), ValueError, "'1bit'"),

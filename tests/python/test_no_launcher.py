@@ -203,7 +203,8 @@ def test_several_hosts_need_one_secret_and_have_a_server_each(nodes, hosts):
         PRELUDE
         + """
     rank = int(os.environ["RANK"])
-    secret = os.environ.pop("PACELINE_SECRET")
+    with open(os.environ.pop("PACELINE_SECRET_FILE")) as file:
+        secret = file.read()
     for wrong in ("", secret + "!" * (rank == 2)):
         os.environ["PACELINE_SECRET"] = wrong
         try:

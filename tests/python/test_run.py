@@ -333,8 +333,9 @@ def test_strangers_get_nothing_and_harm_nothing(nodes):
         assert (leader.status, node.status) == (0, 0), leader.output
     env = said(node)[0][-1]
     assert (env["TOKEN"], env["OWN"]) == ("of-the-leader", "of-the-node")
+    assert "PACELINE_SECRET" not in env
     assert len(tap.carried) > 1000
-    for text in (SECRET, env["PACELINE_SECRET"], "of-the-", "train.py", "@paceline"):
+    for text in (SECRET, "of-the-", "train.py", "@paceline"):
         assert text.encode() not in tap.carried
 
 

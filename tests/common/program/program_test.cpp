@@ -35,6 +35,9 @@ TEST_CASE("flags take their last value in any spelling") {
   CHECK(parsed.rate == 0.01);
   CHECK(parsed.mirror);
   CHECK(parsed.out == "a b");
+  CHECK(Parsed({"-n7"}).size == 7);
+  CHECK(Parsed({"--out=", "--mirror"}).mirror);
+  CHECK(Parsed({"--out", "-epochs"}).out == "-epochs");
   CHECK_FALSE(Parsed({"--mirror", "1", "--mirror", "0"}).mirror);
 }
 
@@ -42,6 +45,10 @@ TEST_CASE("a wrong flag is a usage error that names the cause") {
   const auto [words, text] = GENERATE(table<std::vector<std::string>, std::string>(
       {{{"--batch_size", "3"}, "unknown flag --batch_size. Did you mean --batch-size?"},
        {{"--epochs=3"}, "Paceline has no --epochs. Use --steps."},
+       {{"-epochs", "3"}, "Paceline has no -epochs. Use --steps."},
+       {{"-lr", "1"}, "unknown flag -lr. Did you mean --lr?"},
+       {{"-hostfile", "a"}, "unknown flag -hostfile."},
+       {{"--lr=", "1"}, "--lr takes a number from 0 to 1, not ''"},
        {{"-n", "2.5"}, "--batch-size takes a whole number from 1 to 100, not '2.5'"},
        {{"-n", "-1"}, "not '-1'"},
        {{"--lr", "nan"}, "--lr takes a number from 0 to 1, not 'nan'"},

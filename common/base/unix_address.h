@@ -4,6 +4,7 @@
 #include <sys/un.h>
 
 #include <cstddef>
+#include <optional>
 #include <string>
 
 namespace paceline {
@@ -22,6 +23,14 @@ inline UnixAddress abstract_address(const std::string& name) {
       name.copy(&result.address.sun_path[1], sizeof(sockaddr_un::sun_path) - 1);
   result.size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + size);
   return result;
+}
+
+// As whom the other end of a connection runs.
+inline std::optional<uid_t> peer_user(int connection) {
+  ucred peer{};
+  socklen_t size = sizeof(peer);
+  if (::getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return std::nullopt;
+  return peer.uid;
 }
 
 }  // namespace paceline

@@ -1,5 +1,5 @@
 paceline_library(pack
-  SOURCES packing.cpp skip_budget.cpp record_writer.cpp
+  SOURCES packing.cpp record_writer.cpp
   PUBLIC paceline_data
   PRIVATE Boost::headers)
 

@@ -28,7 +28,7 @@ std::optional<std::vector<std::string>> parse_words(const std::vector<std::strin
     CommandLine line("paceline pack", kPurpose);
     line.number("--resize", options.image.resize, {0, 16384}, "shrink the shorter side to this");
     line.toggle("--center-crop", options.image.centre_crop, "cut a square first");
-    line.number("--quality", options.image.quality, {1, 100}, "of resized JPEGs (95)");
+    line.number("--quality", options.image.quality, {1, 100}, "of the JPEGs that it writes (95)");
     line.path("--root", root, "where a label file's paths start (beside it)");
     line.path("--class-names", class_names, "number the classes as this file does, one to a line");
     line.choice("--split", split, {"train", "val"}, "of a source that holds both (train)");
@@ -39,11 +39,12 @@ std::optional<std::vector<std::string>> parse_words(const std::vector<std::strin
     line.toggle("--no-shuffle", keep_order, "keep the source's order");
     line.toggle("--pack-label", options.all_labels, "keep all labels of a line in a .lst");
     line.number("--threads,--num-thread", options.threads, {1, 1024}, "(the available cores)");
-    line.number("--max-bad-samples", options.max_bad_samples, {0, 1e15}, "skip up to so many");
+    line.number("--max-bad-samples", options.max_bad_samples, {0, 1e15},
+                "skip up to so many (100 or 0.1%, and at most 5%)");
     line.toggle("--overwrite", options.overwrite, "replace the output files");
     line.toggle("--check", check, "write nothing, and fail if an image is damaged");
     line.refuse("--pass-through",
-                "Without --resize and --center-crop, files are stored unchanged.");
+                "Without --resize and --center-crop, upright JPEGs and PNGs are stored unchanged.");
     line.refuse("--list", "Class folders are packed without a list.");
     line.refuse("--recursive", "Class folders are always searched to any depth.");
     std::vector<std::string> rest;
@@ -102,7 +103,7 @@ int pack_main(const std::vector<std::string>& arguments) {
   const std::string found =
       format_count(result.images, "image") + " of " + format_count(result.classes, "class");
   if (options->output.empty()) {
-    console.print_output(fmt::format("{} can be read; {} damaged.", found, result.skipped));
+    console.print_output(fmt::format("{} can be read; {} cannot.", found, result.skipped));
     return result.skipped == 0 ? 0 : kExitFailure;
   }
   console.print_output(fmt::format("Packed {} into {} ({}) in {}; {} skipped.", found,

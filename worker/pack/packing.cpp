@@ -16,9 +16,9 @@
 #include "worker/data/dataset/listed_dataset.h"
 #include "worker/data/dataset/relabelling.h"
 #include "worker/data/formats/image_records.h"
+#include "worker/data/loader/class_guard.h"
 #include "worker/data/loader/data_order.h"
 #include "worker/pack/record_writer.h"
-#include "worker/pack/skip_budget.h"
 
 namespace paceline {
 namespace {
@@ -60,7 +60,6 @@ PackSource open_source(const PackOptions& options, const PackObserver& observer)
   } else {
     opened.data = open_dataset(source);
   }
-  if (opened.data->native_shape()) fail("{} is IDX, which is read as it is", options.source);
   opened.class_names =
       source.names_from_user ? source.class_names : opened.data->info().class_names;
   return opened;
@@ -82,10 +81,21 @@ Packed make_record(const PackSource& source, const PackOptions& options, std::ui
     labels.insert(labels.end(), line.more_labels.begin(), line.more_labels.end());
   }
   try {
-    return {sample, key, make_image_record(key, labels, packer.prepare(data.read(sample, stored)))};
+    const std::span<const std::uint8_t> bytes = data.read(sample, stored);
+    const std::optional<ImageShape> shape = data.native_shape();
+    return {sample, key,
+            make_image_record(key, labels,
+                              shape ? packer.prepare(bytes, *shape) : packer.prepare(bytes))};
   } catch (const DamagedData& damage) {
     return {.sample = sample, .damage = DamagedSample{data.describe_sample(sample), damage.what()}};
   }
+}
+
+// Fewer than a run may skip, since nothing in the packed file tells that they are gone.
+std::uint64_t default_max_left_out(const Dataset& data) {
+  std::uint64_t images = data.size();
+  for (const DamagedSample& damage : data.info().damaged) images += damage.samples;
+  return std::min(default_max_bad_samples(images), std::max<std::uint64_t>(3, images / 20));
 }
 
 }  // namespace
@@ -104,16 +114,21 @@ PackResult pack(const PackOptions& options, const PackObserver& observer) {
 
   PackResult result{.classes = std::max<int>(data->classes(), source.class_names.size()),
                     .unused = data->info().unused};
-  SkipBudget budget(*data, source.class_names,
-                    writer || options.max_bad_samples ? options.max_bad_samples
-                                                      : std::numeric_limits<std::uint64_t>::max());
-  const auto skip = [&](const DamagedSample& damage, std::optional<int> label) {
+  const std::uint64_t budget = options.max_bad_samples.value_or(
+      writer ? default_max_left_out(*data) : std::numeric_limits<std::uint64_t>::max());
+  const auto skip = [&](const DamagedSample& damage) {
     result.skipped += damage.samples;
     observer.warn(fmt::format("skipped {}: {}", damage.location, damage.reason));
-    budget.spend(damage.samples, label);
+    if (result.skipped > budget) {
+      fail(
+          "more than {} cannot be used, so nothing was written.\n`paceline pack --check SOURCE` "
+          "names them all. Mend them, or raise --max-bad-samples.",
+          format_count(budget, "image"));
+    }
   };
-  for (const DamagedSample& damage : data->info().damaged) skip(damage, std::nullopt);
+  std::ranges::for_each(data->info().damaged, skip);
 
+  ClassGuard guard(*data);
   boost::asio::thread_pool pool(options.threads);
   std::deque<std::future<Packed>> pending;
   const std::string activity =
@@ -129,7 +144,8 @@ PackResult pack(const PackOptions& options, const PackObserver& observer) {
     const Packed packed = pending.front().get();
     pending.pop_front();
     if (packed.damage) {
-      skip(*packed.damage, data->label(packed.sample));
+      if (writer && !options.max_bad_samples) guard.check(packed.sample, packed.damage->reason);
+      skip(*packed.damage);
       continue;
     }
     if (writer) writer->add(packed.key, packed.record);

@@ -11,7 +11,7 @@
 namespace paceline {
 
 struct PackOptions {
-  std::string source;                 // any data set of image files
+  std::string source;                 // any data set
   std::filesystem::path output;       // the .rec; empty: only decode, to find damage
   std::filesystem::path root;         // of a label file's relative paths; empty: it is looked for
   std::filesystem::path class_names;  // a file that numbers the classes, or empty

@@ -8,6 +8,7 @@
 #include "tests/worker/data/contents.h"
 #include "tests/worker/data/pictures.h"
 #include "worker/data/formats/recordio.h"
+#include "worker/data/image/image_format.h"
 #include "worker/data/image/jpeg_decoder.h"
 #include "worker/pack/packing.h"
 
@@ -151,6 +152,15 @@ TEST_CASE_METHOD(Packing, "a label file packs the images of its root with their 
   CHECK(image_of(*packed(), 0) == dog);
 }
 
+TEST_CASE_METHOD(Packing, "raw pixels are packed as images") {
+  write_idx(dir / "a-images", {1, 1, 2}, Bytes{1, 2, 3, 4}, Bytes{1, 0});
+  options.source = dir / "a-images";
+  options.shuffle = false;
+  run();
+  CHECK(labels_of(*packed()) == std::vector{1, 0});
+  CHECK(image_format(image_of(*packed(), 1)) == "PNG");
+}
+
 TEST_CASE_METHOD(Packing, "neither the source nor a file of the user's class names is replaced") {
   put_image("a.jpg");
   write_text(dir / "out/a.classes", "cat\r\ndog\r\n");
@@ -172,7 +182,7 @@ TEST_CASE_METHOD(Packing, "by default neither a class nor over one image in twen
   for (int i = 0; i < 95; ++i) put_image(fmt::format("in/a/{}.jpg", i));
   for (int i = 1; i < 5; ++i) write_text(dir / fmt::format("in/a/bad{}.jpg", i), "");
   write_text(dir / "in/b/bad.jpg", "");
-  CHECK_THROWS_WITH(run(), Says("most images of class 'b'"));
+  CHECK_THROWS_WITH(run(), Says("class 'b' would be lost"));
   fs::rename(dir / "in/b/bad.jpg", dir / "in/a/bad0.jpg");
   CHECK(run().skipped == 5);
   write_text(dir / "in/a/0.jpg", "");

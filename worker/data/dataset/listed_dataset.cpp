@@ -191,8 +191,11 @@ std::vector<fs::path> likely_label_files(const fs::path& folder) {
 
 // How many classes `path` puts the images in `folder` into; 0 if it is no label file of theirs.
 std::size_t classes_listed(const fs::path& path, const fs::path& folder) {
+  constexpr std::uint64_t kLargestTried = 64 << 20;
   try {
-    const LabelFile file = read_label_file(InputFile(path));
+    const InputFile input(path);
+    if (input.size() > kLargestTried) return 0;
+    const LabelFile file = read_label_file(input);
     ListedFiles().find_root(file, path, folder);
     const std::vector<std::int32_t> labels = labels_listed(file.images);
     return std::unordered_set(labels.begin(), labels.end()).size();

@@ -132,6 +132,18 @@ bool have_one_order(const std::vector<std::string>& names, const std::vector<int
   return std::ranges::is_sorted(names) && std::ranges::is_sorted(numbers);
 }
 
+// `names` are those of the side that has any, and spell `numbers`.
+std::unique_ptr<Dataset> match_by_value(std::unique_ptr<Dataset> data, const DataSource& source,
+                                        const LabelMap& map, const std::vector<std::string>& names,
+                                        const std::vector<int>& numbers) {
+  if (have_one_order(names, numbers)) return renumber(std::move(data), map, {});
+  return renumber(std::move(data), map, {},
+                  fmt::format("the classes of {} are matched by their numbers. If the labels came "
+                              "from sorted folders (0, 1, 10, ...), as in im2rec or torchvision, "
+                              "give that order with --class-names.",
+                              source.path));
+}
+
 // For each of `wanted`, its place among `numbers`.
 LabelMap places_among(const std::vector<int>& numbers, LabelMap wanted) {
   std::unordered_map<int, std::int32_t> places;
@@ -162,7 +174,7 @@ std::unique_ptr<Dataset> fit_numbers_to_names(std::unique_ptr<Dataset> data,
     std::iota(labels.begin(), labels.end(), 0);
     const LabelMap by_value = places_among(*numbers, std::move(labels));
     const std::vector<int> unknown = unmatched_labels(*data, by_value);
-    if (unknown.empty()) return renumber(std::move(data), by_value, {});
+    if (unknown.empty()) return match_by_value(std::move(data), source, by_value, names, *numbers);
     if (classes != std::ssize(names) || !have_one_order(names, *numbers)) {
       fail(
           "{} has label {}, and the classes are called '{}' to '{}', with no such number.\n"
@@ -205,7 +217,7 @@ std::unique_ptr<Dataset> fit_names_to_numbers(std::unique_ptr<Dataset> data,
   if (const std::optional<std::vector<int>> numbers = class_numbers(names)) {
     const LabelMap by_value = values_below(*numbers, classes, source);
     const std::vector<int> unknown = unmatched_labels(*data, by_value);
-    if (unknown.empty()) return renumber(std::move(data), by_value, {});
+    if (unknown.empty()) return match_by_value(std::move(data), source, by_value, names, *numbers);
     if (classes != std::ssize(names) || !have_one_order(names, *numbers)) {
       fail(
           "{} has the class '{}', and the model's are numbered from 0 to {}.\nList its names in "

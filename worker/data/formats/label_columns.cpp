@@ -156,7 +156,7 @@ class ColumnFinder {
     return !never_repeats(columns[0]) && never_repeats(columns[1]) ? columns[1] : columns[0];
   }
 
-  // With a header, a row may leave out its last fields.
+  // Under a header a row may leave out its last fields, unless a space in a name could hide one.
   void check_row_widths(std::size_t image) const {
     const bool has_header = !table_.header.empty();
     const auto width_of = [](const LabelTable::Row& row) { return row.fields.size(); };
@@ -172,7 +172,7 @@ class ColumnFinder {
             table_.location(row), format_count(width_of(row), "field"),
             has_header ? "the header" : "other lines", width);
       }
-      if (!has_header && width_of(row) < width) {
+      if ((!has_header || table_.separator == ' ') && width_of(row) < width) {
         fail("{} has only {} of {} fields: '{:.100}' lacks its image or its label",
              table_.location(row), width_of(row), width, row[0]);
       }
@@ -208,6 +208,10 @@ class ColumnFinder {
       if (Columns columns = open_where(test); !columns.empty()) open_ = std::move(columns);
     };
     narrow([&](std::size_t column) { return is_label_column(name(column)); });
+    narrow([&](std::size_t column) {
+      const std::string plain = plain_column_name(name(column));
+      return plain == "breed" || plain == "species" || plain == "diagnosis" || plain == "dx";
+    });
     // Ids, and the index that pandas writes first, which may have been shuffled.
     narrow([&](std::size_t column) {
       const std::string plain = plain_column_name(name(column));

@@ -10,6 +10,7 @@
 #include <map>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
 #include "common/base/error.h"
 #include "common/base/text.h"
@@ -109,13 +110,15 @@ class LabelTexts {
     std::vector<std::string> names;
     std::unordered_map<std::string, const LabelRow*> spellings;
     for (const auto& [text, use] : uses_) {
-      const auto [other, is_new] = spellings.emplace(folded_name(text), use.first);
+      std::string plain = folded_name(text.substr(0, text.find_last_not_of('.') + 1));
+      std::ranges::replace(plain, '_', ' ');
+      const auto [other, is_new] = spellings.emplace(std::move(plain), use.first);
       // Letters are classes in both cases.
       const auto starts_letter = [](unsigned char byte) { return (byte & 0xC0) != 0x80; };
       if (!is_new && std::ranges::count_if(text, starts_letter) > 1) {
         fail(
             "{} has the class '{}', and line {} has '{}'.\nThey differ only in letter case or in "
-            "Unicode form. Spell one class in one way, and give two classes different names.",
+            "punctuation. Spell one class in one way, and give two classes different names.",
             table_.location(*use.first), text, other->second->line, (*other->second)[column_]);
       }
       names.emplace_back(text);
@@ -162,7 +165,7 @@ class LabelTexts {
 
   // "hot dog" and "tench, Tinca tinca" are names. "cat dog" is a list if there are cats and dogs.
   bool is_list(std::string_view text) const {
-    if (text.size() < 3) return false;
+    if (text.size() < 2) return false;
     if (text.find_first_of(";|") != std::string_view::npos) return true;
     if (text.starts_with('[') && text.ends_with(']')) return true;
     const bool commas = text.find(',') != std::string_view::npos;
@@ -175,7 +178,7 @@ class LabelTexts {
     };
     const bool tags = !table_.header.empty() && plain_column_name(table_.header[column_]) == "tags";
     return tags || std::ranges::all_of(parts, may_be_class) ||
-           (commas && std::ranges::any_of(parts, is_class));
+           (commas && (std::ranges::any_of(parts, is_class) || to_number(parts.front())));
   }
 
   const LabelTable& table_;
@@ -196,10 +199,13 @@ std::vector<std::string> names_of_numbers(const LabelTable& table, const LabelCo
   return names;
 }
 
-LabelFile read_labelled_rows(const LabelTable& table) {
+LabelFile read_labelled_rows(LabelTable table) {
   const LabelColumns columns = find_label_columns(table);
   // Names say more than the numbers beside them, and those tell only the order.
   const std::size_t column = columns.class_name.value_or(columns.label);
+  for (LabelRow& row : table.rows) {
+    if (column < row.fields.size()) row.fields[column] = composed_name(row[column]);
+  }
   const LabelTexts texts(table, column);
   LabelFile file;
   if (!texts.are_numbers()) file.class_names = texts.names();
@@ -233,8 +239,8 @@ LabelFile read_labelled_rows(const LabelTable& table) {
 }  // namespace
 
 LabelFile read_label_file(const InputFile& file) {
-  const LabelTable table = read_label_table(file);
-  return has_keys(table) ? read_keyed_rows(table) : read_labelled_rows(table);
+  LabelTable table = read_label_table(file);
+  return has_keys(table) ? read_keyed_rows(table) : read_labelled_rows(std::move(table));
 }
 
 bool named_like_label_file(const std::filesystem::path& path) {

@@ -5,6 +5,7 @@
 #include <boost/spirit/home/x3/core.hpp>
 #include <boost/spirit/home/x3/operator.hpp>
 #include <span>
+#include <tuple>
 #include <utility>
 
 #include "common/base/error.h"
@@ -112,7 +113,7 @@ char choose_separator(std::span<const std::string_view> lines) {
 
 bool is_comment_line(std::string_view line) { return line.starts_with("# "); }
 
-std::vector<LabelTable::Row> read_table_rows(const InputFile& file) {
+LabelTable read_table_rows(const InputFile& file) {
   TextFile text(file);
   std::vector<std::string_view> lines;
   std::vector<std::uint64_t> numbers;
@@ -146,7 +147,7 @@ std::vector<LabelTable::Row> read_table_rows(const InputFile& file) {
     }
     if (!fields->empty()) rows.push_back({number, *std::move(fields)});
   }
-  return rows;
+  return {.path = file.path(), .separator = separator, .rows = std::move(rows)};
 }
 
 // Those of a table whose columns have no names: 0, 1, 2 and so on.
@@ -168,11 +169,12 @@ std::optional<std::size_t> find_header(std::span<const LabelTable::Row> rows) {
     const bool label = std::ranges::any_of(fields, is_label_column);
     if (image && label) return row;
     const bool first = std::exchange(first_wide, false);
+    const bool words = std::ranges::none_of(fields, spells_number);
+    if (first && words && (image || label)) return row;
     if (row + 1 == rows.size()) break;
     const TableFields& below = rows[row + 1].fields;
-    const bool words = std::ranges::none_of(fields, spells_number);
     if (names_an_image(below) && (words || is_pandas_header(fields))) return row;
-    if (first && words && (image || label || std::ranges::any_of(below, spells_number))) return row;
+    if (first && words && std::ranges::any_of(below, spells_number)) return row;
   }
   return std::nullopt;
 }
@@ -192,7 +194,7 @@ std::string LabelTable::location(const Row& row) const {
 }
 
 LabelTable read_label_table(const InputFile& file) {
-  LabelTable table{.path = file.path(), .rows = read_table_rows(file)};
+  LabelTable table = read_table_rows(file);
   if (const std::optional<std::size_t> header = find_header(table.rows)) {
     table.header = table.rows[*header].fields;
     table.rows.erase(table.rows.begin(), table.rows.begin() + static_cast<std::ptrdiff_t>(*header));

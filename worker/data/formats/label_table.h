@@ -26,6 +26,7 @@ struct LabelTable {
   };
 
   std::string path;
+  char separator = ',';
   std::vector<std::string> header;  // none if the file has none; no field is empty then
   std::vector<Row> rows;            // never none
 

@@ -16,6 +16,15 @@ namespace {
 
 constexpr std::string_view kBlanks = " \t";
 
+std::string normalised(std::string_view text, int options) {
+  utf8proc_uint8_t* result = nullptr;
+  const utf8proc_ssize_t size =
+      utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text),
+                   &result, static_cast<utf8proc_option_t>(options));
+  const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> owner(result, std::free);
+  return size < 0 ? std::string(text) : std::string(result, result + size);
+}
+
 }  // namespace
 
 TextFile::TextFile(const InputFile& file) : path_(file.path()) {
@@ -69,13 +78,10 @@ std::optional<double> to_number(std::string_view text) {
   return value;
 }
 
+std::string composed_name(std::string_view name) { return normalised(name, UTF8PROC_COMPOSE); }
+
 std::string folded_name(std::string_view name) {
-  utf8proc_uint8_t* folded = nullptr;
-  const utf8proc_ssize_t size =
-      utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(name.data()), std::ssize(name),
-                   &folded, static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_CASEFOLD));
-  const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> owner(folded, std::free);
-  return size < 0 ? std::string(name) : std::string(folded, folded + size);
+  return normalised(name, UTF8PROC_COMPOSE | UTF8PROC_COMPAT | UTF8PROC_CASEFOLD);
 }
 
 }  // namespace paceline

@@ -48,8 +48,11 @@ std::string_view take_word(std::string_view& text);
 // The finite number that all of `text` spells, such as 3, +3, 3.0 or 3e0.
 std::optional<double> to_number(std::string_view text);
 
+// In Unicode's composed form. What is not UTF-8 stays as it is.
+std::string composed_name(std::string_view name);
+
 // Equal for names that differ only in letter case or in Unicode form, as they do between Windows,
-// macOS and Linux. What is not UTF-8 stays as it is.
+// macOS and Linux.
 std::string folded_name(std::string_view name);
 
 }  // namespace paceline

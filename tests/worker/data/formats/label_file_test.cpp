@@ -42,7 +42,7 @@ TEST_CASE_METHOD(LabelTexts, "lines of a path and a label may have spaces in bot
 
 TEST_CASE_METHOD(LabelTexts, "the columns of a table are found by their names or their content") {
   for (const char* text : {
-           "id,breed\n7,dog\n8,cat\n",
+           "id,breed,age\n7,dog,3\n8,cat,3\n",
            "Label;Image ID\ndog;7\ncat;8\n",
            ",id,width,class\n5,7,64,dog\n2,8,32,cat\n",
            "Unnamed: 0,id,breed\n5,7,dog\n2,8,cat\n",
@@ -70,6 +70,7 @@ TEST_CASE_METHOD(LabelTexts,
   using Names = std::vector<std::string>;
   CHECK(read("a.jpg,dog\nb.jpg,\"tench, Tinca\"\nc.jpg,Z\nd.jpg,z\n").class_names ==
         Names{"Z", "dog", "tench, Tinca", "z"});
+  CHECK(read("a.jpg,café\nb.jpg,cafe\u0301\n").class_names == Names{"café"});
   const std::string both = "file,class_name,class_id\na.jpg,cat,1\nb.jpg,dog,0\nc.jpg,cat,1\n";
   CHECK(read(both).class_names == Names{"dog", "cat"});
   CHECK(rows(both) == "a.jpg=cat b.jpg=dog c.jpg=cat");
@@ -120,7 +121,9 @@ TEST_CASE_METHOD(LabelTexts, "a label file that could be misread is refused for 
       {"a.jpg,1\nb.jpg,-1\n", "the label '-1'"},
       {"a.jpg,1.5\n", "the label '1.5'"},
       {"a.jpg,cat\nb.jpg,Cat\n", "differ only in letter case"},
-      {"a.jpg,café\nb.jpg,cafe\u0301\n", "in Unicode form"},
+      {"a.jpg,hot dog\nb.jpg,hot_dog.\n", "in punctuation"},
+      {"image label note\na.jpg cat tabby\n", "only 2 of 3 fields"},
+      {"a.jpg 0,\nb.jpg 1,\n", "several labels"},
       {"id,label,split\na,cat,0\nb,dog,1\n", "Write train, val or test"},
       {"id,label\na,\"cat\nb,dog\n", "opens a quote"},
       {"id,label\na,\"cat\nb,dog\"\n", "A quote may be missing"},

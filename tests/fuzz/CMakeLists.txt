@@ -6,6 +6,6 @@ paceline_fuzzer(messages
 paceline_fuzzer(manifest SOURCES manifest_fuzzer.cpp LIBRARIES paceline_run)
 paceline_fuzzer(params SOURCES params_fuzzer.cpp LIBRARIES paceline_train)
 paceline_fuzzer(safetensors SOURCES safetensors_fuzzer.cpp LIBRARIES paceline_common)
-foreach(format idx image jpeg label_file recordio tfrecord)
+foreach(format idx image jpeg label_file recordio shards tfrecord)
   paceline_fuzzer(${format} SOURCES ${format}_fuzzer.cpp LIBRARIES paceline_data)
 endforeach()

@@ -36,15 +36,18 @@ void check_round_trip(std::span<const std::uint8_t> payload) {
 void fuzz(std::span<const std::uint8_t> input) {
   const InputFile file(MemoryFile(input).path());
   ScanMeter meter;
-  allow_refusal([&] { check_scan(file, scan_image_records(file, meter)); });
+  const ScanOptions options{"input", input.size() % 8 == 4 ? std::optional(2) : std::nullopt};
+  allow_refusal([&] { check_scan(file, scan_image_records(file, options, meter)); });
   // An index that is wrong in every way: each marker, whatever follows it, and one beyond the end.
   std::vector<std::uint64_t> listed;
   for (std::size_t at = 0; at < input.size(); ++at) {
     if (starts_like_recordio(input.subspan(at))) listed.push_back(at);
   }
   listed.push_back(input.size() + 4);
-  allow_refusal([&] { check_scan(file, scan_image_records(file, listed, "index", meter)); });
-  allow_refusal([&] { scan_image_records(file, read_record_index(file), "index", meter); });
+  allow_refusal(
+      [&] { check_scan(file, scan_listed_records(file, listed, "index", options, meter).scan); });
+  allow_refusal(
+      [&] { scan_listed_records(file, read_record_index(file), "index", options, meter); });
   check_round_trip(input);
 }
 

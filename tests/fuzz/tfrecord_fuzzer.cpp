@@ -24,7 +24,8 @@ void read_all(std::span<const std::uint8_t> bytes) {
   const InputFile file(MemoryFile(bytes).path());
   ScanMeter meter;
   allow_refusal([&] {
-    const FileScan scan = scan_tfrecords(file, meter);
+    const std::optional<int> label_index = bytes.size() % 2 == 0 ? std::optional(1) : std::nullopt;
+    const FileScan scan = scan_tfrecords(file, {"input", label_index}, meter);
     invariant(bytes.empty() || !scan.offsets.empty() || !scan.gaps.empty(), "bytes were ignored");
     Bytes buffer;
     for (const std::uint64_t offset : scan.offsets) {

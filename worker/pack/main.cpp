@@ -38,6 +38,8 @@ std::optional<std::vector<std::string>> parse_words(const std::vector<std::strin
                 "into a fixed, mixed order; the default but for a label file");
     line.toggle("--no-shuffle", keep_order, "keep the source's order");
     line.toggle("--pack-label", options.all_labels, "keep all labels of a line in a .lst");
+    line.number("--label-index", options.label_index, {0, kHighestLabelIndex},
+                "which of a record's several labels is its class, from 0");
     line.number("--threads,--num-thread", options.threads, {1, 1024}, "(the available cores)");
     line.number("--max-bad-samples", options.max_bad_samples, {0, 1e15},
                 "skip up to so many (100 or 0.1%, and at most 5%)");

@@ -42,13 +42,16 @@ struct PackSource {
 PackSource open_source(const PackOptions& options, const PackObserver& observer) {
   DataSource source{.path = options.source,
                     .split = options.split,
+                    .label_index = options.label_index,
                     .names_from_user = !options.class_names.empty(),
                     .skip_damaged = true,
+                    .skip_cut_files = options.max_bad_samples || options.output.empty(),
                     .progress = observer.progress};
   if (source.names_from_user) source.class_names = read_class_names(options.class_names);
   PackSource opened;
   if (const DataFiles files = find_data_files(source.path, source.split);
       files.format != nullptr && files.format->open == open_listed_dataset) {
+    if (options.label_index) fail<UsageError>("--label-index is for records, not for a label file");
     std::unique_ptr<ListedDataset> list = open_label_file(
         files, source, {options.root, options.all_labels || options.output.empty()});
     opened.list = list.get();

@@ -16,6 +16,7 @@ struct PackOptions {
   std::filesystem::path root;         // of a label file's relative paths; empty: it is looked for
   std::filesystem::path class_names;  // a file that numbers the classes, or empty
   Split split = Split::kTraining;
+  std::optional<int> label_index;  // which label is the class, where records have several
   ImageOptions image;
   std::optional<bool> shuffle;  // by default all but a label file
   bool all_labels = false;      // of a line in a .lst, which may otherwise have only one

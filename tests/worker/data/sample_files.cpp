@@ -83,8 +83,14 @@ std::string example_of(const ImageRecord& record) {
     return field(1, field(1, key) + field(2, field(kind, list)));
   };
   const bool odd = record.id % 2 == 1;
-  const std::string value = varint(static_cast<std::int64_t>(record.label));
-  const std::string label = feature("image/class/label", 3, odd ? "\x08" + value : field(1, value));
+  std::string values;
+  const auto add = [&](float value) {
+    if (odd) values += '\x08';
+    values += varint(static_cast<std::int64_t>(value));
+  };
+  add(record.label);
+  std::ranges::for_each(record.more_labels, add);
+  const std::string label = feature(record.label_key, 3, odd ? values : field(1, values));
   const std::string rest =
       feature("image/height", 3, field(1, varint(300))) +
       feature("image/encoded", 1, field(1, {record.image.begin(), record.image.end()})) +

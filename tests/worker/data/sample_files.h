@@ -68,6 +68,7 @@ struct ImageRecord {
   Bytes image;
   std::vector<float> more_labels;  // if any, all labels are stored as a list
   std::uint64_t id = 0;
+  const char* label_key = "image/class/label";  // in a TFRecord
 };
 
 // Writes the records, and an index if `index_path` is given. Returns their offsets.

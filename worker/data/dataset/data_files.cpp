@@ -1,19 +1,15 @@
 #include "worker/data/dataset/data_files.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <functional>
-#include <optional>
+#include <set>
 #include <string>
 #include <utility>
 
 #include "common/base/error.h"
-#include "common/base/file_descriptor.h"
-#include "common/base/text.h"
-#include "common/base/units.h"
 #include "worker/data/dataset/listed_dataset.h"
 #include "worker/data/dataset/path_patterns.h"
+#include "worker/data/formats/shard_names.h"
 #include "worker/data/image/image_format.h"
 
 namespace paceline {
@@ -22,33 +18,9 @@ namespace {
 namespace fs = std::filesystem;
 using Paths = std::vector<fs::path>;
 
-// Which part of a data set a file or a folder is named for.
-enum class SplitName : std::uint8_t { kNone, kTraining, kValidation, kTest };
-
-// `word` is in lower case.
-SplitName split_name_of_word(std::string_view word) {
-  if (word == "train" || word == "training") return SplitName::kTraining;
-  if (word == "val" || word == "valid" || word == "validation") return SplitName::kValidation;
-  return word == "test" ? SplitName::kTest : SplitName::kNone;
-}
-
-// By the last word of the name that tells one, as in train-00001-of-01024 or cifar10_val.rec.
-SplitName split_name_of(const fs::path& path) {
-  SplitName last = SplitName::kNone;
-  std::string word;
-  for (const char letter : lower_case(path.filename()) + ".") {
-    if (letter >= 'a' && letter <= 'z') {
-      word += letter;
-      continue;
-    }
-    const SplitName told = split_name_of_word(std::exchange(word, ""));
-    if (told != SplitName::kNone) last = told;
-  }
-  return last;
-}
-
-bool any_named(const Paths& paths, SplitName name) {
-  return std::ranges::find(paths, name, split_name_of) != paths.end();
+Paths named_for(Paths paths, SplitName name) {
+  std::erase_if(paths, [&](const fs::path& path) { return split_name_of(path) != name; });
+  return paths;
 }
 
 // Those of `paths` that are named for the split, or else for none. Empty if all are for another.
@@ -58,9 +30,7 @@ Paths for_split(const Paths& paths, Split split) {
           ? std::vector{SplitName::kTraining, SplitName::kNone}
           : std::vector{SplitName::kValidation, SplitName::kTest, SplitName::kNone};
   for (const SplitName name : names) {
-    Paths chosen = paths;
-    std::erase_if(chosen, [&](const auto& path) { return split_name_of(path) != name; });
-    if (!chosen.empty()) return chosen;
+    if (Paths chosen = named_for(paths, name); !chosen.empty()) return chosen;
   }
   return {};
 }
@@ -70,28 +40,10 @@ bool is_folder(const fs::path& path) {
   return fs::is_directory(path, ignored);
 }
 
-bool is_forbidden(const fs::path& path) {
-  const FileDescriptor file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-  return !file && errno == EACCES;
-}
+// Such as train or val, and not bullet_train.
+bool is_split_word(const fs::path& path) { return name_without_split(path).empty(); }
 
 const char* name_of(Split split) { return split == Split::kTraining ? "training" : "validation"; }
-
-// A folder with train/ and val/ stands for the one that the split needs. Among other folders, a
-// lone train/ is a class.
-std::optional<fs::path> split_folder(Paths folders, Split split) {
-  const std::size_t others = std::erase_if(folders, [](const fs::path& folder) {
-    return split_name_of_word(lower_case(folder.filename())) == SplitName::kNone;
-  });
-  if (!any_named(folders, SplitName::kTraining) || (others > 0 && folders.size() == 1)) {
-    return std::nullopt;
-  }
-  const Paths chosen = for_split(folders, split);
-  if (chosen.empty()) {
-    fail("{} has no folder for {}", folders.front().parent_path().native(), name_of(split));
-  }
-  return chosen.front();
-}
 
 bool holds_images(const fs::path& folder) {
   std::error_code error;
@@ -101,108 +53,221 @@ bool holds_images(const fs::path& folder) {
   return false;
 }
 
-// A few folders with names like seg_train and seg_test are hardly classes. Among many, bullet_train
-// and test_tube are.
-std::vector<std::string> split_folder_warnings(Paths folders) {
-  constexpr std::size_t kFew = 4;
-  if (folders.size() > kFew) return {};
-  std::erase_if(folders,
-                [](const fs::path& folder) { return split_name_of(folder) == SplitName::kNone; });
-  const auto first = std::ranges::adjacent_find(folders, std::not_equal_to(), split_name_of);
-  if (first == folders.end()) return {};
-  return {fmt::format(
-      "'{}' and '{}' in {} are taken for classes. If they are splits, give one of them.",
-      first[0].filename().native(), first[1].filename().native(), first->parent_path().native())};
+void add_unchosen(const Paths& paths, const Paths& chosen, UnusedFiles& unused) {
+  const std::set<fs::path> used(chosen.begin(), chosen.end());
+  for (const fs::path& path : paths) {
+    if (!used.contains(path)) unused.add(path.native());
+  }
 }
 
-DataFiles choose_within(const fs::path& folder, const Paths& folders, const Paths& others,
-                        Split split);
+// Such as train.rec.bak, or the train.rec.1 of a second download.
+void refuse_copies(const Paths& paths) {
+  std::set<std::string> names;
+  for (const fs::path& path : paths) names.insert(path.native());
+  for (const fs::path& path : paths) {
+    const std::string& name = path.native();
+    const std::size_t start = name.size() - path.filename().native().size();
+    for (std::size_t end = name.find_first_of(". ~", start); end != std::string::npos;
+         end = name.find_first_of(". ~", end + 1)) {
+      if (!names.contains(name.substr(0, end))) continue;
+      fail(
+          "{} looks like a copy of {}, whose images would then be used twice.\n"
+          "Move it away, or give the files by name, with ';' between them.",
+          name, name.substr(0, end));
+    }
+  }
+}
 
-DataFiles look_into(const fs::path& folder, Split split) {
-  Paths folders;
-  Paths others;
-  for (const fs::directory_entry& entry : list_folder(folder)) {
-    std::error_code ignored;
-    (entry.is_directory(ignored) ? folders : others).push_back(entry.path());
+// `is_wanted` tells whether the user's path would have taken a file, had it been a sound one.
+template <typename IsWanted>
+void check_shards(const std::string& path, DataFiles& files, IsWanted is_wanted) {
+  UnusedFiles lacking;
+  UnusedFiles passed_over;
+  for (const fs::path& shard : missing_shards(files.paths)) {
+    if (is_wanted(shard)) {
+      lacking.add(shard.native());
+    } else if (states_shard_count(shard)) {
+      passed_over.add(shard.native());
+    }
   }
-  // One that is named like a record file must be readable. Another may be one too, so it is named.
-  std::vector<std::string> warnings;
-  const auto is_stray = [](const fs::path& path) {
-    return !format_by_name(path) && !has_image_extension(path) && is_forbidden(path);
-  };
-  if (const auto stray = std::ranges::find_if(others, is_stray); stray != others.end()) {
-    warnings.push_back(fmt::format("left out {} that may not be read, such as {}.",
-                                   format_count(std::ranges::count_if(others, is_stray), "file"),
-                                   stray->native()));
-    // With nothing else there, its own error says more.
-    if (!folders.empty() || !std::ranges::all_of(others, is_stray)) std::erase_if(others, is_stray);
+  if (lacking.count > 0) {
+    fail(
+        "{} lacks {}.\nCopy what is missing. To go without it, give the other shards by number, as "
+        "in 'NAME-{{00000..00002}}-of-00008;NAME-{{00004..00007}}-of-00008'.",
+        path, lacking.describe("shard"));
   }
-  DataFiles files = choose_within(folder, folders, others, split);
-  files.warnings.insert(files.warnings.end(), warnings.begin(), warnings.end());
+  if (passed_over.count > 0) {
+    files.warnings.push_back(fmt::format("{} leaves out {}.", path, passed_over.describe("shard")));
+  }
+}
+
+// What a folder stands for.
+class FolderChoice {
+ public:
+  FolderChoice(fs::path folder, Split split) : folder_(std::move(folder)), split_(split) {
+    for (const fs::directory_entry& entry : list_folder(folder_, clutter_)) {
+      std::error_code ignored;
+      (entry.is_directory(ignored) ? folders_ : files_).push_back(entry.path());
+    }
+  }
+
+  DataFiles choose() const {
+    if (DataFiles records = pick_record_files(files_); !records.paths.empty()) {
+      return choose_records(std::move(records));
+    }
+    if (const Paths splits = plain_split_folders(); !splits.empty()) return choose_folder(splits);
+    if (DataFiles files = find_by_format(folder_, split_); !files.paths.empty()) return files;
+    if (const Paths splits = worded_split_folders(); !splits.empty()) return choose_folder(splits);
+    if (!folders_.empty()) return {.paths = {folder_}};
+    if (std::ranges::any_of(files_, has_image_extension)) refuse_flat_folder(folder_);
+    refuse_unread_data(files_);
+    fail("{} holds neither class folders nor record files.\n{}", folder_.native(), kWhatIsRead);
+  }
+
+ private:
+  DataFiles choose_records(DataFiles records) const {
+    const Paths all = std::exchange(records.paths, for_split(records.paths, split_));
+    if (records.paths.empty()) {
+      fail(
+          "{} has no files for {}, only ones like {}.\nIf those are meant, give them by name or by "
+          "a pattern.",
+          folder_.native(), name_of(split_), all.front().filename().native());
+    }
+    if (const Paths unnamed = named_for(all, SplitName::kNone);
+        split_ == Split::kTraining && !unnamed.empty() && unnamed != records.paths) {
+      fail(
+          "{} has {} for training, and {}, whose name does not tell what it is for.\n"
+          "Give the files for training by name or by a pattern, with ';' between several.",
+          folder_.native(), records.paths.front().filename().native(),
+          unnamed.front().filename().native());
+    }
+    if (std::ranges::count_if(named_for(folders_, SplitName::kNone), holds_images) > 1) {
+      fail(
+          "{} holds both class folders and record files such as {}.\n"
+          "Give the record files by name, or move them away to use the folders.",
+          folder_.native(), records.paths.front().filename().native());
+    }
+    refuse_copies(records.paths);
+    check_shards(folder_, records, [](const fs::path& /*shard*/) { return true; });
+    add_unchosen(folders_, {}, records.unused);
+    add_unchosen(all, records.paths, records.unused);
+    records.unused.add(clutter_);
+    return records;
+  }
+
+  // Such as train/ and val/. Among other folders, a lone train/ is a class.
+  Paths plain_split_folders() const {
+    Paths splits = folders_;
+    std::erase_if(splits, std::not_fn(is_split_word));
+    return splits.size() > 1 || splits.size() == folders_.size() ? splits : Paths();
+  }
+
+  // seg_train/ and seg_test/ are splits, as are a few so named that hold only folders. Classes such
+  // as bullet_train/ and test_tube/ are neither.
+  Paths worded_split_folders() const {
+    constexpr std::size_t kFew = 4;
+    Paths worded = folders_;
+    std::erase_if(worded,
+                  [](const fs::path& path) { return split_name_of(path) == SplitName::kNone; });
+    const Paths training = named_for(worded, SplitName::kTraining);
+    if (training.empty() || training.size() == worded.size()) return {};
+    if (folders_.size() <= kFew && std::ranges::none_of(worded, holds_images)) return worded;
+    std::set<std::string> stems;
+    for (const fs::path& path : training) stems.insert(name_without_split(path));
+    std::erase_if(worded,
+                  [&](const fs::path& path) { return !stems.contains(name_without_split(path)); });
+    return worded.size() > training.size() ? worded : Paths();
+  }
+
+  DataFiles choose_folder(const Paths& splits) const {
+    const Paths chosen = for_split(splits, split_);
+    if (chosen.empty()) fail("{} has no folder for {}", folder_.native(), name_of(split_));
+    if (chosen.size() > 1) {
+      fail("both {} and {} are named for {}.\nGive one of them, or both with ';' between.",
+           chosen[0].native(), chosen[1].native(), name_of(split_));
+    }
+    DataFiles files = FolderChoice(chosen.front(), split_).choose();
+    add_unchosen(folders_, chosen, files.unused);
+    add_unchosen(files_, files.paths, files.unused);
+    files.unused.add(clutter_);
+    return files;
+  }
+
+  fs::path folder_;
+  Split split_;
+  Paths folders_;
+  Paths files_;
+  UnusedFiles clutter_;
+};
+
+DataFiles choose_in_folders(const Paths& folders, Split split) {
+  DataFiles files;
+  for (const fs::path& folder : folders) {
+    const DataFiles found = FolderChoice(folder, split).choose();
+    if (!files.paths.empty() && found.format != files.format) {
+      fail("{} and {} are of different formats", folders.front().native(), folder.native());
+    }
+    files.format = found.format;
+    files.paths.insert(files.paths.end(), found.paths.begin(), found.paths.end());
+    files.unused.add(found.unused);
+    files.warnings.insert(files.warnings.end(), found.warnings.begin(), found.warnings.end());
+  }
   return files;
 }
 
-DataFiles choose_within(const fs::path& folder, const Paths& folders, const Paths& others,
-                        Split split) {
-  if (DataFiles files = pick_record_files(others); !files.paths.empty()) {
-    if (Paths chosen = for_split(files.paths, split); !chosen.empty()) {
-      files.paths = std::move(chosen);
-    } else {
-      files.warnings.push_back(
-          fmt::format("{} has no files named for {}, so it takes ones like {}.", folder.native(),
-                      name_of(split), files.paths.front().filename().native()));
-    }
-    if (std::ranges::any_of(folders, holds_images)) {
-      files.warnings.push_back(fmt::format("{} has class folders too, but {} is read instead.",
-                                           folder.native(), files.paths.front().native()));
-    }
-    return files;
-  }
-  if (const std::optional<fs::path> inner = split_folder(folders, split)) {
-    return look_into(*inner, split);
-  }
-  if (DataFiles files = find_by_format(folder, split); !files.paths.empty()) return files;
-  if (folders.empty() && std::ranges::any_of(others, has_image_extension)) {
-    refuse_flat_folder(folder);
-  }
-  if (folders.empty()) {
-    fail("{} holds neither class folders nor record files.\n{}", folder.native(), kWhatIsRead);
-  }
-  return {.paths = {folder}, .warnings = split_folder_warnings(folders)};
+// A wildcard takes both splits by accident. Whoever names each of them means it.
+void refuse_mixed_splits(const std::string& pattern, const Paths& taken) {
+  const auto is_held_out = [](const fs::path& path) {
+    const SplitName name = split_name_of(path);
+    return name == SplitName::kValidation || name == SplitName::kTest;
+  };
+  const auto held_out = std::ranges::find_if(taken, is_held_out);
+  if (held_out == taken.end()) return;
+  // CIFAR's training files have no such word.
+  const auto training = std::ranges::find_if(taken, [](const fs::path& path) {
+    return split_name_of(path) == SplitName::kTraining || path.filename() == "data_batch_1.bin";
+  });
+  if (training == taken.end()) return;
+  fail(
+      "{} takes both training and validation data: {} and {}.\n"
+      "Give a pattern for one of them. To use both, give a pattern for each, with ';' between.",
+      pattern, training->native(), held_out->native());
 }
 
-void warn_of_mixed_or_missing_files(const std::string& path, DataFiles& files) {
-  if (any_named(files.paths, SplitName::kTraining) &&
-      any_named(files.paths, SplitName::kValidation)) {
-    files.warnings.push_back(fmt::format("{} takes both training and validation files.", path));
+DataFiles choose_among_files(const std::string& path, const std::vector<PathMatch>& matches) {
+  DataFiles files = recognise_files(paths_of(matches));
+  const std::set<fs::path> picked(files.paths.begin(), files.paths.end());
+  for (const PathMatch& match : matches) {
+    Paths taken = match.paths;
+    std::erase_if(taken, [&](const fs::path& one) { return !picked.contains(one); });
+    if (match.literal && taken.empty() && !is_companion_name(match.paths.front()) &&
+        std::ranges::count(files.paths, match.paths.front().lexically_normal(),
+                           &fs::path::lexically_normal) == 0) {
+      refuse_unread_data(match.paths);
+      fail("{} is no {} file, as {} is", match.pattern, files.format->name,
+           files.paths.front().native());
+    }
+    refuse_mixed_splits(match.pattern, taken);
+    if (files.format->scan) refuse_copies(taken);
   }
-  if (files.format == nullptr) return;
-  if (const std::size_t stated = stated_shards(files.paths.front()); stated > files.paths.size()) {
-    files.warnings.push_back(
-        fmt::format("{} has only {} of its {} shards.", path, files.paths.size(), stated));
-  }
+  if (files.format->scan == nullptr) return files;
+  std::vector<PathMatch> patterns = matches;
+  std::erase_if(patterns, std::mem_fn(&PathMatch::literal));
+  check_shards(path, files, [&](const fs::path& shard) {
+    return std::ranges::any_of(patterns,
+                               [&](const PathMatch& match) { return match.would_take(shard); });
+  });
+  return files;
 }
 
 }  // namespace
 
 DataFiles find_data_files(const std::string& path, Split split) {
-  const Paths paths = expand_paths(path);
-  DataFiles files;
-  if (std::ranges::all_of(paths, is_folder)) {
-    for (const fs::path& folder : paths) {
-      const DataFiles found = look_into(folder, split);
-      if (!files.paths.empty() && found.format != files.format) {
-        fail("{} and {} are of different formats", paths.front().native(), folder.native());
-      }
-      files.format = found.format;
-      files.paths.insert(files.paths.end(), found.paths.begin(), found.paths.end());
-      files.warnings.insert(files.warnings.end(), found.warnings.begin(), found.warnings.end());
-    }
-  } else {
-    files = recognise_files(paths);
-  }
-  warn_of_mixed_or_missing_files(path, files);
-  return files;
+  const std::vector<PathMatch> matches = match_paths(path);
+  const Paths paths = paths_of(matches);
+  if (!std::ranges::all_of(paths, is_folder)) return choose_among_files(path, matches);
+  for (const PathMatch& match : matches) refuse_mixed_splits(match.pattern, match.paths);
+  return choose_in_folders(paths, split);
 }
 
 }  // namespace paceline

@@ -22,27 +22,15 @@ std::unique_ptr<Dataset> open_as_stored(const DataSource& source) {
   if (!source.index_path.empty() && !(files.format && files.format->takes_idx)) {
     fail("{} is not a RecordIO file, so it takes no index ({})", source.path, source.index_path);
   }
+  if (source.label_index > 0 && !(files.format && files.format->has_label_lists)) {
+    fail("{} has one label for each image, so none for --label-index {}, which counts from 0",
+         source.path, *source.label_index);
+  }
   const auto open = files.format ? files.format->open : open_folder_dataset;
   return open(std::move(files), source);
 }
 
 }  // namespace
-
-void UnusedFiles::add(std::string name) {
-  ++count;
-  if (named.size() < kMostNamed) named.push_back(std::move(name));
-}
-
-void UnusedFiles::add(const UnusedFiles& others) {
-  for (const std::string& name : others.named) add(name);
-  count += others.count - others.named.size();
-}
-
-std::string UnusedFiles::describe() const {
-  std::vector<std::string> parts = named;
-  if (count > named.size()) parts.push_back(fmt::format("{} more", count - named.size()));
-  return fmt::format("{}: {}", format_count(count, "file"), format_list(parts));
-}
 
 Dataset::Dataset(std::vector<std::int32_t> labels, DatasetInfo info)
     : labels_(std::move(labels)),
@@ -110,6 +98,23 @@ bool holds_jpegs(const Dataset& dataset) {
     }
   }
   return false;
+}
+
+void check_class_count(const Dataset& dataset) {
+  constexpr int kMostSparseClasses = 1 << 15;
+  if (dataset.classes() <= kMostSparseClasses || !dataset.info().class_names.empty()) return;
+  std::vector<bool> used(dataset.classes());
+  std::uint64_t highest = 0;
+  for (std::uint64_t sample = 0; sample < dataset.size(); ++sample) {
+    used[dataset.label(sample)] = true;
+    if (dataset.label(sample) > dataset.label(highest)) highest = sample;
+  }
+  const auto filled = std::count(used.begin(), used.end(), true);
+  if (filled >= dataset.classes() / 10) return;
+  fail(
+      "{} has label {}, which would make {} classes, of which only {} have images.\n"
+      "Number the classes from 0 without gaps. If there really are so many, give --num-classes.",
+      dataset.describe_sample(highest), dataset.label(highest), dataset.classes(), filled);
 }
 
 void check_labels(const Dataset& dataset, int classes) {

@@ -11,24 +11,11 @@
 #include <vector>
 
 #include "worker/data/formats/file_scan.h"
+#include "worker/data/formats/unused_files.h"
 #include "worker/data/image/damaged_sample.h"
 #include "worker/image_shape.h"
 
 namespace paceline {
-
-// Files and folders that lie with a data set, and are plainly none of its samples.
-struct UnusedFiles {
-  static constexpr std::size_t kMostNamed = 5;
-
-  std::uint64_t count = 0;
-  std::vector<std::string> named;  // the first of them
-
-  void add(std::string name);
-  void add(const UnusedFiles& others);
-
-  // Such as "7 files: a, b, c, d, e and 2 more". There is at least one.
-  std::string describe() const;
-};
 
 // What opening a data set found, besides its samples. Whatever is not a sample is in `damaged`, if
 // it may have been meant for one, or else in `unused`.
@@ -99,14 +86,16 @@ struct DataSource {
   std::string path;        // a file, a folder, a pattern, or several of them with ';' between
   std::string index_path;  // RecordIO's .idx files, likewise; or empty
   Split split = Split::kTraining;
-  int label_offset = 0;  // added to the labels of data that does not name its classes
+  std::optional<int> label_index;  // which label is the class, where records have several
+  int label_offset = 0;            // added to the labels of data that does not name its classes
   // The classes that the data must fit, as relabelling.h tells: their names if they have any, or
   // else their count. With neither, the data sets them.
   std::vector<std::string> class_names;
   int numbered_classes = 0;
   bool names_from_user = false;       // --class-names, which says outright what class 0 is
   bool skip_damaged = false;          // otherwise the first damaged record is an Error
-  std::filesystem::path index_cache;  // the folder for built indexes; empty: none is kept
+  bool skip_cut_files = false;        // their lost ends too, where those can be counted
+  std::filesystem::path index_cache;  // for indexes and unpacked copies; empty: none is kept
   Progress progress;
 };
 
@@ -120,6 +109,10 @@ std::optional<std::filesystem::path> shared_source(const Dataset& first, const D
 
 // Whether one of a few samples, taken from all over the data set, is a JPEG.
 bool holds_jpegs(const Dataset& dataset);
+
+// For data whose highest label is to set the number of classes. Throws Error, naming its sample,
+// if that makes over 32,768 classes of which nine in ten have no image.
+void check_class_count(const Dataset& dataset);
 
 // Throws Error, naming the first such sample, if a label is `classes` or more.
 void check_labels(const Dataset& dataset, int classes);

@@ -20,7 +20,8 @@ struct DataFiles;
 
 struct FileFormat {
   const char* name;
-  // By a file's first bytes. Null for a format without a signature, which goes by `named_like`.
+  // By a file's first 512 bytes, inside gzip too. Null for a format without a signature, which goes
+  // by `named_like`.
   bool (*starts_like)(std::span<const std::uint8_t> start) = nullptr;
   // Throws Error.
   std::unique_ptr<Dataset> (*open)(DataFiles files, const DataSource& source);
@@ -31,15 +32,20 @@ struct FileFormat {
   // else in the folder. Throws Error.
   std::vector<std::filesystem::path> (*find_in)(const std::filesystem::path& folder,
                                                 Split split) = nullptr;
+  bool has_label_lists = false;  // from which DataSource::label_index chooses
 
   // The rest is for record files, which hold labelled image files one after the other. Their `open`
   // is open_record_dataset, which brings shards, the index cache and the skipping of damage.
   //
   // Finds the offset and the label of every record.
-  FileScan (*scan)(const InputFile& file, ScanMeter& meter) = nullptr;
+  FileScan (*scan)(const InputFile& file, const ScanOptions& options, ScanMeter& meter) = nullptr;
   // The image of the record at `offset`, inside `buffer`. Throws DamagedData.
   std::span<const std::uint8_t> (*read)(const InputFile& file, std::uint64_t offset,
                                         std::vector<std::uint8_t>& buffer) = nullptr;
+  // For an archive, which may hold anything: whether it holds labelled images, and what the record
+  // at `offset` is called.
+  bool (*holds_samples)(const InputFile& file) = nullptr;
+  std::string (*name_of)(const InputFile& file, std::uint64_t offset) = nullptr;
   bool takes_idx = false;  // RecordIO's lists of offsets
 };
 
@@ -56,19 +62,22 @@ struct DataFiles {
 // A sentence for the user that names every format.
 extern const char* const kWhatIsRead;
 
-// The N of a name that ends in "-of-N" or has it before an extension, or 0.
-std::size_t stated_shards(const std::filesystem::path& path);
-
-// The format of record files that are named so, or null.
-const FileFormat* format_by_name(const std::filesystem::path& path);
-
 // The files in `folder` of the first format whose `find_in` has any. Throws Error.
 DataFiles find_by_format(const std::filesystem::path& folder, Split split);
 
-// The record files among `candidates`, which may be none. Throws Error if their formats differ.
+// The record files among `candidates`, which may be none. The others are unused, but for those that
+// belong to a record file, such as its .idx. Throws Error if their formats differ, and for one that
+// is named as a record file and is something else.
 DataFiles pick_record_files(const std::vector<std::filesystem::path>& candidates);
 
-// For files that the user has named. Throws Error unless they are of one of the formats.
+// Whether a file of this name says more about the record file of its name, as an .idx does.
+bool is_companion_name(const std::filesystem::path& path);
+
+// For files that the user has named. Throws Error unless some are of one of the formats.
 DataFiles recognise_files(const std::vector<std::filesystem::path>& paths);
+
+// Throws Error, which says what it is and what to do, if one of the first of these files is a data
+// set that is not read as it is, such as Parquet or an archive.
+void refuse_unread_data(const std::vector<std::filesystem::path>& paths);
 
 }  // namespace paceline

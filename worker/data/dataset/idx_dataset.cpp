@@ -84,13 +84,13 @@ ImageShape image_shape(const IdxStream& stream, const fs::path& path) {
 
 class IdxDataset final : public Dataset {
  public:
-  IdxDataset(InputFile file, IdxStream& stream, ImageShape shape, std::vector<std::int32_t> labels)
-      : Dataset(std::move(labels)),
+  IdxDataset(InputFile file, std::uint64_t header_bytes, std::vector<std::uint8_t> unpacked,
+             ImageShape shape, std::vector<std::int32_t> labels, DatasetInfo info)
+      : Dataset(std::move(labels), std::move(info)),
         file_(std::move(file)),
         shape_(shape),
-        header_bytes_(stream.header_bytes()) {
-    if (stream.compressed()) unpacked_ = stream.read_elements();
-  }
+        header_bytes_(header_bytes),
+        unpacked_(std::move(unpacked)) {}
 
   std::optional<ImageShape> native_shape() const override { return shape_; }
 
@@ -118,14 +118,17 @@ class IdxDataset final : public Dataset {
 
 std::unique_ptr<Dataset> open_idx_dataset(DataFiles files, const DataSource& /*source*/) {
   if (files.paths.size() > 1) {
-    fail("{} is IDX or gzip, of which only one IDX image file is read, not {} files",
-         files.paths.front().native(), files.paths.size());
+    fail("{} is IDX, of which one image file is read, not {} files", files.paths.front().native(),
+         files.paths.size());
   }
   InputFile images(files.paths.front());
   IdxStream stream(images);
   const ImageShape shape = image_shape(stream, images.path());
   std::vector<std::int32_t> labels = read_labels(images.path(), stream.shape()[0]);
-  return std::make_unique<IdxDataset>(std::move(images), stream, shape, std::move(labels));
+  std::vector<std::uint8_t> unpacked;
+  if (stream.compressed()) unpacked = stream.read_elements();
+  return std::make_unique<IdxDataset>(std::move(images), stream.header_bytes(), std::move(unpacked),
+                                      shape, std::move(labels), files.info());
 }
 
 }  // namespace paceline

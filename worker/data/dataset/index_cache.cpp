@@ -24,6 +24,7 @@ using namespace std::chrono_literals;
 constexpr std::size_t kLeastSamples = 1000;
 constexpr Seconds kLeastBuildTime{0.25};
 constexpr auto kLongestUnused = std::chrono::days(30);
+constexpr auto kLongestDraft = std::chrono::days(1);
 constexpr const char* kExtension = ".index";
 
 bool make_writable(const fs::path& folder) {
@@ -61,23 +62,6 @@ std::uint64_t hash_of(std::string_view text) {
   return hash;
 }
 
-// Locks one byte of a file that all indexes share. The lock ends with the descriptor or its
-// process. Where locks do not work, each process builds the index itself.
-FileDescriptor lock_index(const DataSource& source, std::uint64_t hash) {
-  FileDescriptor file(
-      ::open((source.index_cache / "lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
-  struct flock lock = {};
-  lock.l_type = F_WRLCK;
-  lock.l_start = static_cast<off_t>(hash >> 33);
-  lock.l_len = 1;
-  while (file && ::fcntl(file.get(), F_OFD_SETLK, &lock) != 0 &&
-         (errno == EAGAIN || errno == EACCES)) {
-    if (source.progress) source.progress("Waiting for another process to index " + source.path, 0);
-    std::this_thread::sleep_for(50ms);
-  }
-  return file;
-}
-
 bool is_current(const SampleIndex& index, const DataFiles& files) {
   return std::ranges::all_of(index.segments, [&](const SampleIndex::Segment& segment) {
     return segment.root < files.paths.size() &&
@@ -98,19 +82,44 @@ std::chrono::nanoseconds end_of_last_tick(const std::vector<Stamp>& stamps) {
 
 std::chrono::nanoseconds wall_time() { return std::chrono::system_clock::now().time_since_epoch(); }
 
-void remove_unused(const fs::path& folder) {
+}  // namespace
+
+std::string cache_entry_name(std::string_view key, std::string_view extension) {
+  return fmt::format("{:016x}{}", hash_of(key), extension);
+}
+
+// Locks one byte of a file that all entries share.
+FileDescriptor lock_cache_entry(const DataSource& source, std::string_view name,
+                                std::string_view work) {
+  FileDescriptor file(
+      ::open((source.index_cache / "lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  struct flock lock = {};
+  lock.l_type = F_WRLCK;
+  lock.l_start = static_cast<off_t>(hash_of(name) >> 33);
+  lock.l_len = 1;
+  while (file && ::fcntl(file.get(), F_OFD_SETLK, &lock) != 0 &&
+         (errno == EAGAIN || errno == EACCES)) {
+    if (source.progress) {
+      source.progress(fmt::format("Waiting for another process to {} {}", work, source.path), 0);
+    }
+    std::this_thread::sleep_for(50ms);
+  }
+  return file;
+}
+
+void remove_unused_entries(const fs::path& folder) {
   std::error_code error;
   for (fs::directory_iterator at(folder, error); !error && at != end(at); at.increment(error)) {
     std::error_code unknown;
     const fs::file_time_type used = at->last_write_time(unknown);
-    if (!unknown && at->path().extension() == kExtension &&
-        used < fs::file_time_type::clock::now() - kLongestUnused) {
+    const std::string name = at->path().filename();
+    const bool draft = name.starts_with(".paceline-") && name.ends_with(".tmp");
+    if (!unknown && (draft || name.ends_with(kExtension) || name.ends_with(kUnpackedExtension)) &&
+        used < fs::file_time_type::clock::now() - (draft ? kLongestDraft : kLongestUnused)) {
       fs::remove(at->path(), unknown);
     }
   }
 }
-
-}  // namespace
 
 fs::path default_index_cache() {
   if (const std::string chosen = environment_variable("PACELINE_CACHE_DIR"); !chosen.empty()) {
@@ -128,9 +137,9 @@ fs::path default_index_cache() {
 SampleIndex cached_index(DataFiles& files, const std::vector<fs::path>& inputs,
                          const DataSource& source, const std::function<SampleIndex()>& build) {
   if (source.index_cache.empty()) return build();
-  std::string key = key_of(files, inputs);
-  const std::uint64_t hash = hash_of(key);
-  const fs::path path = source.index_cache / fmt::format("{:016x}{}", hash, kExtension);
+  std::string key = key_of(files, inputs) + fmt::format("{} {} ", source.index_path.empty(),
+                                                        source.label_index.value_or(-1));
+  const fs::path path = source.index_cache / cache_entry_name(key, kExtension);
   std::vector<Stamp> stamps;
   for (const fs::path& input : inputs) {
     const Stamp& stamp = stamps.emplace_back(Stamp::of(input));
@@ -145,7 +154,7 @@ SampleIndex cached_index(DataFiles& files, const std::vector<fs::path>& inputs,
 
   if (std::optional<SampleIndex> index = read_current()) return *std::move(index);
   make_writable(source.index_cache);
-  const FileDescriptor lock = lock_index(source, hash);
+  const FileDescriptor lock = lock_cache_entry(source, path.filename().native(), "index");
   if (std::optional<SampleIndex> index = read_current()) return *std::move(index);
 
   const std::chrono::nanoseconds began = wall_time();
@@ -157,7 +166,7 @@ SampleIndex cached_index(DataFiles& files, const std::vector<fs::path>& inputs,
     return index;
   }
   try {
-    remove_unused(source.index_cache);
+    remove_unused_entries(source.index_cache);
     write_index_file(path, key, index);
   } catch (const Error& error) {
     files.warnings.push_back(

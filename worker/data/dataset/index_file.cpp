@@ -12,7 +12,7 @@ namespace paceline {
 namespace {
 
 // Change the number with the layout, or with what a scan finds.
-const std::string kVersion = "paceline index 4\n";
+const std::string kVersion = "paceline index 5\n";
 
 class Writer {
  public:
@@ -103,13 +103,13 @@ void transfer(Archive& archive, Text& key, Index& index) {
     array(segment.below);
     archive.count(segment.gaps);
     for (auto& gap : segment.gaps) {
-      values(gap.offset, gap.bytes);
+      values(gap.offset, gap.bytes, gap.records, gap.cut);
       array(gap.reason);
     }
   }
   archive.count(index.class_names);
   for (auto& name : index.class_names) array(name);
-  values(index.unused.count);
+  values(index.unlisted, index.unused.count);
   archive.count(index.unused.named);
   for (auto& name : index.unused.named) array(name);
   archive.count(index.damaged);

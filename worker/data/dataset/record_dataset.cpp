@@ -4,12 +4,14 @@
 #include <utility>
 
 #include "common/base/error.h"
+#include "common/base/random.h"
 #include "common/base/units.h"
 #include "worker/data/dataset/class_names.h"
 #include "worker/data/dataset/index_cache.h"
 #include "worker/data/dataset/path_patterns.h"
 #include "worker/data/dataset/record_indexing.h"
-#include "worker/data/formats/recordio.h"
+#include "worker/data/dataset/unpacked_files.h"
+#include "worker/data/formats/shard_names.h"
 
 namespace paceline {
 namespace {
@@ -29,72 +31,67 @@ std::uint64_t record_number(const SampleIndex& index, std::size_t segment, std::
          (std::ranges::lower_bound(gaps, offset, {}, &Gap::offset) - gaps.begin());
 }
 
-std::uint64_t longest_record(const SampleIndex& index) {
-  std::uint64_t longest = 0;
-  std::uint64_t sample = 0;
-  for (const SampleIndex::Segment& segment : index.segments) {
-    auto gap = segment.gaps.begin();
-    for (; sample < segment.end; ++sample) {
-      const std::uint64_t offset = index.offsets[sample];
-      while (gap != segment.gaps.end() && gap->offset < offset) ++gap;
-      std::uint64_t end = sample + 1 < segment.end ? index.offsets[sample + 1] : segment.stamp.size;
-      if (gap != segment.gaps.end()) end = std::min(end, gap->offset);
-      longest = std::max(longest, end - offset);
+// A copy that broke off is no accident of a few images, however few a small data set loses by it.
+void check_cut(const fs::path& path, const Gap& cut, const DataFiles& files,
+               const DataSource& source) {
+  if (cut.records > 0 && source.skip_cut_files) return;
+  std::string way_on;
+  if (cut.records > 0) {
+    way_on = fmt::format(" To go on without {}, give a --max-bad-samples that allows it.",
+                         format_count(cut.records, "record"));
+  } else if (cut.offset > 0) {
+    way_on = " Nothing tells how many records are lost.";
+    if (files.format->name_of == nullptr && path == without_compression(path)) {
+      way_on += fmt::format(" `head -c {}` of it gives the whole ones.", cut.offset);
     }
   }
-  return longest;
+  fail("cannot use {}{}: {}.\nCopy it again.{}", path.native(),
+       cut.offset > 0 ? fmt::format(" from byte {} on", cut.offset) : "", cut.reason, way_on);
 }
 
-std::vector<DamagedSample> list_damage(const SampleIndex& index, const DataFiles& files) {
+std::vector<DamagedSample> list_damage(const SampleIndex& index, const DataFiles& files,
+                                       const DataSource& source) {
   std::vector<DamagedSample> list;
-  std::optional<std::uint64_t> longest;
   for (std::size_t segment = 0; segment < index.segments.size(); ++segment) {
+    const fs::path& path = files.paths[segment];
     for (const Gap& gap : index.segments[segment].gaps) {
-      DamagedSample& damage = list.emplace_back();
-      damage.location = describe_record(files.paths[segment],
-                                        record_number(index, segment, gap.offset), gap.offset);
-      damage.reason = gap.reason;
-      // How many records a stretch held is unknown, but hardly fewer than this.
-      if (!longest) longest = longest_record(index);
-      if (*longest > 0 && gap.bytes / *longest > 1) {
-        damage.samples = gap.bytes / *longest;
-        damage.reason +=
-            fmt::format(" ({} bytes are lost, or about {} records)", gap.bytes, damage.samples);
-      }
+      if (gap.cut) check_cut(path, gap, files, source);
+      list.push_back({describe_record(path, record_number(index, segment, gap.offset), gap.offset),
+                      gap.reason, gap.records});
     }
   }
   return list;
 }
 
-// An .idx file that was cut short between two lines looks whole.
-void warn_of_short_listings(const SampleIndex& index, const DataSource& source, DataFiles& files) {
-  std::vector<std::uint8_t> unused;
-  std::uint64_t begin = 0;
-  for (const SampleIndex::Segment& segment : index.segments) {
-    if (std::exchange(begin, segment.end) == segment.end || !segment.gaps.empty()) continue;
-    const InputFile file(files.paths[segment.root]);
-    const std::uint64_t end =
-        read_record(file, index.offsets[segment.end - 1], 0, unused).next_offset;
-    if (end >= file.size()) continue;
-    files.warnings.push_back(fmt::format("{} lists nothing of {} from byte {} on.",
-                                         source.index_path, file.path().native(), end));
-  }
-}
-
 class RecordDataset final : public Dataset {
  public:
-  RecordDataset(DataFiles files, SampleIndex index, DatasetInfo info)
+  RecordDataset(DataFiles files, UnpackedFiles content, SampleIndex index, DatasetInfo info)
       : Dataset(std::move(index.labels), std::move(info)),
         files_(std::move(files)),
+        content_(std::move(content)),
         index_(std::move(index)) {
     if (files_.paths.size() > kMostOpenFiles) return;
-    for (const fs::path& path : files_.paths) open_.emplace_back(path);
+    for (const fs::path& path : content_.paths()) open_.emplace_back(path);
+  }
+
+  // The offsets tell the length of every record.
+  std::uint64_t listing_hash() const override {
+    std::uint64_t hash = 0;
+    for (const std::uint64_t offset : index_.offsets) hash = derive_seed(hash, offset);
+    return hash;
   }
 
   std::string describe_sample(std::uint64_t sample) const override {
     const std::size_t segment = index_.segment_of(sample);
     const std::uint64_t offset = index_.offsets[sample];
-    return describe_record(files_.paths[segment], record_number(index_, segment, offset), offset);
+    std::string place =
+        describe_record(files_.paths[segment], record_number(index_, segment, offset), offset);
+    if (files_.format->name_of == nullptr) return place;
+    try {
+      return files_.format->name_of(InputFile(content_.paths()[segment]), offset) + ", " + place;
+    } catch (const Error&) {
+      return place;  // what cannot be read must still be named
+    }
   }
 
   std::span<const std::uint8_t> read(std::uint64_t sample,
@@ -102,11 +99,12 @@ class RecordDataset final : public Dataset {
     const std::size_t segment = index_.segment_of(sample);
     const std::uint64_t offset = index_.offsets[sample];
     if (!open_.empty()) return files_.format->read(open_[segment], offset, buffer);
-    return files_.format->read(InputFile(files_.paths[segment]), offset, buffer);
+    return files_.format->read(InputFile(content_.paths()[segment]), offset, buffer);
   }
 
  private:
   DataFiles files_;
+  UnpackedFiles content_;
   SampleIndex index_;
   std::vector<InputFile> open_;
 };
@@ -116,26 +114,36 @@ class RecordDataset final : public Dataset {
 std::unique_ptr<Dataset> open_record_dataset(DataFiles files, const DataSource& source) {
   const std::vector<fs::path> listings =
       source.index_path.empty() ? std::vector<fs::path>() : expand_paths(source.index_path);
-  SampleIndex index =
-      cached_index(files, listings, source, [&] { return index_records(files, listings, source); });
+  std::vector<fs::path> inputs = listings;
+  if (listings.empty() && files.format->takes_idx) {
+    std::ranges::transform(files.paths, std::back_inserter(inputs), own_listing);
+  }
+  UnpackedFiles content(files.paths, source);
+  SampleIndex index = cached_index(files, inputs, source, [&] {
+    return index_records(files, content.paths(), listings, source);
+  });
 
   DatasetInfo info = files.info();
-  info.damaged = list_damage(index, files);
+  info.unused.add(index.unused);
+  info.damaged = list_damage(index, files, source);
   if (index.offsets.empty()) {
     if (info.damaged.empty()) fail("{} is empty", source.path);
     fail("{} has {}, and no image among them.\nCannot use {}: {}", source.path,
          format_count(info.damaged.size(), "record"), info.damaged.front().location,
          info.damaged.front().reason);
   }
-  for (const SampleIndex::Segment& segment : index.segments) {
-    if (segment.stamp.size == 0) {
-      files.warnings.push_back(fmt::format("{} is empty.", files.paths[segment.root].native()));
-    }
+  if (index.unlisted > 0) {
+    // Two lists may divide one file between training and validation.
+    info.sources = listings;
+    info.warnings.push_back(
+        fmt::format("{} chooses {} of {}, and leaves out {}.", source.index_path,
+                    format_count(index.offsets.size(), "record"), source.path, index.unlisted));
   }
-  if (!listings.empty()) warn_of_short_listings(index, source, files);
-  info.class_names = class_names_of_records(files.paths, std::ranges::max(index.labels));
-  info.warnings = std::move(files.warnings);
-  return std::make_unique<RecordDataset>(std::move(files), std::move(index), std::move(info));
+  std::vector<fs::path> plain_names;
+  std::ranges::transform(files.paths, std::back_inserter(plain_names), without_compression);
+  info.class_names = class_names_of_records(plain_names, std::ranges::max(index.labels));
+  return std::make_unique<RecordDataset>(std::move(files), std::move(content), std::move(index),
+                                         std::move(info));
 }
 
 }  // namespace paceline

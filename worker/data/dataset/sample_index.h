@@ -40,6 +40,7 @@ struct SampleIndex {
   UnusedFiles unused;
   std::vector<DamagedSample> damaged;  // of class folders; record files have gaps
   std::vector<std::string> warnings;
+  std::uint64_t unlisted = 0;  // records that the given .idx files pass over
 
   std::size_t segment_of(std::uint64_t sample) const {
     return std::ranges::upper_bound(segments, sample, {}, &Segment::end) - segments.begin();

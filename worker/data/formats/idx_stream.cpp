@@ -1,7 +1,6 @@
 #include "worker/data/formats/idx_stream.h"
 
 #include <fmt/format.h>
-#include <zlib.h>
 
 #include <algorithm>
 #include <array>
@@ -18,32 +17,25 @@ constexpr std::uint8_t kFloat32 = 0x0D;
 constexpr std::uint8_t kFloat64 = 0x0E;
 
 constexpr std::uint64_t kBestDeflateRatio = 1032;
+constexpr int kMostAxes = 4;
 constexpr std::size_t kBlockBytes = 1 << 20;
 
-bool is_idx_magic(std::span<const std::uint8_t> start) {
+}  // namespace
+
+bool starts_like_idx(std::span<const std::uint8_t> start) {
   return start.size() >= 4 && start[0] == 0 && start[1] == 0 &&
          start[2] >= IdxStream::kUnsignedByte && start[2] <= kFloat64 && start[2] != 0x0A &&
          start[3] > 0;
 }
 
-}  // namespace
-
-bool starts_like_idx(std::span<const std::uint8_t> start) {
-  return is_idx_magic(start) || (start.size() >= 2 && start[0] == 0x1F && start[1] == 0x8B);
-}
-
-void IdxStream::Close::operator()(gzFile_s* stream) const { gzclose(stream); }
-
-IdxStream::IdxStream(const InputFile& file)
-    : path_(file.path()), stream_(gzopen(path_.c_str(), "rbe")) {
-  if (!stream_) fail_errno("cannot open {}", path_.native());
-  gzbuffer(stream_.get(), 1 << 17);
+IdxStream::IdxStream(const InputFile& file) : file_(file), path_(file.path()) {
+  if (is_gzip(file)) gzip_.emplace(file);
   std::array<std::uint8_t, 4> word{};
-  const bool is_idx = read_some(word) == word.size() && is_idx_magic(word);
-  compressed_ = gzdirect(stream_.get()) == 0;
-  if (!is_idx) {
-    fail("{} is not an IDX file{}", path_.native(),
-         compressed_ ? ", and only those are read through gzip.\nUnpack it first." : "");
+  if (read_some(word) != word.size() || !starts_like_idx(word)) {
+    fail("{} is not an IDX file", path_.native());
+  }
+  if (word[3] > kMostAxes) {
+    fail("{} states {} axes; images have at most {}", path_.native(), word[3], kMostAxes);
   }
   type_ = word[2];
   if (type_ >= kFloat32) {
@@ -57,7 +49,7 @@ IdxStream::IdxStream(const InputFile& file)
   }
 
   const std::uint64_t most =
-      compressed_ ? file.size() * kBestDeflateRatio : file.size() - header_bytes();
+      compressed() ? file.size() * kBestDeflateRatio : file.size() - header_bytes();
   data_bytes_ = element_bytes();
   for (const std::uint64_t side : shape_) {
     if (side == 0) fail("{} is empty: its shape is {}", path_.native(), fmt::join(shape_, " x "));
@@ -67,7 +59,7 @@ IdxStream::IdxStream(const InputFile& file)
     }
     data_bytes_ *= side;
   }
-  if (!compressed_ && data_bytes_ < most) {
+  if (!compressed() && data_bytes_ < most) {
     fail("{} holds more than the {} values that its header states", path_.native(),
          fmt::join(shape_, " x "));
   }
@@ -96,7 +88,7 @@ std::vector<std::uint8_t> IdxStream::read_elements() {
            fmt::join(shape_, " x "));
     }
   }
-  // Reading on to the end also makes zlib compare the checksum.
+  // Reading on to the end also compares the checksum.
   if (std::array<std::uint8_t, 1> more{}; read_some(more) != 0) {
     fail("{} holds more than the {} values that its header states", path_.native(),
          fmt::join(shape_, " x "));
@@ -105,11 +97,9 @@ std::vector<std::uint8_t> IdxStream::read_elements() {
 }
 
 std::size_t IdxStream::read_some(std::span<std::uint8_t> to) {
-  const int count = gzread(stream_.get(), to.data(), static_cast<unsigned>(to.size()));
-  int status = Z_OK;
-  const char* reason = gzerror(stream_.get(), &status);  // starts with the path
-  if (status == Z_BUF_ERROR) fail("{} is cut short: its gzip stream does not end", path_.native());
-  if (count < 0) fail("cannot read {}", reason);
+  if (gzip_) return gzip_->read_some(to);
+  const std::size_t count = file_.read_some(position_, std::as_writable_bytes(to));
+  position_ += count;
   return count;
 }
 

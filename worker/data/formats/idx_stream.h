@@ -5,18 +5,17 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "common/files/input_file.h"
 #include "common/tensor/tensor_layout.h"
-
-struct gzFile_s;
+#include "worker/data/formats/gzip_stream.h"
 
 namespace paceline {
 
-// Whether a file that starts so is IDX, or is gzip and so may hold IDX.
+// Whether a file that starts so is IDX.
 bool starts_like_idx(std::span<const std::uint8_t> start);
 
 // Reads one IDX file, plain or gzip. Every failure is an Error that names the file.
@@ -25,27 +24,25 @@ class IdxStream {
   static constexpr std::uint8_t kUnsignedByte = 0x08;
 
   // Reads the header, and checks that the file can hold what it states. Elements are integers.
+  // `file` must last as long as this is read.
   explicit IdxStream(const InputFile& file);
 
   std::uint8_t type() const { return type_; }
   int element_bytes() const;
   const Shape& shape() const { return shape_; }
-  bool compressed() const { return compressed_; }
+  bool compressed() const { return gzip_.has_value(); }
   std::uint64_t header_bytes() const { return 4 + 4 * shape_.size(); }
 
   // All the elements, as stored. Call it once.
   std::vector<std::uint8_t> read_elements();
 
  private:
-  struct Close {
-    void operator()(gzFile_s* stream) const;
-  };
-
   std::size_t read_some(std::span<std::uint8_t> to);
 
+  const InputFile& file_;
   std::filesystem::path path_;
-  std::unique_ptr<gzFile_s, Close> stream_;
-  bool compressed_ = false;
+  std::optional<GzipStream> gzip_;
+  std::uint64_t position_ = 0;  // in a plain file
   std::uint8_t type_ = 0;
   Shape shape_;
   std::uint64_t data_bytes_ = 0;

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "common/base/error.h"
+#include "worker/data/formats/file_scan.h"
 #include "worker/data/formats/text_file.h"
 #include "worker/data/image/damaged_sample.h"
 
@@ -47,7 +48,7 @@ RecordExtent read_record(const InputFile& file, std::uint64_t offset, std::uint6
     // One read gets a part's header and, for a scan of labels, all that is wanted of its data.
     std::array<std::uint8_t, 64> head{};
     const std::size_t have = file.read_some(offset, std::as_writable_bytes(std::span(head)));
-    if (have < kPartHeaderBytes) fail<DamagedData>("the file is cut short");
+    if (have < kPartHeaderBytes) fail<CutShort>("the file is cut short");
     if (!starts_like_recordio(head))
       fail<DamagedData>("there is no record marker at byte {}", offset);
     std::uint32_t word = 0;
@@ -58,9 +59,10 @@ RecordExtent read_record(const InputFile& file, std::uint64_t offset, std::uint6
       fail<DamagedData>("the part at byte {} is out of sequence", offset);
     }
     offset += kPartHeaderBytes;
-    if (offset + length > file.size()) {
-      fail<DamagedData>("the file is cut short: {} bytes are stated, and {} follow", length,
-                        file.size() - std::min(offset, file.size()));
+    const std::uint64_t padded = (length + 3) / 4 * 4;
+    if (offset + padded > file.size()) {
+      fail<CutShort>("the file is cut short: {} bytes are stated, and {} follow", padded,
+                     file.size() - std::min(offset, file.size()));
     }
     if (!first) {
       payload.insert(payload.end(), kMagic.begin(), kMagic.end());
@@ -78,7 +80,7 @@ RecordExtent read_record(const InputFile& file, std::uint64_t offset, std::uint6
     } else {
       file.read(offset, std::as_writable_bytes(rest));
     }
-    offset += (length + 3) / 4 * 4;
+    offset += padded;
     if (kind == kWhole || kind == kLast) return {total, offset};
   }
 }

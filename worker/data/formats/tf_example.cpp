@@ -1,9 +1,14 @@
 #include "worker/data/formats/tf_example.h"
 
+#include <fmt/format.h>
+
 #include <optional>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "common/base/error.h"
+#include "common/base/units.h"
 #include "worker/data/image/damaged_sample.h"
 
 namespace paceline {
@@ -22,9 +27,11 @@ constexpr std::uint64_t kFirstField = 1 * 8 + kDelimited;
 constexpr std::uint64_t kUnpackedValue = 1 * 8 + kVarint;
 constexpr std::uint64_t kEntryValue = 2 * 8 + kDelimited;
 constexpr std::uint64_t kBytesList = 1 * 8 + kDelimited;
+constexpr std::uint64_t kFloatList = 2 * 8 + kDelimited;
 constexpr std::uint64_t kInt64List = 3 * 8 + kDelimited;
 
-constexpr std::uint64_t kLongestKey = 32;
+constexpr std::uint64_t kLongestKey = 64;
+constexpr std::size_t kMostKeysListed = 30;
 
 [[noreturn]] void refuse() { fail<DamagedData>("it is not a tf.train.Example"); }
 
@@ -74,40 +81,79 @@ std::optional<Cursor> field_of(std::optional<Cursor> message, std::uint64_t tag)
   return message ? message->take_field(tag) : std::nullopt;
 }
 
+// Or the start of a very long one.
 std::string key_of(const Cursor& entry) {
   std::string text;
   std::optional<Cursor> key = field_of(entry, kFirstField);
-  if (!key || key->end - key->at > kLongestKey) return text;
-  while (!key->empty()) text += static_cast<char>((*key->byte_at)(key->at++));
+  while (key && !key->empty() && text.size() < kLongestKey) {
+    text += static_cast<char>((*key->byte_at)(key->at++));
+  }
   return text;
 }
 
-std::optional<Cursor> first_value(const Cursor& entry, std::uint64_t kind) {
-  const std::optional<Cursor> list = field_of(field_of(entry, kEntryValue), kind);
-  const std::optional<Cursor> value = field_of(list, kFirstField);
-  if (kind == kBytesList || (value && !value->empty())) return value;
-  return field_of(list, kUnpackedValue);
+std::optional<Cursor> list_of(const Cursor& entry, std::uint64_t kind) {
+  return field_of(field_of(entry, kEntryValue), kind);
+}
+
+template <typename Visit>
+void for_each_feature(Cursor example, Visit visit) {
+  while (std::optional<Cursor> features = example.take_field(kFirstField)) {
+    while (const std::optional<Cursor> entry = features->take_field(kFirstField)) visit(*entry);
+  }
+}
+
+[[noreturn]] void refuse_features(std::string_view lacking, const Cursor& example) {
+  std::vector<std::string> keys;
+  std::uint64_t more = 0;
+  for_each_feature(example, [&](const Cursor& entry) {
+    if (keys.size() == kMostKeysListed) {
+      ++more;
+      return;
+    }
+    keys.push_back(fmt::format("{:?} ({})", key_of(entry),
+                               list_of(entry, kBytesList)   ? "bytes"
+                               : list_of(entry, kInt64List) ? "int64"
+                               : list_of(entry, kFloatList) ? "float"
+                                                            : "empty"));
+  });
+  if (more > 0) keys.push_back(fmt::format("{} more", more));
+  fail<DamagedData>("it has {}; its keys are {}", lacking,
+                    keys.empty() ? "none" : format_list(keys));
+}
+
+// The values may be packed into fields, or have one each.
+void read_label_list(Cursor list, int wanted, ExampleFields& fields) {
+  while (!list.empty()) {
+    const std::uint64_t tag = list.take_varint();
+    Cursor values = list.take_content(tag);
+    while ((tag == kFirstField || tag == kUnpackedValue) && !values.empty()) {
+      const auto value = static_cast<std::int64_t>(values.take_varint());
+      if (std::cmp_equal(fields.labels++, wanted)) fields.label = value;
+    }
+  }
 }
 
 }  // namespace
 
-ExampleFields parse_example(std::uint64_t size, const ByteAt& byte_at) {
-  std::optional<Cursor> image;
-  std::optional<Cursor> label;
-  Cursor example{&byte_at, 0, size};
-  while (std::optional<Cursor> features = example.take_field(kFirstField)) {
-    while (const std::optional<Cursor> entry = features->take_field(kFirstField)) {
-      const std::string key = key_of(*entry);
-      if (key == "image/encoded" || (key == "image" && !image)) {
-        image = first_value(*entry, kBytesList);
-      } else if (key == "image/class/label" || (key == "label" && !label)) {
-        label = first_value(*entry, kInt64List);
-      }
+ExampleFields parse_example(std::uint64_t size, const ByteAt& byte_at, int label_index) {
+  std::optional<Cursor> images;
+  std::optional<Cursor> labels;
+  const Cursor example{&byte_at, 0, size};
+  for_each_feature(example, [&](const Cursor& entry) {
+    const std::string key = key_of(entry);
+    if (key == "image/encoded" || (key == "image" && !images)) {
+      images = list_of(entry, kBytesList);
+    } else if (key == "image/class/label" || (key == "label" && !labels)) {
+      labels = list_of(entry, kInt64List);
     }
-  }
-  if (!image) fail<DamagedData>("it has no bytes under image/encoded");
-  if (!label) fail<DamagedData>("it has no integer under image/class/label");
-  return {image->at, image->end - image->at, static_cast<std::int64_t>(label->take_varint())};
+  });
+  const std::optional<Cursor> image = images ? images->take_field(kFirstField) : std::nullopt;
+  if (!image) refuse_features("no bytes under image/encoded or image", example);
+  if (images->take_field(kFirstField)) refuse_features("several images", example);
+  ExampleFields fields{.image_offset = image->at, .image_bytes = image->end - image->at};
+  if (labels) read_label_list(*labels, label_index, fields);
+  if (fields.labels == 0) refuse_features("no int64 under image/class/label or label", example);
+  return fields;
 }
 
 }  // namespace paceline

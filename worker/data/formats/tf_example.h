@@ -11,12 +11,15 @@ namespace paceline {
 struct ExampleFields {
   std::uint64_t image_offset = 0;  // within the message
   std::uint64_t image_bytes = 0;
-  std::int64_t label = 0;
+  std::uint64_t labels = 0;  // at least one
+  std::int64_t label = 0;    // the one that was asked for, if there are so many
 };
 
 // `byte_at` gives the bytes of a message of `size`. The image is image/encoded, or else image; the
-// label is the first of image/class/label, or else of label. Throws DamagedData.
+// labels are image/class/label, or else label. Throws DamagedData, which lists the keys if one is
+// lacking.
 ExampleFields parse_example(std::uint64_t size,
-                            const std::function<std::uint8_t(std::uint64_t)>& byte_at);
+                            const std::function<std::uint8_t(std::uint64_t)>& byte_at,
+                            int label_index = 0);
 
 }  // namespace paceline

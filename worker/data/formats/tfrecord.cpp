@@ -49,7 +49,7 @@ class Window {
 std::uint64_t checked_length(const InputFile& file, std::uint64_t offset,
                              std::span<const std::uint8_t> header) {
   if (header.size() < kHeaderBytes || offset + kHeaderBytes > file.size()) {
-    fail<DamagedData>("the file is cut short");
+    fail<CutShort>("the file is cut short");
   }
   if (!starts_like_tfrecord(header)) fail<DamagedData>("its length does not match its checksum");
   std::uint64_t length = 0;
@@ -57,17 +57,25 @@ std::uint64_t checked_length(const InputFile& file, std::uint64_t offset,
   if (length >= kRecordLimit) fail<DamagedData>("it is beyond the limit of 512 MiB for a record");
   if (const std::uint64_t rest = file.size() - offset - kHeaderBytes;
       length + kChecksumBytes > rest) {
-    fail<DamagedData>("the file is cut short: {} bytes are stated, and {} follow",
-                      length + kChecksumBytes, rest);
+    fail<CutShort>("the file is cut short: {} bytes are stated, and {} follow",
+                   length + kChecksumBytes, rest);
   }
   return length;
 }
 
-std::uint64_t next_header(const InputFile& file, Window& window, std::uint64_t from,
-                          ScanMeter& meter) {
-  for (; from + kHeaderBytes <= file.size(); ++from) {
+std::uint64_t next_header(const InputFile& file, std::uint64_t from, ScanMeter& meter) {
+  constexpr std::size_t kStep = 16 << 10;
+  std::array<std::uint8_t, kStep + kHeaderBytes - 1> block{};
+  for (; from < file.size(); from += kStep) {
     meter.reach(from);
-    if (starts_like_tfrecord(window.at(from, kHeaderBytes))) return from;
+    const std::size_t have = file.read_some(from, std::as_writable_bytes(std::span(block)));
+    for (std::size_t at = 0; at + kHeaderBytes <= have; ++at) {
+      // Lost stretches are mostly zeros, and an empty record is no image.
+      const std::span header = std::span(block).subspan(at, kHeaderBytes);
+      if ((header[0] | header[1] | header[2] | header[3]) != 0 && starts_like_tfrecord(header)) {
+        return from + at;
+      }
+    }
   }
   return file.size();
 }
@@ -80,30 +88,39 @@ bool starts_like_tfrecord(std::span<const std::uint8_t> start) {
          checksum_holds(start.first(kHeaderBytes));
 }
 
-FileScan scan_tfrecords(const InputFile& file, ScanMeter& meter) {
-  const std::string& path = file.path().native();
+FileScan scan_tfrecords(const InputFile& file, const ScanOptions& options, ScanMeter& meter) {
+  const std::string& path = options.name;
   FileScan scan;
   Window window(file);
   std::vector<std::uint8_t> buffer;
   std::int64_t highest = -1;
   for (std::uint64_t offset = 0, next = 0; offset < file.size(); offset = next) {
     meter.reach(offset);
+    const auto byte_at = [&](std::uint64_t at) {
+      const auto byte = window.at(offset + kHeaderBytes + at, 1);
+      if (byte.empty()) fail("{} shrank while it was read", path);
+      return byte.front();
+    };
     try {
       const std::uint64_t length = checked_length(file, offset, window.at(offset, kHeaderBytes));
       next = offset + kHeaderBytes + length + kChecksumBytes;
-      const std::int64_t label = parse_example(length, [&](std::uint64_t at) {
-                                   const auto byte = window.at(offset + kHeaderBytes + at, 1);
-                                   if (byte.empty()) fail("{} shrank while it was read", path);
-                                   return byte.front();
-                                 }).label;
-      // The highest label sets the number of classes, so a damaged one must not pass for it.
-      if (label > highest || label < 0) read_tfrecord_image(file, offset, buffer);
-      highest = std::max(highest, label);
-      scan.add_record(path, offset, static_cast<double>(label));
+      const ExampleFields fields = parse_example(length, byte_at, options.label_index.value_or(0));
+      // Damage must not set the number of classes, as the highest label does, or stop the job.
+      const bool clear = tells_class(fields.labels, options.label_index);
+      if (fields.label > highest || fields.label < 0 || !clear) {
+        read_tfrecord_image(file, offset, buffer);
+      }
+      if (!clear)
+        refuse_labels(scan.describe_next(path, offset), fields.labels, options.label_index);
+      highest = std::max(highest, fields.label);
+      scan.add_record(path, offset, static_cast<double>(fields.label));
+    } catch (const CutShort& cut) {
+      next = file.size();
+      scan.add_gap(path, {offset, next - offset, cut.what(), 0, true});
     } catch (const DamagedData& damage) {
       const bool framed = next > offset;
-      if (!framed) next = next_header(file, window, offset + 1, meter);
-      scan.add_gap(path, {offset, framed ? 0 : next - offset, damage.what()});
+      if (!framed) next = next_header(file, offset + 1, meter);
+      scan.add_gap(path, {offset, next - offset, damage.what(), framed ? 1U : 0U});
     }
   }
   return scan;

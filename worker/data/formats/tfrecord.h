@@ -16,7 +16,8 @@ namespace paceline {
 bool starts_like_tfrecord(std::span<const std::uint8_t> start);
 
 // Finds every record, going on at the next sound length after damage. It reads few of the images.
-FileScan scan_tfrecords(const InputFile& file, ScanMeter& meter);
+// Throws Error.
+FileScan scan_tfrecords(const InputFile& file, const ScanOptions& options, ScanMeter& meter);
 
 // The image of the record at `offset`, inside `buffer`, once both checksums hold. Throws
 // DamagedData.

@@ -31,7 +31,6 @@ TEST_CASE("what is no data set is refused for what it is") {
   CHECK_THROWS_WITH(open_dataset(dir / "*.tfrecord"), Says("no file matches"));
   CHECK_THROWS_WITH(open("c", {0xFF, 0xD8, 0xFF}), Says("one JPEG image"));
   CHECK_THROWS_WITH(open("d.idx", {'0', '\t', '0', '\n'}), Says("Give the .rec file"));
-  CHECK_THROWS_WITH(open("e.rec.gz", {0x0A, 0x23, 0xD7, 0xCE}), Says("Unpack it first"));
   REQUIRE(::mkfifo((dir / "pipe").c_str(), 0600) == 0);
   CHECK_THROWS_WITH(open_dataset(dir / "pipe"), Says("is a pipe"));
 }
@@ -56,6 +55,30 @@ TEST_CASE("the fingerprint follows the labels and their order and count") {
   CHECK(first == fingerprint("b-images.gz", {0, 1, 2}));
   CHECK(first != fingerprint("c-images", {0, 2, 1}));
   CHECK(first != fingerprint("d-images", {0, 1, 2, 0}));
+}
+
+TEST_CASE("the fingerprint of the images follows them and neither their labels nor their path") {
+  const TempDir dir;
+  const auto fingerprint = [&](const char* name, float label, const Bytes& second) {
+    std::vector<ImageRecord> records(200, {label, {1}});
+    records[1].image = second;  // which is not among those that are read
+    records[0].image = {second.front()};
+    write_tfrecord(dir / name, records);
+    return open_dataset(dir / name)->image_fingerprint();
+  };
+  const std::uint64_t first = fingerprint("a", 0, {1});
+  CHECK(first == fingerprint("elsewhere/b.gz", 1, {1}));
+  CHECK(first != fingerprint("c", 0, {2}));
+  CHECK(first != fingerprint("d", 0, {1, 1}));
+}
+
+TEST_CASE("a stray label does not make millions of classes") {
+  const TempDir dir;
+  write_recordio(dir / "a.rec", {{.label = 0}, {.label = 21'840}});
+  CHECK_NOTHROW(check_class_count(*open_dataset(dir / "a.rec")));
+  write_recordio(dir / "a.rec", {{.label = 0}, {.label = 9'999'999}, {.label = 1}});
+  CHECK_THROWS_WITH(check_class_count(*open_dataset(dir / "a.rec")),
+                    Says("record 1 of") && Says("10000000 classes") && Says("only 3"));
 }
 
 TEST_CASE("several files are one data set by glob or list or expression or folder") {
@@ -111,7 +134,7 @@ TEST_CASE("a folder of mixed shards gives each split only its own") {
   for (int i = 0; i < kShards; ++i) {
     write_tfrecord(dir / fmt::format("train-{:05}-of-00140", i), {{static_cast<float>(i), {7}}});
   }
-  write_tfrecord(dir / "validation-00000-of-00002", {{.label = 3}, {.label = 4}});
+  write_tfrecord(dir / "validation-00000-of-00001", {{.label = 3}, {.label = 4}});
   const auto training = open_dataset(DataSource{.path = dir.path()});
   CHECK(training->size() == kShards);
   CHECK(training->label(139) == 139);
@@ -119,8 +142,7 @@ TEST_CASE("a folder of mixed shards gives each split only its own") {
   CHECK(training->info().warnings.empty());
   const auto validation = open_dataset(DataSource{.path = dir.path(), .split = Split::kValidation});
   CHECK(labels_of(*validation) == std::vector{3, 4});
-  CHECK_THAT(validation->info().warnings.at(0), Says("only 1 of its 2 shards"));
-  CHECK_THAT(open_dataset(dir / "*")->info().warnings.at(0), Says("both training and"));
+  CHECK(validation->info().unused.count == kShards);
 }
 
 TEST_CASE("a label offset is added and must leave every label a class") {

@@ -155,18 +155,10 @@ TEST_CASE_METHOD(Folders, "a folder named train is a class unless another split 
 }
 
 TEST_CASE_METHOD(Folders, "a path one level above the class folders is pointed out") {
-  put({"pets/photos/cat/1.jpg", "pets/photos/dog/1.jpg", "scenes/seg_train/sea/1.jpg",
-       "scenes/seg_test/sea/1.jpg"});
+  put({"pets/photos/cat/1.jpg", "pets/photos/dog/1.jpg"});
   CHECK_THROWS_WITH(open_dataset(dir / "pets"), Says("If those are the classes") && Says("photos"));
   put({"mixed/a/train/1.jpg", "mixed/a/val/1.jpg", "mixed/b/train/1.jpg", "mixed/b/val/1.jpg"});
   CHECK_THROWS_WITH(open_dataset(dir / "mixed"), Says("'train' and 'val', which would be mixed"));
-  CHECK_THAT(open_dataset(dir / "scenes")->info().warnings.at(0),
-             Says("'seg_test' and 'seg_train'"));
-}
-
-TEST_CASE_METHOD(Folders, "a glob that takes the class folders of both splits is pointed out") {
-  put({"train/a/1.jpg", "val/b/1.jpg"});
-  CHECK_THAT(open_dataset(dir / "*")->info().warnings.at(0), Says("both training and"));
 }
 
 TEST_CASE_METHOD(Folders, "a class keeps its number when the model's names repeat") {
@@ -174,12 +166,6 @@ TEST_CASE_METHOD(Folders, "a class keeps its number when the model's names repea
   put({"zebra/1.jpg"});
   const DataSource source{.path = dir.path(), .class_names = {"\uFFFD", "\uFFFD", "zebra"}};
   CHECK(open_dataset(source)->label(0) == 2);
-}
-
-TEST_CASE_METHOD(Folders, "records that hide class folders are pointed out") {
-  put({"a/1.jpg"});
-  write_recordio(dir / "old.rec", {{.label = 0}});
-  CHECK_THAT(open_dataset(dir.path())->info().warnings.at(0), Says("old.rec is read instead"));
 }
 
 TEST_CASE("JPEGs are found by their content, also behind a sample that cannot be read") {

@@ -77,6 +77,7 @@ TEST_CASE("the header of an IDX file is not trusted") {
   CHECK_THROWS_WITH(open(8, {0, 2, 2}, 0), Says("is empty"));
   CHECK_THROWS_WITH(open(8, {2, 3, 4, 4}, 96), Says("with 1 or 3 channels"));
   CHECK_THROWS_WITH(open(8, {2, 4}, 8), Says("has shape 2 x 4"));
+  CHECK_THROWS_WITH(open(8, std::vector(255, 1U), 1), Says("states 255 axes"));
   CHECK_THROWS_WITH(open(0x0B, {2, 2, 2}, 16), Says("not unsigned bytes"));
   CHECK_THROWS_WITH(open(0x0D, {2, 2, 2}, 32), Says("floating-point"));
 }

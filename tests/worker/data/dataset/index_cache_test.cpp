@@ -56,7 +56,9 @@ struct Cached {
 
 TEST_CASE_METHOD(Cached, "an index is built once and kept small and apart from the data") {
   write_records(3);
-  fs::resize_file(source.path, fs::file_size(source.path) - 10);
+  Bytes bytes = read_bytes(source.path);
+  bytes[36] = 0;  // the second record's marker
+  write_bytes(source.path, bytes);
   settle();
   const fs::file_time_type untouched = fs::last_write_time(dir / "data");
   REQUIRE(opening_builds());
@@ -78,7 +80,7 @@ TEST_CASE_METHOD(Cached, "a changed file or .idx is indexed anew even at the sam
   CHECK(opening_builds());
   CHECK(data->label(0) == 4);
 
-  source.index_path = dir / "a.idx";
+  source.index_path = dir / "first.idx";
   for (const int count : {1100, 1050}) {
     std::string lines;
     for (int i = 0; i < count; ++i) lines += fmt::format("{}\t{}\n", i, 36 * i);

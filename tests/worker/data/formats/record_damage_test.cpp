@@ -1,3 +1,4 @@
+#include <fmt/core.h>
 #include <sys/fsuid.h>
 
 #include <algorithm>
@@ -31,11 +32,13 @@ struct Records {
     bytes = read_bytes(path);
   }
 
-  std::unique_ptr<Dataset> open(const Bytes& content) const {
+  std::unique_ptr<Dataset> open(const Bytes& content, bool skip_cut = false) const {
     write_bytes(path, content);
     const bool indexed = container == Container::kIndexedRecordIo;
-    return open_dataset(
-        DataSource{.path = path, .index_path = indexed ? dir / "a.idx" : "", .skip_damaged = true});
+    return open_dataset(DataSource{.path = path,
+                                   .index_path = indexed ? dir / "a.idx" : "",
+                                   .skip_damaged = true,
+                                   .skip_cut_files = skip_cut});
   }
 
   Container container;
@@ -75,27 +78,61 @@ TEST_CASE("a flipped bit in the framing costs that record alone and names its of
   }
 }
 
-TEST_CASE("a file that is cut short keeps the records before the cut") {
-  const Records set(GENERATE(any_container()), 5);
-  for (const int kept : {3, 10, 1000}) {
-    const auto data = set.open(Bytes(set.bytes.data(), &set.bytes[set.offsets[3] + kept]));
-    CHECK(labels_of(*data) == std::vector{0, 1, 2});
-    const std::vector<DamagedSample>& damage = data->info().damaged;
-    REQUIRE(damage.size() == (set.container == Container::kIndexedRecordIo ? 2 : 1));
-    CHECK(damage[0].location == describe_record(set.path, 3, set.offsets[3]));
-    CHECK_THAT(damage[0].reason, Says("cut short"));
-  }
+std::uint64_t lost_samples(const Dataset& data) {
+  std::uint64_t lost = 0;
+  for (const DamagedSample& damage : data.info().damaged) lost += damage.samples;
+  return lost;
 }
 
-TEST_CASE("a long stretch that is lost counts as many records") {
+TEST_CASE("a cut file counts for all that its index lists and is refused unless that is allowed") {
+  const Records set(GENERATE(Container::kRecordIo, Container::kIndexedRecordIo), 10);
+  const Bytes cut(set.bytes.data(), &set.bytes[set.offsets[6] + GENERATE(0, 3, 10, 1000)]);
+  CHECK_THROWS_WITH(set.open(cut),
+                    Says("a.rec from byte") && Says("cut short") && Says("without 4 records"));
+  const auto data = set.open(cut, true);
+  CHECK(labels_of(*data) == std::vector{0, 1, 2, 3, 4, 5});
+  CHECK(lost_samples(*data) == 4);
+  CHECK(data->info().damaged.at(0).location == describe_record(set.path, 6, set.offsets[6]));
+}
+
+TEST_CASE("a cut file is always refused if nothing tells what it lacks") {
+  const Records set(GENERATE(Container::kRecordIo, Container::kTfRecord), 5);
+  write_text(set.dir / "a.idx", "0\t0\n1\t4\n");  // of other records
+  const Bytes cut(set.bytes.data(), &set.bytes[set.offsets[3] + GENERATE(3, 10, 1000)]);
+  CHECK_THROWS_WITH(set.open(cut, true), Says(fmt::format("head -c {}`", set.offsets[3])));
+}
+
+TEST_CASE("an empty or a cut shard counts for as much as the others hold") {
+  const Records set(Container::kTfRecord, 10);
+  const int kept = GENERATE(0, 4);
+  write_bytes(set.dir / "b.tfrecord",
+              std::span(set.bytes).first(kept == 0 ? 0 : set.offsets[kept] + 50));
+  DataSource source{.path = set.dir.path(), .skip_damaged = true};
+  CHECK_THROWS_WITH(open_dataset(source),
+                    Says("b.tfrecord") && Says(kept == 0 ? "is empty" : "cut short"));
+  source.skip_cut_files = true;
+  CHECK(lost_samples(*open_dataset(source)) == 10U - kept);
+}
+
+TEST_CASE("a long stretch that is lost counts for the records that it held") {
   const Records set(GENERATE(any_container()), 60);
+  const bool listed = set.container == Container::kIndexedRecordIo ||
+                      (set.container == Container::kRecordIo && GENERATE(false, true));
+  if (!listed) std::filesystem::remove(set.dir / "a.idx");
   Bytes bytes = set.bytes;
   std::fill(&bytes[set.offsets[10]], &bytes[set.offsets[50]], 0);
   const auto data = set.open(bytes);
   CHECK(data->size() == 20);
-  std::uint64_t lost = 0;
-  for (const DamagedSample& damage : data->info().damaged) lost += damage.samples;
-  CHECK((lost >= 35 && lost <= 40));
+  CHECK(std::abs(static_cast<int>(lost_samples(*data)) - 40) <= (listed ? 0 : 1));
+}
+
+TEST_CASE("an error about a TFRecord lists its keys") {
+  const TempDir dir;
+  write_tfrecord(dir / "a", {{.label = 1, .label_key = "target"}});
+  CHECK_THROWS_WITH(open_dataset(dir / "a"), Says("no int64 under image/class/label or label") &&
+                                                 Says("\"target\" (int64)") &&
+                                                 Says("\"image/encoded\" (bytes)") &&
+                                                 Says("\"image/object/bbox/xmin\" (float)"));
 }
 
 TEST_CASE("no changed byte of a TFRecord file passes unnoticed or adds a class") {
@@ -163,7 +200,7 @@ TEST_CASE("a stray file that may not be read is left out but a record file is no
   }
   const auto data = open_dataset(set.dir.path());
   CHECK(data->size() == 2);
-  CHECK_THAT(data->info().warnings.at(0), Says("may not be read") && Says("notes.txt"));
+  CHECK_THAT(data->info().unused.describe(), Says("notes.txt (cannot be read)"));
 }
 
 TEST_CASE("a TFRecord beyond 4 GiB is read") {

@@ -62,7 +62,10 @@ TEST_CASE("records read back the same with and without an index") {
   Random random(1);
   const std::vector<ImageRecord> records = awkward_records(200, random);
   write_recordio(dir / "a.rec", records, dir / "a.idx");
-  const auto dataset = open_dataset(dir / "a.rec", GENERATE(false, true) ? dir / "a.idx" : "");
+  const auto dataset =
+      open_dataset(DataSource{.path = dir / "a.rec",
+                              .index_path = GENERATE(false, true) ? dir / "a.idx" : "",
+                              .label_index = 0});
   REQUIRE(dataset->size() == records.size());
   for (std::size_t i = 0; i < records.size(); ++i) {
     REQUIRE(dataset->label(i) == static_cast<int>(records[i].label));
@@ -78,22 +81,26 @@ TEST_CASE_METHOD(Indexed, "an index reads the same however it was saved") {
   CHECK_THROWS_WITH(labels_under("\xFF\xFEx\0\t\0"s), Says(".idx is not UTF-8"));
 }
 
-TEST_CASE_METHOD(Indexed, "an index may pick some of the records") {
+TEST_CASE_METHOD(Indexed, "an index may pick some of the records and the others are counted") {
   CHECK(labels_under("2\t64\n0\t0\n") == std::vector{10, 12});
-  CHECK(open_dataset(dir / "a.rec", dir / "a.idx")->info().warnings.empty());
+  CHECK_THAT(open_dataset(dir / "a.rec", dir / "a.idx")->info().warnings.at(0),
+             Says("chooses 2 records") && Says("leaves out 1."));
 }
 
-TEST_CASE_METHOD(Indexed, "an index that stops short of its file's end is pointed out") {
-  CHECK(labels_under("0\t0\n1\t32\n") == std::vector{10, 11});
-  CHECK_THAT(open_dataset(dir / "a.rec", dir / "a.idx")->info().warnings.at(0),
-             Says("a.idx lists nothing of") && Says("from byte 64 on"));
+TEST_CASE_METHOD(Indexed, "a file's own index must reach its end and a choice need not") {
+  CHECK_THROWS_WITH(labels_under("0\t0\n"), Says("a.idx stops short") && Says("last 2 records"));
+  write_text(dir / "first.idx", "0\t0\n");
+  write_text(dir / "rest.idx", "1\t32\n2\t64\n");
+  const auto first = open_dataset(dir / "a.rec", dir / "first.idx");
+  CHECK_THAT(first->info().warnings.at(0), Says("leaves out 2."));
+  CHECK_FALSE(shared_source(*first, *open_dataset(dir / "a.rec", dir / "rest.idx")));
 }
 
 TEST_CASE_METHOD(Indexed, "a wrong index is refused with the place") {
   CHECK_THROWS_WITH(labels_under("0\t0\r\n\r\n1\t3x\r\n"), Says("line 3 of"));
   CHECK_THROWS_WITH(labels_under("0\t0\tcat.jpg\n"), Says("line 1 of"));
   CHECK_THROWS_WITH(labels_under("0\t0\n1\t96\n"), Says("(at byte 96)") && Says("a.idx lists it"));
-  CHECK_THROWS_WITH(labels_under("0\t8\n"),
+  CHECK_THROWS_WITH(labels_under("0\t8\n2\t64\n"),
                     Says("a.idx lists it, but there is no record marker at byte 8"));
   CHECK_THROWS_WITH(labels_under("0\t32\n1\t32\n"), Says("offset 32 twice"));
   CHECK_THROWS_WITH(labels_under("\n"), Says("lists no records"));
@@ -107,6 +114,44 @@ TEST_CASE("a label that is no class is refused and names its record") {
   CHECK_THROWS_WITH(
       open_dataset(dir / "a.rec"),
       Says("record 1 of") && Says(fmt::format("(at byte 32): its label is {}", label)));
+}
+
+TEST_CASE("of several labels none is taken until one is chosen") {
+  const TempDir dir;
+  const std::vector<ImageRecord> records = {{3, {1}, {5, 7}, 0}, {4, {2}, {6, 8}, 1}};
+  DataSource source{.path = dir / "a"};
+  GENERATE(false, true) ? write_tfrecord(source.path, records)
+                        : write_recordio(source.path, records);
+  CHECK_THROWS_WITH(open_dataset(source),
+                    Says("record 0 of") && Says("has 3 labels") && Says("--label-index"));
+  source.label_index = 0;
+  CHECK(labels_of(*open_dataset(source)) == std::vector{3, 4});
+  source.label_index = 2;
+  CHECK(labels_of(*open_dataset(source)) == std::vector{7, 8});
+  source.label_index = 3;
+  CHECK_THROWS_WITH(open_dataset(source), Says("none for --label-index 3"));
+}
+
+TEST_CASE("the index records of a face-recognition file are neither samples nor damage") {
+  const TempDir dir;
+  // Keys 1 to 4 are images, with a flag behind the person's number. Keys 5 and 6 list the persons.
+  std::vector<ImageRecord> records = {{0, {11}, {1}, 1}, {0, {12}, {1}, 2}, {1, {13}, {0}, 3},
+                                      {1, {14}, {1}, 4}, {1, {}, {3}, 5},   {3, {}, {5}, 6}};
+  records.insert(records.begin() + GENERATE(0, 4, 6), {5, {}, {7}, 0});
+  write_recordio(dir / "train.rec", records, dir / "train.idx");
+  const auto data = open_dataset(dir / "train.rec", GENERATE(false, true) ? dir / "train.idx" : "");
+  CHECK(labels_of(*data) == std::vector{0, 0, 1, 1});
+  CHECK(image_of(*data, 3) == Bytes{14});
+  CHECK(data->info().warnings.empty());
+}
+
+TEST_CASE("a record that states more labels than it holds is damage") {
+  const TempDir dir;
+  write_recordio(dir / "a.rec", {{.label = 1}, {.label = 2}});
+  Bytes bytes = read_bytes(dir / "a.rec");
+  std::fill_n(&bytes[8], 4, 0xFF);
+  write_bytes(dir / "a.rec", bytes);
+  CHECK_THROWS_WITH(open_dataset(dir / "a.rec"), Says("record 0 of") && Says("header of an image"));
 }
 
 TEST_CASE("records beyond 4 GiB are read") {
@@ -127,13 +172,16 @@ TEST_CASE("records beyond 4 GiB are read") {
 
 TEST_CASE_METHOD(Indexed, "a RecordIO file that is cut short is refused with the offset") {
   std::filesystem::resize_file(dir / "a.rec", GENERATE(66, 80));
-  CHECK_THROWS_WITH(open_dataset(dir / "a.rec"), Says("(at byte 64): the file is cut short"));
+  CHECK_THROWS_WITH(open_dataset(dir / "a.rec"),
+                    Says("a.rec from byte 64 on: the file is cut short") && Says("head -c 64"));
 }
 
 TEST_CASE("a corrupt RecordIO file or index is refused by name or reads within bounds") {
   const TempDir dir;
   Random random(2);
-  write_recordio(dir / "good.rec", awkward_records(8, random), dir / "good.idx");
+  std::vector<ImageRecord> good = awkward_records(8, random);
+  for (ImageRecord& record : good) record.more_labels.clear();
+  write_recordio(dir / "good.rec", good, dir / "good.idx");
   int refused = 0;
   for (int round = 0; round < 900; ++round) {
     Bytes records = read_bytes(dir / "good.rec");

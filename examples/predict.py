@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from safetensors.torch import load_file
 from torch.nn import functional
 
@@ -32,7 +32,7 @@ class Classifier:
         channels, height, width = (
             self.description["input"][name] for name in ("channels", "height", "width")
         )
-        image = Image.open(path).convert("L" if channels == 1 else "RGB")
+        image = ImageOps.exif_transpose(Image.open(path)).convert("L" if channels == 1 else "RGB")
         size = image.size
         if side := self.description["preprocessing"]["resize_shorter_side"]:
             size = (image.width * side // min(size), image.height * side // min(size))

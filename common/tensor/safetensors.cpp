@@ -7,6 +7,8 @@
 #include <bit>
 #include <cstring>
 #include <numeric>
+#include <optional>
+#include <utility>
 
 #include "common/base/error.h"
 #include "common/base/json.h"
@@ -23,6 +25,8 @@ using namespace std::string_view_literals;
 
 constexpr std::uint64_t kLengthBytes = 8;
 constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // the reference library's limit
+constexpr std::size_t kLongestName = 4096;
+constexpr std::size_t kMostAxes = 64;  // PyTorch's and NumPy's limit
 constexpr const char* kMetadata = "__metadata__";
 
 std::uint64_t element_bits(const TensorHeader& tensor) {
@@ -75,46 +79,131 @@ std::string read_header(const InputFile& file) {
   return text;
 }
 
-json parse_header(const std::string& text) {
-  if (nests_deeper_than(8, text)) fail("its header is nested too deeply");
-  json header = json::parse(text, nullptr, /*allow_exceptions=*/false);
-  if (!header.is_object()) fail("its header is not valid JSON");
-  return header;
-}
-
 struct Entry {
   TensorHeader tensor;
   std::uint64_t begin = 0;  // from the end of the header
   std::uint64_t end = 0;
 };
 
-Entry parse_entry(const std::string& name, const json& fields) {
-  const auto has_counts = [&](const char* key) {
-    return fields.contains(key) && fields[key].is_array() &&
-           std::all_of(fields[key].begin(), fields[key].end(),
-                       [](const json& value) { return value.is_number_unsigned(); });
-  };
-  if (!fields.contains("dtype") || !fields["dtype"].is_string() || !has_counts("shape") ||
-      !has_counts("data_offsets") || fields["data_offsets"].size() != 2) {
-    fail("tensor '{}' lacks a valid dtype, shape or data_offsets", name);
-  }
-  Entry entry{{name, fields["dtype"].get<std::string>(), fields["shape"].get<Shape>()},
-              fields["data_offsets"][0].get<std::uint64_t>(),
-              fields["data_offsets"][1].get<std::uint64_t>()};
-  const std::uint64_t bytes = tensor_bytes(entry.tensor);
-  if (entry.end < entry.begin || entry.end - entry.begin != bytes) {
-    fail("tensor '{}' of shape ({}) needs {} bytes, but lies at {} to {}", name,
-         fmt::join(entry.tensor.shape, ", "), bytes, entry.begin, entry.end);
-  }
-  return entry;
-}
+// Takes the header's tokens as nlohmann's parser finds them. It keeps only the entries, and refuses
+// at the first token beyond a limit, where a tree of the whole would take many times the text.
+class HeaderParser final : public nlohmann::json_sax<json> {
+ public:
+  std::vector<Entry> take_entries() { return std::move(entries_); }
 
-// In file order. The format allows neither gaps nor overlaps.
-std::vector<Entry> parse_entries(const json& header, std::uint64_t data_bytes) {
-  std::vector<Entry> entries;
-  for (const auto& item : header.items()) {
-    if (item.key() != kMetadata) entries.push_back(parse_entry(item.key(), item.value()));
+  bool null() override { return other_value(); }
+  bool boolean(bool /*value*/) override { return other_value(); }
+  bool number_integer(number_integer_t /*value*/) override { return other_value(); }
+  bool number_float(number_float_t /*value*/, const string_t& /*text*/) override {
+    return other_value();
   }
+  bool binary(binary_t& /*value*/) override { return other_value(); }
+
+  bool number_unsigned(number_unsigned_t value) override {
+    if (depth_ != kInList || list_ == nullptr) return other_value();
+    if (list_->size() == kMostAxes) refuse_entry(fmt::format("has over {} axes", kMostAxes));
+    list_->push_back(value);
+    return true;
+  }
+
+  bool string(string_t& value) override {
+    if (depth_ != kInEntry || !in_tensor() || field_ != "dtype") return other_value();
+    dtype_ = value.substr(0, kLongestName);
+    return true;
+  }
+
+  bool key(string_t& text) override {
+    if (depth_ == kInEntry) field_ = text;
+    if (depth_ != kInHeader) return true;
+    if (text.size() > kLongestName) fail("a tensor's name has over {} bytes", kLongestName);
+    name_ = text;
+    field_.clear();
+    dtype_.reset();
+    shape_.reset();
+    offsets_.reset();
+    return true;
+  }
+
+  bool start_object(std::size_t /*size*/) override {
+    if (depth_ > kInHeader) other_value();
+    return descend();
+  }
+
+  bool end_object() override {
+    if (depth_-- == kInEntry && in_tensor()) add_entry();
+    return true;
+  }
+
+  bool start_array(std::size_t /*size*/) override {
+    if (depth_ == kInEntry && in_tensor() && (field_ == "shape" || field_ == "data_offsets")) {
+      list_ = &(field_ == "shape" ? shape_ : offsets_).emplace();
+    } else {
+      other_value();
+    }
+    return descend();
+  }
+
+  bool end_array() override {
+    --depth_;
+    list_ = nullptr;
+    return true;
+  }
+
+  bool parse_error(std::size_t /*position*/, const std::string& /*token*/,
+                   const json::exception& /*error*/) override {
+    fail("its header is not valid JSON");
+  }
+
+ private:
+  static constexpr int kInHeader = 1;
+  static constexpr int kInEntry = 2;
+  static constexpr int kInList = 3;
+
+  bool in_tensor() const { return name_ != kMetadata; }
+
+  bool descend() {
+    ++depth_;
+    return true;
+  }
+
+  [[noreturn]] void refuse_entry(
+      const std::string& fault = "lacks a valid dtype, shape or data_offsets") const {
+    fail("tensor '{}' {}", name_, fault);
+  }
+
+  // Metadata and unknown fields may hold anything.
+  bool other_value() const {
+    if (list_ != nullptr || (depth_ == kInHeader && in_tensor())) refuse_entry();
+    return true;
+  }
+
+  void add_entry() {
+    if (!dtype_ || !shape_ || !offsets_ || offsets_->size() != 2) refuse_entry();
+    const Entry& entry = entries_.emplace_back(
+        Entry{{name_, *dtype_, *shape_}, offsets_->front(), offsets_->back()});
+    const std::uint64_t bytes = tensor_bytes(entry.tensor);
+    if (entry.end < entry.begin || entry.end - entry.begin != bytes) {
+      refuse_entry(fmt::format("of shape ({}) needs {} bytes, but lies at {} to {}",
+                               fmt::join(*shape_, ", "), bytes, entry.begin, entry.end));
+    }
+  }
+
+  std::vector<Entry> entries_;
+  int depth_ = 0;
+  std::string name_;  // of the entry under way, like the rest
+  std::string field_;
+  std::optional<std::string> dtype_;
+  std::optional<Shape> shape_;
+  std::optional<Shape> offsets_;
+  Shape* list_ = nullptr;  // whichever of those two is open
+};
+
+// In file order. The format allows neither gaps nor overlaps. `text` starts with a brace.
+std::vector<Entry> parse_entries(const std::string& text, std::uint64_t data_bytes) {
+  if (nests_deeper_than(8, text)) fail("its header is nested too deeply");
+  HeaderParser parser;
+  json::sax_parse<const std::string&, nlohmann::json_sax<json>>(text, &parser);
+  std::vector<Entry> entries = parser.take_entries();
   std::stable_sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) {
     return std::pair(a.begin, a.end) < std::pair(b.begin, b.end);
   });
@@ -206,8 +295,10 @@ SafetensorsReader::SafetensorsReader(const std::filesystem::path& path) : file_(
   try {
     const std::string text = read_header(file_);
     const std::uint64_t data_start = kLengthBytes + text.size();
-    for (Entry& entry : parse_entries(parse_header(text), file_.size() - data_start)) {
-      index_by_name_[entry.tensor.name] = tensors_.size();
+    for (Entry& entry : parse_entries(text, file_.size() - data_start)) {
+      if (!index_by_name_.emplace(entry.tensor.name, tensors_.size()).second) {
+        fail("it has '{}' twice", entry.tensor.name);
+      }
       offsets_.push_back(data_start + entry.begin);
       tensors_.push_back(std::move(entry.tensor));
     }

@@ -23,7 +23,8 @@ std::string difference(const std::string& path, const Json& saved, const Json& c
   std::string found;
   if (saved.is_object() && current.is_object()) {
     for (auto field = saved.begin(); field != saved.end() && found.empty(); ++field) {
-      if (!current.contains(field.key())) continue;
+      // The first release left photographs on their side, and its runs may go on.
+      if (!current.contains(field.key()) || field.key() == "exif_orientation") continue;
       found = difference(path.empty() ? field.key() : path + "." + field.key(), field.value(),
                          current[field.key()]);
     }

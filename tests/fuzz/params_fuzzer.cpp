@@ -1,7 +1,7 @@
 // The input as an MXNet .params file.
 
 #include "tests/fuzz/memory_file.h"
-#include "worker/train/config/params_file.h"
+#include "worker/train/weights/params_file.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace paceline;

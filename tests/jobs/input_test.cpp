@@ -62,6 +62,10 @@ TEST_CASE_METHOD(Photos, "a sync job finishes on dirty data and names and counts
   CHECK(run.number("/skipped_samples") == 3);
   CHECK(run.number("/samples") == 60);
   CHECK(run.number("/val_samples") == 20);
+  CHECK(run.count("holds the training images") == 1);
+  CHECK(run.count("could not use 3 of its 23 images") == 3);
+  CHECK_THAT(run.output,
+             Says(fmt::format("would be {:.2f}%", run.number("/val_accuracy") * 2000 / 23)));
   CHECK(run.series("skipped", "samples").size() == 3);
   for (const char* name : {"a/cut.jpg: the JPEG", "a/empty\\x0a.jpg: ", "b/page.jpg: it is not"}) {
     CHECK(run.count(name) == 1);
@@ -106,27 +110,17 @@ TEST_CASE_METHOD(Photos, "class names reach the model and match a smaller valida
   CHECK(runs.launch("-n 1", again).number("/val_accuracy") == 1);
 }
 
-TEST_CASE_METHOD(Photos, "classes that cannot be matched with the model's are pointed out") {
-  const fs::path training = put("train", {"ant", "bee", "cat"}, 2);
-  const fs::path numbered = runs.folder() / "val.rec";
-  write_recordio(numbered, {{0, image(1)}, {1, image(2)}});
-  const std::string flags = kSmall + std::string("--num-epochs 1");
-  const Run first = runs.train("", training, words(flags, {"--data-val", numbered}));
-  CHECK_THAT(first.output, Says("has 2 classes and") && Says("no names to match them by"));
-
-  const fs::path weights = first.directory / "model.safetensors";
-  const auto go_on = [&](const fs::path& data) {
-    return runs.train("", data, words(flags, {"--init-from", weights})).output;
-  };
-  CHECK_THAT(go_on(training), !Says("warning"));
-  CHECK_THAT(go_on(put("other", {"ant", "cat", "dog"}, 2)),
-             Says("class 1 is 'cat' here and 'bee' in"));
-
-  fs::remove(first.directory / "model.json");
-  const Words validate =
-      words(std::string("paceline-worker --num-epochs 0 --num-classes 3 ") + kSmall,
-            {"--init-from", weights, "--data-val", put("val", {"bee", "cat"}, 1)});
-  CHECK_THAT(runs.launch("-n 1", validate).output, Says("has 2 classes and the model has 3"));
+TEST_CASE_METHOD(Photos, "only the first worker needs the first weights and their description") {
+  const Run first = runs.train(
+      "", put("train", {"ant", "bee", "cat"}, 12),
+      words(kSmall + std::string("--augment none --batch-size 8 --lr 0.01 --rgb-mean 0")));
+  const std::string script = R"(exec "$@" --init-from "$0$RANK")";
+  fs::rename(first.directory, runs.folder() / "model0");
+  const Run run =
+      runs.launch("-n 2", {"sh", "-c", script, runs.folder() / "model", program("paceline-worker"),
+                           "--num-epochs=0", "--data-val", put("val", {"bee", "cat"}, 3)});
+  CAPTURE(run.output);
+  CHECK(run.number("/val_accuracy") == 1);
 }
 
 TEST_CASE_METHOD(Photos, "a label file trains the weights that the same class folders do") {
@@ -144,10 +138,20 @@ TEST_CASE_METHOD(Photos, "a label file trains the weights that the same class fo
          runs.train("", folders, flags).model_bytes()));
 }
 
-TEST_CASE_METHOD(Photos, "a single class is doubted and counted in the singular") {
-  const Run run =
-      runs.train("", put("train", {"ant"}, 2), words(kSmall + std::string("--num-epochs 1")));
-  CHECK_THAT(run.output, Says("only one class folder") && Says(", 1 class\n"));
+TEST_CASE_METHOD(Photos, "a host whose copy has other images under the same names is found") {
+  put("copy0", {"a", "b"}, 2);
+  put("copy1", {"a", "b"}, 2);
+  const Run run = runs.launch(
+      "-n 2", {"sh", "-c", R"(exec "$@" --data-train "$0$RANK")", runs.folder() / "copy",
+               program("paceline-worker"), "--network=mlp", "--image-shape=3,16,16"});
+  CHECK(run.status == 1);
+  CHECK_THAT(run.output, Says("workers disagree") && Says("training images"));
+}
+
+TEST_CASE_METHOD(Photos, "a single class must be asked for and is counted in the singular") {
+  const fs::path data = put("train", {"ant"}, 2);
+  CHECK_THAT(attempt("", data, "--num-epochs 1").text("/error"), Says("only one class"));
+  CHECK_THAT(attempt("", data, "--num-epochs 1 --num-classes 1").output, Says(", 1 class\n"));
 }
 
 TEST_CASE_METHOD(Photos, "timing the loader reads every sample and saves no model") {

@@ -184,6 +184,8 @@ TEST_CASE("plan reads a run on one host of a program that counts no samples") {
   CHECK(row["gc_type"] == "2bit");
   CHECK_THAT(plan("", folder.path()).output,
              Says("20.0 steps/s with 2 workers, for which the model gives 20.0"));
+  CHECK_THAT(plan("--batch-size 8", folder.path()).output, Says("counted no samples"));
+  CHECK_THAT(plan("--network mlp", folder.path()).output, Says("needs --device-rate"));
 }
 
 TEST_CASE("plan says what is wrong with its input") {
@@ -194,6 +196,8 @@ TEST_CASE("plan says what is wrong with its input") {
            {job + "--link-rate 1000", "such as 500Mbit"},
            {job + "--link-rate 1GB", "such as 500Mbit"},
            {job + "--network mlp", "not both"},
+           {job + "--num-classes 10", "need --network"},
+           {job + "--fp16", "--wire-dtype float16"},
            {job + "-s 0", "needs a server"},
            {"a b", "one run directory"}}) {
     const Finished finished = plan(line);

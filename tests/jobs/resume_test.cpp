@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstdio>
 #include <fstream>
 #include <thread>
 
@@ -15,7 +16,7 @@
 #include "tests/jobs/runs.h"
 #include "tests/support/catch.h"
 #include "tests/support/toy_data.h"
-#include "worker/train/config/params_file.h"
+#include "worker/train/weights/params_file.h"
 
 namespace paceline::test {
 namespace {
@@ -316,11 +317,45 @@ TEST_CASE("MXNet's flags save params and go on from them") {
   CHECK_FALSE(fs::exists(prefix + "-0003.params"));
   CHECK(ParamsReader(prefix + "-0004.params").read_floats("arg:fc3_bias") ==
         SafetensorsReader(calm.directory / "model.safetensors").read_floats("fc3_bias"));
+  fs::remove(prefix + "-0004.params");
   const Run run = jobs.train("later", "-n 2", {}, flags + " --load-epoch 2");
   CHECK(run.series("epoch", "epoch") == std::vector<double>{2, 3});
   CHECK((run.weights() == calm.weights()));
   CHECK_THAT(jobs.attempt("none", "", {}, flags + " --load-epoch 1").output,
              Says("mlp-0001.params"));
+}
+
+TEST_CASE("a job ends badly once it cannot save its params, whoever might go on") {
+  const Jobs jobs;
+  const std::string prefix = jobs / "saved/mlp";
+  Process job(jobs.command("run", GENERATE("", "-n 2 -s 1 --min-workers 1 --rejoin-timeout 0"), {},
+                           kEndless + "--model-prefix " + prefix));
+  job.await_output("Epoch[1] Batch");
+  // The worker makes the folder again if it is missing, so it is exchanged for a file at once.
+  write_text(jobs / "file", "");
+  REQUIRE(::renameat2(AT_FDCWD, (jobs / "file").c_str(), AT_FDCWD, (jobs / "saved").c_str(),
+                      RENAME_EXCHANGE) == 0);
+  const Finished finished = job.finish();
+  CHECK(finished.status == 1);
+  CHECK_THAT(finished.output, Says((jobs / "saved").string()));
+}
+
+TEST_CASE("a job that restarts from the beginning replaces its own params") {
+  const Jobs jobs;
+  Process job(jobs.command("run", "-n 1 --max-restarts 1 --keep-checkpoints 0", {},
+                           kEndless + "--model-prefix " + (jobs / "mlp").string()));
+  job.await_output("Epoch[1] Batch");
+  // A second name keeps the first file's number from being used again.
+  const fs::path file = jobs / "mlp-0001.params";
+  fs::create_hard_link(file, jobs / "first");
+  ::kill(job.members().at("worker 0"), SIGKILL);
+  while (fs::equivalent(file, jobs / "first")) {
+    const std::optional<Finished> finished = job.poll();
+    if (finished) FAIL(finished->output);
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+  ::kill(job.pid(), SIGTERM);
+  CHECK(job.finish().status == kExitSignalBase + SIGTERM);
 }
 
 TEST_CASE("a new run starts from params or a checkpoint and may leave out the classifier",

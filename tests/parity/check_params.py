@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Passes .params files between Paceline and the real MXNet, which must give the same answers.
 
-With --write-fixtures it writes the files that tests/worker/train/config/params_file_test.cpp
+With --write-fixtures it writes the files that tests/worker/train/weights/params_file_test.cpp
 reads instead.
 """
 
@@ -109,11 +109,11 @@ class Trial:
         self._pixels = numpy.frombuffer(pixels, "u1").reshape(SAMPLES, 1, 28, 28)
         self._labels = numpy.frombuffer(labels, "u1")
 
-    def _paceline(self, flags: str) -> tuple[float, Any]:
+    def _paceline(self, prefix: str, flags: str) -> tuple[float, Any]:
         """The validation loss, and the batches as that run prepares them."""
         out = Path(tempfile.mkdtemp(dir=self._scratch))
         files = ["--data-train", self._data, "--data-val", self._data, "--out", out]
-        words = [self._worker, *files, "--model-prefix", self._scratch / "model", *flags.split()]
+        words = [self._worker, *files, "--model-prefix", prefix, *flags.split()]
         done = subprocess.run([str(word) for word in words], capture_output=True, text=True)
         if done.returncode != 0:
             sys.exit(f"error: paceline-worker failed:\n{done.stderr}")
@@ -123,8 +123,8 @@ class Trial:
         return json.loads((out / "summary.json").read_text())["val_loss"], batches
 
     def run(self, flags: str, network: Callable[[], Any]) -> bool:
-        prefix = str(self._scratch / "model")
-        ours, batches = self._paceline(f"{flags} --num-epochs 1 --batch-size 20 --lr 0.02")
+        prefix = str(self._scratch / network.__name__)
+        ours, batches = self._paceline(prefix, f"{flags} --num-epochs 1 --batch-size 20 --lr 0.02")
         module = mxnet.mod.Module(network())
         module.bind(batches.provide_data, batches.provide_label)
         module.load_params(f"{prefix}-0001.params")
@@ -137,7 +137,7 @@ class Trial:
         # At a rate of zero only the running statistics move, so MXNet scores the result too.
         before = module.get_params()[0]
         before = {name: values.asnumpy() for name, values in before.items()}
-        ours_again, _ = self._paceline(f"{flags} --load-epoch 2 --num-epochs 3 --lr 0")
+        ours_again, _ = self._paceline(prefix, f"{flags} --load-epoch 2 --num-epochs 3 --lr 0")
         module.load_params(f"{prefix}-0003.params")
         after = module.get_params()[0]
         kept = all(numpy.array_equal(before[name], after[name].asnumpy()) for name in after)

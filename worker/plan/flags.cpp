@@ -19,9 +19,9 @@ constexpr double kAssumedLinkBits = 10e9;
 struct Flags {
   std::string directory;
   std::string network;
-  int num_layers = 0;
-  std::vector<double> image_shape{3, 224, 224};
-  int classes = 1000;
+  std::optional<int> num_layers;
+  std::vector<double> image_shape;
+  std::optional<int> classes;
   std::optional<double> parameters;
   std::optional<int> batch;
   std::optional<double> device_rate;
@@ -75,6 +75,11 @@ bool parse(std::vector<std::string>& words, Flags& flags) {
   line.choice("--wire-dtype", flags.wire_dtype, dtype_names(), "(float32)");
   line.choice("--gc-type", flags.gc_type, {"none", "2bit"}, "(none)");
   line.toggle("--json", flags.json, "print a line of JSON for each size");
+  line.refuse_all({"-np", "--np"}, "The nearest is -n, which takes counts such as 3,6.");
+  line.refuse_all({"--fp16", "--fp16-allreduce"}, "The nearest is --wire-dtype float16.");
+  line.refuse_all({"--gpus", "--dtype"},
+                  "State the speed of a worker's devices with --device-rate.");
+  line.refuse("--kv-store", "The plan is for a sync job.");
   std::vector<std::string> rest;
   line.command(rest);
   if (!line.parse(words)) return false;
@@ -105,21 +110,35 @@ double parse_link_bits(const std::string& text) {
 void apply_network_flags(const Flags& flags, Scenario& scenario) {
   if (flags.parameters && !flags.network.empty())
     fail<UsageError>("give --network or --parameters, not both");
-  if (flags.image_shape.size() != 3)
+  if (flags.network.empty() && (flags.num_layers || flags.classes || !flags.image_shape.empty()))
+    fail<UsageError>("--num-layers, --image-shape and --num-classes need --network");
+  if (!flags.image_shape.empty() && flags.image_shape.size() != 3)
     fail<UsageError>("--image-shape takes channels,height,width, such as 3,224,224");
   if (flags.parameters) {
     scenario.subject = "a network spread evenly over the step";
     scenario.job.layers = even_layers(*flags.parameters);
   } else if (!flags.network.empty()) {
+    if (!flags.device_rate)
+      fail<UsageError>("--network needs --device-rate: the run measured only its own network");
     const auto side = [&](int axis) { return static_cast<int>(flags.image_shape[axis]); };
+    const ImageShape input =
+        flags.image_shape.empty() ? ImageShape{3, 224, 224} : ImageShape{side(0), side(1), side(2)};
     scenario.subject = flags.network;
-    scenario.job.layers =
-        layers_of({flags.network, flags.num_layers, {side(0), side(1), side(2)}, flags.classes});
+    scenario.job.layers = layers_of(
+        {flags.network, flags.num_layers.value_or(0), input, flags.classes.value_or(1000)});
   }
 }
 
 void apply_rate_flags(const Flags& flags, Scenario& scenario) {
   ModelledJob& job = scenario.job;
+  if (scenario.unit == "steps" && flags.batch) {
+    if (!flags.device_rate)
+      fail<UsageError>("the run counted no samples, so --batch-size needs --device-rate");
+    scenario.unit = "samples";
+    // The run's other rates are in steps.
+    job.input_samples_per_second = 0;
+    scenario.check.reset();
+  }
   const double device_rate =
       flags.device_rate ? *flags.device_rate : job.batch / job.compute_seconds;
   if (flags.batch) job.batch = *flags.batch;

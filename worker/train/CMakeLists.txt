@@ -1,5 +1,5 @@
 paceline_library(train OPTIMIZE 1
-  SOURCES config input model loop run_description.cpp training_run.cpp
+  SOURCES config input model loop weights run_description.cpp training_run.cpp
   PUBLIC paceline_data paceline_kvstore paceline_nn paceline_run
   PRIVATE paceline_gpus nlohmann_json::nlohmann_json ZLIB::ZLIB)
 

@@ -2,18 +2,14 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-
-#include "common/base/json.h"
 #include "common/base/units.h"
-#include "worker/nn/describe.h"
-#include "worker/train/config/initial_weights.h"
+#include "worker/train/config/flag_effects.h"
+#include "worker/train/config/recipe.h"
 #include "worker/train/config/trainer_phrases.h"
+#include "worker/train/weights/model_json.h"
 
 namespace paceline {
 namespace {
-
-constexpr int kModelFormat = 1;
 
 std::string describe(const Graph& graph, const Flags& flags) {
   std::uint64_t count = 0;
@@ -26,12 +22,19 @@ std::string describe(const Graph& graph, const Flags& flags) {
                      flags.dropout ? fmt::format(", dropout {}", *flags.dropout) : "");
 }
 
-std::string describe_weights(const Flags& flags, const KVStore& store) {
+const char* describe_origin(Inheritance::Origin origin) {
+  if (origin == Inheritance::Origin::kDescribed) return "the description beside it gives defaults";
+  if (origin == Inheritance::Origin::kMxnet) return "MXNet's, so with its default pixels";
+  return "it has no description, so flags and defaults must fit it";
+}
+
+std::string describe_weights(const Flags& flags, const Inheritance& inherited,
+                             const KVStore& store) {
   if (store.resumed()) return "from the checkpoint";
-  if (flags.load_epoch)
-    return "from " + params_path(flags.model_prefix, *flags.load_epoch).string();
-  if (!flags.init_from.empty()) {
-    return "from " + flags.init_from + (flags.new_classifier ? ", with a new classifier" : "");
+  if (!inherited.file.empty()) {
+    return fmt::format("from {}{}; {}", inherited.file,
+                       flags.new_classifier ? ", with a new classifier" : "",
+                       describe_origin(inherited.origin));
   }
   return fmt::format("{} initializer{}", flags.initializer,
                      flags.zero_init_residual ? ", residual branches zero" : "");
@@ -61,69 +64,17 @@ std::string describe_devices(const Flags& flags, const Settings& settings,
                      devices.front()->description());
 }
 
-std::string describe_optimizer(const Flags& flags, const Settings& settings) {
-  const Optimizer& optimizer = settings.optimizer;
-  std::string text = flags.optimizer;
-  if (!text.starts_with("adam")) text += fmt::format(", momentum {}", optimizer.momentum);
-  text += fmt::format(", weight decay {}", optimizer.weight_decay);
-  if (!settings.decays_norms) text += " (none on batch norm)";
-  if (flags.label_smoothing > 0) text += fmt::format(", label smoothing {}", flags.label_smoothing);
-  return text;
-}
-
-// A float as the short decimal that it was written as.
-std::vector<double> decimals(const std::vector<float>& values) {
-  std::vector<double> out;
-  for (const float value : values) out.push_back(parse_json(fmt::format("{}", value)));
-  return out;
-}
-
-std::string class_order(bool named, int label_offset) {
-  if (named) return "output i stands for class_names[i]";
-  return fmt::format("output i stands for label i{} of the training data",
-                     label_offset == 0 ? "" : fmt::format("{:+}", -label_offset));
-}
-
-std::string model_json(const Flags& flags, const Settings& settings, const Graph& graph,
-                       std::vector<std::string> class_names) {
-  const int depth = settings.network.num_layers;
-  const ImageShape input = settings.network.input;
-  const Preprocessing& preprocessing = settings.preprocessing;
-  const int resize = preprocessing.validation.resize;
-  class_names.resize(std::min<std::size_t>(class_names.size(), settings.network.classes));
-  return to_text(Json{{"format", kModelFormat},
-                      {"network", settings.network.name},
-                      {"num_layers", depth > 0 ? Json(depth) : Json()},
-                      {"num_classes", graph.classes()},
-                      {"class_order", class_order(!class_names.empty(), flags.label_offset)},
-                      {"class_names", class_names.empty() ? Json() : Json(class_names)},
-                      {"input",
-                       {{"channels", input.channels},
-                        {"height", input.height},
-                        {"width", input.width},
-                        {"colour", input.channels == 1 ? "grey" : "RGB"}}},
-                      {"preprocessing",
-                       {{"resize_shorter_side", resize > 0 ? Json(resize) : Json()},
-                        {"interpolation", "antialiased bilinear"},
-                        {"crop", "centre"},
-                        {"exif_orientation", "ignored"},
-                        {"pixel_range", {0, 255}},
-                        {"mean", decimals(preprocessing.mean)},
-                        {"std", decimals(preprocessing.deviation)}}},
-                      {"layers", parse_json(describe_json(graph))}},
-                 2);
-}
-
 }  // namespace
 
 RunDescription describe_run(const Flags& flags, const Settings& settings, const Graph& graph,
                             const KVStore& store, const Inputs& inputs,
-                            std::span<Device* const> devices) {
-  RunDescription run{.warnings = settings.warnings,
-                     .total_steps = settings.plan.steps(),
-                     .log_every = settings.log_every,
-                     .model_json = model_json(flags, settings, graph, inputs.class_names()),
-                     .phrases = trainer_phrases()};
+                            const Inheritance& inherited, std::span<Device* const> devices) {
+  RunDescription run{
+      .warnings = settings.warnings,
+      .total_steps = settings.plan.steps(),
+      .log_every = settings.log_every,
+      .model_json = format_model_json(settings, graph, inputs.class_names(), inputs.label_offset()),
+      .phrases = trainer_phrases()};
   const auto shared = [&](const char* name, const std::string& value) {
     run.settings.push_back({name, value, false});
   };
@@ -131,7 +82,7 @@ RunDescription describe_run(const Flags& flags, const Settings& settings, const 
     run.settings.push_back({name, value, true});
   };
   shared("network", describe(graph, flags));
-  local("weights", describe_weights(flags, store));
+  local("weights", describe_weights(flags, inherited, store));
   for (const Setting& setting : inputs.describe(settings)) run.settings.push_back(setting);
   local("batch", describe_batch(flags, settings, store));
   shared("length", fmt::format("{} of {}, {} to an epoch; seed {}",
@@ -144,12 +95,7 @@ RunDescription describe_run(const Flags& flags, const Settings& settings, const 
   local("store", store.updates_on_device() && store.num_servers() > 0
                      ? "device, on the only worker's GPU; the servers just save the model"
                      : store.type().name);
-  if (flags.two_bit) {
-    shared("wire", fmt::format("gradients in 2 bits with threshold {}, weights in {}",
-                               flags.gc_threshold, name_of(flags.wire_dtype)));
-  } else if (flags.wire_dtype != DType::kFloat32) {
-    shared("wire", std::string(name_of(flags.wire_dtype)));
-  }
+  if (const std::string wire = describe_wire(flags); !wire.empty()) shared("wire", wire);
   if (flags.max_staleness) shared("staleness", fmt::format("at most {}", *flags.max_staleness));
   local("each worker", describe_devices(flags, settings, devices));
   if (flags.paced_rate) {
@@ -163,6 +109,13 @@ RunDescription describe_run(const Flags& flags, const Settings& settings, const 
   }
   if (settings.loss_scale)
     shared("loss scale", fmt::format("dynamic, from {}", *settings.loss_scale));
+  if (!flags.model_prefix.empty() && store.min_workers() > 0) {
+    // Any worker may come to be the first.
+    shared(".params", "every " + format_count(flags.save_period.value_or(1), "epoch"));
+  }
+  if (const std::string unused = describe_unused_flags(flags); !unused.empty()) {
+    local("unused flags", unused);
+  }
   return run;
 }
 

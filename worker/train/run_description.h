@@ -13,6 +13,6 @@ namespace paceline {
 // text of model.json.
 RunDescription describe_run(const Flags& flags, const Settings& settings, const Graph& graph,
                             const KVStore& store, const Inputs& inputs,
-                            std::span<Device* const> devices);
+                            const Inheritance& inherited, std::span<Device* const> devices);
 
 }  // namespace paceline

@@ -2,19 +2,34 @@
 
 #include <algorithm>
 #include <memory>
+#include <random>
+#include <utility>
 
 #include "common/base/error.h"
 #include "common/base/mapping.h"
 #include "common/files/host_resources.h"
 #include "worker/nn/initializer.h"
-#include "worker/train/config/initial_weights.h"
 #include "worker/train/loop/loader_timing.h"
 #include "worker/train/loop/trainer.h"
 #include "worker/train/model/memory_check.h"
 #include "worker/train/run_description.h"
+#include "worker/train/weights/epoch_files.h"
+#include "worker/train/weights/initial_weights.h"
+#include "worker/train/weights/provenance.h"
 
 namespace paceline {
 namespace {
+
+// The launcher's name for a job is the same after each restart.
+std::string new_run_name() {
+  std::random_device random;
+  const std::string launched = environment_variable("TORCHELASTIC_RUN_ID");
+  return launched.empty() ? fmt::format("{:08x}{:08x}", random(), random()) : launched;
+}
+
+bool is_restarted() {
+  return number_variable("TORCHELASTIC_RESTART_COUNT", 0, 1'000'000'000, 0) > 0;
+}
 
 // Its members outlive a failure, so that the store can let go of them before they are freed.
 class TrainingRun {
@@ -23,6 +38,7 @@ class TrainingRun {
 
   void run(const DeviceSource& make_devices) {
     if (store_.resumed()) saved_ = decode_program_state(store_.resumed()->program_state);
+    inherited_ = saved_ ? saved_->inheritance : share_inheritance(flags_, store_);
     const RunContext context = open_data();
     settings_ = choose_settings(flags_, context);
     const ProgramState start = starting_state();
@@ -34,8 +50,12 @@ class TrainingRun {
     const std::vector<Device*> devices = make_devices(settings_.compute_threads);
     require_device_room(graph_, flags_, settings_, context, devices);
     // A barrier too, so no worker takes memory before all have seen how much is free.
-    RunDescription description = describe_run(flags_, settings_, graph_, store_, *inputs_, devices);
+    RunDescription description =
+        describe_run(flags_, settings_, graph_, store_, *inputs_, inherited_, devices);
     description.total_steps = start.position.last_step(settings_.plan);
+    const EpochFiles files(flags_.model_prefix, flags_.save_period.value_or(1), graph_,
+                           description.model_json);
+    require_room_for(files, start);
     store_.describe(description);
 
     std::vector<std::string> addresses;
@@ -44,7 +64,7 @@ class TrainingRun {
     const Feeds feeds = inputs_->make_feeds(settings_, devices.front(), addresses);
     model_ = std::make_unique<Model>(graph_, flags_, settings_, devices, store_);
     initialize_weights();
-    Trainer(flags_, settings_, feeds, *model_, store_, start).run();
+    Trainer(flags_, settings_, feeds, *model_, store_, files, start).run();
     // Saving the weights needs memory of its own.
     model_.reset();
     store_.close();
@@ -58,8 +78,10 @@ class TrainingRun {
                      .alone = store_.num_servers() == 0,
                      .reduces_on_device = store_.type().reduces_on_device,
                      .updates_on_device = store_.updates_on_device(),
-                     .cores = available_cores()};
-    inputs_ = std::make_unique<Inputs>(flags_, store_);
+                     .cores = available_cores(),
+                     .inheritance = inherited_,
+                     .resumed = saved_.has_value()};
+    inputs_ = std::make_unique<Inputs>(flags_, inherited_, store_);
     inputs_->add_to(found);
     if (saved_) {
       found.global_batch = saved_->global_batch;
@@ -71,20 +93,39 @@ class TrainingRun {
 
   ProgramState starting_state() const {
     const StepPlan& plan = settings_.plan;
-    ProgramState state{.identity = {flags_.seed, store_.type().async, plan.samples,
-                                    inputs_->fingerprint(), flags_.paced_rate.has_value()},
-                       .global_batch = plan.batch};
+    ProgramState state{
+        .identity = {flags_.seed, store_.type().async, plan.samples, inputs_->label_fingerprint(),
+                     flags_.paced_rate.has_value(), inputs_->image_fingerprint()},
+        .global_batch = plan.batch,
+        .inheritance = inherited_,
+        .recipe = recipe_of(flags_, settings_)};
     if (saved_) {
+      const ProgramState now = std::exchange(state, *saved_);
       // A run that only validates needs no position.
-      if (plan.steps() > 0) require_same_run(saved_->identity, state.identity);
-      state = *saved_;
+      if (plan.steps() > 0) {
+        require_same_run(*saved_, now, flags_.allow_changes);
+        state.identity = now.identity;
+        state.recipe = now.recipe;
+      }
     } else if (flags_.load_epoch.value_or(0) > 0) {
       state.position = {.epoch = *flags_.load_epoch - 1, .cursor = plan.samples};
       state.phase = Phase::kValidated;
     }
     state.warmup_epochs = settings_.schedule.warmup_epochs;
     state.dtype = flags_.dtype;
+    if (state.run.empty() && !flags_.model_prefix.empty()) state.run = new_run_name();
     return state;
+  }
+
+  void require_room_for(const EpochFiles& files, const ProgramState& start) const {
+    const StepPlan& plan = settings_.plan;
+    if (store_.rank() != 0 || store_.joined_late() || start.position.ends_run(plan)) return;
+    const bool saved_this_epoch =
+        start.phase != Phase::kTraining && start.position.ends_epoch(plan);
+    // A user may give two launches one name.
+    const bool has_past = (saved_ && !saved_->run.empty()) || is_restarted();
+    files.require_room(start.position.epoch + (saved_this_epoch ? 2 : 1), plan.end_epoch,
+                       has_past ? start.run : "");
   }
 
   void initialize_weights() {
@@ -92,22 +133,21 @@ class TrainingRun {
     const Mapping memory = Mapping::anonymous(graph_.parameter_floats() * sizeof(float));
     const std::span flat(reinterpret_cast<float*>(memory.bytes().data()),
                          graph_.parameter_floats());
-    if (flags_.load_epoch) {
-      load_weights(graph_, params_path(flags_.model_prefix, *flags_.load_epoch), flat);
-      return model_->initialize(flat);
-    }
-    if (flags_.init_from.empty() || flags_.new_classifier) {
+    if (inherited_.file.empty() || flags_.new_classifier) {
       initialize_parameters(graph_, {flags_.initializer, flags_.seed, flags_.zero_init_residual},
                             flat);
     }
-    if (!flags_.init_from.empty())
-      load_weights(graph_, flags_.init_from, flat, flags_.new_classifier);
+    if (!inherited_.file.empty()) {
+      load_weights(graph_, inherited_.file, flat, flags_.new_classifier);
+      reorder_classes(graph_, inherited_.class_names, inputs_->class_names(), flat);
+    }
     model_->initialize(flat);
   }
 
   const Flags& flags_;
   KVStore& store_;
   std::optional<ProgramState> saved_;  // in the checkpoint that the job goes on from
+  Inheritance inherited_;
   std::unique_ptr<Inputs> inputs_;
   Settings settings_;
   Graph graph_;

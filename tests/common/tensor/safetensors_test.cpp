@@ -114,6 +114,29 @@ TEST_CASE_METHOD(ModelFile, "no size in a header is trusted") {
   CHECK_THROWS_WITH(open(raw<std::uint64_t>({~0ULL}) + "{}"), Says("the limit is"));
 }
 
+TEST_CASE_METHOD(ModelFile, "a wide header is refused where it passes a limit") {
+  std::string ones = "1";
+  for (int axes = 1; axes < 64; ++axes) ones += ",1";
+  const auto entry = [](const std::string& name, const std::string& shape) {
+    return '"' + name + R"(":{"dtype":"U8","data_offsets":[0,1],"shape":[)" + shape + "]}";
+  };
+  CHECK(open(file_of("{" + entry("w", ones) + "}", "x")).find("w")->shape.size() == 64);
+  // What follows is not JSON, so it was never reached.
+  CHECK_THROWS_WITH(open(file_of("{" + entry("w", ones + ",1,?"), "x")), Says("over 64 axes"));
+  CHECK_THROWS_WITH(open(file_of(R"({"w":[0,?)", "")), Says("'w' lacks a valid"));
+  CHECK_THROWS_WITH(open(file_of("{" + entry(std::string(4097, 'n'), "?"), "x")),
+                    Says("name has over 4096 bytes"));
+}
+
+TEST_CASE_METHOD(ModelFile, "metadata and unknown fields are passed over and no name comes twice") {
+  const std::string fields = R"({"dtype":"U8","more":{"shape":[-1,[]]},"shape":[0],)"
+                             R"("also":[2,"dtype"],"data_offsets":[0,0]})";
+  const std::string start = R"({"__metadata__":{"shape":[1.5],"dtype":"x"},"w":)" + fields;
+  CHECK(open(file_of(start + "}", "")).tensors() == std::vector<TensorHeader>{{"w", "U8", {0}}});
+  CHECK_THROWS_WITH(open(file_of(start + R"(,"w":)" + fields + "}", "")), Says("has 'w' twice"));
+  CHECK_THROWS_WITH(open(file_of(start + R"(,"v":{"shape":[0]}})", "")), Says("'v' lacks"));
+}
+
 TEST_CASE_METHOD(ModelFile, "a corrupt safetensors file is refused by name or reads in bounds") {
   write({{"a", "F32", {2, 3}}, {"b", "F16", {4}}}, {std::string(24, 'a'), std::string(8, 'b')});
   const std::string good = content();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -10,6 +11,23 @@ namespace paceline {
 // Bounds that several flags share.
 inline constexpr double kLargestCount = 1e15;
 inline constexpr int kMaxThreads = 1024;
+
+// Those that change the training images alone.
+inline constexpr std::array kAugmentationFlags{"--augment",
+                                               "--random-resized-crop",
+                                               "--min-random-area",
+                                               "--max-random-area",
+                                               "--min-random-aspect-ratio",
+                                               "--max-random-aspect-ratio",
+                                               "--random-crop",
+                                               "--pad-size",
+                                               "--fill-value",
+                                               "--random-mirror",
+                                               "--brightness",
+                                               "--contrast",
+                                               "--saturation",
+                                               "--pca-noise",
+                                               "--use-imagenet-data-augmentation"};
 
 class CommandLine;
 

@@ -23,7 +23,8 @@ void add_network_flags(CommandLine& line, Flags& flags) {
   line.number("--dropout", flags.dropout, {0, 0.999}, "in place of the network's own rate");
   line.choice("--initializer", flags.initializer, initializer_names(), "random weights");
   line.on_off("--zero-init-residual", flags.zero_init_residual, "residual branches start at zero");
-  line.path("--init-from", flags.init_from, "start from a safetensors or MXNet .params file");
+  line.path("--init-from", flags.init_from,
+            "start from safetensors, MXNet's .params or a run, with its model.json");
   line.on_off("--new-classifier", flags.new_classifier, "leave that file's last layer out");
 }
 
@@ -38,7 +39,7 @@ void add_training_flags(CommandLine& line, Flags& flags) {
   line.choice("--lr-schedule", flags.lr_schedule, {"cosine", "step", "poly", "constant"},
               "how it falls");
   line.text("--lr-step-epochs", flags.lr_step_epochs, "such as 30,60,80; or pow2 for a polynomial");
-  line.number("--lr-factor", flags.lr_factor, {0, 1e6}, "at each of those epochs (0.1)");
+  line.number("--lr-factor", flags.lr_factor, {0, 1e6}, "at each of those epochs, up to 1 (0.1)");
   line.number("--warmup-epochs", flags.warmup_epochs, {0, 1e9}, "over which the rate rises");
   line.choice("--warmup-strategy", flags.warmup_strategy, {"linear", "power2", "sqrt"},
               "its shape");
@@ -49,6 +50,8 @@ void add_training_flags(CommandLine& line, Flags& flags) {
   line.number("--top-k", flags.top_k, {0, 1 << 24}, "also report top-k accuracy");
   line.number("--disp-batches", flags.disp_batches, {1, 1e9}, "steps between log lines");
   line.path("--log-samples", flags.log_samples, "append the samples of each step to this file");
+  line.on_off("--allow-changes", flags.allow_changes,
+              "resume although a flag is left out, or images were replaced");
 }
 
 // The device flags as they were typed. No argument can hold the text that stands for none.
@@ -118,7 +121,10 @@ void add_job_flags(CommandLine& line, Flags& flags, WireWords& words) {
 }
 
 void choose_wire(const WireWords& words, Flags& flags) {
-  if (!words.dtype.empty()) flags.wire_dtype = parse_dtype(words.dtype);
+  if (!words.dtype.empty()) {
+    flags.wire_dtype = parse_dtype(words.dtype);
+    flags.given["--wire-dtype"] = words.dtype;  // perhaps to the launcher
+  }
   flags.two_bit = words.compression == "2bit";
   if (words.threshold && !flags.two_bit) fail<UsageError>("--gc-threshold needs --gc-type 2bit");
   flags.gc_threshold = words.threshold.value_or(flags.gc_threshold);
@@ -149,6 +155,11 @@ void check_output_flags(const Flags& flags) {
   }
   if (flags.new_classifier && flags.init_from.empty()) {
     fail<UsageError>("--new-classifier needs --init-from");
+  }
+  if (!flags.init_from.empty() &&
+      (flags.zero_init_residual || (flags.initializer != "default" && !flags.new_classifier))) {
+    fail<UsageError>("--init-from replaces the weights that {} would set, so drop one",
+                     flags.zero_init_residual ? "--zero-init-residual" : "--initializer");
   }
   if (!flags.metrics_host.empty() && !flags.metrics_port) {
     fail<UsageError>("--metrics-host needs --metrics-port");
@@ -182,6 +193,22 @@ void read_loss_names(const std::string& list, Flags& flags) {
   }
 }
 
+// Of a command line that was accepted, in which no value starts with two dashes.
+std::map<std::string, std::string> flags_given(const std::vector<std::string>& arguments) {
+  std::map<std::string, std::string> given;
+  std::string name;
+  for (const std::string& word : arguments) {
+    const std::size_t equals = word.find('=');
+    if (!word.starts_with("--")) {
+      given[name] = word;
+      continue;
+    }
+    name = word.substr(0, equals);
+    given[name] = equals == std::string::npos ? "" : word.substr(equals + 1);
+  }
+  return given;
+}
+
 void check(const Flags& flags) {
   if (!flags.kv_store.empty()) StoreType::parse(flags.kv_store);
   check_data_flags(flags, flags.num_epochs != 0U);
@@ -190,6 +217,9 @@ void check(const Flags& flags) {
   }
   if (flags.test_io_seconds && !(flags.test_io && flags.member.scheduler_host.empty())) {
     fail<UsageError>("--test-io-seconds needs --test-io 1, and a worker that runs alone");
+  }
+  if (flags.benchmark && !flags.log_samples.empty()) {
+    fail<UsageError>("--log-samples needs data, and --benchmark 1 has none");
   }
   if (flags.momentum && flags.optimizer.starts_with("adam")) {
     fail<UsageError>("--mom belongs to sgd and nag, not to {}", flags.optimizer);
@@ -228,6 +258,7 @@ std::optional<Flags> parse_flags(const std::vector<std::string>& arguments) {
         "paceline-scheduler, paceline-server and paceline-worker.",
         role);
   }
+  flags.given = flags_given(arguments);
   read_loss_names(loss, flags);
   choose_devices(devices, flags);
   choose_wire(wire, flags);

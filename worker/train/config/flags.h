@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -15,6 +16,8 @@ namespace paceline {
 // The worker's command line. What is empty was not given, and gets its default from the network and
 // the data; see settings.h.
 struct Flags : DataFlags {
+  std::map<std::string, std::string> given;  // each flag as it was typed, with its value or ""
+
   std::string network;
   std::optional<int> num_layers;
   std::optional<float> dropout;
@@ -43,6 +46,7 @@ struct Flags : DataFlags {
   bool nll_loss = false;
   std::optional<std::uint64_t> disp_batches;
   std::string log_samples;
+  bool allow_changes = false;  // from the run that is resumed
 
   std::vector<int> gpus;         // empty: CPU devices
   bool gpus_from_slots = false;  // the launcher chose them

@@ -1,20 +1,43 @@
 #include "worker/train/config/foreign_flags.h"
 
-#include <map>
+#include <initializer_list>
 #include <string>
 
 namespace paceline {
 
 void add_foreign_flags(CommandLine& line) {
-  line.refuse_all({"--gpu", "--num_gpus"},
+  line.refuse_all({"--gpu", "--num_gpus", "--num-gpus", "--device", "--cuda"},
                   "The nearest is --gpus, which takes a list such as 0,1.");
-  line.refuse("--train_dir", "Checkpoints and the final weights go to the directory of --out.");
-  line.refuse("--pretrained", "The nearest is --init-from FILE, which starts from saved weights.");
+  line.refuse_all({"--fp16", "--half", "--amp", "--use_fp16", "--use-mixed-precision",
+                   "--auto_mixed_precision", "--precision"},
+                  "The nearest is --dtype float16 or bfloat16, on GPUs. To halve the traffic "
+                  "instead, pass --wire-dtype float16.");
+  line.refuse_all({"--train_dir", "--log-dir", "--output-dir", "--save-dir", "--checkpoint-format"},
+                  "Checkpoints, metrics and the final weights go to the directory of --out.");
+  line.refuse_all({"--pretrained", "--use-pretrained", "--pretrained-model", "--weights"},
+                  "The nearest is --init-from FILE, which starts from saved weights.");
+  line.refuse_all(
+      {"-n", "-np", "--np", "--num-proc", "--num-workers", "-H", "--hosts", "--hostfile",
+       "--ps_hosts", "--worker_hosts", "--job_name", "--task_index", "--horovod", "--local_rank",
+       "--local-rank", "--nproc-per-node", "--nproc_per_node"},
+      "Start a job with paceline launch -n WORKERS -H HOSTS paceline-worker. For the "
+      "number of decoders, pass --data-nthreads.");
+  line.refuse("-x", "Pass variables with paceline launch --env.");
+  line.refuse_all({"--batches-per-allreduce", "--gradient-accumulation-steps"},
+                  "The nearest is --batch-size; a step takes one pass on each worker.");
+  line.refuse_all({"--use-adasum", "--gradient-predivide-factor", "--all_reduce_spec",
+                   "--local_parameter_device", "--hierarchical_copy", "--gradient_repacking"},
+                  "Each update is the mean over all samples; --kv-store says where it is taken.");
+  line.refuse_all({"--xla", "--xla_compile", "--data_format", "--mode", "--hybridize"},
+                  "The trainer chooses layouts and kernels itself.");
+  line.refuse_all({"--num_warmup_batches", "--num-warmup-batches"},
+                  "The reported speed leaves the first steps out by itself.");
   line.refuse("--monitor",
               "The nearest is --disp-batches, which sets how often metrics.jsonl gets a line.");
-  line.refuse_all({"--profile-worker-suffix", "--profile-server-suffix"},
-                  "The nearest is --trace.");
-  line.refuse_all({"--fusion-threshold-mb", "--cycle-time-ms", "--p3"},
+  line.refuse_all(
+      {"--profile-worker-suffix", "--profile-server-suffix", "--timeline-filename", "--trace_file"},
+      "The nearest is --trace.");
+  line.refuse_all({"--fusion-threshold-mb", "--cycle-time-ms", "--autotune", "--p3"},
                   "Tensors are split, fused and sent by priority without tuning.");
   line.refuse_all({"--world-size", "--dist-url", "--dist-backend", "--multiprocessing-distributed"},
                   "Start the job with paceline launch -n WORKERS.");
@@ -24,31 +47,45 @@ void add_foreign_flags(CommandLine& line) {
   line.refuse_all({"--max-random-h", "--max-random-s", "--max-random-l"},
                   "The nearest are --brightness, --saturation and --pca-noise.");
 
-  const std::map<std::string, std::string> renamed{{"-a", "--network"},
-                                                   {"--arch", "--network"},
-                                                   {"--model", "--network"},
-                                                   {"-j", "--data-nthreads"},
-                                                   {"--workers", "--data-nthreads"},
-                                                   {"-b", "--batch-size"},
-                                                   {"--macrobatch-size", "--batch-size"},
-                                                   {"--epochs", "--num-epochs"},
-                                                   {"--learning-rate", "--lr"},
-                                                   {"--base-lr", "--lr"},
-                                                   {"--momentum", "--mom"},
-                                                   {"--weight-decay", "--wd"},
-                                                   {"--print-freq", "--disp-batches"},
-                                                   {"--evaluate", "--num-epochs 0"},
-                                                   {"--dummy", "--benchmark 1"},
-                                                   {"--num_batches", "--max-steps"},
-                                                   {"--nodistortions", "--augment none"},
-                                                   {"--data_dir", "--data-train"},
-                                                   {"--train-dir", "--data-train"},
-                                                   {"--val-dir", "--data-val"},
-                                                   {"--fp16-allreduce", "--wire-dtype float16"},
-                                                   {"--start-epoch", "--resume"},
-                                                   {"--use_fp16", "--dtype float16"},
-                                                   {"--variable_update", "--kv-store"}};
-  for (const auto& [name, ours] : renamed) line.refuse(name, "The nearest is " + ours + ".");
+  const auto rename = [&](std::initializer_list<const char*> names, const std::string& ours) {
+    line.refuse_all(names, "The nearest is " + ours + ".");
+  };
+  rename({"-a", "--arch", "--model"}, "--network");
+  rename({"-j", "--workers", "--num-data-workers", "--datasets_num_private_threads"},
+         "--data-nthreads");
+  rename({"--num_intra_threads"}, "--compute-threads");
+  rename({"-b", "--macrobatch-size", "--val-batch-size"}, "--batch-size");
+  rename({"--batch_size"}, "--batch-size, which is for all of a worker's devices together");
+  rename({"--epochs"}, "--num-epochs");
+  rename({"--learning-rate", "--base-lr", "--init_learning_rate"}, "--lr");
+  rename({"--lr-mode", "--lr-scheduler"}, "--lr-schedule");
+  rename({"--lr-decay", "--lr-gamma", "--learning_rate_decay_factor"}, "--lr-factor");
+  rename({"--lr-decay-epoch", "--lr-step-size", "--num_epochs_per_decay",
+          "--piecewise_learning_rate_schedule"},
+         "--lr-step-epochs");
+  rename({"--lr-warmup-epochs", "--num_learning_rate_warmup_epochs"}, "--warmup-epochs");
+  rename({"--momentum"}, "--mom");
+  rename({"--weight-decay", "--weight_decay"}, "--wd");
+  rename({"--no-wd"}, "--no-wd-norm");
+  rename({"--last-gamma"}, "--zero-init-residual");
+  rename({"--print-freq", "--log-interval", "--display_every"}, "--disp-batches");
+  rename({"-e", "--evaluate", "--eval", "--test-only", "--forward_only"}, "--num-epochs 0");
+  rename({"--dummy", "--synthetic"}, "--benchmark 1");
+  rename({"--num_batches", "--num-iters", "--num-batches-per-iter"}, "--max-steps");
+  rename({"--nodistortions"}, "--augment none");
+  rename({"--data", "--data_dir", "--data-dir", "--data_name", "--train-dir", "--rec-train"},
+         "--data-train");
+  rename({"--val-dir", "--rec-val"}, "--data-val");
+  rename({"--input-size"}, "--image-shape");
+  rename({"--fp16-allreduce", "--compression"}, "--wire-dtype float16");
+  rename({"--bf16"}, "--dtype bfloat16");
+  rename({"--fp16_loss_scale", "--fp16_enable_auto_loss_scale"}, "--loss-scale");
+  rename({"--no-cuda", "--cpu"}, "--cpu-devices 1");
+  rename({"--start-epoch", "--resume-epoch"}, "--resume");
+  rename({"--save_model_steps"}, "--checkpoint-steps");
+  rename({"--save-frequency"}, "--save-period");
+  rename({"--tf_random_seed"}, "--seed");
+  rename({"--variable_update", "--kvstore"}, "--kv-store");
 }
 
 }  // namespace paceline

@@ -1,6 +1,7 @@
 #include "worker/train/config/preprocessing_choice.h"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "common/base/error.h"
 #include "common/base/units.h"
@@ -23,10 +24,39 @@ std::vector<float> per_channel(const char* flag, const std::vector<double>& give
   return values;
 }
 
-void choose_normalisation(const Flags& flags, const NetworkOptions& network, Preprocessing& out) {
+// MXNet's scripts treat grey images as we do, and lack our other networks.
+bool differs_in_mxnet(const NetworkOptions& network) {
+  return network.input.channels == 3 && !is_torchvision(network.name) && network.name != "convnet";
+}
+
+void require_known_pixels(const Inheritance& inherited, const NetworkOptions& network) {
+  if (inherited.origin == Inheritance::Origin::kUnmarkedParams && differs_in_mxnet(network)) {
+    fail<UsageError>(
+        "nothing beside {} tells how its pixels were scaled.\n  If MXNet trained it with its "
+        "defaults, pass --rgb-std 1,1,1. If Paceline did, pass --rgb-std 58.393,57.12,57.375. "
+        "Otherwise pass the --rgb-mean and --rgb-std that it had.",
+        inherited.file);
+  }
+  if (inherited.origin == Inheritance::Origin::kBesideOther) {
+    fail<UsageError>(
+        "the model.json beside {} describes other weights, those of model.safetensors.\n  If its "
+        "preprocessing and classes hold for these too, copy it to {}. Otherwise pass the "
+        "--rgb-mean, --rgb-std and other flags that they were trained with.",
+        inherited.file, std::filesystem::path(inherited.file).replace_extension(".json").string());
+  }
+}
+
+void choose_normalisation(const Flags& flags, const NetworkOptions& network,
+                          const Inheritance& inherited, Preprocessing& out) {
+  if (flags.rgb_std.empty() && !flags.benchmark && !flags.test_io) {
+    require_known_pixels(inherited, network);
+  }
   std::vector<float> mean{0};
   std::vector<float> deviation{255};
-  if (flags.benchmark) {
+  if (std::ssize(inherited.mean) == network.input.channels) {
+    mean = inherited.mean;
+    deviation = inherited.deviation;
+  } else if (flags.benchmark) {
     mean = deviation = {128};
   } else if (network.input.channels == 3 && is_torchvision(network.name)) {
     mean = {123.675F, 116.28F, 103.53F};
@@ -34,6 +64,7 @@ void choose_normalisation(const Flags& flags, const NetworkOptions& network, Pre
   } else if (network.input.channels == 3) {
     mean = {123.68F, 116.779F, 103.939F};
     deviation = {58.393F, 57.12F, 57.375F};
+    if (inherited.origin == Inheritance::Origin::kMxnet) deviation = {1};
   }
   out.mean = per_channel("--rgb-mean", flags.rgb_mean, mean, network.input.channels);
   out.deviation = per_channel("--rgb-std", flags.rgb_std, deviation, network.input.channels);
@@ -89,28 +120,33 @@ Augmentation choose_augmentation(const Flags& flags, ImageShape shape, int resiz
   return augmentation;
 }
 
-}  // namespace
-
-std::optional<std::string> pixel_scale_warning(const Flags& flags) {
-  const auto fraction = [](double value) { return value > 0 && value < 1; };
-  if (std::ranges::none_of(flags.rgb_mean, fraction) &&
-      std::ranges::none_of(flags.rgb_std, fraction)) {
-    return std::nullopt;
+int usual_resize(const Flags& flags, ImageShape shape, const RunContext& context, bool fits) {
+  const int side = std::max(shape.height, shape.width);
+  const Inheritance& inherited = context.inheritance;
+  if (inherited.resize && inherited.input) {
+    // At another input size, the crop takes the same share of an image.
+    const std::int64_t before = std::max(inherited.input->height, inherited.input->width);
+    return static_cast<int>((std::int64_t{*inherited.resize} * side + before / 2) / before);
   }
-  return "--rgb-mean and --rgb-std are on the 0-255 scale. Multiply values from PyTorch by 255.";
+  if (fits) return 0;
+  if (side > kLargestSmallSide) return context.native_shape ? side : (side * 256 + 112) / 224;
+  // MXNet crops images as they are stored, such as 28 of CIFAR's 32 pixels.
+  return inherited.origin == Inheritance::Origin::kMxnet && !flags.new_classifier ? 0 : side;
 }
 
-Preprocessing choose_preprocessing(const Flags& flags, const NetworkOptions& network,
-                                   const std::optional<ImageShape>& native) {
-  const ImageShape shape = network.input;
-  const int side = std::max(shape.height, shape.width);
-  int resize = side > kLargestSmallSide ? (side * 256 + 112) / 224 : side;
-  if (native) resize = native->height == shape.height && native->width == shape.width ? 0 : side;
+}  // namespace
 
-  Preprocessing preprocessing;
-  preprocessing.validation.resize = flags.resize.value_or(resize);
+Preprocessing choose_preprocessing(const Flags& flags, const NetworkOptions& network,
+                                   const RunContext& context) {
+  const ImageShape shape = network.input;
+  const std::optional<ImageShape>& native = context.native_shape;
+  const bool fits = native && native->height == shape.height && native->width == shape.width;
+
+  Preprocessing preprocessing{.images_have_input_size = fits};
+  preprocessing.validation.resize =
+      flags.resize.value_or(usual_resize(flags, shape, context, fits));
   preprocessing.training = choose_augmentation(flags, shape, preprocessing.validation.resize);
-  choose_normalisation(flags, network, preprocessing);
+  choose_normalisation(flags, network, context.inheritance, preprocessing);
   if (!flags.benchmark) {
     validate(preprocessing.training, shape);
     validate(preprocessing.validation, shape);

@@ -45,7 +45,18 @@ double usual_rate(const Flags& flags, const RateBasis& basis) {
 
 // The schedule that --lr-step-epochs and --lr-factor stand for in MXNet, or "".
 std::string implied_kind(const Flags& flags) {
-  if (flags.lr_factor >= 1.0) return "constant";
+  if (flags.lr_factor > 1.0) {
+    fail<UsageError>(
+        "--lr-factor {0:g} would raise the rate, since it multiplies it. To divide by {0:g}, pass "
+        "--lr-factor {1:g}; for a constant rate, --lr-schedule constant.",
+        *flags.lr_factor, 1 / *flags.lr_factor);
+  }
+  if (flags.lr_factor && flags.lr_step_epochs.starts_with("pow")) {
+    fail<UsageError>("--lr-factor has no effect on the polynomial of --lr-step-epochs {}",
+                     flags.lr_step_epochs);
+  }
+  const bool no_steps = flags.given.contains("--lr-step-epochs") && flags.lr_step_epochs.empty();
+  if (flags.lr_factor == 1.0 || (no_steps && flags.lr_schedule.empty())) return "constant";
   if (flags.lr_step_epochs.starts_with("pow")) return "poly";
   return !flags.lr_step_epochs.empty() || flags.lr_factor ? "step" : "";
 }
@@ -104,14 +115,6 @@ Schedule choose_schedule(const Flags& flags, const RateBasis& basis, const StepP
   if (flags.warmup_strategy == "power2") schedule.warmup_power = 2;
   if (flags.warmup_strategy == "sqrt") schedule.warmup_power = 0.5;
   return schedule;
-}
-
-std::optional<std::string> factor_warning(const Flags& flags) {
-  if (!flags.lr_factor || flags.lr_step_epochs.empty()) return std::nullopt;
-  if (flags.lr_factor >= 1.0)
-    return "--lr-factor of 1 or more turns --lr-step-epochs off, as in MXNet.";
-  if (implied_kind(flags) == "poly") return "--lr-factor has no effect on a polynomial schedule.";
-  return std::nullopt;
 }
 
 std::optional<std::string> compression_warning(const Flags& flags) {

@@ -30,9 +30,6 @@ float usual_momentum(const RateBasis& basis);
 // Throws UsageError if the flags ask for two schedules at once.
 Schedule choose_schedule(const Flags& flags, const RateBasis& basis, const StepPlan& plan);
 
-// A warning if --lr-factor and --lr-step-epochs cancel each other.
-std::optional<std::string> factor_warning(const Flags& flags);
-
 // A warning if the optimizer is known to suffer from the compression.
 std::optional<std::string> compression_warning(const Flags& flags);
 

@@ -4,6 +4,7 @@
 
 #include "common/base/error.h"
 #include "common/base/units.h"
+#include "worker/train/config/flag_effects.h"
 #include "worker/train/config/loss_scale.h"
 #include "worker/train/config/preprocessing_choice.h"
 #include "worker/train/config/rate_choice.h"
@@ -32,17 +33,26 @@ const FamilyDefaults& defaults_for(const std::string& network) {
 
 NetworkOptions choose_network(const Flags& flags, const RunContext& data) {
   NetworkOptions network{.name = flags.network, .dropout = flags.dropout};
+  const Inheritance& inherited = data.inheritance;
+  if (network.name.empty()) network.name = inherited.network;
   if (network.name.empty()) {
     network.name = flags.num_layers ? "resnet" : data.native_shape ? "convnet" : "resnet50";
   }
   const FamilyDefaults& defaults = defaults_for(network.name);
   network.input = data.native_shape.value_or(flags.benchmark ? defaults.shape : kLarge.shape);
+  network.input = inherited.input.value_or(network.input);
   if (const auto& sides = flags.image_shape; !sides.empty()) {
     network.input = {static_cast<int>(sides[0]), static_cast<int>(sides[1]),
                      static_cast<int>(sides[2])};
   }
-  network.classes = flags.num_classes.value_or(flags.benchmark ? defaults.classes : data.classes);
-  const int depth = network.input.height <= 28 ? 110 : 50;
+  int classes = flags.benchmark ? defaults.classes : data.classes;
+  // Training data with more is then told of --new-classifier, and other data of its label.
+  if (inherited.classes > 0 && flags.class_names.empty()) {
+    classes = std::max(inherited.classes, flags.data_train.empty() ? 0 : classes);
+  }
+  network.classes = flags.num_classes.value_or(classes);
+  int depth = network.input.height <= 28 ? 110 : 50;
+  if (inherited.num_layers > 0) depth = inherited.num_layers;
   network.num_layers = flags.num_layers.value_or(network.name == "resnet" ? depth : 0);
   if (flags.top_k > network.classes) {
     fail<UsageError>("--top-k {} is more than the {}", flags.top_k,
@@ -109,7 +119,7 @@ Settings choose_settings(const Flags& flags, const RunContext& context) {
   Settings settings;
   settings.network = choose_network(flags, context);
   const std::string& network = settings.network.name;
-  settings.preprocessing = choose_preprocessing(flags, settings.network, context.native_shape);
+  settings.preprocessing = choose_preprocessing(flags, settings.network, context);
   choose_plan(flags, context, settings);
   const RateBasis basis{network, settings.plan.batch, context.async ? context.workers : 1,
                         flags.two_bit};
@@ -119,8 +129,7 @@ Settings choose_settings(const Flags& flags, const RunContext& context) {
   if (context.warmup_epochs && !flags.warmup_epochs) {
     settings.schedule.warmup_epochs = *context.warmup_epochs;
   }
-  for (const auto& warning : {rate_warning(flags, basis), factor_warning(flags),
-                              pixel_scale_warning(flags), compression_warning(flags)}) {
+  for (const auto& warning : {rate_warning(flags, basis), compression_warning(flags)}) {
     if (warning) settings.warnings.push_back(*warning);
   }
   if (const DType before = context.dtype.value_or(flags.dtype); before != flags.dtype) {
@@ -131,13 +140,6 @@ Settings choose_settings(const Flags& flags, const RunContext& context) {
     settings.warnings.emplace_back(
         "a paced device computes nothing, so --data-val is not validated.");
   }
-  if (const std::uint64_t epochs = settings.plan.end_epoch;
-      epochs > 0 && flags.load_epoch.value_or(0) >= epochs) {
-    settings.warnings.push_back(
-        fmt::format("--load-epoch is {} and the run ends at epoch {}, so nothing is trained. Raise "
-                    "--num-epochs.",
-                    *flags.load_epoch, epochs));
-  }
   settings.loss_scale = flags.loss_scale;
   if (flags.dtype == DType::kFloat16 && !flags.loss_scale) settings.loss_scale = LossScale::kUsual;
   settings.decays_biases = is_torchvision(network);
@@ -145,6 +147,7 @@ Settings choose_settings(const Flags& flags, const RunContext& context) {
   settings.log_every = flags.disp_batches.value_or(defaults_for(network).log_every);
   const int cores = std::max(context.cores / context.local_workers, 1);
   settings.compute_threads = flags.compute_threads.value_or(std::max(cores / flags.devices(), 1));
+  require_effects(flags, settings, context);
   return settings;
 }
 

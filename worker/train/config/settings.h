@@ -11,6 +11,7 @@
 #include "worker/nn/networks.h"
 #include "worker/range.h"
 #include "worker/train/config/flags.h"
+#include "worker/train/config/inheritance.h"
 #include "worker/train/config/schedule.h"
 
 namespace paceline {
@@ -27,6 +28,8 @@ struct RunContext {
   std::uint64_t samples = 0;               // to train on; zero without such data
   int classes = 0;                         // of the data; zero without any
   std::optional<ImageShape> native_shape;  // of raw images
+  Inheritance inheritance;
+  bool resumed = false;
   // Those of the run that is resumed.
   std::optional<std::uint64_t> global_batch;
   std::optional<double> warmup_epochs;
@@ -38,6 +41,7 @@ struct Preprocessing {
   Augmentation validation;
   std::vector<float> mean;  // per channel, on the 0-255 scale
   std::vector<float> deviation;
+  bool images_have_input_size = false;  // they are raw ones, which need no resizing
 };
 
 // A run with every default filled in.

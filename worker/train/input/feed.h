@@ -35,6 +35,7 @@ struct Feeds {
   Feed* training = nullptr;    // null if there are no steps
   Feed* validation = nullptr;  // null: no validation
   std::uint64_t validation_samples = 0;
+  std::uint64_t validation_lost = 0;  // besides those, to damage that was found on opening
 };
 
 // Called with the samples that a batch lacks, before it is lent.

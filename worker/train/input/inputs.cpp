@@ -7,14 +7,13 @@
 
 #include "common/base/clock.h"
 #include "common/base/error.h"
-#include "common/base/json.h"
 #include "common/base/units.h"
 #include "common/files/host_resources.h"
-#include "common/run/run_directory.h"
 #include "worker/data/dataset/class_names.h"
 #include "worker/data/dataset/index_cache.h"
 #include "worker/data/image/jpeg_decoder.h"
 #include "worker/data/loader/cpu_placement.h"
+#include "worker/train/input/overlap.h"
 
 namespace paceline {
 namespace {
@@ -24,22 +23,10 @@ constexpr double kGigabyte = 1e9;
 constexpr int kThreadsPerCore = 8;
 constexpr int kMostThreads = 512;
 
-// Those in the model.json of --init-from. None if it has none, or cannot be read.
-std::vector<std::string> initial_class_names(const Flags& flags) {
-  if (flags.init_from.empty() || flags.new_classifier) return {};
-  std::filesystem::path folder = flags.init_from;
-  if (std::error_code ignored; !std::filesystem::is_directory(folder, ignored))
-    folder.remove_filename();
-  try {
-    return read_json(folder / kModelFile).at("class_names");
-  } catch (const Json::exception&) {
-    return {};
-  }
-}
-
-std::vector<std::string> given_class_names(const Flags& flags) {
-  if (!flags.class_names.empty()) return read_class_names(flags.class_names);
-  return flags.data_train.empty() ? initial_class_names(flags) : std::vector<std::string>();
+std::uint64_t lost_on_opening(const Dataset& data) {
+  std::uint64_t samples = 0;
+  for (const DamagedSample& damage : data.info().damaged) samples += damage.samples;
+  return samples;
 }
 
 bool is_named(const Dataset* data) { return !data->info().class_names.empty(); }
@@ -62,28 +49,39 @@ std::string describe_input(const Dataset& data, const Augmentation& augmentation
 
 }  // namespace
 
-Inputs::Inputs(const Flags& flags, KVStore& store)
-    : flags_(&flags), store_(&store), class_names_(given_class_names(flags)) {
-  const bool names_given = !class_names_.empty();
-  training_ = open(flags.data_train, flags.data_train_idx, Split::kTraining);
-  validation_ = open(flags.data_val, flags.data_val_idx, Split::kValidation);
+Inputs::Inputs(const Flags& flags, const Inheritance& inherited, KVStore& store)
+    : flags_(&flags),
+      store_(&store),
+      class_names_(flags.class_names.empty() ? inherited.class_names
+                                             : read_class_names(flags.class_names)),
+      label_offset_(flags.given.contains("--label-offset") ? flags.label_offset
+                                                           : inherited.label_offset) {
+  training_ = open(flags.data_train, flags.data_train_idx, Split::kTraining, inherited.classes);
+  validation_ = open(flags.data_val, flags.data_val_idx, Split::kValidation,
+                     training_ ? std::max(training_->classes(), inherited.classes)
+                               : flags.num_classes.value_or(inherited.classes));
   if (sets().empty()) return;
   check_label_offset();
-  check_initial_classes();
-  if (validation_ && !names_given) check_validation_classes();
+  if (training_) training_images_ = training_->image_fingerprint();
+  if (validation_) validation_images_ = validation_->image_fingerprint();
+  if (training_ && validation_) {
+    const auto warning = check_overlap({training_.get(), flags.data_train, training_images_},
+                                       {validation_.get(), flags.data_val, validation_images_});
+    if (warning) report_warning(*warning);
+  }
   if (flags.cache_gb > 0 && sets().front()->native_shape()) {
     report_warning("--cache-gb does nothing for IDX images, which need no decoding.");
   }
 
   std::uint64_t samples = 0;
-  for (const Dataset* data : sets()) samples += data->size() + data->info().damaged.size();
+  for (const Dataset* data : sets()) samples += data->size() + lost_on_opening(*data);
   max_bad_samples_ = flags.max_bad_samples.value_or(default_max_bad_samples(samples));
   if (store.rank() != 0) return;
   for (const Dataset* data : sets()) report_skipped(data->info().damaged);
 }
 
 std::unique_ptr<Dataset> Inputs::open(const std::string& path, const std::string& index_path,
-                                      Split split) {
+                                      Split split, int numbered_classes) {
   if (path.empty()) return nullptr;
   const auto report_progress = [this, next = Time()](std::string_view activity,
                                                      double fraction) mutable {
@@ -91,14 +89,17 @@ std::unique_ptr<Dataset> Inputs::open(const std::string& path, const std::string
     next = Clock::now() + Seconds(0.05);
     store_->report(InputReport{.activity = std::string(activity), .fraction = fraction});
   };
-  std::unique_ptr<Dataset> data = open_dataset(DataSource{.path = path,
-                                                          .index_path = index_path,
-                                                          .split = split,
-                                                          .label_offset = flags_->label_offset,
-                                                          .class_names = class_names_,
-                                                          .skip_damaged = true,
-                                                          .index_cache = default_index_cache(),
-                                                          .progress = report_progress});
+  std::unique_ptr<Dataset> data =
+      open_dataset(DataSource{.path = path,
+                              .index_path = index_path,
+                              .split = split,
+                              .label_offset = label_offset_,
+                              .class_names = class_names_,
+                              .numbered_classes = class_names_.empty() ? numbered_classes : 0,
+                              .names_from_user = !flags_->class_names.empty(),
+                              .skip_damaged = true,
+                              .index_cache = default_index_cache(),
+                              .progress = report_progress});
   store_->report(InputReport{.fraction = 1});  // without an activity, it ends the last
   for (const std::string& warning : data->info().warnings) report_warning(warning);
   if (class_names_.empty() && !training_) class_names_ = data->info().class_names;
@@ -132,29 +133,8 @@ void Inputs::check_label_offset() {
   if (const Dataset* data = sets().front(); !is_named(data) && !has_label(*data, 0)) {
     report_warning(fmt::format(
         "no image of {} is in class 0. If its labels start at 1, pass --label-offset {}.",
-        training_ ? flags_->data_train : flags_->data_val, flags_->label_offset - 1));
+        training_ ? flags_->data_train : flags_->data_val, label_offset_ - 1));
   }
-}
-
-// Weights for another number of classes are refused by their shape.
-void Inputs::check_initial_classes() {
-  const std::vector<std::string> before = initial_class_names(*flags_);
-  if (before.size() != class_names_.size() || before == class_names_) return;
-  const auto label = std::ranges::mismatch(before, class_names_).in1 - before.begin();
-  report_warning(fmt::format("class {} is '{}' here and '{}' in {}. --class-names sets the order.",
-                             label, class_names_[label], before[label], flags_->init_from));
-}
-
-// Where only one side has names, the numbers are all that there is to go by.
-void Inputs::check_validation_classes() {
-  const bool others_named = training_ && is_named(training_.get());
-  const int found = validation_->classes();
-  const int expected = training_ ? training_->classes() : flags_->num_classes.value_or(found);
-  if (is_named(validation_.get()) == others_named || found == expected) return;
-  report_warning(fmt::format(
-      "{} has {} and {} has {}, but no names to match them by. {}", flags_->data_val,
-      format_count(found, "class"), training_ ? flags_->data_train : "the model", expected,
-      others_named ? "Its labels are taken as they are." : "--class-names gives them."));
 }
 
 std::vector<const Dataset*> Inputs::sets() const {
@@ -229,13 +209,22 @@ std::vector<Setting> Inputs::describe(const Settings& settings) const {
   std::vector<Setting> lines;
   const Preprocessing& preprocessing = settings.preprocessing;
   if (flags_->benchmark) lines.push_back({"training set", "a fixed, random batch in each worker"});
+  const auto add_set = [&](const std::string& split, const std::string& path, const Dataset& data,
+                           std::uint64_t images, const Augmentation& augmentation) {
+    lines.push_back({split + " file", path, true});
+    lines.push_back({split + " set", describe_input(data, augmentation)});
+    // Workers compare it, and so find a host whose copy differs.
+    lines.push_back({split + " images", fmt::format("fingerprint {:08x}", images >> 32)});
+    if (data.info().unused.count > 0) {
+      lines.push_back({"not for " + split, data.info().unused.describe(), true});
+    }
+  };
   if (training_) {
-    lines.push_back({"training file", flags_->data_train, true});
-    lines.push_back({"training set", describe_input(*training_, preprocessing.training)});
+    add_set("training", flags_->data_train, *training_, training_images_, preprocessing.training);
   }
   if (validation_) {
-    lines.push_back({"validation file", flags_->data_val, true});
-    lines.push_back({"validation set", describe_input(*validation_, preprocessing.validation)});
+    add_set("validation", flags_->data_val, *validation_, validation_images_,
+            preprocessing.validation);
   }
   lines.push_back(
       {"pixels", fmt::format("mean {}; deviation {}", fmt::join(preprocessing.mean, ", "),
@@ -247,7 +236,7 @@ std::vector<Setting> Inputs::describe(const Settings& settings) const {
        fmt::format("{}{} on {} in each worker; skips up to {}",
                    pool.on_demand ? "as needed, up to " : "", format_count(pool.threads, "thread"),
                    format_count(pool.cores, "core"),
-                   format_count(max_bad_samples_, "damaged sample")),
+                   format_count(max_bad_samples_, "unusable sample")),
        true});
   if (!JpegDecoder::has_fast_huffman() &&
       std::ranges::any_of(sets(), [](const Dataset* data) { return holds_jpegs(*data); })) {
@@ -285,8 +274,10 @@ Feeds Inputs::make_feeds(const Settings& settings, Device* device, std::vector<s
   options.shuffle = false;
   // The side of the training images must not change what validation sees.
   options.cache_side = options.augmentation.resize;
-  if (validation_) validation_feed_ = make_file_feed(*validation_, options, device, skip);
-  return {training_feed_.get(), validation_feed_.get(), validation_ ? validation_->size() : 0};
+  if (!validation_) return {training_feed_.get()};
+  validation_feed_ = make_file_feed(*validation_, options, device, skip);
+  return {training_feed_.get(), validation_feed_.get(), validation_->size(),
+          lost_on_opening(*validation_)};
 }
 
 }  // namespace paceline

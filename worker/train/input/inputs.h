@@ -17,16 +17,21 @@ namespace paceline {
 // A run's data sets, and the feeds that read them.
 class Inputs {
  public:
-  // Opens the data. The arguments outlive it.
-  Inputs(const Flags& flags, KVStore& store);
+  // Opens the data, in the classes of the first weights. `flags` and `store` outlive it.
+  Inputs(const Flags& flags, const Inheritance& inherited, KVStore& store);
 
   // Fills in what defaults take from the data.
   void add_to(RunContext& context) const;
 
-  // Of the training set's labels; none without such a set.
-  std::optional<std::uint64_t> fingerprint() const {
+  // Of the training set; none without one.
+  std::optional<std::uint64_t> label_fingerprint() const {
     return training_ ? std::optional(training_->fingerprint()) : std::nullopt;
   }
+  std::optional<std::uint64_t> image_fingerprint() const {
+    return training_ ? std::optional(training_images_) : std::nullopt;
+  }
+
+  int label_offset() const { return label_offset_; }
 
   // By label; none if the classes have no names.
   const std::vector<std::string>& class_names() const { return class_names_; }
@@ -45,14 +50,12 @@ class Inputs {
   Feeds make_feeds(const Settings& settings, Device* device, std::vector<std::string> gpus);
 
  private:
-  std::unique_ptr<Dataset> open(const std::string& path, const std::string& index_path,
-                                Split split);
+  std::unique_ptr<Dataset> open(const std::string& path, const std::string& index_path, Split split,
+                                int numbered_classes);
   // These two throw once the job has failed.
   void report_warning(const std::string& text);
   void report_skipped(std::span<const DamagedSample> damage);
   void check_label_offset();
-  void check_initial_classes();
-  void check_validation_classes();
   std::vector<const Dataset*> sets() const;
 
   // The options of the pool and the cache, which all feeds share.
@@ -63,10 +66,13 @@ class Inputs {
   const Flags* flags_;
   KVStore* store_;
   std::vector<std::string> class_names_;
+  int label_offset_;
   std::uint64_t max_bad_samples_ = 0;
   std::unordered_set<std::string> skipped_;  // the locations that were reported
   std::unique_ptr<Dataset> training_;
   std::unique_ptr<Dataset> validation_;
+  std::uint64_t training_images_ = 0;  // fingerprints
+  std::uint64_t validation_images_ = 0;
   std::optional<CacheMemory> cache_;
   std::unique_ptr<Feed> training_feed_;
   std::unique_ptr<Feed> validation_feed_;

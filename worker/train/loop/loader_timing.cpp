@@ -8,6 +8,7 @@
 #include "common/files/host_resources.h"
 #include "worker/kvstore/accounts.h"
 #include "worker/kvstore/position/position.h"
+#include "worker/train/config/flag_effects.h"
 #include "worker/train/config/trainer_phrases.h"
 
 namespace paceline {
@@ -110,6 +111,9 @@ void time_loader(const Flags& flags, const Settings& settings, Inputs& inputs, K
                      .phrases = trainer_phrases()};
   run.settings.push_back({"length", "loading alone, " + format_count(plan.steps(), "step") +
                                         " of " + format_count(plan.batch, "sample")});
+  if (const std::string unused = describe_unused_flags(flags); !unused.empty()) {
+    run.settings.push_back({"unused flags", unused, true});
+  }
   const Feeds feeds = inputs.make_feeds(settings, nullptr, {});
   store.describe(run);
   TimeLimit limit(flags.test_io_seconds);

@@ -46,6 +46,24 @@ Position read_position(const Json& json, std::uint64_t samples) {
   return position;
 }
 
+Json hash_json(std::optional<std::uint64_t> hash) {
+  return hash ? Json(fmt::format("{:016x}", *hash)) : Json();
+}
+
+std::optional<std::uint64_t> read_hash(const Json& json) {
+  if (json.is_null()) return std::nullopt;
+  return std::stoull(json.get<std::string>(), nullptr, 16);
+}
+
+// A program's state has at most 1 MiB. Without the names a resume takes those of the data, and is
+// refused if they differ from the checkpoint's.
+Json inheritance_json(Inheritance inheritance) {
+  constexpr std::size_t kLongest = std::size_t{768} << 10;
+  if (inheritance.file.empty()) return {};
+  if (encode(inheritance).size() > kLongest) inheritance.class_names.clear();
+  return parse_json(encode(inheritance));
+}
+
 ProgramState read(const Json& json) {
   expect(json.at("program") == kProgram, "program");
   if (const std::uint64_t format = count_at(json, "format"); format != kFormat) {
@@ -61,9 +79,15 @@ ProgramState read(const Json& json) {
                      .saved_step = count_at(json, "saved_step")};
   expect(state.global_batch > 0, "global_batch");
   expect(state.warmup_epochs >= 0, "warmup_epochs");
-  if (const Json& labels = json.at("labels"); !labels.is_null()) {
-    state.identity.labels = std::stoull(labels.get<std::string>(), nullptr, 16);
+  state.identity.labels = read_hash(json.at("labels"));
+  state.identity.images = read_hash(json.value("images", Json()));
+  if (const Json inherited = json.value("inheritance", Json()); !inherited.is_null()) {
+    state.inheritance = decode_inheritance(to_line(inherited));
   }
+  for (const Json& part : json.value("recipe", Json::array())) {
+    state.recipe[part.at("name").get<std::string>()] = {part.at("setting"), part.at("flags")};
+  }
+  state.run = json.value("run", "");
   if (const Json dtype = json.value("dtype", Json()); !dtype.is_null()) {
     state.dtype = parse_dtype(dtype.get<std::string>());
   }
@@ -86,10 +110,40 @@ std::string describe_data(const RunIdentity& run) {
                      *run.labels >> 32);
 }
 
+// An indented line for each; or "".
+std::string firm_differences(const RunIdentity& saved, const RunIdentity& now) {
+  std::string differences;
+  if (saved.seed != now.seed) {
+    differences += fmt::format("\n  It has --seed {}, and this run has {}.", saved.seed, now.seed);
+  }
+  if (saved.async != now.async) {
+    differences += saved.async ? "\n  Its --kv-store was async, and this run's is sync."
+                               : "\n  Its --kv-store was sync, and this run's is async.";
+  }
+  if (saved.samples != now.samples || saved.labels != now.labels) {
+    differences += fmt::format("\n  Its training set was {}, and this run's is {}.",
+                               describe_data(saved), describe_data(now));
+    if (saved.samples == now.samples && !saved.images) {
+      differences +=
+          "\n  If its classes were folders named with numbers, list them for --class-names as its "
+          "model.json does.";
+    }
+  }
+  if (saved.paced != now.paced) {
+    differences += saved.paced ? "\n  It had --paced-rate, so its weights are made up."
+                               : "\n  --paced-rate would put made-up updates into its weights.";
+  }
+  return differences;
+}
+
 }  // namespace
 
 std::string encode(const ProgramState& state) {
-  const auto& [seed, async, samples, labels, paced] = state.identity;
+  const auto& [seed, async, samples, labels, paced, images] = state.identity;
+  Json recipe = Json::array();
+  for (const auto& [name, part] : state.recipe) {
+    recipe.push_back({{"name", name}, {"setting", part.setting}, {"flags", part.flags}});
+  }
   Json owed = Json::array();
   for (const Range& range : state.position.owed) owed.push_back({range.begin, range.end});
   Json scale;
@@ -102,7 +156,8 @@ std::string encode(const ProgramState& state) {
                       {"seed", seed},
                       {"async", async},
                       {"samples", samples},
-                      {"labels", labels ? Json(fmt::format("{:016x}", *labels)) : Json()},
+                      {"labels", hash_json(labels)},
+                      {"images", hash_json(images)},
                       {"paced", paced},
                       {"global_batch", state.global_batch},
                       {"warmup_epochs", state.warmup_epochs},
@@ -113,7 +168,10 @@ std::string encode(const ProgramState& state) {
                       {"phase", kPhases.at(static_cast<std::size_t>(state.phase))},
                       {"loss_scale", scale},
                       {"saved_step", state.saved_step},
-                      {"dtype", state.dtype ? Json(name_of(*state.dtype)) : Json()}});
+                      {"dtype", state.dtype ? Json(name_of(*state.dtype)) : Json()},
+                      {"inheritance", inheritance_json(state.inheritance)},
+                      {"recipe", recipe},
+                      {"run", state.run}});
 }
 
 ProgramState decode_program_state(const std::string& text) {
@@ -127,28 +185,22 @@ ProgramState decode_program_state(const std::string& text) {
   }
 }
 
-void require_same_run(const RunIdentity& saved, const RunIdentity& now) {
-  if (saved == now) return;
-  std::string differences;
-  if (saved.seed != now.seed) {
-    differences += fmt::format("\n  It has --seed {}, and this run has {}.", saved.seed, now.seed);
+void require_same_run(const ProgramState& saved, const ProgramState& now, bool allow_changes) {
+  if (const std::string firm = firm_differences(saved.identity, now.identity); !firm.empty()) {
+    fail<CannotResume>(
+        "this run cannot go on from the checkpoint.{}\n  Give the flags that it had, or start a "
+        "new run from its weights with --init-from.",
+        firm);
   }
-  if (saved.async != now.async) {
-    differences += saved.async ? "\n  Its --kv-store was async, and this run's is sync."
-                               : "\n  Its --kv-store was sync, and this run's is async.";
+  std::string changes = forgotten_flags(saved.recipe, now.recipe);
+  if (saved.identity.images && saved.identity.images != now.identity.images) {
+    changes += "\n  Its training set had other images, though as many and with the same labels.";
   }
-  if (saved.samples != now.samples || saved.labels != now.labels) {
-    differences += fmt::format("\n  Its training set was {}, and this run's is {}.",
-                               describe_data(saved), describe_data(now));
-  }
-  if (saved.paced != now.paced) {
-    differences += saved.paced ? "\n  It had --paced-rate, so its weights are made up."
-                               : "\n  --paced-rate would put made-up updates into its weights.";
-  }
+  if (changes.empty() || allow_changes) return;
   fail<CannotResume>(
-      "this run cannot go on from the checkpoint.{}\n  Give the flags that "
-      "it had, or start a new run from its weights with --init-from.",
-      differences);
+      "this run would not go on as the checkpoint's did.{}\n  Give the flags and the data that it "
+      "had. If the change is meant, pass --allow-changes to paceline-worker.",
+      changes);
 }
 
 }  // namespace paceline

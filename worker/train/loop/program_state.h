@@ -6,7 +6,9 @@
 
 #include "common/tensor/dtype.h"
 #include "worker/kvstore/position/position.h"
+#include "worker/train/config/inheritance.h"
 #include "worker/train/config/loss_scale.h"
+#include "worker/train/config/recipe.h"
 
 namespace paceline {
 
@@ -17,6 +19,7 @@ struct RunIdentity {
   std::uint64_t samples = 0;            // in an epoch
   std::optional<std::uint64_t> labels;  // their fingerprint; none: synthetic data
   bool paced = false;                   // so the updates are made up
+  std::optional<std::uint64_t> images;  // their fingerprint; the first release kept none
 
   bool operator==(const RunIdentity&) const = default;
 };
@@ -37,6 +40,11 @@ struct ProgramState {
   std::optional<LossScale> loss_scale;
   std::uint64_t saved_step = 0;  // of the latest checkpoint
   std::optional<DType> dtype;    // none in a checkpoint from before it was recorded
+
+  // Empty in a checkpoint of the first release.
+  Inheritance inheritance;
+  Recipe recipe;
+  std::string run;  // marks the files of --model-prefix as this run's; empty without those
 };
 
 // JSON.
@@ -45,7 +53,8 @@ std::string encode(const ProgramState& state);
 // Throws CannotResume unless `encode` could have written `text`.
 ProgramState decode_program_state(const std::string& text);
 
-// Throws CannotResume with every difference.
-void require_same_run(const RunIdentity& saved, const RunIdentity& now);
+// Throws CannotResume with every difference in their identities, and every flag that `now` has
+// forgotten. With `allow_changes`, only with those that leave the position without a meaning.
+void require_same_run(const ProgramState& saved, const ProgramState& now, bool allow_changes);
 
 }  // namespace paceline

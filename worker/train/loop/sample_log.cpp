@@ -5,13 +5,33 @@
 #include <fmt/ranges.h>
 #include <zlib.h>
 
+#include <array>
+#include <filesystem>
+#include <span>
+#include <string_view>
+
 #include "common/base/error.h"
+#include "common/files/input_file.h"
 
 namespace paceline {
+namespace {
+
+// Lines at the end of any other file would spoil it.
+void require_sample_log(const std::string& path) {
+  constexpr std::string_view kStart = R"({"step":)";
+  if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored)) return;
+  std::array<char, kStart.size()> start{};
+  const std::size_t count = InputFile(path).read_some(0, std::as_writable_bytes(std::span(start)));
+  if (kStart.starts_with(std::string_view(start.data(), count))) return;
+  fail("--log-samples would append to {}, which is no log of samples. Choose another file.", path);
+}
+
+}  // namespace
 
 SampleLog::SampleLog(const std::string& path, int rank, std::size_t image_bytes)
     : path_(path), rank_(rank), image_bytes_(image_bytes) {
   if (path.empty()) return;
+  require_sample_log(path);
   file_ = FileDescriptor(::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
   if (!file_) fail_errno("cannot open --log-samples {}", path);
 }

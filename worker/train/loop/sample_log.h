@@ -19,7 +19,8 @@ class SampleLog {
     std::vector<std::uint32_t> checksums;
   };
 
-  // An empty `path` logs nothing. Throws Error if the file cannot be opened.
+  // An empty `path` logs nothing. Throws Error if the file cannot be opened, or holds something
+  // else.
   SampleLog(const std::string& path, int rank, std::size_t image_bytes);
 
   void note(const BatchView& batch, Samples& samples) const;

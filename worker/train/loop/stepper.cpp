@@ -1,8 +1,10 @@
 #include "worker/train/loop/stepper.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
+#include "common/base/error.h"
 #include "common/files/host_resources.h"
 #include "worker/kvstore/accounts.h"
 
@@ -88,6 +90,13 @@ void Stepper::collect_pass() {
 
 void Stepper::report_step() {
   if (!open_) return;
+  // Mostly its gradients have ended the job by now, but under a loss scale they are only skipped.
+  if (!std::isfinite(open_->score.loss)) {
+    fail(
+        "the loss of step {} is a NaN or an infinity, so training has diverged.\n  Lower --lr, or "
+        "use --dtype bfloat16 or float32.",
+        open_->report.step);
+  }
   open_->report.resident_bytes = resident_bytes();
   log_.write(open_->report.step, open_->report.epoch, open_->samples);
   store_->report(open_->report);

@@ -1,10 +1,10 @@
 #include "worker/train/loop/trainer.h"
 
+#include <span>
+#include <string>
 #include <utility>
 
 #include "common/base/error.h"
-#include "common/program/console.h"
-#include "worker/train/config/initial_weights.h"
 #include "worker/train/loop/validation.h"
 
 namespace paceline {
@@ -19,12 +19,13 @@ BatchAssigner make_assigner(const StepPlan& plan, const Position& start, KVStore
 }  // namespace
 
 Trainer::Trainer(const Flags& flags, const Settings& settings, const Feeds& feeds, Model& model,
-                 KVStore& store, ProgramState start)
+                 KVStore& store, const EpochFiles& files, ProgramState start)
     : flags_(&flags),
       settings_(&settings),
       feeds_(feeds),
       model_(&model),
       store_(&store),
+      files_(&files),
       state_(std::move(start)),
       assigner_(make_assigner(settings.plan, state_.position, store)),
       stepper_(flags, settings, assigner_, feeds.training, model, store) {
@@ -114,8 +115,10 @@ void Trainer::validate_epoch() {
   state_.phase = Phase::kValidated;
   if (feeds_.validation == nullptr) return;
   const Range share = slice_of({0, feeds_.validation_samples}, terms_.members, terms_.place);
-  if (const auto score =
-          score_validation(*model_, *feeds_.validation, share, settings_->batch, *store_)) {
+  const std::optional<Score> score =
+      score_validation(*model_, *feeds_.validation, share, settings_->batch, *store_);
+  review_validation(score, share, feeds_, !flags_->max_bad_samples, *store_);
+  if (score) {
     store_->report(
         ValidationReport{assigner_.position().epoch, score->samples, metrics_of(*score, *flags_)});
   } else {
@@ -125,14 +128,20 @@ void Trainer::validate_epoch() {
 }
 
 void Trainer::save_weights(std::uint64_t epochs) {
-  if (flags_->model_prefix.empty() || terms_.place != 0) return;
-  if (epochs % flags_->save_period.value_or(1) != 0) return;
-  const std::vector<float> weights = model_->weights();
+  if (!files_->is_due(epochs)) return;
+  std::string error;
   try {
-    save_params(model_->graph(), weights, params_path(flags_->model_prefix, epochs));
-  } catch (const std::exception& error) {
-    warn(fmt::format("--model-prefix: {}. Training goes on.", explain(error)));
+    if (terms_.place == 0) files_->save(epochs, model_->weights(), state_.run);
+  } catch (const Error& failure) {
+    if (store_->min_workers() == 0) throw;
+    error = failure.what();
   }
+  if (store_->min_workers() == 0) return;
+  // The others would take this worker's failure for a loss, and finish without the file.
+  std::int64_t failures = error.empty() ? 0 : 1;
+  store_->all_reduce("failures to save .params", std::span(&failures, 1)).wait();
+  if (failures == 0) return;
+  throw Error(error.empty() ? "another worker could not save for --model-prefix" : error);
 }
 
 bool Trainer::is_due(std::uint64_t step) const {

@@ -6,6 +6,7 @@
 #include "worker/kvstore/position/batch_assigner.h"
 #include "worker/train/loop/program_state.h"
 #include "worker/train/loop/stepper.h"
+#include "worker/train/weights/epoch_files.h"
 
 namespace paceline {
 
@@ -15,7 +16,7 @@ namespace paceline {
 class Trainer {
  public:
   Trainer(const Flags& flags, const Settings& settings, const Feeds& feeds, Model& model,
-          KVStore& store, ProgramState start);
+          KVStore& store, const EpochFiles& files, ProgramState start);
 
   void run();
 
@@ -36,6 +37,7 @@ class Trainer {
   Feeds feeds_;
   Model* model_;
   KVStore* store_;
+  const EpochFiles* files_;
   ProgramState state_;  // but the assigner has the position, and the model the loss scale
   Terms terms_;
   BatchAssigner assigner_;

@@ -3,6 +3,8 @@
 #include "common/base/error_types.h"
 #include "tests/support/catch.h"
 #include "tests/support/words.h"
+#include "worker/train/config/flag_effects.h"
+#include "worker/train/config/recipe.h"
 #include "worker/train/model/buckets.h"
 #include "worker/train/model/memory_check.h"
 
@@ -126,12 +128,116 @@ TEST_CASE("a resumed run with another type draws a warning") {
              Says("--dtype was bfloat16 before the checkpoint, and is now float32"));
 }
 
-TEST_CASE("flags that would have no effect or look mistaken draw a warning") {
-  CHECK_THAT(choose("--lr-step-epochs 30 --lr-factor 10").warnings.at(0), Says("turns"));
-  CHECK_THAT(choose("--lr-step-epochs pow2 --lr-factor 0.5").warnings.at(0), Says("no effect"));
-  CHECK_THAT(choose("--rgb-std 0.229,0.224,0.225").warnings.at(0), Says("0-255 scale"));
-  CHECK(choose("--rgb-mean 0 --rgb-std 1,1,1").warnings.empty());
+TEST_CASE("a flag that would do nothing or something else is refused with the way on") {
+  const auto [line, text] = GENERATE(table<std::string, std::string>(
+      {{"--lr-factor 2", "pass --lr-factor 0.5"},
+       {"--lr-step-epochs 30 --lr-factor 10", "pass --lr-factor 0.1"},
+       {"--lr-step-epochs pow2 --lr-factor 0.5", "no effect on the polynomial"},
+       {"--warmup-strategy sqrt", "needs --warmup-epochs"},
+       {"--rgb-mean 0.5 --rgb-std 51", "Pass --rgb-mean 127.5"},
+       {"--rgb-std 0.2", "Pass --rgb-std 51"},
+       {"--resize 20", "enlarged again"},
+       {"--fill-value 127", "needs --pad-size"},
+       {"--random-crop 1", "no room to move"},
+       {"--saturation 0.4", "grey images"},
+       {"--init-from w --initializer xavier", "replaces the weights that --initializer"},
+       {"--init-from w --new-classifier --zero-init-residual", "--zero-init-residual would set"},
+       {"--model-prefix p --save-period 11", "would save nothing in a run of 10 epochs"},
+       {"--model-prefix p --load-epoch 10", "nothing would be trained"},
+       {"--fp16", "--dtype float16"},
+       {"-np 2", "paceline launch -n"},
+       {"--num_gpus=2", "--gpus"},
+       {"--display_every 5", "--disp-batches"}}));
+  CAPTURE(line);
+  CHECK_THROWS_AS(choose(line, kMnist), UsageError);
+  CHECK_THROWS_WITH(choose(line, kMnist), Says(text));
+}
+
+TEST_CASE("the same flags are accepted where they have their effect") {
+  for (const char* line :
+       {"--warmup-strategy sqrt --batch-size 512", "--rgb-mean 0 --rgb-std 1",
+        "--random-crop 1 --pad-size 2 --fill-value 127", "--random-crop 1 --resize 32",
+        "--init-from w --new-classifier --initializer xavier",
+        "--model-prefix p --load-epoch 10 --num-epochs 0"}) {
+    CAPTURE(line);
+    CHECK(choose(line, kMnist).warnings.empty());
+  }
+  CHECK(rate_at("--lr-factor 1", 89) == 1);
+  const Flags no_steps = *parse_flags({"--data-train", "x", "--lr-step-epochs", ""});
+  CHECK(choose_settings(no_steps, kMnist).schedule.kind == Schedule::Kind::kConstant);
   CHECK_THROWS_WITH(parse_flags({"--benchmark", "--init-from", ""}), Says("an empty one"));
+}
+
+TEST_CASE("flags for a part that the run lacks are named") {
+  CHECK(describe_unused_flags(flags_of("--lr 1 --pad-size 2 --compute-threads 1")).empty());
+  CHECK(describe_unused_flags(flags_of("--num-epochs 0 --lr=1 --pad-size 2 --transport tcp")) ==
+        "--lr, --pad-size (with --num-epochs 0); --transport (outside a job)");
+  CHECK(describe_unused_flags(*parse_flags(test::words("--benchmark --cache-gb 1"))) ==
+        "--cache-gb (with --benchmark)");
+}
+
+TEST_CASE("an accuracy that nothing was learned for is refused") {
+  const auto validate = [](const std::string& line) {
+    choose_settings(*parse_flags(test::words("--data-val x --num-epochs 0 " + line)), kMnist);
+  };
+  CHECK_NOTHROW(validate("--init-from w"));
+  CHECK_THROWS_WITH(validate(""), Says("random weights"));
+  CHECK_THROWS_WITH(validate("--init-from w --new-classifier"), Says("random last layer"));
+  const RunContext one{.samples = 9, .classes = 1};
+  CHECK_THROWS_WITH(choose("", one), Says("only one class"));
+  CHECK_NOTHROW(choose("--num-classes 1", one));
+}
+
+TEST_CASE("the first weights give defaults that flags override") {
+  RunContext job = kImageNet;
+  job.inheritance = {.origin = Inheritance::Origin::kDescribed,
+                     .network = "resnet",
+                     .num_layers = 18,
+                     .input = {{3, 100, 100}},
+                     .classes = 1001,
+                     .resize = 150,
+                     .mean = {1, 2, 3},
+                     .deviation = {4, 5, 6}};
+  const Settings same = choose("", job);
+  CHECK((same.network.name == "resnet" && same.network.num_layers == 18));
+  CHECK((same.network.input == ImageShape{3, 100, 100} && same.network.classes == 1001));
+  CHECK(same.preprocessing.validation.resize == 150);
+  CHECK(same.preprocessing.deviation == std::vector<float>{4, 5, 6});
+  const Preprocessing other = choose("--image-shape 3,200,200 --rgb-std 9", job).preprocessing;
+  CHECK(other.validation.resize == 300);
+  CHECK(other.mean == std::vector<float>{1, 2, 3});
+  CHECK(other.deviation == std::vector<float>{9, 9, 9});
+}
+
+TEST_CASE("MXNet's weights get its pixels and params of unknown origin must be told") {
+  RunContext job = kImageNet;
+  job.inheritance.origin = Inheritance::Origin::kMxnet;
+  const Preprocessing cifar = choose("--network resnet --image-shape 3,28,28", job).preprocessing;
+  CHECK((cifar.deviation == std::vector<float>{1, 1, 1} && cifar.validation.resize == 0));
+  CHECK(cifar.mean[0] == Approx(123.68));
+  CHECK(choose("--network resnet", job).preprocessing.validation.resize == 256);
+  job.inheritance.origin = Inheritance::Origin::kUnmarkedParams;
+  CHECK_THROWS_WITH(choose("--network resnet", job), Says("--rgb-std 1,1,1"));
+  CHECK(choose("--network resnet --rgb-std 1", job).preprocessing.deviation[0] == 1);
+  CHECK(choose("--network mlp --image-shape 1,28,28", job).preprocessing.deviation[0] == 255);
+  CHECK(choose("--network resnet18", job).preprocessing.deviation[0] == Approx(58.395));
+}
+
+TEST_CASE("a resume that forgets a flag is found and one that changes it is not") {
+  const auto forgotten = [](const std::string& before, const std::string& now) {
+    return forgotten_flags(recipe_of(flags_of(before), choose(before)),
+                           recipe_of(flags_of(now), choose(now)));
+  };
+  for (const std::string flag :
+       {"--optimizer adam", "--mom 0.5", "--wd 0", "--no-wd-norm", "--label-smoothing 0.1",
+        "--lr 0.3", "--lr-schedule poly", "--lr-step-epochs 3", "--num-epochs 7", "--batch-size 9",
+        "--augment none", "--brightness 0.1", "--data-val v", "--wire-dtype float16",
+        "--gc-type 2bit", "--loss-scale 4", "--model-prefix p"}) {
+    CHECK_THAT(forgotten(flag, ""), Says("It had " + flag + ","));
+    CHECK(forgotten("", flag).empty());
+  }
+  CHECK(forgotten("--lr 0.3 --num-epochs 7", "--lr=0.2 --num-epochs 9").empty());
+  CHECK(forgotten("--optimizer sgd --max-steps 5 --disp-batches 1", "").empty());
 }
 
 TEST_CASE("flags that cannot hold are usage errors with the cause") {

@@ -1,28 +1,26 @@
-#include "worker/train/config/initial_weights.h"
+#include "worker/train/weights/initial_weights.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>
+#include <string_view>
+#include <utility>
 
 #include "common/base/error.h"
 #include "common/base/json.h"
-#include "common/program/console.h"
 #include "common/run/checkpoint_folder.h"
 #include "common/run/checkpoint_manifest.h"
 #include "common/run/run_directory.h"
 #include "common/tensor/safetensors.h"
 #include "common/tensor/update_kernels.h"
-#include "worker/train/config/params_file.h"
+#include "worker/train/weights/params_file.h"
 
 namespace paceline {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::string_view kLearned = "arg:";
-constexpr std::string_view kStatistic = "aux:";
 
 // A run that has not finished may still have the model of the one that it replaces or extends.
 bool has_current_model(const fs::path& run) {
@@ -41,19 +39,18 @@ fs::path weights_in(const fs::path& folder) {
   } catch (const Error&) {
     fail("{} is a folder with neither {} nor a checkpoint", folder.string(), kWeightsFile);
   }
-  for (std::size_t index = 0;; ++index) {
-    const std::string name = checkpoints[index];
-    try {
-      verify_checkpoint(name);
-      return checkpoints[index] / kWeightsFile;
-    } catch (const NewerFormat& error) {
-      fail("cannot use {}: {}", name, error.what());
-    } catch (const Error& error) {
-      if (index + 1 == checkpoints.size()) fail("{} is damaged: {}", name, error.what());
-      warn(fmt::format("{} is damaged: {}. Falling back to {}.", name, error.what(),
-                       checkpoints[index + 1].string()));
-    }
+  const std::string newest = checkpoints.front();
+  try {
+    verify_checkpoint(newest);
+  } catch (const NewerFormat& error) {
+    fail("cannot use {}: {}", newest, error.what());
+  } catch (const Error& error) {
+    fail("{} is damaged: {}{}", newest, error.what(),
+         checkpoints.size() == 1 ? ""
+                                 : fmt::format("\n  For the weights before it, pass --init-from {}",
+                                               checkpoints[1].string()));
   }
+  return checkpoints.front() / kWeightsFile;
 }
 
 // The tensors of a file, by the names that they have in a network.
@@ -63,8 +60,9 @@ std::map<std::string, const TensorHeader*> by_name(const std::vector<TensorHeade
       tensors, [&](const TensorHeader& tensor) { return tensor.name.starts_with(kWrapper); });
   std::map<std::string, const TensorHeader*> named;
   for (const TensorHeader& tensor : tensors) {
-    const bool marked = tensor.name.starts_with(kLearned) || tensor.name.starts_with(kStatistic);
-    const std::size_t prefix = wrapped ? kWrapper.size() : marked ? kLearned.size() : 0;
+    const bool marked =
+        tensor.name.starts_with(kLearnedMark) || tensor.name.starts_with(kStatisticMark);
+    const std::size_t prefix = wrapped ? kWrapper.size() : marked ? kLearnedMark.size() : 0;
     // Of two with one name, the second stays as it is, and is then found to be left over.
     if (!named.emplace(tensor.name.substr(prefix), &tensor).second) named[tensor.name] = &tensor;
   }
@@ -74,13 +72,15 @@ std::map<std::string, const TensorHeader*> by_name(const std::vector<TensorHeade
 // "fc1" for "fc1_weight" and for "fc1.bias".
 std::string layer_of(const std::string& name) { return name.substr(0, name.find_last_of("._")); }
 
-template <typename Reader>
-void load_from(const Reader& file, const fs::path& path, const Graph& graph, std::span<float> flat,
-               bool new_classifier) {
+using Matches = std::vector<std::pair<const Parameter*, const TensorHeader*>>;
+
+// Throws Error with the first thing that does not fit.
+Matches match_tensors(const std::vector<TensorHeader>& tensors, const fs::path& path,
+                      const Graph& graph, bool new_classifier) {
   const std::string misfit = fmt::format("{} does not fit {}", path.string(), graph.name());
   const std::size_t classifier = graph.parameters().back().layer;
-  auto unused = by_name(file.tensors());
-  std::vector<std::pair<const Parameter*, const TensorHeader*>> matches;
+  auto unused = by_name(tensors);
+  Matches matches;
   bool classifier_found = false;
   for (const Parameter& parameter : graph.parameters()) {
     const auto entry = unused.extract(parameter.name);
@@ -106,7 +106,14 @@ void load_from(const Reader& file, const fs::path& path, const Graph& graph, std
   if (!unused.empty() && !renamed_classifier) {
     fail("{}: the network has no '{}'", misfit, unused.begin()->second->name);
   }
-  for (const auto& [parameter, tensor] : matches) {
+  return matches;
+}
+
+template <typename Reader>
+void load_from(const Reader& file, const fs::path& path, const Graph& graph, std::span<float> flat,
+               bool new_classifier) {
+  for (const auto& [parameter, tensor] :
+       match_tensors(file.tensors(), path, graph, new_classifier)) {
     const std::vector<float> values = file.read_floats(tensor->name);
     if (!all_finite(values)) {
       fail("'{}' in {} holds a NaN or an infinity", parameter->name, path.string());
@@ -117,33 +124,55 @@ void load_from(const Reader& file, const fs::path& path, const Graph& graph, std
 
 }  // namespace
 
-void load_weights(const Graph& graph, const fs::path& path, std::span<float> flat,
-                  bool new_classifier) {
+fs::path find_weights(const fs::path& path) {
   std::error_code ignored;
-  const fs::path file = fs::is_directory(path, ignored) ? weights_in(path) : path;
+  return fs::is_directory(path, ignored) ? weights_in(path) : path;
+}
+
+bool weights_fit(const Graph& graph, const fs::path& file) {
+  const std::vector<TensorHeader> tensors =
+      is_params_file(file) ? ParamsReader(file).tensors() : SafetensorsReader(file).tensors();
+  try {
+    match_tensors(tensors, file, graph, false);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+void load_weights(const Graph& graph, const fs::path& file, std::span<float> flat,
+                  bool new_classifier) {
   if (is_params_file(file)) return load_from(ParamsReader(file), file, graph, flat, new_classifier);
   load_from(SafetensorsReader(file), file, graph, flat, new_classifier);
 }
 
-fs::path params_path(const std::string& prefix, std::uint64_t epoch) {
-  return fmt::format("{}-{:04}.params", prefix, epoch);
-}
-
-void save_params(const Graph& graph, std::span<const float> flat, const fs::path& path) {
-  std::vector<TensorHeader> tensors;
-  for (const Parameter& parameter : graph.parameters()) {
-    const std::string mark(is_running_statistic(parameter.kind) ? kStatistic : kLearned);
-    tensors.push_back({mark + parameter.name, "F32", shape_in_file(parameter.layout)});
+void reorder_classes(const Graph& graph, const std::vector<std::string>& before,
+                     const std::vector<std::string>& now, std::span<float> flat) {
+  std::map<std::string_view, std::size_t> outputs;
+  for (const std::string& name : before) outputs.emplace(name, outputs.size());
+  const auto is_known = [&](const std::string& name) { return outputs.contains(name); };
+  if (now.size() != before.size() || !std::ranges::all_of(now, is_known)) {
+    for (std::size_t label = 0; label < now.size(); ++label) {
+      if (!is_known(now[label]) || outputs[now[label]] == label) continue;
+      fail<UsageError>(
+          "--class-names makes '{}' class {}, and the first weights have it as class {}.\n  Drop "
+          "--class-names to keep their classes, or pass --new-classifier.",
+          now[label], label, outputs[now[label]]);
+    }
+    return;
   }
-  std::error_code ignored;
-  fs::create_directories(path.parent_path(), ignored);
-  std::vector<float> values;
-  write_params(path, tensors, [&](std::size_t index) -> std::span<const float> {
+  for (const std::size_t index : graph.layers()[graph.parameters().back().layer].parameters) {
     const Parameter& parameter = graph.parameters()[index];
-    values.resize(parameter.count);
-    to_file_order(parameter.layout, flat.subspan(parameter.offset, parameter.count), values);
-    return values;
-  });
+    const std::span<float> values = flat.subspan(parameter.offset, parameter.count);
+    std::vector<float> old(parameter.count);
+    to_file_order(parameter.layout, values, old);
+    std::vector<float> moved = old;
+    const std::size_t row = parameter.count / graph.classes();
+    for (std::size_t label = 0; label < now.size(); ++label) {
+      std::copy_n(&old[outputs[now[label]] * row], row, &moved[label * row]);
+    }
+    to_memory_order(parameter.layout, moved, values);
+  }
 }
 
 }  // namespace paceline

@@ -1,4 +1,4 @@
-#include "worker/train/config/params_file.h"
+#include "worker/train/weights/params_file.h"
 
 #include <fstream>
 
@@ -18,6 +18,15 @@ const std::vector<float> kMatrix{0, 0, 0, 1.5F, 0, -2, 0, 0, 0, 0, 0.25F, 3};
 
 std::string bytes_of(const std::filesystem::path& path) {
   return read_small_file(path, 1 << 20, "a fixture");
+}
+
+void write_matrix(const std::filesystem::path& path, const std::string& name) {
+  std::ofstream file(path);
+  stream_params(
+      {{name, "F32", {4, 3}}}, [](std::size_t) { return std::span(kMatrix); },
+      [&](std::span<const std::byte> bytes) {
+        file.write(reinterpret_cast<const char*>(bytes.data()), std::ssize(bytes));
+      });
 }
 
 TEST_CASE("every version of MXNet's params is read") {
@@ -42,8 +51,7 @@ TEST_CASE("params of other widths and sparse ones give the same floats") {
 
 TEST_CASE("params are written with the bytes that MXNet gives an array") {
   const TempDir folder;
-  write_params(folder / "a", {{"arg:matrix", "F32", {4, 3}}},
-               [](std::size_t) { return std::span(kMatrix); });
+  write_matrix(folder / "a", "arg:matrix");
   CHECK(ParamsReader(folder / "a").read_floats("arg:matrix") == kMatrix);
   constexpr std::size_t kListHeader = 24;
   constexpr std::size_t kArray = 40 + 12 * sizeof(float);
@@ -60,6 +68,17 @@ TEST_CASE("params that are cut short anywhere or too long are refused") {
   }
   std::ofstream(folder / "long") << whole << "xy";
   CHECK_THROWS_WITH(ParamsReader(folder / "long"), Says("2 bytes follow"));
+}
+
+TEST_CASE("params with too many arrays or too long a name are refused by the claim alone") {
+  const TempDir folder;
+  write_matrix(folder / "a", std::string(4096, 'n'));
+  CHECK_NOTHROW(ParamsReader(folder / "a"));
+  write_matrix(folder / "a", std::string(4097, 'n'));
+  CHECK_THROWS_WITH(ParamsReader(folder / "a"), Says("the limit is 4096"));
+  std::ofstream(folder / "b") << bytes_of(folder / "a").substr(0, 16)
+                              << std::string("\xA1\x86\1\0\0\0\0\0", 8);
+  CHECK_THROWS_WITH(ParamsReader(folder / "b"), Says("claims 100001 arrays"));
 }
 
 TEST_CASE("a safetensors header of the length that marks params is not taken for them") {

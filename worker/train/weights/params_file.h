@@ -17,16 +17,21 @@
 
 namespace paceline {
 
+// What Module's files have before the name of an array.
+inline constexpr std::string_view kLearnedMark = "arg:";
+inline constexpr std::string_view kStatisticMark = "aux:";
+
 // Whether the file starts as one of these does. Throws Error if it cannot be read.
 bool is_params_file(const std::filesystem::path& path);
 
-// Writes float32 arrays atomically, as MXNet 1.x does. `values_of(i)` gives the row-major values of
-// `tensors[i]`, which need only last until its next call.
-void write_params(const std::filesystem::path& path, const std::vector<TensorHeader>& tensors,
-                  const std::function<std::span<const float>(std::size_t index)>& values_of);
+// Gives `write` the bytes of a file of float32 arrays, as MXNet 1.x has them. `values_of(i)` gives
+// the row-major values of `tensors[i]`, which need only last until its next call.
+void stream_params(const std::vector<TensorHeader>& tensors,
+                   const std::function<std::span<const float>(std::size_t index)>& values_of,
+                   const std::function<void(std::span<const std::byte>)>& write);
 
 // Reads every version of the format. The constructor checks each size against the file, and throws
-// Error; also for arrays without names, or more than a million.
+// Error; also for arrays without names, over 100,000 arrays, or a name of over 4,096 bytes.
 class ParamsReader {
  public:
   explicit ParamsReader(const std::filesystem::path& path);

@@ -1,4 +1,4 @@
-#include "worker/train/config/params_file.h"
+#include "worker/train/weights/params_file.h"
 
 #include <algorithm>
 #include <array>
@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "common/base/error.h"
-#include "common/files/atomic_file.h"
 #include "common/tensor/dtype.h"
 
 namespace paceline {
@@ -23,7 +22,8 @@ constexpr std::uint64_t kListMagic = 0x112;
 constexpr std::uint32_t kVersion1 = 0xF993FAC8;
 constexpr std::uint32_t kVersion2 = 0xF993FAC9;  // adds sparse storage
 constexpr std::uint32_t kVersion3 = 0xF993FACA;  // NumPy's shapes: no axes is a scalar
-constexpr std::uint64_t kMostArrays = 1'000'000;
+constexpr std::uint64_t kMostArrays = 100'000;
+constexpr std::uint64_t kLongestArrayName = 4096;
 constexpr std::uint32_t kMostAxes = 32;
 constexpr std::int32_t kCpu = 1;
 
@@ -65,6 +65,9 @@ class Parser {
 
   std::string name() {
     const auto length = number<std::uint64_t>();
+    if (length > kLongestArrayName) {
+      fail("a name claims {} bytes; the limit is {}", length, kLongestArrayName);
+    }
     const std::uint64_t offset = skip(length);
     std::string text(length, '\0');
     file_->read(offset, std::as_writable_bytes(std::span(text)));
@@ -109,9 +112,11 @@ class Parser {
   template <typename Side>
   Shape sides(std::uint32_t axes) {
     if (axes > kMostAxes) fail("an array claims {} axes", axes);
+    std::vector<Side> stated(axes);
+    const std::span<std::byte> bytes = std::as_writable_bytes(std::span(stated));
+    file_->read(skip(bytes.size()), bytes);
     Shape shape;
-    while (shape.size() < axes) {
-      const auto side = number<Side>();
+    for (const Side side : stated) {
       if (std::cmp_less(side, 0)) fail("an array has a side of {}", side);
       shape.push_back(side);
     }
@@ -207,9 +212,9 @@ bool is_params_file(const std::filesystem::path& path) {
   return count >= sizeof(kListMagic) && start[0] == kListMagic && start[1] == 0;
 }
 
-void write_params(const std::filesystem::path& path, const std::vector<TensorHeader>& tensors,
-                  const std::function<std::span<const float>(std::size_t index)>& values_of) {
-  AtomicFile file(path);
+void stream_params(const std::vector<TensorHeader>& tensors,
+                   const std::function<std::span<const float>(std::size_t index)>& values_of,
+                   const std::function<void(std::span<const std::byte>)>& write) {
   std::string bytes;
   append(bytes, kListMagic, std::uint64_t{0}, std::uint64_t{tensors.size()});
   for (std::size_t index = 0; index < tensors.size(); ++index) {
@@ -218,19 +223,18 @@ void write_params(const std::filesystem::path& path, const std::vector<TensorHea
     append(bytes, kVersion2, std::int32_t{0}, static_cast<std::uint32_t>(shape.size()));
     for (const std::uint64_t side : shape) append(bytes, side);
     append(bytes, kCpu, std::int32_t{0}, kFloat32);
-    file.write(std::as_bytes(std::span(bytes)));
+    write(std::as_bytes(std::span(bytes)));
     bytes.clear();
     const std::span<const float> values = values_of(index);
     invariant(values.size() == element_count(shape), "an array does not fit its shape");
-    file.write(std::as_bytes(values));
+    write(std::as_bytes(values));
   }
   append(bytes, std::uint64_t{tensors.size()});
   for (const TensorHeader& tensor : tensors) {
     append(bytes, std::uint64_t{tensor.name.size()});
     bytes += tensor.name;
   }
-  file.write(std::as_bytes(std::span(bytes)));
-  file.commit();
+  write(std::as_bytes(std::span(bytes)));
 }
 
 ParamsReader::ParamsReader(const std::filesystem::path& path) : file_(path) {

@@ -11,11 +11,25 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, ImageStat
 from safetensors.torch import load_file
 from torch.nn import functional
 
 ACTIVATIONS = {"none": lambda x: x, "relu": torch.relu, "tanh": torch.tanh}
+
+
+def open_image(path: Path) -> Image.Image:
+    """As the trainer decodes it: upright, in 8 bits, and without alpha."""
+    image = ImageOps.exif_transpose(Image.open(path))
+    if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip
+        image = image.convert("I").point(lambda value: value / 257 + 0.5).convert("L")
+    image = image.convert("RGBA")
+    *colours, alpha = ImageStat.Stat(image).extrema
+    if all(high - low <= 4 for low, high in colours) and alpha[1] - alpha[0] > 4:
+        # The picture lies in alpha alone, as a drawing on a clear canvas does.
+        paper = "white" if min(low for low, _ in colours) < 128 else "black"
+        image = Image.alpha_composite(Image.new("RGBA", image.size, paper), image)
+    return image.convert("RGB")
 
 
 class Classifier:
@@ -32,7 +46,7 @@ class Classifier:
         channels, height, width = (
             self.description["input"][name] for name in ("channels", "height", "width")
         )
-        image = ImageOps.exif_transpose(Image.open(path)).convert("L" if channels == 1 else "RGB")
+        image = open_image(path).convert("L" if channels == 1 else "RGB")
         size = image.size
         if side := self.description["preprocessing"]["resize_shorter_side"]:
             size = (image.width * side // min(size), image.height * side // min(size))

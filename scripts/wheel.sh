@@ -30,6 +30,17 @@ for library in "$tree"/paceline.libs/*; do
   [[ "$name" == libjbig* ]] || carried+=("/usr/lib/$(g++ -print-multiarch)/$name")
 done
 metadata="$(echo "$tree"/*.dist-info)"
+# auditwheel's bill of materials would still list libjbig.
+python - "$metadata" <<'PYTHON'
+import json, pathlib, sys
+for path in pathlib.Path(sys.argv[1]).glob("sboms/*.json"):
+    bill = json.loads(path.read_text())
+    bill["components"] = [part for part in bill["components"] if "libjbig" not in part["name"]]
+    bill["dependencies"] = [part for part in bill["dependencies"] if "libjbig" not in part["ref"]]
+    for part in bill["dependencies"]:
+        part["dependsOn"] = [ref for ref in part.get("dependsOn", []) if "libjbig" not in ref]
+    path.write_text(json.dumps(bill))
+PYTHON
 "$root/scripts/licenses.sh" "$metadata/licenses/carried" "${carried[@]}" /usr/include/dlpack/dlpack.h
 # The build took pybind11 from pip, and not from the system.
 cp "$stage"/tools/lib/python*/site-packages/pybind11-*.dist-info/licenses/LICENSE \

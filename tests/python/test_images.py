@@ -1,6 +1,8 @@
 """The loader's and the packer's pixels beside Pillow's, for every format and orientation."""
 
 import io
+import re
+import shutil
 import struct
 import subprocess
 import sys
@@ -11,8 +13,9 @@ from PIL import Image
 
 from conftest import PROGRAMS, ROOT
 
-sys.path.append(str(ROOT / "tests/parity"))
+sys.path += [str(ROOT / "examples"), str(ROOT / "tests/parity")]
 
+import predict
 from image_variants import as_pillow_reads, picture, saved, tiff, variants
 
 # No side is a whole number of bytes, blocks or tiles.
@@ -87,6 +90,27 @@ def test_a_drawing_on_a_clear_canvas_is_not_blank(tmp_path, ink, paper):
     files += [saved(indexed, kind, transparency=0, optimize=False) for kind in ("PNG", "GIF")]
     loaded = load(class_folder(tmp_path, files))
     assert len(loaded) == 6 and (loaded == numpy.where(strokes, ink, paper)[..., None]).all()
+    for path, pixels in zip(sorted(tmp_path.glob("data/class/*")), loaded, strict=True):
+        assert (pixels == predict.open_image(path)).all()
+
+
+def test_the_example_for_prediction_scales_16_bits_as_the_loader_does(tmp_path):
+    (loaded,) = load(class_folder(tmp_path, [GROUPS["PNG"]["grey-16"]]))
+    assert (loaded == predict.open_image(tmp_path / "data/class/000.jpg")).all()
+
+
+def test_tiffs_decode_with_the_stand_in_for_libjbig_that_packages_carry(tmp_path, monkeypatch):
+    linked = run("ldd", PROGRAMS / "paceline-pack").stdout
+    if "libjbig" not in linked:
+        pytest.skip("this libtiff has no JBIG")
+    for path in re.findall(r"lib(?:jbig|tiff)\S+ => (\S+)", linked):
+        shutil.copy(path, tmp_path)
+    assert run(ROOT / "scripts/without_jbig.sh", tmp_path).returncode == 0
+    (stand_in,) = tmp_path.glob("libjbig*")
+    assert b"JBIG" not in stand_in.read_bytes()
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    assert str(stand_in) in run("ldd", PROGRAMS / "paceline-pack").stdout
+    assert (load(class_folder(tmp_path, [GROUPS["TIFF"]["tiled"]])) == PICTURE).all()
 
 
 JPEG = saved(PICTURE, "JPEG")

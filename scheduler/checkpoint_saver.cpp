@@ -4,9 +4,7 @@
 
 #include "common/base/error.h"
 #include "common/base/units.h"
-#include "common/files/atomic_file.h"
 #include "common/files/host_resources.h"
-#include "common/run/run_directory.h"
 
 namespace paceline {
 namespace {
@@ -24,11 +22,14 @@ CheckpointSaver::CheckpointSaver(Recorder& recorder, int servers, const Checkpoi
                                  std::optional<Resumption> resumption)
     : recorder_(recorder),
       directory_(recorder.config().directory),
-      writer_(CheckpointFolder(directory_), options.keep.value_or(kUsuallyKept)),
+      options_(resumption ? with_habits_of(*resumption, options) : options),
+      writer_(CheckpointFolder(directory_), options_.keep,
+              resumption ? find_nonfinite(resumption->checkpoint.keys, false).infinities : 0),
       coordinator_(
-          servers, options, take_point(resumption),
+          servers, options_, take_point(resumption),
           {[this] {
-             const RunHistory history = recorder_.history(Clock::now());
+             RunHistory history = recorder_.history(Clock::now());
+             history.habits = {options_.keep, options_.every_steps};
              return CheckpointCoordinator::History{history.progress.steps, format_history(history)};
            },
            [this](Checkpoint checkpoint) {
@@ -47,6 +48,12 @@ CheckpointSaver::CheckpointSaver(Recorder& recorder, int servers, const Checkpoi
                  fmt::format("Resuming from {}, after {}", newest_.string(),
                              format_count(coordinator_.terms().step(), "step")),
                  Clock::now());
+  if (options_.keep == kMostKept && !options.keep) {
+    recorder_.print("Keeping every checkpoint. Pass --keep-checkpoints to keep fewer.");
+  } else if (options_.keep != options.keep) {
+    recorder_.print(fmt::format("Keeping {}, as before",
+                                format_count(options_.keep.value_or(0), "checkpoint")));
+  }
 }
 
 void CheckpointSaver::on_event(const job_event::Any& event) {
@@ -90,6 +97,11 @@ void CheckpointSaver::report_outcomes(Time now) {
     for (const std::filesystem::path& old : outcome.removed) {
       print_warning(fmt::format("the disk is nearly full, so {} was removed early", old.string()));
     }
+    if (!outcome.pinned.empty()) {
+      recorder_.print(fmt::format("More values are infinite than in {}, so that is kept as well",
+                                  outcome.pinned.string()));
+    }
+    unsaved_ = outcome.error;
     if (outcome.error.empty()) {
       newest_ = outcome.path;
       recorder_.note(
@@ -122,6 +134,7 @@ void CheckpointSaver::finish_writing(const std::function<bool()>& keep_waiting) 
   if (abandoned_) writer_.await(4 * kPollPeriod);
   report_outcomes(Clock::now());
   if (!abandoned_) return;
+  unsaved_ = "it was abandoned";
   try {
     // A checkpoint has its name before the writer has synced the folder and reported it.
     if (const auto kept = CheckpointFolder(directory_).list(); !kept.empty())
@@ -142,28 +155,35 @@ void CheckpointSaver::name_the_newest() {
                               (own ? directory_ : newest_).string()));
 }
 
-std::string CheckpointSaver::save_model() {
+SavedModel CheckpointSaver::save_model(bool wanted) {
+  if (wanted && streamed_model_.begun()) {
+    return save_final_model(directory_, {model_json_, find_nonfinite(streamed_model_.whole_draft()),
+                                         [&](const auto& path) { streamed_model_.publish(path); }});
+  }
+  if (!wanted || model_.empty()) return save_no_model(directory_);
+  return save_final_model(directory_,
+                          {model_json_, find_nonfinite(model_.keys(), !model_json_.empty()),
+                           [&](const auto& path) { model_.save(path); }});
+}
+
+std::string CheckpointSaver::save_results(bool wanted) {
+  SavedModel saved;
   try {
-    if (streamed_model_.begun()) {
-      streamed_model_.publish();
-    } else if (model_.empty()) {
-      return "";
-    } else {
-      // A network that is described is one that others will load.
-      model_.save(directory_ / kWeightsFile, !model_json_.empty());
-    }
-    if (model_json_.empty()) {
-      std::error_code ignored;
-      std::filesystem::remove(directory_ / kModelFile, ignored);
-    } else {
-      write_file_atomically(directory_ / kModelFile, model_json_);
-    }
-    return "";
+    saved = save_model(wanted);
   } catch (const std::bad_alloc&) {
     return "too little memory to save the model";
-  } catch (const Error& error) {
+  } catch (const std::runtime_error& error) {
     return error.what();
   }
+  recorder_.set_model(saved.weights);
+  if (!saved.earlier.empty()) {
+    recorder_.print(fmt::format("This run's model {}, so the earlier one was moved to {}",
+                                saved.weights.empty() ? "was not written" : "has more infinities",
+                                saved.earlier.string()));
+  }
+  if (unsaved_.empty()) return "";
+  return fmt::format("training has ended, but its last checkpoint was not saved: {}.{}", unsaved_,
+                     saved.weights.empty() ? "" : "\n  The model is in " + saved.weights.string());
 }
 
 }  // namespace paceline

@@ -7,6 +7,7 @@
 
 #include "scheduler/checkpoint/checkpoint_coordinator.h"
 #include "scheduler/checkpoint/checkpoint_writer.h"
+#include "scheduler/checkpoint/final_model.h"
 #include "scheduler/checkpoint/model_collector.h"
 #include "scheduler/checkpoint/model_writer.h"
 #include "scheduler/record/recorder.h"
@@ -37,16 +38,20 @@ class CheckpointSaver {
   // These are for after the job's end. `keep_waiting` is asked several times a second.
   void finish_writing(const std::function<bool()>& keep_waiting);
   void name_the_newest();
-  // Returns why it could not, or "".
-  std::string save_model();
+  // For a job that has succeeded, whose workers may have `wanted` no model. Returns why the model
+  // or the last checkpoint is missing, or "".
+  std::string save_results(bool wanted);
 
  private:
+  SavedModel save_model(bool wanted);
   void report_outcomes(Time now);
   void print_warning(const std::string& text) { recorder_.print("warning: " + printable(text)); }
 
   Recorder& recorder_;
   std::filesystem::path directory_;
   std::filesystem::path newest_;  // written or resumed
+  CheckpointOptions options_;
+  std::string unsaved_;  // why the last checkpoint is not there
   CheckpointWriter writer_;
   CheckpointCoordinator coordinator_;
   ModelCollector model_;

@@ -10,6 +10,7 @@
 #include "common/net/channel.h"
 #include "common/net/stray_log.h"
 #include "common/program/program.h"
+#include "common/run/own_files.h"
 #include "common/run/run_directory.h"
 #include "scheduler/launcher_input.h"
 #include "scheduler/record/status.h"
@@ -33,7 +34,7 @@ class Daemon {
                  (job.min_workers > 0 ? 2 : 1) * job.workers + job.servers),
         run_(open_run(job, recorder, checkpoints)),
         job_(run_.complete(job)),
-        status_file_(recorder.directory / kStatusFile) {}
+        directory_(recorder.directory) {}
 
   void run() {
     for (auto& early : std::exchange(backlog_, {}))
@@ -42,8 +43,7 @@ class Daemon {
       publish_status();
       turn();
     }
-    std::error_code ignored;
-    std::filesystem::remove(status_file_, ignored);
+    withdraw_status();
     connected_.erase(job_.outcome().silent_peer);
     const Time end = Clock::now();
     const auto keep_waiting = [this] {
@@ -161,12 +161,22 @@ class Daemon {
   void publish_status() {
     if (Clock::now() - published_ < kStatusPeriod) return;
     published_ = Clock::now();
-    const std::filesystem::path draft = status_file_.string() + ".new";
+    const std::filesystem::path draft = directory_ / ".paceline-status.tmp";
     std::error_code ignored;
-    if (std::ofstream(draft) << status_json(job_) << std::flush) {
-      std::filesystem::rename(draft, status_file_, ignored);
-    } else {
-      std::filesystem::remove(draft, ignored);
+    try {
+      if (std::ofstream(draft) << status_json(job_) << std::flush)
+        return std::filesystem::rename(draft, place_run_file(directory_, kStatusFile), ignored);
+    } catch (const Error&) {
+      // The next one may succeed.
+    }
+    std::filesystem::remove(draft, ignored);
+  }
+
+  void withdraw_status() const {
+    try {
+      remove_run_file(directory_, kStatusFile);
+    } catch (const Error& error) {
+      warn(error.what());
     }
   }
 
@@ -177,7 +187,7 @@ class Daemon {
   RunWriter run_;
   Job job_;
   std::set<PeerId> connected_;
-  std::filesystem::path status_file_;
+  std::filesystem::path directory_;
   StrayLog strangers_;
   StrayLog strays_;  // apart, so that a port scan cannot hide why a member was refused
   Time ticked_;

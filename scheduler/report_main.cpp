@@ -7,6 +7,7 @@
 #include "common/program/command_line.h"
 #include "common/program/console.h"
 #include "common/program/program.h"
+#include "common/run/own_files.h"
 #include "common/run/run_directory.h"
 #include "scheduler/report/report.h"
 #include "scheduler/report/run_reader.h"
@@ -27,6 +28,10 @@ struct Request {
   }
 
   void write(const fs::path& path, const std::string& page) const {
+    if (is_taken(path, kReportFile)) {
+      fail("{} is not one of Paceline's pages, so it is not replaced. Name another with --out.",
+           path.string());
+    }
     write_file_atomically(path, page);
     say(fmt::format("Wrote {}\n", printable(path.string())));
   }
@@ -38,7 +43,7 @@ void report_several(const Request& request) {
     const RunRecord run = read_run(directory);
     points.emplace_back(run);
     try {
-      request.write(directory / kReportFile, run_page(run));
+      request.write(place_run_file(directory, kReportFile), run_page(run));
     } catch (const Error& error) {
       // Runs that are somebody else's can still be compared.
       warn(error.what());
@@ -84,8 +89,9 @@ int report_main(int argc, char** argv) {
     return 0;
   }
   const fs::path& directory = request.directories.front();
-  request.write(request.out.empty() ? directory / kReportFile : fs::path(request.out),
-                run_page(read_run(directory)));
+  const std::string page = run_page(read_run(directory));
+  request.write(
+      request.out.empty() ? place_run_file(directory, kReportFile) : fs::path(request.out), page);
   return 0;
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/files/host_resources.h"
+#include "common/program/checkpoint_options.h"
 #include "scheduler/checkpoint/checkpoint.h"
 #include "scheduler/record/run_history.h"
 
@@ -26,5 +27,8 @@ struct Resumption {
 std::optional<Resumption> prepare_resumption(const std::filesystem::path& directory,
                                              const std::string& resume, bool restarted,
                                              std::uint64_t free_memory = available_memory());
+
+// `options`, with the resumed run's where they are not given.
+CheckpointOptions with_habits_of(const Resumption& resumption, CheckpointOptions options);
 
 }  // namespace paceline

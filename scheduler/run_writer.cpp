@@ -89,7 +89,7 @@ void RunWriter::conclude(const Job& job, Time end, const std::function<bool()>& 
     recorder_.print("The run had already finished. Results are in " +
                     recorder_.config().directory.string());
   } else {
-    const std::string error = job.outcome().save_model ? checkpoints_.save_model() : "";
+    const std::string error = checkpoints_.save_results(job.outcome().save_model);
     recorder_.conclude(error, end);
     if (!error.empty()) throw Error(error);
   }

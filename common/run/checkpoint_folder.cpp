@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cstdio>
 #include <fstream>
@@ -17,6 +18,7 @@
 #include "common/files/atomic_file.h"
 #include "common/program/checkpoint_options.h"
 #include "common/run/checkpoint_manifest.h"
+#include "common/run/own_files.h"
 #include "common/run/run_directory.h"
 
 namespace paceline {
@@ -25,8 +27,15 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kPrefix = "step-";
-constexpr std::string_view kTemporaryPrefix = ".unfinished-";
-constexpr const char* kGivenUpFile = ".given-up";  // a name to a line
+// For a checkpoint whose usual name the user has taken.
+constexpr std::string_view kSpareSuffix = "-paceline";
+constexpr std::string_view kWriting = ".unfinished-writing-";
+constexpr std::string_view kRemoving = ".unfinished-removing-";
+// These two have a checkpoint's name on each line.
+constexpr const char* kGivenUpFile = ".given-up";
+constexpr const char* kPinnedFile = ".pinned";
+constexpr std::array kParts{kOptimizerFile, kResidualsFile, kModelFile,   kProgramFile,
+                            kHistoryFile,   kWeightsFile,   kManifestFile};
 
 std::string name_of_step(std::uint64_t step) { return fmt::format("{}{:08}", kPrefix, step); }
 
@@ -34,7 +43,8 @@ std::optional<std::uint64_t> step_of(const std::string& name) {
   if (!name.starts_with(kPrefix)) return std::nullopt;
   std::uint64_t step = 0;
   std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), step);
-  return name == name_of_step(step) ? std::optional(step) : std::nullopt;
+  std::string usual = name_of_step(step);
+  return name == usual || name == usual.append(kSpareSuffix) ? std::optional(step) : std::nullopt;
 }
 
 // A folder that is there and cannot be read must not pass for an empty one.
@@ -51,33 +61,74 @@ std::vector<fs::path> entries_of(const fs::path& folder) {
   return entries;
 }
 
-std::set<std::string> given_up_in(const fs::path& folder) {
+std::set<std::string> names_listed_in(const fs::path& path) {
   std::set<std::string> names;
-  std::ifstream file(folder / kGivenUpFile);
+  std::ifstream file(path);
+  if (!file && (errno == ENOENT || errno == ENOTDIR)) return names;
   for (std::string name; std::getline(file, name);) {
     if (step_of(name)) names.insert(name);
   }
+  if (!file.eof()) fail_errno("cannot read {}", path.string());
   return names;
+}
+
+void write_names(const fs::path& path, const std::set<std::string>& names) {
+  std::string text;
+  for (const std::string& name : names) text += name + "\n";
+  write_file_atomically(path, text);
+}
+
+std::set<std::string> given_up_in(const fs::path& folder) {
+  return names_listed_in(folder / kGivenUpFile);
+}
+
+// Whole or not. A script may name its own folders as we do. Nothing if it cannot be read.
+std::optional<bool> is_own_checkpoint(const fs::path& path) try {
+  if (fs::is_symlink(path) && !fs::exists(path)) return std::nullopt;
+  return is_own(path / kManifestFile, kManifestFile) || is_own(path / kWeightsFile, kWeightsFile) ||
+         (fs::exists(path / kProgramFile) && fs::exists(path / kHistoryFile));
+} catch (const std::exception&) {
+  return std::nullopt;
+}
+
+// Whether it is a checkpoint of ours, and nothing else would go with it.
+bool may_go_whole(const fs::path& path) {
+  return !fs::is_symlink(path) && is_own_checkpoint(path) == true &&
+         std::ranges::all_of(entries_of(path), [](const fs::path& file) {
+           return std::ranges::find(kParts, file.filename().string()) != kParts.end();
+         });
 }
 
 std::vector<fs::path> checkpoints_in(const fs::path& folder) {
   const std::set<std::string> given_up = given_up_in(folder);
-  std::map<std::uint64_t, fs::path, std::greater<>> by_step;
+  std::map<std::pair<std::uint64_t, std::string>, fs::path, std::greater<>> by_step;
   for (const fs::path& entry : entries_of(folder)) {
     const std::string name = entry.filename();
-    if (const auto step = step_of(name); step && !given_up.contains(name)) by_step[*step] = entry;
+    const auto step = step_of(name);
+    // One that cannot be read must not be passed over for an older one.
+    if (step && !given_up.contains(name) && is_own_checkpoint(entry).value_or(true))
+      by_step[{*step, name}] = entry;
   }
   std::vector<fs::path> checkpoints;
   for (const auto& [step, path] : by_step) checkpoints.push_back(path);
   return checkpoints;
 }
 
+fs::path place_checkpoint(const fs::path& folder, std::uint64_t step) {
+  for (const std::string_view suffix : {std::string_view(), kSpareSuffix}) {
+    fs::path path = folder / name_of_step(step).append(suffix);
+    std::error_code ignored;
+    if (!fs::exists(fs::symlink_status(path, ignored)) || may_go_whole(path)) return path;
+  }
+  fail("{} holds files that are not Paceline's", (folder / name_of_step(step)).string());
+}
+
 fs::path without_slash(const fs::path& path) {
   return path.has_filename() ? path : path.parent_path();
 }
 
-fs::path temporary_in(const fs::path& folder, std::string_view purpose) {
-  return folder / fmt::format("{}{}-{}", kTemporaryPrefix, purpose, ::getpid());
+fs::path temporary_in(const fs::path& folder, std::string_view prefix) {
+  return folder / fmt::format("{}{}", prefix, ::getpid());
 }
 
 // Afterwards `draft` is gone, or holds what had the name before.
@@ -87,9 +138,8 @@ void move_into_place(const fs::path& draft, const fs::path& target) {
     if (::renameat2(AT_FDCWD, draft.c_str(), AT_FDCWD, target.c_str(), RENAME_EXCHANGE) == 0)
       return;
     // NFS cannot swap two names. Meanwhile the old one has a name that a user can find.
-    const fs::path old = target.string() + ".old";
+    const fs::path old = unused_name(target.string() + ".old");
     std::error_code ignored;
-    fs::remove_all(old, ignored);
     if (std::rename(target.c_str(), old.c_str()) == 0) {
       const int result = std::rename(draft.c_str(), target.c_str());
       const int cause = errno;
@@ -121,12 +171,14 @@ std::uint64_t CheckpointFolder::free_bytes() const {
   return ::geteuid() == 0 ? disk.free : disk.available;
 }
 
-std::vector<fs::path> CheckpointFolder::make_room(std::uint64_t free_bytes) const {
-  const std::vector<fs::path> kept = list();
+std::vector<fs::path> CheckpointFolder::make_room(std::uint64_t free_bytes, int spared) const {
+  const std::vector<fs::path> kept = list_unpinned();
   if (kept.size() < 2) return {};
   const std::uint64_t needed = room_taken_by(kept.front());
   std::vector<fs::path> doomed;
-  for (std::size_t place = kept.size() - 1; place > 0 && free_bytes < needed; --place) {
+  for (auto place = std::ssize(kept) - 1; place >= std::max(spared, 1) && free_bytes < needed;
+       --place) {
+    if (fs::is_symlink(kept[place])) continue;
     free_bytes += room_taken_by(kept[place]);
     doomed.push_back(kept[place]);
   }
@@ -137,8 +189,8 @@ std::vector<fs::path> CheckpointFolder::make_room(std::uint64_t free_bytes) cons
 
 fs::path CheckpointFolder::publish(std::uint64_t step, int keep,
                                    const std::function<void(const fs::path&)>& write) const {
-  fs::path target = path_ / name_of_step(step);
-  const fs::path draft = temporary_in(path_, "writing");
+  fs::path target;
+  const fs::path draft = temporary_in(path_, kWriting);
   std::error_code error;
   fs::remove_all(draft, error);
   if (fs::create_directory(path_, error)) sync_folder(path_.parent_path());
@@ -146,6 +198,7 @@ fs::path CheckpointFolder::publish(std::uint64_t step, int keep,
   if (error) fail("cannot write to {}: {}", path_.string(), error.message());
   try {
     write(draft);
+    target = place_checkpoint(path_, step);
     move_into_place(draft, target);
   } catch (...) {
     fs::remove_all(draft, error);
@@ -154,39 +207,72 @@ fs::path CheckpointFolder::publish(std::uint64_t step, int keep,
   sync_folder(path_);
   fs::remove_all(draft, error);
 
-  if (const std::set<std::string> given_up = given_up_in(path_); !given_up.empty()) {
-    for (const std::string& name : given_up) {
-      if (name != target.filename()) remove(path_ / name);
-    }
-    sync_folder(path_);
-    fs::remove(path_ / kGivenUpFile, error);
-    sync_folder(path_);
-  }
-  const std::vector<fs::path> kept = list();
+  remove_given_up(target);
+  const std::vector<fs::path> kept = list_unpinned();
   for (std::size_t place = keep; place < kept.size(); ++place) {
     if (kept[place] != target) remove(kept[place]);
   }
   return target;
 }
 
-void CheckpointFolder::remove(const fs::path& checkpoint) const {
-  const fs::path doomed = temporary_in(path_, "removing");
+void CheckpointFolder::remove_given_up(const fs::path& replaced) const {
+  std::set<std::string> names = given_up_in(path_);
+  if (names.empty()) return;
+  for (const std::string& name : names_listed_in(path_ / kPinnedFile)) {
+    if (names.contains(name)) unpin();
+  }
+  names.erase(replaced.filename());
+  for (const std::string& name : names) remove(path_ / name);
+  sync_folder(path_);
+  // What could not be removed must not count again.
+  std::erase_if(names, [&](const auto& name) { return is_own_checkpoint(path_ / name) == false; });
+  if (!names.empty()) return write_names(path_ / kGivenUpFile, names);
   std::error_code ignored;
-  fs::rename(checkpoint, doomed, ignored);
-  fs::remove_all(doomed, ignored);
+  fs::remove(path_ / kGivenUpFile, ignored);
+  sync_folder(path_);
+}
+
+void CheckpointFolder::remove(const fs::path& checkpoint) const {
+  std::error_code ignored;
+  if (may_go_whole(checkpoint)) {
+    const fs::path doomed = temporary_in(path_, kRemoving);
+    fs::rename(checkpoint, doomed, ignored);
+    fs::remove_all(doomed, ignored);
+  } else if (!fs::is_symlink(checkpoint) && is_own_checkpoint(checkpoint) == true) {
+    for (const char* part : kParts) fs::remove(checkpoint / part, ignored);
+  }
+}
+
+std::vector<fs::path> CheckpointFolder::list_unpinned() const {
+  std::vector<fs::path> kept = list();
+  for (const std::string& name : names_listed_in(path_ / kPinnedFile))
+    std::erase(kept, path_ / name);
+  return kept;
+}
+
+fs::path CheckpointFolder::pin_newest() const {
+  const std::vector<fs::path> kept = list();
+  if (kept.empty() || list_unpinned().size() < kept.size()) return {};
+  write_names(path_ / kPinnedFile, {kept.front().filename()});
+  return kept.front();
+}
+
+void CheckpointFolder::unpin() const {
+  std::error_code ignored;
+  fs::remove(path_ / kPinnedFile, ignored);
 }
 
 void CheckpointFolder::give_up_all_after(const fs::path& checkpoint) const {
-  const std::optional<std::uint64_t> last = step_of(checkpoint.filename());
+  // It may be a link such as `latest`.
+  std::error_code ignored;
+  std::optional<std::uint64_t> last = step_of(checkpoint.filename());
+  if (!last) last = step_of(fs::canonical(checkpoint, ignored).filename());
   std::set<std::string> names = given_up_in(path_);
   const std::set<std::string> before = names;
   for (const fs::path& kept : list()) {
     if (step_of(kept.filename()) > last) names.insert(kept.filename());
   }
-  if (names == before) return;
-  std::string text;
-  for (const std::string& name : names) text += name + "\n";
-  write_file_atomically(path_ / kGivenUpFile, text);
+  if (names != before) write_names(path_ / kGivenUpFile, names);
 }
 
 fs::path CheckpointFolder::newest_given_up() const {
@@ -196,16 +282,15 @@ fs::path CheckpointFolder::newest_given_up() const {
 
 void CheckpointFolder::set_aside(const fs::path& checkpoint) const {
   if (!same_file(checkpoint.parent_path(), path_)) return;
-  const fs::path aside = checkpoint.string() + ".damaged";
   std::error_code ignored;
-  fs::remove_all(aside, ignored);
-  fs::rename(checkpoint, aside, ignored);
+  fs::rename(checkpoint, unused_name(checkpoint.string() + ".damaged"), ignored);
 }
 
 void CheckpointFolder::clear_leftovers() const {
   std::error_code ignored;
   for (const fs::path& entry : entries_of(path_)) {
-    if (entry.filename().string().starts_with(kTemporaryPrefix)) fs::remove_all(entry, ignored);
+    const std::string name = entry.filename();
+    if (name.starts_with(kWriting) || name.starts_with(kRemoving)) fs::remove_all(entry, ignored);
   }
 }
 
@@ -222,9 +307,9 @@ std::uint64_t room_taken_by(const fs::path& checkpoint) {
 
 bool is_checkpoint(const fs::path& path) {
   std::error_code ignored;
-  return fs::exists(path / kManifestFile, ignored) ||
-         (step_of(without_slash(path).filename()) && fs::is_directory(path, ignored) &&
-          !fs::exists(path / kCheckpointFolder, ignored));
+  return !fs::exists(path / kCheckpointFolder, ignored) &&
+         (fs::exists(path / kManifestFile, ignored) ||
+          (step_of(without_slash(path).filename()) && fs::is_directory(path, ignored)));
 }
 
 std::vector<fs::path> require_checkpoints(const fs::path& path) {
@@ -245,9 +330,8 @@ std::vector<fs::path> require_checkpoints(const fs::path& path) {
     advice = fmt::format(
         "\n  Those of an earlier run were given up by --overwrite. To resume that, name {}.",
         (folder / *given_up.rbegin()).string());
-  } else if (fs::exists(path / kWeightsFile, error)) {
-    advice = fmt::format("\n  --init-from {} starts a new run from its weights.",
-                         (path / kWeightsFile).string());
+  } else if (const fs::path model = find_run_file(path, kWeightsFile); fs::exists(model, error)) {
+    advice = fmt::format("\n  --init-from {} starts a new run from its weights.", model.string());
   }
   fail<CannotResume>("cannot resume {}: it holds no checkpoint.{}", path.string(), advice);
 }

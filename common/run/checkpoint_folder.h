@@ -9,7 +9,8 @@
 namespace paceline {
 
 // The checkpoints/ of a run directory. Whatever happens, a checkpoint in it has its name only while
-// it is whole. All but `list` are for the holder of the run's claim.
+// it is whole, and what the user has put there stays. All but `list` are for the holder of the
+// run's claim.
 class CheckpointFolder {
  public:
   explicit CheckpointFolder(const std::filesystem::path& run_directory);
@@ -24,14 +25,20 @@ class CheckpointFolder {
 
   // On a disk that is too full for another checkpoint, none would ever be saved again. So if
   // `free_bytes` are too few for one like the newest, removes as many of the oldest as it takes,
-  // and returns them. The newest stays, and so do all if their room would not be enough.
-  std::vector<std::filesystem::path> make_room(std::uint64_t free_bytes) const;
+  // and returns them. The newest `spared` stay, at least one, and so do all if their room would not
+  // be enough.
+  std::vector<std::filesystem::path> make_room(std::uint64_t free_bytes, int spared = 1) const;
 
   // Lets `write` fill a temporary folder, names that after the step, and then removes those that
   // were given up and all but the newest `keep`. If it throws, nothing has changed.
   std::filesystem::path publish(
       std::uint64_t step, int keep,
       const std::function<void(const std::filesystem::path&)>& write) const;
+
+  // Keeps the newest besides the `keep` until `unpin`, and returns it. Does nothing, and returns an
+  // empty path, if there is none or one is pinned already.
+  std::filesystem::path pin_newest() const;
+  void unpin() const;
 
   // Those newer than `checkpoint`, or all if that is empty, no longer count. They stay on the disk
   // until another is published.
@@ -48,7 +55,9 @@ class CheckpointFolder {
   void clear_leftovers() const;
 
  private:
+  std::vector<std::filesystem::path> list_unpinned() const;
   void remove(const std::filesystem::path& checkpoint) const;
+  void remove_given_up(const std::filesystem::path& replaced) const;
 
   std::filesystem::path path_;
 };

@@ -92,6 +92,9 @@ ManifestKey parse_key(const Json& json) {
       .state_arrays = static_cast<int>(count_of(json.at("state_arrays"), kMostStateArrays)),
       .residuals = counts_in<int>(json, "residuals", std::numeric_limits<int>::max())};
   validate(key.layout);
+  // Each stands for a tensor that is read.
+  if (std::set(key.residuals.begin(), key.residuals.end()).size() != key.residuals.size())
+    fail("key '{}' has a worker's residual twice", key.name);
   for (const Json& counts : list_of(json.at("updates"))) key.counts.push_back(parse_counts(counts));
   const std::uint64_t elements = element_count(key.layout.shape);
   const std::uint64_t chunks = (elements + kChunkElements - 1) / kChunkElements;
@@ -137,21 +140,29 @@ Manifest from_json(const Json& json) {
   return manifest;
 }
 
+// A link that leads nowhere may stand for a disk that is not mounted, and is not missing.
+InputFile open_part(const std::filesystem::path& path) {
+  std::error_code ignored;
+  if (std::filesystem::symlink_status(path, ignored).type() ==
+          std::filesystem::file_type::not_found &&
+      std::filesystem::is_directory(path.parent_path(), ignored)) {
+    fail<DamagedCheckpoint>("{} is missing", path.filename().string());
+  }
+  return InputFile(path);
+}
+
 void verify_file(const std::filesystem::path& path, const Checksum& expected) {
   const std::string name = path.filename();
-  if (std::error_code error; !std::filesystem::exists(path, error) && !error) {
-    fail("{} is missing", name);
-  }
-  const InputFile file(path);
+  const InputFile file = open_part(path);
   if (file.size() != expected.bytes) {
-    fail("{} has {} bytes in place of {}", name, file.size(), expected.bytes);
+    fail<DamagedCheckpoint>("{} has {} bytes in place of {}", name, file.size(), expected.bytes);
   }
   std::vector<std::byte> buffer(std::size_t{256} << 10);
   Checksum checksum;
   while (const std::size_t count = file.read_some(checksum.bytes, buffer)) {
     checksum.add(std::span(buffer).first(count));
   }
-  if (checksum != expected) fail("{} does not match its checksum", name);
+  if (checksum != expected) fail<DamagedCheckpoint>("{} does not match its checksum", name);
 }
 
 }  // namespace
@@ -195,7 +206,7 @@ Manifest parse_manifest(std::string_view text) {
   const std::size_t line_end = text.find('\n');
   if (line_end == std::string_view::npos ||
       !text.starts_with(checksum_line(text.substr(line_end + 1)))) {
-    fail("{} does not match its checksum", kManifestFile);
+    fail<DamagedCheckpoint>("{} does not match its checksum", kManifestFile);
   }
   try {
     if (nests_deeper_than(kDeepest, text)) fail("it is nested too deeply");
@@ -203,17 +214,14 @@ Manifest parse_manifest(std::string_view text) {
   } catch (const NewerFormat&) {
     throw;
   } catch (const Error& error) {
-    fail("{} is malformed: {}", kManifestFile, error.what());
+    fail<DamagedCheckpoint>("{} is malformed: {}", kManifestFile, error.what());
   } catch (const Json::exception& error) {
-    fail("{} is malformed: {:.200}", kManifestFile, error.what());
+    fail<DamagedCheckpoint>("{} is malformed: {:.200}", kManifestFile, error.what());
   }
 }
 
 Manifest verify_checkpoint(const std::filesystem::path& folder) {
-  if (std::error_code error; !std::filesystem::exists(folder / kManifestFile, error) && !error) {
-    fail("{} is missing", kManifestFile);
-  }
-  const InputFile file(folder / kManifestFile);
+  const InputFile file = open_part(folder / kManifestFile);
   if (file.size() > kMostManifestBytes) {
     fail("{} is larger than {}", kManifestFile, format_bytes(kMostManifestBytes));
   }

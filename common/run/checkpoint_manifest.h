@@ -20,7 +20,18 @@ namespace paceline {
 
 inline constexpr std::uint64_t kCheckpointVersion = 1;
 inline constexpr const char* kManifestFile = "manifest.json";
+// Beside model.safetensors and model.json.
+inline constexpr const char* kOptimizerFile = "optimizer.safetensors";
+inline constexpr const char* kResidualsFile = "residuals.safetensors";
+inline constexpr const char* kProgramFile = "program.json";
+inline constexpr const char* kHistoryFile = "history.json";
 inline constexpr int kMostStateArrays = 8;
+
+// Its files were read, and are not what was written. Any other Error says nothing against it.
+class DamagedCheckpoint : public Error {
+ public:
+  using Error::Error;
+};
 
 // The checkpoint may be sound, but a later release wrote it.
 class NewerFormat : public Error {
@@ -73,11 +84,11 @@ std::string format_manifest(const Manifest& manifest);
 // Puts the line with the checksum before `rest`, which is all of a manifest but that line.
 std::string seal_manifest(std::string_view rest);
 
-// Throws NewerFormat, or Error that says what is wrong with the text.
+// Throws NewerFormat or DamagedCheckpoint.
 Manifest parse_manifest(std::string_view text);
 
 // The manifest of the checkpoint in `folder`, once every file that it lists has been found whole.
-// Throws as above.
+// Throws as above, or Error if a file cannot be read.
 Manifest verify_checkpoint(const std::filesystem::path& folder);
 
 }  // namespace paceline

@@ -1,12 +1,11 @@
 #include "common/run/run_directory.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <ctime>
 #include <fstream>
-#include <thread>
 #include <utility>
 
 #include "common/base/error.h"
@@ -15,6 +14,7 @@
 #include "common/program/checkpoint_options.h"
 #include "common/program/console.h"
 #include "common/run/checkpoint_folder.h"
+#include "common/run/own_files.h"
 
 namespace paceline {
 namespace {
@@ -66,7 +66,7 @@ void require_nothing_to_lose(const fs::path& path, bool automatic, const fs::pat
         "pass --resume auto.",
         path.string());
   }
-  const bool has_model = fs::exists(path / kWeightsFile);
+  const bool has_model = fs::exists(find_run_file(path, kWeightsFile));
   if (has_model && automatic) {
     fail<CannotResume>(
         "{} holds a finished run, and no checkpoint to continue from. Choose another --out, or "
@@ -74,43 +74,70 @@ void require_nothing_to_lose(const fs::path& path, bool automatic, const fs::pat
         path.string());
   }
   // A run that was stopped before its first checkpoint has nothing to go on from but the start.
-  const bool has_metrics = fs::exists(path / kMetricsFile) && !fs::is_empty(path / kMetricsFile);
+  const bool has_metrics = is_own(find_run_file(path, kMetricsFile), kMetricsFile);
   if (has_model || (has_metrics && !automatic)) {
     fail("{} holds an earlier run. Choose another --out, or pass --overwrite.", path.string());
   }
+  if (!automatic && is_taken(path / kWeightsFile, kWeightsFile)) {
+    fail(
+        "{0} holds a {1} that is not Paceline's. Choose another --out, or pass --overwrite, which "
+        "leaves that file alone and writes this run's to {2}/{1}.",
+        path.string(), kWeightsFile, kSpareFolder);
+  }
 }
 
-// Returns false if another run holds it. Some network file systems have no locks, which is no
-// reason to refuse them.
-bool take_lock(const FileDescriptor& lock, const fs::path& directory) {
-  constexpr int kTries = 1000;
-  for (int tries = 0; ::flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;) {
-    // Whoever only asks whether it is claimed holds it for a moment too.
-    if (is_claimed(directory) || ++tries == kTries) return false;
-    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+// Such a model was copied here, perhaps to start from it, and is no earlier run.
+void refuse_lone_model(const fs::path& path) {
+  constexpr std::array kTraces{kSummaryFile, kMetricsFile,       kCheckpointFolder,
+                               kLogFolder,   kTensorBoardFolder, kSpareFolder};
+  if (!is_own(path / kWeightsFile, kWeightsFile) || fs::is_symlink(path / kWeightsFile) ||
+      std::ranges::any_of(kTraces, [&](const char* name) { return fs::exists(path / name); })) {
+    return;
   }
-  return true;
+  fail(
+      "{} holds a {} and nothing else of the run that made it, so it is not replaced. Choose "
+      "another --out, or move that file.",
+      path.string(), kWeightsFile);
+}
+
+Json read_summary(const fs::path& directory) {
+  return read_json(find_run_file(directory, kSummaryFile));
+}
+
+// Releases whose summary names no model left an empty file after an early failure. Any other may
+// be one that a script has just opened.
+void remove_empty_metrics(const fs::path& directory) {
+  const Json summary = read_summary(directory);
+  std::error_code absent;
+  if (summary.is_object() && !summary.contains("model") &&
+      !fs::is_symlink(directory / kMetricsFile) &&
+      fs::file_size(directory / kMetricsFile, absent) == 0) {
+    fs::remove(directory / kMetricsFile);
+  }
 }
 
 // Returns whether the run had finished.
 bool set_results_aside(const fs::path& directory) {
-  const Json summary = read_json(directory / kSummaryFile);
+  const Json summary = read_summary(directory);
   if (!summary.is_object() || summary.value("status", Json()) != "ok") return false;
   for (const char* result : {kMetricsFile, kReportFile}) {
+    const fs::path file = find_run_file(directory, result);
     std::error_code error;
-    fs::copy_file(directory / result, set_aside(directory, result),
-                  fs::copy_options::overwrite_existing, error);
+    fs::remove(set_aside(directory, result), error);
+    if (is_own(file, result)) fs::copy_file(file, set_aside(directory, result), error);
     if (error) fs::remove(set_aside(directory, result), error);
   }
-  fs::rename(directory / kSummaryFile, set_aside(directory, kSummaryFile));
+  fs::rename(find_run_file(directory, kSummaryFile), set_aside(directory, kSummaryFile));
   return true;
 }
 
 bool bring_results_back(const fs::path& directory) {
   std::error_code error;
-  if (!fs::exists(directory / kWeightsFile, error)) return false;
-  for (const char* result : kResults)
-    fs::rename(set_aside(directory, result), directory / result, error);
+  if (!fs::exists(find_run_file(directory, kWeightsFile), error)) return false;
+  for (const char* result : kResults) {
+    if (!fs::exists(set_aside(directory, result), error)) continue;
+    fs::rename(set_aside(directory, result), place_run_file(directory, result), error);
+  }
   return !error;
 }
 
@@ -126,12 +153,12 @@ std::uint64_t count_in(const Json& object, const char* field) {
 
 // Since the results were set aside. A scheduler that was killed leaves only its metrics to go by.
 bool has_taken_a_step(const fs::path& directory) {
-  const Json summary = read_json(directory / kSummaryFile);
+  const Json summary = read_summary(directory);
   if (count_in(summary, "steps") > count_in(summary, "resumed_from_step")) return true;
   const std::uint64_t finished = count_in(read_json(set_aside(directory, kSummaryFile)), "steps");
-  std::ifstream metrics(directory / kMetricsFile);
+  std::ifstream metrics(find_run_file(directory, kMetricsFile));
   for (std::string line; std::getline(metrics, line);) {
-    if (count_in(try_parse_json(line), "step") > finished) return true;
+    if (is_own_line(line) && count_in(try_parse_json(line), "step") > finished) return true;
   }
   return false;
 }
@@ -148,19 +175,16 @@ RunClaim::RunClaim(fs::path path, bool overwrite, const std::string& resume)
   if (path_.empty() && !source.empty() && !is_checkpoint(resume)) path_ = run_of(source);
   if (path_.empty()) path_ = make_fresh_directory();
   make_directory(path_);
-  lock_ = FileDescriptor(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (!lock_ || ::access(path_.c_str(), W_OK) != 0) {
+  if (::access(path_.c_str(), W_OK) != 0)
     fail_errno("cannot write to the run directory {}", path_.string());
-  }
-  if (!take_lock(lock_, path_)) {
-    fail("another run is writing to {}. Choose another --out.", path_.string());
-  }
+  lock_ = std::make_unique<RunLock>(path_);
   const CheckpointFolder checkpoints(path_);
   const std::vector<fs::path> kept = checkpoints.list();
   const bool continues = !kept.empty() && (automatic || same_file(kept.front(), source));
   if (continues) {
     if (set_results_aside(path_)) finished_at_ = checkpoints.newest_step();
   } else {
+    refuse_lone_model(path_);
     if (!overwrite) require_nothing_to_lose(path_, automatic, source, !kept.empty());
     if (const fs::path old = checkpoints.newest_given_up();
         !old.empty() && !overwrite && source.empty()) {
@@ -172,10 +196,10 @@ RunClaim::RunClaim(fs::path path, bool overwrite, const std::string& resume)
     }
     checkpoints.give_up_all_after(same_file(run_of(source), path_) ? source : fs::path());
     drop_results_set_aside(path_);
-    for (const char* stale : {kTraceFile, kReportFile}) fs::remove(path_ / stale);
+    remove_empty_metrics(path_);
+    for (const char* stale : {kTraceFile, kReportFile}) remove_run_file(path_, stale);
   }
-  fs::remove(path_ / kSummaryFile);
-  fs::remove(path_ / kStatusFile);
+  for (const char* stale : {kSummaryFile, kStatusFile}) remove_run_file(path_, stale);
 }
 
 bool RunClaim::undo_false_start() noexcept try {
@@ -189,11 +213,6 @@ bool RunClaim::undo_false_start() noexcept try {
   return false;
 }
 
-bool is_claimed(const fs::path& directory) {
-  const FileDescriptor folder(::open(directory.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  return folder && ::flock(folder.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-}
-
 bool restore_finished_summary(const fs::path& directory, std::uint64_t resumed_steps,
                               std::uint64_t steps) {
   const Json summary = read_json(set_aside(directory, kSummaryFile));
@@ -204,13 +223,13 @@ bool restore_finished_summary(const fs::path& directory, std::uint64_t resumed_s
 }
 
 void record_failure(const fs::path& directory, const std::string& error, int workers, int servers) {
-  std::error_code ignored;
-  fs::remove(directory / kStatusFile, ignored);
-  Json summary = read_json(directory / kSummaryFile);
+  remove_run_file(directory, kStatusFile);
+  Json summary = read_summary(directory);
   if (!summary.is_object()) summary = blank_summary(workers, servers);
+  summary.emplace("model", nullptr);
   summary["status"] = "failed";
   summary["error"] = error;
-  write_file_atomically(directory / kSummaryFile, to_text(summary, 2));
+  write_file_atomically(place_run_file(directory, kSummaryFile), to_text(summary, 2));
 }
 
 }  // namespace paceline

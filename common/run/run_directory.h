@@ -2,13 +2,15 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 
-#include "common/base/file_descriptor.h"
+#include "common/run/run_lock.h"
 
 namespace paceline {
 
+// own_files.h finds these, in case the user has a file of the same name.
 inline constexpr const char* kSummaryFile = "summary.json";
 inline constexpr const char* kMetricsFile = "metrics.jsonl";
 inline constexpr const char* kWeightsFile = "model.safetensors";
@@ -17,15 +19,19 @@ inline constexpr const char* kStatusFile = "status.json";  // only while the job
 inline constexpr const char* kTraceFile = "trace.json";
 inline constexpr const char* kReportFile = "report.html";
 inline constexpr const char* kLogFolder = "logs";
-inline constexpr const char* kLastAttemptFile = "logs/last-attempt.json";  // after a restart
 inline constexpr const char* kCheckpointFolder = "checkpoints";
+inline constexpr const char* kTensorBoardFolder = "tensorboard";
+// Among the logs.
+inline constexpr const char* kSchedulerLog = "scheduler.log";
+inline constexpr const char* kHostLog = "hosts.log";  // of ssh, rsync and login scripts
+inline constexpr const char* kLastAttemptFile = "last-attempt.json";  // after a restart
 
 // The sole right to write a run directory, for as long as this lives.
 class RunClaim {
  public:
   // Creates `path`, or if that is empty, a new directory under runs/. Throws Error if another run
   // is using it, or if it holds a model, checkpoints or metrics and `overwrite` is false. An old
-  // model and old checkpoints stay until new ones replace them.
+  // model and old checkpoints stay until new ones replace them, and the user's files always do.
   //
   // `resume` is the value of --resume. The run that it names may be continued where it lies, which
   // is also the default for `path`.
@@ -42,12 +48,9 @@ class RunClaim {
 
  private:
   std::filesystem::path path_;
-  FileDescriptor lock_;
+  std::unique_ptr<RunLock> lock_;
   std::optional<std::uint64_t> finished_at_;  // the step of that finished run's checkpoint
 };
-
-// Whether a job holds the directory. A network file system may keep that to the job's own host.
-bool is_claimed(const std::filesystem::path& directory);
 
 // For a run that was resumed after `resumed_steps`, and has ended well after `steps`. If it had
 // finished before and had nothing left to do, puts back the results of that time, which

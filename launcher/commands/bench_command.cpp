@@ -5,6 +5,7 @@
 #include "common/base/json.h"
 #include "common/program/command_line.h"
 #include "common/program/console.h"
+#include "common/run/own_files.h"
 #include "common/run/run_directory.h"
 #include "launcher/commands/commands.h"
 #include "launcher/plan/launch_flags.h"
@@ -98,7 +99,7 @@ std::set<int> choose_sizes(const ScalingOptions& options, int most) {
 }
 
 Json read_timed_summary(const std::filesystem::path& directory) {
-  Json summary = read_json(directory / kSummaryFile);
+  Json summary = read_json(find_run_file(directory, kSummaryFile));
   if (!summary.is_object() || !summary.value("samples_per_sec", Json()).is_number()) {
     fail("the run was too short to be timed. It needs more than {} steps of data.", kUntimedSteps);
   }

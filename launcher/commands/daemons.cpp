@@ -4,6 +4,7 @@
 #include "common/base/error.h"
 #include "common/base/json.h"
 #include "common/program/program.h"
+#include "common/run/own_files.h"
 #include "common/run/run_directory.h"
 #include "launcher/agent/agent.h"
 #include "launcher/agent/agent_host.h"
@@ -26,12 +27,14 @@ class Daemons {
           std::uint16_t scheduler_port, pid_t parent)
       : plan_(plan), directory_(directory), parent_(parent) {
     if (!directory.empty()) {
-      fs::create_directories(directory / kLogFolder);
+      const fs::path logs = log_folder(directory);
+      fs::create_directories(logs);
+      if (plan.restarts == 0) remove_logs(logs);
       scheduler_output_.emplace(
           MemberOutput::Style{
               .relays_status = true,
               .heading = plan.restarts > 0 ? fmt::format("restart {}", plan.restarts) : ""},
-          directory / kLogFolder / "scheduler.log", console_);
+          logs / kSchedulerLog, console_);
       scheduler_.emplace(loop_, plan, deployment, directory,
                          std::bind_front(&MemberOutput::add, &*scheduler_output_));
       scheduler_port = scheduler_->endpoint().port;
@@ -67,7 +70,7 @@ class Daemons {
     if (!exit) return;
     status_ = exit->status;
     const std::string error = report(*scheduler_output_, "the scheduler", *exit);
-    if (!error.empty() && !fs::exists(directory_ / kSummaryFile))
+    if (!error.empty() && !fs::exists(find_run_file(directory_, kSummaryFile)))
       record_failure(directory_, error, plan_.config.workers, plan_.config.servers);
     timers_.after(kTimeToStop, [this] { kill_server(); });
   }

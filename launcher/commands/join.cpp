@@ -5,6 +5,7 @@
 #include "common/base/error.h"
 #include "common/base/units.h"
 #include "common/program/program.h"
+#include "common/run/own_files.h"
 #include "common/run/run_directory.h"
 #include "launcher/agent/agent.h"
 #include "launcher/commands/commands.h"
@@ -156,7 +157,7 @@ LaunchConfig complete(LaunchConfig config, const wire::JoinInfo& job) {
 
 fs::path make_log_folder(const fs::path& run_directory) {
   for (int number = 1;; ++number) {
-    fs::path folder = run_directory / kLogFolder / fmt::format("join-{}", number);
+    fs::path folder = log_folder(run_directory) / fmt::format("join-{}", number);
     if (fs::create_directories(folder)) return folder;
   }
 }

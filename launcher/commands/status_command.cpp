@@ -8,6 +8,7 @@
 #include "common/link/scheduler_link.h"
 #include "common/program/command_line.h"
 #include "common/program/console.h"
+#include "common/run/own_files.h"
 #include "common/run/run_directory.h"
 #include "launcher/commands/commands.h"
 
@@ -60,7 +61,7 @@ fs::path latest_run() {
 // show on another host, where only a change of the file tells.
 bool seems_alive(const fs::path& directory) {
   if (is_claimed(directory)) return true;
-  const auto read = [&] { return to_line(read_json(directory / kStatusFile)); };
+  const auto read = [&] { return to_line(read_json(find_run_file(directory, kStatusFile))); };
   const std::string first = read();
   for (const Time end = Clock::now() + kStale / 2; Clock::now() < end;) {
     std::this_thread::sleep_for(std::chrono::milliseconds(200));
@@ -70,14 +71,15 @@ bool seems_alive(const fs::path& directory) {
 }
 
 Json read_status(const fs::path& directory) {
-  if (fs::exists(directory / kStatusFile) && !seems_alive(directory)) {
+  const fs::path status = find_run_file(directory, kStatusFile);
+  if (fs::exists(status) && !seems_alive(directory)) {
     fail("the job in {} was killed, or is suspended on another host", directory.string());
   }
-  if (fs::exists(directory / kStatusFile)) return read_json(directory / kStatusFile);
-  const Json summary = read_json(directory / kSummaryFile);
+  if (fs::exists(status)) return read_json(status);
+  const Json summary = read_json(find_run_file(directory, kSummaryFile));
   if (!summary.is_object()) {
     fail("no job with a scheduler is running in {}{}", directory.string(),
-         is_claimed(directory) && fs::exists(directory / kLogFolder)
+         is_claimed(directory) && fs::exists(log_folder(directory))
              ? " right now: it is starting, restarting or saving its model"
              : "");
   }

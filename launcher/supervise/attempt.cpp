@@ -8,6 +8,7 @@
 
 #include "common/base/error.h"
 #include "common/program/program.h"
+#include "common/run/own_files.h"
 #include "common/run/run_directory.h"
 #include "launcher/agent/agent.h"
 #include "launcher/supervise/agents.h"
@@ -30,8 +31,8 @@ class Attempt {
       : plan_(plan),
         config_(plan.config),
         context_(context),
-        members_(plan, context.directory / kLogFolder, context.console),
-        agents_(context.loop, plan, context.console, context.directory / kLogFolder / kHostLog,
+        members_(plan, log_folder(context.directory), context.console),
+        agents_(context.loop, plan, context.console, log_folder(context.directory) / kHostLog,
                 {std::bind_front(&Attempt::on_message, this),
                  std::bind_front(&Attempt::on_loss, this)}) {}
 

@@ -24,9 +24,7 @@ bool is_blank(std::string_view line) {
 
 MemberOutput::MemberOutput(Style style, const std::filesystem::path& log, Console& console)
     : style_(std::move(style)),
-      log_(::open(log.c_str(),
-                  O_WRONLY | O_CREAT | O_CLOEXEC | (style_.heading.empty() ? O_TRUNC : O_APPEND),
-                  0666)),
+      log_(::open(log.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)),
       console_(&console) {
   if (!log_) fail_errno("cannot write {}", log.string());
   if (::lseek(log_.get(), 0, SEEK_END) > 0)

@@ -1,8 +1,12 @@
 #include "launcher/supervise/members.h"
 
+#include "common/run/own_files.h"
+#include "common/run/run_directory.h"
+
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <fstream>
 #include <utility>
 
 namespace paceline {
@@ -10,15 +14,6 @@ namespace paceline {
 namespace fs = std::filesystem;
 
 namespace {
-
-// An earlier run may have had more members.
-void remove_logs(const fs::path& folder) {
-  fs::remove(folder / kHostLog);
-  for (const char* role : {"worker", "server"}) {
-    for (int rank = 0; fs::remove(folder / fmt::format("{}-{}.log", role, rank));) ++rank;
-  }
-  for (int number = 1; fs::remove_all(folder / fmt::format("join-{}", number)) > 0;) ++number;
-}
 
 // Under `paceline run`, each node shows its own workers.
 int hidden_streams_of(const JobPlan& plan, const MemberPlan& member) {
@@ -36,6 +31,8 @@ Members::Members(const JobPlan& plan, const fs::path& folder, Console& console)
   std::string heading = plan.config.checkpoints.resume.empty() ? "" : "resumed";
   if (plan.restarts > 0) heading = fmt::format("restart {}", plan.restarts);
   if (heading.empty()) remove_logs(folder);
+  // It comes first, since it marks the folder as ours.
+  if (!plan.config.joins()) std::ofstream(folder / kSchedulerLog, std::ios::app).close();
   const bool bare = plan.config.bare;
   for (const MemberPlan& member : plan.members) {
     const std::string label = bare && member.worker ? "" : fmt::format("[{}] ", member.name());
@@ -49,7 +46,7 @@ Members::Members(const JobPlan& plan, const fs::path& folder, Console& console)
   records_.push_back({"the scheduler",
                       "",
                       {{.relays_status = true, .shown = !bare, .heading = heading},
-                       plan.config.joins() ? "/dev/null" : folder / "scheduler.log",
+                       plan.config.joins() ? "/dev/null" : folder / kSchedulerLog,
                        console}});
 }
 

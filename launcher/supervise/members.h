@@ -13,9 +13,6 @@
 
 namespace paceline {
 
-// In the folder of the logs: what ssh, rsync and login scripts print.
-inline constexpr const char* kHostLog = "hosts.log";
-
 // What the launcher knows of each member: its output, and whether and how it has ended. Members are
 // numbered as in the plan, and the scheduler comes after them.
 class Members {

@@ -8,6 +8,7 @@
 #include "common/base/units.h"
 #include "common/files/atomic_file.h"
 #include "common/program/program.h"
+#include "common/run/own_files.h"
 #include "common/run/run_directory.h"
 #include "launcher/agent/agent.h"
 #include "launcher/supervise/attempt.h"
@@ -82,11 +83,11 @@ class Supervisor {
   // Marks the run as failed with `error`, keeping the last figures that there are. The scheduler
   // writes those, if it lives to.
   void write_summary(const std::string& error, const JobPlan& plan) const {
-    const std::filesystem::path file = directory_ / kSummaryFile;
-    std::error_code absent;
-    if (plan.restarts > 0 && !std::filesystem::exists(file, absent))
-      std::filesystem::copy_file(directory_ / kLastAttemptFile, file, absent);
     try {
+      const std::filesystem::path file = place_run_file(directory_, kSummaryFile);
+      std::error_code absent;
+      if (plan.restarts > 0 && !std::filesystem::exists(file, absent))
+        std::filesystem::copy_file(log_folder(directory_) / kLastAttemptFile, file, absent);
       record_failure(directory_, error, plan.config.workers, plan.config.servers);
       Json summary = read_json(file);
       if (summary.is_object() && summary["restarts"] != plan.restarts) {
@@ -104,7 +105,8 @@ class Supervisor {
     console_.print("warning: " + error);
     write_summary(error, plan);
     std::error_code absent;
-    std::filesystem::rename(directory_ / kSummaryFile, directory_ / kLastAttemptFile, absent);
+    std::filesystem::rename(find_run_file(directory_, kSummaryFile),
+                            log_folder(directory_) / kLastAttemptFile, absent);
   }
 
   // Returns the signal that cut it short, or 0.

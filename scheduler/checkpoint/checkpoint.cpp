@@ -5,16 +5,8 @@
 #include <utility>
 
 #include "common/protocol/chunk_layout.h"
-#include "common/tensor/update_kernels.h"
 
 namespace paceline {
-
-const KeyState* find_nonfinite(const std::vector<KeyState>& keys) {
-  for (const KeyState& key : keys) {
-    if (!std::ranges::all_of(key.arrays.front(), all_finite, &Payload::values)) return &key;
-  }
-  return nullptr;
-}
 
 void flatten(const ChunkedArray& array, const TensorLayout& layout, std::span<float> file_order,
              std::vector<float>& scratch) {

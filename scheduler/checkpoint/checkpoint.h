@@ -35,9 +35,6 @@ struct Checkpoint {
   std::vector<KeyState> keys;
 };
 
-// The first key whose weights hold a NaN or an infinity, or null.
-const KeyState* find_nonfinite(const std::vector<KeyState>& keys);
-
 // Writes `array` out in the order that a file has, to `file_order`, which is as long as the key.
 // `scratch` is memory to use again.
 void flatten(const ChunkedArray& array, const TensorLayout& layout, std::span<float> file_order,

@@ -13,11 +13,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kOptimizerFile = "optimizer.safetensors";
-constexpr const char* kResidualsFile = "residuals.safetensors";
-constexpr const char* kProgramFile = "program.json";
-constexpr const char* kHistoryFile = "history.json";
-
 std::string state_name(std::size_t array, const std::string& key) {
   return fmt::format("state{}/{}", array, key);
 }

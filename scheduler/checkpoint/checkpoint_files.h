@@ -16,7 +16,7 @@ void write_weights(const std::vector<KeyState>& keys, const std::filesystem::pat
 std::uint64_t write_checkpoint(const Checkpoint& checkpoint, const std::filesystem::path& folder,
                                const std::atomic<bool>& abandoned);
 
-// Throws NewerFormat, or Error that says what is damaged.
+// Throws NewerFormat, DamagedCheckpoint, or Error if it cannot be read.
 Checkpoint read_checkpoint(const std::filesystem::path& folder);
 
 }  // namespace paceline

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
+#include <map>
 
 #include "common/base/json.h"
 
@@ -55,12 +55,12 @@ std::string model_difference(const std::string& saved, const std::string& curren
 
 std::vector<std::string> changed_settings(const NamedValues& saved, const NamedValues& current) {
   std::vector<std::string> changes;
-  const auto find = [](const NamedValues& settings, const std::string& name) {
-    return std::ranges::find(settings, name, &NamedValues::value_type::first);
-  };
+  using ByName = std::map<std::string, std::string>;
+  const ByName saved_by_name(saved.begin(), saved.end());
+  const ByName current_by_name(current.begin(), current.end());
   for (const auto& [name, before] : saved) {
-    const auto now = find(current, name);
-    if (now == current.end()) {
+    const auto now = current_by_name.find(name);
+    if (now == current_by_name.end()) {
       changes.push_back(fmt::format("{} was \"{}\", and is no longer set", name, before));
     } else if (to_text(before, -1) != to_text(now->second, -1)) {
       // Compared as a manifest holds them, with bytes that are not UTF-8 replaced.
@@ -68,7 +68,7 @@ std::vector<std::string> changed_settings(const NamedValues& saved, const NamedV
     }
   }
   for (const auto& [name, now] : current) {
-    if (find(saved, name) == saved.end())
+    if (!saved_by_name.contains(name))
       changes.push_back(fmt::format("{} was not set, and is now \"{}\"", name, now));
   }
   return changes;

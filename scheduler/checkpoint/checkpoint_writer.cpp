@@ -8,7 +8,9 @@
 #include <utility>
 
 #include "common/base/error.h"
+#include "common/program/checkpoint_options.h"
 #include "scheduler/checkpoint/checkpoint_files.h"
+#include "scheduler/checkpoint/nonfinite.h"
 
 namespace paceline {
 namespace {
@@ -29,16 +31,22 @@ std::uint64_t memory_of(const Checkpoint& checkpoint) {
 }  // namespace
 
 struct CheckpointWriter::State {
-  State(CheckpointFolder place, int count) : folder(std::move(place)), keep(count) {}
+  State(CheckpointFolder place, std::optional<int> count, std::uint64_t resumed_infinities)
+      : folder(std::move(place)),
+        keep(count.value_or(kUsuallyKept)),
+        spared(count.value_or(0) - 1),
+        infinities(resumed_infinities) {}
 
-  Outcome publish(const Checkpoint& checkpoint) const {
+  Outcome publish(const Checkpoint& checkpoint) {
     Outcome outcome{.step = checkpoint.step};
     try {
-      // A network that has diverged must not push its sound checkpoints out.
-      const KeyState* key =
-          checkpoint.model_json.empty() ? nullptr : find_nonfinite(checkpoint.keys);
-      if (key != nullptr) fail("key '{}' holds a NaN or an infinity", key->name);
-      outcome.removed = folder.make_room(folder.free_bytes());
+      // A run that has diverged, or may have, must not push its sound checkpoints out.
+      const Nonfinite found = find_nonfinite(checkpoint.keys, !checkpoint.model_json.empty());
+      if (!found.fault.empty()) throw Error(found.fault);
+      if (found.infinities > infinities) outcome.pinned = folder.pin_newest();
+      if (found.infinities == 0) folder.unpin();
+      infinities = found.infinities;
+      outcome.removed = folder.make_room(folder.free_bytes(), spared);
       outcome.path = folder.publish(checkpoint.step, keep, [&](const std::filesystem::path& draft) {
         outcome.bytes = write_checkpoint(checkpoint, draft, abandoned);
       });
@@ -68,6 +76,8 @@ struct CheckpointWriter::State {
 
   const CheckpointFolder folder;
   const int keep;
+  const int spared;          // on a full disk
+  std::uint64_t infinities;  // in the last checkpoint
   std::mutex mutex;
   std::condition_variable changed;
   std::deque<Checkpoint> waiting;
@@ -76,8 +86,9 @@ struct CheckpointWriter::State {
   std::vector<Outcome> outcomes;
 };
 
-CheckpointWriter::CheckpointWriter(const CheckpointFolder& folder, int keep)
-    : state_(std::make_shared<State>(folder, keep)) {}
+CheckpointWriter::CheckpointWriter(const CheckpointFolder& folder, std::optional<int> keep,
+                                   std::uint64_t infinities)
+    : state_(std::make_shared<State>(folder, keep, infinities)) {}
 
 CheckpointWriter::~CheckpointWriter() {
   if (!thread_.joinable()) return;

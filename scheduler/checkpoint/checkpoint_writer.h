@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <thread>
 #include <vector>
@@ -23,9 +24,13 @@ class CheckpointWriter {
     std::uint64_t bytes = 0;
     std::string error;                           // empty: it was published
     std::vector<std::filesystem::path> removed;  // early, to make room for it
+    std::filesystem::path pinned;                // the last before more values became infinite
   };
 
-  CheckpointWriter(const CheckpointFolder& folder, int keep);
+  // A number to `keep` that was asked for holds on a full disk too. `infinities` are those of the
+  // checkpoint that the run has resumed.
+  CheckpointWriter(const CheckpointFolder& folder, std::optional<int> keep,
+                   std::uint64_t infinities = 0);
   CheckpointWriter(const CheckpointWriter&) = delete;
   CheckpointWriter& operator=(const CheckpointWriter&) = delete;
   // Abandons what is not yet published, and does not wait long for a disk that hangs.

@@ -24,7 +24,7 @@ void ModelCollector::add(const wire::Weights& weights, const std::vector<Payload
     fail("a server sent malformed weights");
   }
   KeyState& key = keys_[weights.key()];
-  key.counts = {{.updates = weights.updates()}};
+  key.counts = {{.rule = static_cast<UpdateRule>(weights.rule()), .updates = weights.updates()}};
   ChunkedArray& chunks = key.arrays.front();
   chunks.resize(layout_.chunks(weights.key()));
   for (int i = 0; i < weights.chunks_size(); ++i) {
@@ -42,10 +42,7 @@ bool ModelCollector::empty() const {
       keys_, [](const KeyState& key) { return key.unsaved && key.counter_name.empty(); });
 }
 
-void ModelCollector::save(const std::filesystem::path& path, bool must_be_finite) const {
-  if (const KeyState* key = must_be_finite ? find_nonfinite(keys_) : nullptr) {
-    fail("key '{}' ended with a NaN or an infinity, so the model was not saved", key->name);
-  }
+void ModelCollector::save(const std::filesystem::path& path) const {
   for (const KeyState& key : keys_) {
     std::uint64_t count = 0;
     for (const Payload& chunk : key.arrays.front()) count += chunk.values.size();

@@ -24,8 +24,10 @@ class ModelCollector {
   // Whether a file would have no tensors.
   bool empty() const;
 
-  // Throws Error if a chunk is missing, or if the values `must_be_finite` and are not.
-  void save(const std::filesystem::path& path, bool must_be_finite) const;
+  const std::vector<KeyState>& keys() const { return keys_; }
+
+  // Throws Error if a chunk is missing.
+  void save(const std::filesystem::path& path) const;
 
  private:
   ChunkLayout layout_;

@@ -163,13 +163,18 @@ std::vector<ModelWriter::Answer> ModelWriter::take_answers() {
   return std::exchange(answers_, {});
 }
 
-void ModelWriter::publish() {
+std::filesystem::path ModelWriter::whole_draft() {
   Draft& draft = *draft_;
   if (!ended_) draft.give_up(sender_name_ + " did not send all of it");
   std::unique_lock lock(draft.mutex);
   draft.changed.wait(lock, [&] { return draft.finished; });
   if (!draft.error.empty()) fail("the model was not saved: {}", draft.error);
-  draft.file.value().commit();
+  return draft.file.value().draft();
+}
+
+void ModelWriter::publish(const std::filesystem::path& path) {
+  whole_draft();
+  draft_->file.value().commit_as(path);
 }
 
 void ModelWriter::discard() {

@@ -38,8 +38,11 @@ class ModelWriter {
   // Whether some worker has begun to send a file, whatever became of that.
   bool begun() const { return draft_ != nullptr; }
 
-  // Makes that file model.safetensors. Throws Error unless it is whole.
-  void publish();
+  // Waits for that file, and returns where it lies. Throws Error unless it is whole.
+  std::filesystem::path whole_draft();
+
+  // Gives it its name. Throws likewise.
+  void publish(const std::filesystem::path& path);
 
   // Removes the draft. It does not wait long for a disk that hangs.
   void discard();

@@ -14,7 +14,8 @@ constexpr std::size_t kMostOpen = 4096;
 template <typename Report>
 void add_report(MetricSums& metrics, const Report& report) {
   metrics.samples += report.samples();
-  for (const wire::Metric& metric : report.metrics()) metrics.add(metric.name(), metric.sum());
+  for (const wire::Metric& metric : report.metrics())
+    metrics.add({metric.name(), metric.sum(), report.samples()});
 }
 
 // Takes the entry out if it is `whole`.
@@ -39,24 +40,23 @@ std::vector<std::uint64_t> forget(Open& open, int worker) {
 
 }  // namespace
 
-void MetricSums::add(const std::string& name, double sum) {
-  const auto found = std::ranges::find(sums, name, &std::pair<std::string, double>::first);
-  if (found == sums.end()) {
-    sums.emplace_back(name, sum);
-  } else {
-    found->second += sum;
-  }
+void MetricSums::add(const MetricSum& metric) {
+  const auto [place, is_new] = places_.try_emplace(metric.name, sums_.size());
+  if (is_new) sums_.push_back({metric.name});
+  sums_[place->second].sum += metric.sum;
+  sums_[place->second].samples += metric.samples;
 }
 
 void MetricSums::add(const MetricSums& other) {
   samples += other.samples;
-  for (const auto& [name, sum] : other.sums) add(name, sum);
+  for (const MetricSum& metric : other.sums_) add(metric);
 }
 
 std::vector<std::pair<std::string, double>> MetricSums::means() const {
-  if (samples == 0) return {};
-  auto result = sums;
-  for (auto& entry : result) entry.second /= static_cast<double>(samples);
+  std::vector<std::pair<std::string, double>> result;
+  if (samples == 0) return result;
+  for (const auto& [name, sum, own_samples] : sums_)
+    result.emplace_back(name, sum / static_cast<double>(own_samples > 0 ? own_samples : samples));
   return result;
 }
 

@@ -13,16 +13,28 @@
 
 namespace paceline {
 
-// Sums of metrics over some samples.
-struct MetricSums {
-  std::uint64_t samples = 0;
-  std::vector<std::pair<std::string, double>> sums;  // in the order first seen
+struct MetricSum {
+  std::string name;
+  double sum = 0;
+  std::uint64_t samples = 0;  // of the reports that had it
+};
 
-  void add(const std::string& name, double sum);
+// Sums of metrics over some samples. A metric may be missing from some steps or workers.
+class MetricSums {
+ public:
+  std::uint64_t samples = 0;
+
+  void add(const MetricSum& metric);
   void add(const MetricSums& other);
+  // In the order first seen.
+  const std::vector<MetricSum>& sums() const { return sums_; }
   // Empty if there are no samples.
   std::vector<std::pair<std::string, double>> means() const;
   std::optional<double> mean(const std::string& name) const;
+
+ private:
+  std::vector<MetricSum> sums_;
+  std::map<std::string, std::size_t> places_;
 };
 
 // A step that is complete over the whole job.

@@ -6,6 +6,7 @@
 #include "common/base/error.h"
 #include "common/base/units.h"
 #include "common/protocol/wire_conversion.h"
+#include "common/run/own_files.h"
 #include "common/run/run_directory.h"
 
 namespace paceline {
@@ -207,7 +208,7 @@ RunMoment Recorder::moment(Time now) const {
 }
 
 // The lines that describe a job wait for the first that tells of its progress. A job that fails
-// before that leaves an empty file, and so does not keep the next try out of its directory.
+// before that leaves no file, and so does not keep the next try out of its directory.
 RunFiles& Recorder::files(Time now) {
   if (std::exchange(start_is_news_, false)) files_.record_start(facts_, *analyst_, moment(now));
   if (std::exchange(placement_is_news_, false)) files_.record_placement(facts_, moment(now));
@@ -216,8 +217,10 @@ RunFiles& Recorder::files(Time now) {
 
 void Recorder::write_trace() {
   try {
-    std::exchange(trace_, std::nullopt)->write(config_.directory / kTraceFile);
-    print(fmt::format("The trace is in {}", (config_.directory / kTraceFile).string()));
+    const std::optional<verdict::Trace> trace = std::exchange(trace_, std::nullopt);
+    const std::filesystem::path path = place_run_file(config_.directory, kTraceFile);
+    trace.value().write(path);
+    print(fmt::format("The trace is in {}", path.string()));
   } catch (const std::exception& error) {
     warn(explain(error));
   }
@@ -234,11 +237,20 @@ std::optional<verdict::Verdict> Recorder::final_verdict(Time now) {
   return analysing_ ? verdict : std::nullopt;
 }
 
+void Recorder::set_model(const std::filesystem::path& weights) {
+  facts_.model = weights.lexically_relative(config_.directory);
+}
+
 void Recorder::conclude(const std::string& error, Time now) {
   console_.settle();
   facts_.error = error;
   facts_.seconds = (now - start_).count();
   const std::optional<verdict::Verdict> verdict = final_verdict(now);
+  try {
+    files_.complete_metrics();
+  } catch (const Error& failure) {
+    if (error.empty()) facts_.error = fmt::format("the metrics are cut short: {}", failure.what());
+  }
   try {
     files_.write_summary(facts_, metrics_ ? &*metrics_ : nullptr,
                          analyst_ && analysing_ ? &*analyst_ : nullptr,
@@ -249,11 +261,25 @@ void Recorder::conclude(const std::string& error, Time now) {
   }
   if (trace_ && analyst_) write_trace();
   config_.telemetry->write_report();
+  name_spare_files();
   if (!error.empty()) return;
+  if (!facts_.error.empty()) throw Error(facts_.error);
   if (verdict) {
     for (const std::string& line : verdict->lines("Final verdict")) print(line);
   }
   print_outcome();
+}
+
+void Recorder::name_spare_files() {
+  const std::filesystem::path spare = config_.directory / kSpareFolder;
+  std::vector<std::string> names;
+  for (const char* name : {kWeightsFile, kModelFile, kSummaryFile, kMetricsFile, kReportFile,
+                           kTraceFile, kLogFolder}) {
+    if (std::error_code ignored; exists(spare / name, ignored)) names.emplace_back(name);
+  }
+  if (names.empty()) return;
+  print(fmt::format("Your own files in {} were left alone. Look in {} for this run's {}.",
+                    config_.directory.string(), spare.string(), format_list(names)));
 }
 
 void Recorder::print_outcome() {

@@ -51,6 +51,9 @@ class Recorder {
   // Prints `text`, and adds it to metrics.jsonl as an `event`.
   void note(const std::string& event, const std::string& text, Time now);
 
+  // The file of this run's weights, for the summary. Empty if there is none.
+  void set_model(const std::filesystem::path& weights);
+
   // Writes the summary and the report. Throws Error if it cannot, for a run with no `error` yet.
   void conclude(const std::string& error, Time now);
 
@@ -69,6 +72,7 @@ class Recorder {
   RunMoment moment(Time now) const;
   RunFiles& files(Time now);
   void write_trace();
+  void name_spare_files();
   void print_outcome();
 
   RecorderConfig config_;

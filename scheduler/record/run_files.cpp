@@ -5,10 +5,9 @@
 #include <numeric>
 #include <utility>
 
-#include "common/base/error.h"
 #include "common/base/json.h"
 #include "common/files/atomic_file.h"
-#include "common/program/console.h"
+#include "common/run/own_files.h"
 #include "common/run/run_directory.h"
 #include "scheduler/record/verdict_json.h"
 
@@ -21,21 +20,19 @@ using verdict::Location;
 using verdict::Verdict;
 
 constexpr const char* kAccuracy = "accuracy";
-constexpr const char* kCrossEntropy = "cross-entropy";
 
 Json or_null(std::optional<double> value, double scale = 1) {
   return value ? Json(*value * scale) : Json();
 }
 
-void add_means(Json& line, const MetricSums& metrics) {
+void add_means(Json& line, const MetricSums& metrics, MetricNames& names) {
   line["samples"] = metrics.samples;
-  for (const auto& [name, mean] : metrics.means())
-    line[name == kCrossEntropy ? "loss" : name] = mean;
+  for (const auto& [field, mean] : names.as_fields(metrics.means())) line[field] = mean;
 }
 
 std::optional<double> loss_of(const MetricSums& metrics) {
   const std::optional<double> loss = metrics.mean(kCrossEntropy);
-  return loss ? loss : metrics.mean("loss");
+  return loss ? loss : metrics.mean(kLoss);
 }
 
 void add_metrics(Json& summary, const Metrics& metrics) {
@@ -145,23 +142,12 @@ std::optional<std::string> reason_to_observe(const RunFacts& facts) {
 RunFiles::RunFiles(std::filesystem::path directory, bool continues,
                    std::function<void(const std::string& line)> listener)
     : directory_(std::move(directory)),
-      metrics_(directory_ / kMetricsFile, continues ? std::ios::app : std::ios::out),
-      listener_(std::move(listener)) {
-  if (!metrics_) fail_errno("cannot write {}", (directory_ / kMetricsFile).string());
-  std::error_code error;
-  const std::uintmax_t size = file_size(directory_ / kMetricsFile, error);
-  if (!error) metrics_bytes_ = size;
-}
+      metrics_(directory_, continues),
+      listener_(std::move(listener)) {}
 
 void RunFiles::append(const std::string& line) {
   if (listener_) listener_(line);
-  if (!metrics_) return;
-  if (metrics_ << line << std::flush) {
-    metrics_bytes_ += line.size();
-  } else {
-    warn(fmt::format("cannot write {} any more; is the disk full?",
-                     (directory_ / kMetricsFile).string()));
-  }
+  metrics_.append(line);
 }
 
 void RunFiles::record_start(const RunFacts& facts, const Analyst& analyst, RunMoment moment) {
@@ -213,7 +199,7 @@ void RunFiles::record_window(const LogWindow& window, Seconds since_start) {
             {"lr", window.last.learning_rate},
             {"samples_per_sec", or_null(window.samples_per_second)},
             {"resident_bytes", window.last.resident_bytes}};
-  add_means(line, window.metrics);
+  add_means(line, window.metrics, names_);
   append(to_text(line, -1));
 }
 
@@ -222,7 +208,7 @@ void RunFiles::record_epoch(const char* event, const JobEpoch& epoch, RunMoment 
             {"seconds", moment.since_start.count()},
             {"epoch", epoch.epoch},
             {"step", moment.steps}};
-  add_means(line, epoch.metrics);
+  add_means(line, epoch.metrics, names_);
   append(to_text(line, -1));
 }
 
@@ -241,6 +227,7 @@ void RunFiles::write_summary(const RunFacts& facts, const Metrics* metrics, cons
     summary["error"] = facts.error;
   }
   if (metrics != nullptr) add_metrics(summary, *metrics);
+  summary["model"] = facts.model.empty() ? Json() : Json(facts.model);
   summary["joined"] = metrics != nullptr;
   const std::optional<std::string> observed = reason_to_observe(facts);
   summary["observed"] = observed ? Json(*observed) : Json();
@@ -266,7 +253,7 @@ void RunFiles::write_summary(const RunFacts& facts, const Metrics* metrics, cons
   summary["accounts"] =
       analyst != nullptr ? accounts_json(analyst->accounts(), analyst->job()) : Json();
   summary["placement"] = placement_of(facts);
-  write_file_atomically(directory_ / kSummaryFile, to_text(summary, 2));
+  write_file_atomically(place_run_file(directory_, kSummaryFile), to_text(summary, 2));
 }
 
 }  // namespace paceline

@@ -2,15 +2,16 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <fstream>
 #include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "common/protocol/chunk_layout.h"
+#include "common/run/metric_names.h"
 #include "proto/control.pb.h"
 #include "scheduler/record/metrics.h"
+#include "scheduler/record/metrics_file.h"
 #include "scheduler/record/training_log.h"
 #include "scheduler/verdict/analyst.h"
 
@@ -34,6 +35,7 @@ struct RunFacts {
   std::optional<std::uint64_t> resumed_from;  // a step
   ChunkLayout layout{1};
   std::vector<std::string> key_names;
+  std::string model;  // the file of this run's weights, within the run directory; or empty
 };
 
 // In async mode, the updates to a chunk between a worker's read and the arrival of its gradient.
@@ -61,7 +63,7 @@ class RunFiles {
   explicit RunFiles(std::filesystem::path directory, bool continues = false,
                     std::function<void(const std::string& line)> listener = {});
 
-  // Each adds a line to metrics.jsonl. A full disk costs those lines and a warning, not the run.
+  // Each adds a line to metrics.jsonl. On a full disk the lines wait.
   void record_window(const LogWindow& window, Seconds since_start);
   void record_epoch(const char* event, const JobEpoch& epoch, RunMoment moment);
   void record_skip(const wire::SkippedSample& sample, RunMoment moment);
@@ -76,19 +78,22 @@ class RunFiles {
   // The line that record_accounts would add, or none.
   static std::string accounts_line(const verdict::Analyst& analyst, RunMoment moment);
 
+  // Throws Error if some still cannot be written.
+  void complete_metrics() { metrics_.complete(); }
+
   // `metrics` and `analyst` are null if the job never started.
   void write_summary(const RunFacts& facts, const Metrics* metrics,
                      const verdict::Analyst* analyst = nullptr,
                      const verdict::Verdict* verdict = nullptr) const;
 
-  std::uint64_t metrics_bytes() const { return metrics_bytes_; }
+  std::uint64_t metrics_bytes() const { return metrics_.bytes(); }
 
  private:
   void append(const std::string& line);
 
   std::filesystem::path directory_;
-  std::ofstream metrics_;
-  std::uint64_t metrics_bytes_ = 0;
+  MetricsFile metrics_;
+  MetricNames names_;
   std::function<void(const std::string&)> listener_;
 };
 

@@ -9,22 +9,38 @@ namespace paceline {
 namespace {
 
 Json to_json(const MetricSums& metrics) {
-  return {{"samples", metrics.samples}, {"sums", metrics.sums}};
+  Json sums = Json::array();
+  for (const MetricSum& metric : metrics.sums())
+    sums.push_back(Json::array({metric.name, metric.sum, metric.samples}));
+  return {{"samples", metrics.samples}, {"sums", sums}};
 }
 
 MetricSums parse_sums(const Json& json) {
-  MetricSums metrics{.samples = json.at("samples")};
+  MetricSums metrics;
+  metrics.samples = json.at("samples");
   for (const Json& sum : json.at("sums")) {
     // JSON has null for whatever is not finite.
-    metrics.add(sum.at(0), sum.at(1).is_null() ? std::nan("") : sum.at(1).get<double>());
+    metrics.add({sum.at(0), sum.at(1).is_null() ? std::nan("") : sum.at(1).get<double>(),
+                 sum.size() > 2 ? sum[2].get<std::uint64_t>() : metrics.samples});
   }
   return metrics;
+}
+
+template <typename Number>
+Json number_or_null(const std::optional<Number>& number) {
+  return number ? Json(*number) : Json();
+}
+
+template <typename Number>
+std::optional<Number> parse_optional(const Json& json) {
+  return json.is_null() ? std::nullopt : std::optional(json.get<Number>());
 }
 
 }  // namespace
 
 std::string format_history(const RunHistory& history) {
   const RunProgress& progress = history.progress;
+  const CheckpointHabits habits = history.habits.value_or(CheckpointHabits());
   Json open_epochs = Json::array();
   for (const auto& [epoch, metrics] : progress.open_epochs) {
     open_epochs.push_back(Json::array({epoch, to_json(metrics)}));
@@ -36,11 +52,13 @@ std::string format_history(const RunHistory& history) {
                   {"last_epoch", to_json(progress.last_epoch)},
                   {"last_validation", to_json(progress.last_validation)},
                   {"open_epochs", open_epochs},
-                  {"epoch", history.log.epoch ? Json(*history.log.epoch) : Json()},
+                  {"epoch", number_or_null(history.log.epoch)},
                   {"batch", history.log.batch},
                   {"window", to_json(history.log.window)},
                   {"seconds", history.seconds},
-                  {"metrics_bytes", history.metrics_bytes}},
+                  {"metrics_bytes", history.metrics_bytes},
+                  {"keep_checkpoints", number_or_null(habits.keep)},
+                  {"checkpoint_steps", number_or_null(habits.every_steps)}},
                  -1);
 }
 
@@ -50,7 +68,11 @@ RunHistory parse_history(const std::string& text) {
     RunHistory history{.log = {.batch = json.at("batch"), .window = parse_sums(json.at("window"))},
                        .seconds = json.at("seconds"),
                        .metrics_bytes = json.at("metrics_bytes")};
-    if (!json.at("epoch").is_null()) history.log.epoch = json["epoch"].get<std::uint64_t>();
+    history.log.epoch = parse_optional<std::uint64_t>(json.at("epoch"));
+    if (json.contains("keep_checkpoints")) {
+      history.habits = {parse_optional<int>(json["keep_checkpoints"]),
+                        parse_optional<std::uint64_t>(json.at("checkpoint_steps"))};
+    }
     RunProgress& progress = history.progress;
     progress.steps = json.at("steps");
     progress.samples = json.at("samples");

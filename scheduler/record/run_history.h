@@ -15,12 +15,19 @@ struct LogPosition {
   MetricSums window;                   // of the steps since the last speed line
 };
 
+// What a run was told about checkpoints, which holds until a resume says otherwise.
+struct CheckpointHabits {
+  std::optional<int> keep;
+  std::optional<std::uint64_t> every_steps;
+};
+
 // What a run's log and summary need, to go on from a checkpoint as if nothing had happened.
 struct RunHistory {
   RunProgress progress;
   LogPosition log;
   double seconds = 0;
-  std::uint64_t metrics_bytes = 0;  // the length of metrics.jsonl
+  std::uint64_t metrics_bytes = 0;         // the length of metrics.jsonl
+  std::optional<CheckpointHabits> habits;  // none in a checkpoint of the first release
 };
 
 std::string format_history(const RunHistory& history);

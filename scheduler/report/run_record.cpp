@@ -1,5 +1,7 @@
 #include "scheduler/report/run_record.h"
 
+#include "common/run/metric_names.h"
+
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -154,7 +156,8 @@ void add_verdict(RunRecord& run, const JsonView& json) {
 
 void add_metrics(Curves& curves, const JsonView& line) {
   for (const auto& [name, value] : metrics_of(line)) {
-    if (curves.size() < kMostMetrics || curves.contains(name)) {
+    if (curves.size() < kMostMetrics || curves.contains(name) || name == "loss" ||
+        name == "accuracy") {
       curves[name].add(line["step"].number(), value);
     }
   }
@@ -179,12 +182,9 @@ std::size_t find_label(std::string_view name) {
 }
 
 std::vector<std::pair<std::string, double>> metrics_of(const JsonView& line) {
-  constexpr std::array<std::string_view, 9> kOthers{
-      "event", "seconds", "epoch",           "batch",         "step",
-      "lr",    "samples", "samples_per_sec", "resident_bytes"};
   std::vector<std::pair<std::string, double>> metrics;
   for (const auto& [name, value] : line.members()) {
-    if (std::find(kOthers.begin(), kOthers.end(), name) != kOthers.end()) continue;
+    if (is_line_field(name)) continue;
     // JSON has no NaN, so a metric that was one reads as null.
     if (value.is_number() || value.is_null()) metrics.emplace_back(name, value.number());
   }

@@ -10,6 +10,7 @@
 #include <tuple>
 
 #include "common/program/console.h"
+#include "common/run/own_files.h"
 #include "common/run/run_directory.h"
 #include "scheduler/report/chart.h"
 #include "scheduler/report/figures.h"
@@ -61,7 +62,7 @@ std::string link_to(const ScalingPoint& point, const fs::path& folder) {
   std::error_code ignored;
   std::string link = "./";
   for (const unsigned char letter :
-       (fs::relative(point.directory, folder, ignored) / kReportFile).string()) {
+       fs::relative(find_run_file(point.directory, kReportFile), folder, ignored).string()) {
     const bool plain = std::isalnum(letter) != 0 || letter == '/' || letter == '.' || letter == '-';
     link += plain ? std::string(1, static_cast<char>(letter)) : fmt::format("%{:02X}", letter);
   }

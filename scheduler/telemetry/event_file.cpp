@@ -46,7 +46,9 @@ EventFile::EventFile(fs::path folder) : folder_(std::move(folder)) {
     std::error_code ignored;
     if (!name.starts_with(kPrefix) || !name.ends_with(kSuffix)) continue;
     // An open TensorBoard never gets past a file that has gone, but it does past an empty one.
-    if (!file->is_symlink(ignored)) fs::resize_file(file->path(), 0, ignored);
+    // It is replaced and not cut, which would also empty a backup that was made with hard links.
+    if (file->is_symlink(ignored) || file->file_size(ignored) == 0) continue;
+    if (fs::remove(file->path(), ignored)) std::ofstream(file->path()).close();
   }
 }
 

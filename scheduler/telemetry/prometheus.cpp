@@ -15,7 +15,11 @@ std::string label(std::string_view name, std::string_view value) {
   for (const char letter : value) {
     if (letter == '\\' || letter == '"' || letter == '\n') text += '\\';
     // Prometheus's lexer takes a zero byte for the end of its input.
-    text += letter == '\n' ? 'n' : letter == '\0' ? ' ' : letter;
+    if (letter == '\0') {
+      text += "\u2400";
+    } else {
+      text += letter == '\n' ? 'n' : letter;
+    }
   }
   return text + '"';
 }

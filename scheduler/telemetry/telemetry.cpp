@@ -8,6 +8,8 @@
 #include "common/base/error.h"
 #include "common/files/atomic_file.h"
 #include "common/program/console.h"
+#include "common/run/metric_names.h"
+#include "common/run/own_files.h"
 #include "common/run/run_directory.h"
 #include "scheduler/report/report.h"
 #include "scheduler/report/run_reader.h"
@@ -62,7 +64,8 @@ class RunTelemetry final : public Telemetry {
 
   void write_report() override {
     try {
-      write_file_atomically(run_.directory / kReportFile, run_page(read_run(run_.directory)));
+      const std::string page = run_page(read_run(run_.directory));
+      write_file_atomically(place_run_file(run_.directory, kReportFile), page);
     } catch (const std::exception& error) {
       warn("the run has no report: " + explain(error));
     }
@@ -100,7 +103,9 @@ class RunTelemetry final : public Telemetry {
     const std::string event = line["event"].text();
     if (event == "train" || event == "epoch" || event == "validation") {
       for (const auto& [name, value] : metrics_of(line)) {
-        scalars.values.emplace_back(event + "/" + name, value);
+        const bool taken = event == "train" && name == "learning_rate";
+        scalars.values.emplace_back(fmt::format("{}/{}{}", event, taken ? kMetricPrefix : "", name),
+                                    value);
       }
       add("train/learning_rate", line["lr"].number());
       add(run_.paced ? "job/paced_samples_per_sec" : "job/samples_per_sec",

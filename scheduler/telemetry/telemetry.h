@@ -9,8 +9,6 @@
 
 namespace paceline {
 
-inline constexpr const char* kTensorBoardFolder = "tensorboard";
-
 // Shows a run beyond its log: in TensorBoard, to Prometheus, and as report.html. All three follow
 // the lines of metrics.jsonl. This base shows nothing, so a program that does not call
 // make_telemetry links no HTML and no HTTP server. For one thread at a time.

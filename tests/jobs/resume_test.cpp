@@ -253,6 +253,18 @@ TEST_CASE("kills during saving and damage and a full disk never cost the run") {
   check_same_story(jobs.train("run", "", often, flags), calm);
 }
 
+TEST_CASE("a resume need not repeat how many checkpoints to keep and how often to take them") {
+  const std::string options = GENERATE("", "-n 1");
+  const Jobs jobs;
+  const CheckpointFolder folder(jobs / "run");
+  const std::string flags = kMlp + "--warmup-epochs 0 --max-steps ";
+  jobs.train("run", options, words("--keep-checkpoints 100 --checkpoint-steps 2"), flags + "8");
+  CHECK_THAT(jobs.train("run", options, kAuto, flags + "12").output, Says("Keeping 100"));
+  CHECK(folder.list().size() == 6);
+  jobs.train("run", options, words("--resume auto --keep-checkpoints 3"), flags + "14");
+  CHECK(folder.list().size() == 3);
+}
+
 TEST_CASE("resuming a finished run changes nothing and another model is refused", "[slow]") {
   const std::string options = GENERATE("", "-n 2");
   const Jobs jobs;

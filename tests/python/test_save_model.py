@@ -39,6 +39,14 @@ def model_files(job: Job) -> list[str]:
     return [path.name for path in job.run.iterdir() if "model" in path.name]
 
 
+def test_a_model_with_a_nan_fails_the_job_and_is_kept_apart(launch: Launcher) -> None:
+    script = 'kv.save_model([ModelTensor("t", "F32", [1], lambda: np.full(1, np.nan, "f"))])'
+    job = launch(PRELUDE + script, flags=FLAGS, check=False)
+    assert job.status == 1
+    assert "tensor 't' holds a NaN" in job.output
+    assert model_files(job) == ["not-finite-model"]
+
+
 def test_every_type_and_shape_and_name_is_saved_as_given(launch: Launcher, tmp_path: Path) -> None:
     safetensors = pytest.importorskip("safetensors")
     bits = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6, "BOOL": 8, "BF16": 16, "C64": 64}
@@ -56,7 +64,7 @@ def test_every_type_and_shape_and_name_is_saved_as_given(launch: Launcher, tmp_p
     script = """
 import json
 def data(name, size):
-    return lambda: np.random.default_rng(len(name) + size).bytes(size)
+    return lambda: np.random.default_rng(len(name) + size).integers(64, size=size, dtype=np.uint8)
 kv.save_model([filled("replaced", 3)])
 given = json.load(open("given.json"))
 kv.save_model([ModelTensor(name, *form, data(name, size)) for name, *form, size in given])
@@ -68,7 +76,9 @@ kv.save_model([ModelTensor(name, *form, data(name, size)) for name, *form, size 
         name: {
             "dtype": dtype,
             "shape": shape,
-            "data": np.random.default_rng(len(name) + size).bytes(size),
+            "data": np.random.default_rng(len(name) + size)
+            .integers(64, size=size, dtype=np.uint8)
+            .tobytes(),
         }
         for name, dtype, shape, size in given
     }

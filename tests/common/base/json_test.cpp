@@ -22,5 +22,16 @@ TEST_CASE("a file of JSON is read unless it is absent or too large or too deep")
   CHECK(read_json("/dev/zero").is_discarded());
 }
 
+TEST_CASE("an object is read up to 10000 fields and refused where that would take long") {
+  const auto object = [](int fields) {
+    std::string text = R"({"text":"\":{")";
+    for (int field = 1; field < fields; ++field) text += ",\"" + std::to_string(field) + "\":0";
+    return text + "}";
+  };
+  CHECK(parse_json(object(10'000)).size() == 10'000);
+  CHECK_THROWS_WITH(parse_json(object(20'000)), Says("too many fields"));
+  CHECK(try_parse_json("[" + object(10'000) + "," + object(10'000) + "]").is_discarded());
+}
+
 }  // namespace
 }  // namespace paceline::test

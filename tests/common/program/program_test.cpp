@@ -3,7 +3,6 @@
 #include "common/base/error_types.h"
 #include "common/base/units.h"
 #include "common/program/command_line.h"
-#include "common/run/run_directory.h"
 #include "tests/support/catch.h"
 #include "tests/support/temp_dir.h"
 
@@ -80,24 +79,6 @@ TEST_CASE("a scheduler's address is read with or without a port") {
   CHECK(config.scheduler_port == 7000);
   CHECK_THROWS_WITH(config.set_scheduler("a:99999"), Says("from 1 to 65535"));
   CHECK_THROWS_WITH(config.set_scheduler(":80"), Says("names no host"));
-}
-
-TEST_CASE("a run directory is not taken from a live run or from one that trained") {
-  const test::TempDir folder;
-  {
-    const RunClaim first(folder / "run", false);
-    CHECK_THROWS_WITH(RunClaim(folder / "run", true), Says("another run is writing"));
-  }
-  CHECK_NOTHROW(RunClaim(folder / "run", false));
-  std::ofstream(folder / "run" / kMetricsFile) << "{}";
-  CHECK_THROWS_WITH(RunClaim(folder / "run", false), Says("--overwrite"));
-  std::filesystem::remove(folder / "run" / kMetricsFile);
-  std::ofstream(folder / "run" / kWeightsFile) << "weights";
-  CHECK_THROWS_WITH(RunClaim(folder / "run", false), Says("--overwrite"));
-  const RunClaim again(folder / "run", true);
-  CHECK(std::filesystem::file_size(folder / "run" / kWeightsFile) == 7);
-  CHECK_THROWS_WITH(RunClaim(folder / "run" / kWeightsFile / "below", false),
-                    Says("cannot create the run directory"));
 }
 
 TEST_CASE("quantities read as people write them") {

@@ -67,12 +67,12 @@ TEST_CASE_METHOD(StreamedModel, "a streamed model replaces the old one only when
   CHECK(read_text(path) == "old");
   SECTION("even if its worker is lost by then") {
     writer.worker_lost(worker(1));
-    writer.publish();
+    writer.publish(path);
     CHECK(read_text(path) == "a" + large + "bcd");
   }
   SECTION("and the latest counts") {
     save(0, "later");
-    writer.publish();
+    writer.publish(path);
     CHECK(read_text(path) == "later");
   }
   SECTION("which a job that fails never does") {
@@ -101,7 +101,7 @@ TEST_CASE_METHOD(StreamedModel, "a model that was cut short is an error and leav
     writer.worker_lost(worker(1));
     cause = "worker 1 (host) was lost";
   }
-  CHECK_THROWS_WITH(writer.publish(), Says("the model was not saved") && Says(cause));
+  CHECK_THROWS_WITH(writer.publish(path), Says("the model was not saved") && Says(cause));
   CHECK(read_text(path) == "old");
   CHECK(files() == 1);
 }
@@ -114,7 +114,7 @@ TEST_CASE_METHOD(StreamedModel,
   send(1, "second");
   CHECK_THAT(ask(0, wire::ModelPart::END), Says("one worker alone"));
   CHECK(ask(1, wire::ModelPart::END) == "");
-  writer.publish();
+  writer.publish(path);
   CHECK(read_text(path) == "second");
 }
 
@@ -131,7 +131,7 @@ TEST_CASE_METHOD(StreamedModel, "a disk that takes no more is named to the worke
   std::signal(SIGXFSZ, handler);
   CHECK_THAT(error, Says("cannot write " + path.string()) && Says("too large"));
   CHECK(files() == 1);
-  CHECK_THROWS_WITH(writer.publish(), Says(error));
+  CHECK_THROWS_WITH(writer.publish(path), Says(error));
   CHECK(read_text(path) == "old");
 }
 
@@ -148,7 +148,7 @@ TEST_CASE_METHOD(StreamedModel, "a part that does not fit its frames or its turn
   Packet<wire::ToScheduler> packet;
   packet.header.mutable_model()->set_bytes(4);
   CHECK_THROWS_AS(writer.receive(worker(1), packet), StrayMessage);
-  writer.publish();
+  writer.publish(path);
   CHECK(read_text(path) == "whole");
 }
 

@@ -84,6 +84,17 @@ inline std::filesystem::path publish(const std::filesystem::path& run, std::uint
   });
 }
 
+// Files as a run writes them.
+inline constexpr const char* kSampleLine = "{\"event\":\"train\",\"seconds\":1.0,\"step\":10}\n";
+
+inline std::string summary_with(const std::string& fields) {
+  return R"({"workers": 1, "servers": 1, "step_ms": null, )" + fields + "}";
+}
+
+inline void write_model(const std::filesystem::path& path, std::uint64_t seed = 1) {
+  write_weights(random_checkpoint(seed, 2).keys, path);
+}
+
 // All that is in the run's checkpoints/, hidden names too.
 inline std::string names_in(const std::filesystem::path& run) {
   std::set<std::string> names;

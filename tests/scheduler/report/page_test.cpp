@@ -97,13 +97,17 @@ TEST_CASE("host names and paths and class names stay text") {
   TempDir folder;
   const auto pages = [&](const std::string& in_json, const std::string& on_disk) {
     const fs::path directory = folder / on_disk;
+    const std::string summary = R"({"workers":2,"servers":2,"step_ms":null,)";
     write_text(directory / kMetricsFile, SampleRun{.name = in_json, .network = in_json}.lines());
-    write_text(directory / kModelFile, R"({"class_names":["class )" + in_json + "\"]}");
-    write_text(directory / kSummaryFile, R"({"status":"ok"})");
+    write_text(directory / kModelFile,
+               R"({"format":1,"network":"","class_order":"","layers":[],"class_names":["class )" +
+                   in_json + "\"]}");
+    write_text(directory / kSummaryFile, summary + R"("status":"ok"})");
     std::vector<ScalingPoint> points(2, ScalingPoint(read_run(directory)));
     compare(points);
     const std::string both = page_in(directory) + scaling_page(points, folder.path());
-    write_text(directory / kSummaryFile, R"({"status":"failed","error":")" + in_json + "\"}");
+    write_text(directory / kSummaryFile,
+               summary + R"("status":"failed","error":")" + in_json + "\"}");
     return both + page_in(directory);
   };
   const std::string hostile = pages(R"(</style>\"'><script>x(){}&amp;\u001b\u0000\u202e\u00e9)",
@@ -212,8 +216,10 @@ TEST_CASE("a job with no summary is running or crashed and a torn line costs onl
   CHECK_THAT(page_in(folder.path()),
              Says("failed after 100 steps") && Says("the scheduler was killed") &&
                  Says("Devices are idle") && Says("3 lines of metrics.jsonl could not be read"));
+  write_text(folder / "logs/scheduler.log", "");
   write_text(folder / "logs/last-attempt.json", R"({"error":"server 1 died"})");
-  write_text(folder / kSummaryFile, R"({"restarts":1,"shards":[{"chunks":0,"bytes":0}]})");
+  write_text(folder / kSummaryFile, R"({"status":"failed","workers":2,"servers":2,"step_ms":null,)"
+                                    R"("restarts":1,"shards":[{"chunks":0,"bytes":0}]})");
   record_failure(folder.path(), describe_interruption(SIGTERM), 2, 2);
   CHECK_THAT(page_in(folder.path()), Says(">stopped<") && Says("SIGTERM") &&
                                          Says("1 restart. Before the last: server 1 died") &&

@@ -9,10 +9,7 @@
 #include <utility>
 
 #include "common/base/error.h"
-#include "common/base/json.h"
-#include "common/run/checkpoint_folder.h"
-#include "common/run/checkpoint_manifest.h"
-#include "common/run/run_directory.h"
+#include "common/run/run_weights.h"
 #include "common/tensor/safetensors.h"
 #include "common/tensor/update_kernels.h"
 #include "worker/train/weights/params_file.h"
@@ -21,37 +18,6 @@ namespace paceline {
 namespace {
 
 namespace fs = std::filesystem;
-
-// A run that has not finished may still have the model of the one that it replaces or extends.
-bool has_current_model(const fs::path& run) {
-  std::error_code ignored;
-  if (!fs::exists(run / kWeightsFile, ignored)) return false;
-  const Json summary = read_json(run / kSummaryFile);
-  return (summary.is_object() && summary.value("status", Json()) == "ok") ||
-         CheckpointFolder(run).list().empty();
-}
-
-fs::path weights_in(const fs::path& folder) {
-  if (!is_checkpoint(folder) && has_current_model(folder)) return folder / kWeightsFile;
-  std::vector<fs::path> checkpoints;
-  try {
-    checkpoints = require_checkpoints(folder);
-  } catch (const Error&) {
-    fail("{} is a folder with neither {} nor a checkpoint", folder.string(), kWeightsFile);
-  }
-  const std::string newest = checkpoints.front();
-  try {
-    verify_checkpoint(newest);
-  } catch (const NewerFormat& error) {
-    fail("cannot use {}: {}", newest, error.what());
-  } catch (const Error& error) {
-    fail("{} is damaged: {}{}", newest, error.what(),
-         checkpoints.size() == 1 ? ""
-                                 : fmt::format("\n  For the weights before it, pass --init-from {}",
-                                               checkpoints[1].string()));
-  }
-  return checkpoints.front() / kWeightsFile;
-}
 
 // The tensors of a file, by the names that they have in a network.
 std::map<std::string, const TensorHeader*> by_name(const std::vector<TensorHeader>& tensors) {
@@ -126,7 +92,7 @@ void load_from(const Reader& file, const fs::path& path, const Graph& graph, std
 
 fs::path find_weights(const fs::path& path) {
   std::error_code ignored;
-  return fs::is_directory(path, ignored) ? weights_in(path) : path;
+  return fs::is_directory(path, ignored) ? weights_of_run(path) : path;
 }
 
 bool weights_fit(const Graph& graph, const fs::path& file) {

@@ -1,0 +1,108 @@
+#include "scheduler/checkpoint/nonfinite.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+
+#include "common/files/input_file.h"
+#include "common/tensor/dtype.h"
+#include "common/tensor/safetensors.h"
+#include "common/tensor/update_kernels.h"
+
+namespace paceline {
+namespace {
+
+struct NonfiniteCount {
+  std::uint64_t nans = 0;
+  std::uint64_t infinities = 0;
+
+  template <typename Float>
+  void add_each(std::span<const Float> values) {
+    for (const Float value : values) {
+      nans += std::isnan(value) ? 1 : 0;
+      infinities += std::isinf(value) ? 1 : 0;
+    }
+  }
+
+  void add(std::span<const float> values) {
+    if (!all_finite(values)) add_each(values);
+  }
+};
+
+// Gives the values of a tensor to `take`, in pieces.
+template <typename Element, typename Take>
+void read_in_pieces(const InputFile& file, std::uint64_t offset, std::uint64_t elements,
+                    Take take) {
+  std::vector<Element> buffer(std::min<std::uint64_t>(elements, 1 << 16));
+  for (std::uint64_t done = 0; done < elements; done += buffer.size()) {
+    buffer.resize(std::min<std::uint64_t>(buffer.size(), elements - done));
+    file.read(offset + done * sizeof(Element), std::as_writable_bytes(std::span(buffer)));
+    take(std::span<const Element>(buffer));
+  }
+}
+
+NonfiniteCount count_in_tensor(const InputFile& file, std::uint64_t offset,
+                               const TensorHeader& tensor) {
+  NonfiniteCount count;
+  const std::uint64_t elements = element_count(tensor.shape);
+  if (tensor.dtype == "F32") {
+    read_in_pieces<float>(file, offset, elements, [&](auto piece) { count.add(piece); });
+  } else if (tensor.dtype == "F64") {
+    read_in_pieces<double>(file, offset, elements, [&](auto piece) { count.add_each(piece); });
+  } else if (tensor.dtype == "F16" || tensor.dtype == "BF16") {
+    std::vector<float> wide;
+    read_in_pieces<std::uint16_t>(file, offset, elements, [&](auto piece) {
+      wide.resize(piece.size());
+      widen(piece.data(), tensor.dtype == "F16" ? DType::kFloat16 : DType::kBFloat16, wide);
+      count.add(wide);
+    });
+  }
+  return count;
+}
+
+bool has_finite_state(const KeyState& key) {
+  return std::all_of(key.arrays.begin() + 1, key.arrays.end(), [](const ChunkedArray& array) {
+    return std::ranges::all_of(array, all_finite, &Payload::values);
+  });
+}
+
+}  // namespace
+
+Nonfinite find_nonfinite(const std::vector<KeyState>& keys, bool network) {
+  Nonfinite found;
+  for (const KeyState& key : keys) {
+    if (key.unsaved) continue;
+    NonfiniteCount count;
+    for (const Payload& chunk : key.arrays.front()) count.add(chunk.values);
+    const bool updated = network || std::ranges::any_of(key.counts, [](const UpdateCounts& counts) {
+                           return counts.updates > 0;
+                         });
+    const bool trained = network || std::ranges::any_of(key.counts, [](const UpdateCounts& counts) {
+                           return counts.rule != UpdateRule::kAssign;
+                         });
+    if (updated && (count.nans > 0 || (trained && count.infinities > 0)))
+      return {fmt::format("key '{}' holds a NaN or an infinity", key.name)};
+    if (!has_finite_state(key))
+      return {
+          fmt::format("the optimizer's state of key '{}' holds a NaN or an infinity", key.name)};
+    found.infinities += count.infinities;
+  }
+  return found;
+}
+
+Nonfinite find_nonfinite(const std::filesystem::path& model) {
+  const SafetensorsReader reader(model);
+  const InputFile file(model);
+  Nonfinite found;
+  for (std::size_t index = 0; index < reader.tensors().size(); ++index) {
+    const TensorHeader& tensor = reader.tensors()[index];
+    const NonfiniteCount count = count_in_tensor(file, reader.offset_of(index), tensor);
+    if (count.nans > 0) return {fmt::format("tensor '{}' holds a NaN", tensor.name)};
+    found.infinities += count.infinities;
+  }
+  return found;
+}
+
+}  // namespace paceline

@@ -46,7 +46,7 @@ std::map<std::string, ClassLayout> class_layouts(const SampleIndex& index) {
 
 // `layouts` are those of the classes that have images.
 void check_level(const std::map<std::string, ClassLayout>& layouts, const DataFiles& files,
-                 const DataSource& source, DatasetInfo& info) {
+                 const DataSource& source) {
   const auto& [name, first] = *layouts.begin();
   const fs::path folder = files.paths.front() / name;
   const bool is_known = std::ranges::find(source.class_names, name) != source.class_names.end();
@@ -68,11 +68,11 @@ void check_level(const std::map<std::string, ClassLayout>& layouts, const DataFi
         source.path, *first.folders.begin(), *first.folders.rbegin(), name);
   }
   if (first.folders.size() > layouts.size() && !is_known) {
-    info.warnings.push_back(fmt::format(
-        "the classes of {} are its {}, such as '{}'. If those in them are meant, such as '{}', "
-        "give {}/* in quotes.",
-        source.path, format_count(layouts.size(), "folder"), name, *first.folders.begin(),
-        files.paths.front().native()));
+    fail(
+        "the {} of {}, such as '{}', each hold the same {}, such as '{}'.\nIf the inner ones are "
+        "the classes, give '{}/*'. Otherwise list the outer ones in a file for --class-names.",
+        format_count(layouts.size(), "folder"), source.path, name, first.folders.size(),
+        *first.folders.begin(), files.paths.front().native());
   }
 }
 
@@ -105,7 +105,7 @@ void check_classes(const SampleIndex& index, const DataFiles& files, const DataS
     if (!index.damaged.empty()) refuse_flat_folder(files.paths.front());
     fail("{} holds neither record files nor folders with images in them", source.path);
   }
-  check_level(layouts, files, source, info);
+  check_level(layouts, files, source);
   if (source.split != Split::kTraining) return;
   if (index.class_names.size() == 1 && source.class_names.empty()) {
     info.warnings.push_back(fmt::format(

@@ -61,6 +61,13 @@ TEST_CASE_METHOD(Folders, "images beside the class folders count as lost samples
   CHECK_THAT(data->info().damaged.at(0).location, Says("x.jpg"));
 }
 
+TEST_CASE_METHOD(Folders, "a few folders that each hold the same many are not taken for classes") {
+  put({"x/a/1.jpg", "x/b/1.jpg", "x/c/1.jpg", "y/a/1.jpg", "y/b/1.jpg", "y/c/1.jpg"});
+  CHECK_THROWS_WITH(open_dataset(dir.path()), Says("each hold the same 3"));
+  CHECK(open_dataset(dir / "*")->classes() == 3);
+  CHECK(open_dataset(DataSource{.path = dir.path(), .class_names = {"x", "y"}})->classes() == 2);
+}
+
 TEST_CASE_METHOD(Folders, "a class that is still in its archive is refused") {
   put({"a/1.jpg", "a/old.zip", "b/b.tar"});
   CHECK_THROWS_WITH(open_dataset(dir.path()), Says("no images, but the archive b.tar"));

@@ -51,7 +51,9 @@ PackSource open_source(const PackOptions& options, const PackObserver& observer)
   PackSource opened;
   if (const DataFiles files = find_data_files(source.path, source.split);
       files.format != nullptr && files.format->open == open_listed_dataset) {
-    if (options.label_index) fail<UsageError>("--label-index is for records, not for a label file");
+    if (options.label_index && options.all_labels) {
+      fail<UsageError>("--label-index keeps one label, and --pack-label all. Give one of them.");
+    }
     std::unique_ptr<ListedDataset> list = open_label_file(
         files, source, {options.root, options.all_labels || options.output.empty()});
     opened.list = list.get();

@@ -133,6 +133,13 @@ TEST_CASE_METHOD(Packing, "further labels are stored on request and never droppe
   const Bytes image = put_image("a.jpg");
   const std::string list = "0\t2\t0.5\t7\ta.jpg\n";
   CHECK_THROWS_WITH(pack_list(list), Says("has 3 labels") && Says("--pack-label"));
+  options.label_index = 1;
+  CHECK_THROWS_WITH(pack_list(list), Says("has 0.5 at --label-index 1"));
+  options.label_index = 2;
+  pack_list(list);
+  CHECK(packed()->label(0) == 7);
+  CHECK(open_dataset(DataSource{.path = options.source, .label_index = 2})->label(0) == 7);
+  options.label_index.reset();
   options.all_labels = true;
   pack_list(list);
   Bytes payload;

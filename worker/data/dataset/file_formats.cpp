@@ -76,7 +76,8 @@ constexpr std::array kFileFormats{
     FileFormat{.name = "label file",
                .open = open_listed_dataset,
                .named_like = named_like_label_file,
-               .find_in = find_annotations},
+               .find_in = find_annotations,
+               .has_label_lists = true},
 };
 
 std::vector<std::uint8_t> first_bytes(const fs::path& path) {

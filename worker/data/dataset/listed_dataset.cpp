@@ -1,6 +1,7 @@
 #include "worker/data/dataset/listed_dataset.h"
 
 #include <algorithm>
+#include <cmath>
 #include <iterator>
 #include <set>
 #include <unordered_map>
@@ -42,9 +43,9 @@ class ListReader {
     const fs::path root = files_.find_root(file_, path_, options_.root);
     std::vector<const ListedImage*> missing;
     std::vector<ListedImage> images;
-    for (const ListedImage& image : file_.images) {
+    for (ListedImage& image : file_.images) {
       report_progress(image);
-      check_one_label(image);
+      choose_label(image);
       const std::optional<fs::path> found = files_.find(root, image.path);
       if (found && !is_sample(*found, image)) continue;
       if (image.subset != subset) {
@@ -98,12 +99,28 @@ class ListReader {
          training ? "training" : "validation");
   }
 
-  void check_one_label(const ListedImage& image) const {
-    if (image.more_labels.empty() || options_.several_labels) return;
-    fail(
-        "{} has {} labels, and an image has one class.\nKeep one in each line, as `cut -f1,2,{}` "
-        "does, or store them all with `paceline pack --pack-label`.",
-        location(image), image.more_labels.size() + 1, image.more_labels.size() + 3);
+  void choose_label(ListedImage& image) const {
+    const std::size_t count = image.more_labels.size() + 1;
+    if (!source_.label_index) {
+      if (count == 1 || options_.several_labels) return;
+      fail(
+          "{} has {} labels, and an image has one class.\nChoose one with --label-index, from 0 "
+          "on, "
+          "or store them all with `paceline pack --pack-label`.",
+          location(image), count);
+    }
+    const auto index = static_cast<std::size_t>(*source_.label_index);
+    if (index >= count) {
+      fail("{} has {}, so none for --label-index {}", location(image), format_count(count, "label"),
+           index);
+    }
+    const float label = index == 0 ? static_cast<float>(image.label) : image.more_labels[index - 1];
+    if (label < 0 || label >= kLabelLimit || label != std::floor(label)) {
+      fail("{} has {} at --label-index {}, where a whole number between 0 and {} is needed",
+           location(image), label, index, kLabelLimit - 1);
+    }
+    image.label = static_cast<std::int32_t>(label);
+    image.more_labels.clear();
   }
 
   // A table may have a row for each object in an image. A .lst repeats images to weigh them more.

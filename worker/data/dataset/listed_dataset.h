@@ -30,7 +30,7 @@ class ListedDataset final : public Dataset {
 
 struct ListOptions {
   std::filesystem::path root;   // where the paths start; empty: it is looked for
-  bool several_labels = false;  // otherwise a line of a .lst that has them is an Error
+  bool several_labels = false;  // otherwise a .lst with them needs a label index
 };
 
 // `files` has one label file. If that has a column of splits, the rows of the source's split are

@@ -68,6 +68,11 @@ TEST_CASE_METHOD(Folders, "a few folders that each hold the same many are not ta
   CHECK(open_dataset(DataSource{.path = dir.path(), .class_names = {"x", "y"}})->classes() == 2);
 }
 
+TEST_CASE_METHOD(Folders, "folders without images are refused for what they hold") {
+  write_text(dir / "data/part-0.parquet", "PAR1 and so on");
+  CHECK_THROWS_WITH(open_dataset(dir.path()), Says("Parquet"));
+}
+
 TEST_CASE_METHOD(Folders, "a class that is still in its archive is refused") {
   put({"a/1.jpg", "a/old.zip", "b/b.tar"});
   CHECK_THROWS_WITH(open_dataset(dir.path()), Says("no images, but the archive b.tar"));

@@ -67,7 +67,7 @@ TEST_CASE_METHOD(Photos, "a sync job finishes on dirty data and names and counts
   CHECK_THAT(run.output,
              Says(fmt::format("would be {:.2f}%", run.number("/val_accuracy") * 2000 / 23)));
   CHECK(run.series("skipped", "samples").size() == 3);
-  for (const char* name : {"a/cut.jpg: the JPEG", "a/empty\\x0a.jpg: ", "b/page.jpg: it is not"}) {
+  for (const char* name : {"a/cut.jpg: the JPEG", "a/empty\\x0a.jpg: ", "b/page.jpg: it does"}) {
     CHECK(run.count(name) == 1);
   }
 }

@@ -33,6 +33,9 @@ Agents::Agents(EventLoop& loop, const JobPlan& plan, Console& console,
   for (std::size_t host = 0; host < plan.hosts.size(); ++host) {
     AgentLink::Config config = link_config(plan.hosts[host].host, plan.config);
     if (plan.hosts[host].host.node > 0) name_workers_to_relay(plan, host, config.agent);
+    // The hosts' workers may have saved newer files under names that this directory has too.
+    if (config.copy && (plan.restarts > 0 || plan.config.joins()))
+      config.copy->arguments.emplace_back("--update");
     config.retries = plan.restarts > 0;
     if (awaits_replacement(plan, host)) config.start_timeout = plan.config.join_timeout;
     const auto on_text = [log, name = plan.hosts[host].label()](const std::string& line) {

@@ -146,7 +146,8 @@ void FailureAnalysis::interrupt(int signal) {
 std::vector<FailedMember> FailureAnalysis::take_tolerated(bool has_succeeded) {
   std::vector<FailedMember> tolerated;
   std::erase_if(failed_, [&](const FailedMember& member) {
-    const bool late = elastic_ && has_succeeded && member.exit.status > kExitSignalBase;
+    const bool late =
+        elastic_ && !no_regroup_ && has_succeeded && member.exit.status > kExitSignalBase;
     if (!late && !blames(given_up_, member.name)) return false;
     tolerated.push_back(member);
     return true;

@@ -96,8 +96,8 @@ class FailureAnalysis {
   bool is_explained_by(const FailedMember& member) const { return member.explains(fault_); }
   bool has_failures() const { return !failed_.empty(); }
 
-  // Removes the workers that the job has gone on without. Once it `has_succeeded`, those are all
-  // that a signal ended.
+  // Removes the workers that the job has gone on without. Once it `has_succeeded` with a
+  // program that regroups, those are all that a signal ended.
   std::vector<FailedMember> take_tolerated(bool has_succeeded);
 
   // `firewall_advice` is added where a closed port may be the cause. The status is 0 if nothing was

@@ -284,6 +284,8 @@ void Shutdown::finish_if_all_left() {
   if (first_to_leave_.empty() || !roster_.active().empty()) return;
   if (stop_ordered_) return complete_stop();
   if (draining_) return abort(describe_interruption(outcome_.stop_signal));
+  // A worker of such a program may have work of its own left, such as writing its results.
+  if (may_lose_workers() && !can_regroup_) outbox_.news.push_back({JobNews::Kind::kNoRegroup, {}});
   ending_ = JobPhase::kFinishing;
   for (Member* joiner : roster_.of(wire::WORKER)) dismiss(*joiner, "");
   for (const Member* server : roster_.of(wire::SERVER)) {

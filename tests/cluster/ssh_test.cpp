@@ -133,6 +133,24 @@ TEST_CASE("one host takes two workers and two servers in a copy of the working d
   CHECK_FALSE(fs::exists(target / "secret"));
 }
 
+TEST_CASE("a restart does not copy an older file over one that a worker has saved") {
+  if (!is_installed("rsync")) SKIP_TEST("it needs rsync");
+  MockCluster cluster("127.0.0.2\n");
+  const fs::path source = cluster.folder() / "source";
+  const fs::path target = cluster.folder() / "target";
+  fs::create_directory(source);
+  std::ofstream(source / "state") << "old";
+  fs::last_write_time(source / "state",
+                      fs::last_write_time(source / "state") - std::chrono::hours(1));
+  Words command = cluster.launch_command(
+      cluster.options("-n 1 --max-restarts 1 --sync-dst-dir " + target.string()),
+      {"sh", "-c", "grep saved state || { echo saved > state; exit 1; }"});
+  command.insert(command.begin(), {find_program("env"), "-C", source});
+  const Finished run = Process(command).finish();
+  CAPTURE(run.output);
+  CHECK(run.status == 0);
+}
+
 TEST_CASE("each host gets its own user and port and a bare name gets neither") {
   MockCluster cluster("a@127.0.0.2:2201\nb@127.0.0.3:2202\nlocalhost\n");
   REQUIRE(cluster.launch(cluster.options("-n 3"), {"true"}).status == 0);

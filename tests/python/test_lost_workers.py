@@ -37,3 +37,19 @@ def test_the_job_fails_in_the_name_of_the_lost_worker(launch: Launcher, name: st
     assert job.status != 0 and error.startswith("worker 2 "), job.output
     assert cause in error and "--max-restarts" in error
     assert "sum 2" not in job.output
+
+
+@pytest.mark.parametrize(
+    ("step", "end", "cause"),
+    [
+        (2, "raise SystemExit(0)", "worker 2 has finished"),
+        (3, f"{PUSH}; kv.close(); {KILL}", "SIGKILL"),
+    ],
+)
+def test_so_it_does_if_one_leaves_early_or_is_killed_after_leaving(
+    launch: Launcher, step: int, end: str, cause: str
+) -> None:
+    script = SCRIPT.format(store="dist_sync", step=step, end=end, call=PUSH)
+    job = launch(script, workers=3, flags=["-s", 1, "--min-workers", 2], check=False)
+    assert job.status != 0 and cause in job.summary["error"], job.output
+    assert "sum 2" not in job.output

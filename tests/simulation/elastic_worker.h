@@ -74,6 +74,7 @@ class ElasticWorker {
 
   // As if it had computed on, all the while.
   void push_rubbish() {
+    if (terms.members() == 0) return;  // it has not begun
     std::ranges::fill(memory, 1e6F);
     for (std::uint32_t key = 0; key < kKeys; ++key) {
       if (!busy_.contains(key)) start(wire::Request::PUSH_PULL, key);

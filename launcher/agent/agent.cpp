@@ -19,6 +19,7 @@ namespace {
 constexpr std::size_t kMostUnsent = std::size_t{1} << 20;
 // For whoever else notices a frozen process, and can say more about it.
 constexpr Seconds kHeadStart{1};
+constexpr int kLargestPipe = 1 << 20;  // bytes, for any user
 
 FileDescriptor copy_of(int descriptor) {
   FileDescriptor copy(::fcntl(descriptor, F_DUPFD_CLOEXEC, 0));
@@ -164,6 +165,8 @@ int agent_command(const std::vector<std::string>& arguments) {
   if (::isatty(STDIN_FILENO) != 0) {
     fail<UsageError>("the agent is for paceline launch, and cannot work through a terminal");
   }
+  // MPICH ends a process whose input fills its pipe, as the orders for a long command would.
+  ::fcntl(STDIN_FILENO, F_SETPIPE_SZ, kLargestPipe);
   return run_with_watchdog(
       [&](const std::function<bool()>& watchdog_alive) {
         Agent(Seconds(timeout), watchdog_alive).run();

@@ -169,7 +169,7 @@ class ElasticSimulation final : public Simulation {
     if (order.has_stop()) worker.state = Worker::State::kStopped;
     if (order.stop().given_up() && worker.woken) ++outcome_.told;
     program.on_order(order);
-    if (!order.has_welcome()) return;
+    if (!order.has_welcome() || worker.woken) return;
     for (int rank = 0; rank < s_.servers; ++rank) {
       if (!servers_[rank].shard || chance(2) || job_.ended()) continue;
       share_memory(order, *program.client, program.memory, rank, *servers_[rank].shard);

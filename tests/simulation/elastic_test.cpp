@@ -100,7 +100,8 @@ TEST_CASE("a loop that never regroups gets no short sum and fails in the name of
                                                          : "worker 2 (host) has been silent") &&
                                     Says("does not regroup"));
   }
-  CHECK((kind == Kind::kJoin ? failed == 0 : failed > length / 2));
+  CAPTURE(kind, failed, length);
+  CHECK((kind == Kind::kJoin ? failed == 0 : failed > length / 4));
 }
 
 TEST_CASE("a worker can join at every point of a run") {

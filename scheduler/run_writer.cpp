@@ -63,10 +63,10 @@ std::optional<Effects> RunWriter::next_effects(Job& job) {
   return effects;
 }
 
-bool RunWriter::restore_finished_run(Time end) {
+bool RunWriter::restore_finished_run() {
   const std::optional<std::uint64_t> resumed = recorder_.resumed_from();
   const bool restored = resumed && restore_finished_summary(recorder_.config().directory, *resumed,
-                                                            recorder_.history(end).progress.steps);
+                                                            recorder_.steps());
   if (restored) recorder_.config().telemetry->write_report();
   return restored;
 }
@@ -80,12 +80,12 @@ void RunWriter::conclude(const Job& job, Time end, const std::function<bool()>& 
   }
   checkpoints_.finish_writing(keep_waiting);
   if (failed) {
-    const bool false_start = job.outcome().stop_signal == 0 &&
-                             recorder_.resumed_from() == recorder_.history(end).progress.steps;
+    const bool false_start =
+        job.outcome().stop_signal == 0 && recorder_.resumed_from() == recorder_.steps();
     if (!false_start) checkpoints_.name_the_newest();
     // Wrong flags must not turn a finished run into a failed one.
-    if (false_start && !recorder_.config().launched()) restore_finished_run(end);
-  } else if (restore_finished_run(end)) {
+    if (false_start && !recorder_.config().launched()) restore_finished_run();
+  } else if (restore_finished_run()) {
     recorder_.print("The run had already finished. Results are in " +
                     recorder_.config().directory.string());
   } else {

@@ -30,7 +30,7 @@ class RunWriter {
  private:
   RunWriter(std::optional<Resumption> resumption, const RecorderConfig& recorder,
             const JobConfig& job, const CheckpointOptions& options);
-  bool restore_finished_run(Time end);
+  bool restore_finished_run();
 
   Recorder recorder_;
   CheckpointSaver checkpoints_;

@@ -73,7 +73,7 @@ std::string read_metrics(const std::filesystem::path& run, std::uint64_t bytes) 
   const std::filesystem::path path = find_run_file(run, kMetricsFile);
   std::error_code error;
   const std::filesystem::file_status status = std::filesystem::status(path, error);
-  if (status_known(status) && !is_regular_file(status)) return "";
+  if (status.type() == std::filesystem::file_type::not_found || is_directory(status)) return "";
   std::ifstream file(path);
   if (!file) fail_errno("cannot read {}", path.string());
   std::string text;

@@ -146,7 +146,7 @@ void Recorder::on_input(int rank, const wire::InputReport& report, Time now) {
     files(now).record_skip(sample, moment(now));
     if (metrics_->skipped_samples() > report.most_skipped()) {
       fail("cannot use {}: {}\nThat makes {}, and {}", printable(sample.place()),
-           printable(sample.reason()), format_count(metrics_->skipped_samples(), "damaged sample"),
+           printable(sample.reason()), format_count(metrics_->skipped_samples(), "unusable sample"),
            printable(report.limit_text()));
     }
     log_.skipped(sample);
@@ -306,7 +306,7 @@ void Recorder::print_outcome() {
     line += fmt::format(", validation accuracy {:.2f}%", *accuracy * 100);
   }
   if (const std::uint64_t skipped = metrics_->skipped_samples(); skipped > 0) {
-    line += fmt::format(", {} skipped", format_count(skipped, "damaged sample"));
+    line += fmt::format(", {} skipped", format_count(skipped, "unusable sample"));
   }
   console_.print(fmt::format("{}. Results are in {}", line, config_.directory.string()));
 }

@@ -38,6 +38,7 @@ class Recorder {
 
   const RecorderConfig& config() const { return config_; }
   std::optional<std::uint64_t> resumed_from() const { return facts_.resumed_from; }
+  std::uint64_t steps() const { return metrics_ ? metrics_->steps() : 0; }
 
   // Throws Error once the workers have skipped more samples than they allow.
   void on_event(const job_event::Any& event, Time now);

@@ -70,7 +70,7 @@ Html skipped_section(const RunRecord& run) {
   for (const auto& [place, reason] : run.skipped.items) list += fact(place, reason);
   Html content = facts(list);
   content += only_the_last(run.skipped.items.size(), run.skipped.count, "place");
-  return section(counted(run.skipped_samples, "damaged sample") + " skipped", content);
+  return section(counted(run.skipped_samples, "unusable sample") + " skipped", content);
 }
 
 Html settings_section(const RunRecord& run) {

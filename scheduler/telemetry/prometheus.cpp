@@ -116,7 +116,7 @@ std::string expose_job(const RunRecord& run) {
   one("staleness_updates", "Mean updates that an async gradient is late by.", run.mean_staleness);
   one("restarts_total", "Restarts of the job.", run.restarts);
   one("checkpoints_total", "Checkpoints saved.", static_cast<double>(run.checkpoints.count));
-  one("skipped_samples_total", "Damaged samples that were skipped.", run.skipped_samples);
+  one("skipped_samples_total", "Unusable samples that were skipped.", run.skipped_samples);
   add_curves({page, "train_metric", "A metric over the last logged window."}, run.training);
   add_curves({page, "validation_metric", "A metric of the last validation."}, run.validation);
   if (run.verdict.bottleneck.empty()) return page;

@@ -90,6 +90,12 @@ def test_overwrite_reuses_its_own_names_and_spares_a_backup_of_hard_links(
     assert not (out / "paceline-run").exists()
 
 
+def test_a_job_that_fails_before_its_first_step_keeps_no_other_out(launch: Launcher) -> None:
+    fails = TRAINS.replace("kv.regroup(0)", "raise ValueError")
+    assert launch(fails, workers=1, flags=["--out", "out"], check=False).status == 1
+    launch(TRAINS, workers=1, flags=["--out", "out"])
+
+
 def test_a_job_fails_if_its_last_checkpoint_is_missing(launch: Launcher, tmp_path: Path) -> None:
     (tmp_path / "out").mkdir()
     (tmp_path / "out/checkpoints").write_text("mine")

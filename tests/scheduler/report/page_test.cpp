@@ -81,7 +81,7 @@ TEST_CASE("the page gives the verdict first and then each part with its figures"
                            "width:75.00%",
                            "saved gpu",
                            "lost gpu",
-                           "1 damaged sample",
+                           "1 unusable sample",
                            "/data/gpu"}) {
     CAPTURE(text);
     place = page.find(text, place);

@@ -46,9 +46,10 @@ EventFile::EventFile(fs::path folder) : folder_(std::move(folder)) {
     std::error_code ignored;
     if (!name.starts_with(kPrefix) || !name.ends_with(kSuffix)) continue;
     // An open TensorBoard never gets past a file that has gone, but it does past an empty one.
-    // It is replaced and not cut, which would also empty a backup that was made with hard links.
-    if (file->is_symlink(ignored) || file->file_size(ignored) == 0) continue;
-    if (fs::remove(file->path(), ignored)) std::ofstream(file->path()).close();
+    if (file->is_symlink(ignored)) continue;
+    // Cutting it would also empty a backup that was made with hard links.
+    if (file->hard_link_count(ignored) > 1) fs::remove(file->path(), ignored);
+    std::ofstream(file->path()).close();
   }
 }
 

@@ -202,6 +202,16 @@ TEST_CASE("the scalars follow the metrics and forget the steps that a resume tak
   CHECK(plots["time_share/decode"].at(30) == 0.5F);
 }
 
+TEST_CASE("a metric named learning_rate does not take the rate's place in TensorBoard") {
+  const TempDir folder;
+  record(*open_telemetry(folder.path()),
+         R"({"event":"train","seconds":1,"step":1,"lr":0.5,"learning_rate":2,"metric/step":3})"
+         "\n");
+  CHECK(read_plots(folder.path()) == Plots{{"train/learning_rate", {{1, 0.5F}}},
+                                           {"train/metric/learning_rate", {{1, 2}}},
+                                           {"train/metric/step", {{1, 3}}}});
+}
+
 TEST_CASE("a job serves its metrics while it runs and leaves its scalars") {
   const bool alone = GENERATE(false, true);
   Runs runs;

@@ -25,6 +25,7 @@ PRELUDE = """
     def exchange(rank):
         store = kvstore.create()
         assert store.rank == rank
+        assert os.system("printenv PACELINE_SECRET") != 0
         total = np.zeros(4, np.float32)
         store.init("sum", total)
         store.pushpull("sum", np.full(4, rank + 1, np.float32), total)

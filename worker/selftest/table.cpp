@@ -14,15 +14,13 @@
 #include "common/base/error.h"
 #include "common/base/json.h"
 #include "common/base/mapping.h"
+#include "common/program/console.h"
 #include "common/program/program.h"
 
 namespace paceline::selftest {
 namespace {
 
-void print_line(const std::string& line) {
-  fmt::print("{}\n", line);
-  std::fflush(stdout);
-}
+void print_line(const std::string& line) { write_output(line + "\n"); }
 
 void print_object(const Json& object) { print_line(to_line(object)); }
 

@@ -157,8 +157,10 @@ void CheckpointSaver::name_the_newest() {
 
 SavedModel CheckpointSaver::save_model(bool wanted) {
   if (wanted && streamed_model_.begun()) {
-    return save_final_model(directory_, {model_json_, find_nonfinite(streamed_model_.whole_draft()),
-                                         [&](const auto& path) { streamed_model_.publish(path); }});
+    const Nonfinite found =
+        find_nonfinite(streamed_model_.whole_draft(), streamed_model_.may_be_nan());
+    return save_final_model(
+        directory_, {model_json_, found, [&](const auto& path) { streamed_model_.publish(path); }});
   }
   if (!wanted || model_.empty()) return save_no_model(directory_);
   return save_final_model(directory_,

@@ -257,8 +257,8 @@ std::vector<ModelTensor> Arguments::read_model(const py::iterable& tensors) {
       });
       return found;
     };
-    model.push_back(
-        {name, field<std::string>(tensor, "dtype"), field<Shape>(tensor, "shape"), bytes});
+    model.push_back({name, field<std::string>(tensor, "dtype"), field<Shape>(tensor, "shape"),
+                     bytes, field<bool>(tensor, "may_be_nan")});
   }
   return model;
 }

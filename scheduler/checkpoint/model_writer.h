@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -41,6 +42,9 @@ class ModelWriter {
   // Waits for that file, and returns where it lies. Throws Error unless it is whole.
   std::filesystem::path whole_draft();
 
+  // The tensors of that file in which the worker allows a NaN.
+  const std::set<std::string>& may_be_nan() const { return may_be_nan_; }
+
   // Gives it its name. Throws likewise.
   void publish(const std::filesystem::path& path);
 
@@ -60,6 +64,7 @@ class ModelWriter {
   std::string sender_name_;
   bool ended_ = false;   // it has sent all
   bool asking_ = false;  // it waits for an answer
+  std::set<std::string> may_be_nan_;
   std::vector<Answer> answers_;
 };
 

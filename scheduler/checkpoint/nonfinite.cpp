@@ -92,14 +92,16 @@ Nonfinite find_nonfinite(const std::vector<KeyState>& keys, bool network) {
   return found;
 }
 
-Nonfinite find_nonfinite(const std::filesystem::path& model) {
+Nonfinite find_nonfinite(const std::filesystem::path& model,
+                         const std::set<std::string>& may_be_nan) {
   const SafetensorsReader reader(model);
   const InputFile file(model);
   Nonfinite found;
   for (std::size_t index = 0; index < reader.tensors().size(); ++index) {
     const TensorHeader& tensor = reader.tensors()[index];
     const NonfiniteCount count = count_in_tensor(file, reader.offset_of(index), tensor);
-    if (count.nans > 0) return {fmt::format("tensor '{}' holds a NaN", tensor.name)};
+    if (count.nans > 0 && !may_be_nan.contains(tensor.name) && found.fault.empty())
+      found.fault = fmt::format("tensor '{}' holds a NaN", tensor.name);
     found.infinities += count.infinities;
   }
   return found;

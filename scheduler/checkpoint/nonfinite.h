@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,7 @@ struct Nonfinite {
 Nonfinite find_nonfinite(const std::vector<KeyState>& keys, bool network);
 
 // A safetensors file does not say what was trained, so only a NaN is a fault. Throws Error.
-Nonfinite find_nonfinite(const std::filesystem::path& model);
+Nonfinite find_nonfinite(const std::filesystem::path& model,
+                         const std::set<std::string>& may_be_nan = {});
 
 }  // namespace paceline

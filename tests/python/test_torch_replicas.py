@@ -139,6 +139,7 @@ def test_the_model_file_is_the_final_state_dict_and_frozen_tensors_stay_off_the_
         model[2].bias.requires_grad_(False)
         for name, tensor in odd_tensors(device).items():
             model.register_buffer(name + "_", tensor)
+        model.register_buffer("best_so_far", torch.tensor(torch.nan, device=device))
         model.register_buffer("transient", torch.ones(1), persistent=False)
         model.register_buffer("graph", torch.eye(3).to_sparse())
         own = torch.optim.Adam(model.parameters())
@@ -189,8 +190,16 @@ def test_the_model_file_is_the_final_state_dict_and_frozen_tensors_stay_off_the_
     """,
             "worker 1's gradient for key '1.bias'",
         ),
+        (
+            """
+    model = nn.BatchNorm1d(2, device=device)
+    paceline.torch.DistributedOptimizer(torch.optim.SGD(model.parameters()), model)
+    model(torch.full((2, 2), torch.nan, device=device))
+    """,
+            "tensor 'running_mean' holds a NaN",
+        ),
     ],
-    ids=["unlike models", "a wire type that overflows with no scaler"],
+    ids=["unlike models", "a wire type that overflows with no scaler", "statistics of NaN"],
 )
 def test_the_job_ends_with_the_name_of_the_parameter(
     launch: Launcher, device: str, script: str, cause: str

@@ -13,7 +13,7 @@ from paceline import kvstore
 from paceline.kvstore import KVStore, UsageError
 from paceline.torch._backward import backward_on_calling_thread
 from paceline.torch._members import Members
-from paceline.torch._model_file import prefix_of, save_models
+from paceline.torch._model_file import ModelState, prefix_of, save_models
 from paceline.torch._passes import Passes
 from paceline.torch._progress import LOG_EVERY, Progress
 
@@ -128,7 +128,8 @@ class Job:
         for synchronize in self._synchronizers:
             synchronize()
         if saves and self._models and self.store.num_servers > 0:
-            save_models(self.store, self._models)
+            states = {prefix: ModelState.of(model) for prefix, model in self._models.items()}
+            save_models(self.store, states)
 
     def _is_last(self) -> bool:
         """Async. A barrier would not do: a worker that exits with an error must not wait."""

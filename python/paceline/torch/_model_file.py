@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -24,21 +25,33 @@ _TYPES = {
 }
 
 
+class ModelState(NamedTuple):
+    values: Mapping[str, Any]  # its `state_dict`
+    may_be_nan: set[str]
+
+    @staticmethod
+    def of(model: nn.Module) -> "ModelState":
+        """In a buffer that is no running statistic, a NaN may stand for "no value yet"."""
+        buffers = (name for name, _ in model.named_buffers(remove_duplicate=False))
+        statistics = ("running_mean", "running_var")
+        return ModelState(model.state_dict(), {n for n in buffers if not n.endswith(statistics)})
+
+
 def prefix_of(number: int) -> str:
     """Of the names of a script's models, which count from 0."""
     return f"model{number}." if number else ""
 
 
-def save_models(store: KVStore, models: Mapping[str, nn.Module]) -> None:
+def save_models(store: KVStore, models: Mapping[str, ModelState]) -> None:
     """By one worker alone. The models are listed by the prefix that their names get."""
     tensors = []
-    for prefix, model in models.items():
-        for name, value in model.state_dict().items():
+    for prefix, (values, may_be_nan) in models.items():
+        for name, value in values.items():
             if not isinstance(value, torch.Tensor):
                 continue
             if is_plain(value) and (dtype := _TYPES.get(type_name(value))):
-                data = partial(bytes_of, value)
-                tensors.append(ModelTensor(prefix + name, dtype, tuple(value.shape), data))
+                shape, data = tuple(value.shape), partial(bytes_of, value)
+                tensors.append(ModelTensor(prefix + name, dtype, shape, data, name in may_be_nan))
             else:
                 store.warn(
                     f"model.safetensors lacks '{prefix}{name}', which is no dense array of a type "

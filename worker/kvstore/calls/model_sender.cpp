@@ -36,12 +36,15 @@ void ModelSender::send(std::span<const ModelTensor> tensors) {
   };
   stream_safetensors(
       headers, [&](std::size_t index) { return tensors[index].bytes(); }, write);
-  await_room(wire::ModelPart::END);
+  await_room(wire::ModelPart::END, tensors);
 }
 
-void ModelSender::await_room(wire::ModelPart::Stage stage) {
+void ModelSender::await_room(wire::ModelPart::Stage stage, std::span<const ModelTensor> sent) {
   wire::ToScheduler message;
   message.mutable_model()->set_stage(stage);
+  for (const ModelTensor& tensor : sent) {
+    if (tensor.may_be_nan) message.mutable_model()->add_may_be_nan(tensor.name);
+  }
   const wire::ToMember answer = job_->ask(std::move(message), Wait::kCheckpoint);
   if (const std::string& error = answer.model().error(); !error.empty()) {
     fail("the model was not saved: {}", error);

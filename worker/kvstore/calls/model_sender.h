@@ -18,7 +18,7 @@ class ModelSender {
   void send(std::span<const ModelTensor> tensors);
 
  private:
-  void await_room(wire::ModelPart::Stage stage);
+  void await_room(wire::ModelPart::Stage stage, std::span<const ModelTensor> sent = {});
 
   JobConnection* job_;
   std::mutex sending_;

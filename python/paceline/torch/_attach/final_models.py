@@ -2,37 +2,36 @@
 
 import contextlib
 import weakref
-from typing import Any
 
 import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from paceline.kvstore import KVStore
-from paceline.torch._model_file import prefix_of, save_models
+from paceline.torch._model_file import ModelState, prefix_of, save_models
 
 
-class _Record(nn.Module):
+class _Record:
     """Has a model's `state_dict`, also if the script drops the model before it exits."""
 
     def __init__(self, ddp: DistributedDataParallel) -> None:
-        super().__init__()
         self.model = weakref.ref(ddp.module)
-        self._last_state: dict[str, Any] | None = None
+        self._last_state: ModelState | None = None
         self.unwrapping = weakref.finalize(ddp, self._copy_to_host, ddp.module)
         self.unwrapping.atexit = False
 
-    def state_dict(self, *_: Any, **__: Any) -> Any:
+    def state(self) -> ModelState:
         if (model := self.model()) is not None:
-            return model.state_dict()
+            return ModelState.of(model)
         if self._last_state is None:
             raise RuntimeError("the model's state_dict() failed when the script dropped it")
         return self._last_state
 
     def _copy_to_host(self, model: nn.Module) -> None:
         with contextlib.suppress(Exception):
-            state = model.state_dict().items()
-            self._last_state = {k: v.cpu() for k, v in state if isinstance(v, torch.Tensor)}
+            values, may_be_nan = ModelState.of(model)
+            on_host = {k: v.cpu() for k, v in values.items() if isinstance(v, torch.Tensor)}
+            self._last_state = ModelState(on_host, may_be_nan)
 
 
 class FinalModels:
@@ -49,9 +48,8 @@ class FinalModels:
 
     def save(self, store: KVStore) -> None:
         """The script has not asked for the file, so it does not fail for lack of one."""
-        models = {prefix_of(n): record for n, record in enumerate(self._records)}
         try:
-            if models:
+            if models := {prefix_of(n): each.state() for n, each in enumerate(self._records)}:
                 save_models(store, models)
         except Exception as error:
             store.warn(f"model.safetensors could not be written: {error}")

@@ -6,22 +6,23 @@
 namespace paceline {
 
 void add_foreign_flags(CommandLine& line) {
-  line.refuse_all({"--gpu", "--num_gpus", "--num-gpus", "--device", "--cuda"},
+  line.refuse_all({"--gpu", "--num-gpus", "--device", "--cuda"},
                   "The nearest is --gpus, which takes a list such as 0,1.");
   line.refuse_all({"--fp16", "--half", "--amp", "--use_fp16", "--use-mixed-precision",
                    "--auto_mixed_precision", "--precision"},
                   "The nearest is --dtype float16 or bfloat16, on GPUs. To halve the traffic "
                   "instead, pass --wire-dtype float16.");
-  line.refuse_all({"--train_dir", "--log-dir", "--output-dir", "--save-dir", "--checkpoint-format"},
+  line.refuse_all({"--log-dir", "--output-dir", "--save-dir", "--checkpoint-format"},
                   "Checkpoints, metrics and the final weights go to the directory of --out.");
   line.refuse_all({"--pretrained", "--use-pretrained", "--pretrained-model", "--weights"},
                   "The nearest is --init-from FILE, which starts from saved weights.");
-  line.refuse_all(
-      {"-n", "-np", "--np", "--num-proc", "--num-workers", "-H", "--hosts", "--hostfile",
-       "--ps_hosts", "--worker_hosts", "--job_name", "--task_index", "--horovod", "--local_rank",
-       "--local-rank", "--nproc-per-node", "--nproc_per_node"},
-      "Start a job with paceline launch -n WORKERS -H HOSTS paceline-worker. For the "
-      "number of decoders, pass --data-nthreads.");
+  line.refuse_all({"-n", "-np", "--num-proc", "--num-workers", "-H", "--hosts", "--hostfile",
+                   "--ps_hosts", "--worker_hosts", "--job_name", "--task_index", "--horovod",
+                   "--local-rank", "--nproc-per-node"},
+                  "Start a job with paceline launch -n WORKERS -H HOSTS paceline-worker. For the "
+                  "number of decoders, pass --data-nthreads.");
+  // Horovod's data, and tf_cnn_benchmarks's checkpoints.
+  line.refuse("--train-dir", "The nearest is --data-train for the images, or --out for results.");
   line.refuse("-x", "Pass variables with paceline launch --env.");
   line.refuse_all({"--batches-per-allreduce", "--gradient-accumulation-steps"},
                   "The nearest is --batch-size; a step takes one pass on each worker.");
@@ -65,7 +66,7 @@ void add_foreign_flags(CommandLine& line) {
          "--lr-step-epochs");
   rename({"--lr-warmup-epochs", "--num_learning_rate_warmup_epochs"}, "--warmup-epochs");
   rename({"--momentum"}, "--mom");
-  rename({"--weight-decay", "--weight_decay"}, "--wd");
+  rename({"--weight-decay"}, "--wd");
   rename({"--no-wd"}, "--no-wd-norm");
   rename({"--last-gamma"}, "--zero-init-residual");
   rename({"--print-freq", "--log-interval", "--display_every"}, "--disp-batches");
@@ -73,8 +74,7 @@ void add_foreign_flags(CommandLine& line) {
   rename({"--dummy", "--synthetic"}, "--benchmark 1");
   rename({"--num_batches", "--num-iters", "--num-batches-per-iter"}, "--max-steps");
   rename({"--nodistortions"}, "--augment none");
-  rename({"--data", "--data_dir", "--data-dir", "--data_name", "--train-dir", "--rec-train"},
-         "--data-train");
+  rename({"--data", "--data-dir", "--data_name", "--rec-train"}, "--data-train");
   rename({"--val-dir", "--rec-val"}, "--data-val");
   rename({"--input-size"}, "--image-shape");
   rename({"--fp16-allreduce", "--compression"}, "--wire-dtype float16");

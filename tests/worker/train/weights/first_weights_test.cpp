@@ -20,16 +20,16 @@ namespace fs = std::filesystem;
 
 constexpr const char* kTeach =
     "--network mlp --image-shape 3,4,4 --resize 0 --augment none --rgb-mean 60 --rgb-std 20 "
-    "--batch-size 4 --optimizer adam --lr 0.01 --num-epochs 12 ";
+    "--batch-size 4 --optimizer adam --lr 0.003 --num-epochs 12 ";
 
-// Runs of a lone worker on images whose class, 'a' to 'd', is the brightness of their middle. In
+// Runs of a lone worker on images whose class, 'a' to 'd', is the bright row in their middle. In
 // its flags, @ stands for the folder.
 struct Workshop {
   static Bytes image(char name, int variant) {
     constexpr ImageShape kShape{1, 8, 8};
     Bytes pixels(kShape.size(), 255);
     for (int y = 2; y < 6; ++y) {
-      std::fill_n(&pixels[y * 8 + 2], 4, 20 + 40 * (name - 'a') + variant);
+      std::fill_n(&pixels[y * 8 + 2], 4, (y - 2 == name - 'a' ? 100 : 40) + variant);
     }
     return encode_png(kShape, pixels);
   }
@@ -85,19 +85,26 @@ struct Workshop {
 
 TEST_CASE_METHOD(Workshop, "weights in any form bring their preprocessing and their classes") {
   write_text(folder / "order", "c\na\nb\n");
-  teach("--data-train @abc --class-names @order --model-prefix @saved/net --save-period 12");
+  put("bc", "bc");
+  teach(
+      "--data-train @abc --data-val @bc --class-names @order --model-prefix @saved/net "
+      "--save-period 12 --label-smoothing 0.2");
+  const double trained = read_json(folder / "model/summary.json").at("val_loss");
+  const auto loss = [&](const std::string& line) {
+    return run("--num-epochs 0 --data-val @bc " + line).at("val_loss").get<double>();
+  };
   const std::string checkpoint = CheckpointFolder(folder / "model").list().front();
   fs::copy_file(folder / "model/model.safetensors", folder / "model/copy.safetensors");
-  put("bc", "bc");
   for (const std::string& source :
        Words{"--init-from @model", "--init-from @model/model.safetensors",
              "--init-from @model/copy.safetensors", "--init-from " + checkpoint,
              "--init-from @saved/net-0012.params", "--model-prefix @saved/net --load-epoch 12"}) {
     CAPTURE(source);
-    CHECK(accuracy(source + " --data-val @bc") == 1);
+    CHECK(loss(source) == Approx(trained));
   }
-  CHECK(accuracy("--init-from @model --data-val @val --rgb-mean 200") < 0.7);
-  CHECK(accuracy("--init-from @model --data-val @val --resize 4") < 0.7);
+  CHECK(accuracy("--init-from @model --data-val @bc") == 1);
+  CHECK(loss("--init-from @model --rgb-std 60") != Approx(trained));
+  CHECK(loss("--init-from @model --resize 4") != Approx(trained));
 }
 
 TEST_CASE_METHOD(Workshop, "fine-tuning keeps each class at its output or moves the output") {

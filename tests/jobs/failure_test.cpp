@@ -73,7 +73,8 @@ TEST_CASE("data with no usable image ends the job and is named") {
   const auto data = runs.folder() / "damaged.rec";
   write_recordio(data, {{0, Bytes(50, 7)}});
   const Run run = runs.collect(
-      Process(runs.train_command("-n 2", data, words("--network mlp --image-shape 1,8,8")))
+      Process(runs.train_command("-n 2", data,
+                                 words("--network mlp --image-shape 1,8,8 --num-classes 2")))
           .finish());
   CHECK(run.status == 1);
   check_one_message(run, "record 0 of " + data.string());

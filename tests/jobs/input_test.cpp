@@ -145,7 +145,7 @@ TEST_CASE_METHOD(Photos, "a host whose copy has other images under the same name
       "-n 2", {"sh", "-c", R"(exec "$@" --data-train "$0$RANK")", runs.folder() / "copy",
                program("paceline-worker"), "--network=mlp", "--image-shape=3,16,16"});
   CHECK(run.status == 1);
-  CHECK_THAT(run.output, Says("workers disagree") && Says("training images"));
+  CHECK_THAT(run.output, Says("workers disagree") && Says("training hash"));
 }
 
 TEST_CASE_METHOD(Photos, "a single class must be asked for and is counted in the singular") {

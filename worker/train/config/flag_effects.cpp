@@ -52,7 +52,7 @@ void require_image_effects(const Flags& flags, const Settings& settings) {
 
 void require_length_effects(const Flags& flags, const Settings& settings) {
   const std::uint64_t epochs = settings.plan.end_epoch;
-  if (epochs == 0) return;
+  if (epochs == 0 || flags.test_io) return;
   if (flags.warmup_strategy != "linear" && !flags.warmup_epochs &&
       settings.schedule.warmup_epochs == 0) {
     fail<UsageError>("--warmup-strategy needs --warmup-epochs: a batch of {} gets none by default",

@@ -214,9 +214,10 @@ std::vector<Setting> Inputs::describe(const Settings& settings) const {
     lines.push_back({split + " file", path, true});
     lines.push_back({split + " set", describe_input(data, augmentation)});
     // Workers compare it, and so find a host whose copy differs.
-    lines.push_back({split + " images", fmt::format("fingerprint {:08x}", images >> 32)});
+    lines.push_back({split + " hash", fmt::format("{:08x}, of its images", images >> 32)});
     if (data.info().unused.count > 0) {
-      lines.push_back({"not for " + split, data.info().unused.describe(), true});
+      lines.push_back({split == "training" ? "not trained on" : "not validated",
+                       data.info().unused.describe(), true});
     }
   };
   if (training_) {

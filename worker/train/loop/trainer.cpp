@@ -129,19 +129,29 @@ void Trainer::validate_epoch() {
 
 void Trainer::save_weights(std::uint64_t epochs) {
   if (!files_->is_due(epochs)) return;
-  std::string error;
-  try {
-    if (terms_.place == 0) files_->save(epochs, model_->weights(), state_.run);
-  } catch (const Error& failure) {
-    if (store_->min_workers() == 0) throw;
-    error = failure.what();
+  const auto save = [&] { files_->save(epochs, model_->weights(), state_.run); };
+  if (store_->min_workers() == 0) {
+    if (terms_.place == 0) save();
+    return;
   }
-  if (store_->min_workers() == 0) return;
-  // The others would take this worker's failure for a loss, and finish without the file.
-  std::int64_t failures = error.empty() ? 0 : 1;
-  store_->all_reduce("failures to save .params", std::span(&failures, 1)).wait();
-  if (failures == 0) return;
-  throw Error(error.empty() ? "another worker could not save for --model-prefix" : error);
+  // If the first worker were lost or failed meanwhile, the others would finish without the file.
+  enum : std::int64_t { kUntried, kSaved, kFailed };
+  for (std::int64_t outcome = kUntried; outcome != kSaved;) {
+    std::int64_t first = terms_.place;
+    store_->all_reduce("who saves .params", std::span(&first, 1), {ReduceOp::kMin}).wait();
+    std::string error = "another worker could not save for --model-prefix";
+    if (first == terms_.place) {
+      try {
+        save();
+        outcome = kSaved;
+      } catch (const Error& failure) {
+        error = failure.what();
+        outcome = kFailed;
+      }
+    }
+    store_->all_reduce("how saving ended", std::span(&outcome, 1), {ReduceOp::kMax}).wait();
+    if (outcome == kFailed) throw Error(error);
+  }
 }
 
 bool Trainer::is_due(std::uint64_t step) const {

@@ -158,7 +158,8 @@ TEST_CASE("the same flags are accepted where they have their effect") {
        {"--warmup-strategy sqrt --batch-size 512", "--rgb-mean 0 --rgb-std 1",
         "--random-crop 1 --pad-size 2 --fill-value 127", "--random-crop 1 --resize 32",
         "--init-from w --new-classifier --initializer xavier",
-        "--model-prefix p --load-epoch 10 --num-epochs 0"}) {
+        "--model-prefix p --load-epoch 10 --num-epochs 0",
+        "--model-prefix p --save-period 5 --test-io --num-epochs 1"}) {
     CAPTURE(line);
     CHECK(choose(line, kMnist).warnings.empty());
   }

@@ -1,4 +1,4 @@
-"""Each layout of a data set, as other programs write it, beside the same images in class folders."""
+"""Each layout of a data set, as other programs write it, beside class folders of its images."""
 
 import gzip
 import io
@@ -29,9 +29,16 @@ def put(path, content):
     path.write_bytes(content)
 
 
-def run(*words):
-    done = subprocess.run([str(word) for word in words], capture_output=True, text=True)
+def finished(*words):
+    return subprocess.run([str(word) for word in words], capture_output=True, text=True)
+
+
+def require_quiet(done):
     assert done.returncode == 0 and "warning" not in done.stdout + done.stderr, done
+
+
+def run(*words):
+    require_quiet(finished(*words))
 
 
 def members(numbers, folder):
@@ -118,14 +125,18 @@ def cifar100(data):
     return data
 
 
+def put_records(path, rows):
+    bodies = [struct.pack("<IfQQ2f", 2, 0, key, 0, *labels) + image for key, labels, image in rows]
+    framed = [struct.pack("<II", 0xCED7230A, len(b)) + b + bytes(-len(b) % 4) for b in bodies]
+    put(path, b"".join(framed))
+
+
 def insightface(data):
     end = len(LABELS) + 1
     rows = [(i + 1, (label, 1), encoded(i)) for i, label in enumerate(LABELS)]
     rows.append((0, (end, end + CLASSES), b""))
     rows += [(end + c, (1 + c * EACH, 1 + c * EACH + EACH), b"") for c in range(CLASSES)]
-    bodies = [struct.pack("<IfQQ2f", 2, 0, key, 0, *labels) + image for key, labels, image in rows]
-    framed = [struct.pack("<II", 0xCED7230A, len(b)) + b + bytes(-len(b) % 4) for b in bodies]
-    put(data / "train.rec", b"".join(framed))
+    put_records(data / "train.rec", rows)
     put(data / "property", b"3,32,32\n")
     put(data / "lfw.bin", b"\x80\x02]q")
     return data
@@ -149,12 +160,16 @@ def samples(data, folder):
     return numpy.fromfile(folder / "samples", [("label", "<i4"), ("pixels", "u1", (32, 32, 3))])
 
 
-def trained(data, folder):
+def attempt(data, folder, *more):
     flags = "--network mlp --image-shape 3,32,32 --resize 0 --batch-size 4 --num-epochs 1"
     worker = ["env", f"PACELINE_CACHE_DIR={folder}/cache", PROGRAMS / "paceline-worker"]
-    out = folder / "run"
-    run(*worker, *flags.split(), "--compute-threads", 1, "--data-train", data, "--out", out)
-    file = (out / "model.safetensors").read_bytes()
+    places = ["--data-train", data, "--out", folder / "run", "--overwrite"]
+    return finished(*worker, *flags.split(), "--compute-threads", 1, *places, *more)
+
+
+def trained(data, folder):
+    require_quiet(attempt(data, folder))
+    file = (folder / "run/model.safetensors").read_bytes()
     return file[8 + struct.unpack_from("<Q", file)[0] :]
 
 
@@ -176,3 +191,23 @@ def test_a_layout_gives_the_samples_and_the_weights_of_class_folders(
         found = samples(source, tmp_path)
         assert list(found["label"]) == LABELS and (found["pixels"] == PIXELS).all()
     assert trained(data, tmp_path) == weights_from_folders
+
+
+def test_the_trainer_stops_at_a_cut_file_unless_told_and_then_counts_all_it_lacks(tmp_path):
+    records = tmp_path / "a.rec"
+    run(PROGRAMS / "paceline-pack", cifar10(tmp_path / "data"), records)
+    eighth = int((tmp_path / "a.idx").read_text().splitlines()[7].split()[1])
+    records.write_bytes(records.read_bytes()[: eighth + 100])
+    done = attempt(records, tmp_path)
+    assert done.returncode == 1 and "a.idx lists 5 records there" in done.stderr
+    assert attempt(records, tmp_path, "--max-bad-samples", 4).returncode == 1
+    assert attempt(records, tmp_path, "--max-bad-samples", 5).returncode == 0
+    assert json.loads((tmp_path / "run/summary.json").read_text())["skipped_samples"] == 5
+
+
+def test_the_trainer_takes_the_chosen_label_and_no_millions_of_classes(tmp_path):
+    rows = [(i, (label, 5_000_000 * label), encoded(i)) for i, label in enumerate(LABELS)]
+    put_records(tmp_path / "a.rec", rows)
+    assert "has 2 labels" in attempt(tmp_path / "a.rec", tmp_path).stderr
+    assert "10000001 classes" in attempt(tmp_path / "a.rec", tmp_path, "--label-index", 1).stderr
+    assert attempt(tmp_path / "a.rec", tmp_path, "--label-index", 0).returncode == 0

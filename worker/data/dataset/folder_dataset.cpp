@@ -103,8 +103,9 @@ void check_classes(const SampleIndex& index, const DataFiles& files, const DataS
   for (const fs::path& root : files.paths) check_against_label_files(root, layouts.size());
   if (layouts.empty()) {
     if (!index.damaged.empty()) refuse_flat_folder(files.paths.front());
-    refuse_unread_data({index.unused.named.begin(), index.unused.named.end()});
-    fail("{} holds neither record files nor folders with images in them", source.path);
+    refuse_unread_data({info.unused.named.begin(), info.unused.named.end()});
+    fail("{} holds neither record files nor folders with images in them{}", source.path,
+         info.unused.count > 0 ? ", only " + info.unused.describe() : "");
   }
   check_level(layouts, files, source);
   if (source.split != Split::kTraining) return;

@@ -2,13 +2,15 @@
 
 #include "common/base/error.h"
 #include "common/program/command_line.h"
+#include "worker/data/formats/file_scan.h"
 
 namespace paceline {
 
 void add_data_flags(CommandLine& line, DataFlags& flags) {
   line.section("Data");
   line.path("--data-train", flags.data_train,
-            "class folders, RecordIO, TFRecord or IDX; may be a quoted glob");
+            "class folders, a label file, RecordIO, TFRecord, WebDataset, CIFAR or IDX; may be a "
+            "quoted glob");
   line.text("--data-train-idx", flags.data_train_idx, "its .idx files (optional)");
   line.path("--data-val", flags.data_val, "validated after every epoch");
   line.text("--data-val-idx", flags.data_val_idx, "its .idx files (optional)");
@@ -16,6 +18,8 @@ void add_data_flags(CommandLine& line, DataFlags& flags) {
   line.on_off("--test-io", flags.test_io, "time the loader alone, for one epoch by default");
   line.number("--test-io-seconds", flags.test_io_seconds, {0, 1e6},
               "end that early, this long after its warm-up");
+  line.number("--label-index", flags.label_index, {0, kHighestLabelIndex},
+              "which of a record's several labels is its class, from 0");
   line.number("--label-offset", flags.label_offset, {-(1 << 24), 1 << 24},
               "added to every label; -1 if they start at 1");
   line.path("--class-names", flags.class_names, "a file with one to a line, from class 0 on");

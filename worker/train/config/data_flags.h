@@ -40,6 +40,7 @@ struct DataFlags {
   bool benchmark = false;
   bool test_io = false;
   std::optional<double> test_io_seconds;
+  std::optional<int> label_index;
   int label_offset = 0;
   std::string class_names;
   std::optional<std::uint64_t> max_bad_samples;

@@ -62,6 +62,7 @@ Inputs::Inputs(const Flags& flags, const Inheritance& inherited, KVStore& store)
                                : flags.num_classes.value_or(inherited.classes));
   if (sets().empty()) return;
   check_label_offset();
+  if (!flags.num_classes && inherited.classes == 0) check_class_count(*sets().front());
   if (training_) training_images_ = training_->image_fingerprint();
   if (validation_) validation_images_ = validation_->image_fingerprint();
   if (training_ && validation_) {
@@ -70,7 +71,7 @@ Inputs::Inputs(const Flags& flags, const Inheritance& inherited, KVStore& store)
     if (warning) report_warning(*warning);
   }
   if (flags.cache_gb > 0 && sets().front()->native_shape()) {
-    report_warning("--cache-gb does nothing for IDX images, which need no decoding.");
+    report_warning("--cache-gb does nothing for IDX and CIFAR images, which need no decoding.");
   }
 
   std::uint64_t samples = 0;
@@ -93,11 +94,13 @@ std::unique_ptr<Dataset> Inputs::open(const std::string& path, const std::string
       open_dataset(DataSource{.path = path,
                               .index_path = index_path,
                               .split = split,
+                              .label_index = flags_->label_index,
                               .label_offset = label_offset_,
                               .class_names = class_names_,
                               .numbered_classes = class_names_.empty() ? numbered_classes : 0,
                               .names_from_user = !flags_->class_names.empty(),
                               .skip_damaged = true,
+                              .skip_cut_files = flags_->max_bad_samples.has_value(),
                               .index_cache = default_index_cache(),
                               .progress = report_progress});
   store_->report(InputReport{.fraction = 1});  // without an activity, it ends the last

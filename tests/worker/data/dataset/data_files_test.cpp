@@ -138,10 +138,13 @@ TEST_CASE_METHOD(ShardFolder, "a file of another kind is called what it is with 
           {"train-000.tar", "\n<!DOCTYPE html><title>403", "HTML", "again"},
           {"instances.json", R"({"info": {}, "licenses": [)", "COCO", "label file"},
       }));
+  const TempDir above;
+  write_text(above / "data" / name, content);
   write_text(dir / name, content);
   for (const std::string& pattern : {name, ""s}) {
     CHECK_THROWS_WITH(find(pattern), Says(name + " is") && Says(what) && Says(way));
   }
+  CHECK_THROWS_WITH(open_dataset(above.path()), Says(name + " is") && Says(what));
 }
 
 }  // namespace

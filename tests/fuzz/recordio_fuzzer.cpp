@@ -48,7 +48,7 @@ void fuzz(std::span<const std::uint8_t> input) {
       [&] { check_scan(file, scan_listed_records(file, listed, "index", options, meter).scan); });
   allow_refusal(
       [&] { scan_listed_records(file, read_record_index(file), "index", options, meter); });
-  check_round_trip(input);
+  if (std::ssize(listed) <= kMostRecordParts) check_round_trip(input);
 }
 
 }  // namespace

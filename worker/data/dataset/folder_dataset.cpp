@@ -92,9 +92,24 @@ void check_unpacked(const fs::path& folder) {
   }
 }
 
+// A download often has its data files one level down, in data/ or the like.
+void refuse_data_below(const fs::path& folder) {
+  if (std::error_code ignored; !fs::is_directory(folder, ignored)) return;
+  const std::vector<fs::directory_entry> entries = list_folder(folder);
+  const std::vector<fs::path> paths(entries.begin(), entries.end());
+  if (const DataFiles records = pick_record_files(paths); !records.paths.empty()) {
+    fail("{} is no class folder: it holds {} files.\nGive that folder itself.", folder.native(),
+         records.format->name);
+  }
+  refuse_unread_data(paths);
+}
+
 void check_classes(const SampleIndex& index, const DataFiles& files, const DataSource& source,
                    DatasetInfo& info) {
   const std::map<std::string, ClassLayout> layouts = class_layouts(index);
+  if (layouts.empty() && index.damaged.empty()) {
+    for (const std::string& name : index.class_names) refuse_data_below(files.paths.front() / name);
+  }
   std::vector<std::string> empty = index.class_names;
   std::erase_if(empty, [&](const std::string& name) { return layouts.contains(name); });
   for (const std::string& name : empty) {
@@ -103,7 +118,6 @@ void check_classes(const SampleIndex& index, const DataFiles& files, const DataS
   for (const fs::path& root : files.paths) check_against_label_files(root, layouts.size());
   if (layouts.empty()) {
     if (!index.damaged.empty()) refuse_flat_folder(files.paths.front());
-    refuse_unread_data({info.unused.named.begin(), info.unused.named.end()});
     fail("{} holds neither record files nor folders with images in them{}", source.path,
          info.unused.count > 0 ? ", only " + info.unused.describe() : "");
   }

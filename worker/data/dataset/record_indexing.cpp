@@ -60,6 +60,7 @@ struct Task {
     if (!listing.empty()) return run_listed(file, options, meter);
     if (size == 0) return scan.add_gap(path, {0, 0, "the file is empty", 0, true});
     scan = format.scan(file, options, meter);
+    if (scan.offsets.empty() && scan.gaps.empty()) scan.unused.add(path.native() + " (no samples)");
     if (format.takes_idx) count_by_own_listing(own_listing(path), size, scan);
   }
 

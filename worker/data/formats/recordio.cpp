@@ -44,7 +44,8 @@ RecordExtent read_record(const InputFile& file, std::uint64_t offset, std::uint6
                          std::vector<std::uint8_t>& payload) {
   payload.clear();
   std::uint64_t total = 0;
-  for (bool first = true;; first = false) {
+  for (int part = 0; part < kMostRecordParts; ++part) {
+    const bool first = part == 0;
     // One read gets a part's header and, for a scan of labels, all that is wanted of its data.
     std::array<std::uint8_t, 64> head{};
     const std::size_t have = file.read_some(offset, std::as_writable_bytes(std::span(head)));
@@ -83,6 +84,7 @@ RecordExtent read_record(const InputFile& file, std::uint64_t offset, std::uint6
     offset += padded;
     if (kind == kWhole || kind == kLast) return {total, offset};
   }
+  fail<DamagedData>("it is beyond the limit of {} parts for a record", kMostRecordParts);
 }
 
 std::uint64_t find_record(const InputFile& file, std::uint64_t from, std::uint64_t to) {

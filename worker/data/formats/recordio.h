@@ -14,6 +14,9 @@ namespace paceline {
 // The format's limit: payloads are shorter than this.
 inline constexpr std::uint32_t kRecordLimit = 1U << 29;
 
+// Chance gives a record a few parts at most. One with more than this counts as damaged.
+inline constexpr int kMostRecordParts = 256;
+
 bool starts_like_recordio(std::span<const std::uint8_t> start);
 
 struct RecordExtent {

@@ -67,7 +67,10 @@ class TarSample {
   }
 
   void add(SamplePart part, const std::string& path) {
-    if (parts_.size() == kMostParts) refuse(path, "over 256 members");
+    if (parts_.size() == kMostParts) {
+      if (!has_label()) refuse_plain_tar(path);  // of files such as cat.0.jpg
+      refuse(path, "over 256 members");
+    }
     parts_.push_back(std::move(part));
   }
 

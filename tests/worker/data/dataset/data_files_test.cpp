@@ -117,6 +117,11 @@ TEST_CASE_METHOD(ShardFolder,
   CHECK_THROWS_WITH(find(), Says("both class folders and record files"));
 }
 
+TEST_CASE_METHOD(ShardFolder, "shards one level down are pointed to") {
+  put({"5.1.0/a.tfrecord"});
+  CHECK_THROWS_WITH(open_dataset(dir.path()), Says("5.1.0 is no class folder") && Says("TFRecord"));
+}
+
 TEST_CASE_METHOD(ShardFolder, "a file of another kind is called what it is with the way on") {
   using namespace std::string_literals;
   const auto [name, content, what, way] =

@@ -154,6 +154,15 @@ TEST_CASE("a record that states more labels than it holds is damage") {
   CHECK_THROWS_WITH(open_dataset(dir / "a.rec"), Says("record 0 of") && Says("header of an image"));
 }
 
+TEST_CASE("a record of endless parts is not followed to its end") {
+  const TempDir dir;
+  Bytes markers;
+  for (int i = 0; i < kMostRecordParts; ++i)
+    markers.insert(markers.end(), {0x0A, 0x23, 0xD7, 0xCE});
+  write_recordio(dir / "a.rec", {{1, Bytes(markers.begin() + 4, markers.end())}, {2, markers}});
+  CHECK_THROWS_WITH(open_dataset(dir / "a.rec"), Says("record 1 of") && Says("256 parts"));
+}
+
 TEST_CASE("records beyond 4 GiB are read") {
   const TempDir dir;
   write_recordio(dir / "far.rec", {{.label = 7, .image = {1, 2, 3}}});

@@ -159,6 +159,13 @@ TEST_CASE_METHOD(Shard, "shards that were joined are read to the end") {
   CHECK(data->info().damaged.empty());
 }
 
+TEST_CASE_METHOD(Shard, "a shard that was closed without a sample is named") {
+  add_samples(2);
+  open();
+  write_bytes(dir / "b.tar", Bytes(10240));
+  CHECK_THAT(open_dataset(dir.path())->info().unused.describe(), Says("b.tar (no samples)"));
+}
+
 TEST_CASE_METHOD(Shard, "an archive of class folders is called that and hides no folders") {
   source.path = dir / GENERATE("a.tar", "a.tar.gz");
   add("cat/1.jpg", "A");

@@ -74,6 +74,7 @@ ARROWS = {
         "dataset": "image formats",
         "loader": "image augment formats dataset",
     },
+    "worker/data/dataset": {"image_files": "*", "records": "*", "raw": "*", "*.cpp": ANYTHING},
     "worker/device": {"cpu": "*", "cuda": "*", "paced": "* cpu"},
     "worker/device/cuda": {
         "convolution": "* kernels libraries",
@@ -88,9 +89,10 @@ ARROWS = {
         "*.cpp": ANYTHING,
     },
     "worker/train": {
+        "weights": "config",
         "input": "config",
         "model": "config input",
-        "loop": "config input model",
+        "loop": "config weights input model",
         "*": ANYTHING,
     },
 }

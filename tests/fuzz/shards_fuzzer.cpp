@@ -10,7 +10,7 @@
 #include <sstream>
 
 #include "tests/fuzz/memory_file.h"
-#include "worker/data/dataset/cifar_dataset.h"
+#include "worker/data/dataset/raw/cifar_dataset.h"
 #include "worker/data/formats/foreign_files.h"
 #include "worker/data/formats/gzip_stream.h"
 #include "worker/data/formats/shard_names.h"

@@ -13,7 +13,7 @@
 #include "common/base/units.h"
 #include "worker/data/dataset/class_names.h"
 #include "worker/data/dataset/data_files.h"
-#include "worker/data/dataset/listed_dataset.h"
+#include "worker/data/dataset/image_files/listed_dataset.h"
 #include "worker/data/dataset/relabelling.h"
 #include "worker/data/formats/image_records.h"
 #include "worker/data/loader/class_guard.h"

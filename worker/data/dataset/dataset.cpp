@@ -10,7 +10,7 @@
 #include "common/base/units.h"
 #include "common/files/crc32c.h"
 #include "worker/data/dataset/data_files.h"
-#include "worker/data/dataset/folder_dataset.h"
+#include "worker/data/dataset/image_files/folder_dataset.h"
 #include "worker/data/dataset/relabelling.h"
 #include "worker/data/image/image_format.h"
 

@@ -1,4 +1,4 @@
-#include "worker/data/dataset/folder_dataset.h"
+#include "worker/data/dataset/image_files/folder_dataset.h"
 
 #include <algorithm>
 #include <array>
@@ -10,10 +10,10 @@
 #include "common/base/text.h"
 #include "common/base/units.h"
 #include "common/files/crc32c.h"
-#include "worker/data/dataset/class_folders.h"
-#include "worker/data/dataset/image_file.h"
+#include "worker/data/dataset/image_files/class_folders.h"
+#include "worker/data/dataset/image_files/image_file.h"
+#include "worker/data/dataset/image_files/listed_dataset.h"
 #include "worker/data/dataset/index_cache.h"
-#include "worker/data/dataset/listed_dataset.h"
 #include "worker/data/dataset/path_patterns.h"
 #include "worker/data/formats/label_table.h"
 

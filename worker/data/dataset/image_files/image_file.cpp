@@ -1,4 +1,4 @@
-#include "worker/data/dataset/image_file.h"
+#include "worker/data/dataset/image_files/image_file.h"
 
 #include <unistd.h>
 

@@ -1,4 +1,4 @@
-#include "worker/data/dataset/file_tasks.h"
+#include "worker/data/dataset/records/file_tasks.h"
 
 #include <algorithm>
 #include <boost/asio/packaged_task.hpp>

@@ -1,4 +1,4 @@
-#include "worker/data/dataset/class_folders.h"
+#include "worker/data/dataset/image_files/class_folders.h"
 
 #include <sys/stat.h>
 
@@ -12,7 +12,7 @@
 #include "common/base/error.h"
 #include "common/base/units.h"
 #include "worker/data/dataset/class_names.h"
-#include "worker/data/dataset/image_file.h"
+#include "worker/data/dataset/image_files/image_file.h"
 #include "worker/data/dataset/path_patterns.h"
 #include "worker/data/formats/text_file.h"
 

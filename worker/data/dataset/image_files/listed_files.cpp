@@ -1,4 +1,4 @@
-#include "worker/data/dataset/listed_files.h"
+#include "worker/data/dataset/image_files/listed_files.h"
 
 #include <algorithm>
 

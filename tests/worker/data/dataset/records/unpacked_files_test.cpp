@@ -1,4 +1,4 @@
-#include "worker/data/dataset/unpacked_files.h"
+#include "worker/data/dataset/records/unpacked_files.h"
 
 #include <algorithm>
 #include <future>

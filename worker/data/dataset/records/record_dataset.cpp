@@ -1,4 +1,4 @@
-#include "worker/data/dataset/record_dataset.h"
+#include "worker/data/dataset/records/record_dataset.h"
 
 #include <algorithm>
 #include <utility>
@@ -9,8 +9,8 @@
 #include "worker/data/dataset/class_names.h"
 #include "worker/data/dataset/index_cache.h"
 #include "worker/data/dataset/path_patterns.h"
-#include "worker/data/dataset/record_indexing.h"
-#include "worker/data/dataset/unpacked_files.h"
+#include "worker/data/dataset/records/record_indexing.h"
+#include "worker/data/dataset/records/unpacked_files.h"
 #include "worker/data/formats/shard_names.h"
 
 namespace paceline {

@@ -1,4 +1,4 @@
-#include "worker/data/dataset/cifar_dataset.h"
+#include "worker/data/dataset/raw/cifar_dataset.h"
 
 #include "tests/support/catch.h"
 #include "tests/support/temp_dir.h"

@@ -1,4 +1,4 @@
-#include "worker/data/dataset/listed_dataset.h"
+#include "worker/data/dataset/image_files/listed_dataset.h"
 
 #include <algorithm>
 #include <cmath>
@@ -12,8 +12,8 @@
 #include "common/base/text.h"
 #include "common/base/units.h"
 #include "common/files/crc32c.h"
-#include "worker/data/dataset/image_file.h"
-#include "worker/data/dataset/listed_files.h"
+#include "worker/data/dataset/image_files/image_file.h"
+#include "worker/data/dataset/image_files/listed_files.h"
 #include "worker/data/dataset/path_patterns.h"
 #include "worker/data/image/image_format.h"
 
@@ -167,7 +167,8 @@ class ListReader {
     const auto is_image = [](const fs::path& other) {
       return has_image_extension(other) && !other.filename().native().starts_with('.');
     };
-    const auto images = std::ranges::stable_partition(others, is_image).begin() - others.begin();
+    const auto images =
+        std::stable_partition(others.begin(), others.end(), is_image) - others.begin();
     for (const fs::path& other : others) info_.unused.add(other);
     if (images == 0) return;
     info_.warnings.push_back(fmt::format("{} does not list {} beside its own, such as {}.",

@@ -1,4 +1,4 @@
-#include "worker/data/dataset/idx_dataset.h"
+#include "worker/data/dataset/raw/idx_dataset.h"
 
 #include <fmt/format.h>
 

@@ -1,4 +1,4 @@
-#include "worker/data/dataset/record_indexing.h"
+#include "worker/data/dataset/records/record_indexing.h"
 
 #include <algorithm>
 #include <cmath>
@@ -7,7 +7,7 @@
 
 #include "common/base/error.h"
 #include "common/base/units.h"
-#include "worker/data/dataset/file_tasks.h"
+#include "worker/data/dataset/records/file_tasks.h"
 #include "worker/data/formats/image_records.h"
 #include "worker/data/formats/recordio.h"
 #include "worker/data/formats/shard_names.h"

@@ -1,4 +1,4 @@
-#include "worker/data/dataset/unpacked_files.h"
+#include "worker/data/dataset/records/unpacked_files.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -14,8 +14,8 @@
 #include "common/base/units.h"
 #include "common/files/atomic_file.h"
 #include "common/files/input_file.h"
-#include "worker/data/dataset/file_tasks.h"
 #include "worker/data/dataset/index_cache.h"
+#include "worker/data/dataset/records/file_tasks.h"
 #include "worker/data/dataset/sample_index.h"
 #include "worker/data/formats/gzip_stream.h"
 

@@ -30,7 +30,8 @@ def test_names_are_spelled_out_and_a_scripts_colours_pass(launch: Launcher) -> N
 
 
 def test_status_spells_out_what_it_reads_from_a_file(tmp_path: Path) -> None:
-    (tmp_path / "summary.json").write_text(json.dumps({"error": NAME}))
+    summary = {"status": "failed", "workers": 1, "servers": 1, "step_ms": None, "error": NAME}
+    (tmp_path / "summary.json").write_text(json.dumps(summary))
     command = [PROGRAMS / "paceline", "status", tmp_path]
     said = subprocess.run(command, capture_output=True, text=True, check=False)
     assert said.stderr.endswith(f"has failed: {SHOWN}\n")

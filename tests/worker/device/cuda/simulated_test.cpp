@@ -119,7 +119,7 @@ TEST_CASE("a run that is resumed in another type says so") {
   Rig rig;
   const std::string flags = "--network mlp --gpus 0 --max-steps ";
   const Run first = rig.train("", flags + "1 --dtype bfloat16");
-  const Words more = words(flags + "2 --batch-size 12 --resume", {first.directory});
+  const Words more = words(flags + "2 --batch-size 12 --allow-changes --resume", {first.directory});
   CHECK_THAT(simulate(rig.runs.train_command("", rig.data, more)).output,
              Says("--dtype was bfloat16 before the checkpoint, and is now float32"));
 }

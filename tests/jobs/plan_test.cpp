@@ -186,6 +186,11 @@ TEST_CASE("plan reads a run on one host of a program that counts no samples") {
              Says("20.0 steps/s with 2 workers, for which the model gives 20.0"));
   CHECK_THAT(plan("--batch-size 8", folder.path()).output, Says("counted no samples"));
   CHECK_THAT(plan("--network mlp", folder.path()).output, Says("needs --device-rate"));
+
+  std::filesystem::create_directory(folder / "paceline-run");
+  std::filesystem::rename(folder / "summary.json", folder / "paceline-run/summary.json");
+  std::ofstream(folder / "summary.json") << "the user's own";
+  CHECK(planned("-n 1", folder.path()) == row);
 }
 
 TEST_CASE("plan says what is wrong with its input") {

@@ -6,11 +6,19 @@
 #include "common/base/error.h"
 #include "common/base/json.h"
 #include "common/files/small_file.h"
+#include "common/run/own_files.h"
+#include "common/run/run_directory.h"
 
 namespace paceline {
 namespace {
 
 constexpr std::size_t kLargestFile = std::size_t{256} << 20;
+
+// A plan may also start from figures that were written by hand.
+std::filesystem::path run_file(const std::filesystem::path& directory, const char* name) {
+  const std::filesystem::path found = find_run_file(directory, name);
+  return std::filesystem::exists(found) ? found : directory / name;
+}
 
 Json read_run_file(const std::filesystem::path& path) {
   return parse_json(read_small_file(path, kLargestFile, "the run's file"));
@@ -158,7 +166,7 @@ std::vector<LayerCost> layers_of(const NetworkOptions& network) {
 }
 
 Scenario read_run(const std::filesystem::path& directory) {
-  const std::filesystem::path path = directory / "summary.json";
+  const std::filesystem::path path = run_file(directory, kSummaryFile);
   if (!std::filesystem::exists(path)) {
     fail("{} is not the directory of a finished run: it has no summary.json", directory.string());
   }
@@ -175,7 +183,7 @@ Scenario read_run(const std::filesystem::path& directory) {
           "--network and --device-rate.",
           directory.string());
     }
-    read_network(directory / "model.json", number(accounts, "elements"), scenario);
+    read_network(run_file(directory, kModelFile), number(accounts, "elements"), scenario);
     read_links(accounts, scenario);
     read_wire_setting(summary, scenario.job);
     scenario.check = {

@@ -52,6 +52,22 @@ fs::path make_fresh_directory() {
   }
 }
 
+Json read_summary(const fs::path& directory) {
+  return read_json(find_run_file(directory, kSummaryFile));
+}
+
+// In a folder without a model or metrics. A job that never trained leaves only a summary that says
+// so, and its report. Anything else was put there to be kept. Null if there is none.
+const char* stray_result(const fs::path& directory) {
+  const auto has = [&](const char* name) { return is_own(find_run_file(directory, name), name); };
+  if (has(kModelFile)) return kModelFile;
+  const Json summary = read_summary(directory);
+  if (!summary.is_object()) return has(kReportFile) ? kReportFile : nullptr;
+  const bool idle =
+      summary.value("status", Json()) == "failed" || summary.value("steps", Json()) == 0;
+  return idle ? nullptr : kSummaryFile;
+}
+
 void require_nothing_to_lose(const fs::path& path, bool automatic, const fs::path& source,
                              bool has_checkpoints) {
   if (same_file(run_of(source), path) && has_checkpoints) {
@@ -78,7 +94,12 @@ void require_nothing_to_lose(const fs::path& path, bool automatic, const fs::pat
   if (has_model || (has_metrics && !automatic)) {
     fail("{} holds an earlier run. Choose another --out, or pass --overwrite.", path.string());
   }
-  if (!automatic && is_taken(path / kWeightsFile, kWeightsFile)) {
+  if (automatic) return;
+  if (const char* result = stray_result(path)) {
+    fail("{} holds the {} of an earlier run. Choose another --out, or pass --overwrite.",
+         path.string(), result);
+  }
+  if (is_taken(path / kWeightsFile, kWeightsFile)) {
     fail(
         "{0} holds a {1} that is not Paceline's. Choose another --out, or pass --overwrite, which "
         "leaves that file alone and writes this run's to {2}/{1}.",
@@ -98,10 +119,6 @@ void refuse_lone_model(const fs::path& path) {
       "{} holds a {} and nothing else of the run that made it, so it is not replaced. Choose "
       "another --out, or move that file.",
       path.string(), kWeightsFile);
-}
-
-Json read_summary(const fs::path& directory) {
-  return read_json(find_run_file(directory, kSummaryFile));
 }
 
 // Releases whose summary names no model left an empty file after an early failure. Any other may

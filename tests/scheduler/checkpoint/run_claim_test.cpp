@@ -127,6 +127,18 @@ TEST_CASE("a run directory is not taken from a live run or from one that trained
                     Says("cannot create the run directory"));
 }
 
+TEST_CASE("a result that was copied into the directory is not replaced unasked") {
+  const TempDir run;
+  const auto [name, text] = GENERATE(table<std::string, std::string>(
+      {{kSummaryFile, summary_with(R"("status": "ok")")},
+       {kReportFile, "<!DOCTYPE html><title>baseline · Paceline</title>"},
+       {kModelFile, R"({"format":1,"network":"mlp","class_order":"","layers":[]})"}}));
+  std::ofstream(run / name) << text;
+  CHECK_THROWS_WITH(RunClaim(run.path(), false), Says(name) && Says("--overwrite"));
+  CHECK(read_small_file(run / name, 1000, name) == text);
+  CHECK_NOTHROW(RunClaim(run.path(), true));
+}
+
 TEST_CASE("the lock is on a file that is open for writing as NFS needs it") {
   const TempDir run;
   const FileDescriptor other(::open((run / kLockFile).c_str(), O_RDWR | O_CREAT, 0666));

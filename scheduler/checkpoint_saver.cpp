@@ -165,7 +165,7 @@ SavedModel CheckpointSaver::save_model(bool wanted) {
   if (!wanted || model_.empty()) return save_no_model(directory_);
   return save_final_model(directory_,
                           {model_json_, find_nonfinite(model_.keys(), !model_json_.empty()),
-                           [&](const auto& path) { model_.save(path); }});
+                           [&](const auto& path) { model_.save(path, model_json_); }});
 }
 
 std::string CheckpointSaver::save_results(bool wanted) {

@@ -55,7 +55,7 @@ bool has_our_safetensors_header(const fs::path& path) {
   file.read_some(0, std::as_writable_bytes(std::span(&length, 1)));
   if (length > kLongest) return false;
   const std::string header = start_of(path, sizeof(length) + length);
-  return mentions(header, R"("__metadata__":{"format":"pt"})") &&
+  return mentions(header, R"("__metadata__":{"format":"pt")") &&
          !mentions(header, R"(":{"dtype":")") && mentions(header, R"(":{"data_offsets":[)");
 }
 

@@ -25,9 +25,9 @@ using namespace std::string_view_literals;
 
 constexpr std::uint64_t kLengthBytes = 8;
 constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // the reference library's limit
-constexpr std::size_t kLongestName = 4096;
-constexpr std::size_t kMostAxes = 64;  // PyTorch's and NumPy's limit
+constexpr std::size_t kMostAxes = 64;                   // PyTorch's and NumPy's limit
 constexpr const char* kMetadata = "__metadata__";
+constexpr const char* kDescription = "paceline";
 
 std::uint64_t element_bits(const TensorHeader& tensor) {
   static constexpr std::pair<std::string_view, int> kSizes[] = {
@@ -90,6 +90,7 @@ struct Entry {
 class HeaderParser final : public nlohmann::json_sax<json> {
  public:
   std::vector<Entry> take_entries() { return std::move(entries_); }
+  std::string take_description() { return std::move(description_); }
 
   bool null() override { return other_value(); }
   bool boolean(bool /*value*/) override { return other_value(); }
@@ -107,15 +108,15 @@ class HeaderParser final : public nlohmann::json_sax<json> {
   }
 
   bool string(string_t& value) override {
-    if (depth_ != kInEntry || !in_tensor() || field_ != "dtype") return other_value();
-    dtype_ = value.substr(0, kLongestName);
+    if (depth_ != kInEntry) return other_value();
+    if (in_tensor() && field_ == "dtype") dtype_ = value;
+    if (!in_tensor() && field_ == kDescription) description_ = value;
     return true;
   }
 
   bool key(string_t& text) override {
     if (depth_ == kInEntry) field_ = text;
     if (depth_ != kInHeader) return true;
-    if (text.size() > kLongestName) fail("a tensor's name has over {} bytes", kLongestName);
     name_ = text;
     field_.clear();
     dtype_.reset();
@@ -168,7 +169,7 @@ class HeaderParser final : public nlohmann::json_sax<json> {
 
   [[noreturn]] void refuse_entry(
       const std::string& fault = "lacks a valid dtype, shape or data_offsets") const {
-    fail("tensor '{}' {}", name_, fault);
+    fail("tensor '{:.200}' {}", name_, fault);
   }
 
   // Metadata and unknown fields may hold anything.
@@ -189,6 +190,7 @@ class HeaderParser final : public nlohmann::json_sax<json> {
   }
 
   std::vector<Entry> entries_;
+  std::string description_;
   int depth_ = 0;
   std::string name_;  // of the entry under way, like the rest
   std::string field_;
@@ -198,12 +200,8 @@ class HeaderParser final : public nlohmann::json_sax<json> {
   Shape* list_ = nullptr;  // whichever of those two is open
 };
 
-// In file order. The format allows neither gaps nor overlaps. `text` starts with a brace.
-std::vector<Entry> parse_entries(const std::string& text, std::uint64_t data_bytes) {
-  if (nests_deeper_than(8, text)) fail("its header is nested too deeply");
-  HeaderParser parser;
-  json::sax_parse<const std::string&, nlohmann::json_sax<json>>(text, &parser);
-  std::vector<Entry> entries = parser.take_entries();
+// The format allows neither gaps nor overlaps.
+std::vector<Entry> in_file_order(std::vector<Entry> entries, std::uint64_t data_bytes) {
   std::stable_sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) {
     return std::pair(a.begin, a.end) < std::pair(b.begin, b.end);
   });
@@ -226,9 +224,10 @@ std::vector<T> read_array(const InputFile& file, std::uint64_t offset, std::uint
 
 // Padded so that the data starts on a multiple of 8.
 std::string format_header(const std::vector<TensorHeader>& tensors,
-                          const std::vector<std::size_t>& order) {
+                          const std::vector<std::size_t>& order, const std::string& description) {
   json header;
   header[kMetadata]["format"] = "pt";
+  if (!description.empty()) header[kMetadata][kDescription] = description;
   std::uint64_t offset = 0;
   for (const std::size_t index : order) {
     const TensorHeader& tensor = tensors[index];
@@ -252,13 +251,13 @@ std::string format_header(const std::vector<TensorHeader>& tensors,
 void stream_safetensors(
     const std::vector<TensorHeader>& tensors,
     const std::function<std::span<const std::byte>(std::size_t index)>& bytes_of,
-    const std::function<void(std::span<const std::byte>)>& write) {
+    const std::function<void(std::span<const std::byte>)>& write, const std::string& description) {
   std::vector<std::size_t> order(tensors.size());
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) {
     return element_bits(tensors[a]) > element_bits(tensors[b]);
   });
-  const std::string header = format_header(tensors, order);
+  const std::string header = format_header(tensors, order, description);
   const std::uint64_t length = header.size();
   if (length > kMaxHeaderBytes) {
     fail("the tensors' names and shapes take {} bytes; the limit is {}", length, kMaxHeaderBytes);
@@ -278,16 +277,18 @@ void stream_safetensors(
 
 void write_safetensors(const std::filesystem::path& path, const std::vector<TensorHeader>& tensors,
                        const std::function<std::span<const std::byte>(std::size_t index)>& bytes_of,
-                       const std::function<void(std::span<const std::byte>)>& watch) {
+                       const std::function<void(std::span<const std::byte>)>& watch,
+                       const std::string& description) {
   AtomicFile file(path);
-  stream_safetensors(tensors, bytes_of, [&](std::span<const std::byte> bytes) {
+  const auto write = [&](std::span<const std::byte> bytes) {
     constexpr std::size_t kPiece = std::size_t{1} << 20;
     for (std::size_t at = 0; at < bytes.size(); at += kPiece) {
       const auto piece = bytes.subspan(at, std::min(kPiece, bytes.size() - at));
       if (watch) watch(piece);
       file.write(piece);
     }
-  });
+  };
+  stream_safetensors(tensors, bytes_of, write, description);
   file.commit();
 }
 
@@ -295,7 +296,11 @@ SafetensorsReader::SafetensorsReader(const std::filesystem::path& path) : file_(
   try {
     const std::string text = read_header(file_);
     const std::uint64_t data_start = kLengthBytes + text.size();
-    for (Entry& entry : parse_entries(text, file_.size() - data_start)) {
+    if (nests_deeper_than(8, text)) fail("its header is nested too deeply");
+    HeaderParser parser;
+    json::sax_parse<const std::string&, nlohmann::json_sax<json>>(text, &parser);
+    description_ = parser.take_description();
+    for (Entry& entry : in_file_order(parser.take_entries(), file_.size() - data_start)) {
       if (!index_by_name_.emplace(entry.tensor.name, tensors_.size()).second) {
         fail("it has '{}' twice", entry.tensor.name);
       }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/base/error.h"
+#include "common/base/json.h"
 #include "common/files/atomic_file.h"
 #include "common/protocol/chunk_layout.h"
 #include "common/run/run_directory.h"
@@ -21,9 +22,34 @@ std::string residual_name(int worker, const std::string& key) {
   return fmt::format("worker{}/{}", worker, key);
 }
 
+// Whether they count from 0, or are sorted and no numbers.
+bool are_in_usual_order(const Json& names) {
+  bool counted = true;
+  bool numbers = true;
+  std::size_t label = 0;
+  for (const Json& name : names) {
+    counted = counted && name == std::to_string(label++);
+    numbers = numbers && to_line(name).find_first_not_of("\"0123456789") == std::string::npos;
+  }
+  return numbers ? counted : std::is_sorted(names.begin(), names.end());
+}
+
+// What the trainer's weights need when they are copied away from their model.json. It leaves out
+// what follows from how the data was stored, such as names in their usual order, so that the same
+// images give the same file in any layout.
+std::string gist_of(const std::string& model_json) {
+  Json model = try_parse_json(model_json);
+  if (!model.contains("class_order")) return "";
+  for (const char* field : {"class_order", "label_offset", "layers"}) model.erase(field);
+  if (are_in_usual_order(model["class_names"])) model["class_names"] = nullptr;
+  return to_line(model);
+}
+
 // What goes into one safetensors file.
 class TensorList {
  public:
+  explicit TensorList(const std::string& model_json = "") : description_(gist_of(model_json)) {}
+
   void add(const std::string& name, const KeyState& key, const ChunkedArray& array) {
     headers_.push_back({name, "F32", shape_in_file(key.layout)});
     sources_.push_back({&key, &array});
@@ -54,7 +80,7 @@ class TensorList {
       flatten(*array, key->layout, std::span(values).first(count), scratch);
       return std::as_bytes(std::span(values).first(count));
     };
-    write_safetensors(path, headers_, bytes_of, observe);
+    write_safetensors(path, headers_, bytes_of, observe, description_);
   }
 
  private:
@@ -63,6 +89,7 @@ class TensorList {
     const ChunkedArray* array;  // null for the counter
   };
 
+  std::string description_;
   std::vector<TensorHeader> headers_;
   std::vector<Source> sources_;
 };
@@ -112,8 +139,9 @@ class ListedFiles {
 
 }  // namespace
 
-void write_weights(const std::vector<KeyState>& keys, const fs::path& path) {
-  TensorList weights;
+void write_weights(const std::vector<KeyState>& keys, const fs::path& path,
+                   const std::string& model_json) {
+  TensorList weights(model_json);
   for (const KeyState& key : keys) weights.add_weights(key);
   weights.write(path, {});
 }
@@ -121,7 +149,7 @@ void write_weights(const std::vector<KeyState>& keys, const fs::path& path) {
 std::uint64_t write_checkpoint(const Checkpoint& checkpoint, const fs::path& folder,
                                const std::atomic<bool>& abandoned) {
   Manifest manifest{.step = checkpoint.step, .settings = checkpoint.settings};
-  TensorList weights;
+  TensorList weights(checkpoint.model_json);
   TensorList states;
   TensorList residuals;
   for (const KeyState& key : checkpoint.keys) {

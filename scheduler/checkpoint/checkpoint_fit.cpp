@@ -68,7 +68,8 @@ std::vector<std::string> changed_settings(const NamedValues& saved, const NamedV
     }
   }
   for (const auto& [name, now] : current) {
-    if (!saved_by_name.contains(name))
+    // That the data has a hash now, and had none in the first release, is no change.
+    if (!saved_by_name.contains(name) && !name.ends_with(" hash"))
       changes.push_back(fmt::format("{} was not set, and is now \"{}\"", name, now));
   }
   return changes;

@@ -42,7 +42,7 @@ bool ModelCollector::empty() const {
       keys_, [](const KeyState& key) { return key.unsaved && key.counter_name.empty(); });
 }
 
-void ModelCollector::save(const std::filesystem::path& path) const {
+void ModelCollector::save(const std::filesystem::path& path, const std::string& model_json) const {
   for (const KeyState& key : keys_) {
     std::uint64_t count = 0;
     for (const Payload& chunk : key.arrays.front()) count += chunk.values.size();
@@ -50,7 +50,7 @@ void ModelCollector::save(const std::filesystem::path& path) const {
       fail("the servers did not send all of key '{}'", key.name);
     }
   }
-  write_weights(keys_, path);
+  write_weights(keys_, path, model_json);
 }
 
 }  // namespace paceline

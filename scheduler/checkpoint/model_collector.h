@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 #include <vector>
 
 #include "common/protocol/chunk_layout.h"
@@ -27,7 +28,7 @@ class ModelCollector {
   const std::vector<KeyState>& keys() const { return keys_; }
 
   // Throws Error if a chunk is missing.
-  void save(const std::filesystem::path& path) const;
+  void save(const std::filesystem::path& path, const std::string& model_json) const;
 
  private:
   ChunkLayout layout_;

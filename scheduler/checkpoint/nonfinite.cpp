@@ -100,8 +100,9 @@ Nonfinite find_nonfinite(const std::filesystem::path& model,
   for (std::size_t index = 0; index < reader.tensors().size(); ++index) {
     const TensorHeader& tensor = reader.tensors()[index];
     const NonfiniteCount count = count_in_tensor(file, reader.offset_of(index), tensor);
-    if (count.nans > 0 && !may_be_nan.contains(tensor.name) && found.fault.empty())
-      found.fault = fmt::format("tensor '{}' holds a NaN", tensor.name);
+    if (count.nans + count.infinities > 0 && !may_be_nan.contains(tensor.name) &&
+        found.fault.empty())
+      found.fault = fmt::format("tensor '{}' holds a NaN or an infinity", tensor.name);
     found.infinities += count.infinities;
   }
   return found;

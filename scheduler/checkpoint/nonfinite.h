@@ -22,7 +22,7 @@ struct Nonfinite {
 // must be finite.
 Nonfinite find_nonfinite(const std::vector<KeyState>& keys, bool network);
 
-// A safetensors file does not say what was trained, so only a NaN is a fault. Throws Error.
+// Of a safetensors file, in which only the tensors `may_be_nan` need not be finite. Throws Error.
 Nonfinite find_nonfinite(const std::filesystem::path& model,
                          const std::set<std::string>& may_be_nan = {});
 

@@ -198,8 +198,22 @@ def test_the_model_file_is_the_final_state_dict_and_frozen_tensors_stay_off_the_
     """,
             "tensor 'running_mean' holds a NaN",
         ),
+        (
+            """
+    model = nn.Linear(2, 2, device=device)
+    model.weight.requires_grad_(False).fill_(-torch.inf)  # as a mask
+    paceline.torch.DistributedOptimizer(torch.optim.SGD([model.bias]), model)
+    model.bias.data[0] = torch.inf
+    """,
+            "tensor 'bias' holds a NaN or an infinity",
+        ),
     ],
-    ids=["unlike models", "a wire type that overflows with no scaler", "statistics of NaN"],
+    ids=[
+        "unlike models",
+        "a wire type that overflows with no scaler",
+        "statistics of NaN",
+        "an infinite trained weight",
+    ],
 )
 def test_the_job_ends_with_the_name_of_the_parameter(
     launch: Launcher, device: str, script: str, cause: str

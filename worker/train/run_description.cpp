@@ -23,7 +23,7 @@ std::string describe(const Graph& graph, const Flags& flags) {
 }
 
 const char* describe_origin(Inheritance::Origin origin) {
-  if (origin == Inheritance::Origin::kDescribed) return "the description beside it gives defaults";
+  if (origin == Inheritance::Origin::kDescribed) return "its description gives defaults";
   if (origin == Inheritance::Origin::kMxnet) return "MXNet's, so with its default pixels";
   return "it has no description, so flags and defaults must fit it";
 }

@@ -81,7 +81,8 @@ class TrainingRun {
                      .cores = available_cores(),
                      .inheritance = inherited_,
                      .resumed = saved_.has_value()};
-    inputs_ = std::make_unique<Inputs>(flags_, inherited_, store_);
+    inputs_ = std::make_unique<Inputs>(flags_, inherited_,
+                                       saved_ ? saved_->identity.labels : std::nullopt, store_);
     inputs_->add_to(found);
     if (saved_) {
       found.global_batch = saved_->global_batch;

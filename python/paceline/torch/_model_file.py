@@ -25,16 +25,26 @@ _TYPES = {
 }
 
 
+def _has_nan(value: object) -> bool:
+    if not isinstance(value, torch.Tensor) or not is_plain(value):
+        return False
+    return value.is_floating_point() and value.element_size() > 1 and bool(value.isnan().any())
+
+
 class ModelState(NamedTuple):
     values: Mapping[str, Any]  # its `state_dict`
     may_be_nan: set[str]
 
     @staticmethod
     def of(model: nn.Module) -> "ModelState":
-        """In a buffer that is no running statistic, a NaN may stand for "no value yet"."""
-        buffers = (name for name, _ in model.named_buffers(remove_duplicate=False))
-        statistics = ("running_mean", "running_var")
-        return ModelState(model.state_dict(), {n for n in buffers if not n.endswith(statistics)})
+        """What is not trained may be infinite, as a mask is. In a buffer, a NaN may stand for
+        "no value yet". Running statistics count as trained."""
+        values = model.state_dict()
+        buffers = {name for name, _ in model.named_buffers(remove_duplicate=False)}
+        trained = {n for n, p in model.named_parameters(remove_duplicate=False) if p.requires_grad}
+        trained |= {name for name in values if name.endswith(("running_mean", "running_var"))}
+        untrained = values.keys() - trained
+        return ModelState(values, {n for n in untrained if n in buffers or not _has_nan(values[n])})
 
 
 def prefix_of(number: int) -> str:

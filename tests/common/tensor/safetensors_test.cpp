@@ -124,8 +124,15 @@ TEST_CASE_METHOD(ModelFile, "a wide header is refused where it passes a limit") 
   // What follows is not JSON, so it was never reached.
   CHECK_THROWS_WITH(open(file_of("{" + entry("w", ones + ",1,?"), "x")), Says("over 64 axes"));
   CHECK_THROWS_WITH(open(file_of(R"({"w":[0,?)", "")), Says("'w' lacks a valid"));
-  CHECK_THROWS_WITH(open(file_of("{" + entry(std::string(4097, 'n'), "?"), "x")),
-                    Says("name has over 4096 bytes"));
+}
+
+TEST_CASE_METHOD(ModelFile, "a long name and a description are read as they were written") {
+  const std::vector<TensorHeader> tensors{{std::string(70'000, 'n'), "U8", {0}}};
+  const std::string description = R"({"a":{"dtype":"猫"}})";
+  write_safetensors(
+      path, tensors, [](std::size_t) { return std::span<const std::byte>(); }, {}, description);
+  const SafetensorsReader file(path);
+  CHECK((file.tensors() == tensors && file.description() == description));
 }
 
 TEST_CASE_METHOD(ModelFile, "metadata and unknown fields are passed over and no name comes twice") {

@@ -156,8 +156,9 @@ TEST_CASE("a checkpoint of another model is refused with the difference") {
 }
 
 TEST_CASE("a setting that is changed or dropped or added is named") {
-  CHECK(changed_settings({{"rate", "1"}, {"wire", "2bit"}, {"same", "x"}},
-                         {{"same", "x"}, {"rate", "2"}, {"staleness", "4"}}) ==
+  CHECK(changed_settings(
+            {{"rate", "1"}, {"wire", "2bit"}, {"same", "x"}},
+            {{"same", "x"}, {"rate", "2"}, {"staleness", "4"}, {"training hash", "0a"}}) ==
         std::vector<std::string>{R"(rate was "1", and is now "2")",
                                  R"(wire was "2bit", and is no longer set)",
                                  R"(staleness was not set, and is now "4")"});

@@ -30,8 +30,9 @@ KeyState key_of(float weight, UpdateRule rule, std::uint64_t updates = 1, float 
 }
 
 SavedModel save_key(const TempDir& run, const KeyState& key, const std::string& description = "") {
-  return save_final_model(run.path(), {description, find_nonfinite({key}, !description.empty()),
-                                       [&](const fs::path& path) { write_weights({key}, path); }});
+  return save_final_model(run.path(),
+                          {description, find_nonfinite({key}, !description.empty()),
+                           [&](const fs::path& path) { write_weights({key}, path, description); }});
 }
 
 float weight_in(const fs::path& file) { return SafetensorsReader(file).read_floats("w")[1]; }
@@ -49,22 +50,24 @@ TEST_CASE("infinity is a fault where an optimizer has put it and not in a mask o
   CHECK_THAT(fault(key_of(1, UpdateRule::kAdam, 1, kInfinite)), Says("optimizer's state"));
 }
 
-TEST_CASE("a NaN is found at the end of a long tensor of any floating type") {
+TEST_CASE("a NaN or an infinity is found at the end of a long tensor of any floating type") {
   const TempDir folder;
   const auto [dtype, nan, infinity] = GENERATE(table<std::string, std::string, std::string>(
       {{"F16", "\1\x7e", {"\0\x7c", 2}},
        {"BF16", "\xc0\x7f", "\x80\x7f"},
        {"F32", "\1\1\xc0\x7f", {"\0\0\x80\x7f", 4}},
        {"F64", "\1\1\1\1\1\1\xf8\x7f", {"\0\0\0\0\0\0\xf0\x7f", 8}}}));
-  const auto scan = [&, type = dtype](const std::string& last) {
+  const auto scan = [&, type = dtype](const std::string& last, const char* may_be_nan) {
     const std::string bytes = std::string(70'000 * last.size(), '\0') + last;
     write_safetensors(folder / "file", {{"t", type, {70'001}}},
                       [&](std::size_t) { return std::as_bytes(std::span(bytes)); });
-    return find_nonfinite(folder / "file");
+    return find_nonfinite(folder / "file", {may_be_nan});
   };
-  CHECK(scan(nan).fault == "tensor 't' holds a NaN");
-  CHECK(scan(infinity).fault == "");
-  CHECK(scan(infinity).infinities == 1);
+  for (const std::string& last : {nan, infinity}) {
+    CHECK_THAT(scan(last, "other").fault, Says("tensor 't'"));
+    CHECK(scan(last, "t").fault == "");
+  }
+  CHECK(scan(infinity, "t").infinities == 1);
 }
 
 TEST_CASE("infinities that may be meant are saved and never push out the last finite checkpoint") {

@@ -23,7 +23,7 @@ void require_pixel_scale(const char* flag, std::vector<double> values) {
                    flag, fmt::join(values, ","));
 }
 
-void require_image_effects(const Flags& flags, const Settings& settings) {
+void require_image_effects(const Flags& flags, const Settings& settings, const RunContext& data) {
   require_pixel_scale("--rgb-mean", flags.rgb_mean);
   require_pixel_scale("--rgb-std", flags.rgb_std);
   if (flags.benchmark) return;
@@ -40,13 +40,21 @@ void require_image_effects(const Flags& flags, const Settings& settings) {
     fail<UsageError>("--fill-value is the value of padding, so it needs --pad-size");
   }
   if (flags.random_crop == true && training.pad == 0 && training.resize <= side &&
-      settings.preprocessing.images_have_input_size) {
+      data.native_shape == input) {
     fail<UsageError>(
         "--random-crop has no room to move, since the images have the input's size. Add --pad-size "
         "or a larger --resize.");
   }
   if (flags.saturation.value_or(0) > 0 && input.channels == 1) {
     fail<UsageError>("--saturation does nothing to grey images");
+  }
+}
+
+void require_initializer_effects(const Flags& flags) {
+  if (!flags.init_from.empty() &&
+      (flags.zero_init_residual || (flags.initializer != "default" && !flags.new_classifier))) {
+    fail<UsageError>("--init-from replaces the weights that {} would set, so drop one",
+                     flags.zero_init_residual ? "--zero-init-residual" : "--initializer");
   }
 }
 
@@ -95,7 +103,8 @@ void require_learned_answers(const Flags& flags, const Settings& settings) {
 void require_effects(const Flags& flags, const Settings& settings, const RunContext& context) {
   // An earlier release may have started the run, and most of these can no longer be changed.
   if (context.resumed) return;
-  require_image_effects(flags, settings);
+  require_initializer_effects(flags);
+  require_image_effects(flags, settings, context);
   require_length_effects(flags, settings);
   require_learned_answers(flags, settings);
 }

@@ -156,11 +156,6 @@ void check_output_flags(const Flags& flags) {
   if (flags.new_classifier && flags.init_from.empty()) {
     fail<UsageError>("--new-classifier needs --init-from");
   }
-  if (!flags.init_from.empty() &&
-      (flags.zero_init_residual || (flags.initializer != "default" && !flags.new_classifier))) {
-    fail<UsageError>("--init-from replaces the weights that {} would set, so drop one",
-                     flags.zero_init_residual ? "--zero-init-residual" : "--initializer");
-  }
   if (!flags.metrics_host.empty() && !flags.metrics_port) {
     fail<UsageError>("--metrics-host needs --metrics-port");
   }

@@ -13,7 +13,7 @@ namespace paceline {
 // is not known.
 struct Inheritance {
   enum class Origin : std::uint8_t {
-    kUndescribed,     // random weights, or a safetensors file on its own
+    kUndescribed,     // random weights, or a safetensors file that tells nothing
     kDescribed,       // by a model.json or the like, which the fields below come from
     kMxnet,           // a .params file with a -symbol.json
     kUnmarkedParams,  // a .params file on its own, which MXNet or Paceline may have written

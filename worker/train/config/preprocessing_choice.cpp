@@ -142,7 +142,7 @@ Preprocessing choose_preprocessing(const Flags& flags, const NetworkOptions& net
   const std::optional<ImageShape>& native = context.native_shape;
   const bool fits = native && native->height == shape.height && native->width == shape.width;
 
-  Preprocessing preprocessing{.images_have_input_size = fits};
+  Preprocessing preprocessing{.images_have_input_size = fits && !flags.resize};
   preprocessing.validation.resize =
       flags.resize.value_or(usual_resize(flags, shape, context, fits));
   preprocessing.training = choose_augmentation(flags, shape, preprocessing.validation.resize);

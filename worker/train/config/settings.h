@@ -41,7 +41,7 @@ struct Preprocessing {
   Augmentation validation;
   std::vector<float> mean;  // per channel, on the 0-255 scale
   std::vector<float> deviation;
-  bool images_have_input_size = false;  // they are raw ones, which need no resizing
+  bool images_have_input_size = false;  // they are raw ones, so no resize was chosen
 };
 
 // A run with every default filled in.

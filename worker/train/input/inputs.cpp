@@ -11,6 +11,7 @@
 #include "common/files/host_resources.h"
 #include "worker/data/dataset/class_names.h"
 #include "worker/data/dataset/index_cache.h"
+#include "worker/data/dataset/relabelling.h"
 #include "worker/data/image/jpeg_decoder.h"
 #include "worker/data/loader/cpu_placement.h"
 #include "worker/train/input/overlap.h"
@@ -49,7 +50,8 @@ std::string describe_input(const Dataset& data, const Augmentation& augmentation
 
 }  // namespace
 
-Inputs::Inputs(const Flags& flags, const Inheritance& inherited, KVStore& store)
+Inputs::Inputs(const Flags& flags, const Inheritance& inherited,
+               std::optional<std::uint64_t> resumed_labels, KVStore& store)
     : flags_(&flags),
       store_(&store),
       class_names_(flags.class_names.empty() ? inherited.class_names
@@ -57,6 +59,7 @@ Inputs::Inputs(const Flags& flags, const Inheritance& inherited, KVStore& store)
       label_offset_(flags.given.contains("--label-offset") ? flags.label_offset
                                                            : inherited.label_offset) {
   training_ = open(flags.data_train, flags.data_train_idx, Split::kTraining, inherited.classes);
+  if (training_ && resumed_labels) number_as_resumed(*resumed_labels);
   validation_ = open(flags.data_val, flags.data_val_idx, Split::kValidation,
                      training_ ? std::max(training_->classes(), inherited.classes)
                                : flags.num_classes.value_or(inherited.classes));
@@ -107,6 +110,18 @@ std::unique_ptr<Dataset> Inputs::open(const std::string& path, const std::string
   for (const std::string& warning : data->info().warnings) report_warning(warning);
   if (class_names_.empty() && !training_) class_names_ = data->info().class_names;
   return data;
+}
+
+// The first release sorted folders such as 0 to 11 as text, and its runs go on in that order. Any
+// other difference stays, and ends the resume.
+void Inputs::number_as_resumed(std::uint64_t labels) {
+  if (training_->fingerprint() == labels || !flags_->class_names.empty() ||
+      !is_named(training_.get())) {
+    return;
+  }
+  std::ranges::sort(class_names_);
+  training_ =
+      relabel(std::move(training_), {.path = flags_->data_train, .class_names = class_names_});
 }
 
 // All workers have the same, so only rank 0's is passed on.

@@ -17,8 +17,10 @@ namespace paceline {
 // A run's data sets, and the feeds that read them.
 class Inputs {
  public:
-  // Opens the data, in the classes of the first weights. `flags` and `store` outlive it.
-  Inputs(const Flags& flags, const Inheritance& inherited, KVStore& store);
+  // Opens the data, in the classes of the first weights. `resumed_labels` is the
+  // label_fingerprint() of a checkpoint. `flags` and `store` outlive it.
+  Inputs(const Flags& flags, const Inheritance& inherited,
+         std::optional<std::uint64_t> resumed_labels, KVStore& store);
 
   // Fills in what defaults take from the data.
   void add_to(RunContext& context) const;
@@ -52,6 +54,7 @@ class Inputs {
  private:
   std::unique_ptr<Dataset> open(const std::string& path, const std::string& index_path, Split split,
                                 int numbered_classes);
+  void number_as_resumed(std::uint64_t labels);
   // These two throw once the job has failed.
   void report_warning(const std::string& text);
   void report_skipped(std::span<const DamagedSample> damage);

@@ -123,11 +123,6 @@ std::string firm_differences(const RunIdentity& saved, const RunIdentity& now) {
   if (saved.samples != now.samples || saved.labels != now.labels) {
     differences += fmt::format("\n  Its training set was {}, and this run's is {}.",
                                describe_data(saved), describe_data(now));
-    if (saved.samples == now.samples && !saved.images) {
-      differences +=
-          "\n  If its classes were folders named with numbers, list them for --class-names as its "
-          "model.json does.";
-    }
   }
   if (saved.paced != now.paced) {
     differences += saved.paced ? "\n  It had --paced-rate, so its weights are made up."

@@ -11,6 +11,7 @@
 #include "common/base/error.h"
 #include "common/base/json.h"
 #include "common/files/input_file.h"
+#include "common/tensor/safetensors.h"
 #include "worker/nn/describe.h"
 #include "worker/nn/networks.h"
 
@@ -36,7 +37,7 @@ std::string class_order(bool named, int label_offset) {
 // The first release stated it only in words.
 int label_offset_in(const Json& json) {
   if (json.contains("label_offset")) return json["label_offset"];
-  const std::string order = json.at("class_order");
+  const std::string order = json.value("class_order", "");
   const bool shifted = order.starts_with(kNumberedOrder) && order[kNumberedOrder.size()] != ' ';
   return shifted ? -std::stoi(order.substr(kNumberedOrder.size())) : 0;
 }
@@ -61,6 +62,10 @@ void require_possible(const Inheritance& model) {
 }
 
 ModelDescription parse_description(const Json& json) {
+  if (const int format = json.at("format"); format != kModelFormat) {
+    throw std::invalid_argument(
+        fmt::format("it has format {}, and this release reads {}", format, kModelFormat));
+  }
   const Json& input = json.at("input");
   const Json& preprocessing = json.at("preprocessing");
   Inheritance model{.origin = Inheritance::Origin::kDescribed,
@@ -131,16 +136,23 @@ std::optional<ModelDescription> read_model_json(const std::filesystem::path& pat
   try {
     if (json.is_discarded()) throw std::invalid_argument("it is not JSON, or is beyond its limits");
     if (!json.contains("class_order") || !json.contains("network")) return std::nullopt;
-    if (const int format = json.at("format"); format != kModelFormat) {
-      throw std::invalid_argument(
-          fmt::format("it has format {}, and this release reads {}", format, kModelFormat));
-    }
     return parse_description(json);
   } catch (const std::exception& error) {
     fail(
         "cannot use {}, which tells how the weights beside it were trained: {:.300}\n  Restore it, "
         "or move it away and give the flags that they were trained with.",
         path.string(), error.what());
+  }
+}
+
+std::optional<ModelDescription> read_embedded_description(const std::filesystem::path& weights) {
+  const SafetensorsReader file(weights);
+  if (file.description().empty()) return std::nullopt;
+  try {
+    return parse_description(parse_json(file.description()));
+  } catch (const std::exception& error) {
+    fail("cannot use the description in {}: {:.300}\n  Copy its model.json to {}.",
+         weights.string(), error.what(), description_path(weights).string());
   }
 }
 

@@ -40,4 +40,8 @@ inline std::filesystem::path description_path(std::filesystem::path weights) {
 // read, is damaged, or has a later format.
 std::optional<ModelDescription> read_model_json(const std::filesystem::path& path);
 
+// What a safetensors file says of itself: most of the model.json that it was saved with. Throws
+// likewise.
+std::optional<ModelDescription> read_embedded_description(const std::filesystem::path& weights);
+
 }  // namespace paceline

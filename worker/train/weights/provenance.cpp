@@ -29,9 +29,9 @@ Checksum checksum_of(const fs::path& path) {
   return checksum;
 }
 
-// What `json` says, unless that is plainly of other weights.
-std::optional<Inheritance> description_of(const fs::path& weights, const fs::path& json) {
-  const std::optional<ModelDescription> found = read_model_json(json);
+// What was `found`, unless that is plainly of other weights.
+std::optional<Inheritance> if_true_of(const fs::path& weights,
+                                      const std::optional<ModelDescription>& found) {
   if (!found) return std::nullopt;
   const Inheritance& model = found->inheritance;
   const bool holds = found->stamp ? found->stamp->checksum == checksum_of(weights)
@@ -52,19 +52,21 @@ bool has_symbol_file(const fs::path& params) {
 Inheritance trace_origin(const fs::path& weights) {
   const bool params = is_params_file(weights);
   const fs::path own = description_path(weights);
-  if (const auto described = own == weights ? std::nullopt : description_of(weights, own)) {
-    return *described;
+  if (own != weights) {
+    if (const auto described = if_true_of(weights, read_model_json(own))) return *described;
   }
   if (params && has_symbol_file(weights)) return {.origin = Origin::kMxnet};
   const fs::path folder = weights.parent_path();
-  if (const auto nearby = description_of(weights, folder / kModelFile)) {
-    // The model may have been renamed or copied.
-    std::error_code ignored;
-    const fs::path model = folder / kWeightsFile;
-    if (!fs::exists(model, ignored) || checksum_of(model) == checksum_of(weights)) return *nearby;
-    return {.origin = Origin::kBesideOther};
-  }
-  return {.origin = params ? Origin::kUnmarkedParams : Origin::kUndescribed};
+  const auto nearby = if_true_of(weights, read_model_json(folder / kModelFile));
+  // Such as those of a --model-prefix in the run directory.
+  if (params) return nearby.value_or(Inheritance{.origin = Origin::kUnmarkedParams});
+  // The model may have been renamed or copied.
+  std::error_code ignored;
+  const fs::path model = folder / kWeightsFile;
+  if (nearby && (!fs::exists(model, ignored) || checksum_of(model) == checksum_of(weights)))
+    return *nearby;
+  return if_true_of(weights, read_embedded_description(weights))
+      .value_or(Inheritance{.origin = nearby ? Origin::kBesideOther : Origin::kUndescribed});
 }
 
 // For one that can do without the file. If a joiner then differs from its job, it is refused.

@@ -6,6 +6,7 @@
 
 #include "common/base/json.h"
 #include "common/run/checkpoint_folder.h"
+#include "common/tensor/safetensors.h"
 #include "tests/support/catch.h"
 #include "tests/support/temp_dir.h"
 #include "tests/support/words.h"
@@ -73,6 +74,18 @@ struct Workshop {
     return run("--num-epochs 0 " + line).at("val_accuracy");
   }
 
+  // As another program would save them.
+  void copy_tensors(const char* from, const char* to) const {
+    const SafetensorsReader file(folder / from);
+    std::vector<TensorHeader> tensors = file.tensors();
+    std::erase_if(tensors, [](const TensorHeader& tensor) { return tensor.dtype != "F32"; });
+    std::vector<float> values;
+    write_safetensors(folder / to, tensors, [&](std::size_t index) {
+      values = file.read_floats(tensors[index].name);
+      return std::as_bytes(std::span(values));
+    });
+  }
+
   Json names() const { return read_json(folder / "out/model.json").at("class_names"); }
 
   Workshop() {
@@ -95,10 +108,15 @@ TEST_CASE_METHOD(Workshop, "weights in any form bring their preprocessing and th
   };
   const std::string checkpoint = CheckpointFolder(folder / "model").list().front();
   fs::copy_file(folder / "model/model.safetensors", folder / "model/copy.safetensors");
+  fs::copy_file(folder / "model/model.safetensors", folder / "alone.safetensors");
+  fs::copy_file(fs::path(checkpoint) / "model.safetensors", folder / "saved/model.safetensors");
+  fs::copy_file(folder / "saved/net-0012.params", folder / "model/bare-0012.params");
   for (const std::string& source :
        Words{"--init-from @model", "--init-from @model/model.safetensors",
              "--init-from @model/copy.safetensors", "--init-from " + checkpoint,
-             "--init-from @saved/net-0012.params", "--model-prefix @saved/net --load-epoch 12"}) {
+             "--init-from @alone.safetensors", "--init-from @saved/model.safetensors",
+             "--init-from @model/bare-0012.params", "--init-from @saved/net-0012.params",
+             "--model-prefix @saved/net --load-epoch 12"}) {
     CAPTURE(source);
     CHECK(loss(source) == Approx(trained));
   }
@@ -152,17 +170,42 @@ TEST_CASE_METHOD(Workshop, "a resume needs neither the first weights nor their d
   CHECK(run(tune + "--num-epochs 2 --resume auto")["val_accuracy"] == 1);
 }
 
+TEST_CASE_METHOD(Workshop, "the same images give the same file of weights with or without names") {
+  put_records("abc.rec", "abc", 1);
+  run(kTeach + std::string("--max-steps 1 --data-train @abc"), "model");
+  run(kTeach + std::string("--max-steps 1 --data-train @abc.rec --label-offset -1"));
+  CHECK((read_bytes(folder / "out/model.safetensors") ==
+         read_bytes(folder / "model/model.safetensors")));
+}
+
+TEST_CASE_METHOD(Workshop, "a run that sorted numbered folders as text goes on in that order") {
+  for (const char* set : {"abc", "val"}) {
+    for (const auto& [name, number] : {std::pair("a", "2"), {"b", "9"}, {"c", "10"}})
+      fs::rename(folder / set / name, folder / set / number);
+  }
+  write_text(folder / "order", "10\n2\n9\n");
+  const std::string line = kTeach + std::string("--data-train @abc --data-val @val --resume auto ");
+  run(line + "--class-names @order --max-steps 1");
+  run(line + "--max-steps 2");
+  CHECK(run(line)["val_accuracy"] == 1);
+  CHECK(names() == Json{"10", "2", "9"});
+  fs::copy_file(folder / "out/model.safetensors", folder / "alone.safetensors");
+  CHECK(accuracy("--init-from @alone.safetensors --data-val @val") == 1);
+}
+
 TEST_CASE_METHOD(Workshop, "a description is not taken for that of other weights") {
   teach();
   const std::string untaught = "--data-train @abc --max-steps 0 --image-shape 3,4,4 --network ";
   run(untaught + "mlp");
-  fs::copy_file(folder / "out/model.safetensors", folder / "model/alike.safetensors");
+  copy_tensors("out/model.safetensors", "model/alike.safetensors");
+  fs::copy_file(folder / "out/model.safetensors", folder / "model/ours.safetensors");
   run(untaught + "convnet");
-  fs::copy_file(folder / "out/model.safetensors", folder / "model/unlike.safetensors");
+  copy_tensors("out/model.safetensors", "model/unlike.safetensors");
   const auto pixels = [&](const std::string& line) {
     return run(untaught + line)["settings"]["pixels"].get<std::string>();
   };
   CHECK_THAT(pixels("convnet --init-from @model/unlike.safetensors"), Says("58.393"));
+  CHECK_THAT(pixels("mlp --init-from @model/ours.safetensors"), Says("58.393"));
   const std::string alike = "mlp --init-from @model/alike.safetensors";
   CHECK_THROWS_WITH(pixels(alike), Says("describes other weights") && Says("alike.json"));
   CHECK_THAT(pixels(alike + " --rgb-std 7"), Says("mean 123.68"));
@@ -170,7 +213,7 @@ TEST_CASE_METHOD(Workshop, "a description is not taken for that of other weights
   CHECK_THAT(pixels(alike), Says("mean 60"));
 
   write_text(folder / "model/model.json", R"({"format": "layers-model"})");
-  CHECK_THAT(pixels("mlp --init-from @model"), Says("58.393"));
+  CHECK_THAT(pixels("mlp --init-from @model"), Says("mean 60"));
   fs::resize_file(folder / "model/alike.json", 200);
   CHECK_THROWS_WITH(pixels(alike), Says("alike.json") && Says("not JSON"));
 }

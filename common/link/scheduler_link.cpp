@@ -186,7 +186,7 @@ void await_route_to_scheduler(const MemberConfig& config) {
 std::string describe_refusal(const Endpoint& scheduler, bool has_secret) {
   return fmt::format(
       "{} refused the connection: {}, or is not a Paceline scheduler.\n  Pass the job's "
-      "--secret-file.",
+      "--secret-file. Under a launcher, a worker's wrapper must pass on PACELINE_SECRET_SOCKET.",
       scheduler.text(), has_secret ? "it has another secret or none" : "it needs a secret");
 }
 

@@ -26,12 +26,19 @@ int whole_number(std::string_view what, std::string_view text, int lowest, int h
   return value;
 }
 
+// The launcher's comes first: a login script or a .env file may set one that is not this job's.
 std::string secret_from_environment() {
-  if (std::string secret = read_secret_variable(); !secret.empty()) return secret;
   const std::string socket = environment_variable(kSecretSocketVariable);
-  if (!socket.empty()) return fetch_secret(socket);
+  std::string secret = socket.empty() ? "" : fetch_secret(socket);
+  if (secret.empty()) secret = read_secret_variable();
   const std::string file = environment_variable(kSecretFileVariable);
-  return file.empty() ? "" : read_secret_file(file);
+  if (secret.empty() && !file.empty()) secret = read_secret_file(file);
+  if (!secret.empty() || socket.empty()) return secret;
+  fail(
+      "cannot get the job's secret from the launcher: the job is over, or this process has another "
+      "user or network than the launcher gave it.\n"
+      "  For such a worker, launch with --secret-file, and have its wrapper set {}.",
+      kSecretFileVariable);
 }
 
 // Before main, since CUDA reads its variable once, at a program's first call.

@@ -73,6 +73,12 @@ std::string read_secret_variable() {
 }
 
 std::string read_secret_file(const std::filesystem::path& path) {
+  if (path.string().starts_with("/proc/") && !std::filesystem::exists(path)) {
+    fail(
+        "the secret is gone with the script that took {} from the environment: that has ended, or "
+        "is on another host.\n  Give it a file in {} instead.",
+        kSecretVariable, kSecretFileVariable);
+  }
   const std::string text = without_space(read_small_file(path, kLongestSecret, "the secret file"));
   if (text.empty()) fail("the secret file {} is empty. Make one with: {}", path.string(), kRecipe);
   warn_if_guessable(text, path.string());

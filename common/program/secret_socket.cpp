@@ -57,12 +57,7 @@ std::string fetch_secret(const std::string& socket_name) {
       secret.append(part.data(), size);
     }
   }
-  if (!secret.empty()) return secret;
-  fail(
-      "cannot get the job's secret from the launcher: the job is over, or this process has another "
-      "user or network than the launcher gave it.\n"
-      "  For such a worker, launch with --secret-file. In its wrapper, unset {} and set {}.",
-      kSecretSocketVariable, kSecretFileVariable);
+  return secret;
 }
 
 }  // namespace paceline

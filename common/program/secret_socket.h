@@ -33,7 +33,7 @@ class SecretSocket {
   std::thread thread_;
 };
 
-// Throws Error if that socket is out of reach, or refuses.
+// Empty if that socket is out of reach, or refuses.
 std::string fetch_secret(const std::string& socket_name);
 
 }  // namespace paceline

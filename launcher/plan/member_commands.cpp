@@ -9,6 +9,7 @@
 #include "common/program/member_config.h"
 #include "common/program/program.h"
 #include "common/program/secret.h"
+#include "common/program/secret_socket.h"
 #include "launcher/plan/torch_variables.h"
 #include "launcher/remote/launchers.h"
 
@@ -66,6 +67,7 @@ Variables job_variables(const LaunchConfig& config, const char* role, int rank) 
           {"DMLC_NUM_SERVER", unless_joining(config, config.servers)},
           {"PACELINE_RANK", unless_joining(config, rank)},
           {kSecretVariable, config.secret},
+          {kSecretSocketVariable, ""},  // not that of a job whose worker has started this launcher
           {kMarkErrorsVariable, "1"}};
 }
 

@@ -41,11 +41,10 @@ void bind_recovery(StoreClass& store) {
   bind_blocking(store, "lease_below", &KVStore::lease_below);
   store.def("start_leases",
             [](const Session& self, std::uint64_t next, const std::vector<std::uint64_t>& open) {
-              self.store().start_leases(next, open);
+              KVStore& kv = self.store();
+              without_gil([&] { kv.start_leases(next, open); });
             });
-  store.def("set_max_staleness", [](const Session& self, std::uint64_t updates) {
-    self.store().set_max_staleness(updates);
-  });
+  bind_blocking(store, "set_max_staleness", &KVStore::set_max_staleness);
 
   bind_property<&KVStore::checkpoints>(store, "checkpoints");
   bind_property<&KVStore::checkpoint_steps>(store, "checkpoint_steps");

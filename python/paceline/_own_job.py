@@ -184,7 +184,7 @@ def _refuse_without_one_secret(workers: list[_Message]) -> _Message:
                 f" {'another than rank 0' if check else 'none that it can read'}."
                 " Make one with:\n    head -c 32 /dev/urandom | base64\n  Give every host"
                 f" that same text in {_secret.VARIABLE}, or in a file that {_secret.FILE_VARIABLE}"
-                " names."
+                " names. Only a file reaches hosts from a script that has imported paceline."
             )
             return {"error": error, "usage": True}
     return {}

@@ -75,7 +75,10 @@ class Recovery:
 
     @property
     def checkpoint_steps(self) -> int:
-        """Every how many steps the job wants one; zero: not by count."""
+        """Every how many steps the job wants one; zero: not by count.
+
+        A loop that neither reads this nor takes a checkpoint fails when the first is overdue.
+        """
         return self._store.checkpoint_steps
 
     def checkpoint(self, step: int, program_state: str = "{}") -> None:

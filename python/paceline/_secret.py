@@ -8,7 +8,6 @@ import os
 
 VARIABLE = "PACELINE_SECRET"
 FILE_VARIABLE = "PACELINE_SECRET_FILE"
-_SOCKET_VARIABLE = "PACELINE_SECRET_SOCKET"  # the launcher's, which would come before a file
 
 
 def hide() -> str:
@@ -24,12 +23,14 @@ def keep(secret: str) -> tuple[int, int]:
     import ctypes
 
     # Python's own binding is missing from builds for an old C library, such as conda-forge's.
-    descriptor = ctypes.CDLL(None).memfd_create(b"paceline-secret", 1)  # MFD_CLOEXEC
+    # The descriptor stays open across exec, by which a script may run itself again.
+    descriptor = ctypes.CDLL(None).memfd_create(b"paceline-secret", 0)
     os.fchmod(descriptor, 0o600)
     os.write(descriptor, os.fsencode(secret))
     place = int(os.readlink("/proc/self")), descriptor
     os.environ[FILE_VARIABLE] = path(*place)
-    os.environ.pop(_SOCKET_VARIABLE, None)
+    # Or the native module would prefer a secret that it took from there when it was loaded.
+    os.putenv(VARIABLE, "")
     return place
 
 

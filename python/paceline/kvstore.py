@@ -373,13 +373,9 @@ def create_for_plain_script() -> KVStore:
     """Internal. Joins the job in the name of a script that has not asked to."""
     with _process_exit.as_under_torchrun():
         _unclaimed.append(store := create())
-    if store.checkpoint_steps > 0:
-        raise UsageError(
-            "--checkpoint-steps would save nothing of this script, which keeps its own state.\n"
-            "  Leave that option out, and have the script save, as with torch.save."
-        )
     if store.min_workers > 0:
-        store.barrier()  # which tells the scheduler that this program cannot lose a worker
+        # An exchange before any regroup tells the scheduler that this program cannot lose a worker.
+        store.all_reduce("a plain script", np.zeros(1)).wait()
     return store
 
 

@@ -396,6 +396,19 @@ def test_an_async_loop_stops_and_resumes(launch: Launcher) -> None:
     assert "reached 40 from 20" in launch(script, 40, flags=["--resume", stopped.run]).output
 
 
+def test_checkpoint_steps_is_followed_by_the_manuals_loop_and_refused_by_one_that_ignores_it(
+    launch: Launcher,
+) -> None:
+    page = (Path(__file__).parents[2] / "docs/store.md").read_text()
+    loop = re.findall(r"```py\n(.*?)```", page, re.DOTALL)[0].replace("5000", "25")
+    job = launch(loop, flags=["--checkpoint-steps", 10])
+    assert (job.run / "checkpoints/step-00000020").is_dir(), job.output
+    job = launch(
+        loop.replace("kv.checkpoint_steps", "0"), flags=["--checkpoint-steps", 10], check=False
+    )
+    assert "--checkpoint-steps 10 would save nothing" in job.summary["error"], job.output
+
+
 def test_the_manuals_snippets_run_as_one_script(launch: Launcher) -> None:
     page = (Path(__file__).parents[2] / "docs/store.md").read_text()
     job = launch("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)))

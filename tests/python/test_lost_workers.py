@@ -26,6 +26,7 @@ CASES = {
     "killed": ("dist_sync", 2, KILL, PUSH, "was killed by SIGKILL"),
     "before its first push": ("dist_sync", 0, KILL, PUSH, "does not regroup"),
     "with status 0": ("dist_sync", 2, "os._exit(0)", REDUCE, "exited"),
+    "with only barriers": ("dist_sync", 2, KILL, "kv.barrier()", "does not regroup"),
     "async": ("dist_async", 2, KILL, PUSH, "does not regroup"),
 }
 
@@ -57,6 +58,25 @@ def test_so_it_does_if_one_leaves_early_or_is_killed_after_leaving(
     assert "sum 2" not in job.output
 
 
+@pytest.mark.parametrize("store", ["dist_sync", "dist_async"])
+def test_a_loop_that_regroups_survives_a_loss_before_its_first_regroup(
+    launch: Launcher, store: str
+) -> None:
+    script = f"""
+        import os, signal
+        import numpy as np, paceline
+
+        kv = paceline.kvstore.create("{store}")
+        if kv.rank == 2:
+            {KILL}
+        kv.broadcast("w", w := np.ones(1, "f"), out=w)
+        kv.barrier()
+        print("members", kv.regroup(0).members)
+    """
+    job = launch(script, workers=3, flags=["-s", 1, "--min-workers", 2])
+    assert job.output.count("members 2") == 2, job.output
+
+
 needs_torch = pytest.mark.skipif(find_spec("torch") is None, reason="needs PyTorch")
 DDP = f"""
 import os, signal, torch, torch.distributed as dist
@@ -80,10 +100,3 @@ def test_a_ddp_script_blames_no_survivor(launch: Launcher, more: list[str]) -> N
     error = job.summary["error"]
     assert error.startswith("worker 1 ") and "SIGKILL" in error, job.output
     assert "--max-restarts" in error
-
-
-@pytest.mark.slow
-@needs_torch
-def test_a_ddp_script_is_not_promised_checkpoints(launch: Launcher) -> None:
-    job = launch(DDP, workers=1, flags=["--checkpoint-steps", 2], check=False)
-    assert "--checkpoint-steps would save nothing" in job.summary["error"], job.output

@@ -9,6 +9,7 @@
 
 #include "common/base/error.h"
 #include "common/program/console.h"
+#include "worker/kvstore/calls/checkpoint_period.h"
 #include "worker/kvstore/calls/job_collectives.h"
 #include "worker/kvstore/calls/job_membership.h"
 #include "worker/kvstore/calls/job_reporter.h"
@@ -42,7 +43,7 @@ struct KVStore::Impl {
   template <typename Action>
   Ticket start(Action action) {
     return job.guarded([&] {
-      if (closing) fail("the store is closed");
+      if (closing) fail("the store is closed");  // without waiting for the end of `close`
       const std::shared_lock lock(starting);
       if (closing) fail("the store is closed");
       return action();
@@ -77,6 +78,7 @@ struct KVStore::Impl {
   JobCollectives collectives{job, membership};
   JobReporter reporter{job};
   ModelSender model{job};
+  CheckpointPeriod checkpoint_period{job.welcome().checkpoints().every_steps()};
   std::atomic<bool> closing = false;
   std::shared_mutex starting;
   const bool save_model;
@@ -122,9 +124,7 @@ int KVStore::planned_workers() const {
   return planned > 0 ? static_cast<int>(planned) : num_workers();
 }
 
-std::uint64_t KVStore::checkpoint_steps() const {
-  return checkpoints() ? impl_->job.welcome().checkpoints().every_steps() : 0;
-}
+std::uint64_t KVStore::checkpoint_steps() const { return impl_->checkpoint_period.read(); }
 
 double KVStore::stop_timeout() const {
   return checkpoints() ? impl_->job.welcome().checkpoints().stop_seconds() : 0;
@@ -166,6 +166,7 @@ Ticket KVStore::pushpull(std::vector<PushPull> bucket) {
   KeyExchange& exchange = impl_->exchange;
   return impl_->start([&] {
     impl_->membership.require_entered("pushes");
+    if (!bucket.empty()) impl_->checkpoint_period.note_push(bucket.front().key.name());
     impl_->membership.note_push();
     // Before the push, so that an exception never leaves one under way.
     impl_->reporter.send_account_if_due();
@@ -222,7 +223,6 @@ void KVStore::wait_all() {
 }
 
 void KVStore::barrier() {
-  impl_->membership.note_shared_call();
   if (type().async) impl_->exchange.pipeline().wait_all();
   impl_->job.barrier();
 }
@@ -290,6 +290,7 @@ void KVStore::set_max_staleness(std::uint64_t updates) {
 }
 
 void KVStore::checkpoint(std::uint64_t step, std::string program_state) {
+  impl_->checkpoint_period.note_checkpoint();
   impl_->membership.checkpoint(step, std::move(program_state));
 }
 

@@ -9,7 +9,7 @@
 namespace paceline {
 namespace {
 
-// The first of them cannot be told from a shell of `srun --pty`, and the others' failure ends it.
+// Rank 0 cannot be told from a shell of `srun --pty`, but the others' failure is the command's.
 void refuse_one_of_several_copies() {
   for (const char* variable : {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"}) {
     const std::string rank = environment_variable(variable);
@@ -18,7 +18,7 @@ void refuse_one_of_several_copies() {
         "mpirun or srun has started this program several times ({} is {}), and each copy would "
         "train alone.\n"
         "  For one job, use paceline launch --launcher mpi, or slurm, in its place. For separate "
-        "runs, name the store's type: device.",
+        "runs, name the store's type: --kv-store device, or create(\"device\") in a program.",
         variable, rank);
   }
 }

@@ -77,10 +77,11 @@ class Progress:
             self._under_way, self._evaluating, self._evaluated = True, False, 0
             if arguments:
                 self._step.forwarded += size_of_batch(arguments)
-        elif not module.training and not self._under_way:
-            self._evaluating = True
+        elif not module.training:
             self._evaluated += size_of_batch(arguments)
-            self._input.take_samples()
+            if not self._under_way:
+                self._evaluating = True
+                self._input.take_samples()
 
     def record(self, samples: int, metrics: Mapping[str, SupportsFloat]) -> None:
         self._step.loaded += self._input.take_samples()

@@ -80,7 +80,9 @@ void check_cifar(const MemoryFile& input, std::size_t size) {
 }
 
 void check_names(const Bytes& input) {
-  std::istringstream lines(std::string(input.begin(), input.end()));
+  std::string text(input.begin(), input.end());
+  std::ranges::replace(text, '\0', '\n');  // which no file's name holds
+  std::istringstream lines(text);
   std::vector<fs::path> paths;
   for (std::string line; paths.size() < 8 && std::getline(lines, line);) {
     paths.emplace_back(line.substr(0, 255));

@@ -138,7 +138,7 @@ TEST_CASE("a sum that float16 cannot carry is an error unless the loss is scaled
     cluster.memory(0)[0] = first;
     cluster.memory(1)[0] = second;
     const Optimizer optimizer{.rule = UpdateRule::kAssign, .skips_overflow = scaled};
-    for (const int rank : {0, 1}) cluster.start(rank, push_pull(optimizer, DType::kFloat16));
+    for (const int rank : {0, 1}) cluster.start(rank, test::push_pull(optimizer, DType::kFloat16));
     cluster.settle();
     return cluster.memory(1)[0];
   };

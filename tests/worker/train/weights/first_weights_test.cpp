@@ -47,8 +47,9 @@ struct Workshop {
   void put_records(const std::string& file, const std::string& classes, int first = 0) const {
     std::vector<ImageRecord> records;
     for (std::size_t i = 0; i < 4 * classes.size(); ++i) {
+      const std::size_t label = first + i / 4;
       records.push_back(
-          {static_cast<float>(first + i / 4), image(classes[i / 4], static_cast<int>(i % 4))});
+          {static_cast<float>(label), image(classes[i / 4], static_cast<int>(i % 4))});
     }
     write_recordio(folder / file, records);
   }

@@ -189,6 +189,7 @@ std::vector<fs::path> find_cifar_files(const fs::path& folder, Split split) {
   return all;
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): as FileFormat::open takes it
 std::unique_ptr<Dataset> open_cifar_dataset(DataFiles files, const DataSource& source) {
   DatasetInfo info = files.info();
   std::erase_if(info.sources, [&](const fs::path& path) {

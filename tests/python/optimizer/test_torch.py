@@ -1,21 +1,18 @@
 """DistributedOptimizer in real jobs."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from conftest import Launcher
-
-HERE = Path(__file__).parent
+from conftest import ROOT, Launcher
 
 
 @pytest.mark.slow
 def test_losses_follow_those_of_ddp(launch: Launcher) -> None:
     result = launch.folder / "losses.json"
-    launch(HERE.parent / "parity/ddp_worker.py", result, 4, "quick")
+    launch(ROOT / "tests/parity/ddp_worker.py", result, 4, "quick")
     networks = json.loads(result.read_text())
     assert set(networks) == {"resnet", "transformer"}
     for losses in networks.values():

@@ -1,13 +1,11 @@
 """DistributedOptimizer in a script that also has torch.distributed, and perhaps DDP."""
 
-from pathlib import Path
-
 import pytest
 import torch
 import torch.distributed as dist
 
 from bench.harness.peers import peer_python
-from conftest import Launcher
+from conftest import ROOT, Launcher
 from paceline import UsageError, kvstore
 from paceline.torch import DistributedOptimizer
 
@@ -144,7 +142,7 @@ def test_trainer_accelerate_and_lightning_end_with_the_weights_of_their_ddp(
     python = peer_python("frameworks")
     if not python.exists():
         pytest.skip("it needs scripts/peers.sh frameworks")
-    job = launch(Path(__file__).with_name("frameworks_worker.py"), python=[python])
+    job = launch(ROOT / "tests/python/frameworks_worker.py", python=[python])
     assert job.output.count("equal with_") == 8
     # Those of the first optimizer, which stays open.
     assert job.summary["steps"] == 4

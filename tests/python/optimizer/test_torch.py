@@ -176,6 +176,8 @@ def test_a_list_of_models_with_two_optimizers_is_validated_on_worker_0(
                 parts[1](parts[0](batch)).sum().backward()
                 for optimizer in optimizers:
                     optimizer.step()
+            if epoch == 2:  # a pass that no step follows, as the rest of an accumulation is
+                parts[0](torch.randn(4, 4, device=device))
             parts.eval()
             if store.rank == 0:
                 with torch.no_grad():

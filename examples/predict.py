@@ -25,10 +25,11 @@ def open_image(path: Path) -> Image.Image:
         image = image.convert("I").point(lambda value: value / 257 + 0.5).convert("L")
     image = image.convert("RGBA")
     *colours, alpha = ImageStat.Stat(image).extrema
-    if all(high - low <= 4 for low, high in colours) and alpha[1] - alpha[0] > 4:
-        # The picture lies in alpha alone, as a drawing on a clear canvas does.
-        paper = "white" if min(low for low, _ in colours) < 128 else "black"
-        image = Image.alpha_composite(Image.new("RGBA", image.size, paper), image)
+    ink = 0 if colours[0][0] < 128 else 255
+    if all(abs(end - ink) <= 4 for ends in colours for end in ends) and alpha[1] - alpha[0] > 4:
+        # The picture lies in alpha alone, as a black or white drawing on a clear canvas does.
+        strokes = image.getchannel("A")
+        image = strokes if ink else ImageOps.invert(strokes)
     return image.convert("RGB")
 
 

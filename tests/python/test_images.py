@@ -94,6 +94,20 @@ def test_a_drawing_on_a_clear_canvas_is_not_blank(tmp_path, ink, paper):
         assert (pixels == predict.open_image(path)).all()
 
 
+def test_a_flat_colour_loses_its_alpha_as_in_pillow(tmp_path):
+    red = Image.new("RGB", PICTURE.size, "red")
+    red.putalpha(Image.fromarray(GREY))
+    (loaded,) = load(class_folder(tmp_path, [saved(red, "PNG")]))
+    assert (loaded == (255, 0, 0)).all()
+    assert (loaded == predict.open_image(tmp_path / "data/class/000.jpg")).all()
+
+
+def test_the_packer_does_not_turn_12_bit_images_nearly_black(tmp_path):
+    data = class_folder(tmp_path, [saved(Image.fromarray(GREY.astype("u2") << 4), "TIFF")])
+    done = run(PROGRAMS / "paceline-pack", data, tmp_path / "a.rec")
+    assert done.returncode != 0 and "nearly black" in done.stderr
+
+
 def test_the_example_for_prediction_scales_16_bits_as_the_loader_does(tmp_path):
     (loaded,) = load(class_folder(tmp_path, [GROUPS["PNG"]["grey-16"]]))
     assert (loaded == predict.open_image(tmp_path / "data/class/000.jpg")).all()
@@ -122,7 +136,6 @@ REFUSED = {
     "floating-point numbers": saved(PICTURE.convert("F"), "TIFF"),
     "a TIFF with 13 bands": tiff(numpy.dstack([GREY] * 13), 1),
     "compression scheme 34661": tiff(GREY, 1, tags={259: [34661]}),
-    "nearly black": saved(Image.fromarray(GREY.astype("u2") << 4), "PNG"),
     "20000x20000 is beyond the limit": b"P5 20000 20000 255\n",
     "has tiles or strips of 32768x32768": tiff(GREY, 1, tile=16, tags={322: [32768], 323: [32768]}),
 }

@@ -16,6 +16,7 @@
 #include "worker/data/dataset/image_files/listed_dataset.h"
 #include "worker/data/dataset/relabelling.h"
 #include "worker/data/formats/image_records.h"
+#include "worker/data/loader/bit_depth.h"
 #include "worker/data/loader/class_guard.h"
 #include "worker/data/loader/data_order.h"
 #include "worker/pack/record_writer.h"
@@ -108,6 +109,7 @@ std::uint64_t default_max_left_out(const Dataset& data) {
 PackResult pack(const PackOptions& options, const PackObserver& observer) {
   const PackSource source = open_source(options, observer);
   const Dataset* const data = source.data.get();
+  check_bit_depth(*data);
   std::optional<RecordWriter> writer;
   if (!options.output.empty()) {
     writer.emplace(options.output, RecordWriter::Options{.class_names = source.class_names,

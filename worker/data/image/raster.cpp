@@ -4,20 +4,21 @@
 #include <cstdlib>
 #include <span>
 
-#include "common/base/error.h"
-
 namespace paceline {
 namespace {
 
+constexpr std::uint8_t kWhiteOf12Bits = scale_to_byte(4095, 65535);
+
 // In these functions a pixel is `colours` bytes, and then its alpha.
 
-// As in drawings on a clear canvas, whose every pixel is black.
+// As in a drawing on a clear canvas, whose every pixel is black, or every pixel white.
 bool lies_in_alpha_alone(std::span<const std::uint8_t> bytes, int colours) {
   constexpr int kRoundingNoise = 4;
+  const int ink = bytes[0] < 128 ? 0 : 255;
   bool alpha_varies = false;
   for (std::size_t at = 0; at < bytes.size(); at += colours + 1) {
     for (int c = 0; c < colours; ++c) {
-      if (std::abs(bytes[at + c] - bytes[c]) > kRoundingNoise) return false;
+      if (std::abs(bytes[at + c] - ink) > kRoundingNoise) return false;
     }
     alpha_varies |= std::abs(bytes[at + colours] - bytes[colours]) > kRoundingNoise;
   }
@@ -25,12 +26,10 @@ bool lies_in_alpha_alone(std::span<const std::uint8_t> bytes, int colours) {
 }
 
 void draw_on_background(std::span<std::uint8_t> bytes, int colours) {
-  const int background = std::ranges::min(bytes.first(colours)) < 128 ? 255 : 0;
+  const bool black_ink = bytes[0] < 128;
   for (std::size_t at = 0; at < bytes.size(); at += colours + 1) {
-    const int alpha = bytes[at + colours];
-    for (std::uint8_t& value : bytes.subspan(at, colours)) {
-      value = static_cast<std::uint8_t>((value * alpha + background * (255 - alpha) + 127) / 255);
-    }
+    const std::uint8_t alpha = bytes[at + colours];
+    std::ranges::fill(bytes.subspan(at, colours), black_ink ? 255 - alpha : alpha);
   }
 }
 
@@ -61,16 +60,7 @@ Pixels Raster::finish() {
   if (channels_ == 2) drop_alpha<1>(bytes_);
   if (channels_ == 4) drop_alpha<3>(bytes_);
   channels_ = channels_ < 3 ? 1 : 3;
-
-  // Instruments store 8, 10 or 12 bits in 16, and the file does not say how many.
-  const auto within_12_bits = [](std::uint8_t value) {
-    return value <= scale_to_byte(4095, 65535);
-  };
-  if (traits_.sixteen_bits && std::ranges::all_of(bytes_, within_12_bits)) {
-    fail<UnsupportedImage>(
-        "it uses only the lowest sixteenth of its 16-bit range, and would be nearly black in 8 "
-        "bits; scale it, as for 12 bits with `convert IN -evaluate multiply 16 -depth 8 OUT.png`");
-  }
+  traits_.within_12_bits = traits_.sixteen_bits && std::ranges::max(bytes_) <= kWhiteOf12Bits;
   return Pixels::packed(bytes_.data(), size_, channels_);
 }
 

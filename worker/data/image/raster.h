@@ -12,8 +12,9 @@ namespace paceline {
 // What a decoder knows of an image besides its pixels.
 struct ImageTraits {
   Orientation orientation;
-  bool lossy = false;         // as JPEG is
-  bool sixteen_bits = false;  // in each channel, before they were scaled to 8
+  bool lossy = false;           // as JPEG is
+  bool sixteen_bits = false;    // in each channel, before they were scaled to 8
+  bool within_12_bits = false;  // of those sixteen; Raster::finish() finds that out
 };
 
 // Receives one whole image after another from decoders, in memory that it keeps.
@@ -26,9 +27,8 @@ class Raster {
   MutablePixels start(std::uint64_t width, std::uint64_t height, int channels,
                       const ImageTraits& traits = {});
 
-  // The image as grey or RGB, until the next start(). Alpha is dropped, unless the picture lies in
-  // alpha alone: that is drawn on white, or on black if its colour is light. Throws
-  // UnsupportedImage if the scaling from 16 bits has left next to nothing.
+  // The image as grey or RGB, until the next start(). Alpha is dropped, unless that would leave
+  // only black or only white: such a picture is drawn on the other of the two.
   Pixels finish();
 
   const ImageTraits& traits() const { return traits_; }

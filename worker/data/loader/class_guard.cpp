@@ -49,7 +49,9 @@ void ClassGuard::check(std::uint64_t sample, std::string_view reason) {
   for (std::size_t i = 0; i < tried && 2 * (i - unusable) < tried; ++i) {
     if (!decodes_whole(dataset_, members[i * members.size() / tried])) ++unusable;
   }
-  if (2 * unusable <= tried) {
+  // Where most classes have one image, as in a small validation set, any accident costs a class.
+  const bool accident = unusable == 1 && dataset_.size() < 2ULL * dataset_.classes();
+  if (accident || 2 * unusable <= tried) {
     sound_labels_.insert(label);
     return;
   }

@@ -13,6 +13,7 @@
 #include "worker/data/dataset/index_cache.h"
 #include "worker/data/dataset/relabelling.h"
 #include "worker/data/image/jpeg_decoder.h"
+#include "worker/data/loader/bit_depth.h"
 #include "worker/data/loader/cpu_placement.h"
 #include "worker/train/input/overlap.h"
 
@@ -106,6 +107,7 @@ std::unique_ptr<Dataset> Inputs::open(const std::string& path, const std::string
                               .skip_cut_files = flags_->max_bad_samples.has_value(),
                               .index_cache = default_index_cache(),
                               .progress = report_progress});
+  check_bit_depth(*data);
   store_->report(InputReport{.fraction = 1});  // without an activity, it ends the last
   for (const std::string& warning : data->info().warnings) report_warning(warning);
   if (class_names_.empty() && !training_) class_names_ = data->info().class_names;

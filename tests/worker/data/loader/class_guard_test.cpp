@@ -42,5 +42,13 @@ TEST_CASE("skipping may take half of a class, or all if the guard is off") {
   CHECK(skipped_with_dogs(5, 5, false) == 5);
 }
 
+TEST_CASE("a data set of one image to a class may lose one") {
+  const TempDir dir;
+  write_bytes(dir / "cat/1.png", encode_png({1, 1, 1}, Bytes{0}));
+  write_bytes(dir / "dog/1.png", Bytes{});
+  const auto data = open_dataset(dir.path());
+  CHECK_NOTHROW(ClassGuard(*data).check(1, "the image is empty"));
+}
+
 }  // namespace
 }  // namespace paceline::test

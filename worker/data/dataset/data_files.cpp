@@ -43,6 +43,13 @@ bool is_folder(const fs::path& path) {
 // Such as train or val, and not bullet_train.
 bool is_split_word(const fs::path& path) { return name_without_split(path).empty(); }
 
+// What train2017 and test1 share, and bullet_train and test_tube do not.
+std::string other_letters(const fs::path& path) {
+  std::string letters = name_without_split(path);
+  std::erase_if(letters, [](char letter) { return letter < 'a' || letter > 'z'; });
+  return letters;
+}
+
 const char* name_of(Split split) { return split == Split::kTraining ? "training" : "validation"; }
 
 bool holds_images(const fs::path& folder) {
@@ -60,7 +67,7 @@ void add_unchosen(const Paths& paths, const Paths& chosen, UnusedFiles& unused) 
   }
 }
 
-// Such as train.rec.bak, or the train.rec.1 of a second download.
+// Such as train.rec.bak, or the train.rec.1 or "train (1).rec" of a second download.
 void refuse_copies(const Paths& paths) {
   std::set<std::string> names;
   for (const fs::path& path : paths) names.insert(path.native());
@@ -69,11 +76,30 @@ void refuse_copies(const Paths& paths) {
     const std::size_t start = name.size() - path.filename().native().size();
     for (std::size_t end = name.find_first_of(". ~", start); end != std::string::npos;
          end = name.find_first_of(". ~", end + 1)) {
-      if (!names.contains(name.substr(0, end))) continue;
+      std::string original = name.substr(0, end);
+      if (!names.contains(original) && name[end] == ' ') {
+        original += name.substr(std::min(name.find('.', end), name.size()));
+      }
+      if (!names.contains(original)) continue;
       fail(
           "{} looks like a copy of {}, whose images would then be used twice.\n"
           "Move it away, or give the files by name, with ';' between them.",
-          name, name.substr(0, end));
+          name, original);
+    }
+  }
+}
+
+// One set may have been dealt out among train/ and val/, which then have no name in common.
+void erase_those_of_other_splits(Paths& missing, const Paths& taken) {
+  const fs::path folder = fs::absolute(taken.front()).lexically_normal().parent_path();
+  if (missing.empty() || split_name_of(folder) == SplitName::kNone) return;
+  std::error_code ignored;
+  for (const fs::path& other : fs::directory_iterator(folder.parent_path(), ignored)) {
+    const auto is_there = [&](const fs::path& shard) {
+      return fs::exists(other / shard.filename(), ignored);
+    };
+    if (split_name_of(other) != SplitName::kNone && std::ranges::none_of(taken, is_there)) {
+      std::erase_if(missing, is_there);
     }
   }
 }
@@ -81,9 +107,11 @@ void refuse_copies(const Paths& paths) {
 // `is_wanted` tells whether the user's path would have taken a file, had it been a sound one.
 template <typename IsWanted>
 void check_shards(const std::string& path, DataFiles& files, IsWanted is_wanted) {
+  Paths missing = missing_shards(files.paths);
+  erase_those_of_other_splits(missing, files.paths);
   UnusedFiles lacking;
   UnusedFiles passed_over;
-  for (const fs::path& shard : missing_shards(files.paths)) {
+  for (const fs::path& shard : missing) {
     if (is_wanted(shard)) {
       lacking.add(shard.native());
     } else if (states_shard_count(shard)) {
@@ -126,20 +154,12 @@ class FolderChoice {
 
  private:
   DataFiles choose_records(DataFiles records) const {
-    const Paths all = std::exchange(records.paths, for_split(records.paths, split_));
+    Paths all = std::exchange(records.paths, for_split(records.paths, split_));
     if (records.paths.empty()) {
       fail(
           "{} has no files for {}, only ones like {}.\nIf those are meant, give them by name or by "
           "a pattern.",
           folder_.native(), name_of(split_), all.front().filename().native());
-    }
-    if (const Paths unnamed = named_for(all, SplitName::kNone);
-        split_ == Split::kTraining && !unnamed.empty() && unnamed != records.paths) {
-      fail(
-          "{} has {} for training, and {}, whose name does not tell what it is for.\n"
-          "Give the files for training by name or by a pattern, with ';' between several.",
-          folder_.native(), records.paths.front().filename().native(),
-          unnamed.front().filename().native());
     }
     if (std::ranges::count_if(named_for(folders_, SplitName::kNone), holds_images) > 1) {
       fail(
@@ -149,9 +169,16 @@ class FolderChoice {
     }
     refuse_copies(records.paths);
     check_shards(folder_, records, [](const fs::path& /*shard*/) { return true; });
-    add_unchosen(folders_, {}, records.unused);
-    add_unchosen(all, records.paths, records.unused);
-    records.unused.add(clutter_);
+    // Only the first few are named, so those that may have been meant come first.
+    UnusedFiles unused;
+    const auto others = std::ranges::stable_partition(
+        all, [](const fs::path& path) { return split_name_of(path) == SplitName::kNone; });
+    add_unchosen({all.begin(), others.begin()}, records.paths, unused);
+    unused.add(records.unused);
+    add_unchosen(folders_, {}, unused);
+    add_unchosen({others.begin(), others.end()}, records.paths, unused);
+    unused.add(clutter_);
+    records.unused = std::move(unused);
     return records;
   }
 
@@ -162,20 +189,21 @@ class FolderChoice {
     return splits.size() > 1 || splits.size() == folders_.size() ? splits : Paths();
   }
 
-  // seg_train/ and seg_test/ are splits, as are a few so named that hold only folders. Classes such
-  // as bullet_train/ and test_tube/ are neither.
+  // seg_train/ and seg_test/ are splits, as are folders so named that hold only folders, if they
+  // are half of all. Classes such as bullet_train/ and test_tube/ are neither.
   Paths worded_split_folders() const {
-    constexpr std::size_t kFew = 4;
     Paths worded = folders_;
     std::erase_if(worded,
                   [](const fs::path& path) { return split_name_of(path) == SplitName::kNone; });
     const Paths training = named_for(worded, SplitName::kTraining);
     if (training.empty() || training.size() == worded.size()) return {};
-    if (folders_.size() <= kFew && std::ranges::none_of(worded, holds_images)) return worded;
+    if (2 * worded.size() >= folders_.size() && std::ranges::none_of(worded, holds_images)) {
+      return worded;
+    }
     std::set<std::string> stems;
-    for (const fs::path& path : training) stems.insert(name_without_split(path));
+    for (const fs::path& path : training) stems.insert(other_letters(path));
     std::erase_if(worded,
-                  [&](const fs::path& path) { return !stems.contains(name_without_split(path)); });
+                  [&](const fs::path& path) { return !stems.contains(other_letters(path)); });
     return worded.size() > training.size() ? worded : Paths();
   }
 
@@ -234,6 +262,12 @@ void refuse_mixed_splits(const std::string& pattern, const Paths& taken) {
       pattern, training->native(), held_out->native());
 }
 
+Paths split_folders_of(Paths files) {
+  for (fs::path& path : files) path = path.parent_path();
+  std::erase_if(files, std::not_fn(is_split_word));
+  return files;
+}
+
 DataFiles choose_among_files(const std::string& path, const std::vector<PathMatch>& matches) {
   DataFiles files = recognise_files(paths_of(matches));
   const std::set<fs::path> picked(files.paths.begin(), files.paths.end());
@@ -248,9 +282,9 @@ DataFiles choose_among_files(const std::string& path, const std::vector<PathMatc
            files.paths.front().native());
     }
     refuse_mixed_splits(match.pattern, taken);
+    refuse_mixed_splits(match.pattern, split_folders_of(taken));
     if (files.format->scan) refuse_copies(taken);
   }
-  if (files.format->scan == nullptr) return files;
   std::vector<PathMatch> patterns = matches;
   std::erase_if(patterns, std::mem_fn(&PathMatch::literal));
   check_shards(path, files, [&](const fs::path& shard) {

@@ -55,7 +55,7 @@ class ImageHeader {
 
   // InsightFace's record 0 has the keys of the index records, and each of those one person's keys.
   bool is_key_range() const {
-    return labels() == 2 && image_offset() == payload_bytes_ && label(0) >= 1 &&
+    return labels() == 2 && image_offset() == payload_bytes_ && label(0) >= 0 &&
            label(0) <= label(1);
   }
 

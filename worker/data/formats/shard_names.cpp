@@ -124,13 +124,14 @@ class ShardSet {
     return {from, from + first_.count};
   }
 
-  // Years, dates and the names of classes are numbers too. Shards are counted from 0 or have zeros
-  // in front, and most of them are there.
+  // Years, dates and the names of classes are numbers too. Shards are counted from 0 or 1 or have
+  // zeros in front, and most of them are there.
   Range numbered_range() const {
     const std::size_t lowest = shards_.begin()->first;
     const std::size_t highest = shards_.rbegin()->first;
     const bool padded = width_ >= 3 && fmt::formatted_size("{}", lowest) < width_;
-    if ((lowest > 0 && !padded) || highest - lowest >= 2 * shards_.size()) return {};
+    const bool from_start = lowest == 0 || (lowest == 1 && width_ == 1);
+    if (!(from_start || padded) || highest - lowest >= 2 * shards_.size()) return {};
     return {lowest, highest};
   }
 

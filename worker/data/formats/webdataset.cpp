@@ -11,6 +11,7 @@
 #include "common/base/error.h"
 #include "common/base/json.h"
 #include "common/base/text.h"
+#include "common/base/units.h"
 #include "worker/data/formats/gzip_stream.h"
 #include "worker/data/formats/recordio.h"
 #include "worker/data/formats/tar.h"
@@ -47,7 +48,7 @@ struct SamplePart {
     MemberRole role = MemberRole::kOther;
     if (has_image_extension(name) || ending == "img" || ending == "image")
       role = MemberRole::kImage;
-    if (ending == "cls" || ending == "class") role = MemberRole::kClass;
+    if (ending == "cls" || ending == "class" || ending == "label") role = MemberRole::kClass;
     if (ending == "json") role = MemberRole::kJson;
     return SamplePart{member, offset, dot, role};
   }
@@ -342,9 +343,8 @@ TarMember required_member(const InputFile& file, std::uint64_t offset) {
   return *std::move(member);
 }
 
-}  // namespace
-
-bool is_webdataset(const InputFile& file) {
+// The files in the first 16 MiB of an archive, which may be gzip, up to any damage.
+std::vector<TarMember> first_members(const InputFile& file) {
   constexpr std::uint64_t kLookedAt = 16 << 20;
   TarArchive archive = archive_of(file, file.path());
   std::vector<std::uint8_t> start;
@@ -355,19 +355,29 @@ bool is_webdataset(const InputFile& file) {
       std::ranges::copy(std::as_bytes(std::span(start)).subspan(offset, to.size()), to.begin());
     };
   }
-  std::unordered_map<std::string, bool> is_image_by_key;
+  std::vector<TarMember> members;
   try {
     for (std::uint64_t offset = 0; offset < kLookedAt;) {
-      const std::optional<TarMember> member = archive.member_at(offset);
+      std::optional<TarMember> member = archive.member_at(offset);
       if (!member) break;
-      const std::optional<SamplePart> part = SamplePart::of(*member, offset);
       offset = member->next_offset;
-      if (!part || part->role == MemberRole::kOther) continue;
-      const bool is_image = part->role == MemberRole::kImage;
-      if (is_image_by_key.try_emplace(part->key(), is_image).first->second != is_image) return true;
+      if (member->kind != TarMember::Kind::kFolder) members.push_back(*std::move(member));
     }
   } catch (const DamagedData&) {
-    return false;
+    return members;
+  }
+  return members;
+}
+
+}  // namespace
+
+bool is_webdataset(const InputFile& file) {
+  std::unordered_map<std::string, bool> is_image_by_key;
+  for (const TarMember& member : first_members(file)) {
+    const std::optional<SamplePart> part = SamplePart::of(member, 0);
+    if (!part || part->role == MemberRole::kOther) continue;
+    const bool is_image = part->role == MemberRole::kImage;
+    if (is_image_by_key.try_emplace(part->key(), is_image).first->second != is_image) return true;
   }
   return false;
 }
@@ -391,10 +401,13 @@ std::string name_tar_member(const InputFile& file, std::uint64_t offset) {
 }
 
 void refuse_plain_tar(const std::string& path) {
+  UnusedFiles members;
+  for (const TarMember& member : first_members(InputFile(path))) members.add(member.name);
   fail(
       "{} is a tar archive, but no WebDataset shard: no image has a .cls or .json of its name.\n"
-      "Unpack it with `tar -xf`, and give the folder that it makes.",
-      path);
+      "{}Unpack it with `tar -xf`, and give its class folders, or a label file for its images.",
+      path,
+      members.count > 0 ? fmt::format("It starts with {}.\n", format_list(members.named)) : "");
 }
 
 }  // namespace paceline

@@ -36,6 +36,7 @@ TEST_CASE_METHOD(ShardFolder, "a shard that a folder or a pattern lacks is named
       {{"t-2-of-3.tfrecord", "t-3-of-3.tfrecord.gz"}, "t-1-of-3.tfrecord"},
       {{"t-0001.tfrec", "t-0002.tfrec", "t-0004.tfrec"}, "t-0003.tfrec"},
       {{"t_0.tfrec", "t_2.tfrec"}, "t_1.tfrec"},
+      {{"t_1.tfrec", "t_3.tfrec"}, "t_2.tfrec"},
   }));
   put(names);
   for (const char* pattern : {"", "t*", "t.[0-9]+.*"}) {
@@ -67,10 +68,30 @@ TEST_CASE_METHOD(ShardFolder, "a record file too many is not passed over and not
       {"train-0-of-1", "two sets"},
       {"train-1-of-2.bak", "a copy of"},
       {"train-1-of-2 (1)", "a copy of"},
-      {"more.tfrecord", "does not tell what it is for"},
   }));
   put({extra});
   CHECK_THROWS_WITH(find(), Says(extra) && Says(fault));
+}
+
+TEST_CASE_METHOD(ShardFolder, "a second download of a shard is not read") {
+  put({"a-0.tfrecord.gz", "a-0 (1).tfrecord.gz"});
+  CHECK_THROWS_WITH(find(), Says("a-0 (1).tfrecord.gz looks like a copy"));
+}
+
+TEST_CASE_METHOD(ShardFolder, "a third split is named before all else that training leaves") {
+  put({"train-0-of-1", "x.extra-0-of-1"});
+  for (int i = 0; i < 9; ++i) put({fmt::format("test-{}-of-9", i)});
+  CHECK(found() == FileNames{"train-0-of-1"});
+  CHECK_THAT(find().unused.describe(), Says("10 files: " + (dir / "x.extra-0-of-1").native()));
+}
+
+TEST_CASE_METHOD(ShardFolder, "a set of shards may be dealt out among the splits' folders") {
+  put({"train/s-0-of-3", "train/s-2-of-3", "val/s-1-of-3"});
+  CHECK(found() == FileNames{"s-0-of-3", "s-2-of-3"});
+  CHECK(found("val/*", Split::kValidation) == FileNames{"s-1-of-3"});
+  CHECK_THROWS_WITH(find("*/s-*"), Says("both training and validation"));
+  put({"val/s-0-of-3", "val/s-2-of-3"});
+  CHECK_THROWS_WITH(find(), Says("lacks 1 shard") && Says("train/s-1-of-3"));
 }
 
 TEST_CASE_METHOD(ShardFolder, "all that lies beside the shards is counted and named") {
@@ -97,13 +118,24 @@ TEST_CASE_METHOD(ShardFolder, "neither split gets the other's files unless they 
 
 TEST_CASE_METHOD(ShardFolder, "folders that are named for splits are not taken for classes") {
   const auto [training, validation] = GENERATE(table<std::string, std::string>(
-      {{"train", "val"}, {"seg_train", "seg_test"}, {"Training set", "eval"}}));
+      {{"train", "val"}, {"seg_train", "seg_test"}, {"Training set", "eval"}, {"train", "test1"}}));
   write_text(dir / training / "sea/1.jpg", "x");
   write_text(dir / validation / "sea/1.jpg", "x");
   CHECK(found() == FileNames{training});
   CHECK(found("", Split::kValidation) == FileNames{validation});
   CHECK_THAT(find().unused.describe(), Says(validation));
   CHECK_THROWS_WITH(find("*"), Says("both training and validation"));
+}
+
+TEST_CASE_METHOD(ShardFolder, "flat splits and the parts of a split are not taken for classes") {
+  write_text(dir / "flat/train/cat.0.jpg", "x");
+  write_text(dir / "flat/test1/1.jpg", "x");
+  CHECK_THROWS_WITH(find("flat"), Says("flat/train holds images"));
+  for (const std::string part : {"train.X1", "train.X2", "train.X3", "train.X4", "val.X"}) {
+    write_text(dir / "parts" / part / "sea/1.jpg", "x");
+  }
+  CHECK_THROWS_WITH(find("parts"), Says("train.X2 are named for training"));
+  CHECK(found("parts/train.*").size() == 4);
 }
 
 TEST_CASE_METHOD(ShardFolder,

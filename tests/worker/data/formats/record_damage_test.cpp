@@ -114,6 +114,14 @@ TEST_CASE("an empty or a cut shard counts for as much as the others hold") {
   CHECK(lost_samples(*open_dataset(source)) == 10U - kept);
 }
 
+TEST_CASE("a file whose download left zeros for the rest is refused as a cut one is") {
+  const Records set(GENERATE(Container::kRecordIo, Container::kTfRecord), 10);
+  Bytes bytes = set.bytes;
+  std::fill(bytes.begin() + static_cast<std::ptrdiff_t>(set.offsets[6]), bytes.end(), 0);
+  CHECK_THROWS_WITH(set.open(bytes), Says("Copy it again") && Says("without 4 records"));
+  CHECK(lost_samples(*set.open(bytes, true)) == 4);
+}
+
 TEST_CASE("a long stretch that is lost counts for the records that it held") {
   const Records set(GENERATE(any_container()), 60);
   const bool listed = set.container == Container::kIndexedRecordIo ||

@@ -137,6 +137,7 @@ TEST_CASE("the index records of a face-recognition file are neither samples nor 
   // Keys 1 to 4 are images, with a flag behind the person's number. Keys 5 and 6 list the persons.
   std::vector<ImageRecord> records = {{0, {11}, {1}, 1}, {0, {12}, {1}, 2}, {1, {13}, {0}, 3},
                                       {1, {14}, {1}, 4}, {1, {}, {3}, 5},   {3, {}, {5}, 6}};
+  records[4].label = GENERATE(1.0F, 0.0F);  // some writers count the keys from 0
   records.insert(records.begin() + GENERATE(0, 4, 6), {5, {}, {7}, 0});
   write_recordio(dir / "train.rec", records, dir / "train.idx");
   const auto data = open_dataset(dir / "train.rec", GENERATE(false, true) ? dir / "train.idx" : "");

@@ -56,7 +56,7 @@ TEST_CASE_METHOD(Shard, "a sample's members are found by their name in any order
   add("d/b.json", R"({"width": 3, "label": 2})");
   add("e/a.png", "C");
   add("e/a.json", R"({"label": "9"})");
-  add("e/a.cls", "7");
+  add("e/a.label", "7");
   add("d/a.cls", "5");
   add("d/a.webp", "D");
   const auto data = open();
@@ -144,6 +144,7 @@ TEST_CASE_METHOD(Shard, "a damaged header costs one sample and a hole costs all 
       {offsets[20], bytes.size(), 10},
   }));
   bytes.replace(from, to - from, to - from, '\0');
+  source.skip_cut_files = to == bytes.size();
   const auto data = open();
   CHECK(data->size() == 30 - lost);
   REQUIRE(data->info().damaged.size() == 1);
@@ -170,7 +171,8 @@ TEST_CASE_METHOD(Shard, "an archive of class folders is called that and hides no
   source.path = dir / GENERATE("a.tar", "a.tar.gz");
   add("cat/1.jpg", "A");
   add("dog/1.jpg", "B");
-  CHECK_THROWS_WITH(open(), Says("is a tar archive") && Says("tar -xf"));
+  CHECK_THROWS_WITH(open(),
+                    Says("is a tar archive") && Says("cat/1.jpg and dog/1.jpg") && Says("tar -xf"));
   CHECK_THROWS_WITH(open_dataset(dir.path()), Says("is a tar archive"));
   write_text(dir / "cat/1.jpg", "A");
   write_text(dir / "dog/1.jpg", "B");

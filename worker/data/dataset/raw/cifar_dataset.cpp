@@ -88,8 +88,8 @@ void check_cifar_batches(const std::vector<fs::path>& paths) {
 void read_cifar_labels(const InputFile& file, CifarLabels kinds, std::size_t chosen,
                        std::vector<std::int32_t>& labels) {
   const std::uint64_t row_bytes = kinds.size() + kCifarPixels;
-  refuse_foreign(file);
   if (file.size() == 0 || file.size() % row_bytes != 0) {
+    refuse_foreign(file);
     fail("{} is cut short: its {} bytes are not whole rows of {}.\nUnpack the download again.",
          file.path().native(), file.size(), row_bytes);
   }

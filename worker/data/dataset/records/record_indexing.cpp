@@ -145,6 +145,13 @@ void discount_small_cuts(FileScan& scan) {
   if (!scan.gaps.empty() && scan.gaps.back().records == 1) scan.gaps.back().cut = false;
 }
 
+// A download that broke off may have its full length, with zeros for the rest.
+void count_lost_end_as_cut(Task& task) {
+  if (task.scan.gaps.empty()) return;
+  Gap& last = task.scan.gaps.back();
+  last.cut = last.cut || (last.records > 1 && last.offset + last.bytes == task.size);
+}
+
 }  // namespace
 
 fs::path own_listing(const fs::path& records) {
@@ -167,6 +174,7 @@ SampleIndex index_records(const DataFiles& files, const std::vector<fs::path>& u
   };
   run_file_tasks(sizes, scan_file, "Indexing " + source.path, source.progress);
   estimate_lost_records(tasks);
+  std::ranges::for_each(tasks, count_lost_end_as_cut);
 
   std::size_t samples = 0;
   for (const Task& task : tasks) samples += task.scan.offsets.size();

@@ -39,28 +39,20 @@ class DiskBudget {
   DiskBudget(const fs::path& folder, const DataSource& source) : folder_(folder), source_(source) {
     std::error_code unknown;
     free_ = fs::space(folder, unknown).available;
-    if (::access(folder.c_str(), W_OK | X_OK) != 0) {
-      refuse(fmt::format("cannot be written ({})", std::generic_category().message(errno)));
-    }
   }
 
   void check(std::uint64_t bytes) const {
     if (bytes <= free_ / 2) return;
-    refuse(
-        fmt::format("has {} free, and the copy would take over half of that", format_bytes(free_)));
+    fail(
+        "{} is gzip, and its unpacked copy would take over half of the {} that is free in {}.\n"
+        "Unpack the files with gunzip, or set {} to another folder.",
+        source_.path, format_bytes(free_), folder_.native(),
+        folder_ == source_.index_cache ? "PACELINE_CACHE_DIR" : "TMPDIR");
   }
 
   void take(std::uint64_t bytes) { check(taken_ += bytes); }
 
  private:
-  [[noreturn]] void refuse(const std::string& fault) const {
-    fail(
-        "{} is gzip, and is read from an unpacked copy in {}, which {}.\n"
-        "Unpack the files with gunzip, or set {} to another folder.",
-        source_.path, folder_.native(), fault,
-        source_.index_cache.empty() ? "TMPDIR" : "PACELINE_CACHE_DIR");
-  }
-
   const fs::path& folder_;
   const DataSource& source_;
   std::uint64_t free_ = 0;
@@ -100,10 +92,8 @@ void UnpackedFiles::Remove::operator()(const fs::path* folder) const {
 
 const fs::path& UnpackedFiles::choose_folder(const DataSource& source) {
   std::error_code ignored;
-  if (!source.index_cache.empty()) {
-    fs::create_directories(source.index_cache, ignored);
-    return source.index_cache;
-  }
+  fs::create_directories(source.index_cache, ignored);
+  if (::access((source.index_cache / "").c_str(), W_OK | X_OK) == 0) return source.index_cache;
   std::string name = fs::temp_directory_path(ignored) / "paceline-XXXXXX";
   if (::mkdtemp(name.data()) == nullptr)
     fail_errno("cannot make {} to unpack {}", name, source.path);

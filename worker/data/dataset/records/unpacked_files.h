@@ -10,7 +10,7 @@ namespace paceline {
 
 // Data files in a form that can be read at any offset, which gzip cannot. Those are unpacked into
 // the source's cache, by one of a host's processes for all of them and for later runs. Without a
-// cache, they go to a temporary folder that lasts as long as this object.
+// cache that can be written, they go to a temporary folder that lasts as long as this object.
 class UnpackedFiles {
  public:
   // Throws Error, also rather than take over half of the disk's free space.

@@ -47,6 +47,9 @@ TEST_CASE_METHOD(Cifar10, "CIFAR-10's folder gives each split its rows and the c
 TEST_CASE_METHOD(Cifar10,
                  "CIFAR's files are refused if one is missing or cut or not what it seems") {
   CHECK_THROWS_WITH(open_dataset(folder / "*.bin"), Says("both training and validation"));
+  write_cifar(dir / "data_batch_1.bin", {{1}});
+  write_cifar(dir / "data_batch_3.bin", {{1}});
+  CHECK_THROWS_WITH(open_dataset(dir / "data_batch_*"), Says("lacks") && Says("data_batch_2.bin"));
   write_cifar(folder / "data_batch_2.bin", {{2}, {10}});
   CHECK_THROWS_WITH(open_dataset(folder), Says("image 1 has label 10"));
   std::filesystem::resize_file(folder / "data_batch_2.bin", 5000);

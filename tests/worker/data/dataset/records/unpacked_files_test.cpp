@@ -43,18 +43,16 @@ TEST_CASE_METHOD(GzipShard, "gzip is unpacked once for all readers and again whe
   CHECK(image_of(*open_dataset(source), 1) == Bytes{8});
 }
 
-TEST_CASE_METHOD(GzipShard, "without a cache the copy of a gzip file goes with its reader") {
-  source.index_cache.clear();
+TEST_CASE_METHOD(GzipShard,
+                 "without a writable cache the copy of a gzip file goes with its reader") {
+  write_text(source.index_cache, "a file");
+  if (GENERATE(false, true)) source.index_cache.clear();
+  CHECK(image_of(*open_dataset(source), 0) == image);
   std::optional<UnpackedFiles> files(std::in_place, std::vector<fs::path>{source.path}, source);
   const fs::path copy = files->paths().at(0);
   CHECK(fs::exists(copy));
   files.reset();
   CHECK_FALSE(fs::exists(copy.parent_path()));
-}
-
-TEST_CASE_METHOD(GzipShard, "a cache that cannot be written is named with the ways on") {
-  write_text(source.index_cache, "a file");
-  CHECK_THROWS_WITH(open_dataset(source), Says("gunzip") && Says("PACELINE_CACHE_DIR"));
 }
 
 TEST_CASE_METHOD(GzipShard, "all members of a gzip file are read and no damage to it passes") {

@@ -13,8 +13,9 @@
 namespace paceline {
 namespace {
 
-// Taken for class 0, it would shift all the others.
-bool looks_like_header(std::string_view name) {
+// Taken for class 0, it would shift all the others. A table's header ends in such a word.
+bool looks_like_header(std::string_view line) {
+  const std::string_view name = line.substr(line.find_last_of(",;\t") + 1);
   const std::string plain = plain_column_name(name);
   return plain == "name" || plain == "names" ||
          ((plain.starts_with("class") || plain.starts_with("label") || plain == "category") &&

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "common/base/error.h"
-#include "worker/data/dataset/image_files/listed_dataset.h"
+#include "worker/data/dataset/image_files/label_file_search.h"
 #include "worker/data/dataset/path_patterns.h"
 #include "worker/data/formats/shard_names.h"
 #include "worker/data/image/image_format.h"

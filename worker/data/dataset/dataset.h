@@ -92,6 +92,7 @@ struct DataSource {
   // else their count. With neither, the data sets them.
   std::vector<std::string> class_names;
   int numbered_classes = 0;
+  std::vector<std::filesystem::path> numbered_sources;  // of the data that set those numbers
   bool names_from_user = false;       // --class-names, which says outright what class 0 is
   bool skip_damaged = false;          // otherwise the first damaged record is an Error
   bool skip_cut_files = false;        // their lost ends too, where those can be counted

@@ -8,6 +8,7 @@
 
 #include "common/base/error.h"
 #include "common/base/text.h"
+#include "worker/data/dataset/image_files/label_file_search.h"
 #include "worker/data/dataset/image_files/listed_dataset.h"
 #include "worker/data/dataset/raw/cifar_dataset.h"
 #include "worker/data/dataset/raw/idx_dataset.h"

@@ -1,86 +1,21 @@
 #include "worker/data/dataset/relabelling.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <unordered_map>
 
 #include "common/base/error.h"
 #include "common/base/units.h"
 #include "worker/data/dataset/class_names.h"
+#include "worker/data/dataset/image_files/listed_folders.h"
+#include "worker/data/dataset/relabelled_dataset.h"
 #include "worker/data/formats/text_file.h"
 
 namespace paceline {
 namespace {
 
 constexpr std::int32_t kUnknown = -1;
-
-class RelabelledDataset final : public Dataset {
- public:
-  // `kept` lists the samples of `stored` that remain, or is empty if all do.
-  RelabelledDataset(std::unique_ptr<Dataset> stored, std::vector<std::uint64_t> kept,
-                    std::vector<std::int32_t> labels, DatasetInfo info)
-      : Dataset(std::move(labels), std::move(info)),
-        stored_(std::move(stored)),
-        kept_(kept.size() == stored_->size() ? std::vector<std::uint64_t>() : std::move(kept)) {}
-
-  std::optional<ImageShape> native_shape() const override { return stored_->native_shape(); }
-
-  std::uint64_t listing_hash() const override { return stored_->listing_hash(); }
-
-  std::string describe_sample(std::uint64_t sample) const override {
-    return stored_->describe_sample(stored_number(sample));
-  }
-
-  std::span<const std::uint8_t> read(std::uint64_t sample,
-                                     std::vector<std::uint8_t>& buffer) const override {
-    return stored_->read(stored_number(sample), buffer);
-  }
-
- private:
-  std::uint64_t stored_number(std::uint64_t sample) const {
-    return kept_.empty() ? sample : kept_[sample];
-  }
-
-  std::unique_ptr<Dataset> stored_;
-  std::vector<std::uint64_t> kept_;  // empty if all remain
-};
-
-// Indexing does not verify most records, so a label may be wrong because its record is damaged.
-std::optional<DamagedSample> find_damage(const Dataset& data, std::uint64_t sample) {
-  try {
-    std::vector<std::uint8_t> buffer;
-    data.read(sample, buffer);
-    return std::nullopt;
-  } catch (const DamagedData& damage) {
-    return DamagedSample{data.describe_sample(sample), damage.what()};
-  }
-}
-
-std::unique_ptr<Dataset> shift(std::unique_ptr<Dataset> data, const DataSource& source) {
-  DatasetInfo info = data->info();
-  std::vector<std::uint64_t> kept;
-  std::vector<std::int32_t> labels;
-  for (std::uint64_t sample = 0; sample < data->size(); ++sample) {
-    const std::int64_t label = std::int64_t{data->label(sample)} + source.label_offset;
-    if (label >= 0 && label < kLabelLimit) {
-      kept.push_back(sample);
-      labels.push_back(static_cast<std::int32_t>(label));
-      continue;
-    }
-    const std::optional<DamagedSample> damage = find_damage(*data, sample);
-    if (!damage) {
-      fail("{} has label {}, which --label-offset {} turns into {}; a label lies between 0 and {}",
-           data->describe_sample(sample), data->label(sample), source.label_offset, label,
-           kLabelLimit - 1);
-    }
-    if (!source.skip_damaged || (kept.empty() && sample + 1 == data->size())) {
-      fail("cannot use {}: {}", damage->location, damage->reason);
-    }
-    info.damaged.push_back(*damage);
-  }
-  return std::make_unique<RelabelledDataset>(std::move(data), std::move(kept), std::move(labels),
-                                             std::move(info));
-}
 
 // By the data's own label: the new one, or kUnknown.
 using LabelMap = std::vector<std::int32_t>;
@@ -110,8 +45,7 @@ std::unique_ptr<Dataset> renumber(std::unique_ptr<Dataset> data, const LabelMap&
   for (std::uint64_t sample = 0; sample < data->size(); ++sample) {
     labels[sample] = map[data->label(sample)];
   }
-  return std::make_unique<RelabelledDataset>(std::move(data), std::vector<std::uint64_t>(),
-                                             std::move(labels), std::move(info));
+  return with_labels(std::move(data), std::move(labels), std::move(info));
 }
 
 // `names` are those of the side that has any. Nothing can prove the order, so it is stated.
@@ -221,8 +155,7 @@ std::unique_ptr<Dataset> fit_names_to_numbers(std::unique_ptr<Dataset> data,
     if (classes != std::ssize(names) || !have_one_order(names, *numbers)) {
       fail(
           "{} has the class '{}', and the model's are numbered from 0 to {}.\nList its names in "
-          "the "
-          "model's order, in a file for --class-names.{}",
+          "the model's order, in a file for --class-names.{}",
           source.path, names[unknown.front()], classes - 1, advice_on_other_classes(source));
     }
     LabelMap places(classes);
@@ -294,19 +227,75 @@ std::unique_ptr<Dataset> fit_names_to_names(std::unique_ptr<Dataset> data,
       advice_on_other_classes(source));
 }
 
+// The classes of one side that have a name, or else a folder in a list.
+struct NamedLabels {
+  NamedLabels(const std::vector<std::string>& own_names,
+              const std::vector<std::filesystem::path>& sources, int offset)
+      : names(own_names), labels(own_names.size()) {
+    std::iota(labels.begin(), labels.end(), 0);
+    if (!names.empty()) return;
+    for (const auto& [label, folder] : folders_of_labels(sources)) {
+      const std::int64_t shifted = std::int64_t{label} + offset;
+      if (shifted < 0 || shifted >= kLabelLimit) continue;
+      names.push_back(folder);
+      labels.push_back(static_cast<std::int32_t>(shifted));
+    }
+  }
+
+  std::vector<std::string> names;
+  LabelMap labels;
+};
+
+// Where a side has only numbers. Nothing if its list does not tell what they stand for.
+std::optional<LabelMap> match_by_folders(const Dataset& data, const DataSource& source) {
+  if (source.class_names.empty() && source.numbered_sources.empty()) return std::nullopt;
+  const NamedLabels own(data.info().class_names, data.info().sources, source.label_offset);
+  if (own.names.empty()) return std::nullopt;
+  const NamedLabels wanted(source.class_names, source.numbered_sources, source.label_offset);
+  const LabelMap places = match_names(own.names, wanted.names);
+  if (std::ranges::count(places, kUnknown) == std::ssize(places)) return std::nullopt;
+  LabelMap map(data.classes(), kUnknown);
+  for (std::size_t i = 0; i < places.size(); ++i) {
+    if (places[i] == kUnknown || own.labels[i] >= data.classes()) continue;
+    map[own.labels[i]] = wanted.labels[places[i]];
+  }
+  const std::vector<int> unknown = unmatched_labels(data, map);
+  if (unknown.empty()) return map;
+  const auto lacking = std::ranges::find(own.labels, unknown.front());
+  const bool both_numbered = data.info().class_names.empty() && source.class_names.empty();
+  if (lacking == own.labels.end() || both_numbered || source.names_from_user) return std::nullopt;
+  fail(
+      "{} has images in the folder '{}', and the model has no such class.\nCorrect the name, or "
+      "list the classes in their order, in a file for --class-names.{}",
+      source.path, own.names[lacking - own.labels.begin()], advice_on_other_classes(source));
+}
+
+bool changes_a_label(const LabelMap& map) {
+  std::int32_t label = 0;
+  return std::ranges::any_of(map, [&](std::int32_t to) { return to != label++ && to != kUnknown; });
+}
+
 }  // namespace
 
 std::unique_ptr<Dataset> relabel(std::unique_ptr<Dataset> data, const DataSource& source) {
-  if (data->info().class_names.empty()) {
-    if (source.label_offset != 0) data = shift(std::move(data), source);
-    if (source.class_names.empty()) return data;
-    return fit_numbers_to_names(std::move(data), source);
-  }
-  if (!source.class_names.empty()) {
+  const bool named = !data->info().class_names.empty();
+  if (named && !source.class_names.empty()) {
     if (data->info().class_names == source.class_names) return data;
     return fit_names_to_names(std::move(data), source);
   }
-  if (source.numbered_classes == 0) return data;
+  if (!named && source.label_offset != 0) data = shift_labels(std::move(data), source);
+  if (const std::optional<LabelMap> map = match_by_folders(*data, source)) {
+    std::string warning;
+    if (!named && changes_a_label(*map)) {
+      warning = fmt::format(
+          "the list of {} numbers its class folders differently from the model, so they are "
+          "matched by name.",
+          source.path);
+    }
+    return renumber(std::move(data), *map, {}, std::move(warning));
+  }
+  if (!source.class_names.empty()) return fit_numbers_to_names(std::move(data), source);
+  if (!named || source.numbered_classes == 0) return data;
   return fit_names_to_numbers(std::move(data), source, source.numbered_classes);
 }
 

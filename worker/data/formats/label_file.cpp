@@ -8,6 +8,7 @@
 #include <cmath>
 #include <limits>
 #include <map>
+#include <set>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
@@ -163,7 +164,7 @@ class LabelTexts {
             std::ranges::find(kAmongNumbers, lower_case(std::string(text))) != kAmongNumbers.end());
   }
 
-  // "hot dog" and "tench, Tinca tinca" are names. "cat dog" is a list if there are cats and dogs.
+  // "pear 2" and "tench, Tinca tinca" are names. "cat dog" is a list if there are cats and dogs.
   bool is_list(std::string_view text) const {
     if (text.size() < 2) return false;
     if (text.find_first_of(";|") != std::string_view::npos) return true;
@@ -173,12 +174,12 @@ class LabelTexts {
     boost::split(parts, text, boost::is_any_of(commas ? "," : " "), boost::token_compress_on);
     if (parts.size() < 2) return false;
     const auto is_class = [&](const std::string& part) { return uses_.contains(trimmed(part)); };
-    const auto may_be_class = [&](const std::string& part) {
-      return is_class(part) || to_number(trimmed(part));
+    const auto is_number = [](const std::string& part) {
+      return to_number(trimmed(part)).has_value();
     };
     const bool tags = !table_.header.empty() && plain_column_name(table_.header[column_]) == "tags";
-    return tags || std::ranges::all_of(parts, may_be_class) ||
-           (commas && (std::ranges::any_of(parts, is_class) || to_number(parts.front())));
+    return tags || std::ranges::all_of(parts, is_class) || std::ranges::all_of(parts, is_number) ||
+           (commas && (std::ranges::any_of(parts, is_class) || is_number(parts.front())));
   }
 
   const LabelTable& table_;
@@ -187,14 +188,14 @@ class LabelTexts {
   std::uint64_t numbered_rows_ = 0;
 };
 
-// The names of numbers that run from 0 on without a gap, or else none.
+// In the order of the numbers beside them.
 std::vector<std::string> names_of_numbers(const LabelTable& table, const LabelColumns& columns) {
   std::map<std::int32_t, std::string_view> by_label;
   for (const LabelRow& row : table.rows) {
     by_label.emplace(numbered_label(table, row, columns.label), row[*columns.class_name]);
   }
-  if (by_label.rbegin()->first + 1 != std::ssize(by_label)) return {};
   std::vector<std::string> names;
+  names.reserve(by_label.size());
   for (const auto& [label, name] : by_label) names.emplace_back(name);
   return names;
 }
@@ -211,7 +212,10 @@ LabelFile read_labelled_rows(LabelTable table) {
   if (!texts.are_numbers()) file.class_names = texts.names();
   if (columns.class_name) {
     std::vector<std::string> ordered = names_of_numbers(table, columns);
-    if (ordered.size() == file.class_names.size()) file.class_names = std::move(ordered);
+    if (std::set(ordered.begin(), ordered.end()) ==
+        std::set(file.class_names.begin(), file.class_names.end())) {
+      file.class_names = std::move(ordered);
+    }
   }
   std::unordered_map<std::string_view, std::int32_t> labels;
   for (const std::string& name : file.class_names) labels.emplace(name, labels.size());

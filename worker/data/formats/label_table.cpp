@@ -159,6 +159,16 @@ bool is_pandas_header(const TableFields& fields) {
   return true;
 }
 
+// A class comes again further down its column, and the name of a column does not.
+bool shares_a_field(const TableFields& fields, std::span<const LabelTable::Row> rows) {
+  return std::ranges::any_of(rows, [&](const LabelTable::Row& row) {
+    for (std::size_t column = 0; column < std::min(fields.size(), row.fields.size()); ++column) {
+      if (!fields[column].empty() && row[column] == fields[column]) return row.fields != fields;
+    }
+    return false;
+  });
+}
+
 std::optional<std::size_t> find_header(std::span<const LabelTable::Row> rows) {
   bool first_wide = true;
   for (std::size_t row = 0; row < std::min(rows.size(), kMostTitleRows); ++row) {
@@ -169,7 +179,7 @@ std::optional<std::size_t> find_header(std::span<const LabelTable::Row> rows) {
     const bool label = std::ranges::any_of(fields, is_label_column);
     if (image && label) return row;
     const bool first = std::exchange(first_wide, false);
-    const bool words = std::ranges::none_of(fields, spells_number);
+    const bool words = std::ranges::none_of(fields, spells_number) && !shares_a_field(fields, rows);
     if (first && words && (image || label)) return row;
     if (row + 1 == rows.size()) break;
     const TableFields& below = rows[row + 1].fields;

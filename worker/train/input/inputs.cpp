@@ -102,6 +102,8 @@ std::unique_ptr<Dataset> Inputs::open(const std::string& path, const std::string
                               .label_offset = label_offset_,
                               .class_names = class_names_,
                               .numbered_classes = class_names_.empty() ? numbered_classes : 0,
+                              .numbered_sources = training_ ? training_->info().sources
+                                                            : std::vector<std::filesystem::path>(),
                               .names_from_user = !flags_->class_names.empty(),
                               .skip_damaged = true,
                               .skip_cut_files = flags_->max_bad_samples.has_value(),

@@ -4,6 +4,7 @@
 #include "tests/support/temp_dir.h"
 #include "tests/worker/data/contents.h"
 #include "worker/data/dataset/class_names.h"
+#include "worker/data/dataset/relabelled_dataset.h"
 
 namespace paceline::test {
 namespace {
@@ -89,6 +90,40 @@ TEST_CASE_METHOD(Matching, "names on one side are matched by place only if that 
   CHECK(of_records({0, 1}) == Labels{0, 1});
 }
 
+TEST_CASE_METHOD(Matching, "the list beside records tells which folder each label was") {
+  write_text(dir / "a.lst", "0\t0\t0/a.jpg\n1\t1\t10/a.jpg\n2\t2\t2/a.jpg\n");
+  source.class_names = numbers(0, 11);
+  CHECK(of_records({0, 1, 2}) == Labels{0, 10, 2});
+  source = {
+      .split = Split::kValidation, .numbered_classes = 3, .numbered_sources = {dir / "a.rec"}};
+  CHECK(of_folders({"0", "2", "10"}) == Labels{0, 2, 1});
+  CHECK_THROWS_WITH(of_folders({"0", "1", "2"}), Says("the folder '1'"));
+}
+
+TEST_CASE_METHOD(Matching, "lists that were numbered apart are matched by their folders") {
+  write_text(dir / "train.txt", "t/cat/x/a.jpg 1\nt/bee/x/a.jpg 2\nt/ant/x/a.jpg 3\n");
+  source.numbered_classes = 3;
+  source.numbered_sources = {dir / "train.txt"};
+  source.label_offset = -1;
+  CHECK(of_folders({"ant", "cat"}) == Labels{2, 0});
+  write_text(dir / "a.lst", "0\t1\tant/a.jpg\n1\t2\tcat/a.jpg\n");
+  CHECK(of_records({1, 2}) == Labels{2, 0});
+  write_text(dir / "a.lst", "0\t1\tants/a.jpg\n1\t2\tcat/a.jpg\n");
+  CHECK(of_records({1, 2}) == Labels{0, 1});
+  write_text(dir / "a.lst", "0\t1\tant/a.jpg\n1\t2\tant/b.jpg\n");
+  CHECK(of_records({1, 2}) == Labels{0, 1});
+}
+
+TEST_CASE_METHOD(Matching, "a run of the first release gets class folders without the new images") {
+  for (const char* name : {"a/1.JPG", "a/2.jpg_large", "b/3", "b/4.jif", "b/5.webp"}) {
+    write_text(dir / name, "\xFF\xD8\xFF");
+  }
+  const auto data = without_new_images(open_dataset(dir.path()));
+  CHECK(labels_of(*data) == Labels{0, 1, 1});
+  CHECK(data->describe_sample(2) == dir / "b/5.webp");
+  CHECK_THAT(data->info().unused.describe(), Says("2.jpg_large") && Says("4.jif"));
+}
+
 TEST_CASE_METHOD(Matching, "names match in any case and Unicode form unless two would") {
   source.class_names = {"café", "Dog", "a", "A", "zebra", "zebra"};
   CHECK(of_folders({"CAFE\u0301", "dog", "A", "a"}) == Labels{0, 1, 3, 2});
@@ -111,6 +146,8 @@ TEST_CASE_METHOD(Matching, "class names that do not cover their records are refu
 
 TEST_CASE_METHOD(Matching, "a header above class names is not taken for class 0") {
   write_text(dir / "names", "Class name\ncat\n");
+  CHECK_THROWS_WITH(read_class_names(dir / "names"), Says("looks like a header"));
+  write_text(dir / "names", "id,name\n0,cat\n");
   CHECK_THROWS_WITH(read_class_names(dir / "names"), Says("looks like a header"));
   const Names odd = {"label", "# 1", "class1"};
   write_text(dir / "names", class_names_text(odd));

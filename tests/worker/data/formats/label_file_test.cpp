@@ -73,7 +73,14 @@ TEST_CASE_METHOD(LabelTexts,
   CHECK(read("a.jpg,café\nb.jpg,cafe\u0301\n").class_names == Names{"café"});
   const std::string both = "file,class_name,class_id\na.jpg,cat,1\nb.jpg,dog,0\nc.jpg,cat,1\n";
   CHECK(read(both).class_names == Names{"dog", "cat"});
+  CHECK(read("file,label,class\na.jpg,2,cat\nb.jpg,1,dog\n").class_names == Names{"dog", "cat"});
+  CHECK(read("a.jpg,Pear\nb.jpg,Pear 2\n").class_names == Names{"Pear", "Pear 2"});
   CHECK(rows(both) == "a.jpg=cat b.jpg=dog c.jpg=cat");
+}
+
+TEST_CASE_METHOD(LabelTexts, "a first row whose class comes again is no header") {
+  CHECK(rows("a,class1\nb,class2\nc,class1\n") == "a=class1 b=class2 c=class1");
+  CHECK(rows("9f,cat\n17,dog\n3c,cat\n") == "9f=cat 17=dog 3c=cat");
 }
 
 TEST_CASE_METHOD(LabelTexts, "a table reads the same however it was saved") {

@@ -12,7 +12,7 @@
 #include "common/files/crc32c.h"
 #include "worker/data/dataset/image_files/class_folders.h"
 #include "worker/data/dataset/image_files/image_file.h"
-#include "worker/data/dataset/image_files/listed_dataset.h"
+#include "worker/data/dataset/image_files/label_file_search.h"
 #include "worker/data/dataset/index_cache.h"
 #include "worker/data/dataset/path_patterns.h"
 #include "worker/data/formats/label_table.h"
@@ -67,7 +67,9 @@ void check_level(const std::map<std::string, ClassLayout>& layouts, const DataFi
         "in train/{}/, or give the one folder that holds the classes.",
         source.path, *first.folders.begin(), *first.folders.rbegin(), name);
   }
-  if (first.folders.size() > layouts.size() && !is_known) {
+  // Classes often share a few, such as front/, side/ and top/.
+  constexpr std::size_t kMany = 10;
+  if (first.folders.size() >= std::max(kMany, layouts.size() + 1) && !is_known) {
     fail(
         "the {} of {}, such as '{}', each hold the same {}, such as '{}'.\nIf the inner ones are "
         "the classes, give '{}/*'. Otherwise list the outer ones in a file for --class-names.",
@@ -115,11 +117,13 @@ void check_classes(const SampleIndex& index, const DataFiles& files, const DataS
   for (const std::string& name : empty) {
     for (const fs::path& root : files.paths) check_unpacked(root / name);
   }
-  for (const fs::path& root : files.paths) check_against_label_files(root, layouts.size());
   if (layouts.empty()) {
     if (!index.damaged.empty()) refuse_flat_folder(files.paths.front());
     fail("{} holds neither record files nor folders with images in them{}", source.path,
          info.unused.count > 0 ? ", only " + info.unused.describe() : "");
+  }
+  if (!source.names_from_user) {
+    for (const fs::path& root : files.paths) check_against_label_files(root, layouts.size());
   }
   check_level(layouts, files, source);
   if (source.split != Split::kTraining) return;

@@ -2,19 +2,15 @@
 
 #include <algorithm>
 #include <cmath>
-#include <iterator>
-#include <set>
-#include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
 #include "common/base/error.h"
 #include "common/base/random.h"
-#include "common/base/text.h"
 #include "common/base/units.h"
 #include "common/files/crc32c.h"
 #include "worker/data/dataset/image_files/image_file.h"
 #include "worker/data/dataset/image_files/listed_files.h"
-#include "worker/data/dataset/path_patterns.h"
 #include "worker/data/image/image_format.h"
 
 namespace paceline {
@@ -46,13 +42,12 @@ class ListReader {
     for (ListedImage& image : file_.images) {
       report_progress(image);
       choose_label(image);
-      const std::optional<fs::path> found = files_.find(root, image.path);
+      std::optional<ListedFiles::Found> found = files_.find(root, image);
       if (found && !is_sample(*found, image)) continue;
       if (image.subset != subset) {
-        info_.unused.add(found.value_or(image.path));
+        info_.unused.add(found ? found->path : image.path);
       } else if (found) {
-        images.push_back(image);
-        images.back().path = *found;
+        images.emplace_back(image).path = std::move(found->path);
       } else {
         missing.push_back(&image);
       }
@@ -105,8 +100,7 @@ class ListReader {
       if (count == 1 || options_.several_labels) return;
       fail(
           "{} has {} labels, and an image has one class.\nChoose one with --label-index, from 0 "
-          "on, "
-          "or store them all with `paceline pack --pack-label`.",
+          "on, or store them all with `paceline pack --pack-label`.",
           location(image), count);
     }
     const auto index = static_cast<std::size_t>(*source_.label_index);
@@ -124,16 +118,16 @@ class ListReader {
   }
 
   // A table may have a row for each object in an image. A .lst repeats images to weigh them more.
-  bool is_sample(const fs::path& found, const ListedImage& image) {
-    const ListedImage& first = *first_rows_.emplace(found.native(), &image).first->second;
+  bool is_sample(const ListedFiles::Found& found, const ListedImage& image) {
+    const ListedImage& first = *found.first_row;
     if (&first == &image) return true;
     if (first.label != image.label) {
       fail("{} has {} in class {}, and line {} in class {}.\nAn image has one class: remove a row.",
-           location(image), found.native(), class_of(image), first.line, class_of(first));
+           location(image), found.path, class_of(image), first.line, class_of(first));
     }
     if (first.subset != image.subset) {
       fail("{} and line {} have {} in different splits.\nRemove one of the rows.", location(image),
-           first.line, found.native());
+           first.line, found.path);
     }
     if (repeats_++ == 0) first_repeat_ = image.line;
     return file_.has_keys;
@@ -145,7 +139,7 @@ class ListReader {
     std::unordered_set<std::int32_t> present;
     for (const ListedImage& image : images) present.insert(image.label);
     for (const ListedImage* image : missing) {
-      if (!present.contains(image->label)) {
+      if (present.empty() || (!source_.skip_cut_files && !present.contains(image->label))) {
         fail(
             "{} names '{}', which is not in {}, and no other image of class {} is.\nBring the "
             "images, or remove the row. A header calls its columns 'path' and 'label'.",
@@ -159,21 +153,23 @@ class ListReader {
 
   // Lists for training and for validation often share one folder.
   void account_for_unlisted() {
-    std::vector<fs::path> others = files_.not_found_yet();
-    std::erase_if(others, [&](const fs::path& other) {
+    UnusedFiles images;
+    UnusedFiles others;
+    for (std::string& other : files_.not_found_yet()) {
+      const fs::path name = other.substr(other.rfind('/') + 1);
       std::error_code ignored;
-      return other.filename() == path_.filename() && fs::equivalent(other, path_, ignored);
-    });
-    const auto is_image = [](const fs::path& other) {
-      return has_image_extension(other) && !other.filename().native().starts_with('.');
-    };
-    const auto images =
-        std::stable_partition(others.begin(), others.end(), is_image) - others.begin();
-    for (const fs::path& other : others) info_.unused.add(other);
-    if (images == 0) return;
+      if (has_image_extension(name) && !name.native().starts_with('.')) {
+        images.add(std::move(other));
+      } else if (name != path_.filename() || !fs::equivalent(other, path_, ignored)) {
+        others.add(std::move(other));
+      }
+    }
+    info_.unused.add(images);
+    info_.unused.add(others);
+    if (images.count == 0) return;
     info_.warnings.push_back(fmt::format("{} does not list {} beside its own, such as {}.",
-                                         path_.native(), format_count(images, "image"),
-                                         others.front().native()));
+                                         path_.native(), format_count(images.count, "image"),
+                                         images.named.front()));
   }
 
   const fs::path& path_;
@@ -182,45 +178,9 @@ class ListReader {
   LabelFile file_;
   DatasetInfo info_;
   ListedFiles files_;
-  std::unordered_map<std::string, const ListedImage*> first_rows_;  // by the file that was found
   std::uint64_t repeats_ = 0;
   std::uint64_t first_repeat_ = 0;
 };
-
-// Tables come first, then the names that speak of labels. A folder may have a .txt for each image.
-std::vector<fs::path> likely_label_files(const fs::path& folder) {
-  constexpr std::size_t kMost = 8;
-  std::set<std::pair<int, fs::path>> by_doubt;
-  std::error_code error;
-  for (fs::directory_iterator at(folder, error); !error && at != end(at); at.increment(error)) {
-    const std::string name = lower_case(at->path().filename());
-    if (!named_like_label_file(name) || name.starts_with('.')) continue;
-    const auto has = [&](const char* word) { return name.find(word) != std::string::npos; };
-    if (has("readme") || has("license") || has("submission")) continue;
-    const bool telling = has("label") || has("annot") || has("train") || has("val");
-    by_doubt.emplace((name.ends_with(".txt") ? 1 : 0) + (telling ? 0 : 2), at->path());
-  }
-  std::vector<fs::path> paths;
-  for (const auto& [doubt, path] : by_doubt) {
-    if (paths.size() < kMost) paths.push_back(path);
-  }
-  return paths;
-}
-
-// How many classes `path` puts the images in `folder` into; 0 if it is no label file of theirs.
-std::size_t classes_listed(const fs::path& path, const fs::path& folder) {
-  constexpr std::uint64_t kLargestTried = 64 << 20;
-  try {
-    const InputFile input(path);
-    if (input.size() > kLargestTried) return 0;
-    const LabelFile file = read_label_file(input);
-    ListedFiles().find_root(file, path, folder);
-    const std::vector<std::int32_t> labels = labels_listed(file.images);
-    return std::unordered_set(labels.begin(), labels.end()).size();
-  } catch (const Error&) {
-    return 0;
-  }
-}
 
 }  // namespace
 
@@ -253,45 +213,6 @@ std::unique_ptr<ListedDataset> open_label_file(const DataFiles& files, const Dat
 std::unique_ptr<Dataset> open_listed_dataset(DataFiles files, const DataSource& source) {
   const DataFiles list = std::move(files);
   return open_label_file(list, source, {});
-}
-
-std::vector<fs::path> find_annotations(const fs::path& folder, Split /*split*/) {
-  const fs::path path = folder / "val_annotations.txt";
-  std::error_code ignored;
-  if (!fs::exists(path, ignored) || !fs::is_directory(folder / "images", ignored)) return {};
-  // People move the images into class folders, and leave the rest where it was.
-  const std::vector<fs::directory_entry> entries = list_folder(folder / "images");
-  if (std::ranges::none_of(entries, has_image_extension)) return {};
-  return {path};
-}
-
-void refuse_flat_folder(const fs::path& folder) {
-  std::vector<fs::path> candidates = likely_label_files(folder);
-  const fs::path above = (folder / "..").lexically_normal();
-  std::ranges::copy(likely_label_files(above), std::back_inserter(candidates));
-  const auto fitting = std::ranges::find_if(
-      candidates, [&](const fs::path& path) { return classes_listed(path, folder) > 0; });
-  const std::string advice =
-      fitting != candidates.end()
-          ? fmt::format("Give its label file instead: {}", fitting->native())
-      : candidates.empty()
-          ? "Put each class in a folder of its own, or give a label file with lines like: a.jpg,cat"
-          : fmt::format("Put each class in a folder of its own, or give a label file, such as {}",
-                        candidates.front().native());
-  fail("{} holds images, but no class folders.\n{}", folder.native(), advice);
-}
-
-void check_against_label_files(const fs::path& folder, std::size_t class_folders) {
-  // Images come in a few parts at most, and a list for many classes takes long to read.
-  constexpr std::size_t kMostParts = 16;
-  if (class_folders > kMostParts) return;
-  for (const fs::path& path : likely_label_files(folder)) {
-    if (const std::size_t classes = classes_listed(path, folder); classes > class_folders) {
-      fail("{} has {} with images, but {} puts them into {}.\nGive that label file instead.",
-           folder.native(), format_count(class_folders, "folder"), path.native(),
-           format_count(classes, "class"));
-    }
-  }
 }
 
 }  // namespace paceline

@@ -41,15 +41,4 @@ std::unique_ptr<ListedDataset> open_label_file(const DataFiles& files, const Dat
 // For the table of formats.
 std::unique_ptr<Dataset> open_listed_dataset(DataFiles files, const DataSource& source);
 
-// The annotations that stand for Tiny ImageNet's val/, if `folder` is laid out so.
-std::vector<std::filesystem::path> find_annotations(const std::filesystem::path& folder,
-                                                    Split split);
-
-// Throws Error, which tells how to label the images that lie directly in `folder`.
-[[noreturn]] void refuse_flat_folder(const std::filesystem::path& folder);
-
-// Throws Error if a label file in `folder` puts the images there into more classes than the
-// `class_folders` that they lie in.
-void check_against_label_files(const std::filesystem::path& folder, std::size_t class_folders);
-
 }  // namespace paceline

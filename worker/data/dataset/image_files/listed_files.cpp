@@ -65,38 +65,43 @@ fs::path ListedFiles::find_root(const LabelFile& file, const fs::path& path,
          roots[1].native(), kHowToGiveRoot);
   }
   for (auto& [real_path, folder] : folders_) {
-    folder.entered = false;
-    for (auto& [name, found] : folder.found) found = false;
+    folder.first_rows.clear();
+    folder.below.clear();
   }
   return roots.front();
 }
 
-std::optional<fs::path> ListedFiles::find(const fs::path& root, std::string name) {
-  const fs::path path = name;
-  Folder* const folder = descend(root, path.parent_path());
-  if (const std::string* found = folder ? take(*folder, path.filename(), true) : nullptr) {
-    return folder->path / *found;
-  }
-  if (name.find('\\') == std::string::npos) return std::nullopt;
+std::optional<ListedFiles::Found> ListedFiles::find(const fs::path& root, const ListedImage& row) {
+  Folder* const start = list(root);
+  if (start == nullptr) return std::nullopt;
+  if (std::optional<Found> found = find_as(row.path, *start, row)) return found;
+  std::string name = row.path;
   std::ranges::replace(name, '\\', '/');
-  return find(root, std::move(name));
+  name.erase(0, name.find_first_not_of('/'));
+  return name == row.path ? std::nullopt : find_as(name, *start, row);
 }
 
-std::vector<fs::path> ListedFiles::not_found_yet() const {
-  std::vector<fs::path> paths;
+std::optional<ListedFiles::Found> ListedFiles::find_as(std::string_view name, Folder& root,
+                                                       const ListedImage& row) {
+  const std::string_view way = name.substr(0, name.rfind('/') + 1);
+  auto known = root.below.find(way);
+  if (known == root.below.end()) known = root.below.emplace(way, descend(root, way, row)).first;
+  return known->second ? known->second->take(name.substr(way.size()), true, row) : std::nullopt;
+}
+
+std::vector<std::string> ListedFiles::not_found_yet() const {
+  std::vector<std::string> paths;
   for (const auto& [real_path, folder] : folders_) {
-    if (!folder.entered) continue;
-    for (const auto& [name, found] : folder.found) {
-      if (!found) paths.push_back(folder.path / name);
+    if (folder.first_rows.empty()) continue;
+    for (const auto& [name, place] : folder.names) {
+      if (folder.first_rows[place] == nullptr) paths.push_back(folder.path + name);
     }
   }
-  std::ranges::sort(
-      paths, {}, [](const fs::path& path) -> auto& { return path.native(); });
   return paths;
 }
 
 ListedFiles::Folder* ListedFiles::list(const fs::path& path) {
-  const auto [known, is_new] = known_.emplace(path.native(), nullptr);
+  const auto [known, is_new] = known_.try_emplace(path.native());
   if (!is_new) return known->second;
   std::error_code error;
   const fs::path real_path = fs::canonical(path, error);
@@ -106,70 +111,87 @@ ListedFiles::Folder* ListedFiles::list(const fs::path& path) {
   }
   fs::directory_iterator at(path, error);
   if (error == std::errc::not_a_directory || error == std::errc::permission_denied) return nullptr;
-  Folder folder{.path = path};
-  for (; !error && at != end(at); at.increment(error)) folder.found[at->path().filename()] = false;
+  Folder folder{.path = path / ""};
+  for (; !error && at != end(at); at.increment(error)) {
+    folder.names.emplace_back(at->path().filename(), 0);
+  }
   if (error) fail("cannot list {}: {}", path.native(), error.message());
+  std::ranges::sort(folder.names);
+  for (std::size_t place = 0; auto& name : folder.names) name.second = place++;
   return known->second = &(folders_[real_path] = std::move(folder));
 }
 
-ListedFiles::Folder* ListedFiles::descend(const fs::path& root, const fs::path& below) {
-  if (below.is_absolute()) return list(below);
-  Folder* folder = list(root);
-  for (auto part = below.begin(); folder != nullptr && part != below.end(); ++part) {
-    if (*part == "." || *part == "..") {
-      folder = list(folder->path / *part);
+ListedFiles::Folder* ListedFiles::descend(Folder& root, std::string_view way,
+                                          const ListedImage& row) {
+  if (way.starts_with('/')) return list(way);
+  Folder* folder = &root;
+  for (const fs::path& part : fs::path(way)) {
+    if (part.empty() || part == "." || part == "..") {
+      folder = list(folder->path + part.native());
     } else {
-      const std::string* name = take(*folder, *part, false);
-      folder = name != nullptr ? list(folder->path / *name) : nullptr;
+      const std::optional<Found> found = folder->take(part.native(), false, row);
+      folder = found ? list(found->path) : nullptr;
     }
+    if (folder == nullptr) break;
   }
   return folder;
 }
 
-const std::string* ListedFiles::take(Folder& folder, const std::string& name, bool is_image) {
-  folder.entered = true;
-  if (const auto exact = folder.found.find(name); exact != folder.found.end()) {
+// The places of those that are called `name`, or else that with an image's ending.
+std::vector<std::size_t> ListedFiles::Folder::fits(const Names& among, std::string_view name,
+                                                   bool is_image) const {
+  std::vector<std::size_t> places;
+  auto at = std::ranges::lower_bound(among, name, std::less(), &Names::value_type::first);
+  for (; at != among.end() && at->first == name; ++at) {
     // An id may also be the name of a folder.
     std::error_code ignored;
-    if (!is_image || has_image_extension(name) || !fs::is_directory(folder.path / name, ignored)) {
-      exact->second = true;
-      return &exact->first;
+    if (!is_image || has_image_extension(name) ||
+        !fs::is_directory(path + names[at->second].first, ignored)) {
+      places.push_back(at->second);
     }
   }
-  if (folder.alike.empty()) {
-    for (const auto& [other, found] : folder.found) {
-      const fs::path path = other;
-      folder.alike.emplace(folded_name(other), &other);
-      if (has_image_extension(path))
-        folder.alike.emplace(folded_name(path.stem().native()), &other);
+  if (!places.empty() || !is_image) return places;
+  const std::string stem = std::string(name) + '.';
+  if (at != among.end() && at->first < stem) {
+    at = std::ranges::lower_bound(at, among.end(), stem, {}, &Names::value_type::first);
+  }
+  for (; at != among.end() && at->first.starts_with(stem); ++at) {
+    if (at->first.rfind('.') == name.size() && has_image_extension(at->first)) {
+      places.push_back(at->second);
     }
   }
-  std::vector<const std::string*> fits;
-  for (auto [at, end] = folder.alike.equal_range(folded_name(name)); at != end; ++at) {
-    if (has_image_extension(*at->second) == is_image) fits.push_back(at->second);
+  return places;
+}
+
+std::optional<ListedFiles::Found> ListedFiles::Folder::take(std::string_view name, bool is_image,
+                                                            const ListedImage& row) {
+  std::vector<std::size_t> places = fits(names, name, is_image);
+  if (places.empty()) {
+    if (folded.empty()) {
+      for (const auto& [other, place] : names) folded.emplace_back(folded_name(other), place);
+      std::ranges::sort(folded);
+    }
+    places = fits(folded, folded_name(name), is_image);
   }
-  const auto has_other_stem = [&](const std::string* fit) { return fs::path(*fit).stem() != name; };
-  if (!std::ranges::all_of(fits, has_other_stem)) std::erase_if(fits, has_other_stem);
-  if (fits.empty()) return nullptr;
-  if (fits.size() > 1) {
-    std::ranges::sort(
-        fits, {}, [](const std::string* fit) -> auto& { return *fit; });
-    fail("'{}' may stand for {} or for {}.\nWrite the whole name in the label file.", name,
-         (folder.path / *fits[0]).native(), *fits[1]);
+  if (places.empty()) return std::nullopt;
+  if (places.size() > 1) {
+    fail("'{}' may stand for {}{} or for {}.\nWrite the whole name in the label file.", name, path,
+         names[places[0]].first, names[places[1]].first);
   }
-  folder.found[*fits.front()] = true;
-  return fits.front();
+  first_rows.resize(names.size());
+  const std::size_t place = places.front();
+  if (first_rows[place] == nullptr) first_rows[place] = &row;
+  return Found{path + names[place].first, first_rows[place]};
 }
 
 std::vector<fs::path> ListedFiles::folders_in(const fs::path& path) {
   std::vector<fs::path> folders;
-  for (const auto& [name, found] : list(path)->found) {
+  for (const auto& [name, place] : list(path)->names) {
     if (std::error_code ignored; !name.starts_with('.') && !has_image_extension(name) &&
                                  fs::is_directory(path / name, ignored)) {
       folders.push_back(path / name);
     }
   }
-  std::ranges::sort(folders);
   return folders;
 }
 
@@ -181,7 +203,7 @@ std::vector<fs::path> ListedFiles::holders(const std::vector<fs::path>& roots,
   for (const fs::path& root : roots) {
     std::size_t hits = 0;
     for (std::size_t i = 0; i < probes; ++i) {
-      hits += find(root, file.images[file.images.size() * i / probes].path) ? 1 : 0;
+      hits += find(root, file.images[file.images.size() * i / probes]) ? 1 : 0;
     }
     const auto is_same = [&](const fs::path& other) { return list(other) == list(root); };
     if (2 * hits >= probes && std::ranges::none_of(holding, is_same)) holding.push_back(root);

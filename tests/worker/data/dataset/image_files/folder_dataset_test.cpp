@@ -63,8 +63,10 @@ TEST_CASE_METHOD(Folders, "images beside the class folders count as lost samples
 
 TEST_CASE_METHOD(Folders, "a few folders that each hold the same many are not taken for classes") {
   put({"x/a/1.jpg", "x/b/1.jpg", "x/c/1.jpg", "y/a/1.jpg", "y/b/1.jpg", "y/c/1.jpg"});
-  CHECK_THROWS_WITH(open_dataset(dir.path()), Says("each hold the same 3"));
-  CHECK(open_dataset(dir / "*")->classes() == 3);
+  CHECK(open_dataset(dir.path())->classes() == 2);
+  for (int i = 0; i < 14; ++i) write_text(dir / fmt::format("{}/{}/1.jpg", "xy"[i % 2], i / 2), "");
+  CHECK_THROWS_WITH(open_dataset(dir.path()), Says("each hold the same 10"));
+  CHECK(open_dataset(dir / "*")->classes() == 10);
   CHECK(open_dataset(DataSource{.path = dir.path(), .class_names = {"x", "y"}})->classes() == 2);
 }
 

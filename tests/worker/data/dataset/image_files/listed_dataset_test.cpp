@@ -88,6 +88,7 @@ TEST_CASE_METHOD(Listed, "a path from Windows or macOS finds its file unless two
   put({"Café/A.JPG", "b.jpg", "B.jpg", "c.jpg", "c.png"});
   CHECK(samples(*open("a.txt", "cafe\u0301\\a.jpg 0\n./b 1\nB 2\n")) ==
         "Café/A.JPG=0 b.jpg=1 B.jpg=2");
+  CHECK(samples(*open("a.txt", "/Café/A.JPG 0\n/b 1\n")) == "Café/A.JPG=0 b.jpg=1");
   CHECK_THROWS_WITH(open("a.txt", "c 0\n"), Says("c.jpg or for c.png"));
 }
 
@@ -104,6 +105,8 @@ TEST_CASE_METHOD(Listed, "images that are missing or unlisted or repeated are co
   CHECK_THROWS_WITH(open("a.csv", "a.jpg,0\nb.jpg,0\nA,1\n"), Says("and line 1 in class 0"));
   CHECK_THROWS_WITH(open("a.csv", "a.jpg,0\nb.jpg,1\nTotal,2\n"),
                     Says("no other image of class 2"));
+  const DataSource lenient{.path = dir / "a.csv", .skip_damaged = true, .skip_cut_files = true};
+  CHECK(open_dataset(lenient)->info().damaged.size() == 1);
   CHECK_THROWS_WITH(open("a.lst", "0\t1\t0\ta.jpg\n"), Says("has 2 labels"));
 }
 
@@ -132,6 +135,21 @@ TEST_CASE_METHOD(Listed,
   write_text(dir / "set/truth.csv", "a,cat\nb,dog\n");
   CHECK_THROWS_WITH(open_dataset(dir / "set/images"), Says("label file instead") && Says("truth"));
   CHECK_THROWS_WITH(open_dataset(dir / "set"), Says("truth.csv puts them into 2 classes"));
+}
+
+TEST_CASE_METHOD(Listed, "class folders are refused only for a label file that cuts across them") {
+  for (int i = 0; i < 12; ++i) write_text(dir / fmt::format("{}/{}.jpg", i % 2, i), "x");
+  const auto open_beside = [&](int classes, const DataSource& source) {
+    std::string text;
+    for (int i = 0; i < 12; ++i) text += fmt::format("{}/{}.jpg,c{}\n", i % 2, i, i % classes);
+    write_text(dir / "notes.csv", text);
+    return open_dataset(source)->classes();
+  };
+  CHECK(open_beside(11, {.path = dir.path()}) == 2);
+  CHECK(open_beside(4, {.path = dir.path()}) == 2);
+  CHECK_THROWS_WITH(open_beside(3, {.path = dir.path()}), Says("into 3 classes"));
+  CHECK(open_beside(3, {.path = dir.path(), .class_names = {"0", "1"}, .names_from_user = true}) ==
+        2);
 }
 
 }  // namespace

@@ -108,6 +108,7 @@ class LabelTexts {
   // In the order of their bytes.
   std::vector<std::string> names() const {
     if (uses_.size() > kLabelLimit) fail("{} has over {} classes", table_.path, kLabelLimit);
+    check_repeats();
     std::vector<std::string> names;
     std::unordered_map<std::string, const LabelRow*> spellings;
     for (const auto& [text, use] : uses_) {
@@ -152,6 +153,18 @@ class LabelTexts {
       fail("{} has the label '{:.100}', and the other lines have numbers",
            table_.location(*use.first), text);
     }
+  }
+
+  // Captions, checksums and boxes would each become a class.
+  void check_repeats() const {
+    constexpr std::size_t kEnoughRows = 50;
+    const std::size_t rows = table_.rows.size();
+    if (table_.header.empty() || is_label_column(table_.header[column_])) return;
+    if (rows < kEnoughRows || 10 * uses_.size() < 9 * rows) return;
+    fail(
+        "the column '{:.40}' of {} has {} different texts in {} rows, so it seems to hold no "
+        "classes.\nCall the column of classes 'label'.",
+        table_.header[column_], table_.path, uses_.size(), rows);
   }
 
   bool mostly_numbers() const { return 2 * numbered_rows_ >= table_.rows.size(); }

@@ -83,6 +83,13 @@ TEST_CASE_METHOD(LabelTexts, "a first row whose class comes again is no header")
   CHECK(rows("9f,cat\n17,dog\n3c,cat\n") == "9f=cat 17=dog 3c=cat");
 }
 
+TEST_CASE_METHOD(LabelTexts, "texts that never repeat are classes only if they are called labels") {
+  std::string boxes;
+  for (int i = 0; i < 50; ++i) boxes += fmt::format("{0},n0{1} {0} 0 99 99\n", i, i % 2);
+  CHECK_THROWS_WITH(read("ImageId,PredictionString\n" + boxes), Says("50 different texts"));
+  CHECK(read("ImageId,label\n" + boxes).class_names.size() == 50);
+}
+
 TEST_CASE_METHOD(LabelTexts, "a table reads the same however it was saved") {
   Random random(3);
   const auto pick = [&](std::initializer_list<const char*> choices) {

@@ -11,6 +11,7 @@
 #include "common/files/host_resources.h"
 #include "worker/data/dataset/class_names.h"
 #include "worker/data/dataset/index_cache.h"
+#include "worker/data/dataset/relabelled_dataset.h"
 #include "worker/data/dataset/relabelling.h"
 #include "worker/data/image/jpeg_decoder.h"
 #include "worker/data/loader/bit_depth.h"
@@ -66,6 +67,13 @@ Inputs::Inputs(const Flags& flags, const Inheritance& inherited,
                                : flags.num_classes.value_or(inherited.classes));
   if (sets().empty()) return;
   check_label_offset();
+  if (!training_ && flags.class_names.empty() && inherited.class_names.empty() &&
+      class_numbers(class_names_) && !std::ranges::is_sorted(class_names_)) {
+    report_warning(fmt::format(
+        "the folders of {} are in the order of their numbers. If the weights were trained on "
+        "sorted folders (0, 1, 10, ...), give that order with --class-names.",
+        flags.data_val));
+  }
   if (!flags.num_classes && inherited.classes == 0) check_class_count(*sets().front());
   if (training_) training_images_ = training_->image_fingerprint();
   if (validation_) validation_images_ = validation_->image_fingerprint();
@@ -116,9 +124,10 @@ std::unique_ptr<Dataset> Inputs::open(const std::string& path, const std::string
   return data;
 }
 
-// The first release sorted folders such as 0 to 11 as text, and its runs go on in that order. Any
-// other difference stays, and ends the resume.
+// The first release passed over images with odd endings, and sorted folders such as 0 to 11 as
+// text. Its runs go on so. Any other difference stays, and ends the resume.
 void Inputs::number_as_resumed(std::uint64_t labels) {
+  if (training_->fingerprint() != labels) training_ = without_new_images(std::move(training_));
   if (training_->fingerprint() == labels || !flags_->class_names.empty() ||
       !is_named(training_.get())) {
     return;

@@ -158,7 +158,7 @@ void CheckpointSaver::name_the_newest() {
 SavedModel CheckpointSaver::save_model(bool wanted) {
   if (wanted && streamed_model_.begun()) {
     const Nonfinite found =
-        find_nonfinite(streamed_model_.whole_draft(), streamed_model_.may_be_nan());
+        find_nonfinite(streamed_model_.whole_draft(), streamed_model_.may_be_nonfinite());
     return save_final_model(
         directory_, {model_json_, found, [&](const auto& path) { streamed_model_.publish(path); }});
   }

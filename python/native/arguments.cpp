@@ -258,7 +258,7 @@ std::vector<ModelTensor> Arguments::read_model(const py::iterable& tensors) {
       return found;
     };
     model.push_back({name, field<std::string>(tensor, "dtype"), field<Shape>(tensor, "shape"),
-                     bytes, field<bool>(tensor, "may_be_nan")});
+                     bytes, field<bool>(tensor, "may_be_nonfinite")});
   }
   return model;
 }

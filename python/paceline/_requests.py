@@ -112,7 +112,7 @@ class ModelTensor:
     dtype: str  # as safetensors spells it: "F32", "BF16", "I64", "BOOL", "F8_E4M3"...
     shape: Sequence[int]
     data: Callable[[], Tensor]  # gives its bytes, as a contiguous array of any type on the host
-    may_be_nan: bool = False  # or infinite; otherwise either fails the job, as divergence
+    may_be_nonfinite: bool = False  # otherwise a NaN or an infinity fails the job, as divergence
 
 
 @dataclass(frozen=True, slots=True)

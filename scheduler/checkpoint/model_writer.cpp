@@ -131,7 +131,7 @@ void ModelWriter::receive(const Member& worker, const Packet<wire::ToScheduler>&
   if (ended_) fail<StrayMessage>("it is out of turn");
   asking_ = asks;
   ended_ = part.stage() == wire::ModelPart::END;
-  may_be_nan_ = {part.may_be_nan().begin(), part.may_be_nan().end()};
+  may_be_nonfinite_ = {part.may_be_nonfinite().begin(), part.may_be_nonfinite().end()};
   const std::lock_guard lock(draft_->mutex);
   if (!draft_->error.empty()) return;
   if (part.bytes() > 0) draft_->parts.push_back({packet.payloads, part.bytes()});

@@ -43,7 +43,7 @@ class ModelWriter {
   std::filesystem::path whole_draft();
 
   // The tensors of that file in which the worker allows a NaN.
-  const std::set<std::string>& may_be_nan() const { return may_be_nan_; }
+  const std::set<std::string>& may_be_nonfinite() const { return may_be_nonfinite_; }
 
   // Gives it its name. Throws likewise.
   void publish(const std::filesystem::path& path);
@@ -64,7 +64,7 @@ class ModelWriter {
   std::string sender_name_;
   bool ended_ = false;   // it has sent all
   bool asking_ = false;  // it waits for an answer
-  std::set<std::string> may_be_nan_;
+  std::set<std::string> may_be_nonfinite_;
   std::vector<Answer> answers_;
 };
 

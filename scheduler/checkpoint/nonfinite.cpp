@@ -93,14 +93,14 @@ Nonfinite find_nonfinite(const std::vector<KeyState>& keys, bool network) {
 }
 
 Nonfinite find_nonfinite(const std::filesystem::path& model,
-                         const std::set<std::string>& may_be_nan) {
+                         const std::set<std::string>& may_be_nonfinite) {
   const SafetensorsReader reader(model);
   const InputFile file(model);
   Nonfinite found;
   for (std::size_t index = 0; index < reader.tensors().size(); ++index) {
     const TensorHeader& tensor = reader.tensors()[index];
     const NonfiniteCount count = count_in_tensor(file, reader.offset_of(index), tensor);
-    if (count.nans + count.infinities > 0 && !may_be_nan.contains(tensor.name) &&
+    if (count.nans + count.infinities > 0 && !may_be_nonfinite.contains(tensor.name) &&
         found.fault.empty())
       found.fault = fmt::format("tensor '{}' holds a NaN or an infinity", tensor.name);
     found.infinities += count.infinities;

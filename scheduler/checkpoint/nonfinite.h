@@ -22,8 +22,9 @@ struct Nonfinite {
 // must be finite.
 Nonfinite find_nonfinite(const std::vector<KeyState>& keys, bool network);
 
-// Of a safetensors file, in which only the tensors `may_be_nan` need not be finite. Throws Error.
+// Of a safetensors file, in which only the tensors `may_be_nonfinite` need not be finite. Throws
+// Error.
 Nonfinite find_nonfinite(const std::filesystem::path& model,
-                         const std::set<std::string>& may_be_nan = {});
+                         const std::set<std::string>& may_be_nonfinite = {});
 
 }  // namespace paceline

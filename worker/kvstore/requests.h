@@ -97,7 +97,7 @@ struct ModelTensor {
   Shape shape;
   // Gives the row-major values, which need only last until the next tensor's are asked for.
   std::function<std::span<const std::byte>()> bytes;
-  bool may_be_nan = false;  // otherwise a NaN in it fails the job, as one that has diverged
+  bool may_be_nonfinite = false;  // otherwise a NaN or an infinity fails the job, as divergence
 };
 
 }  // namespace paceline

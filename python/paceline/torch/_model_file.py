@@ -33,7 +33,7 @@ def _has_nan(value: object) -> bool:
 
 class ModelState(NamedTuple):
     values: Mapping[str, Any]  # its `state_dict`
-    may_be_nan: set[str]
+    may_be_nonfinite: set[str]
 
     @staticmethod
     def of(model: nn.Module) -> "ModelState":
@@ -55,13 +55,15 @@ def prefix_of(number: int) -> str:
 def save_models(store: KVStore, models: Mapping[str, ModelState]) -> None:
     """By one worker alone. The models are listed by the prefix that their names get."""
     tensors = []
-    for prefix, (values, may_be_nan) in models.items():
+    for prefix, (values, may_be_nonfinite) in models.items():
         for name, value in values.items():
             if not isinstance(value, torch.Tensor):
                 continue
             if is_plain(value) and (dtype := _TYPES.get(type_name(value))):
                 shape, data = tuple(value.shape), partial(bytes_of, value)
-                tensors.append(ModelTensor(prefix + name, dtype, shape, data, name in may_be_nan))
+                tensors.append(
+                    ModelTensor(prefix + name, dtype, shape, data, name in may_be_nonfinite)
+                )
             else:
                 store.warn(
                     f"model.safetensors lacks '{prefix}{name}', which is no dense array of a type "

@@ -57,11 +57,11 @@ TEST_CASE("a NaN or an infinity is found at the end of a long tensor of any floa
        {"BF16", "\xc0\x7f", "\x80\x7f"},
        {"F32", "\1\1\xc0\x7f", {"\0\0\x80\x7f", 4}},
        {"F64", "\1\1\1\1\1\1\xf8\x7f", {"\0\0\0\0\0\0\xf0\x7f", 8}}}));
-  const auto scan = [&, type = dtype](const std::string& last, const char* may_be_nan) {
+  const auto scan = [&, type = dtype](const std::string& last, const char* may_be_nonfinite) {
     const std::string bytes = std::string(70'000 * last.size(), '\0') + last;
     write_safetensors(folder / "file", {{"t", type, {70'001}}},
                       [&](std::size_t) { return std::as_bytes(std::span(bytes)); });
-    return find_nonfinite(folder / "file", {may_be_nan});
+    return find_nonfinite(folder / "file", {may_be_nonfinite});
   };
   for (const std::string& last : {nan, infinity}) {
     CHECK_THAT(scan(last, "other").fault, Says("tensor 't'"));

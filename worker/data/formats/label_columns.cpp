@@ -242,13 +242,14 @@ LabelColumns find_label_columns(const LabelTable& table) { return ColumnFinder(t
 
 std::optional<Subset> subset_of(const LabelTable& table, const LabelTable::Row& row,
                                 std::size_t column) {
-  const std::string name =
-      column < table.header.size() ? plain_column_name(table.header[column]) : "";
-  if (!name.starts_with("is")) return subset_named(row[column]);
-  // Such as fastai's is_valid.
-  const std::optional<Subset> asked = subset_named(std::string_view(name).substr(2));
+  std::string name = column < table.header.size() ? plain_column_name(table.header[column]) : "";
+  // A header may ask a question, as fastai's is_valid and CUB's is_training_image do.
+  if (name.starts_with("is")) name.erase(0, 2);
+  if (name.ends_with("image")) name.erase(name.size() - 5);
+  const std::optional<Subset> asked = subset_named(name);
+  if (!asked) return subset_named(row[column]);
   const std::string answer = lower_case(std::string(row[column]));
-  if (!asked || answer == "true" || answer == "1") return asked;
+  if (answer == "true" || answer == "1") return asked;
   if (answer != "false" && answer != "0") return std::nullopt;
   return asked == Subset::kTraining ? Subset::kValidation : Subset::kTraining;
 }

@@ -43,7 +43,7 @@ void ModelSender::await_room(wire::ModelPart::Stage stage, std::span<const Model
   wire::ToScheduler message;
   message.mutable_model()->set_stage(stage);
   for (const ModelTensor& tensor : sent) {
-    if (tensor.may_be_nan) message.mutable_model()->add_may_be_nan(tensor.name);
+    if (tensor.may_be_nonfinite) message.mutable_model()->add_may_be_nonfinite(tensor.name);
   }
   const wire::ToMember answer = job_->ask(std::move(message), Wait::kCheckpoint);
   if (const std::string& error = answer.model().error(); !error.empty()) {

@@ -114,6 +114,8 @@ TEST_CASE_METHOD(Listed, "a column of splits gives each split its own rows and t
   put({"a.jpg", "b.jpg", "c.jpg"});
   const std::string text =
       GENERATE("file,label,Usage\na.jpg,cat,Training\nb.jpg,dog,train\nc.jpg,dog,test\n",
+               "file,label,is_training_image\na.jpg,cat,1\nb.jpg,dog,1\nc.jpg,dog,0\n",
+               "file,label,train\na.jpg,cat,True\nb.jpg,dog,True\nc.jpg,dog,False\n",
                "file,label,is_valid\na.jpg,cat,False\nb.jpg,dog,False\nc.jpg,dog,True\n",
                "a.jpg cat train\nb.jpg dog train\nc.jpg dog val\n");
   const auto training = open("a.txt", text);

@@ -171,12 +171,13 @@ class FolderChoice {
     check_shards(folder_, records, [](const fs::path& /*shard*/) { return true; });
     // Only the first few are named, so those that may have been meant come first.
     UnusedFiles unused;
-    const auto others = std::ranges::stable_partition(
-        all, [](const fs::path& path) { return split_name_of(path) == SplitName::kNone; });
-    add_unchosen({all.begin(), others.begin()}, records.paths, unused);
+    const auto others = std::stable_partition(all.begin(), all.end(), [](const fs::path& path) {
+      return split_name_of(path) == SplitName::kNone;
+    });
+    add_unchosen({all.begin(), others}, records.paths, unused);
     unused.add(records.unused);
     add_unchosen(folders_, {}, unused);
-    add_unchosen({others.begin(), others.end()}, records.paths, unused);
+    add_unchosen({others, all.end()}, records.paths, unused);
     unused.add(clutter_);
     records.unused = std::move(unused);
     return records;

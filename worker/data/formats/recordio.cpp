@@ -88,9 +88,9 @@ RecordExtent read_record(const InputFile& file, std::uint64_t offset, std::uint6
 }
 
 std::uint64_t find_record(const InputFile& file, std::uint64_t from, std::uint64_t to) {
-  constexpr std::size_t kSearchBytes = 16 << 10;
-  std::array<std::uint8_t, kSearchBytes + 4> block;
-  for (std::uint64_t start = (from + 3) / 4 * 4; start < to; start += kSearchBytes) {
+  constexpr std::size_t kLookAheadBytes = 16 << 10;
+  std::array<std::uint8_t, kLookAheadBytes + 4> block;
+  for (std::uint64_t start = (from + 3) / 4 * 4; start < to; start += kLookAheadBytes) {
     const std::size_t have = file.read_some(start, std::as_writable_bytes(std::span(block)));
     for (std::size_t at = 0; at + kPartHeaderBytes <= have && start + at < to; at += 4) {
       // The kind is the top three bits of the second word.

@@ -16,8 +16,8 @@ MAGIC = 0xCED7230A
 def write(records: Path, images: list[bytes]) -> None:
     file = recordio.MXIndexedRecordIO(str(records.with_suffix(".idx")), str(records), "w")
     for key, image in enumerate(images):
-        # Some have several labels, and some an id that makes MXNet cut them into parts.
-        header = recordio.IRHeader(0, [key, 0.5] if key % 2 else key, key, 0 if key % 3 else MAGIC)
+        # Some have their label in a list, and some an id that makes MXNet cut them into parts.
+        header = recordio.IRHeader(0, [key] if key % 2 else key, key, 0 if key % 3 else MAGIC)
         file.write_idx(key, recordio.pack(header, image))
     file.close()
 

@@ -12,7 +12,7 @@ namespace paceline {
 namespace {
 
 // Change the number with the layout, or with what a scan finds.
-const std::string kVersion = "paceline index 5\n";
+const std::string kVersion = "paceline index 6\n";
 
 class Writer {
  public:

@@ -172,56 +172,31 @@ class FolderIndexer {
     for (const fs::path& path : inner) add_folder(root, path, depth + 1);
   }
 
-  // Links within a class are a known way to weigh it more, so they stay. One into another class
-  // gives an image two labels.
+  // A link counts as a copy would. People weigh a class with links, and stores such as DVC link
+  // equal images of different classes to one file.
   void check_linked_images() {
-    std::map<Identity, std::uint64_t> first_links;
-    std::vector<std::uint64_t> dropped;
+    std::set<Identity> linked;
     std::uint64_t repeats = 0;
     fs::path example;
     for (const std::uint64_t sample : links_) {
       const fs::path link = image_path(index_, sample, roots_);
       const std::optional<Identity> image = identity_of(link);
       if (!image) continue;  // the loader reports it
-      const auto [first, is_new] = first_links.emplace(*image, sample);
-      std::optional<Place> other = place_of_target(link);
-      if (!other && !is_new) {
-        other = Place{index_.labels[first->second], image_path(index_, first->second, roots_)};
-      }
-      if (other && other->label != index_.labels[sample]) {
-        dropped.push_back(sample);
-        index_.damaged.push_back(
-            {link, fmt::format("it is a link to the same image as {}, of another class",
-                               other->path.native())});
-      } else if (other && repeats++ == 0) {
-        example = link;
-      }
+      const bool repeated = !linked.insert(*image).second || leads_into_class(link);
+      if (repeated && repeats++ == 0) example = link;
     }
-    drop(dropped);
     if (repeats == 0) return;
     index_.warnings.push_back(fmt::format(
         "{} has {} to images that it holds already, such as {}. Each is a sample of its own.",
         source_.path, format_count(repeats, "link"), example.native()));
   }
 
-  // If that is a plain file in one of the class folders.
-  std::optional<Place> place_of_target(const fs::path& link) const {
+  // Whether its target is a plain file in one of the class folders.
+  bool leads_into_class(const fs::path& link) const {
     std::error_code ignored;
     const fs::path target = link.parent_path() / fs::read_symlink(link, ignored);
-    const auto folder = folders_.find(identity_of(target.parent_path()).value_or(Identity()));
-    if (folder == folders_.end() || fs::is_symlink(target, ignored)) return std::nullopt;
-    return Place{folder->second.label, folder->second.path / target.filename()};
-  }
-
-  // `samples` ascend.
-  void drop(const std::vector<std::uint64_t>& samples) {
-    for (const std::uint64_t sample : samples) index_.labels[sample] = -1;
-    std::uint64_t next = 0;
-    std::erase_if(index_.offsets, [&](std::uint64_t) { return index_.labels[next++] < 0; });
-    std::erase(index_.labels, -1);
-    for (SampleIndex::Segment& segment : index_.segments) {
-      segment.end -= std::ranges::lower_bound(samples, segment.end) - samples.begin();
-    }
+    return folders_.contains(identity_of(target.parent_path()).value_or(Identity())) &&
+           !fs::is_symlink(target, ignored);
   }
 
   // So that 10 follows 9. The samples keep the order of their paths.

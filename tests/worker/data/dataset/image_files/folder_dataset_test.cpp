@@ -95,18 +95,17 @@ TEST_CASE_METHOD(Folders, "a folder is read once however many links lead to it")
   CHECK_THROWS_WITH(open_dataset(dir / "set"), Says("b/stolen") && Says("in two classes"));
 }
 
-TEST_CASE_METHOD(Folders, "a link that gives an image a second class is no sample") {
+TEST_CASE_METHOD(Folders, "a link to an image is a sample as a copy is and repeats are counted") {
   put({"set/a/1.jpg", "set/b/2.jpg", "set/c/3.jpg", "pool.jpg"});
   fs::create_symlink("../b/2.jpg", dir / "set/a/0.jpg");
   fs::create_symlink("../../pool.jpg", dir / "set/a/4.jpg");
   fs::create_symlink("../../pool.jpg", dir / "set/b/5.jpg");
   fs::create_symlink("3.jpg", dir / "set/c/6.jpg");
-  const auto data = open_dataset(DataSource{.path = dir / "set", .skip_damaged = true});
-  CHECK(contents(*data) ==
-        Names{"set/a/1.jpg", "pool.jpg", "set/b/2.jpg", "set/c/3.jpg", "set/c/3.jpg"});
-  CHECK(labels_of(*data) == std::vector{0, 0, 1, 2, 2});
-  CHECK(data->info().damaged.size() == 2);
-  CHECK_THAT(data->info().warnings.at(0), Says("1 link to images") && Says("c/6.jpg"));
+  const auto data = open_dataset(dir / "set");
+  CHECK(contents(*data) == Names{"set/b/2.jpg", "set/a/1.jpg", "pool.jpg", "set/b/2.jpg",
+                                 "pool.jpg", "set/c/3.jpg", "set/c/3.jpg"});
+  CHECK(labels_of(*data) == std::vector{0, 0, 0, 1, 1, 2, 2});
+  CHECK_THAT(data->info().warnings.at(0), Says("3 links to images") && Says("a/0.jpg"));
 }
 
 TEST_CASE_METHOD(Folders, "folders may be nested up to the limit") {

@@ -8,24 +8,32 @@
 namespace paceline {
 namespace {
 
-// An object keeps its fields in order, so the parser compares each name with all before it.
-bool has_too_wide_objects(std::string_view text) {
-  std::uint64_t comparisons_left = 60'000'000 + 16 * std::uint64_t{text.size()};
-  std::vector<std::uint64_t> fields;  // so far, of each open object
+// Gives `test` the letters that are in no string, in order, until it holds for one.
+template <typename Test>
+bool any_outside_strings(std::string_view text, Test test) {
   bool quoted = false;
   for (std::size_t at = 0; at < text.size(); ++at) {
     const char letter = text[at];
     if (letter == '\\') ++at;
     if (letter == '"') quoted = !quoted;
-    if (quoted) continue;
-    if (letter == '{') fields.push_back(0);
-    if (fields.empty()) continue;
-    if (letter == '}') fields.pop_back();
-    if (letter != ':') continue;
-    if (fields.back() > comparisons_left) return true;
-    comparisons_left -= fields.back()++;
+    if (!quoted && test(letter)) return true;
   }
   return false;
+}
+
+// An object keeps its fields in order, so the parser compares each name with all before it.
+bool has_too_wide_objects(std::string_view text) {
+  std::uint64_t comparisons_left = 60'000'000 + 16 * std::uint64_t{text.size()};
+  std::vector<std::uint64_t> fields;  // so far, of each open object
+  return any_outside_strings(text, [&](char letter) {
+    if (letter == '{') fields.push_back(0);
+    if (fields.empty()) return false;
+    if (letter == '}') fields.pop_back();
+    if (letter != ':') return false;
+    if (fields.back() > comparisons_left) return true;
+    comparisons_left -= fields.back()++;
+    return false;
+  });
 }
 
 // Null if nothing speaks against parsing it.
@@ -69,16 +77,10 @@ std::string to_text(const Json& json, int indent) {
 
 bool nests_deeper_than(int deepest, std::string_view text) {
   int depth = 0;
-  bool quoted = false;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    const char letter = text[at];
-    if (letter == '\\') ++at;
-    if (letter == '"') quoted = !quoted;
-    if (quoted) continue;
+  return any_outside_strings(text, [&](char letter) {
     if (letter == ']' || letter == '}') --depth;
-    if ((letter == '[' || letter == '{') && ++depth > deepest) return true;
-  }
-  return false;
+    return (letter == '[' || letter == '{') && ++depth > deepest;
+  });
 }
 
 Json blank_summary(int workers, int servers) {

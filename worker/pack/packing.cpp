@@ -99,8 +99,7 @@ Packed make_record(const PackSource& source, const PackOptions& options, std::ui
 
 // Fewer than a run may skip, since nothing in the packed file tells that they are gone.
 std::uint64_t default_max_left_out(const Dataset& data) {
-  std::uint64_t images = data.size();
-  for (const DamagedSample& damage : data.info().damaged) images += damage.samples;
+  const std::uint64_t images = data.size() + lost_on_opening(data);
   return std::min(default_max_bad_samples(images), std::max<std::uint64_t>(3, images / 20));
 }
 

@@ -87,6 +87,18 @@ std::optional<std::filesystem::path> shared_source(const Dataset& first, const D
   return std::nullopt;
 }
 
+std::vector<bool> labels_in_use(const Dataset& data) {
+  std::vector<bool> used(data.classes());
+  for (std::uint64_t sample = 0; sample < data.size(); ++sample) used[data.label(sample)] = true;
+  return used;
+}
+
+std::uint64_t lost_on_opening(const Dataset& data) {
+  std::uint64_t samples = 0;
+  for (const DamagedSample& damage : data.info().damaged) samples += damage.samples;
+  return samples;
+}
+
 bool holds_jpegs(const Dataset& dataset) {
   constexpr std::uint64_t kTries = 8;
   std::vector<std::uint8_t> buffer;
@@ -103,14 +115,13 @@ bool holds_jpegs(const Dataset& dataset) {
 void check_class_count(const Dataset& dataset) {
   constexpr int kMostSparseClasses = 1 << 15;
   if (dataset.classes() <= kMostSparseClasses || !dataset.info().class_names.empty()) return;
-  std::vector<bool> used(dataset.classes());
-  std::uint64_t highest = 0;
-  for (std::uint64_t sample = 0; sample < dataset.size(); ++sample) {
-    used[dataset.label(sample)] = true;
-    if (dataset.label(sample) > dataset.label(highest)) highest = sample;
-  }
+  const std::vector<bool> used = labels_in_use(dataset);
   const auto filled = std::count(used.begin(), used.end(), true);
   if (filled >= dataset.classes() / 10) return;
+  std::uint64_t highest = 0;
+  for (std::uint64_t sample = 0; sample < dataset.size(); ++sample) {
+    if (dataset.label(sample) > dataset.label(highest)) highest = sample;
+  }
   fail(
       "{} has label {}, which would make {} classes, of which only {} have images.\n"
       "Number the classes from 0 without gaps. If there really are so many, give --num-classes.",

@@ -108,6 +108,12 @@ std::unique_ptr<Dataset> open_dataset(const std::filesystem::path& path,
 // A file or folder that both data sets read, under whatever name.
 std::optional<std::filesystem::path> shared_source(const Dataset& first, const Dataset& second);
 
+// For each class, whether it has a sample.
+std::vector<bool> labels_in_use(const Dataset& data);
+
+// How many samples the damage held that was found on opening.
+std::uint64_t lost_on_opening(const Dataset& data);
+
 // Whether one of a few samples, taken from all over the data set, is a JPEG.
 bool holds_jpegs(const Dataset& dataset);
 

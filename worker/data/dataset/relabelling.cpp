@@ -20,10 +20,10 @@ constexpr std::int32_t kUnknown = -1;
 // By the data's own label: the new one, or kUnknown.
 using LabelMap = std::vector<std::int32_t>;
 
-std::vector<bool> labels_in_use(const Dataset& data) {
-  std::vector<bool> used(data.classes());
-  for (std::uint64_t sample = 0; sample < data.size(); ++sample) used[data.label(sample)] = true;
-  return used;
+LabelMap unchanged_labels(std::size_t classes) {
+  LabelMap map(classes);
+  std::iota(map.begin(), map.end(), 0);
+  return map;
 }
 
 // The labels that have samples and no match.
@@ -51,8 +51,7 @@ std::unique_ptr<Dataset> renumber(std::unique_ptr<Dataset> data, const LabelMap&
 // `names` are those of the side that has any. Nothing can prove the order, so it is stated.
 std::unique_ptr<Dataset> match_by_place(std::unique_ptr<Dataset> data, const DataSource& source,
                                         const std::vector<std::string>& names) {
-  LabelMap same(data->classes());
-  std::iota(same.begin(), same.end(), 0);
+  const LabelMap same = unchanged_labels(data->classes());
   std::string warning = fmt::format(
       "the classes of {} are matched by their order: 0 is '{}', and {} is '{}'. --class-names "
       "gives another.",
@@ -104,9 +103,7 @@ std::unique_ptr<Dataset> fit_numbers_to_names(std::unique_ptr<Dataset> data,
 
   const std::optional<std::vector<int>> numbers = class_numbers(names);
   if (numbers) {
-    LabelMap labels(classes);
-    std::iota(labels.begin(), labels.end(), 0);
-    const LabelMap by_value = places_among(*numbers, std::move(labels));
+    const LabelMap by_value = places_among(*numbers, unchanged_labels(classes));
     const std::vector<int> unknown = unmatched_labels(*data, by_value);
     if (unknown.empty()) return match_by_value(std::move(data), source, by_value, names, *numbers);
     if (classes != std::ssize(names) || !have_one_order(names, *numbers)) {
@@ -158,9 +155,7 @@ std::unique_ptr<Dataset> fit_names_to_numbers(std::unique_ptr<Dataset> data,
           "the model's order, in a file for --class-names.{}",
           source.path, names[unknown.front()], classes - 1, advice_on_other_classes(source));
     }
-    LabelMap places(classes);
-    std::iota(places.begin(), places.end(), 0);
-    return match_by_place(renumber(std::move(data), places, {}), source, names);
+    return match_by_place(renumber(std::move(data), unchanged_labels(classes), {}), source, names);
   }
   // Training teaches the model whatever order the data has.
   if (source.split == Split::kTraining) return data;
@@ -231,8 +226,7 @@ std::unique_ptr<Dataset> fit_names_to_names(std::unique_ptr<Dataset> data,
 struct NamedLabels {
   NamedLabels(const std::vector<std::string>& own_names,
               const std::vector<std::filesystem::path>& sources, int offset)
-      : names(own_names), labels(own_names.size()) {
-    std::iota(labels.begin(), labels.end(), 0);
+      : names(own_names), labels(unchanged_labels(own_names.size())) {
     if (!names.empty()) return;
     for (const auto& [label, folder] : folders_of_labels(sources)) {
       const std::int64_t shifted = std::int64_t{label} + offset;

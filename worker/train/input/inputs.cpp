@@ -26,12 +26,6 @@ constexpr double kGigabyte = 1e9;
 constexpr int kThreadsPerCore = 8;
 constexpr int kMostThreads = 512;
 
-std::uint64_t lost_on_opening(const Dataset& data) {
-  std::uint64_t samples = 0;
-  for (const DamagedSample& damage : data.info().damaged) samples += damage.samples;
-  return samples;
-}
-
 bool is_named(const Dataset* data) { return !data->info().class_names.empty(); }
 
 bool has_label(const Dataset& data, int label) {

@@ -1,7 +1,6 @@
 #include "worker/data/dataset/image_files/listed_dataset.h"
 
 #include <algorithm>
-#include <cmath>
 #include <unordered_set>
 #include <utility>
 
@@ -109,7 +108,7 @@ class ListReader {
            index);
     }
     const float label = index == 0 ? static_cast<float>(image.label) : image.more_labels[index - 1];
-    if (label < 0 || label >= kLabelLimit || label != std::floor(label)) {
+    if (!is_class(label)) {
       fail("{} has {} at --label-index {}, where a whole number between 0 and {} is needed",
            location(image), label, index, kLabelLimit - 1);
     }

@@ -109,6 +109,11 @@ class KVStore {
   // Several keys as one bucket: tensors that adjoin on their devices are reduced and copied as one.
   Ticket pushpull(std::vector<PushPull> bucket);
 
+  // Ends a step, whose pushes are then applied or skipped together. Each key is in it at most once,
+  // and in sync mode all workers give it the same keys and options. Its pushes cannot be waited for
+  // before this call, which returns at once. The ticket is done when the step's fate is known.
+  Ticket commit(const WholeStep& step, const CommitOptions& options = {});
+
   // A pull of any of a key's arrays, in float32 whatever the wire type. It is in no round, so one
   // worker may make it alone. Neither this nor `overwrite` is for a key that lives on a device.
   Ticket inspect(const Key& key, KeyArray array, MutableTensorView output);

@@ -14,6 +14,7 @@
 #include "common/tensor/optimizer.h"
 #include "common/tensor/tensor_layout.h"
 #include "worker/kvstore/tensor_view.h"
+#include "worker/kvstore/whole_step.h"
 
 namespace paceline {
 
@@ -49,6 +50,8 @@ struct KeyInit {
 enum class Reduction : std::uint8_t {
   kSum,   // rescale * the sum of weight * value
   kMean,  // the same, divided by the sum of the weights
+  // The sum, divided by the number of workers in the round, those with weight zero included.
+  kPerWorker,
 };
 
 // MXNet's 2-bit compression of pushes. Each element of weight * value is added to a residual, of
@@ -66,8 +69,9 @@ struct PushOptions {
   // Zero takes part in the round without values. If all are zero, the key stays as it is.
   double weight = 1;
   Reduction reduction = Reduction::kSum;
-  std::optional<Optimizer> optimizer;  // for this push, in place of the key's or the store's
-  std::optional<std::uint64_t> step;   // for messages; none: the number of earlier pushes
+  std::optional<Optimizer> optimizer;   // for this push, in place of the key's or the store's
+  std::optional<std::uint64_t> step;    // for messages; none: the number of earlier pushes
+  std::optional<WholeStep> whole_step;  // the push takes effect only when that is committed
 };
 
 struct Pull {

@@ -40,6 +40,7 @@ struct Flags : DataFlags {
   std::optional<float> momentum;
   std::optional<float> weight_decay;
   bool no_wd_norm = false;
+  std::optional<double> clip_grad_norm;
   float label_smoothing = 0;
 
   int top_k = 0;

@@ -38,7 +38,7 @@ def filled_links(programs: Path, repeats: int) -> Iterator[Row]:
         (4, 1000, 0, "resnet50"),
     ):
         ours, theirs = [], []
-        with make_hosts(count, mbits, round_trip_ms) as hosts:
+        with make_hosts(count, mbits, round_trip_ms, only_first_far=True) as hosts:
             for _ in range(repeats):
                 step = _exchange(programs, hosts, network, 3)
                 ours.append(2 * (count - 1) / count * step["bytes"] * 8 / step["step_ms"] / 1000)

@@ -44,6 +44,19 @@ class Hosts:
         _run(f"tc -n {self.prefix}{host} qdisc replace dev eth0 {shaper}")
         _run(f"tc -n {self.prefix}sw qdisc replace dev port{host} {shaper}")
 
+    def lose(self, percent: float, in_bursts: bool = False) -> None:
+        """From now on, each host drops so many of the packets that reach it. Needs nftables.
+
+        `in_bursts` drops all that the sender's kernel handed over at once, up to 64 KiB.
+        """
+        rules = "flush ruleset; add table ip loss; "
+        rules += "add chain ip loss in { type filter hook input priority 0; }; "
+        rules += f"add rule ip loss in iif eth0 numgen random mod 10000 < {100 * percent:.0f} drop"
+        segments = 65535 if in_bursts else 1
+        for host in range(1, self.count + 1):
+            _run(f"ip -n {self.prefix}{host} link set eth0 gso_max_segs {segments}")
+            run(*self.on(host), "nft", rules)
+
     def cut(self, host: int) -> None:
         """Its packets vanish at the switch, so no host is told."""
         _run(f"ip -n {self.prefix}sw link set port{host} nomaster")
@@ -81,11 +94,15 @@ def _delay_line(switch: str, port: str, milliseconds: float) -> Iterator[str]:
 
 
 @contextmanager
-def make_hosts(count: int, mbits: float | None = None, round_trip_ms: float = 0) -> Iterator[Hosts]:
+def make_hosts(
+    count: int, mbits: float | None = None, round_trip_ms: float = 0, only_first_far: bool = False
+) -> Iterator[Hosts]:
     """No packet can leave them: the bridge has a namespace of its own.
 
-    The delay lies between host 1 and the others.
+    The round trip is between any two hosts, or only between host 1 and the others.
     """
+    # Between two far hosts, a packet passes the delay lines of both.
+    far_hosts, delay_ms = (1, round_trip_ms / 2) if only_first_far else (count, round_trip_ms / 4)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         hosts = Hosts(f"bench{os.getpid()}{folder.name[-3:]}h", count, folder)
@@ -100,8 +117,8 @@ def make_hosts(count: int, mbits: float | None = None, round_trip_ms: float = 0)
             _run(f"ip -n {switch} link add port{host} type veth peer name eth0 netns {name}")
             port = f"port{host}"
             _run(f"ip -n {switch} link set {port} up")
-            if host == 1 and round_trip_ms > 0:
-                port = stack.enter_context(_delay_line(switch, port, round_trip_ms / 2))
+            if host <= far_hosts and delay_ms > 0:
+                port = stack.enter_context(_delay_line(switch, port, delay_ms))
             _run(f"ip -n {switch} link set {port} master br0")
             _run(f"ip -n {name} addr add {hosts.address(host)}/24 dev eth0")
             _run(f"ip -n {name} link set eth0 up")

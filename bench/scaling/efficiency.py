@@ -89,7 +89,7 @@ def measure_case(programs: Path, case: Case, repeats: int) -> Iterator[Row]:
     steps = max(FEWEST_STEPS, round(TIMED_SECONDS / load.step_seconds))
     peer_steps = max(FEWEST_PEER_STEPS, steps // 2)
     print(f"{case}, ms a step")
-    with make_hosts(case.hosts, case.mbits, case.round_trip_ms) as hosts:
+    with make_hosts(case.hosts, case.mbits, case.round_trip_ms, only_first_far=True) as hosts:
         sides = {
             "Paceline": lambda: _time_paceline(programs, hosts, case, steps),
             **(_paced_peers(hosts, load, peer_steps) if case.with_peers else {}),

@@ -28,6 +28,10 @@ struct MemberConfig {
   void set_scheduler(const std::string& address);
 };
 
+// How many steps a worker takes between two exchanges of a weight, as `--local-steps` asks.
+inline constexpr const char* kLocalStepsVariable = "PACELINE_LOCAL_STEPS";
+inline constexpr int kMostLocalSteps = 1'000'000;
+
 // The launcher's name for the host that a member runs on.
 inline constexpr const char* kHostVariable = "PACELINE_HOST";
 // The launcher's number for this start of a member.

@@ -39,9 +39,10 @@ struct LaunchConfig {
   std::vector<std::string> command;
   Variables worker_variables;
   Variables server_variables;
-  // Workers find these two among their variables.
+  // Workers find these among their variables.
   bool observe = false;
   std::string wire_dtype;  // empty: the command's choice
+  int local_steps = 0;     // zero: likewise
 
   std::string launcher = "local";  // one of remote/launchers.cpp
   std::string host_file;

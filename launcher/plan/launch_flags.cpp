@@ -9,6 +9,7 @@
 #include <memory>
 
 #include "common/base/error.h"
+#include "common/program/member_config.h"
 #include "common/program/program.h"
 #include "common/program/secret.h"
 #include "common/program/secret_socket.h"
@@ -79,6 +80,7 @@ void check_join(const LaunchConfig& config, const CommandLine& flags) {
       {"--trace", config.trace},
       {"--observe", config.observe},
       {"--wire-dtype", !config.wire_dtype.empty()},
+      {"--local-steps", config.local_steps != 0},
       {"--metrics-port", config.metrics_port.has_value()}};
   for (const auto& [flag, is_given] : given) {
     if (is_given) fail<UsageError>("--join only adds workers to a job, and takes no {}", flag);
@@ -100,6 +102,11 @@ void check(const LaunchConfig& config, const CommandLine& flags) {
   if (config.joins()) check_join(config, flags);
   if (config.observe && config.runs_trainer())
     fail<UsageError>("--observe is for scripts: paceline-worker has no other way to exchange");
+  if (config.observe && config.local_steps > 0) {
+    fail<UsageError>(
+        "--local-steps needs Paceline to exchange the weights, and --observe leaves that to the "
+        "script. Drop one.");
+  }
   validate(config.checkpoints);
   if (config.rejoin_timeout && config.min_workers == 0)
     fail<UsageError>("--rejoin-timeout needs --min-workers");
@@ -139,8 +146,12 @@ std::optional<LaunchConfig> parse_job_flags(CommandLine& flags,
                "seconds that members have to join (--timeout; for a script, no limit)");
   flags.number("--step-timeout", config.step_timeout, {0, 1e9},
                "seconds that a worker may hold up the job (1800; 0: no limit)");
-  flags.choice("--wire-dtype", config.wire_dtype, dtype_names(),
-               "how values travel, unless the command chooses (float32)");
+  std::vector<std::string> wire_types = dtype_names();
+  wire_types.insert(wire_types.end(), {"int8", "int4"});
+  flags.choice("--wire-dtype", config.wire_dtype, wire_types,
+               "how values travel, unless the command chooses (float32); int: with local steps");
+  flags.number("--local-steps", config.local_steps, {1, kMostLocalSteps},
+               "for slow links: workers exchange each weight only once in so many steps");
   flags.toggle("--observe", config.observe,
                "only measure a DDP script, and leave the gradients to its own back end");
   flags.toggle("--print-placement", config.print_placement, "list each key's bytes by server");
@@ -188,6 +199,8 @@ std::optional<LaunchConfig> parse_job_flags(CommandLine& flags,
   if (config.observe) config.worker_variables["PACELINE_OBSERVE"] = "1";
   if (!config.wire_dtype.empty())
     config.worker_variables["PACELINE_WIRE_DTYPE"] = config.wire_dtype;
+  if (config.local_steps > 0)
+    config.worker_variables[kLocalStepsVariable] = std::to_string(config.local_steps);
   read_variables("--env-server", for_servers, config.server_variables);
   if (!ssh_command.empty()) config.ssh_command = split_command(ssh_command);
   if (launcher.empty()) launcher = config.host_file.empty() ? "local" : "ssh";

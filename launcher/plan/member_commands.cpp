@@ -136,6 +136,7 @@ Variables forwarded_variables() {
                                  "GLOO_",
                                  "TORCH_",
                                  "PYTORCH_",
+                                 "PACELINE_LOCAL_STEPS=",
                                  "PACELINE_OBSERVE=",
                                  "PACELINE_WIRE_DTYPE="};
   Variables variables;

@@ -21,6 +21,8 @@ std::vector<std::string> claims(const wire::Barrier& message) {
     if (!setting.local())
       lines.push_back(fmt::format("has {}: {}", setting.name(), setting.value()));
   }
+  if (const auto& local = message.description().local_steps(); local.period() > 0)
+    lines.push_back(fmt::format("takes {} local steps, in {}", local.period(), local.wire_type()));
   lines.emplace_back(message.has_declaration() ? "initialises no more keys" : "is at a barrier");
   lines.push_back("sends " + message.coding());
   lines.emplace_back(message.zeros() ? "gives the keys no values" : "gives the keys values");

@@ -215,7 +215,7 @@ void Job::start_if_complete() {
   roster_.start();
   steps_ = config_.checkpoints.step();
   outbox_.stamp.set_step(steps_);
-  leases_.start(steps_);
+  grants_.start(steps_);
   regrouping_.start(steps_);
   outbox_.news.push_back({JobNews::Kind::kStarted, {}});
   outbox_.events.emplace_back(job_event::Started{&roster_});
@@ -228,8 +228,7 @@ void Job::start_if_complete() {
 
 void Job::on_leave(Member& worker, const wire::Leave& leave) {
   shutdown_.on_leave(worker, leave);
-  leases_.take_back(worker.rank);
-  gate_.remove(worker.rank);
+  grants_.remove(worker.rank);
   outbox_.events.emplace_back(job_event::Left{worker.rank});
 }
 
@@ -260,9 +259,9 @@ void Job::on_worker_message(Member& worker, Packet<wire::ToScheduler>& packet) {
     if (admission_.is_behind(worker)) return admission_.catch_up(worker, message.barrier());
     agree(barrier_.arrive(worker.rank, worker.join.host(), message.barrier()));
   } else if (message.has_lease_request()) {
-    on_lease_request(worker, message.lease_request());
+    grants_.on_request(worker, message.lease_request());
   } else if (message.has_permit_request()) {
-    gate_.ask(worker.rank, message.permit_request().max_staleness());
+    grants_.on_request(worker, message.permit_request());
   } else if (message.has_stepping()) {
     shutdown_.on_ability_to_regroup(awake_);
     outbox_.events.emplace_back(job_event::Received{&worker, std::move(packet)});
@@ -290,34 +289,15 @@ void Job::on_worker_message(Member& worker, Packet<wire::ToScheduler>& packet) {
 void Job::on_step(Member& worker, const wire::StepReport& report) {
   outbox_.stamp.set_step(std::max(outbox_.stamp.step(), report.step()));
   worker.pace.add(report, awake_);
-  steps_ = roster_.mode() == wire::ASYNC ? steps_ + 1 : std::max(steps_, worker.pace.step);
-  leases_.finish(worker.rank, report.step());
-}
-
-void Job::on_lease_request(const Member& worker, const wire::LeaseRequest& request) {
-  leased_ = true;
-  wire::Lease& lease = *outbox_.to(worker.peer).mutable_lease();
-  if (!request.has_limit()) return lease.set_number(leases_.take_untracked());
-  Leases::Speeds speeds{.own = worker.pace.rate()};
-  for (const Member* other : roster_.active()) {
-    if (other->arrival) continue;  // it takes no more before the regroup
-    speeds.fastest = std::max(speeds.fastest, other->pace.rate());
-    speeds.total += other->pace.rate();
-  }
-  const std::optional<std::uint64_t> batch = leases_.take(worker.rank, request.limit(), speeds);
-  lease.set_number(batch.value_or(0));
-  lease.set_none(!batch);
+  steps_ = roster_.in_step() ? std::max(steps_, worker.pace.step) : steps_ + 1;
+  grants_.on_step(worker, report.step());
 }
 
 void Job::on_arrival(Member& worker, const wire::Arrival& arrival) {
   if (worker.arrival) fail<StrayMessage>("it is already at a regroup");
   shutdown_.on_ability_to_regroup(awake_);
   worker.arrival = arrival;
-  gate_.remove(worker.rank);
-  if (arrival.has_next_lease() && !leased_) {
-    leases_.start(arrival.next_lease(),
-                  {arrival.open_leases().begin(), arrival.open_leases().end()});
-  }
+  grants_.on_arrival(worker, arrival);
 }
 
 void Job::agree(std::optional<wire::Barrier> barrier) {
@@ -333,6 +313,7 @@ void Job::agree(std::optional<wire::Barrier> barrier) {
         JobNews{JobNews::Kind::kVanished, {{true, initialiser_}}});
   }
   total_steps_ = std::max(total_steps_, barrier->description().total_steps());
+  if (barrier->description().local_steps().leased()) roster_.lease_steps();
   outbox_.events.emplace_back(job_event::Agreed{*barrier});
   agreed_ = std::move(barrier);
 }
@@ -411,8 +392,7 @@ void Job::lose(Member& member, JobNews::Kind kind, const std::string& cause) {
 void Job::drop(Member& worker, JobNews::Kind news, const std::string& farewell) {
   const Member gone = worker;
   admission_.expel(worker, farewell);
-  leases_.take_back(gone.rank);
-  gate_.remove(gone.rank);
+  grants_.remove(gone.rank);
   news == JobNews::Kind::kDeparted ? regrouping_.let_go(gone) : regrouping_.lose(gone);
   outbox_.tell_launcher_of(gone, news);
   outbox_.events.emplace_back(job_event::Lost{gone});
@@ -447,7 +427,7 @@ void Job::advance() {
   regroup_if_complete();
   if (phase() != JobPhase::kRunning) return;
   regrouping_.announce_step();
-  grant_permits();
+  grants_.grant_permits(regrouping_.called());
   if (const auto finish = shutdown_.finish_if_all_left()) servers_.orders().finish(*finish);
 }
 
@@ -485,7 +465,7 @@ void Job::regroup_if_complete() {
   if (!regrouping_.acknowledged(generation())) return;
 
   wire::Terms terms = regrouping_.conclude();
-  if (roster_.mode() == wire::ASYNC) leases_.settle(terms);
+  if (!roster_.in_step()) grants_.settle(terms);
   steps_ = terms.step();
   terms.set_stop(stopping());
   shutdown_.regrouped();
@@ -507,17 +487,6 @@ void Job::regroup_if_complete() {
   outbox_.events.emplace_back(job_event::Regrouped{terms.checkpoints_taken()});
   regrouping_.release(terms);
   admission_.call_for_ready_joiners();
-}
-
-void Job::grant_permits() {
-  const auto answer = [&](int rank, bool granted) {
-    outbox_.to(roster_.find(wire::WORKER, rank)->peer).mutable_permit()->set_granted(granted);
-  };
-  // A lost worker's last pushes may land until the regroup, so nothing begins before that.
-  if (regrouping_.called()) {
-    for (const int rank : gate_.turn_away()) answer(rank, false);
-  }
-  while (const std::optional<int> rank = gate_.admit()) answer(*rank, true);
 }
 
 }  // namespace paceline

@@ -11,11 +11,10 @@
 #include "scheduler/job/broken_links.h"
 #include "scheduler/job/departures.h"
 #include "scheduler/job/job_servers.h"
-#include "scheduler/job/leases.h"
 #include "scheduler/job/progress_watch.h"
 #include "scheduler/job/shutdown.h"
 #include "scheduler/job/silence_watch.h"
-#include "scheduler/job/staleness_gate.h"
+#include "scheduler/job/step_grants.h"
 
 namespace paceline {
 
@@ -111,7 +110,6 @@ class Job {
   bool leaves_interrupted(Member& member);
   void on_worker_message(Member& worker, Packet<wire::ToScheduler>& packet);
   void on_step(Member& worker, const wire::StepReport& report);
-  void on_lease_request(const Member& worker, const wire::LeaseRequest& request);
   void on_arrival(Member& worker, const wire::Arrival& arrival);
   void send_heartbeat(Member& member);
   void start_if_complete();
@@ -127,7 +125,6 @@ class Job {
   void advance();
   void release_barrier();
   void regroup_if_complete();
-  void grant_permits();
 
   JobConfig config_;
   Roster roster_;
@@ -141,10 +138,9 @@ class Job {
   SilenceWatch silence_{config_, roster_, shards_};
   Departures departures_{config_, roster_, regrouping_, shutdown_, shards_};
   std::set<std::uint32_t> ended_processes_;
-  Leases leases_;
-  StalenessGate gate_;
+  StepGrants grants_{roster_, outbox_};
   Barrier barrier_;
-  ProgressWatch progress_{config_, roster_, barrier_, gate_, leases_};
+  ProgressWatch progress_{config_, roster_, barrier_, grants_.gate(), grants_.leases()};
   std::optional<Seconds> told_of_slowness_;
   std::optional<wire::Barrier> agreed_;  // and not yet released
   bool barrier_held_ = false;
@@ -154,7 +150,6 @@ class Job {
   AwakeClock clock_;
   Seconds awake_{0};
   bool advanced_ = true;  // since the last input
-  bool leased_ = false;
   std::uint64_t steps_ = 0;
   std::uint64_t total_steps_ = 0;
   int workers_lost_ = 0;

@@ -24,8 +24,8 @@ void Regrouping::call() {
   if (std::exchange(called_, true)) return;
   step_ = 0;
   announced_ = false;
-  // Async workers have no step in common, so each arrives in place of its next.
-  if (roster_->mode() == wire::ASYNC) return;
+  // Workers that have no step in common each arrive in place of their next.
+  if (!roster_->in_step()) return;
   ++holds_;
   for (const Member* worker : roster_->active()) {
     if (worker->stage != JoinStage::kMember) continue;
@@ -41,7 +41,7 @@ void Regrouping::call_to_stop() {
 }
 
 bool Regrouping::call_for_checkpoint(std::uint64_t steps) {
-  const bool sync = roster_->mode() == wire::SYNC;
+  const bool sync = roster_->in_step();
   if (!sync && reports_steps_ && steps <= first_step_) return false;
   if (!called_) {
     call();
@@ -149,7 +149,7 @@ bool Regrouping::complete() const {
     if (!worker->is_active() || !shares_.contains(worker->rank)) continue;
     if (!worker->arrival) return false;
     if (first == nullptr) first = worker;
-    if (roster_->mode() == wire::SYNC && worker->arrival->step() != first->arrival->step()) {
+    if (roster_->in_step() && worker->arrival->step() != first->arrival->step()) {
       fail("workers disagree.\n  {} regroups at step {}, but\n  {} at step {}.", first->name(),
            first->arrival->step(), worker->name(), worker->arrival->step());
     }

@@ -119,6 +119,11 @@ class Roster {
   // The scheduler's own if it was given one, else the first worker's.
   wire::Mode mode() const { return mode_.value_or(wire::SYNC); }
 
+  // Whether all workers take every step. Otherwise each step is one worker's, under a lease.
+  bool in_step() const { return mode() == wire::SYNC && !leases_steps_; }
+  // For a sync job whose workers take local steps, each at its own pace.
+  void lease_steps() { leases_steps_ = true; }
+
  private:
   void require_reach(const Member& worker) const;
   void require_same_store(const wire::Join& join);
@@ -126,6 +131,7 @@ class Roster {
   int wanted_workers_;
   int wanted_servers_;
   bool started_ = false;
+  bool leases_steps_ = false;
   std::optional<wire::Mode> mode_;
   std::map<std::string, Member> members_;
   std::vector<Member*> workers_;

@@ -96,6 +96,9 @@ class Metrics {
   // Returns whether no worker had skipped it before.
   bool add(const wire::SkippedSample& sample);
 
+  // Before the first step, for a sync job in which each step is one worker's all the same.
+  void lease_steps() { sync_ = false; }
+
   // For a run whose first steps are no slower than the rest: if it is short, they are timed too.
   void time_short_runs_whole() { times_short_runs_whole_ = true; }
 

@@ -151,6 +151,7 @@ void Recorder::on_description(const wire::RunDescription& description) {
   log_.describe(description);
   analyst_->describe(description);
   start_is_news_ = true;
+  if (description.local_steps().leased()) metrics_->lease_steps();
   if (description.loader_only()) metrics_->time_short_runs_whole();
 }
 

@@ -288,7 +288,12 @@ void KVStore::save_model(std::span<const ModelTensor> tensors) {
 
 // Reports.
 
-void KVStore::describe(const RunDescription& description) { impl_->reporter.describe(description); }
+void KVStore::describe(const RunDescription& description) {
+  impl_->reporter.describe(description);
+  if (description.local_steps.period > 0)
+    impl_->membership.note_local_steps(description.local_steps.leased);
+}
+
 void KVStore::report(const StepReport& report) { impl_->reporter.report(report); }
 void KVStore::report(const EpochReport& report) { impl_->reporter.report(report); }
 void KVStore::report(const ValidationReport& report) { impl_->reporter.report(report); }

@@ -193,7 +193,9 @@ class KVStore {
   bool joined_late() const;
 
   // Async. The lowest free batch below `limit`, which is this worker's until it reports that step
-  // or regroups. None may mean "not now", while it still holds others.
+  // or regroups. None may mean "not now", while it still holds others. Leased local steps use
+  // this and `start_leases` too. There the store asks ahead, so that no step waits for the
+  // scheduler, and `limit` may fall only at a regroup.
   std::optional<std::uint64_t> lease_below(std::uint64_t limit);
 
   // Async, before the first regroup and lease. The batches to do are `open` and those from `next`.
@@ -213,6 +215,7 @@ class KVStore {
   // program keeps outside the keys. It may be of any size. A name has up to 100 letters, digits,
   // dots, dashes and underscores, and belongs to one worker, so what all have is written by one.
   // The bytes are copied. The call waits for the checkpoint before, and while 256 MiB are unsent.
+  // With local steps there is no such limit, since their links are slow.
   void write_state(const std::string& name, std::span<const std::byte> bytes);
   // An option of the job that is in vain unless the program takes checkpoints, or "".
   std::string checkpoint_option() const;

@@ -1,7 +1,7 @@
 #pragma once
 
 // What a training loop may tell the scheduler, which merges the workers' accounts into the log,
-// metrics.jsonl and summary.json. Every worker makes the same reports, except that in async mode a
+// metrics.jsonl and summary.json. Every worker makes the same reports, except that a leased
 // step is reported only by the worker that took it.
 
 #include <chrono>
@@ -18,6 +18,15 @@ struct Setting {
   bool local = false;  // may differ between workers; worker 0's is shown
 };
 
+// Of a program whose workers take steps of their own between their exchanges.
+struct LocalStepsDescription {
+  std::uint64_t period = 0;  // the steps in which each weight is exchanged once; zero: every step
+  std::string wire_type;     // such as "int4"
+  // The workers have no step in common, though the store is a sync one. As in async mode, a step is
+  // then one worker's batch, from KVStore::lease_below.
+  bool leased = false;
+};
+
 struct RunDescription {
   std::vector<Setting> settings;
   std::vector<std::string> warnings;
@@ -27,13 +36,15 @@ struct RunDescription {
   bool loader_only = false;       // the steps time the input, and train nothing
   // This program's words in the scheduler's advice, where "{}" stands for a number. The phrases
   // "async", "wire-dtype", "transport", "loader", "threads", "pack" and "cache" follow "with", and
-  // "staleness" names that bound. "overlap" is a sentence for a job that its network holds up, and
-  // "other-model" one for a checkpoint that does not fit. Any that is missing is in general words.
+  // so does "local-steps". "staleness" names that bound. "overlap" is a sentence for a job that its
+  // network holds up, and "other-model" one for a checkpoint that does not fit. Any that is missing
+  // is in general words.
   std::map<std::string, std::string> phrases;
   // Keys are made as training goes. A joiner may then enter before it has made the job's inits,
   // and makes them alone afterwards, before any new one. The first worker present stands in for
   // worker 0.
   bool lazy_keys = false;
+  LocalStepsDescription local_steps;
 };
 
 // The summary takes "accuracy" and "cross-entropy" from these.

@@ -11,7 +11,6 @@
 namespace paceline {
 namespace {
 
-constexpr std::uint64_t kMostUnsentBytes = std::uint64_t{256} << 20;
 constexpr std::size_t kStatePieceBytes = kChunksPerCheckpointPart * kChunkElements * sizeof(float);
 
 wire::CheckpointContents contents_of(const std::vector<States>& parts) {
@@ -66,7 +65,7 @@ void CheckpointSender::write_state(std::uint64_t number, const std::string& name
   JobStatus& status = job_->status();
   std::uint64_t& size = sizes_[name];
   do {
-    const std::uint64_t needed = queued_ - std::min(queued_, kMostUnsentBytes);
+    const std::uint64_t needed = queued_ - std::min(queued_, most_unsent_);
     if (needed > 0 && !status.has_written(number, needed)) {
       wire::ToScheduler message;
       message.mutable_checkpoint()->set_number(number);

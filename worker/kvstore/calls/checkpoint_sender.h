@@ -21,6 +21,9 @@ class CheckpointSender {
  public:
   explicit CheckpointSender(JobConnection& job) : job_(&job) {}
 
+  // From now on write_state holds any amount in memory, and never waits for room.
+  void queue_without_limit() { most_unsent_ = UINT64_MAX; }
+
   // Blocks while much is unsent. Throws as JobStatus does.
   void write_state(std::uint64_t number, const std::string& name, std::span<const std::byte> bytes);
   void finish(std::uint64_t number, std::uint64_t step, std::string program_state,
@@ -31,6 +34,7 @@ class CheckpointSender {
   void enqueue(Packet<wire::ToScheduler> packet);
 
   JobConnection* job_;
+  std::uint64_t most_unsent_ = std::uint64_t{256} << 20;  // bytes
   std::uint64_t number_ = 0;
   std::uint64_t queued_ = 0;                    // bytes of that checkpoint, sent or not
   bool in_background_ = false;                  // some of it

@@ -64,6 +64,12 @@ void JobMembership::note_push() {
   job_->tell(std::move(message));
 }
 
+void JobMembership::note_local_steps(bool leased) {
+  const std::lock_guard lock(loop_);
+  sender_.queue_without_limit();
+  if (leased && !leases_ahead_) leases_ahead_ = std::make_unique<LeaseQueue>(*job_);
+}
+
 bool JobMembership::begin_step(std::uint64_t step) {
   const std::lock_guard lock(loop_);
   if (joining_) return false;
@@ -93,6 +99,7 @@ Terms JobMembership::regroup(std::uint64_t step, std::string state, bool defers_
   wire::Activity open;
   const std::uint64_t ended = describe_calls(open);
   const wire::Terms terms = job_->ask(std::move(message)).terms();
+  if (leases_ahead_) leases_ahead_->forget();
   {
     const std::lock_guard counting(counting_);
     const bool quiet = describe_calls(open) == ended && open.calls().empty();
@@ -109,7 +116,11 @@ Terms JobMembership::regroup(std::uint64_t step, std::string state, bool defers_
   return terms_of(terms);
 }
 
-std::optional<std::uint64_t> JobMembership::lease(std::optional<std::uint64_t> limit) const {
+std::optional<std::uint64_t> JobMembership::lease(std::optional<std::uint64_t> limit) {
+  if (leases_ahead_) {
+    if (!limit) fail("a job with leased local steps hands out only batches, through lease_below");
+    return leases_ahead_->take(*limit);
+  }
   if (limit && !job_->type().async) fail("only an async store leases batches");
   wire::ToScheduler message;
   wire::LeaseRequest& request = *message.mutable_lease_request();
@@ -119,8 +130,8 @@ std::optional<std::uint64_t> JobMembership::lease(std::optional<std::uint64_t> l
 }
 
 void JobMembership::start_leases(std::uint64_t next, std::span<const std::uint64_t> open) {
-  if (!job_->type().async) fail("only an async store leases batches");
   const std::lock_guard lock(loop_);
+  if (!job_->type().async && !leases_ahead_) fail("only an async store leases batches");
   next_arrival_.set_next_lease(next);
   next_arrival_.mutable_open_leases()->Assign(open.begin(), open.end());
 }

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -10,6 +11,7 @@
 
 #include "worker/kvstore/calls/checkpoint_sender.h"
 #include "worker/kvstore/calls/job_connection.h"
+#include "worker/kvstore/calls/lease_queue.h"
 #include "worker/kvstore/terms.h"
 
 namespace paceline {
@@ -33,11 +35,13 @@ class JobMembership {
     if (!regrouped_) note_push();
   }
 
+  void note_local_steps(bool leased);
+
   bool begin_step(std::uint64_t step);
   Terms regroup(std::uint64_t step, std::string state, bool defers_joiners);
 
   // With no limit, it always gives a number.
-  std::optional<std::uint64_t> lease(std::optional<std::uint64_t> limit) const;
+  std::optional<std::uint64_t> lease(std::optional<std::uint64_t> limit);
   void start_leases(std::uint64_t next, std::span<const std::uint64_t> open);
   void set_max_staleness(std::uint64_t updates);
 
@@ -72,6 +76,7 @@ class JobMembership {
   std::optional<std::uint64_t> max_staleness_;
   wire::Arrival next_arrival_;
   CheckpointSender sender_{*job_};
+  std::unique_ptr<LeaseQueue> leases_ahead_;  // with leased local steps
 };
 
 }  // namespace paceline

@@ -33,6 +33,11 @@ void JobReporter::describe(const RunDescription& description) {
   out.set_model_json(description.model_json);
   out.set_loader_only(description.loader_only);
   out.set_lazy_keys(description.lazy_keys);
+  if (const auto& [period, wire_type, leased] = description.local_steps; period > 0) {
+    out.mutable_local_steps()->set_period(period);
+    out.mutable_local_steps()->set_wire_type(wire_type);
+    out.mutable_local_steps()->set_leased(leased);
+  }
   for (const auto& [name, text] : description.phrases) {
     wire::Setting& added = *out.add_phrases();
     added.set_name(name);

@@ -63,6 +63,11 @@ wire::ToMember JobStatus::await_answer(wire::ToMember::BodyCase kind) {
   return answer;
 }
 
+bool JobStatus::has_answer(wire::ToMember::BodyCase kind) const {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::find(answers_, kind, &wire::ToMember::body_case) != answers_.end();
+}
+
 bool JobStatus::begin_step(std::uint64_t step) {
   for (std::unique_lock lock(mutex_);; changed_.wait(lock)) {
     throw_unless_running();

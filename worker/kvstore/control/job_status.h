@@ -27,6 +27,7 @@ class JobStatus {
 
   // The scheduler's next answer of that kind. Throws as above.
   wire::ToMember await_answer(wire::ToMember::BodyCase kind);
+  bool has_answer(wire::ToMember::BodyCase kind) const;
 
   // False if the worker must regroup first. Waits while the scheduler settles that. Throws as
   // above.

@@ -60,6 +60,7 @@ struct Flags : DataFlags {
   std::string kv_store;
   std::string transport = "auto";
   DType wire_dtype = DType::kFloat32;
+  int local_steps = 0;   // zero: every step is exchanged
   bool two_bit = false;  // --gc-type 2bit
   float gc_threshold = 0.5F;
   std::optional<std::uint64_t> max_staleness;

@@ -61,6 +61,7 @@ struct Accounts::State {
   void count(Wait cause, Time end) {
     if (end <= counted) return;
     add_span(kind_of(cause), counted, end, 0);
+    waited[static_cast<std::size_t>(cause)] += end - counted;
     idle.push_back({end});
     idle.back().causes[static_cast<std::size_t>(cause)] = end - std::exchange(counted, end);
     if (idle.size() <= kMostWaits) return;
@@ -106,6 +107,7 @@ struct Accounts::State {
   Time taken = Clock::now();
   std::uint64_t steps = 0;
 
+  ByCause waited{};       // since the start
   std::deque<Idle> idle;  // since the last step ended
   Time counted;           // no wait counts before this: it was counted, or the devices were at work
   int device_work = 0;
@@ -161,6 +163,11 @@ void Accounts::step_ended(Time when) {
   const std::lock_guard lock(state_->mutex);
   state_->ended = when;
   state_->steps_are_reported = true;
+}
+
+Seconds Accounts::waited(Wait cause) const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->waited[static_cast<std::size_t>(cause)];
 }
 
 std::shared_ptr<CallTimes> Accounts::begin_call(std::uint32_t first_key, bool pushes) {

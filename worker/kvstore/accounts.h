@@ -61,6 +61,9 @@ class Accounts : public std::enable_shared_from_this<Accounts> {
   // ended at `when`.
   void step_ended(Time when);
 
+  // All the waits for that cause that have ended so far.
+  Seconds waited(Wait cause) const;
+
   // The rest is for the store.
 
   void begin(int workers, int servers, bool trace);

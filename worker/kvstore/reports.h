@@ -82,6 +82,15 @@ struct SkippedSample {
   std::uint64_t samples = 1;  // that are lost there
 };
 
+// A worker's part of a whole batch, in a job whose shares follow the workers' speeds.
+struct WorkerShare {
+  int rank = 0;
+  std::uint64_t samples = 0;
+  bool capped = false;  // it has no room for more
+
+  bool operator==(const WorkerShare&) const = default;
+};
+
 // News of a worker's input, at any time. Workers need not make the same ones.
 struct InputReport {
   std::string activity;  // that takes long, such as building an index; empty: none any more
@@ -90,6 +99,9 @@ struct InputReport {
   std::vector<SkippedSample> skipped;
   std::uint64_t most_skipped = 0;  // with more than this over the whole job, it fails
   std::string limit_text = "no more are allowed.";  // ends that error, after "and"
+
+  std::vector<WorkerShare> shares;  // of all workers, told by one when they change
+  std::uint64_t shares_from = 0;    // the first step that had them
 };
 
 }  // namespace paceline

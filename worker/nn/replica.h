@@ -29,6 +29,7 @@ struct ReplicaOptions {
   int top_k = 0;       // 0: none
   bool trains = true;  // if not, there is no backward, and far less memory is needed
   DType type = DType::kFloat32;
+  int most_batch = 0;  // if it is more than `batch`, a pass may be as large as this
 };
 
 // What a replica prepares the kernel of that layer from.

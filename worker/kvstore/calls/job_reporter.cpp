@@ -89,6 +89,13 @@ void JobReporter::report(const InputReport& report) {
   }
   out.set_most_skipped(report.most_skipped);
   out.set_limit_text(report.limit_text);
+  for (const WorkerShare& share : report.shares) {
+    wire::WorkerShare& added = *out.add_shares();
+    added.set_rank(share.rank);
+    added.set_samples(share.samples);
+    added.set_capped(share.capped);
+  }
+  out.set_shares_from(report.shares_from);
   job_->tell(std::move(message));
 }
 

@@ -27,6 +27,7 @@ struct Flags : DataFlags {
   bool new_classifier = false;  // the last layer is not taken from `init_from`
 
   std::optional<int> batch_size;
+  bool balance = false;
   std::optional<std::uint64_t> num_epochs;
   std::optional<std::uint64_t> max_steps;
   std::uint64_t seed = 0;
@@ -53,6 +54,8 @@ struct Flags : DataFlags {
   bool gpus_from_slots = false;  // the launcher chose them
   int cpu_devices = 1;
   std::optional<double> paced_rate;  // images a second for the whole worker, on one paced device
+  // The rates that it changes to, by the number of passes that it has trained.
+  std::map<std::uint64_t, double> paced_changes;
   DType dtype = DType::kFloat32;
   std::optional<float> loss_scale;
   bool deterministic = false;

@@ -64,7 +64,7 @@ NetworkOptions choose_network(const Flags& flags, const RunContext& data) {
 // The schedule spans the plan's epochs, which --max-steps does not shorten.
 void choose_plan(const Flags& flags, const RunContext& job, Settings& settings) {
   const FamilyDefaults& defaults = defaults_for(settings.network.name);
-  settings.batch = flags.batch_size.value_or(defaults.batch);
+  settings.most_batch = settings.batch = flags.batch_size.value_or(defaults.batch);
   if (settings.batch < flags.devices()) {
     fail<UsageError>("--batch-size {} leaves some of the {} devices without a sample",
                      settings.batch, flags.devices());

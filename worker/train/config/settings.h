@@ -48,7 +48,8 @@ struct Preprocessing {
 struct Settings {
   NetworkOptions network;
   Preprocessing preprocessing;
-  int batch = 0;  // the most that a worker takes in one pass
+  int batch = 0;       // the most that a worker takes in one pass, if shares are equal
+  int most_batch = 0;  // that it has room for; more than `batch` only with --balance 1
   StepPlan plan;
   Optimizer optimizer;  // the schedule gives its rate
   Schedule schedule;

@@ -58,6 +58,7 @@ ARROWS = {
         "record": "job verdict telemetry/telemetry.h",
         "*": ANYTHING,
     },
+    "scheduler/job": {"grants": "effects.h", "*": "grants"},
     "server": {
         "collectives": "log_entry.h replication_log.h worker_table.h",
         "shard.h": "collectives",

@@ -10,11 +10,11 @@
 #include "scheduler/job/barrier.h"
 #include "scheduler/job/broken_links.h"
 #include "scheduler/job/departures.h"
+#include "scheduler/job/grants/step_grants.h"
 #include "scheduler/job/job_servers.h"
 #include "scheduler/job/progress_watch.h"
 #include "scheduler/job/shutdown.h"
 #include "scheduler/job/silence_watch.h"
-#include "scheduler/job/step_grants.h"
 
 namespace paceline {
 

@@ -7,9 +7,9 @@
 
 #include "scheduler/job/activity_words.h"
 #include "scheduler/job/barrier.h"
+#include "scheduler/job/grants/leases.h"
+#include "scheduler/job/grants/staleness_gate.h"
 #include "scheduler/job/job_config.h"
-#include "scheduler/job/leases.h"
-#include "scheduler/job/staleness_gate.h"
 
 namespace paceline {
 

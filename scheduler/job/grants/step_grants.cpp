@@ -1,4 +1,4 @@
-#include "scheduler/job/step_grants.h"
+#include "scheduler/job/grants/step_grants.h"
 
 #include <algorithm>
 #include <optional>

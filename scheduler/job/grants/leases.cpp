@@ -1,4 +1,4 @@
-#include "scheduler/job/leases.h"
+#include "scheduler/job/grants/leases.h"
 
 #include <utility>
 

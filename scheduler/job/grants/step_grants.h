@@ -1,8 +1,8 @@
 #pragma once
 
 #include "scheduler/job/effects.h"
-#include "scheduler/job/leases.h"
-#include "scheduler/job/staleness_gate.h"
+#include "scheduler/job/grants/leases.h"
+#include "scheduler/job/grants/staleness_gate.h"
 
 namespace paceline {
 

@@ -31,6 +31,7 @@ dependencies:
   - libwebp-base
   - nlohmann_json
   - onednn >=3
+  - openssl >=3
   - utfcpp
   - zlib
   - python >=3.10

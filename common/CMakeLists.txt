@@ -14,4 +14,7 @@ paceline_library(run OPTIMIZE 1
   PUBLIC paceline_common
   PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)
 
-paceline_library(transport SOURCES net link PUBLIC paceline_common PRIVATE cppzmq)
+paceline_library(transport
+  SOURCES net link
+  PUBLIC paceline_common
+  PRIVATE cppzmq OpenSSL::Crypto)

@@ -65,7 +65,7 @@ int scheduler_main(int argc, char** argv) {
                "seconds that a worker may hold up the job (0: no limit)");
   flags.toggle("--print-placement", recorder.print_placement, "list each key's bytes by server");
   flags.secret(secret);
-  flags.toggle("--encrypt", job.encrypted, "also what passes between workers and servers");
+  flags.encryption(job.encrypted);
   flags.toggle("--no-auth", no_auth, "listen beyond loopback without a secret");
   flags.toggle("--trace", job.trace, "write a timeline of all members, which Perfetto opens");
   flags.number("--metrics-port", telemetry.metrics_port, {0, 65535},
@@ -88,7 +88,8 @@ int scheduler_main(int argc, char** argv) {
   flags.number("--launcher-socket", launcher_socket, {3, 1e6}, "");
   if (!flags.parse(argc, argv)) return 0;
   if (job.workers == 0) fail<UsageError>("give the number of workers, as -n or DMLC_NUM_WORKER");
-  if (job.encrypted && secret.empty()) fail<UsageError>("--encrypt needs --secret-file");
+  // Without a secret, encryption cannot tell a peer from somebody who poses as it.
+  if (flags.given("--encrypt") && secret.empty()) fail<UsageError>("--encrypt needs --secret-file");
   if (job.min_workers > job.workers) {
     fail<UsageError>("--min-workers {} is more than the {} that the job starts with",
                      job.min_workers, job.workers);

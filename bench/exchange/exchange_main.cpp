@@ -151,8 +151,8 @@ int main(int argc, char** argv) {
     flags.choice("--transport", options.transport, {"auto", "tcp"}, "auto takes shared memory");
     flags.choice("--memory", options.memory, {"store", "own"},
                  "the store's, as the trainer uses, or the caller's, which is copied");
-    bool encrypt = false;  // the launcher takes it first
-    flags.toggle("--encrypt", encrypt, "what travels over TCP");
+    bool encrypt = true;  // the launcher takes it first
+    flags.encryption(encrypt);
     flags.toggle("--json", options.json, "print one line of JSON");
     if (flags.parse(argc, argv)) run(options);
     return 0;

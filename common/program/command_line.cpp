@@ -229,6 +229,18 @@ void CommandLine::secret(std::string& value) {
               [&value](const std::string& read) { value = read_secret_file(read); });
 }
 
+void CommandLine::encryption(bool& value) {
+  const auto add = [&](const char* name, bool wanted, const char* other, const std::string& help) {
+    const auto set = [this, &value, wanted, other] {
+      if (given(other)) fail<UsageError>("give --encrypt or --no-encrypt, not both");
+      value = wanted;
+    };
+    state_->list(state_->app.add_flag_callback(name, set, help), help);
+  };
+  add("--no-encrypt", false, "--encrypt", "send gradients and weights between hosts in clear");
+  add("--encrypt", true, "--no-encrypt", "encrypt them, which is the default");
+}
+
 void CommandLine::each(const std::string& names, std::vector<std::string>& values,
                        const std::string& help) {
   state_->add(names, "TEXT", help, [&values](const std::string& read) { values.push_back(read); })

@@ -66,6 +66,9 @@ class CommandLine {
   // --secret-file, whose text goes to `value`.
   void secret(std::string& value);
 
+  // --no-encrypt, and --encrypt, which asks for the default. Giving both is an error.
+  void encryption(bool& value);
+
   // Keeps every value of a repeated flag.
   void each(const std::string& names, std::vector<std::string>& values, const std::string& help);
 

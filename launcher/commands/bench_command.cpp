@@ -58,7 +58,7 @@ LaunchConfig launch_for_bench(const std::string& program, std::vector<std::strin
                  {"-n", "--num-workers", "-s", "--num-servers", "-H", "--hostfile", "--launcher",
                   "--ssh-command", "--sync-dst-dir", "--interface", "--port", "--secret-file",
                   "--env", "--env-worker", "--env-server", "--out", "--timeout", "--start-timeout"},
-                 {"--encrypt", "--overwrite"});
+                 {"--encrypt", "--no-encrypt", "--overwrite"});
   line.insert(line.begin(), fmt::format("--num-workers={}", workers));
   line.push_back(program);
   line.insert(line.end(), words.begin(), words.end());

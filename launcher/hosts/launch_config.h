@@ -52,7 +52,7 @@ struct LaunchConfig {
   std::uint16_t port = 0;  // the first of the job's; zero: any
   std::string secret_file;
   std::string secret;  // empty: a new one
-  bool encrypt = false;
+  bool encrypt = true;
 
   std::string out;  // empty: a new directory under runs/
   bool overwrite = false;

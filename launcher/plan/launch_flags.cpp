@@ -67,7 +67,8 @@ void check_join(const LaunchConfig& config, const CommandLine& flags) {
       {"-s", config.servers != 0},
       {"--out", !config.out.empty() || config.overwrite},
       {"--port", config.port != 0},
-      {"--encrypt", config.encrypt},
+      {"--encrypt", flags.given("--encrypt")},
+      {"--no-encrypt", !config.encrypt},
       {"--secret-file", flags.given("--secret-file")},
       {"--timeout", flags.given("--timeout")},
       {"--step-timeout", config.step_timeout.has_value()},
@@ -185,7 +186,7 @@ std::optional<LaunchConfig> parse_job_flags(CommandLine& flags,
   }
   flags.text("--interface", config.interface, "such as ib0 or 10.0.0.0/24 (DMLC_INTERFACE)");
   flags.number("--port", config.port, {1, 65535}, "the scheduler's; the servers' follow it");
-  flags.toggle("--encrypt", config.encrypt, "also what passes between workers and servers");
+  flags.encryption(config.encrypt);
   flags.path("--secret-file", config.secret_file,
              "in place of a new secret (PACELINE_SECRET_FILE)");
   if (places) refuse_foreign_placement_flags(flags);

@@ -164,7 +164,7 @@ Command scheduler_command(const JobPlan& plan, int listener,
                   .inherited_fd = listener,
                   .takes_input = true};
   for (const auto& [flag, on] : {std::pair{"--print-placement", config.print_placement},
-                                 {"--encrypt", config.encrypt},
+                                 {"--no-encrypt", !config.encrypt},
                                  {"--trace", config.trace},
                                  {"--await-workers", config.awaits_workers()}}) {
     if (on) command.arguments.emplace_back(flag);

@@ -18,8 +18,8 @@ struct JobConfig {
   Seconds start_timeout{300};      // how long members have to join
   // That holds for servers alone, since a launcher says when a worker's command has ended.
   bool awaits_workers = false;
-  std::uint64_t id = 1;    // tells this job's messages from another's; not zero
-  bool encrypted = false;  // between workers and servers
+  std::uint64_t id = 1;   // tells this job's messages from another's; not zero
+  bool encrypted = true;  // between workers and servers
   // Whether a member that goes before the start may be replaced, as by a service manager.
   bool keeps_ranks_open = false;
   std::string address;  // where the scheduler listens, for messages

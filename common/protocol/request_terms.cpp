@@ -18,6 +18,7 @@ void check_codings(const wire::Request& request) {
   const wire::Coding target = request.target().type();
   for (const wire::Coding coding : {request.coding(), request.reply_coding(), source, target}) {
     if (!wire::Coding_IsValid(coding)) fail("unknown coding {}", static_cast<int>(coding));
+    if (has_blocks(static_cast<Coding>(coding))) fail("int8 and int4 are only for local steps");
   }
   if (request.reply_coding() == wire::TWO_BIT) fail("a reply cannot be 2bit");
   if (source == wire::TWO_BIT || target == wire::TWO_BIT) {
@@ -48,6 +49,9 @@ RequestTerms read_terms(const wire::Request& request, int worker) {
   check_codings(request);
   const bool pushes = kind == wire::Request::PUSH || kind == wire::Request::PUSH_PULL;
   if (pushes && request.array() != wire::Request::VALUES) fail("only values can be pushed");
+  if (pushes && request.optimizer().rule() == wire::Optimizer::OUTER_STEP) {
+    fail("the outer step is only for local steps");
+  }
   return {.worker = worker,
           .contributors = 1 + static_cast<int>(request.stands_in_for()),
           .priority = request.priority(),

@@ -8,7 +8,7 @@
 
 namespace paceline {
 
-static_assert(static_cast<int>(UpdateRule::kTorchAdam) == wire::Optimizer::TORCH_ADAM);
+static_assert(static_cast<int>(UpdateRule::kOuterStep) == wire::Optimizer::OUTER_STEP);
 static_assert(static_cast<int>(DType::kBFloat16) == wire::Key::BFLOAT16);
 
 wire::Optimizer to_wire(const Optimizer& optimizer) {

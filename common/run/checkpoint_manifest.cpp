@@ -23,9 +23,9 @@ constexpr const char* kFormat = "paceline-checkpoint";
 constexpr std::uint64_t kMostManifestBytes = std::uint64_t{256} << 20;
 constexpr int kDeepest = 16;
 // In the order of UpdateRule.
-constexpr std::array kRules = {"assign",          "sgd",       "nag", "adam", "adamw",
-                               "running-average", "torch-adam"};
-static_assert(kRules.size() == static_cast<std::size_t>(UpdateRule::kTorchAdam) + 1);
+constexpr std::array kRules = {"assign",          "sgd",        "nag",       "adam", "adamw",
+                               "running-average", "torch-adam", "outer-step"};
+static_assert(kRules.size() == static_cast<std::size_t>(UpdateRule::kOuterStep) + 1);
 
 std::string hex(std::uint32_t crc) { return fmt::format("{:08x}", crc); }
 

@@ -246,7 +246,17 @@ HWY_EXPORT(pack_values);
 HWY_EXPORT(unpack_values);
 
 std::string_view name_of(Coding coding) {
+  if (has_blocks(coding)) return coding == Coding::kInt8 ? "int8" : "int4";
   return coding == Coding::kTwoBit ? "2bit" : name_of(static_cast<DType>(coding));
+}
+
+Coding parse_wire_type(std::string_view name) {
+  using enum Coding;
+  for (const Coding coding : {kFloat32, kFloat16, kBFloat16, kInt8, kInt4}) {
+    if (name == name_of(coding)) return coding;
+  }
+  fail<UsageError>("there is no wire type '{}'. Choose float32, float16, bfloat16, int8 or int4.",
+                   name);
 }
 
 bool encode(std::span<const float> values, DType type, std::span<float> words) {

@@ -12,16 +12,29 @@
 
 namespace paceline {
 
-// The first three have the numbers of DType.
-enum class Coding : std::uint8_t { kFloat32, kFloat16, kBFloat16, kTwoBit };
+// The first three have the numbers of DType. The last two are those of block_codec.h.
+enum class Coding : std::uint8_t { kFloat32, kFloat16, kBFloat16, kTwoBit, kInt8, kInt4 };
 
 constexpr Coding coding_of(DType type) { return static_cast<Coding>(type); }
 
-// "float32", "float16", "bfloat16" or "2bit".
+// "float32", "float16", "bfloat16", "2bit", "int8" or "int4".
 std::string_view name_of(Coding coding);
+
+// For local steps: any of those but "2bit". Throws UsageError for another name.
+Coding parse_wire_type(std::string_view name);
+
+constexpr bool has_blocks(Coding coding) {
+  return coding == Coding::kInt8 || coding == Coding::kInt4;
+}
+
+inline constexpr std::uint64_t kBlockElements = 128;  // that share a scale
 
 constexpr std::uint64_t coded_words(Coding coding, std::uint64_t elements) {
   if (coding == Coding::kFloat32) return elements;
+  if (has_blocks(coding)) {
+    const std::uint64_t blocks = (elements + kBlockElements - 1) / kBlockElements;
+    return (blocks + 1) / 2 + blocks * kBlockElements / (coding == Coding::kInt8 ? 4 : 8);
+  }
   return coding == Coding::kTwoBit ? (elements + 15) / 16 : (elements + 1) / 2;
 }
 

@@ -83,6 +83,12 @@ DType parse_dtype(std::string_view name) {
   for (const DType type : kTypes) {
     if (name == name_of(type)) return type;
   }
+  if (name == "int8" || name == "int4") {
+    fail<UsageError>(
+        "{} is a wire type only for local steps, whose differences it can carry.\n  Add "
+        "--local-steps H, or choose float32, float16 or bfloat16.",
+        name);
+  }
   fail<UsageError>("there is no type '{}'. Choose float32, float16 or bfloat16.", name);
 }
 

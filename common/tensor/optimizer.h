@@ -13,6 +13,7 @@ enum class UpdateRule : std::uint8_t {
   kAdamW,           // PyTorch's: moments of g; w shrinks by lr * wd
   kRunningAverage,  // w = momentum * w + (1 - momentum) * g
   kTorchAdam,       // PyTorch's: moments of d; epsilon is added after the bias correction
+  kOuterStep,       // of local steps, and not for pushes; see outer_step.h
 };
 
 constexpr bool is_adam(UpdateRule rule) {

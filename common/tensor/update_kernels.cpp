@@ -63,6 +63,8 @@ void update_arrays(const UpdateStep& shared_step, const UpdateArrays& arrays) {
     case UpdateRule::kAssign:
       std::copy_n(g, n, w);
       break;
+    case UpdateRule::kOuterStep:  // no push can ask for it
+      break;
     case UpdateRule::kRunningAverage:
       for (std::size_t i = 0; i < n; ++i) w[i] = running_average_rule(o, w[i], g[i]);
       break;

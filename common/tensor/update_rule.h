@@ -44,6 +44,7 @@ constexpr int state_arrays(const Optimizer& optimizer) {
     case UpdateRule::kAdam:
     case UpdateRule::kAdamW:
     case UpdateRule::kTorchAdam:
+    case UpdateRule::kOuterStep:
       return 2;
     case UpdateRule::kAssign:
     case UpdateRule::kRunningAverage:

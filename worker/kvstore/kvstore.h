@@ -22,6 +22,7 @@
 
 namespace paceline {
 
+class OuterCalls;
 class Telemetry;
 
 struct StoreConfig {
@@ -253,6 +254,12 @@ class KVStore {
   void abort(const std::string& cause) noexcept;
 
  private:
+  friend class LocalSteps;
+  // As `init`, for keys that take local steps. The workers must also agree on `options`. The result
+  // lives as long as the store.
+  OuterCalls& init_outer(std::span<const KeyInit> keys, const std::string& options);
+  void before_outer_push(const std::string& key);
+
   struct Impl;
   std::unique_ptr<Impl> impl_;
 };

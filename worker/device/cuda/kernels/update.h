@@ -132,6 +132,7 @@ struct Update {
       case UpdateRule::kRunningAverage:
         return running_average_rule(o, w, g);
       case UpdateRule::kAssign:
+      case UpdateRule::kOuterStep:
         break;
     }
     return g;

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "common/tensor/codec.h"
+#include "common/tensor/tensor_layout.h"
+
+namespace paceline {
+
+struct LocalTensor {
+  std::string name;     // of its key
+  TensorLayout layout;  // as in KeyInit, but the shape is needed
+  // Such as batch norm's running statistics: they travel in float32, and the shared values are the
+  // workers' weighted mean, so they never leave the range of those.
+  bool averaged = false;
+  bool saved = true;  // as in KeyInit
+};
+
+// All workers must agree. One fragment with no delay in float32 is plain DiLoCo.
+struct LocalOptions {
+  std::uint64_t period = 30;            // H: the steps between two rounds of a fragment
+  Coding wire_type = Coding::kFloat32;  // both ways; see parse_wire_type
+  float outer_rate = 0.7F;
+  float outer_momentum = 0.9F;             // Nesterov's
+  std::optional<std::uint64_t> fragments;  // at most `period`; none: chosen from it
+  // The steps from sending a fragment to merging it, at most `period`; none: chosen from the two
+  // above. Under a quorum a reply is merged when it has come.
+  std::optional<std::uint64_t> delay;
+  // None: a merge gives the new shared weights plus the progress made since sending. Otherwise it
+  // mixes: this share of the own weights, and the rest of the shared ones.
+  std::optional<float> own_share;
+};
+
+// With `fragments` and `delay` set. Throws UsageError for values that make no sense.
+LocalOptions completed(LocalOptions options);
+
+// Of completed options, in words that are equal for workers that agree.
+std::string describe(const LocalOptions& options);
+
+}  // namespace paceline

@@ -250,6 +250,19 @@ Ticket KVStore::overwrite(const Key& key, KeyArray array, TensorView value, Upda
   });
 }
 
+ResidentKey KVStore::resident(const Key& key) {
+  const KeyInfo& info = impl_->exchange.keys().resident(key);
+  ResidentKey found;
+  impl_->exchange.pipeline().visit_resident([&](ResidentKeys& keys) { found = keys.view(info); });
+  return found;
+}
+
+void KVStore::set_resident_updates(const Key& key, std::uint64_t updates) {
+  const KeyInfo& info = impl_->exchange.keys().resident(key);
+  impl_->exchange.pipeline().visit_resident(
+      [&](ResidentKeys& keys) { keys.set_updates(info, updates); });
+}
+
 void KVStore::wait_all() {
   impl_->exchange.pipeline().wait_all();
   impl_->job.collectives().wait_all();

@@ -125,6 +125,11 @@ class KVStore {
   Ticket overwrite(const Key& key, KeyArray array, TensorView value,
                    UpdateRule rule = UpdateRule::kAssign);
 
+  // In place of those two, for a key that lives on a device. Its arrays stay where they are, and
+  // the caller may read and write them, or set the count, while no call on the key is under way.
+  ResidentKey resident(const Key& key);
+  void set_resident_updates(const Key& key, std::uint64_t updates);
+
   // The next calls need no key. They return at once, go ahead of all pushes and pulls, and are over
   // the workers present, in async mode too. All workers make those of one name in the same order,
   // with the same size, type and options, or the job fails. So it does if a worker closes its store

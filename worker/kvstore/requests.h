@@ -10,6 +10,7 @@
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "common/tensor/optimizer.h"
 #include "common/tensor/tensor_layout.h"
@@ -84,6 +85,13 @@ struct PushPull {
   Values values;
   Outputs outputs;  // may be the values' own memory; none: only push
   PushOptions options;
+};
+
+// What a store holds of a key that lives on a device.
+struct ResidentKey {
+  // In float32: the values, and then the state of the optimizer that the key had at its init.
+  std::vector<MutableTensorView> arrays;
+  std::uint64_t updates = 0;  // that have made the state
 };
 
 enum class ReduceOp : std::uint8_t { kSum, kMin, kMax };

@@ -264,6 +264,13 @@ std::vector<KeyCall> KeyTable::pull(std::vector<Pull>&& bucket, int priority) co
   return calls;
 }
 
+const KeyInfo& KeyTable::resident(const Key& key) const {
+  const std::lock_guard lock(mutex_);
+  const KeyInfo& info = find(key, {}, {});
+  if (info.home == nullptr || info.count == 0) fail("key '{}' lives on no device", info.name);
+  return info;
+}
+
 KeyCall KeyTable::inspect(const Key& key, KeyArray array, MutableTensorView output) const {
   const std::lock_guard lock(mutex_);
   return make_call(require_on_servers(find(key, {}, {&output, 1})), {}, {output}, {.array = array});

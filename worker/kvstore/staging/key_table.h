@@ -52,6 +52,8 @@ class KeyTable {
 
   // It lives as long as the table.
   const KeyInfo& info(std::uint32_t number) const;
+  // Throws Error unless the key lives on a device.
+  const KeyInfo& resident(const Key& key) const;
 
   // What the store's calls of these names ask of each key.
   std::vector<KeyCall> pushpull(std::vector<PushPull>&& bucket) const;

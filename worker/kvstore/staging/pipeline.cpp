@@ -279,20 +279,27 @@ std::uint64_t Pipeline::describe(bool in_rounds, wire::Activity& report) {
   return in_rounds ? answered_pushes_ : 0;
 }
 
-std::vector<States> Pipeline::copy_state() {
-  const auto copy = std::make_shared<std::optional<std::vector<States>>>();
-  post(kAtOnce, [this, copy] {
-    std::vector<States> packets;
-    residuals_.copy_to(packets);
-    resident_.copy_to(packets);
+void Pipeline::visit_resident(const std::function<void(ResidentKeys&)>& visit) {
+  // A stage that has not begun when the job fails never does.
+  bool done = false;
+  post(kAtOnce, [&] {
+    visit(resident_);
     const std::lock_guard lock(mutex_);
-    *copy = std::move(packets);
+    done = true;
     changed_.notify_all();
   });
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return failure_ || copy->has_value(); });
+  changed_.wait(lock, [&] { return failure_ || done; });
   if (failure_) std::rethrow_exception(failure_);
-  return std::move(**copy);
+}
+
+std::vector<States> Pipeline::copy_state() {
+  std::vector<States> packets;
+  visit_resident([&](ResidentKeys& resident) {
+    residuals_.copy_to(packets);
+    resident.copy_to(packets);
+  });
+  return packets;
 }
 
 void Pipeline::restore_state(States states, std::function<void()> done) {

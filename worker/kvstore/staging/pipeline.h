@@ -74,6 +74,8 @@ class Pipeline final : public TransferListener {
   // Copies of this worker's share of a checkpoint: the residuals, and the keys that live on
   // devices. No call is under way. Blocks, and throws the job's failure.
   std::vector<States> copy_state();
+  // Calls `visit` on the pipeline's thread, and waits for that.
+  void visit_resident(const std::function<void(ResidentKeys&)>& visit);
 
   // Takes back a part of such a share, or of a server's, which it ignores unless the key lives on a
   // device. The key has been initialised, and has no call under way. `done` runs on the pipeline's

@@ -221,6 +221,19 @@ void ResidentKeys::copy_to(std::vector<States>& packets) {
   }
 }
 
+ResidentKey ResidentKeys::view(const KeyInfo& key) const {
+  const Resident& resident = keys_.at(key.number);
+  ResidentKey found{.updates = resident.under_rule};
+  for (std::size_t index = 0; index <= resident.state.size(); ++index)
+    found.arrays.emplace_back(resident.array(index), key.count, DType::kFloat32, key.home);
+  return found;
+}
+
+void ResidentKeys::set_updates(const KeyInfo& key, std::uint64_t updates) {
+  Resident& resident = keys_.at(key.number);
+  resident.updates = resident.under_rule = updates;
+}
+
 void ResidentKeys::restore(const KeyInfo& key, const States& states) {
   const wire::ChunkStates& header = states.header;
   if (header.chunks().empty()) return;

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "worker/kvstore/requests.h"
 #include "worker/kvstore/staging/chunk_states.h"
 #include "worker/kvstore/staging/device_lanes.h"
 #include "worker/kvstore/staging/key_call.h"
@@ -33,6 +34,9 @@ class ResidentKeys {
   // and no call is under way.
   void copy_to(std::vector<States>& packets);
   void restore(const KeyInfo& key, const States& states);
+
+  ResidentKey view(const KeyInfo& key) const;
+  void set_updates(const KeyInfo& key, std::uint64_t updates);
 
  private:
   struct Resident {

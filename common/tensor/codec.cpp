@@ -259,6 +259,12 @@ Coding parse_wire_type(std::string_view name) {
                    name);
 }
 
+std::vector<std::string> wire_type_names() {
+  std::vector<std::string> names = dtype_names();
+  names.insert(names.end(), {"int8", "int4"});
+  return names;
+}
+
 bool encode(std::span<const float> values, DType type, std::span<float> words) {
   require_sizes(coding_of(type), values.size(), words.size());
   if (type == DType::kFloat32) return round_to(values, type, words);

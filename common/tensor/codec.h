@@ -6,7 +6,9 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "common/tensor/dtype.h"
 
@@ -22,6 +24,7 @@ std::string_view name_of(Coding coding);
 
 // For local steps: any of those but "2bit". Throws UsageError for another name.
 Coding parse_wire_type(std::string_view name);
+std::vector<std::string> wire_type_names();
 
 constexpr bool has_blocks(Coding coding) {
   return coding == Coding::kInt8 || coding == Coding::kInt4;

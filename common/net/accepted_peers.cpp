@@ -25,6 +25,7 @@ std::size_t room_for_strangers() {
 AcceptedPeers::AcceptedPeers(zmq::context_t& context, ChannelInbox& inbox, FileDescriptor listener,
                              const Protection& protection, std::size_t expected_peers)
     : inbox_(&inbox),
+      protection_(protection),
       router_(context, "accepted"),
       most_idle_(expected_peers + room_for_strangers()) {
   if (!protection.secret.empty()) zap_handler_.emplace(context, router_.socket(), protection);
@@ -56,35 +57,65 @@ int AcceptedPeers::descriptor(const PeerId& name) const {
 }
 
 bool AcceptedPeers::read() {
-  std::optional<Router::Incoming> incoming = router_.read();
-  if (!incoming) return false;
-  const auto route = routes_.find(incoming->route);
+  std::optional<IncomingMessage> incoming = router_.read();
+  if (!incoming) {
+    forget_closed_arrivals();
+    return false;
+  }
+  const auto route = routes_.find(incoming->route());
   if (route == routes_.end()) {
     on_stranger(*incoming);
-  } else if (Peer& peer = *route->second;
-             peer.session.receive(*incoming, peer.name, *inbox_) == Receipt::kEnded) {
+    return true;
+  }
+  Peer& peer = *route->second;
+  const Receipt receipt = peer.session.receive(*incoming, peer.name, *inbox_);
+  if (receipt == Receipt::kEnded) {
     end(peer.name);
+  } else if (receipt == Receipt::kDamaged) {
+    damage_log_.warn(describe_damage(peer.liveness.host));
+    cut_off(peer.descriptor);
   }
   return true;
 }
 
 // The rest of what comes on an unknown route is from a connection that has been replaced.
-void AcceptedPeers::on_stranger(Router::Incoming& incoming) {
-  if (incoming.envelope && !incoming.envelope->greets()) return;
+void AcceptedPeers::on_stranger(IncomingMessage& incoming) {
+  const auto arrival = arrivals_.find(incoming.route());
+  if (protection_.encrypted && arrival == arrivals_.end()) {
+    if (!incoming.looks_sealed()) on_offer(incoming);
+    return;
+  }
+  Framing clear;
+  Framing& framing = protection_.encrypted ? arrival->second.framing : clear;
+  if (framing.damaged()) return;
+  const std::optional<Unpacked> message = framing.read(incoming);
+  if (!message || !message->envelope) return refuse(incoming.descriptor());
+  if (message->envelope->greets()) on_greeting(*message->envelope, incoming, framing);
+}
+
+void AcceptedPeers::on_offer(const IncomingMessage& incoming) {
+  read_events();
+  const int descriptor = incoming.descriptor();
+  const auto open = connections_.find(descriptor);
+  if (open == connections_.end()) return;
+  const auto answer =
+      answer_offer(protection_, {name_of_local_connection(descriptor)}, incoming.bare());
+  if (!answer) return refuse(descriptor);
+  if (!router_.write(incoming.route(), OutgoingMessage::bare(answer->message))) return;
+  arrivals_[incoming.route()] = {Framing(answer->keys), descriptor, open->second.number};
+}
+
+void AcceptedPeers::on_greeting(const Envelope& greeting, const IncomingMessage& incoming,
+                                Framing& framing) {
   // Events name a descriptor, messages a route, and descriptors are used again. Catching up on
   // events first keeps the end of an earlier connection from being taken for this one's.
   read_events();
-  if (!incoming.envelope) {
-    const auto open = connections_.find(incoming.descriptor);
-    if (open == connections_.end() || open->second.cut_off) return;
-    inbox_->events.push_back({LinkEvent::Kind::kRefused, open->second.address});
-    return cut_off(incoming.descriptor);
-  }
-  const Envelope& greeting = *incoming.envelope;
   const bool resumes = greeting.kind == Envelope::Kind::kResume;
   const bool known = sessions_.contains(greeting.session);
   if (!known && resumes) {
-    router_.write(incoming.route, {Envelope::Kind::kUnknown, greeting.connection});
+    OutgoingMessage answer = framing.pack({Envelope::Kind::kUnknown, greeting.connection});
+    answer.seal_all();
+    router_.write(incoming.route(), std::move(answer));
     return;
   }
   if (!known) {
@@ -94,14 +125,32 @@ void AcceptedPeers::on_stranger(Router::Incoming& incoming) {
   }
   Peer& peer = *sessions_.at(greeting.session);
   const std::string old_route = peer.session.route();
-  if (peer.session.receive(incoming, peer.name, *inbox_) != Receipt::kConnected) {
+  if (!peer.session.accept(greeting, incoming.route(), framing)) {
     if (!known) hang_up(PeerId(peer.name));
     return;
   }
+  arrivals_.erase(incoming.route());
   routes_.erase(old_route);
-  routes_[incoming.route] = &peer;
-  attach(peer, incoming.descriptor, greeting.liveness_port);
+  routes_[incoming.route()] = &peer;
+  attach(peer, incoming.descriptor(), greeting.liveness_port);
   if (known) inbox_->events.push_back({LinkEvent::Kind::kUp, peer.name, resumes});
+}
+
+void AcceptedPeers::refuse(int descriptor) {
+  read_events();
+  const auto open = connections_.find(descriptor);
+  if (open == connections_.end() || open->second.cut_off || open->second.peer != nullptr) return;
+  inbox_->events.push_back({LinkEvent::Kind::kRefused, open->second.address});
+  cut_off(descriptor);
+}
+
+// Only when there is nothing to read, since a connection's last words may follow the news of its
+// end.
+void AcceptedPeers::forget_closed_arrivals() {
+  std::erase_if(arrivals_, [this](const auto& each) {
+    const auto open = connections_.find(each.second.descriptor);
+    return open == connections_.end() || open->second.number != each.second.connection;
+  });
 }
 
 void AcceptedPeers::attach(Peer& peer, int descriptor, std::uint16_t liveness_port) {
@@ -157,7 +206,8 @@ void AcceptedPeers::advance(Seconds now, bool has_events) {
 }
 
 void AcceptedPeers::tick() {
-  for (auto& [name, peer] : peers_) peer.session.tick();
+  for (auto& [name, peer] : peers_) peer.session.tick(peer.descriptor);
+  cut_off_floods();
 }
 
 bool AcceptedPeers::seems_gone(Peer& peer, Watch& watch) {
@@ -245,6 +295,25 @@ void AcceptedPeers::cut_off_strangers() {
     const auto [number, descriptor] = *silent.begin();
     const auto open = connections_.find(descriptor);
     if (open != connections_.end() && open->second.number == number) cut_off(descriptor);
+  }
+}
+
+// A ticket that was overheard at another job with the same secret passes the handshake once, and
+// ZeroMQ would keep all of a message that never ends.
+void AcceptedPeers::cut_off_floods() {
+  // More than a kernel holds, so the greeting of a peer that has sent as much can be read.
+  constexpr std::uint64_t kMostBytesBeforeGreeting = std::uint64_t{32} << 20;
+  std::map<int, std::uint64_t> floods;
+  for (const auto& [descriptor, connection] : connections_) {
+    if (connection.peer == nullptr && !connection.cut_off &&
+        count_received_bytes(descriptor) > kMostBytesBeforeGreeting) {
+      floods[descriptor] = connection.number;
+    }
+  }
+  while (!floods.empty() && read()) continue;
+  for (const auto& [descriptor, number] : floods) {
+    const auto open = connections_.find(descriptor);
+    if (open != connections_.end() && open->second.number == number) refuse(descriptor);
   }
 }
 

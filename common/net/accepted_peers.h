@@ -8,6 +8,7 @@
 #include "common/net/handshake.h"
 #include "common/net/port_probe.h"
 #include "common/net/routed_session.h"
+#include "common/net/stray_log.h"
 
 namespace paceline {
 
@@ -58,7 +59,18 @@ class AcceptedPeers {
     bool cut_off = false;
   };
 
-  void on_stranger(Router::Incoming& incoming);
+  // An encrypted connection that has its keys, and has yet to greet.
+  struct Arrival {
+    Framing framing;
+    int descriptor = -1;
+    std::uint64_t connection = 0;  // its number
+  };
+
+  void on_stranger(IncomingMessage& incoming);
+  void on_offer(const IncomingMessage& incoming);
+  void on_greeting(const Envelope& greeting, const IncomingMessage& incoming, Framing& framing);
+  void refuse(int descriptor);
+  void forget_closed_arrivals();
   void attach(Peer& peer, int descriptor, std::uint16_t liveness_port);
   void detach(Peer& peer);
   void watch(Peer& peer);
@@ -68,8 +80,10 @@ class AcceptedPeers {
   void read_events();
   void cut_off(int descriptor);
   void cut_off_strangers();
+  void cut_off_floods();
 
   ChannelInbox* inbox_;
+  Protection protection_;
   std::optional<ZapHandler> zap_handler_;
   Router router_;
   std::size_t most_idle_;  // connections without a peer, and likewise peers without a connection
@@ -78,10 +92,12 @@ class AcceptedPeers {
   std::map<PeerId, Peer> peers_;
   std::map<SessionId, Peer*> sessions_;
   std::map<std::string, Peer*> routes_;
+  std::map<std::string, Arrival> arrivals_;  // by route
   std::map<PeerId, Watch> watches_;
   std::map<int, Connection> connections_;  // that are open, by descriptor
   std::uint64_t connections_made_ = 0;
   std::uint64_t peers_made_ = 0;
+  StrayLog damage_log_;
   bool refusing_ = false;  // the next connection to end has failed its handshake
 };
 

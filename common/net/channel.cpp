@@ -64,7 +64,8 @@ void Channel::set_patience(Seconds patience) { state_->accepted.value().set_pati
 bool Channel::send(const PeerId& peer, const std::string& header, std::vector<Payload> payloads) {
   // The peer would close each connection that such a frame came on, for ever.
   for (const Payload& payload : payloads) {
-    invariant(payload.values.size_bytes() <= kMaxFrameBytes, "a payload is too large for a frame");
+    invariant(payload.values.size_bytes() + kTagBytes <= kMaxFrameBytes,
+              "a payload is too large for a frame");
   }
   RoutedSession* session = state_->session(peer);
   if (session != nullptr) session->send(header, std::move(payloads));

@@ -42,8 +42,9 @@ struct LinkEvent {
 };
 
 // Messages to and from many peers, which arrive once and in order. A connection that closes or
-// sticks is made again. A peer that is frozen or cut off causes no event, so the caller must judge
-// silence, and hang up on those that it gives up.
+// sticks is made again, and so is an encrypted one on which anything was changed. A peer that is
+// frozen or cut off causes no event, so the caller must judge silence, and hang up on those that it
+// gives up.
 //
 // It has ZeroMQ's I/O threads to itself, so that one channel's traffic never delays another's. For
 // one thread at a time, which must keep calling `wait` and `receive`. Nothing blocks but `wait`.
@@ -71,8 +72,8 @@ class Channel {
   // without a connection for this long. The default is a second.
   void set_patience(Seconds patience);
 
-  // Payloads, of at most a chunk each, are not copied. They are never read again once the peer has
-  // received them. Returns false if the peer has gone.
+  // Payloads, of at most a chunk each, are not copied except by the cipher. They are never read
+  // again once the peer has received them. Returns false if the peer has gone.
   bool send(const PeerId& peer, const std::string& header, std::vector<Payload> payloads = {});
 
   std::optional<Delivery> receive();

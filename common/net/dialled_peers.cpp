@@ -17,6 +17,8 @@ namespace {
 constexpr Seconds kLongestRedialPause{0.25};
 // After this, a connection that is not made is in doubt, and one that is made has held.
 constexpr Seconds kTimeToConnect{0.4};
+// A reset or a changed byte can spoil one handshake. A wrong secret spoils all.
+constexpr int kMostFailedHandshakes = 3;
 
 SessionId random_session_id() {
   SessionId id{};
@@ -73,12 +75,24 @@ void DialledPeers::connect(Peer& peer, Seconds now) {
   peer.probe.reset();
   peer.began = now;
   peer.address = unused_address(peer.endpoint);
-  const std::string route = std::to_string(++attempts_made_);
-  attempts_[peer.address] = routes_[route] = &peer;
+  peer.route = std::to_string(++attempts_made_);
+  attempts_[peer.address] = routes_[peer.route] = &peer;
   offer_proof(router_.socket(), peer.protection);
   router_.socket().set(zmq::sockopt::ipv6, peer.endpoint.host.find(':') != std::string::npos);
-  router_.connect(peer.address, route);
-  peer.session.dial(route, liveness_port_towards(peer.endpoint));
+  router_.connect(peer.address, peer.route);
+  if (!peer.protection.encrypted) greet(peer, {});
+}
+
+void DialledPeers::greet(Peer& peer, Framing framing) {
+  peer.greeted = true;
+  peer.session.dial(peer.route, std::move(framing), liveness_port_towards(peer.endpoint));
+}
+
+void DialledPeers::on_answer(Peer& peer, const IncomingMessage& answer) {
+  const std::optional<KeyOffer> offer = std::exchange(peer.offer, std::nullopt);
+  const auto keys = offer ? offer->settle(answer.bare()) : std::nullopt;
+  if (keys) return greet(peer, Framing(*keys));
+  on_refusal(peer);
 }
 
 // ZeroMQ's events and `disconnect` know a connection only by its address as we spelled it. Zeros
@@ -106,21 +120,29 @@ std::uint16_t DialledPeers::liveness_port_towards(const Endpoint& endpoint) {
 }
 
 bool DialledPeers::read() {
-  std::optional<Router::Incoming> incoming = router_.read();
+  std::optional<IncomingMessage> incoming = router_.read();
   if (!incoming) return false;
-  const auto route = routes_.find(incoming->route);
+  const auto route = routes_.find(incoming->route());
   if (route == routes_.end()) return true;
   Peer& peer = *route->second;
   peer.probe.reset();
+  if (!peer.greeted) {
+    on_answer(peer, *incoming);
+    return true;
+  }
   const bool established = peer.session.established();
   const Receipt receipt = peer.session.receive(*incoming, peer.name, *inbox_);
   if (receipt == Receipt::kEnded) {
     end(peer, established ? LinkEvent::Kind::kDown : LinkEvent::Kind::kRefused);
+  } else if (receipt == Receipt::kDamaged) {
+    damage_log_.warn(describe_damage(peer.endpoint.host));
+    try_again(peer, now_);
   } else if (receipt == Receipt::kMessage) {
     peer.setbacks = 0;
   } else if (receipt == Receipt::kConnected) {
-    peer.met = true;
-    if (peer.descriptor < 0) peer.descriptor = incoming->descriptor;
+    peer.met = peer.accepted = true;
+    peer.failed_handshakes = peer.stalled_handshakes = 0;
+    if (peer.descriptor < 0) peer.descriptor = incoming->descriptor();
     inbox_->events.push_back({LinkEvent::Kind::kUp, peer.name, established});
   }
   return true;
@@ -160,6 +182,11 @@ void DialledPeers::on_event(const Router::Event& event, Seconds now) {
     peer.probe.reset();
     peer.descriptor = event.descriptor;
     keep_queues_short(event.descriptor);
+    if (!peer.greeted) {
+      peer.offer.emplace(peer.protection,
+                         ConnectionEnd{name_of_local_connection(event.descriptor)});
+      router_.write(peer.route, OutgoingMessage::bare(peer.offer->message()));
+    }
   } else if (event.kind == ZMQ_EVENT_HANDSHAKE_SUCCEEDED) {
     peer.met = true;
   } else if ((event.kind & kHandshakeFailures) != 0) {
@@ -171,14 +198,27 @@ void DialledPeers::on_event(const Router::Event& event, Seconds now) {
 }
 
 void DialledPeers::on_failed_handshake(Peer& peer, int kind) {
-  // A listener that cannot decrypt our greeting just hangs up, which is also what a reset looks
-  // like. Only the first does so every time, and it cannot be one that has let us in before.
-  constexpr int kMostFailures = 3;
-  if (kind != ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL) {
-    end(peer, peer.met ? LinkEvent::Kind::kDown : LinkEvent::Kind::kRefused);
-  } else if (!peer.met && ++peer.failed_handshakes == kMostFailures) {
-    end(peer, LinkEvent::Kind::kRefused);
-  }
+  // A listener may just hang up on a stranger, which is also what a reset looks like. It cannot be
+  // one that has let us in before.
+  if (kind != ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL || !peer.met) on_refusal(peer);
+}
+
+void DialledPeers::on_refusal(Peer& peer) {
+  if (++peer.failed_handshakes < kMostFailedHandshakes) return try_again(peer, now_);
+  end(peer, peer.session.established() ? LinkEvent::Kind::kDown : LinkEvent::Kind::kRefused);
+}
+
+// As it does when bytes are cut out of it. A frozen listener sends nothing at all, and is awaited.
+bool DialledPeers::handshake_has_stalled(const Peer& peer, Seconds now) const {
+  constexpr Seconds kFirstPatience{4};
+  constexpr int kMostDoublings = 6;
+  // ZeroMQ would keep all of a message that never ends, from one who has yet to prove anything.
+  constexpr std::uint64_t kMostBytesBeforeAnswer = 64 << 10;
+  if (!peer.protection.encrypted || peer.accepted) return false;
+  const std::uint64_t bytes = count_received_bytes(peer.descriptor);
+  if (!peer.greeted && bytes > kMostBytesBeforeAnswer) return true;
+  const int factor = 1 << std::min(peer.stalled_handshakes, kMostDoublings);
+  return bytes > 0 && now - peer.began > factor * kFirstPatience;
 }
 
 void DialledPeers::try_again(Peer& peer, Seconds now) {
@@ -206,8 +246,13 @@ void DialledPeers::follow_probes(Seconds now) {
 void DialledPeers::tick(Seconds now) {
   for (auto& [address, port] : liveness_ports_) port.turn_away_callers();
   for (auto& [name, peer] : peers_) {
-    peer.session.tick();
+    peer.session.tick(peer.descriptor);
     if (peer.probe) continue;
+    if (handshake_has_stalled(peer, now)) {
+      ++peer.stalled_handshakes;
+      try_again(peer, now);
+      continue;
+    }
     const bool connected = peer.descriptor >= 0;
     const bool old = now - peer.began >= kTimeToConnect;
     if (connected ? is_stuck(peer.descriptor) : old) {
@@ -221,7 +266,9 @@ void DialledPeers::tick(Seconds now) {
 void DialledPeers::abandon_attempt(Peer& peer) {
   if (peer.address.empty()) return;
   peer.session.disconnect();
-  routes_.erase(peer.session.route());
+  peer.offer.reset();
+  peer.greeted = peer.accepted = false;
+  routes_.erase(peer.route);
   attempts_.erase(peer.address);
   abandoned_[std::exchange(peer.address, {})] = {std::exchange(peer.descriptor, -1)};
 }

@@ -8,6 +8,7 @@
 #include "common/net/liveness_port.h"
 #include "common/net/port_probe.h"
 #include "common/net/routed_session.h"
+#include "common/net/stray_log.h"
 
 namespace paceline {
 
@@ -45,13 +46,19 @@ class DialledPeers {
 
     // Of the present attempt to connect.
     std::string address;  // "" if there is none
+    std::string route;
     int descriptor = -1;
     Seconds began{0};
+    std::optional<KeyOffer> offer;  // until it is answered
+    bool greeted = false;           // the session has this connection
+    bool accepted = false;          // and the listener has said so
 
     std::optional<PortProbe> probe;  // while there is no attempt, or it is in doubt
     int setbacks = 0;                // since a connection last held, or brought a message
+    // Both since a connection was last accepted.
     int failed_handshakes = 0;
-    bool met = false;  // a handshake has succeeded
+    int stalled_handshakes = 0;
+    bool met = false;  // ZeroMQ's handshake has succeeded
   };
 
   // An attempt that ZeroMQ still has.
@@ -65,7 +72,11 @@ class DialledPeers {
   std::uint16_t liveness_port_towards(const Endpoint& endpoint);
   void read_events();
   void on_event(const Router::Event& event, Seconds now);
+  void greet(Peer& peer, Framing framing);
+  void on_answer(Peer& peer, const IncomingMessage& answer);
   void on_failed_handshake(Peer& peer, int kind);
+  void on_refusal(Peer& peer);
+  bool handshake_has_stalled(const Peer& peer, Seconds now) const;
   void try_again(Peer& peer, Seconds now);
   void follow_probes(Seconds now);
   void abandon_attempt(Peer& peer);
@@ -79,6 +90,7 @@ class DialledPeers {
   std::map<std::string, Peer*> routes_;           // the same, by route
   std::map<std::string, std::size_t> spellings_;  // how many each endpoint has had
   std::map<std::string, Abandoned> abandoned_;    // by address
+  StrayLog damage_log_;
   Seconds now_{0};
   std::uint64_t attempts_made_ = 0;
   // By local address. They close before the connections, which is when listeners ask.

@@ -1,17 +1,21 @@
 #include "common/net/endpoint.h"
 
+#include <linux/sockios.h>
 #include <linux/tcp.h>
 #include <netdb.h>
 #include <netinet/in.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <array>
 #include <climits>
 #include <cstring>
 #include <memory>
+#include <set>
 #include <string_view>
 
 #include "common/base/error.h"
+#include "common/net/interfaces.h"
 
 namespace paceline {
 namespace {
@@ -124,6 +128,36 @@ bool leaves_host(int socket) {
   SocketAddress own;
   return !peer.empty() && !is_loopback_address(peer) &&
          ::getsockname(socket, own.get(), &own.size) == 0 && numeric(own).host != peer;
+}
+
+std::string name_of_local_connection(int socket) {
+  std::array<SocketAddress, 2> ends;
+  if (leaves_host(socket) || ::getsockname(socket, ends[0].get(), &ends[0].size) != 0 ||
+      ::getpeername(socket, ends[1].get(), &ends[1].size) != 0) {
+    return "";
+  }
+  std::set<std::string> words;
+  for (const SocketAddress& end : ends) {
+    if (end.storage.ss_family != AF_INET && end.storage.ss_family != AF_INET6) return "";
+    Endpoint endpoint = numeric(end);
+    // An IPv6 listener sees IPv4 addresses so.
+    constexpr std::string_view kMapped = "::ffff:";
+    if (endpoint.host.starts_with(kMapped)) endpoint.host.erase(0, kMapped.size());
+    words.insert(endpoint.text());
+  }
+  return fmt::format("{} {} {}", *words.begin(), *words.rbegin(), loopback_identity());
+}
+
+std::uint64_t count_received_bytes(int socket) {
+  tcp_info info{};
+  socklen_t size = sizeof(info);
+  ::getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size);
+  return info.tcpi_bytes_received;
+}
+
+bool is_drained(int socket) {
+  int held = 0;
+  return ::ioctl(socket, SIOCOUTQ, &held) == 0 && held == 0;
 }
 
 bool is_stuck(int socket) {

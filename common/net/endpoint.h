@@ -49,6 +49,16 @@ std::string peer_address(int socket);
 // Whether a connection is open, and its ends are on two hosts.
 bool leaves_host(int socket);
 
+// If a connection stays on this host: its two ends and the network that they are in, in words that
+// are the same at both. A tunnel or a proxy makes two connections, with two names. Otherwise "".
+std::string name_of_local_connection(int socket);
+
+// Zero if the kernel does not tell.
+std::uint64_t count_received_bytes(int socket);
+
+// Whether a connection is open, and the other host has taken all that was written to it.
+bool is_drained(int socket);
+
 // Whether the other host has left several retransmissions in a row unanswered. That of a frozen
 // process answers.
 bool is_stuck(int socket);

@@ -18,20 +18,11 @@ constexpr std::size_t kNonceBytes = 16;
 // The frames of a ZAP request, as ZeroMQ's RFC 27 has them.
 enum Field : std::uint8_t { kRequestId = 1, kMechanism = 5, kCredentials };
 
-KeyPair listener_keys(const Protection& protection) {
-  return KeyPair::derive(protection.secret, "listener at " + protection.listener);
-}
-
-KeyPair visitor_keys(const Protection& protection) {
-  return KeyPair::derive(protection.secret, "visitor at " + protection.listener);
-}
-
+// Two ends that disagree about encryption do not get past the handshake.
 Digest ticket(const Protection& protection, const std::string& nonce) {
-  return keyed_digest(protection.secret, "ticket for " + protection.listener + ": " + nonce);
-}
-
-void require_curve() {
-  if (::zmq_has("curve") == 0) fail("this ZeroMQ was built without CURVE, which secrets need");
+  return keyed_digest(protection.secret,
+                      fmt::format("{} ticket for {}: {}", protection.encrypted ? "sealed" : "clear",
+                                  protection.listener, nonce));
 }
 
 }  // namespace
@@ -39,13 +30,6 @@ void require_curve() {
 void offer_proof(zmq::socket_t& socket, const Protection& protection) {
   if (protection.secret.empty()) {
     socket.set(zmq::sockopt::plain_username, zmq::const_buffer());  // back to no mechanism
-  } else if (protection.encrypted) {
-    require_curve();
-    const KeyPair ours = visitor_keys(protection);
-    const KeyPair theirs = listener_keys(protection);
-    socket.set(zmq::sockopt::curve_serverkey, zmq::buffer(theirs.public_key));
-    socket.set(zmq::sockopt::curve_publickey, zmq::buffer(ours.public_key));
-    socket.set(zmq::sockopt::curve_secretkey, zmq::buffer(ours.private_key));
   } else {
     const std::string nonce = random_bytes(kNonceBytes);
     const Digest proof = ticket(protection, nonce);
@@ -57,9 +41,7 @@ void offer_proof(zmq::socket_t& socket, const Protection& protection) {
 class ZapHandler::State {
  public:
   State(zmq::context_t& context, const Protection& protection)
-      : protection_(protection),
-        visitor_(visitor_keys(protection).public_key),
-        questions_(context, zmq::socket_type::rep) {
+      : protection_(protection), questions_(context, zmq::socket_type::rep) {
     questions_.set(zmq::sockopt::linger, 0);
     questions_.bind("inproc://zeromq.zap.01");
     thread_ = std::thread([this] { run(); });
@@ -101,18 +83,14 @@ class ZapHandler::State {
   }
 
   bool admits(const std::vector<std::string>& request) {
-    if (protection_.encrypted) {
-      return request.size() == kCredentials + 1 && request[kMechanism] == "CURVE" &&
-             same_digest(visitor_, request[kCredentials]);
-    }
     // A ticket can be overheard, so it is good only once.
     return request.size() == kCredentials + 2 && request[kMechanism] == "PLAIN" &&
+           request[kCredentials].size() == kNonceBytes &&
            same_digest(ticket(protection_, request[kCredentials]), request.back()) &&
            spent_.insert(request[kCredentials]).second;
   }
 
   Protection protection_;
-  Digest visitor_;
   std::set<std::string> spent_;
   zmq::socket_t questions_;
   Wakeup closing_;
@@ -122,14 +100,7 @@ class ZapHandler::State {
 ZapHandler::ZapHandler(zmq::context_t& context, zmq::socket_t& socket, const Protection& protection)
     : state_(std::make_unique<State>(context, protection)) {
   socket.set(zmq::sockopt::zap_domain, "paceline");
-  if (protection.encrypted) {
-    require_curve();
-    const KeyPair keys = listener_keys(protection);
-    socket.set(zmq::sockopt::curve_server, true);
-    socket.set(zmq::sockopt::curve_secretkey, zmq::buffer(keys.private_key));
-  } else {
-    socket.set(zmq::sockopt::plain_server, true);
-  }
+  socket.set(zmq::sockopt::plain_server, true);
 }
 
 ZapHandler::~ZapHandler() = default;

@@ -1,6 +1,7 @@
 #pragma once
 
-// Sets ZeroMQ's sockets up to give and to demand a Protection's proof.
+// Sets ZeroMQ's sockets up to give and to demand a ticket, which proves a Protection's secret and
+// is good for one connection.
 
 #include <memory>
 

@@ -5,13 +5,13 @@
 
 namespace paceline {
 
-// How the connections to one listener prove the job's secret, in ZeroMQ's handshake. Both ends need
-// the same.
+// How the connections to one listener are protected. Both ends need the same.
 struct Protection {
-  std::string secret;    // empty: anybody may connect
+  // Strangers are refused in ZeroMQ's handshake. Empty: anybody may connect.
+  std::string secret;
   std::string listener;  // its name, so that a proof is of no use at another
-  // CURVE, with keys derived from the secret. Otherwise a ticket that is good for one connection.
-  bool encrypted = false;
+  // Without a secret, this still hides the traffic from whoever only listens.
+  bool encrypted = true;
 
   static Protection of_scheduler(const std::string& secret) { return {secret, "scheduler", true}; }
 

@@ -1,6 +1,9 @@
 #include "common/net/routed_session.h"
 
+#include <bit>
 #include <utility>
+
+#include "common/protocol/chunk_layout.h"
 
 namespace paceline {
 namespace {
@@ -12,11 +15,14 @@ constexpr std::size_t kBytesToAcknowledgeSoon = std::size_t{64} << 10;
 constexpr int kTicksOfSoon = 2;
 // Longer than between heartbeats, which then suffice.
 constexpr int kMostIdleTicks = 6;
+// By then a peer that runs has long acknowledged.
+constexpr std::uint64_t kTicksOfStall = 16;
 
 }  // namespace
 
-void RoutedSession::dial(std::string route, std::uint16_t liveness_port) {
+void RoutedSession::dial(std::string route, Framing framing, std::uint16_t liveness_port) {
   route_ = std::move(route);
+  framing_ = std::move(framing);
   liveness_port_ = liveness_port;
   session_.dial();
   flush();
@@ -32,26 +38,57 @@ void RoutedSession::acknowledge() {
   flush();
 }
 
-Receipt RoutedSession::receive(Router::Incoming& incoming, const PeerId& peer,
-                               ChannelInbox& inbox) {
+bool RoutedSession::accept(const Envelope& greeting, const std::string& route, Framing& framing) {
+  if (session_.receive(greeting) != Receipt::kConnected) return false;
+  route_ = route;
+  framing_ = std::move(framing);
+  stalled_ticks_ = 0;
+  flush();
+  return true;
+}
+
+Receipt RoutedSession::receive(IncomingMessage& incoming, const PeerId& peer, ChannelInbox& inbox) {
+  if (framing_.damaged()) return Receipt::kNothing;
+  std::optional<Unpacked> message = framing_.read(incoming);
+  if (!message) return Receipt::kDamaged;
   const Receipt receipt =
-      incoming.envelope ? session_.receive(*incoming.envelope) : Receipt::kEnded;
+      message->envelope ? session_.receive(*message->envelope) : Receipt::kEnded;
   if (receipt == Receipt::kConnected) {
-    route_ = incoming.route;
+    stalled_ticks_ = 0;
     flush();
   } else if (receipt == Receipt::kMessage) {
-    bytes_received_ += incoming.header.size();
-    for (const Payload& payload : incoming.payloads) bytes_received_ += payload.values.size_bytes();
-    inbox.deliveries.push_back({peer, std::move(incoming.header), std::move(incoming.payloads)});
+    bytes_received_ += message->header.size();
+    for (const Payload& payload : message->payloads) bytes_received_ += payload.values.size_bytes();
+    inbox.deliveries.push_back({peer, std::move(message->header), std::move(message->payloads)});
     if (bytes_received_ >= kBytesToAcknowledgeAtOnce) acknowledge();
   }
   return receipt;
 }
 
-void RoutedSession::tick() {
+void RoutedSession::tick(int descriptor) {
+  flush_out_stall(descriptor);
   if (!session_.owes_acknowledgement()) return;
   const int most = bytes_received_ >= kBytesToAcknowledgeSoon ? kTicksOfSoon : kMostIdleTicks;
   if (++idle_ticks_ >= most) acknowledge();
+}
+
+// If bytes were cut out of the last frames, or a length was raised, the peer waits for the rest and
+// sees no damage. Padding longer than any frame makes it see. Unlike a new connection, that costs a
+// peer that is merely frozen or busy nothing.
+void RoutedSession::flush_out_stall(int descriptor) {
+  const bool moved = std::exchange(stalled_at_, session_.acknowledged()) != session_.acknowledged();
+  if (moved || !framing_.seals_payloads() || !session_.awaits_acknowledgement()) {
+    stalled_ticks_ = 0;
+    return;
+  }
+  if (!is_drained(descriptor)) return;
+  if (++stalled_ticks_ < kTicksOfStall || !std::has_single_bit(stalled_ticks_)) return;
+  session_.acknowledge();
+  const auto outgoing = session_.next();
+  if (!outgoing) return;
+  const std::vector<float> zeros(kChunkElements);
+  std::vector<Payload> padding(kMaxFrameBytes / sizeof(float) / zeros.size() + 1, {zeros, nullptr});
+  if (!write(outgoing->envelope, {}, padding)) session_.disconnect();
 }
 
 void RoutedSession::flush() {
@@ -60,13 +97,19 @@ void RoutedSession::flush() {
     envelope.session = id_;
     envelope.liveness_port = liveness_port_;
     Packet<std::string>* message = outgoing->message;
-    const bool written = message != nullptr
-                             ? router_->write(route_, envelope, message->header, message->payloads)
-                             : router_->write(route_, envelope);
+    const bool written = message != nullptr ? write(envelope, message->header, message->payloads)
+                                            : write(envelope, {}, {});
     if (!written) session_.disconnect();
-    bytes_received_ = 0;
-    idle_ticks_ = 0;
   }
+}
+
+bool RoutedSession::write(const Envelope& envelope, std::string_view header,
+                          std::span<Payload> payloads) {
+  bytes_received_ = 0;
+  idle_ticks_ = 0;
+  OutgoingMessage message = framing_.pack(envelope, header, payloads);
+  message.seal_all();
+  return router_->write(route_, std::move(message));
 }
 
 }  // namespace paceline

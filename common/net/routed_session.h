@@ -20,8 +20,8 @@ struct ChannelInbox {
   std::vector<LinkEvent> events;
 };
 
-// A Session on its present route. It writes whatever is due at once, and chooses when an
-// acknowledgement is worth a message of its own.
+// A Session on its present route, with that connection's framing. It writes whatever is due at
+// once, and chooses when an acknowledgement is worth a message of its own.
 class RoutedSession {
  public:
   // `router` must outlive the session.
@@ -32,29 +32,39 @@ class RoutedSession {
   bool established() const { return session_.established(); }
   bool awaits_acknowledgement() const { return session_.awaits_acknowledgement(); }
 
-  void dial(std::string route, std::uint16_t liveness_port);
+  void dial(std::string route, Framing framing, std::uint16_t liveness_port);
   void disconnect() { session_.disconnect(); }
 
   void send(const std::string& header, std::vector<Payload> payloads);
   void acknowledge();
 
-  // Moves a message to `inbox`. A greeting that is accepted changes the route.
-  Receipt receive(Router::Incoming& incoming, const PeerId& peer, ChannelInbox& inbox);
+  // The listener's answer to a greeting on a new route. Returns false if it is out of date, and
+  // otherwise takes `framing`.
+  bool accept(const Envelope& greeting, const std::string& route, Framing& framing);
 
-  // For each kSessionTick.
-  void tick();
+  // For what comes on the present route. Moves a message to `inbox`. kDamaged comes once.
+  Receipt receive(IncomingMessage& incoming, const PeerId& peer, ChannelInbox& inbox);
+
+  // For each kSessionTick. `descriptor` is the connection's socket, or negative.
+  void tick(int descriptor);
 
  private:
   void flush();
+  bool write(const Envelope& envelope, std::string_view header, std::span<Payload> payloads);
+  void flush_out_stall(int descriptor);
 
   Router* router_;
   SessionId id_;
   std::string route_;
+  Framing framing_;
   std::uint16_t liveness_port_ = 0;
   Session<Packet<std::string>> session_;
   // Since we last wrote.
   std::size_t bytes_received_ = 0;
   int idle_ticks_ = 0;
+  // For which the other host has had all that we wrote, and the peer has acknowledged no more.
+  std::uint64_t stalled_ticks_ = 0;
+  std::uint64_t stalled_at_ = 0;
 };
 
 }  // namespace paceline

@@ -1,20 +1,14 @@
 #include "common/net/router.h"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <utility>
 
 #include "common/base/error.h"
 #include "common/net/channel.h"
-#include "common/protocol/chunk_layout.h"
 
 namespace paceline {
 namespace {
-
-constexpr std::size_t kFrameChunks = 8;
-static_assert(kFrameChunks * kChunkElements * sizeof(float) < kMaxFrameBytes);
-constexpr std::size_t kHeaderPiece = std::size_t{64} << 10;
 
 // cppzmq throws when a signal interrupts a call.
 template <typename Call>
@@ -37,45 +31,6 @@ void write_frame(zmq::socket_t& socket, zmq::message_t frame, bool more) {
       more ? zmq::send_flags::dontwait | zmq::send_flags::sndmore : zmq::send_flags::dontwait;
   invariant(uninterrupted([&] { return socket.send(frame, flags); }).has_value(),
             "a queue without a limit is full");
-}
-
-// Takes the first payload, and with it those that adjoin it in memory. A frame costs several system
-// calls on each side, whatever its size. All but its last payload are whole chunks.
-zmq::message_t lend(std::span<Payload>& payloads) {
-  auto lent = std::make_unique<std::array<Payload, kFrameChunks>>();
-  const float* first = payloads.front().values.data();
-  std::size_t count = 0;
-  std::size_t taken = 0;
-  do {
-    Payload& payload = payloads.front();
-    count += payload.values.size();
-    (*lent)[taken++] = {payload.values, payload.owner, std::move(payload.until_written)};
-    payloads = payloads.subspan(1);
-  } while (!payloads.empty() && taken < kFrameChunks && count == taken * kChunkElements &&
-           !payloads.front().values.empty() && payloads.front().values.data() == first + count);
-  return {const_cast<float*>(first), count * sizeof(float),
-          [](void*, void* hint) { delete static_cast<decltype(lent)::pointer>(hint); },
-          lent.release()};
-}
-
-Payload adopt(zmq::message_t frame) {
-  const std::size_t count = frame.size() / sizeof(float);
-  auto held = std::make_shared<zmq::message_t>(std::move(frame));
-  if (reinterpret_cast<std::uintptr_t>(held->data()) % alignof(float) == 0) {
-    return {{held->data<float>(), count}, held};
-  }
-  // Small frames lie wherever they fell in ZeroMQ's read buffer.
-  auto aligned = std::make_shared<std::vector<float>>(count);
-  if (count > 0) std::memcpy(aligned->data(), held->data(), count * sizeof(float));
-  return {*aligned, aligned};
-}
-
-void split_into_chunks(Payload frame, std::vector<Payload>& payloads) {
-  for (; frame.values.size() > kChunkElements;
-       frame.values = frame.values.subspan(kChunkElements)) {
-    payloads.push_back({frame.values.first(kChunkElements), frame.owner});
-  }
-  payloads.push_back(std::move(frame));
 }
 
 }  // namespace
@@ -113,8 +68,7 @@ void Router::disconnect(const std::string& address) {
   while (::zmq_disconnect(socket_.handle(), address.c_str()) != 0 && errno == EINTR) continue;
 }
 
-bool Router::write(const std::string& route, const Envelope& envelope, std::string_view header,
-                   std::span<Payload> payloads) {
+bool Router::write(const std::string& route, OutgoingMessage message) {
   try {
     zmq::message_t address(route.data(), route.size());
     constexpr auto kFlags = zmq::send_flags::dontwait | zmq::send_flags::sndmore;
@@ -125,14 +79,8 @@ bool Router::write(const std::string& route, const Envelope& envelope, std::stri
     throw;
   }
   try {
-    const std::string bytes = enclose(envelope, header);
-    for (std::size_t at = 0; at <= bytes.size(); at += kHeaderPiece) {
-      const std::size_t size = std::min(kHeaderPiece, bytes.size() - at);
-      write_frame(socket_, {bytes.data() + at, size}, size == kHeaderPiece || !payloads.empty());
-    }
-    while (!payloads.empty()) {
-      zmq::message_t frame = lend(payloads);
-      write_frame(socket_, std::move(frame), !payloads.empty());
+    for (std::size_t frame = 0; frame < message.size(); ++frame) {
+      write_frame(socket_, message.release(frame), frame + 1 < message.size());
     }
   } catch (const zmq::error_t& error) {
     fail("cannot send a message: {}", error.what());
@@ -140,27 +88,15 @@ bool Router::write(const std::string& route, const Envelope& envelope, std::stri
   return true;
 }
 
-std::optional<Router::Incoming> Router::read() {
-  zmq::message_t frame;
-  if (!read_frame(socket_, frame)) return std::nullopt;
-  Incoming incoming{.route = frame.to_string()};
-  std::string& header = incoming.header;
-  bool more = frame.more();
-  // The header's last piece is the first that is not full.
-  for (bool full = true; full && more && read_frame(socket_, frame); more = frame.more()) {
-    full = frame.size() == kHeaderPiece;
-    if (header.size() <= kMaxHeaderBytes + sizeof(Envelope)) header += frame.to_string_view();
-  }
-  incoming.envelope = take_envelope(header);
-  if (header.size() > kMaxHeaderBytes) header = "\xff";
-  if (!incoming.envelope || incoming.envelope->kind != Envelope::Kind::kData) {
-    incoming.descriptor = ::zmq_msg_get(frame.handle(), ZMQ_SRCFD);
-  }
-  while (more && read_frame(socket_, frame)) {
-    more = frame.more();
-    split_into_chunks(adopt(std::exchange(frame, {})), incoming.payloads);
-  }
-  return incoming;
+std::optional<IncomingMessage> Router::read() {
+  zmq::message_t route;
+  if (!read_frame(socket_, route)) return std::nullopt;
+  std::vector<zmq::message_t> frames;
+  // The frames of a message arrive together.
+  do {
+    read_frame(socket_, frames.emplace_back());
+  } while (frames.back().more());
+  return IncomingMessage(route.to_string(), std::move(frames));
 }
 
 std::optional<Router::Event> Router::next_event() {

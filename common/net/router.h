@@ -2,14 +2,12 @@
 
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 #include <zmq.hpp>
 
 #include "common/base/clock.h"
-#include "common/net/envelope.h"
-#include "common/protocol/packet.h"
+#include "common/net/framing.h"
 
 namespace paceline {
 
@@ -19,18 +17,9 @@ inline constexpr int kHandshakeFailures = ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL |
                                           ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL |
                                           ZMQ_EVENT_HANDSHAKE_FAILED_AUTH;
 
-// A ZeroMQ ROUTER and its monitor: envelopes, headers and payloads as frames. A route names one
-// connection. Nothing blocks.
+// A ZeroMQ ROUTER and its monitor. A route names one connection. Nothing blocks.
 class Router {
  public:
-  struct Incoming {
-    std::string route;
-    std::optional<Envelope> envelope;
-    std::string header;
-    std::vector<Payload> payloads;
-    int descriptor = -1;  // not looked up for kData
-  };
-
   struct Event {
     int kind = 0;  // a ZMQ_EVENT_*
     int descriptor = -1;
@@ -50,12 +39,10 @@ class Router {
   // has looked at a message whose connection then goes.
   void disconnect(const std::string& address);
 
-  // Shares the payloads' owners and takes their `until_written`. Returns false, and takes nothing,
-  // if the connection has closed.
-  bool write(const std::string& route, const Envelope& envelope, std::string_view header = {},
-             std::span<Payload> payloads = {});
+  // Returns false, and releases no frame, if the connection has closed.
+  bool write(const std::string& route, OutgoingMessage message);
 
-  std::optional<Incoming> read();
+  std::optional<IncomingMessage> read();
   std::optional<Event> next_event();
 
   // Adds two items: for events, and for messages.

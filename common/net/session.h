@@ -15,6 +15,7 @@ enum class Receipt : std::uint8_t {
   kMessage,    // hand it on
   kConnected,  // messages flow on a new connection
   kEnded,      // the peer does not know the session, or has broken its rules
+  kDamaged,    // the connection has changed a message, and must be replaced
 };
 
 // One end of a stream of messages that outlives its connections. Touches no socket and no clock.
@@ -83,6 +84,7 @@ class Session {
   bool established() const { return answered_ > 0; }
   bool owes_acknowledgement() const { return reported_ < received_; }
   bool awaits_acknowledgement() const { return !kept_.empty(); }
+  std::uint64_t acknowledged() const { return acknowledged_; }
 
  private:
   using Kind = Envelope::Kind;

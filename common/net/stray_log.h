@@ -40,6 +40,13 @@ inline std::string describe_stranger(const std::string& address) {
                      address.empty() ? "" : " from " + address);
 }
 
+inline std::string describe_damage(const std::string& address) {
+  return fmt::format(
+      "a message{} was changed on its way, so it was not used, and will be sent again on a new "
+      "connection. If this goes on, suspect the network, or somebody on it.",
+      address.empty() ? "" : " from " + address);
+}
+
 // `peer` is such as "worker 3 (gpu-07)".
 inline std::string describe_reconnection(const std::string& peer) {
   return fmt::format("the connection to {} broke, and was made again. Nothing was lost.", peer);

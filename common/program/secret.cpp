@@ -112,13 +112,18 @@ bool same_digest(const Digest& digest, std::string_view other) {
          ::sodium_memcmp(digest.data(), other.data(), digest.size()) == 0;
 }
 
-KeyPair KeyPair::random() { return derive(make_secret(), "once"); }
-
-KeyPair KeyPair::derive(std::string_view secret, std::string_view purpose) {
-  const Digest seed = keyed_digest(secret, fmt::format("key pair: {}", purpose));
+KeyPair KeyPair::random() {
+  start_sodium();
   KeyPair keys;
-  ::crypto_box_seed_keypair(keys.public_key.data(), keys.private_key.data(), seed.data());
+  ::crypto_box_keypair(keys.public_key.data(), keys.private_key.data());
   return keys;
+}
+
+std::optional<Digest> KeyPair::agree_with(const Digest& other) const {
+  Digest shared{};
+  if (::crypto_scalarmult(shared.data(), private_key.data(), other.data()) != 0)
+    return std::nullopt;
+  return shared;
 }
 
 std::string seal(std::string_view text, std::string_view public_key) {

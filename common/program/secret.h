@@ -46,8 +46,10 @@ struct KeyPair {
   Digest private_key{};
 
   static KeyPair random();
-  // The same for everybody who has `secret`.
-  static KeyPair derive(std::string_view secret, std::string_view purpose);
+
+  // What the owner of `other` gets from our public key, and nobody else can work out. Nothing if
+  // `other` is no sound public key.
+  std::optional<Digest> agree_with(const Digest& other) const;
 };
 
 // Encrypts so that only the owner of `public_key` can read. Throws Error if that is no key.

@@ -41,8 +41,8 @@ TEST_CASE("random resets change no byte of what is exchanged", "[slow]") {
   const auto hosts = TestHosts::make(2);
   REQUIRE_HOSTS(hosts);
   if (!can_reset_connections()) SKIP_TEST("this kernel cannot destroy sockets");
-  const std::string options =
-      hosts->options(GENERATE("-n 2 --encrypt --env PROBE_2BIT=1", "-n 4 --env PROBE_HOST_SUM=1"));
+  const std::string options = hosts->options(
+      GENERATE("-n 2 --no-encrypt --env PROBE_2BIT=1", "-n 4 --env PROBE_HOST_SUM=1"));
   CAPTURE(options);
   const auto command = [&] { return hosts->launch_command(options, probe("dist_sync drift")); };
   const Run calm = hosts->collect(Process(hosts->on(0, command())).finish());
@@ -131,7 +131,8 @@ TEST_CASE("a member that is cut off as the job ends still hears that all is well
     }
     return order;
   };
-  worker.dial({"127.0.0.1", static_cast<std::uint16_t>(std::stoi(job.port.number()))}, "scheduler");
+  worker.dial({"127.0.0.1", static_cast<std::uint16_t>(std::stoi(job.port.number()))}, "scheduler",
+              Protection::of_scheduler(""));
   wire::ToScheduler joining = join(wire::WORKER, 0).header;
   joining.mutable_join()->set_build(build_name());
   joining.mutable_join()->set_loopback(loopback_identity());

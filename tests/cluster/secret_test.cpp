@@ -106,7 +106,7 @@ TEST_CASE("without the secret nobody can join or push or pull or stop a job") {
   const bool encrypted = GENERATE(false, true);
   const std::string secret = make_secret();
   const Pass pass(secret);
-  HandJob job(encrypted ? "-n 2 --encrypt" : "-n 2", 1, pass.variables);
+  HandJob job(encrypted ? "-n 2" : "-n 2 --no-encrypt", 1, pass.variables);
   const fs::path wrong = write_secret(job.folder / "wrong", make_secret());
   for (const std::string& file : {wrong.string(), std::string()}) {
     auto variables = job.variables;

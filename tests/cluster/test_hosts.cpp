@@ -1,6 +1,10 @@
 #include "tests/cluster/test_hosts.h"
 
+#include <fcntl.h>
+#include <sched.h>
+
 #include <fstream>
+#include <future>
 #include <thread>
 
 #include "common/base/error.h"
@@ -107,6 +111,15 @@ std::string TestHosts::options(const std::string& more) const {
 
 Words TestHosts::on(int host, const Words& command) const {
   return inside(hosts_.at(host), command);
+}
+
+void TestHosts::enter(int host, const std::function<void()>& action) const {
+  std::async(std::launch::async, [&] {
+    const std::string path = fmt::format("/proc/{}/ns/net", hosts_.at(host));
+    const FileDescriptor network(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+    if (::setns(network.get(), CLONE_NEWNET) != 0) fail_errno("cannot enter test host {}", host);
+    action();
+  }).get();
 }
 
 void TestHosts::unplug(int host) const {

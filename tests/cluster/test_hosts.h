@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <list>
 #include <memory>
 #include <string>
@@ -24,6 +25,8 @@ class TestHosts : public Runs {
   // -H and --ssh-command, and then `more`.
   std::string options(const std::string& more) const;
   Words on(int host, const Words& command) const;
+  // Runs `action` on a thread in that host's network, where the sockets that it makes stay.
+  void enter(int host, const std::function<void()>& action) const;
 
   void unplug(int host) const;
   void plug_in(int host) const;

@@ -4,6 +4,7 @@ paceline_fuzzer(messages
   LIBRARIES paceline_kvstore paceline_launcher paceline_scheduler_core
             paceline_server_core)
 paceline_fuzzer(session SOURCES session_fuzzer.cpp LIBRARIES paceline_transport)
+paceline_fuzzer(framing SOURCES framing_fuzzer.cpp LIBRARIES paceline_transport cppzmq)
 paceline_fuzzer(manifest SOURCES manifest_fuzzer.cpp LIBRARIES paceline_run)
 paceline_fuzzer(params SOURCES params_fuzzer.cpp LIBRARIES paceline_train)
 paceline_fuzzer(safetensors SOURCES safetensors_fuzzer.cpp LIBRARIES paceline_common)

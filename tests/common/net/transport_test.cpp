@@ -22,18 +22,22 @@
 namespace paceline {
 namespace {
 
+using test::ChannelEnd;
 using test::Listener;
+
+// A dialler then sends without being pumped.
+const Protection kInClear{.encrypted = false};
 
 TEST_CASE("frames of any size arrive aligned and unchanged") {
   Listener listener;
-  Channel dialler;
-  dialler.dial(listener.endpoint, "peer");
+  ChannelEnd dialler;
+  dialler.channel.dial(listener.endpoint, "peer");
   std::vector<Payload> payloads;
   for (const int count : {1, 9, 1000, 16384}) {
     payloads.push_back(copy_payload(std::vector<float>(count, static_cast<float>(count))));
   }
-  REQUIRE(dialler.send("peer", "odd", payloads));
-  REQUIRE(listener.pump_until([&] { return !listener.deliveries.empty(); }));
+  REQUIRE(dialler.channel.send("peer", "odd", payloads));
+  REQUIRE(listener.pump_until([&] { return !listener.deliveries.empty(); }, {&dialler}));
   const Delivery& delivery = listener.deliveries.front();
   CHECK(delivery.header == "odd");
   REQUIRE(delivery.payloads.size() == payloads.size());
@@ -55,10 +59,10 @@ TEST_CASE("payloads that adjoin in memory arrive as they were sent") {
     rest = rest.subspan(count + (random.below(12) == 0 ? 1 : 0));
   }
   Listener listener;
-  Channel dialler;
-  dialler.dial(listener.endpoint, "peer");
-  REQUIRE(dialler.send("peer", "runs", payloads));
-  REQUIRE(listener.pump_until([&] { return !listener.deliveries.empty(); }));
+  ChannelEnd dialler;
+  dialler.channel.dial(listener.endpoint, "peer");
+  REQUIRE(dialler.channel.send("peer", "runs", payloads));
+  REQUIRE(listener.pump_until([&] { return !listener.deliveries.empty(); }, {&dialler}));
   CHECK(std::ranges::equal(listener.deliveries.front().payloads, payloads,
                            [](const Payload& got, const Payload& sent) {
                              return std::ranges::equal(got.values, sent.values);
@@ -87,13 +91,13 @@ TEST_CASE("a header of any length arrives whole before its frames") {
   // So that the edges of the pieces are met.
   const std::size_t size = whole - std::min(whole, enclose({}, "").size());
   Listener listener(Protection::of_scheduler("secret"));
-  Channel dialler;
-  dialler.dial(listener.endpoint, "peer", listener.protection);
+  ChannelEnd dialler;
+  dialler.channel.dial(listener.endpoint, "peer", listener.protection);
   std::string header(size, '\0');
   for (std::size_t i = 0; i < size; ++i) header[i] = static_cast<char>(i % 251);
-  dialler.send("peer", header);
-  dialler.send("peer", header, {copy_payload(std::vector<float>(16384))});
-  REQUIRE(listener.pump_until([&] { return listener.deliveries.size() == 2; }));
+  dialler.channel.send("peer", header);
+  dialler.channel.send("peer", header, {copy_payload(std::vector<float>(16384))});
+  REQUIRE(listener.pump_until([&] { return listener.deliveries.size() == 2; }, {&dialler}));
   for (std::size_t i = 0; i < 2; ++i) {
     CHECK((listener.deliveries[i].header == header));
     CHECK(listener.deliveries[i].payloads.size() == i);
@@ -101,13 +105,13 @@ TEST_CASE("a header of any length arrives whole before its frames") {
 }
 
 TEST_CASE("only the peer that left is reported lost though descriptors are used again") {
-  Listener listener;
+  Listener listener(kInClear);
   listener.channel.set_patience({});
   std::unique_ptr<Channel> dialler;
   for (std::size_t round = 0; round < 20; ++round) {
     dialler = nullptr;
     dialler = std::make_unique<Channel>();
-    dialler->dial(listener.endpoint, "peer");
+    dialler->dial(listener.endpoint, "peer", kInClear);
     dialler->send("peer", "hello");
     // The old connection's end and the new one's first message are then read together.
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
@@ -119,7 +123,7 @@ TEST_CASE("only the peer that left is reported lost though descriptors are used 
 }
 
 TEST_CASE("a connection that sends too large a frame or no envelope is closed") {
-  Listener listener;
+  Listener listener(GENERATE(kInClear, Protection{}));
   zmq::context_t context;
   zmq::socket_t socket(context, zmq::socket_type::dealer);
   socket.set(zmq::sockopt::linger, 0);
@@ -142,16 +146,17 @@ TEST_CASE("a proof holds only with the same secret and at the same place") {
   for (const Protection& proof :
        {Protection{"secret", "there", encrypted}, Protection{"other", "here", encrypted},
         Protection{"secret", "here", !encrypted}, Protection{}}) {
-    Channel stranger;
-    stranger.dial(listener.endpoint, "peer", proof);
-    stranger.send("peer", "stranger");
-    REQUIRE(listener.pump_until([&] { return listener.lost.size() > refusals; }));
+    ChannelEnd stranger;
+    stranger.channel.dial(listener.endpoint, "peer", proof);
+    stranger.channel.send("peer", "stranger");
+    REQUIRE(listener.pump_until(
+        [&] { return listener.lost.size() > refusals && !stranger.lost.empty(); }, {&stranger}));
     refusals = listener.lost.size();
   }
-  Channel member;
-  member.dial(listener.endpoint, "peer", listener.protection);
-  member.send("peer", "member");
-  REQUIRE(listener.pump_until([&] { return !listener.deliveries.empty(); }));
+  ChannelEnd member;
+  member.channel.dial(listener.endpoint, "peer", listener.protection);
+  member.channel.send("peer", "member");
+  REQUIRE(listener.pump_until([&] { return !listener.deliveries.empty(); }, {&member}));
   CHECK(listener.deliveries.front().header == "member");
 }
 

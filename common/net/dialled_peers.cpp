@@ -49,7 +49,9 @@ void DialledPeers::dial(const Endpoint& endpoint, const PeerId& name, const Prot
   const auto [entry, fresh] = peers_.emplace(
       name, Peer{name, resolve(endpoint), protection, {router_, random_session_id()}});
   invariant(fresh, "a peer is dialled twice");
+  now_ = now;
   connect(entry->second, now);
+  begin_attempts();
 }
 
 void DialledPeers::hang_up(const PeerId& name) {
@@ -74,6 +76,23 @@ void DialledPeers::connect(Peer& peer, Seconds now) {
   abandon_attempt(peer);
   peer.probe.reset();
   peer.began = now;
+  due_.insert(peer.name);
+}
+
+// A connection that breaks ZeroMQ's own framing ends by itself, and leaves a stale pointer under
+// its address. `disconnect` would then end whichever later one has got that memory, and tell
+// nobody. So every connection that has closed is disconnected before the next is made.
+void DialledPeers::begin_attempts() {
+  while (!due_.empty()) {
+    do {
+      close_abandoned();
+    } while (read_events());
+    const auto peer = peers_.find(due_.extract(due_.begin()).value());
+    if (peer != peers_.end() && peer->second.address.empty()) begin_attempt(peer->second);
+  }
+}
+
+void DialledPeers::begin_attempt(Peer& peer) {
   peer.address = unused_address(peer.endpoint);
   peer.route = std::to_string(++attempts_made_);
   attempts_[peer.address] = routes_[peer.route] = &peer;
@@ -150,7 +169,7 @@ bool DialledPeers::read() {
 
 Seconds DialledPeers::add_to(PollItems& items) {
   router_.add_to(items);
-  Seconds due = Seconds::max();
+  Seconds due = due_.empty() ? Seconds::max() : now_;
   for (const auto& [name, peer] : peers_) {
     if (peer.probe) due = std::min(due, peer.probe->add_to(items));
   }
@@ -162,10 +181,15 @@ void DialledPeers::advance(Seconds now, bool has_events) {
   if (has_events) read_events();
   follow_probes(now);
   close_abandoned();
+  begin_attempts();
 }
 
-void DialledPeers::read_events() {
-  while (const std::optional<Router::Event> event = router_.next_event()) on_event(*event, now_);
+bool DialledPeers::read_events() {
+  bool any = false;
+  for (; const std::optional<Router::Event> event = router_.next_event(); any = true) {
+    on_event(*event, now_);
+  }
+  return any;
 }
 
 void DialledPeers::on_event(const Router::Event& event, Seconds now) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "common/net/liveness_port.h"
@@ -67,10 +68,13 @@ class DialledPeers {
     bool cut_off = false;
   };
 
+  // Gives up the present attempt, and makes the next one due.
   void connect(Peer& peer, Seconds now);
+  void begin_attempts();
+  void begin_attempt(Peer& peer);
   std::string unused_address(const Endpoint& endpoint);
   std::uint16_t liveness_port_towards(const Endpoint& endpoint);
-  void read_events();
+  bool read_events();
   void on_event(const Router::Event& event, Seconds now);
   void greet(Peer& peer, Framing framing);
   void on_answer(Peer& peer, const IncomingMessage& answer);
@@ -90,6 +94,7 @@ class DialledPeers {
   std::map<std::string, Peer*> routes_;           // the same, by route
   std::map<std::string, std::size_t> spellings_;  // how many each endpoint has had
   std::map<std::string, Abandoned> abandoned_;    // by address
+  std::set<PeerId> due_;
   StrayLog damage_log_;
   Seconds now_{0};
   std::uint64_t attempts_made_ = 0;

@@ -105,8 +105,25 @@ TEST_CASE("a frame that is changed or lost or repeated or late costs a connectio
   constexpr int kHarms = 6;
   std::atomic<int> done = 0;
   MeddledEnds ends(harm_at_random({harm}, 20, kHarms, done));
-  REQUIRE(ends.echo_while([&] { return ends.dialler.resumed < kHarms; }, 8));
-  CHECK(done == kHarms);
+  // Some go on after the last harm, which they bring to light.
+  int more = 16;
+  const bool finished = ends.echo_while([&] { return done < kHarms || more-- > 0; }, 8);
+  CAPTURE(done.load(), ends.dialler.resumed, ends.dialler.lost.size());
+  REQUIRE(finished);
+  // The first connection may break before the dialler has heard on it.
+  CHECK(ends.dialler.resumed >= kHarms - 1);
+}
+
+TEST_CASE("a length that ZeroMQ itself refuses costs a connection and no more") {
+  const bool inward = GENERATE(false, true);
+  constexpr int kHarms = 20;
+  std::atomic<int> done = 0;
+  MeddledEnds ends([&](const MeddledStream& stream, std::string frame) {
+    if (stream.inward != inward || stream.frames != 7 || done == kHarms) return frame;
+    ++done;
+    return frame.replace(0, 2, "\2\x7f");
+  });
+  CHECK(ends.echo_while([&] { return done < kHarms; }));
 }
 
 TEST_CASE("a changed byte in any frame of a handshake costs one attempt") {

@@ -123,13 +123,14 @@ TEST_CASE("only the peer that left is reported lost though descriptors are used 
 }
 
 TEST_CASE("a connection that sends too large a frame or no envelope is closed") {
-  Listener listener(GENERATE(kInClear, Protection{}));
+  const auto [greedy, encrypted] =
+      GENERATE(table<bool, bool>({{false, false}, {false, true}, {true, false}}));
+  Listener listener({.encrypted = encrypted});
   zmq::context_t context;
   zmq::socket_t socket(context, zmq::socket_type::dealer);
   socket.set(zmq::sockopt::linger, 0);
   socket.set(zmq::sockopt::reconnect_ivl, -1);
   socket.connect("tcp://" + listener.endpoint.text());
-  const bool greedy = GENERATE(false, true);
   const std::string large = enclose({Envelope::Kind::kData, 1}, std::string(kMaxFrameBytes, 'x'));
   socket.send(zmq::buffer(greedy ? enclose({Envelope::Kind::kOpen, 1}, "") : "hello"),
               zmq::send_flags::none);

@@ -61,7 +61,11 @@ ARROWS = {
     "scheduler/job": {"grants": "effects.h", "*": "grants"},
     "server": {
         "collectives": "log_entry.h replication_log.h worker_table.h",
-        "shard.h": "collectives",
+        "outer": "*.h",
+        "shard.h": "collectives outer",
+        "chunk_task.cpp": "outer",
+        "log_entry.cpp": "outer",
+        "task_batch.cpp": "outer",
         "daemon": "*",
         "main.cpp": ANYTHING,
     },
@@ -93,6 +97,7 @@ ARROWS = {
         "control": "*.h",
         "position": "terms.h",
         "calls": "*.h staging cluster control",
+        "local": "*.h exchange calls",
         "*.cpp": ANYTHING,
     },
     "worker/train": {

@@ -10,6 +10,7 @@
 #include "common/protocol/wire_conversion.h"
 #include "common/tensor/stored_chunk.h"
 #include "common/tensor/update_kernels.h"
+#include "server/outer/outer_step.h"
 
 namespace paceline {
 namespace {
@@ -242,6 +243,9 @@ void answer(ChunkTask& task, const ChunkScratch& scratch) {
 void run_task(ChunkTask& task, const ChunkScratch& scratch) {
   if (task.part == ChunkTask::Part::kDecide) {
     decide(task, scratch);
+  } else if (task.is_outer()) {
+    task.coded_reply =
+        apply_outer_change(*task.change, *task.shard_key, scratch.gradient, scratch.spare);
   } else if (task.part == ChunkTask::Part::kApply) {
     apply_change(task);
   } else if (const RequestTerms& terms = task.terms(); terms.initialises) {

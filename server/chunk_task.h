@@ -41,6 +41,7 @@ struct ChunkTask {
   std::exception_ptr error;
 
   const RequestTerms& terms() const { return *entries.front()->request.terms; }
+  bool is_outer() const { return part == Part::kApply && change->header.change().has_outer(); }
   bool changes_chunk() const {
     if (part == Part::kWhole) return terms().pushes || terms().initialises;
     return part == Part::kApply && !change->payloads.empty();

@@ -1,6 +1,7 @@
 #include "server/log_entry.h"
 
 #include "common/base/error.h"
+#include "server/outer/outer_step.h"
 #include "server/snapshot.h"
 
 namespace paceline {
@@ -9,9 +10,11 @@ ChunkId check_change(const LogEntry& entry, std::span<const ShardKey> keys) {
   const wire::ChunkChange& change = entry.header.change();
   const ChunkId chunk = chunk_of(change);
   const bool known = chunk.key < keys.size() && chunk.slot < keys[chunk.key].slots();
-  if (!known || !wire::Request::Array_IsValid(change.array()) || entry.payloads.size() > 1 ||
-      (!entry.payloads.empty() &&
-       entry.payloads.front().values.size() != keys[chunk.key].weights(chunk.slot).size())) {
+  if (known && change.has_outer()) {
+    check_outer_change(entry, keys[chunk.key].weights(chunk.slot).size());
+  } else if (!known || !wire::Request::Array_IsValid(change.array()) || entry.payloads.size() > 1 ||
+             (!entry.payloads.empty() &&
+              entry.payloads.front().values.size() != keys[chunk.key].weights(chunk.slot).size())) {
     fail("a primary sent a change that does not fit its shard");
   }
   return chunk;

@@ -20,7 +20,9 @@ Shard::Shard(const wire::ToMember& welcome, std::uint64_t memory_limit, int thre
       workers_(welcome.welcome().workers(), stamp_.generation()),
       batch_(threads, *pool_),
       snapshots_(welcome.welcome().checkpoints(), memory_limit),
-      collectives_(workers_, stamp_, log_, welcome.welcome().has_shard_map()) {
+      collectives_(workers_, stamp_, log_, welcome.welcome().has_shard_map()),
+      outer_({&keys_, &stamp_, &workers_, &rounds_, &log_, &totals_},
+             !sync_ || welcome.welcome().min_workers() > 0) {
   rounds_.widen(workers_.ranks());
 }
 
@@ -54,6 +56,10 @@ void Shard::receive(Packet<wire::ToServer> packet) {
     return require_rounds_can_end();
   }
   try {
+    if (!header.outer().empty()) {
+      outer_.receive(packet);
+      return require_rounds_can_end();
+    }
     RequestReader reader(static_cast<int>(header.worker()), packet.payloads, worker.segments,
                          worker.joining);
     for (const wire::Request& request : header.requests()) record(request, reader);
@@ -129,7 +135,8 @@ void Shard::record(const wire::Request& request, RequestReader& reader) {
 
 void Shard::require_rounds_can_end() const {
   if (!workers_.departed()) return;
-  if (const auto open = rounds_.find_open()) {
+  for (const auto& open : {rounds_.find_open(), outer_.find_open()}) {
+    if (!open) continue;
     throw Error(missing_push_message(*workers_.departed(), keys_[open->key].name(), open->number));
   }
   if (const wire::Collective* call = collectives_.find_waiting()) {
@@ -183,10 +190,12 @@ std::uint64_t Shard::apply_committed(std::uint64_t elements) {
   const std::uint64_t done = batch_.gather(log_, rounds_, workers_, keys_, elements);
   for (ChunkTask& task : batch_.tasks()) {
     task.async_workers = async_workers();
-    if (is_primary_) --rounds_.logged(task.turn.chunk);
+    if (is_primary_ && !task.is_outer()) --rounds_.logged(task.turn.chunk);
   }
   batch_.run(snapshots_, keys_);
-  for (const ChunkTask& task : batch_.tasks()) queue_answers(task);
+  for (const ChunkTask& task : batch_.tasks()) {
+    task.is_outer() ? outer_.on_applied(*task.change, task.coded_reply) : queue_answers(task);
+  }
   return done;
 }
 
@@ -230,6 +239,7 @@ void Shard::add_backup(std::uint32_t server, bool filled) {
 void Shard::forget_requests() {
   rounds_.forget_requests();
   collectives_.forget_requests();
+  outer_.forget_requests();
   workers_.forget_replies();
 }
 
@@ -291,6 +301,7 @@ std::optional<Packet<wire::ToWorker>> Shard::next_reply(int rank, std::uint64_t 
   if (worker == nullptr) return std::nullopt;
   std::optional<Packet<wire::ToWorker>> packet = collectives_.next_answer(rank);
   if (!packet) packet = next_chunks(rank, worker->replies, most_words);
+  if (!packet && !worker->left) packet = outer_.next_reply(rank, most_words);
   if (!packet) return std::nullopt;
   totals_.add_sent(packet->payloads);
   wire::Stamp& stamp = *packet->header.mutable_stamp() = stamp_;
@@ -319,6 +330,7 @@ void Shard::set_membership(const wire::Membership& membership, std::uint64_t gen
     // it wakes, it may write to the memory that they lie in.
     rounds_.drop(rank);
     collectives_.drop(rank);
+    outer_.drop(rank);
   }
   rounds_.widen(workers_.ranks());
   if (is_primary_) close_complete_rounds();
@@ -327,6 +339,7 @@ void Shard::set_membership(const wire::Membership& membership, std::uint64_t gen
 void Shard::close_complete_rounds() {
   rounds_.close_complete(workers_.members());
   collectives_.close_complete();
+  outer_.close_complete();
 }
 
 void Shard::adopt_workers(const WorkerTable& workers, std::uint64_t generation) {
@@ -353,6 +366,7 @@ std::vector<Packet<wire::ToScheduler>> Shard::on_order(const wire::ToMember& ord
   std::vector<Packet<wire::ToScheduler>> reports;
   if (order.has_worker_left()) {
     workers_.mark_left(order.worker_left().rank());
+    outer_.close_complete();
     require_rounds_can_end();
   } else if (order.has_checkpoint() && !order.checkpoint().has_states()) {
     snapshots_.on_order(order.checkpoint(), keys_);

@@ -15,6 +15,7 @@
 #include "proto/control.pb.h"
 #include "proto/exchange.pb.h"
 #include "server/collectives/logged_collectives.h"
+#include "server/outer/outer_rounds.h"
 #include "server/shard_totals.h"
 #include "server/task_batch.h"
 #include "server/worker_table.h"
@@ -100,7 +101,7 @@ class Shard {
   void account(wire::ServerAccount& account) const { totals_.account(account); }
 
   // Requests for chunks that are not yet answered. Never more than one for each worker and chunk.
-  std::size_t pending() const { return rounds_.pending(); }
+  std::size_t pending() const { return rounds_.pending() + outer_.pending(); }
 
  private:
   void declare(const wire::Declaration& declaration);
@@ -142,6 +143,7 @@ class Shard {
   int declarations_in_log_ = 0;
   std::vector<Packet<wire::ToScheduler>> reports_;
   ShardTotals totals_;
+  OuterRounds outer_;
 };
 
 }  // namespace paceline

@@ -102,6 +102,14 @@ void ShardKey::update(std::uint32_t slot, const Optimizer& optimizer, const floa
   apply_update(prepare_update(optimizer, ++history.under_rule), arrays);
 }
 
+UpdateArrays ShardKey::count_update(std::uint32_t slot, UpdateRule rule, int arrays) {
+  History& history = history_under(slot, {.rule = rule});
+  history.arrays = std::max(history.arrays, arrays);
+  ++history.updates;
+  ++history.under_rule;
+  return arrays_of(slot);
+}
+
 bool ShardKey::extrapolate(std::uint32_t slot, const Optimizer& optimizer, double updates,
                            std::span<float> extrapolated) const {
   const History& history = histories_[slot];

@@ -61,6 +61,10 @@ class ShardKey {
   // State starts from zero unless keeps_state says otherwise. There must be room for it.
   void update(std::uint32_t slot, const Optimizer& optimizer, const float* gradient);
 
+  // Counts an update that the caller makes itself, to the arrays returned. They have at least that
+  // many of state, for which there must be room. State of another rule is lost.
+  UpdateArrays count_update(std::uint32_t slot, UpdateRule rule, int arrays);
+
   // Writes the weights as momentum alone would leave them after `updates` more updates like the
   // last, which used `optimizer`. Returns false, and writes nothing, if they would not move.
   bool extrapolate(std::uint32_t slot, const Optimizer& optimizer, double updates,

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/protocol/wire_conversion.h"
+#include "server/outer/outer_step.h"
 
 namespace paceline {
 
@@ -61,6 +62,10 @@ std::uint64_t TaskBatch::gather(ReplicationLog& log, Rounds& rounds, WorkerTable
     if (change.array() != wire::Request::VALUES) key.reserve(2);
     const std::size_t before = entries_.size();
     adopt_counts(change.counts(), entry->header.generation(), chunk, rounds, workers, entries_);
+    if (change.has_outer()) {
+      key.reserve(outer_state_arrays(change.outer().rule()));
+      entries_.resize(before);  // any that it found are pulls, which have had their turn
+    }
     const std::size_t waiting = entries_.size() - before;
     ChunkTask& task = add({chunk, waiting > 0 && entries_.back()->in_round}, key, waiting);
     task.part = ChunkTask::Part::kApply;

@@ -1,5 +1,5 @@
 file(GLOB api CONFIGURE_DEPENDS *.cpp)
 paceline_library(kvstore
-  SOURCES ${api} exchange staging cluster control calls position
+  SOURCES ${api} exchange staging cluster control calls position local
   PUBLIC paceline_common
   PRIVATE paceline_device paceline_scheduler_core paceline_server_core paceline_transport)

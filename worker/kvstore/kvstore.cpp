@@ -17,6 +17,7 @@
 #include "worker/kvstore/calls/key_exchange.h"
 #include "worker/kvstore/calls/model_sender.h"
 #include "worker/kvstore/calls/step_marks.h"
+#include "worker/kvstore/local/outer_calls.h"
 #include "worker/kvstore/staging/tensor_checks.h"
 
 namespace paceline {
@@ -73,6 +74,7 @@ struct KVStore::Impl {
     job.guarded([&] {
       exchange.pipeline().wait_all();
       job.collectives().wait_all();
+      outer.await_rounds(true);
       membership.await_checkpoint(true);
       if (save_model) exchange.pipeline().hand_over_resident_keys().wait();
       reporter.send_account();
@@ -92,7 +94,9 @@ struct KVStore::Impl {
   JobConnection job;
   StepMarks marks{job};
   KeyExchange exchange;
-  JobMembership membership{job, exchange.pipeline()};
+  OuterCallsList outer;
+  JobMembership membership{job, exchange.pipeline(),
+                           [this](wire::Activity& report) { return outer.describe(report); }};
   JobCollectives collectives{job, membership};
   JobReporter reporter{job};
   ModelSender model{job};
@@ -182,6 +186,28 @@ void KVStore::broadcast(const Key& key, TensorView value, Outputs outputs) {
   if (type().async) impl_->job.barrier();
 }
 
+OuterCalls& KVStore::init_outer(std::span<const LocalTensor> tensors, std::span<float> values,
+                                const LocalOptions& options) {
+  if (impl_->exchange.keys().compresses_pushes()) {
+    fail<UsageError>(
+        "local steps cannot use 2bit compression.\n  Leave it out, and choose the wire type int4.");
+  }
+  const std::uint32_t first_key =
+      impl_->exchange.init(key_inits(tensors, values), paceline::describe(options));
+  return impl_->outer.add(
+      std::make_shared<OuterCalls>(impl_->job, tensors, first_key, values, options));
+}
+
+void KVStore::before_outer_push(const std::string& key) {
+  impl_->start([&] {
+    impl_->membership.require_entered("takes local steps");
+    impl_->checkpoint_period.note_push(key);
+    impl_->membership.note_push();
+    impl_->before_change();
+    return Ticket();
+  });
+}
+
 void KVStore::set_optimizer(const Optimizer& optimizer) {
   impl_->exchange.keys().set_optimizer(optimizer);
 }
@@ -266,6 +292,7 @@ void KVStore::set_resident_updates(const Key& key, std::uint64_t updates) {
 void KVStore::wait_all() {
   impl_->exchange.pipeline().wait_all();
   impl_->job.collectives().wait_all();
+  impl_->outer.await_rounds(false);
 }
 
 void KVStore::barrier() {
@@ -331,6 +358,7 @@ std::uint64_t KVStore::lease() {
 Terms KVStore::regroup(std::uint64_t step, std::string state, bool defers_joiners) {
   impl_->checkpoint_period.note_regroup();
   impl_->marks.settle(impl_->exchange.pipeline());
+  impl_->outer.await_rounds(false);
   return impl_->membership.regroup(step, std::move(state), defers_joiners);
 }
 
@@ -348,6 +376,7 @@ void KVStore::set_max_staleness(std::uint64_t updates) {
 
 void KVStore::checkpoint(std::uint64_t step, std::string program_state) {
   impl_->checkpoint_period.note_checkpoint();
+  impl_->outer.await_rounds(true);
   impl_->membership.checkpoint(step, std::move(program_state));
 }
 

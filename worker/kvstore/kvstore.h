@@ -24,6 +24,8 @@ namespace paceline {
 
 class OuterCalls;
 class Telemetry;
+struct LocalOptions;
+struct LocalTensor;
 
 struct StoreConfig {
   // Empty: dist_device_sync if `member` names a scheduler, else device.
@@ -260,9 +262,9 @@ class KVStore {
 
  private:
   friend class LocalSteps;
-  // As `init`, for keys that take local steps. The workers must also agree on `options`. The result
-  // lives as long as the store.
-  OuterCalls& init_outer(std::span<const KeyInit> keys, const std::string& options);
+  // As `init`, for tensors that lie in `values`. The result lives as long as the store.
+  OuterCalls& init_outer(std::span<const LocalTensor> tensors, std::span<float> values,
+                         const LocalOptions& options);
   void before_outer_push(const std::string& key);
 
   struct Impl;

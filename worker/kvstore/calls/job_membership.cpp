@@ -44,9 +44,10 @@ wire::Activity::Call checkpoint_call(std::uint64_t number) {
 
 }  // namespace
 
-JobMembership::JobMembership(JobConnection& job, Pipeline& pipeline)
+JobMembership::JobMembership(JobConnection& job, Pipeline& pipeline, Describer other_calls)
     : job_(&job),
       pipeline_(&pipeline),
+      other_calls_(std::move(other_calls)),
       members_(static_cast<int>(job.welcome().workers())),
       place_(static_cast<int>(job.welcome().rank())),
       joining_(job.welcome().joining()) {}
@@ -143,7 +144,8 @@ void JobMembership::set_max_staleness(std::uint64_t updates) {
 }
 
 std::uint64_t JobMembership::describe_calls(wire::Activity& report) const {
-  return pipeline_->describe(!job_->type().async, report) + job_->collectives().describe(report);
+  return pipeline_->describe(!job_->type().async, report) + job_->collectives().describe(report) +
+         other_calls_(report);
 }
 
 void JobMembership::describe(wire::Activity& report) const {

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -20,8 +21,11 @@ namespace paceline {
 // KVStore has the contracts. Any thread may call.
 class JobMembership {
  public:
+  // As Pipeline::describe, for calls that are neither the pipeline's nor collectives.
+  using Describer = std::function<std::uint64_t(wire::Activity&)>;
+
   // Both must outlive this.
-  JobMembership(JobConnection& job, Pipeline& pipeline);
+  JobMembership(JobConnection& job, Pipeline& pipeline, Describer other_calls);
 
   int members() const { return members_; }
   int place() const { return place_; }
@@ -60,6 +64,7 @@ class JobMembership {
 
   JobConnection* job_;
   Pipeline* pipeline_;
+  Describer other_calls_;
   std::atomic<int> members_;
   std::atomic<int> place_;
   std::atomic<bool> joining_;

@@ -36,13 +36,14 @@ std::span<float> KeyExchange::allocate(std::size_t count) {
   return job_->guarded([&] { return arena_.allocate(count, Arena::Use::kCaller); });
 }
 
-void KeyExchange::init(std::span<const KeyInit> inits) {
+std::uint32_t KeyExchange::init(std::span<const KeyInit> inits, const std::string& coding) {
   const auto turn = job_->take_turn();
   keys_.begin_init();
   KeyTable::Added added = job_->guarded([&] { return keys_.add(inits); });
+  const std::uint32_t first = added.calls.empty() ? 0 : added.calls.front().key->number;
   wire::Barrier declared;
   *declared.mutable_declaration() = added.declaration;
-  declared.set_coding(keys_.describe_coding());
+  declared.set_coding(coding.empty() ? keys_.describe_coding() : coding);
   declared.set_resident(std::ranges::any_of(added.calls, std::identity(), &KeyCall::resident));
   const bool zeros = std::ranges::all_of(inits, &KeyInit::zeros);
   declared.set_zeros(zeros);
@@ -59,6 +60,7 @@ void KeyExchange::init(std::span<const KeyInit> inits) {
   initialised.set_zeros(zeros);
   job_->barrier(std::move(initialised));
   keys_.end_init();
+  return first;
 }
 
 }  // namespace paceline

@@ -21,7 +21,9 @@ class KeyExchange {
 
   // As in KVStore.
   std::span<float> allocate(std::size_t count);
-  void init(std::span<const KeyInit> inits);
+  // Returns the number of the first key. `coding` says how the values travel, if not as the
+  // store's.
+  std::uint32_t init(std::span<const KeyInit> inits, const std::string& coding = {});
 
  private:
   JobConnection* job_;

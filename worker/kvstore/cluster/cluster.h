@@ -14,6 +14,7 @@
 namespace paceline {
 
 class CollectiveCalls;
+struct OuterBatch;
 struct StoreConfig;
 struct StoreType;
 
@@ -44,6 +45,9 @@ class Cluster : public TransferSender {
   virtual Mapping map_segment(std::uint32_t number, std::size_t bytes) = 0;
 
   virtual void declare(const wire::Declaration& declaration) = 0;
+
+  // Requests of local steps, which each worker sends for itself.
+  virtual void start_outer(OuterBatch batch) = 0;
 
   // Has the servers take checkpoint `number`, before any transfer that is started later.
   virtual void mark_snapshot(std::uint64_t number) = 0;

@@ -76,6 +76,12 @@ class LocalCluster final : public Cluster {
     exchange();
   }
 
+  void start_outer(OuterBatch batch) override {
+    const std::lock_guard lock(shard_mutex_);
+    client_->start(std::move(batch));
+    exchange();
+  }
+
   void mark_snapshot(std::uint64_t number) override {
     const std::lock_guard lock(shard_mutex_);
     client_->mark_snapshot(number);

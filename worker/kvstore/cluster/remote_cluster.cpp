@@ -99,6 +99,10 @@ class RemoteCluster final : public Cluster {
     servers_->start(std::move(transfers));
   }
 
+  void start_outer(OuterBatch batch) override {
+    servers_->post([batch = std::move(batch)](Client& client) { client.start(batch); });
+  }
+
   void mark_snapshot(std::uint64_t number) override {
     servers_->post([number](Client& client) { client.mark_snapshot(number); });
   }

@@ -210,7 +210,7 @@ void ServerLinks::watch() {
     if (!std::exchange(server.connected, true)) server.last_message = awake_;
     if (event.resumed) reconnections_.warn(describe_reconnection(server.name));
   }
-  const bool waiting = client_.in_flight() > 0 || !collectives_->idle();
+  const bool waiting = !client_.idle() || !collectives_->idle();
   for (auto& [rank, server] : servers_) check_silence(server, waiting);
 }
 

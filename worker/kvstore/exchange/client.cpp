@@ -87,6 +87,7 @@ void Client::begin_epoch(int server, std::uint64_t epoch) {
   peer.stamp.value().set_epoch(epoch);
   peer.sent = peer.received = 0;
   peer.resumes = true;
+  outer_.begin_epoch(server);
   peer.redeclares = keys_passed_on_ > 0;
   for (std::uint32_t key = 0; key < keys_.size(); ++key) {
     for (std::uint32_t index = 0; index < keys_[key].slices.size(); ++index) {
@@ -217,7 +218,7 @@ std::optional<Packet<wire::ToServer>> Client::next_request(int server,
                                                            std::uint64_t most_elements) {
   Server& peer = servers_[server];
   if (peer.queue.empty() && !peer.declaration && !peer.redeclares && peer.snapshot == 0 &&
-      !peer.resumes) {
+      !peer.resumes && !outer_.has_requests(server)) {
     return std::nullopt;
   }
   Packet<wire::ToServer> packet;
@@ -231,6 +232,7 @@ std::optional<Packet<wire::ToServer>> Client::next_request(int server,
     *packet.header.mutable_declaration() = declared_;
     packet.header.set_redeclares(true);
   }
+  if (peer.queue.empty()) outer_.fill(server, most_elements, packet);
 
   wire::Request* request = nullptr;
   SliceId described;
@@ -277,6 +279,7 @@ std::vector<SliceId> Client::receive(int server, const Packet<wire::ToWorker>& p
   if (theirs.job() != stamp_.job() || theirs.sequence() != servers_[server].received++) {
     fail("messages from server {} were lost", server);
   }
+  if (packet.header.has_outer()) outer_.receive(server, packet);
   std::vector<SliceId> finished;
   auto frame = packet.payloads.begin();
   for (const wire::Reply& reply : packet.header.replies()) {

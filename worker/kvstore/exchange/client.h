@@ -12,6 +12,7 @@
 #include "common/protocol/packet.h"
 #include "proto/control.pb.h"
 #include "proto/exchange.pb.h"
+#include "worker/kvstore/exchange/outer_client.h"
 #include "worker/kvstore/exchange/transfer.h"
 
 namespace paceline {
@@ -43,6 +44,8 @@ class Client {
 
   // The slice exists, and has no transfer in flight.
   void start(const Transfer& transfer);
+  // These go when no transfer waits.
+  void start(OuterBatch batch) { outer_.start(std::move(batch), layout_); }
 
   // The most urgent chunks for `server`, as one message. Its payload is one chunk, or at most
   // `most_elements` 4-byte words, or at most the layout's `bulk`. Throws Error for a value that is
@@ -58,6 +61,7 @@ class Client {
   std::vector<SliceId> receive(int server, const Packet<wire::ToWorker>& packet);
 
   std::size_t in_flight() const { return in_flight_; }  // keys
+  bool idle() const { return in_flight_ == 0 && outer_.idle(); }
 
  private:
   struct Slice {
@@ -112,6 +116,7 @@ class Client {
   std::vector<Key> keys_;
   std::vector<Server> servers_;
   std::size_t in_flight_ = 0;
+  OuterClient outer_{layout_.servers()};
   std::vector<float> spare_ = std::vector<float>(kChunkElements);
 };
 

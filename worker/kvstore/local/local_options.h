@@ -16,6 +16,7 @@ struct LocalTensor {
   // workers' weighted mean, so they never leave the range of those.
   bool averaged = false;
   bool saved = true;  // as in KeyInit
+  std::string counter_name;  // likewise; it counts the rounds
 };
 
 // All workers must agree. One fragment with no delay in float32 is plain DiLoCo.
@@ -24,6 +25,9 @@ struct LocalOptions {
   Coding wire_type = Coding::kFloat32;  // both ways; see parse_wire_type
   float outer_rate = 0.7F;
   float outer_momentum = 0.9F;             // Nesterov's
+  // The first rounds are plain averages, and the momentum then rises. None: yes, unless the other
+  // options ask for plain DiLoCo.
+  std::optional<bool> warms_up;
   std::optional<std::uint64_t> fragments;  // at most `period`; none: chosen from it
   // The steps from sending a fragment to merging it, at most `period`; none: chosen from the two
   // above. Under a quorum a reply is merged when it has come.
@@ -33,7 +37,7 @@ struct LocalOptions {
   std::optional<float> own_share;
 };
 
-// With `fragments` and `delay` set. Throws UsageError for values that make no sense.
+// With all set but `own_share`. Throws UsageError for values that make no sense.
 LocalOptions completed(LocalOptions options);
 
 // Of completed options, in words that are equal for workers that agree.

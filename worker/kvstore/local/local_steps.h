@@ -35,8 +35,8 @@ class LocalSteps {
   ~LocalSteps();
 
   // After each inner step, also one that had no samples or was skipped. Most calls only count. It
-  // waits if a reply is due and has not come; under a quorum that is after three periods. Throws
-  // Error if the own weights are no longer finite, and sends nothing of them.
+  // waits if a reply is due and has not come; under a quorum that is after three periods. Own
+  // weights that are no longer finite are not sent, and fail this worker.
   void after_step(std::uint64_t samples);
 
   // Collective. Sends all that is unsent, and leaves exactly the shared weights on every worker.

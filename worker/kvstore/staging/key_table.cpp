@@ -168,6 +168,11 @@ bool KeyTable::makes_resident() const {
   return rules_.resident && !codes_values();
 }
 
+bool KeyTable::compresses_pushes() const {
+  const std::lock_guard lock(mutex_);
+  return compresses();
+}
+
 std::string KeyTable::describe_coding() const {
   const std::lock_guard lock(mutex_);
   const std::string_view type = name_of(rules_.wire_type);

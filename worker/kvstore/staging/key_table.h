@@ -47,6 +47,8 @@ class KeyTable {
   // Whether a key that is added now, from a device, stays there.
   bool makes_resident() const;
 
+  bool compresses_pushes() const;
+
   // How values travel, in words that are equal for workers that agree.
   std::string describe_coding() const;
 

@@ -1,0 +1,53 @@
+#include "worker/kvstore/local/local_options.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "common/base/error.h"
+
+namespace paceline {
+
+LocalOptions completed(LocalOptions options) {
+  constexpr std::uint64_t kLongestPeriod = 1'000'000;
+  const std::uint64_t period = options.period;
+  if (period == 0 || period > kLongestPeriod)
+    fail<UsageError>("local steps need a period of 1 to {} steps, not {}", kLongestPeriod, period);
+  if (options.wire_type == Coding::kTwoBit)
+    fail<UsageError>("local steps cannot use 2bit compression. Choose the wire type int4.");
+  if (!std::isfinite(options.outer_rate) || options.outer_rate <= 0)
+    fail<UsageError>("the outer rate must be a positive number, not {}", options.outer_rate);
+  const auto require_share = [](const char* what, float share) {
+    if (std::isnan(share) || share < 0 || share >= 1)
+      fail<UsageError>("{} must be at least 0 and below 1, not {}", what, share);
+  };
+  require_share("the outer momentum", options.outer_momentum);
+  require_share("the own weights' share of a merge", options.own_share.value_or(0));
+
+  const std::uint64_t fragments =
+      options.fragments.value_or(std::min(period, std::clamp<std::uint64_t>(period / 5, 4, 16)));
+  if (fragments == 0 || fragments > period) {
+    fail<UsageError>("local steps with a period of {} can have 1 to {} fragments, not {}", period,
+                     period, fragments);
+  }
+  const std::uint64_t delay = options.delay.value_or(std::min(period / fragments, period / 4));
+  if (delay > period) {
+    fail<UsageError>("local steps with a period of {} can have a delay of 0 to {} steps, not {}",
+                     period, period, delay);
+  }
+  const bool plain =
+      options.fragments == 1 && options.delay == 0 && options.wire_type == Coding::kFloat32;
+  options.warms_up = options.warms_up.value_or(!plain);
+  options.fragments = fragments;
+  options.delay = delay;
+  return options;
+}
+
+std::string describe(const LocalOptions& options) {
+  return fmt::format(
+      "{} every {} local steps (fragments {}, delay {}, outer rate {}, momentum {}{}{})",
+      name_of(options.wire_type), options.period, options.fragments.value(), options.delay.value(),
+      options.outer_rate, options.outer_momentum, options.warms_up.value() ? " after a warm-up" : "",
+      options.own_share ? fmt::format(", own share {}", *options.own_share) : "");
+}
+
+}  // namespace paceline

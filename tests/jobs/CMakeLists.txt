@@ -3,6 +3,7 @@ paceline_program(store-probe OPTIMIZE 1
   LIBRARIES paceline_cpu_device paceline_common paceline_kvstore)
 
 paceline_program(elastic-probe OPTIMIZE 1 SOURCES elastic_probe.cpp LIBRARIES paceline_kvstore paceline_common)
+paceline_program(local-probe OPTIMIZE 1 SOURCES local_probe.cpp LIBRARIES paceline_kvstore paceline_common)
 
 paceline_library(job_support OPTIMIZE 1
   SOURCES process.cpp runs.cpp
@@ -10,7 +11,7 @@ paceline_library(job_support OPTIMIZE 1
   PRIVATE nlohmann_json::nlohmann_json)
 target_compile_definitions(paceline_job_support PRIVATE
   "PACELINE_PROGRAMS=\"${PROJECT_BINARY_DIR}/bin\";PACELINE_STORE_PROBE=\"${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/store-probe\"")
-add_dependencies(paceline_job_support elastic-probe store-probe paceline_programs)
+add_dependencies(paceline_job_support elastic-probe local-probe store-probe paceline_programs)
 
 paceline_test(jobs
   SOURCES elastic_test.cpp failure_test.cpp membership_test.cpp plan_test.cpp
@@ -21,4 +22,5 @@ set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${CMAKE_CURRENT_SOURC
 
 paceline_test(resume SOURCES resume_test.cpp LIBRARIES paceline_job_support paceline_train)
 target_compile_definitions(resume_test PRIVATE "${fixtures}")
+paceline_test(rounds SOURCES local_rounds_test.cpp LIBRARIES paceline_job_support)
 paceline_test(input SOURCES input_test.cpp LIBRARIES paceline_job_support)

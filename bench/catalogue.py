@@ -15,13 +15,14 @@ from bench.recovery import (
     replicas,
     worker_loss,
 )
-from bench.scaling import curve, efficiency, plan_check
+from bench.scaling import balance, curve, efficiency, plan_check
 from bench.training import compute, script_speed, torch_speed
 from bench.verdict import accounting, causes
 
 BENCHMARKS = {
     "scaling": efficiency,
     "curve": curve,
+    "balance": balance,
     "links": links,
     "exchange": one_host,
     "compute": compute,

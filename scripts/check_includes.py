@@ -95,7 +95,7 @@ ARROWS = {
         "staging": "*.h exchange",
         "cluster": "*.h exchange",
         "control": "*.h",
-        "position": "terms.h",
+        "position": "terms.h reports.h accounts.h",
         "calls": "*.h staging cluster control",
         "local": "*.h exchange calls",
         "*.cpp": ANYTHING,

@@ -4,8 +4,11 @@
 
 #include <tuple>
 
+#include "common/files/host_resources.h"
 #include "python/native/bindings.h"
+#include "worker/kvstore/position/balancer.h"
 #include "worker/kvstore/position/batch_assigner.h"
+#include "worker/kvstore/position/step_clock.h"
 
 namespace paceline::python {
 namespace {
@@ -40,7 +43,8 @@ Position position_of(const PositionTuple& tuple, const StepPlan& plan) {
 }
 
 Terms terms_from(py::handle object) {
-  Terms terms{.step = object.attr("step").cast<std::uint64_t>(),
+  Terms terms{.generation = object.attr("generation").cast<std::uint64_t>(),
+              .step = object.attr("step").cast<std::uint64_t>(),
               .members = object.attr("members").cast<int>(),
               .place = object.attr("place").cast<int>(),
               .members_before = object.attr("members_before").cast<int>(),
@@ -53,14 +57,37 @@ Terms terms_from(py::handle object) {
   return terms;
 }
 
+struct StoreBalancer {
+  StoreBalancer(std::shared_ptr<Session> store, std::uint64_t lead, std::uint64_t least,
+                Balancer::StartSum start_sum)
+      : session(std::move(store)),
+        balancer(session->info().rank(), lead, {.least = least}, std::move(start_sum)),
+        clock(session->store().accounts()) {}
+
+  // `step` is the job's, and the other two count batches.
+  void end_step(std::uint64_t step, std::uint64_t first, std::uint64_t last) {
+    balancer.time(first, last, clock.lap());
+    const InputReport report{.shares = balancer.take_news(last), .shares_from = step};
+    if (report.shares.empty()) return;
+    KVStore& store = session->store();
+    without_gil([&] { store.report(report); });
+  }
+
+  std::shared_ptr<Session> session;
+  Balancer balancer;
+  StepClock clock;
+};
+
 struct EpochAssigner {
   StepPlan plan;
   BatchAssigner assigner;
 };
 
 EpochAssigner make_assigner(std::uint64_t samples, std::uint64_t batch, const PositionTuple& start,
-                            BatchAssigner::Lease lease, std::uint64_t regroup_every) {
+                            BatchAssigner::Lease lease, std::uint64_t regroup_every,
+                            StoreBalancer* balancer) {
   const StepPlan plan{.samples = samples, .batch = batch, .end_epoch = 1};
+  if (balancer != nullptr) return {plan, {plan, position_of(start, plan), balancer->balancer}};
   return {plan, BatchAssigner(plan, position_of(start, plan), std::move(lease), regroup_every)};
 }
 
@@ -73,9 +100,19 @@ py::object next_assignment(EpochAssigner& self) {
 }  // namespace
 
 void bind_position(py::module_& module) {
+  module.def("host_memory", [] {
+    return std::tuple(peak_resident_bytes(), resident_bytes(), available_memory());
+  });
+  py::class_<StoreBalancer>(module, "Balancer", py::module_local())
+      .def(py::init<std::shared_ptr<Session>, std::uint64_t, std::uint64_t, Balancer::StartSum>())
+      .def("set_most",
+           [](StoreBalancer& self, std::uint64_t most) { self.balancer.set_most(most); })
+      .def("restart_clock", [](StoreBalancer& self) { self.clock.lap(); })
+      .def("end_step", &StoreBalancer::end_step);
+
   using Self = EpochAssigner;
   py::class_<Self>(module, "BatchAssigner", py::module_local())
-      .def(py::init(&make_assigner))
+      .def(py::init(&make_assigner), py::keep_alive<1, 7>())
       .def_property_readonly("anchor",
                              [](const Self& self) { return tuple_of(self.assigner.anchor()); })
       .def_property_readonly("position",

@@ -22,6 +22,8 @@ def note_exiting(cause: str) -> None: ...
 def set_exit_status(status: int) -> None: ...
 def print_error(message: str) -> None: ...
 def can_open_gpu(ordinal: int) -> bool: ...
+def host_memory() -> tuple[int, int, int]:
+    """This process's resident bytes at their highest and now, and how many more it could have."""
 
 class Error(RuntimeError):
     """A failure that the user can act on. The text names the cause."""
@@ -53,6 +55,20 @@ class Ticket:
     def done(self, timeout: float = 0.0) -> bool:
         """Whether `wait` would return or raise within `timeout` seconds."""
 
+class Balancer:
+    """That of worker/kvstore/position, with the clock and the reports of a store."""
+
+    def __init__(
+        self,
+        store: Store,
+        lead: int,
+        least: int,
+        start_sum: Callable[[list[float]], Callable[[], list[float]]],
+    ) -> None: ...
+    def set_most(self, most: int) -> None: ...
+    def restart_clock(self) -> None: ...
+    def end_step(self, step: int, first_batch: int, last_batch: int) -> None: ...
+
 class BatchAssigner:
     """That of worker/kvstore/position, for one epoch. Ranges are pairs of a start and an end."""
 
@@ -63,6 +79,7 @@ class BatchAssigner:
         start: tuple[int, int, Sequence[Sequence[int]]],  # its step, cursor and owed ranges
         lease: Callable[[int], int | None] | None,
         regroup_every: int,
+        balancer: Balancer | None,
     ) -> None: ...
     anchor: tuple[int, int, list[tuple[int, int]]]
     position: tuple[int, int, list[tuple[int, int]]]

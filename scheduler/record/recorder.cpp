@@ -235,6 +235,7 @@ void Recorder::go_on_after(std::uint64_t steps, Time now) {
 }
 
 void Recorder::on_input(int rank, const wire::InputReport& report, Time now) {
+  if (!report.shares().empty()) return on_shares(report, now);
   log_.input(rank, report, now);
   for (const wire::SkippedSample& sample : report.skipped()) {
     if (!metrics_->add(sample)) continue;
@@ -246,6 +247,14 @@ void Recorder::on_input(int rank, const wire::InputReport& report, Time now) {
     }
     log_.skipped(sample);
   }
+}
+
+void Recorder::on_shares(const wire::InputReport& report, Time now) {
+  const ShareHistory::Change change = facts_.shares.add(report);
+  analyst_->set_shares(report, change == ShareHistory::Change::kLarge);
+  if (change == ShareHistory::Change::kNone) return;
+  print(facts_.shares.log_line());
+  files(now).record_shares(facts_.shares, moment(now));
 }
 
 void Recorder::add_step(const JobStep& step, Time now) {

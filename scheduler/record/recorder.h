@@ -78,6 +78,7 @@ class Recorder {
   void on_declaration(const wire::Declaration& declaration);
   void on_message(const Member& member, const wire::ToScheduler& message, Time now);
   void on_input(int rank, const wire::InputReport& report, Time now);
+  void on_shares(const wire::InputReport& report, Time now);
   void on_account(const Member& member, const wire::Account& account, Time now);
   void on_failover(int shard, Time now);
   void on_loss(const Member& worker, Time now);

@@ -196,6 +196,10 @@ void RunFiles::record_note(const std::string& event, const std::string& text, in
   append(line_of(event, moment, {{"workers", workers}, {"text", text}}));
 }
 
+void RunFiles::record_shares(const ShareHistory& shares, RunMoment moment) {
+  append(line_of("shares", moment, {{"shares", shares.to_json()}}));
+}
+
 void RunFiles::record_stop(std::uint64_t total_samples, RunMoment moment) {
   append(line_of("stop", moment, {{"total_samples", total_samples}}));
 }
@@ -260,6 +264,7 @@ void RunFiles::write_summary(const RunFacts& facts, const Metrics* metrics, cons
   const std::optional<Staleness> staleness = staleness_of(facts);
   summary["staleness"] =
       staleness ? Json{{"mean", staleness->mean}, {"most", staleness->most}} : Json();
+  summary["shares"] = facts.shares.to_json();
   summary["settings"] = settings_of(facts);
   if (verdict != nullptr) summary["bottleneck"] = verdict->bottleneck_name();
   summary["paced"] = analyst != nullptr && analyst->job().paced;

@@ -11,6 +11,7 @@
 #include "proto/control.pb.h"
 #include "scheduler/record/metrics.h"
 #include "scheduler/record/metrics_file.h"
+#include "scheduler/record/share_history.h"
 #include "scheduler/record/training_log.h"
 #include "scheduler/verdict/analyst.h"
 
@@ -37,6 +38,7 @@ struct RunFacts {
   std::optional<std::int64_t> step_offset;
   ChunkLayout layout{1};
   std::vector<std::string> key_names;
+  ShareHistory shares;
   RunProgress earlier;  // for a job that fails before it starts
   std::string model;    // the file of this run's weights, within the run directory; or empty
 };
@@ -72,6 +74,7 @@ class RunFiles {
   void record_stop(std::uint64_t total_samples, RunMoment moment);
   void record_epoch(const char* event, const JobEpoch& epoch, RunMoment moment);
   void record_skip(const wire::SkippedSample& sample, RunMoment moment);
+  void record_shares(const ShareHistory& shares, RunMoment moment);
   void record_start(const RunFacts& facts, const verdict::Analyst& analyst, RunMoment moment);
   void record_placement(const RunFacts& facts, RunMoment moment);
   // Unless no step was timed.

@@ -20,6 +20,15 @@ void Analyst::enter(const Member& member) {
   if (member.is_worker()) accounts_.worker_entered(member.rank);
 }
 
+void Analyst::set_shares(const wire::InputReport& report, bool moved) {
+  job_.balanced = true;
+  job_.capped.clear();
+  for (const wire::WorkerShare& share : report.shares()) {
+    if (share.capped()) job_.capped.insert(static_cast<int>(share.rank()));
+  }
+  if (moved) accounts_.shares_changed();
+}
+
 std::optional<Verdict> Analyst::add(const Member& member, const wire::Account& account) {
   if (!member.is_worker()) {
     accounts_.add_server(member.rank, account);

@@ -20,6 +20,8 @@ class Analyst {
   void add_key(std::uint64_t elements) { job_.elements += elements; }
   void enter(const Member& member);
   void lose(const Member& worker) { accounts_.worker_gone(worker.rank); }
+  // With `moved`, some share is so different that earlier steps say little of the job.
+  void set_shares(const wire::InputReport& report, bool moved);
 
   // Returns a verdict if it is news.
   std::optional<Verdict> add(const Member& member, const wire::Account& account);

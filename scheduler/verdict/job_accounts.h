@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -29,6 +30,9 @@ struct JobOutline {
   std::map<int, Location> workers;  // by rank; also those that have gone
   std::map<int, Location> servers;
   std::map<std::string, std::string> phrases;  // the program's own words for each change
+
+  bool balanced = false;  // its shares follow the workers' speeds
+  std::set<int> capped;   // the workers that have no room for larger ones
 
   // No gradient passes the servers, so the waits for the exchange are for the script's own.
   bool reduces_itself() const { return observed && elements == 0; }
@@ -91,6 +95,7 @@ class JobAccounts {
   // Each begins a new stretch, if this one has any steps. The steps around it are not timed.
   void worker_entered(int rank);
   void worker_gone(int rank);
+  void shares_changed() { begin_stretch(); }
 
   void add_worker(int rank, const wire::Account& account);
   void add_server(int rank, const wire::Account& account);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "scheduler/verdict/explanation.h"
+#include "scheduler/verdict/share_advice.h"
 
 namespace paceline::verdict {
 namespace {
@@ -68,6 +69,11 @@ Explanation explain_straggler(const Facts& facts) {
   const std::string names = name_members("worker", result.finding.workers, facts.job.workers);
   result.subject = names;
   result.finding.evidence = describe_slow_worker(worst, breakdown, facts.job);
+  if (facts.job.balanced) {
+    explain_balanced_straggler(facts, result);
+    return result;
+  }
+  if (std::optional<Option> shares = better_shares(facts)) result.options.push_back(*shares);
   mended.unevenness = 0;
   result.options.push_back(
       {"replace", 0, fmt::format("with {} as fast as the others", names), mended});

@@ -9,6 +9,7 @@
 
 #include "common/program/console.h"
 #include "scheduler/verdict/explanation.h"
+#include "scheduler/verdict/share_advice.h"
 
 namespace paceline::verdict {
 namespace {
@@ -234,6 +235,9 @@ std::vector<std::string> notes_on(const Verdict& verdict, const ByBottleneck& sh
       slowest.compute() > kTooSlow * breakdown.typical_compute() &&
       std::ranges::count(verdict.findings, kStraggler, &Finding::cause) == 0) {
     notes.push_back(describe_slow_worker(slowest, breakdown, job));
+  }
+  if (!job.loader_only && verdict.bottleneck() == kCompute) {
+    if (auto note = note_on_fast_workers(breakdown, job)) notes.push_back(std::move(*note));
   }
   return notes;
 }

@@ -13,7 +13,8 @@ std::string gist_of(const Verdict& verdict) {
   std::set<std::string> parts;
   for (const Finding& finding : verdict.findings) {
     std::string part = name_of(finding.cause);
-    if (finding.cause == kStraggler && finding.remedies.front().change == "replace") {
+    if (finding.cause == kStraggler &&
+        std::ranges::count(finding.remedies, "replace", &Remedy::change) > 0) {
       part += fmt::format("{}", fmt::join(finding.workers, ","));
     }
     parts.insert(part);

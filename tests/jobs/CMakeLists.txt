@@ -24,3 +24,13 @@ paceline_test(resume SOURCES resume_test.cpp LIBRARIES paceline_job_support pace
 target_compile_definitions(resume_test PRIVATE "${fixtures}")
 paceline_test(rounds SOURCES local_rounds_test.cpp LIBRARIES paceline_job_support)
 paceline_test(input SOURCES input_test.cpp LIBRARIES paceline_job_support)
+
+paceline_program(balance-probe OPTIMIZE 0
+  SOURCES balance_probe.cpp
+  LIBRARIES paceline_cpu_device paceline_train)
+paceline_test(balance
+  SOURCES balance_test.cpp
+  LIBRARIES paceline_job_support nlohmann_json::nlohmann_json)
+target_compile_definitions(balance_test PRIVATE
+  "PACELINE_BALANCE_PROBE=\"${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/balance-probe\"")
+add_dependencies(balance_test balance-probe)

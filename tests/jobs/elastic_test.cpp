@@ -50,9 +50,9 @@ struct LoggingJob : HandJob {
   LoggingJob(const std::string& options, Words flags)
       : HandJob(options), worker_flags(std::move(flags)) {}
 
-  void add_worker() {
-    Words command =
-        command_of("paceline-worker", "--compute-threads 1 --log-samples", {log(workers.size())});
+  void add_worker(const std::string& own_flags = "") {
+    Words command = command_of("paceline-worker", own_flags + " --compute-threads 1 --log-samples",
+                               {log(workers.size())});
     command.insert(command.end(), worker_flags.begin(), worker_flags.end());
     add(command);
   }
@@ -77,19 +77,26 @@ struct LoggingJob : HandJob {
 TEST_CASE("from 3 to 2 to 4 workers within an epoch no sample is skipped or trained on again",
           "[slow]") {
   constexpr int kSamples = 28'801;
-  const std::string store = GENERATE("dist_sync", "dist_async");
+  const std::string store = GENERATE("dist_sync", "dist_async", "dist_sync --balance 1");
   CAPTURE(store);
+  const bool balances = store.ends_with("--balance 1");
   Runs runs;
   const auto data = write_toy_idx(runs.folder(), kSamples);
   const std::string flags = "--network mlp --batch-size 16 --num-epochs 1 --kv-store " + store;
   // The epoch would take 24 s, so it outlasts the changes on a loaded machine too.
-  LoggingJob job("-n 3 --min-workers 2", words(flags + " --paced-rate 200 --data-train", {data}));
-  for (int worker = 0; worker < 3; ++worker) job.add_worker();
+  LoggingJob job("-n 3 --min-workers 2", words(flags + " --data-train", {data}));
+  const std::string rate = "--paced-rate 200";
+  job.add_worker(balances ? "--paced-rate 50" : rate);
+  for (int worker = 1; worker < 3; ++worker) job.add_worker(rate);
   job.await_steps(0, 2);
+  if (balances) {
+    job.scheduler.await_output("Shares from step");
+    job.await_steps(0, 2);
+  }
   ::kill(job.workers[0].pid(), SIGKILL);
   job.await_steps(1, 4);
-  job.add_worker();
-  job.add_worker();
+  job.add_worker(rate);
+  job.add_worker(rate);
   job.await_steps(3, 1);
   job.await_steps(4, 2);
   ::kill(job.scheduler.pid(), SIGTERM);

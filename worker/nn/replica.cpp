@@ -60,16 +60,24 @@ KernelSpec layer_spec(const Graph& graph, const MemoryPlan& plan, std::size_t in
 }
 
 Replica::Replica(Device& device, const Graph& graph, const ReplicaOptions& options)
-    : batch_(options.batch), trains_(options.trains) {
-  invariant(batch_ >= 1, "a replica needs a batch");
+    : batch_(std::max(options.batch, options.most_batch)),
+      usual_batch_(options.batch),
+      trains_(options.trains) {
+  invariant(options.batch >= 1, "a replica needs a batch");
   invariant(options.weights != nullptr && (options.gradients != nullptr || !trains_),
             "a replica needs its parameter arrays");
   const MemoryPlan plan = plan_memory(graph, trains_);
   const std::vector<Layer>& layers = graph.layers();
   // Before the arena, as a device may need that room to try its kernels out.
   for (std::size_t i = 0; i < layers.size(); ++i) {
-    const KernelSpec spec = layer_spec(graph, plan, i, options);
-    stages_.push_back({.kernel = device.operations().prepare(spec), .has_backward = spec.trains});
+    KernelSpec spec = layer_spec(graph, plan, i, options);
+    Stage& stage = stages_.emplace_back(Stage{.has_backward = spec.trains});
+    // A GPU's kernel is fastest at the batch that it was tuned for.
+    if (spec.batch < batch_ && !device.shares_host_memory()) {
+      stage.usual = device.operations().prepare(spec);
+    }
+    spec.batch = batch_;
+    stage.kernel = device.operations().prepare(spec);
   }
 
   const std::uint64_t unit = size_of(options.type) * batch_;
@@ -119,15 +127,19 @@ void Replica::begin(const Pass& pass) {
   pass_ = pass;
 }
 
+Kernel& Replica::kernel_of(const Stage& stage) const {
+  return stage.usual && pass_.live <= usual_batch_ ? *stage.usual : *stage.kernel;
+}
+
 void Replica::forward(Stream& stream, std::size_t layer) {
   const Stage& stage = stages_.at(layer);
-  stage.kernel->forward(stream, stage.operands, pass_);
+  kernel_of(stage).forward(stream, stage.operands, pass_);
 }
 
 void Replica::backward(Stream& stream, std::size_t layer) {
   invariant(trains_ && pass_.training, "backward needs a training pass");
   const Stage& stage = stages_.at(layer);
-  if (stage.has_backward) stage.kernel->backward(stream, stage.operands, pass_);
+  if (stage.has_backward) kernel_of(stage).backward(stream, stage.operands, pass_);
 }
 
 }  // namespace paceline

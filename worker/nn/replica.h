@@ -66,11 +66,15 @@ class Replica {
  private:
   struct Stage {
     std::unique_ptr<Kernel> kernel;
+    std::unique_ptr<Kernel> usual;  // unless null, for passes up to the usual batch
     Operands operands;
     bool has_backward = false;
   };
 
-  int batch_;
+  Kernel& kernel_of(const Stage& stage) const;
+
+  int batch_;  // the most
+  int usual_batch_;
   bool trains_;
   Memory arena_;
   std::vector<Stage> stages_;

@@ -64,7 +64,7 @@ int worker_main(const std::vector<std::string>& arguments) {
     std::vector<Device*> made;
     for (int index = 0; index < flags->devices(); ++index) {
       if (flags->paced_rate) {
-        devices.push_back(make_paced_device(*flags->paced_rate));
+        devices.push_back(make_paced_device(*flags->paced_rate, flags->paced_changes));
       } else if (flags->gpus.empty()) {
         devices.push_back(make_cpu_device({index, threads}));
       }

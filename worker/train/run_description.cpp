@@ -85,6 +85,10 @@ RunDescription describe_run(const Flags& flags, const Settings& settings, const 
   local("weights", describe_weights(flags, inherited, store));
   for (const Setting& setting : inputs.describe(settings)) run.settings.push_back(setting);
   local("batch", describe_batch(flags, settings, store));
+  if (flags.balance && store.num_servers() > 0) {
+    shared("shares", "follow the workers' speeds, from equal ones");
+    local("largest share", format_count(settings.most_batch, "sample") + " at once");
+  }
   shared("length", fmt::format("{} of {}, {} to an epoch; seed {}",
                                format_count(settings.plan.steps(), "step"),
                                format_count(settings.plan.batch, "sample"),

@@ -44,10 +44,15 @@ class TrainingRun {
     inputs_->check(settings_);
     if (flags_.test_io) return time_loader(flags_, settings_, *inputs_, store_);
     graph_ = build_network(settings_.network);
-    require_room(graph_, flags_, settings_, context, inputs_->memory_needed(settings_),
-                 available_memory());
+    const std::uint64_t available = available_memory();
+    require_room(graph_, flags_, settings_, context, inputs_->memory_needed(settings_), available);
     const std::vector<Device*> devices = make_devices(settings_.compute_threads);
     require_device_room(graph_, flags_, settings_, context, devices);
+    if (balances()) {
+      settings_.most_batch =
+          largest_batch(graph_, flags_, settings_, context, inputs_->memory_needed(settings_),
+                        inputs_->memory_per_sample(settings_), available, devices);
+    }
     // A barrier too, so no worker takes memory before all have seen how much is free.
     RunDescription description =
         describe_run(flags_, settings_, graph_, store_, *inputs_, inherited_, devices);
@@ -61,15 +66,35 @@ class TrainingRun {
     for (const Device* device : devices) addresses.push_back(device->pci_address());
     std::erase(addresses, "");
     const Feeds feeds = inputs_->make_feeds(settings_, devices.front(), addresses);
-    model_ = std::make_unique<Model>(graph_, flags_, settings_, devices, store_);
+    make_model(devices);
     initialize_weights();
-    Trainer(flags_, settings_, feeds, *model_, store_, files, start).run();
+    if (balances()) balancing_ = std::make_unique<Balancing>(flags_, settings_, graph_, store_);
+    Trainer(flags_, settings_, feeds, *model_, store_, files, start, balancing_.get()).run();
     // Saving the weights needs memory of its own.
     model_.reset();
     store_.close();
   }
 
  private:
+  bool balances() const {
+    return flags_.balance && settings_.plan.steps() > 0 &&
+           (store_.planned_workers() > 1 || store_.min_workers() > 0);
+  }
+
+  // What a GPU's library needs for a larger batch shows only when its layers are prepared.
+  void make_model(std::span<Device* const> devices) {
+    try {
+      model_ = std::make_unique<Model>(graph_, flags_, settings_, devices, store_);
+    } catch (const Error& error) {
+      if (settings_.most_batch == settings_.batch || devices.front()->shares_host_memory()) throw;
+      settings_.most_batch = settings_.batch;
+      model_ = std::make_unique<Model>(graph_, flags_, settings_, devices, store_);
+      store_.report(InputReport{
+          .warnings = {fmt::format("worker {} takes no larger share than --batch-size: {}",
+                                   store_.rank(), error.what())}});
+    }
+  }
+
   RunContext open_data() {
     const Activity::Doing doing(store_.activity(), "opening its data");
     RunContext found{.workers = store_.planned_workers(),
@@ -153,6 +178,7 @@ class TrainingRun {
   Settings settings_;
   Graph graph_;
   std::unique_ptr<Model> model_;
+  std::unique_ptr<Balancing> balancing_;
 };
 
 }  // namespace

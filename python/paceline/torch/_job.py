@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 # How the verdict's advice names what a script can change.
 _PHRASES = {
     "async": 'a store of type `"dist_async"`',
+    "balance": "`paceline.torch.DataLoader(..., balance=True)`",
     "wire-dtype": 'a store from `kvstore.create(wire_dtype="bfloat16")`',
     "transport": "shared memory, which `shared_memory=False` turns off",
     "loader": "a DataLoader that keeps up (more `num_workers`, cores for them, and "

@@ -7,6 +7,7 @@ import torch.utils.data
 from torch.utils.data import Dataset, IterableDataset
 
 from paceline.kvstore import UsageError
+from paceline.torch._data.balance import Balance
 from paceline.torch._data.feed import Feed
 from paceline.torch._data.order import Source
 from paceline.torch._data.plain_pass import PlainPasses
@@ -30,6 +31,11 @@ class DataLoader(torch.utils.data.DataLoader[_Sample]):
     lost or join, so its batches then grow or shrink. Any other, as for validation, divides the data
     among the workers present. A sampler gives the order for the whole job, and needs no
     `set_epoch`. Iterable data sets, `batch_size=None` and `in_order=False` are refused.
+
+    balance: in sync mode, each worker's share of the global batch follows its speed, within its
+        memory. It needs a `DistributedOptimizer`, and a loss that is a mean over the batch.
+    max_batch_size: with `balance`, the most samples that this worker takes at once. It may differ
+        between workers. Samples that differ in size need it, or no share grows.
     """
 
     def __init__(
@@ -40,9 +46,12 @@ class DataLoader(torch.utils.data.DataLoader[_Sample]):
         sampler: Any = None,
         batch_sampler: Any = None,
         *arguments: Any,
+        balance: bool = False,
+        max_batch_size: int | None = None,
         **options: Any,
     ) -> None:
         _check_arguments(dataset, batch_size, batch_sampler, options.get("in_order", True))
+        _check_balance(balance, max_batch_size, batch_size, batch_sampler)
         super().__init__(
             dataset, batch_size, shuffle, sampler, batch_sampler, *arguments, **options
         )
@@ -54,7 +63,10 @@ class DataLoader(torch.utils.data.DataLoader[_Sample]):
             batch_size=batch_size or 1,
             drops_last=self.drop_last,
         )
-        self._feed = Feed(source, self.generator)
+        lead = self.num_workers * (self.prefetch_factor or 0)
+        self._feed = Feed(
+            source, self.generator, Balance(lead, max_batch_size) if balance else None
+        )
         self._plain_passes = PlainPasses(self._feed)
         self._loop: Loop | None = None
 
@@ -92,7 +104,8 @@ class DataLoader(torch.utils.data.DataLoader[_Sample]):
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         if self._loop is not None and (batches := self._loop.start_pass()) is not None:
             return batches
-        return self._plain_passes.run(self, self._loop.store if self._loop else find_store(None))
+        store = self._loop.store if self._loop else find_store(None)
+        return self._plain_passes.run(self, store, self._loop is None or self._loop.epoch is None)
 
 
 def _check_arguments(
@@ -112,4 +125,16 @@ def _check_arguments(
     if not in_order:
         raise UsageError(
             "with in_order=False, no checkpoint could say which batches are done.\n  Leave it out."
+        )
+
+
+def _check_balance(balance: bool, most: object, batch_size: object, batch_sampler: object) -> None:
+    if most is not None and not balance:
+        raise UsageError("max_batch_size limits a share that grows, so it needs balance=True")
+    if most is not None and (not isinstance(most, int) or not 1 <= most < 2**31):
+        raise UsageError(f"max_batch_size must be a positive number of samples, not {most!r}")
+    if balance and (batch_sampler is not None or batch_size == 1):
+        raise UsageError(
+            "balance=True moves samples between the workers' batches, so it needs a batch_size "
+            "above 1, and no batch_sampler.\n  A `sampler` may still give the order."
         )

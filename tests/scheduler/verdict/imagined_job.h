@@ -23,6 +23,7 @@ struct ImaginedJob {
     double copies = 0;
     double link_rate = 1e10;  // bytes a second
     double checkpoint = 0;
+    std::uint64_t batch = kBatch;
   };
   struct Server {
     double busy = 0.01;
@@ -73,7 +74,8 @@ struct ImaginedJob {
 
   double rate() const {
     double sum = 0;
-    for (std::size_t rank = 0; rank < workers.size(); ++rank) sum += kBatch / step_time(rank);
+    for (std::size_t rank = 0; rank < workers.size(); ++rank)
+      sum += workers[rank].batch / step_time(rank);
     return sum;
   }
 
@@ -93,7 +95,7 @@ struct ImaginedJob {
     wire::Account account;
     wire::StepTimes& times = *account.add_steps();
     times.set_step(step);
-    times.set_samples(kBatch);
+    times.set_samples(worker.batch);
     times.set_seconds(static_cast<float>(step_time(rank)));
     times.set_copies(static_cast<float>(worker.copies));
     times.set_input(

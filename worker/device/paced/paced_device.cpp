@@ -46,6 +46,8 @@ class Noise {
 // What the kernels of one device share. The last two belong to their stream's thread.
 struct Pace {
   double samples_per_second = 1;
+  std::map<std::uint64_t, double> changes;
+  std::uint64_t passes = 0;  // of training
   double multiply_adds = 0;  // of all the kernels that exist
   Pacer pacer;
   Noise noise;
@@ -66,6 +68,10 @@ class PacedKernel final : public Kernel {
   ~PacedKernel() override { pace_->multiply_adds -= multiply_adds_; }
 
   void forward(Stream& stream, const Operands& /*operands*/, const Pass& pass) override {
+    if (number_ == 0 && pass.training) {
+      const auto change = pace_->changes.find(pace_->passes++);
+      if (change != pace_->changes.end()) pace_->samples_per_second = change->second;
+    }
     if (is_loss_) stream.zero(pass.metrics, sizeof(BatchMetrics));
     if (multiply_adds_ > 0) occupy(stream, share_of(pass) / 3, [] {});
   }
@@ -112,7 +118,8 @@ class PacedKernel final : public Kernel {
 
 class PacedDevice final : public Device, private Operations {
  public:
-  explicit PacedDevice(double samples_per_second) : pace_{samples_per_second} {}
+  PacedDevice(double samples_per_second, std::map<std::uint64_t, double> changes)
+      : pace_{samples_per_second, std::move(changes)} {}
 
   std::string name() const override { return "paced"; }
   std::string description() const override {
@@ -150,9 +157,10 @@ class PacedDevice final : public Device, private Operations {
 
 }  // namespace
 
-std::unique_ptr<Device> make_paced_device(double samples_per_second) {
+std::unique_ptr<Device> make_paced_device(double samples_per_second,
+                                          std::map<std::uint64_t, double> changes) {
   invariant(samples_per_second > 0, "a paced device needs a rate");
-  return std::make_unique<PacedDevice>(samples_per_second);
+  return std::make_unique<PacedDevice>(samples_per_second, std::move(changes));
 }
 
 }  // namespace paceline

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "worker/kvstore/position/balancer.h"
+
 namespace paceline {
 
 BatchAssigner::BatchAssigner(const StepPlan& plan, Position start, Lease lease,
@@ -14,11 +16,18 @@ BatchAssigner::BatchAssigner(const StepPlan& plan, Position start, Lease lease,
       position_(anchor_),
       ahead_(anchor_) {}
 
+BatchAssigner::BatchAssigner(const StepPlan& plan, Position start, Balancer& balancer)
+    : BatchAssigner(plan, std::move(start)) {
+  balancer_ = &balancer;
+  balancer.begin(plan.batch, anchor_.step);
+}
+
 std::optional<Assignment> BatchAssigner::next_share() {
   if (ahead_.ends_run(plan_)) return std::nullopt;
   if (ahead_.ends_epoch(plan_)) ahead_ = ahead_.next_epoch();
   const GlobalBatch batch = ahead_.batch(plan_);
   ahead_ = ahead_.after(1, plan_);
+  if (balancer_ != nullptr) return Assignment{batch, balancer_->assign(batch)};
   return Assignment{batch, share_of(batch.positions, members_, place_)};
 }
 
@@ -34,7 +43,7 @@ std::optional<Assignment> BatchAssigner::next_lease() {
 }
 
 bool BatchAssigner::on_regroup(const Terms& terms) {
-  const bool same = terms.lost.empty() && terms.members == members_ && terms.place == place_;
+  bool same = terms.lost.empty() && terms.members == members_ && terms.place == place_;
   members_ = terms.members;
   place_ = terms.place;
   if (lease_) {
@@ -42,6 +51,7 @@ bool BatchAssigner::on_regroup(const Terms& terms) {
     return false;
   }
   reclaim_lost_shares(terms);
+  if (balancer_ != nullptr) same = balancer_->on_regroup(terms) && same;
   if (!same) rewind();
   return same;
 }
@@ -50,8 +60,10 @@ void BatchAssigner::reclaim_lost_shares(const Terms& terms) {
   position_ = before(terms.step);
   for (const Debt& debt : terms.lost) {
     for (std::uint64_t step = std::max(debt.first_step, anchor_.step); step < terms.step; ++step) {
-      position_.owe(
-          share_of(before(step).batch(plan_).positions, terms.members_before, debt.place));
+      const GlobalBatch batch = before(step).batch(plan_);
+      position_.owe(balancer_ != nullptr
+                        ? balancer_->part_of(batch, debt.place)
+                        : share_of(batch.positions, terms.members_before, debt.place));
     }
   }
   anchor_ = position_;

@@ -9,6 +9,8 @@
 
 namespace paceline {
 
+class Balancer;
+
 // One worker's share of a step.
 struct Assignment {
   GlobalBatch batch;
@@ -27,6 +29,8 @@ class BatchAssigner {
   // unless that is zero. Nothing is assigned before the first `on_regroup`.
   BatchAssigner(const StepPlan& plan, Position start, Lease lease = {},
                 std::uint64_t regroup_every = 0);
+  // For sync steps whose shares follow the workers' speeds. `balancer` outlives this.
+  BatchAssigner(const StepPlan& plan, Position start, Balancer& balancer);
 
   // The position that steps are counted from, which is the same on all members. A joiner starts
   // from it, and then takes in the same regroup as they do.
@@ -60,6 +64,7 @@ class BatchAssigner {
   StepPlan plan_;
   Lease lease_;
   std::uint64_t regroup_every_;
+  Balancer* balancer_ = nullptr;  // null: shares are equal
   Position anchor_;
   Position position_;
   int members_ = 0;

@@ -1,6 +1,7 @@
 #include "worker/kvstore/position/position.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "common/base/error.h"
@@ -45,6 +46,22 @@ std::uint64_t size_of(const Ranges& ranges) {
 
 Ranges share_of(const Ranges& ranges, int count, int index) {
   return select(ranges, slice_of({0, size_of(ranges)}, count, index));
+}
+
+Ranges share_of(const Ranges& ranges, std::span<const std::uint64_t> shares, int place) {
+  const std::uint64_t size = size_of(ranges);
+  const std::uint64_t count = shares.size();
+  // Batch norm wants two samples.
+  const std::uint64_t base = std::min({std::uint64_t{2}, size / count, std::ranges::min(shares)});
+  const auto above_base = [&](std::uint64_t workers) {
+    const auto end = shares.begin() + static_cast<std::ptrdiff_t>(workers);
+    return std::accumulate(shares.begin(), end, std::uint64_t{0}) - workers * base;
+  };
+  const auto start = [&](std::uint64_t before) {
+    return before * base + (size - count * base) * above_base(before) /
+                               std::max<std::uint64_t>(above_base(count), 1);
+  };
+  return select(ranges, {start(place), start(place + 1)});
 }
 
 std::vector<Range> passes_of(const Ranges& ranges, std::uint64_t most) {

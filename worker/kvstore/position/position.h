@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "worker/kvstore/position/step_plan.h"
@@ -15,6 +16,10 @@ std::uint64_t size_of(const Ranges& ranges);
 
 // What slice_of makes of one range, for several taken as one.
 Ranges share_of(const Ranges& ranges, int count, int index);
+
+// The same for workers that take `shares` of a whole batch. A short one is divided in proportion,
+// and nobody then gets more than its share.
+Ranges share_of(const Ranges& ranges, std::span<const std::uint64_t> shares, int place);
 
 // Cuts each range into the fewest near-equal parts of at most `most` samples. No ranges give one
 // empty part, since a worker without samples still takes part in a step.

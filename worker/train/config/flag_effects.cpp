@@ -138,7 +138,8 @@ std::string describe_unused_flags(const Flags& flags) {
                       "--loss-scale",
                       "--max-staleness",
                       "--log-samples",
-                      "--save-period"};
+                      "--save-period",
+                      "--balance"};
   const Names network{
       "--network",      "--num-layers",      "--dropout", "--initializer",   "--zero-init-residual",
       "--model-prefix", "--top-k",           "--loss",    "--gpus",          "--cpu-devices",
@@ -157,7 +158,7 @@ std::string describe_unused_flags(const Flags& flags) {
       {{"--compute-threads", "--top-k", "--loss"}});
   add(!flags.gpus.empty(), "on GPUs", {{"--compute-threads"}});
   add(flags.member.scheduler_host.empty(), "outside a job",
-      {{"--transport", "--start-timeout", "--secret-file"}});
+      {{"--transport", "--start-timeout", "--secret-file", "--balance"}});
   return fmt::format("{}", fmt::join(groups, "; "));
 }
 

@@ -1,5 +1,6 @@
 #include "worker/train/config/flags.h"
 
+#include <sstream>
 #include <utility>
 
 #include "common/base/error.h"
@@ -31,6 +32,7 @@ void add_network_flags(CommandLine& line, Flags& flags) {
 void add_training_flags(CommandLine& line, Flags& flags) {
   line.section("Training");
   line.number("--batch-size", flags.batch_size, {1, kMaxBatch}, "per worker, over all its devices");
+  line.on_off("--balance", flags.balance, "shares of the global batch follow the workers' speeds");
   line.number("--num-epochs", flags.num_epochs, {0, 1e9}, "0 only validates");
   line.number("--max-steps", flags.max_steps, {0, kLargestCount}, "stop early");
   line.number("--seed", flags.seed, {0, kLargestCount}, "of weights, order and augmentation (0)");
@@ -60,6 +62,7 @@ struct DeviceWords {
 
   std::string gpus{kNotGiven};
   std::optional<int> cpu_devices;
+  std::string paced_changes;
   std::string dtype = "float32";
 };
 
@@ -69,6 +72,8 @@ void add_device_flags(CommandLine& line, Flags& flags, DeviceWords& words) {
   line.number("--cpu-devices", words.cpu_devices, {1, kMaxDevices}, "replicas on the CPU (1)");
   line.number("--paced-rate", flags.paced_rate, {1e-3, 1e9},
               "compute nothing, and take as long as a worker with so many images/s");
+  line.text("--paced-changes", words.paced_changes,
+            "other rates from some steps on, such as 100:40,200:120");
   line.number("--compute-threads", flags.compute_threads, {1, kMaxThreads}, "per CPU device");
   line.choice("--dtype", words.dtype, dtype_names(),
               "of activations on GPUs; weights stay float32");
@@ -77,7 +82,24 @@ void add_device_flags(CommandLine& line, Flags& flags, DeviceWords& words) {
   line.on_off("--deterministic", flags.deterministic, "equal runs on GPUs give equal bytes");
 }
 
+void read_paced_changes(const std::string& list, Flags& flags) {
+  for (const std::string& change : split_list(list)) {
+    if (!flags.paced_rate) fail<UsageError>("--paced-changes needs --paced-rate");
+    std::istringstream parts(change);
+    std::int64_t step = 0;
+    char colon = 0;
+    double rate = 0;
+    if (!(parts >> step >> colon >> rate) || !parts.eof() || step < 0 || colon != ':' ||
+        rate < 1e-3 || rate > 1e9) {
+      fail<UsageError>("--paced-changes takes STEP:RATE, with a rate from 0.001 to 1e9; not '{}'",
+                       change);
+    }
+    flags.paced_changes[step] = rate;
+  }
+}
+
 void choose_devices(const DeviceWords& words, Flags& flags) {
+  read_paced_changes(words.paced_changes, flags);
   if (flags.paced_rate) {
     if (words.cpu_devices || (words.gpus != DeviceWords::kNotGiven && !words.gpus.empty())) {
       fail<UsageError>("--paced-rate stands in for a worker's devices, so drop it or {}",
@@ -222,6 +244,17 @@ void check(const Flags& flags) {
   }
   if (flags.max_staleness && (flags.kv_store.empty() || !StoreType::parse(flags.kv_store).async)) {
     fail<UsageError>("--max-staleness needs --kv-store dist_async: sync gradients are never stale");
+  }
+  if (flags.balance && !flags.kv_store.empty() && StoreType::parse(flags.kv_store).async) {
+    fail<UsageError>(
+        "--balance 1 is for sync mode: with --kv-store {} each worker takes batches at its own "
+        "pace already. Drop one.",
+        flags.kv_store);
+  }
+  if (flags.balance && flags.local_steps > 0) {
+    fail<UsageError>(
+        "--balance 1 divides a batch that the workers take together, and with --local-steps each "
+        "takes its own. Drop one; under --min-workers, local steps wait for no slow worker.");
   }
   check_output_flags(flags);
 }

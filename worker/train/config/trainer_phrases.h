@@ -8,6 +8,7 @@ namespace paceline {
 // How the scheduler's advice is to name this program's flags; see RunDescription::phrases.
 inline std::map<std::string, std::string> trainer_phrases() {
   return {{"async", "`--kv-store dist_async`"},
+          {"balance", "`--balance 1`"},
           {"wire-dtype", "`--wire-dtype bfloat16`"},
           {"transport", "shared memory, which `--transport tcp` turns off"},
           {"staleness", "the bound of `--max-staleness`"},

@@ -203,6 +203,10 @@ double Inputs::memory_needed(const Settings& settings) const {
   return batches * (validation_ ? 2 : 1) + cache_bytes(settings);
 }
 
+double Inputs::memory_per_sample(const Settings& settings) const {
+  return (memory_needed(settings) - cache_bytes(settings)) / settings.batch;
+}
+
 LoaderOptions Inputs::pool_options(const Settings& settings, std::vector<std::string> gpus) const {
   const int available = available_cores();
   DecodingCores share =
@@ -290,6 +294,7 @@ Feeds Inputs::make_feeds(const Settings& settings, Device* device, std::vector<s
   const auto skip = [this](std::span<const DamagedSample> damage) { report_skipped(damage); };
   options.augmentation = settings.preprocessing.training;
   options.shuffle = true;
+  options.batch = settings.most_batch;
   if (training_) {
     training_feed_ = make_file_feed(*training_, options, device, skip);
   } else if (flags_->benchmark) {
@@ -298,6 +303,7 @@ Feeds Inputs::make_feeds(const Settings& settings, Device* device, std::vector<s
   }
   options.augmentation = settings.preprocessing.validation;
   options.shuffle = false;
+  options.batch = settings.batch;
   // The side of the training images must not change what validation sees.
   options.cache_side = options.augmentation.resize;
   if (!validation_) return {training_feed_.get()};

@@ -43,6 +43,8 @@ class Inputs {
 
   // Bytes of host memory that one worker's feeds will take.
   double memory_needed(const Settings& settings) const;
+  // What each further sample of a batch would add to that.
+  double memory_per_sample(const Settings& settings) const;
 
   // Lines for the start of a run.
   std::vector<Setting> describe(const Settings& settings) const;

@@ -88,6 +88,7 @@ ProgramState read(const Json& json) {
     state.recipe[part.at("name").get<std::string>()] = {part.at("setting"), part.at("flags")};
   }
   state.run = json.value("run", "");
+  state.shares = json.value("shares", ShareRecord());
   if (const Json dtype = json.value("dtype", Json()); !dtype.is_null()) {
     state.dtype = parse_dtype(dtype.get<std::string>());
   }
@@ -175,7 +176,12 @@ std::string encode(const ProgramState& state, std::string lasting_part) {
   return lasting_part.append(rest, 1);
 }
 
-std::string encode(const ProgramState& state) { return encode(state, encode_lasting_part(state)); }
+std::string encode(const ProgramState& state) {
+  std::string text = encode(state, encode_lasting_part(state));
+  if (state.shares.empty()) return text;
+  text.back() = ',';
+  return text.append(to_line(Json{{"shares", state.shares}}), 1);
+}
 
 ProgramState decode_program_state(const std::string& text) {
   try {

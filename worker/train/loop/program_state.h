@@ -5,6 +5,7 @@
 #include <string>
 
 #include "common/tensor/dtype.h"
+#include "worker/kvstore/position/balancer.h"
 #include "worker/kvstore/position/position.h"
 #include "worker/train/config/inheritance.h"
 #include "worker/train/config/loss_scale.h"
@@ -45,6 +46,8 @@ struct ProgramState {
   Inheritance inheritance;
   Recipe recipe;
   std::string run;  // marks the files of --model-prefix as this run's; empty without those
+
+  ShareRecord shares;  // with --balance 1, and only for a joiner
 };
 
 // JSON.

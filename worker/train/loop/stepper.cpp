@@ -11,16 +11,18 @@
 namespace paceline {
 
 Stepper::Stepper(const Flags& flags, const Settings& settings, BatchAssigner& assigner, Feed* feed,
-                 Model& model, KVStore& store)
+                 Model& model, KVStore& store, Balancing* balancing)
     : flags_(&flags),
       settings_(&settings),
       feed_(feed),
       model_(&model),
       store_(&store),
-      queue_(assigner, feed, settings.batch),
+      balancing_(balancing),
+      queue_(assigner, feed, settings.most_batch),
       log_(flags.log_samples, store.rank(), settings.network.input.size()) {}
 
 bool Stepper::run(std::uint64_t epoch, const Hooks& hooks) {
+  if (balancing_ != nullptr) balancing_->start();
   while (true) {
     const PlannedPass* next = queue_.peek();
     if (next == nullptr || next->batch.epoch != epoch) {
@@ -82,6 +84,7 @@ void Stepper::collect_pass() {
   const Time now = Clock::now();
   store_->accounts().step_ended(now);
   StepReport& report = open_->report;
+  if (balancing_ != nullptr) balancing_->end_step(report.step);
   report.duration = now - std::exchange(last_step_end_, now);
   report.samples = open_->score.samples;
   report.metrics = metrics_of(open_->score, *flags_);

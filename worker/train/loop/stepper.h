@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "common/base/clock.h"
+#include "worker/train/loop/balancing.h"
 #include "worker/train/loop/pass_queue.h"
 #include "worker/train/loop/sample_log.h"
 #include "worker/train/model/model.h"
@@ -25,7 +26,7 @@ class Stepper {
   };
 
   Stepper(const Flags& flags, const Settings& settings, BatchAssigner& assigner, Feed* feed,
-          Model& model, KVStore& store);
+          Model& model, KVStore& store, Balancing* balancing);
 
   // Returns, with nothing under way, when the epoch has no more for this worker or the job wants to
   // regroup. The result says whether it ran out.
@@ -61,6 +62,7 @@ class Stepper {
   Feed* feed_;
   Model* model_;
   KVStore* store_;
+  Balancing* balancing_;  // null: shares are equal
   PassQueue queue_;
   SampleLog log_;
   std::optional<OpenStep> open_;        // begun, and not reported

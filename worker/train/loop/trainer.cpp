@@ -10,7 +10,9 @@
 namespace paceline {
 namespace {
 
-BatchAssigner make_assigner(const StepPlan& plan, const Position& start, KVStore& store) {
+BatchAssigner make_assigner(const StepPlan& plan, const Position& start, KVStore& store,
+                            Balancing* balancing) {
+  if (balancing != nullptr) return {plan, start, balancing->balancer()};
   if (!store.type().async) return {plan, start};
   return {plan, start, [&store](std::uint64_t limit) { return store.lease_below(limit); },
           store.checkpoints() ? store.checkpoint_steps() : 0};
@@ -19,16 +21,17 @@ BatchAssigner make_assigner(const StepPlan& plan, const Position& start, KVStore
 }  // namespace
 
 Trainer::Trainer(const Flags& flags, const Settings& settings, const Feeds& feeds, Model& model,
-                 KVStore& store, const EpochFiles& files, ProgramState start)
+                 KVStore& store, const EpochFiles& files, ProgramState start, Balancing* balancing)
     : flags_(&flags),
       settings_(&settings),
       feeds_(feeds),
       model_(&model),
       store_(&store),
       files_(&files),
+      balancing_(balancing),
       state_(std::move(start)),
-      assigner_(make_assigner(settings.plan, state_.position, store)),
-      stepper_(flags, settings, assigner_, feeds.training, model, store) {
+      assigner_(make_assigner(settings.plan, state_.position, store, balancing)),
+      stepper_(flags, settings, assigner_, feeds.training, model, store, balancing) {
   if (flags.paced_rate) feeds_.validation = nullptr;
   if (state_.position.ends_run(settings.plan)) state_.phase = Phase::kValidating;
   model.restore(state_.loss_scale);
@@ -65,7 +68,9 @@ void Trainer::run() {
 
 void Trainer::regroup() {
   const std::uint64_t step = stepper_.take_reached().value_or(assigner_.position().step);
-  terms_ = store_->regroup(step, encode(state_at(assigner_.anchor())));
+  ProgramState for_joiners = state_at(assigner_.anchor());
+  if (balancing_ != nullptr) for_joiners.shares = balancing_->balancer().record();
+  terms_ = store_->regroup(step, encode(for_joiners));
   if (terms_.joined) join();
   if (!assigner_.on_regroup(terms_)) stepper_.drop_prefetched();
   // Async workers then validate, and go on from, the same weights.
@@ -89,7 +94,8 @@ void Trainer::regroup() {
 void Trainer::join() {
   state_ = decode_program_state(terms_.state);
   lasting_state_ = encode_lasting_part(state_);
-  assigner_ = make_assigner(settings_->plan, state_.position, *store_);
+  assigner_ = make_assigner(settings_->plan, state_.position, *store_, balancing_);
+  if (balancing_ != nullptr) balancing_->balancer().adopt(std::exchange(state_.shares, {}));
   model_->restore(state_.loss_scale);
   epoch_start_ = Clock::now();
   stepper_.restart_clock();

@@ -16,7 +16,7 @@ namespace paceline {
 class Trainer {
  public:
   Trainer(const Flags& flags, const Settings& settings, const Feeds& feeds, Model& model,
-          KVStore& store, const EpochFiles& files, ProgramState start);
+          KVStore& store, const EpochFiles& files, ProgramState start, Balancing* balancing);
 
   void run();
 
@@ -39,7 +39,8 @@ class Trainer {
   Model* model_;
   KVStore* store_;
   const EpochFiles* files_;
-  ProgramState state_;  // but the assigner has the position, and the model the loss scale
+  Balancing* balancing_;  // null: shares are equal
+  ProgramState state_;    // but the assigner has the position, and the model the loss scale
   std::string lasting_state_ = encode_lasting_part(state_);
   Terms terms_;
   BatchAssigner assigner_;

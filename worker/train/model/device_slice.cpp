@@ -1,5 +1,6 @@
 #include "worker/train/model/device_slice.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "common/base/error.h"
@@ -20,7 +21,7 @@ DeviceSlice::DeviceSlice(Device& device, const Graph& graph, ReplicaOptions opti
       metrics_pin_(device.pin(metrics_on_host_.bytes())),
       uploads_(device.make_stream()),
       compute_(device.make_stream()) {
-  const auto batch = static_cast<std::size_t>(options.batch);
+  const auto batch = static_cast<std::size_t>(std::max(options.batch, options.most_batch));
   for (InputBuffers& inputs : inputs_) {
     inputs.images = device.allocate(batch * image_bytes_);
     inputs.labels = device.allocate(batch * sizeof(std::int32_t));

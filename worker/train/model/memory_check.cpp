@@ -65,6 +65,44 @@ Needs estimate(const Graph& graph, const Flags& flags, const Settings& settings,
           .saving = model * saving + 2 * largest};
 }
 
+double device_bytes_per_sample(const Graph& graph, const Flags& flags, const Settings& settings) {
+  const double element = size_of(flags.dtype);
+  return static_cast<double>(plan_memory(graph, settings.plan.steps() > 0).size) * element +
+         2 * static_cast<double>(graph.input().size());
+}
+
+struct DeviceRoom {
+  Needs needs;
+  std::uint64_t free = 0;
+};
+
+// Of the devices with memory of their own, by name, as a GPU may be given twice.
+std::map<std::string, DeviceRoom> estimate_devices(const Graph& graph, const Flags& flags,
+                                                   const Settings& settings, const RunContext& job,
+                                                   std::span<Device* const> devices) {
+  const bool trains = settings.plan.steps() > 0;
+  const double sample = device_bytes_per_sample(graph, flags, settings);
+  const double model = static_cast<double>(graph.parameter_floats()) * sizeof(float);
+  // In copies of the model: weights, gradients, and weights rounded to 16 bits.
+  const double copies = (trains ? 2 : 1) + (accumulates(settings, job) ? 1 : 0) +
+                        (flags.dtype == DType::kFloat32 ? 0 : 0.5);
+  std::map<std::string, DeviceRoom> rooms;
+  for (std::size_t index = 0; index < devices.size(); ++index) {
+    const std::optional<std::uint64_t> free = devices[index]->free_bytes();
+    if (!free) continue;
+    const Range share =
+        slice_of({0, static_cast<std::uint64_t>(settings.batch)}, flags.devices(), index);
+    DeviceRoom& room = rooms[devices[index]->name()];
+    room.free = *free;
+    room.needs.activations += sample * static_cast<double>(share.size());
+    room.needs.parameters += model * copies;
+    if (index == 0 && job.updates_on_device) {
+      room.needs.parameters += model * (1 + state_arrays(settings.optimizer));
+    }
+  }
+  return rooms;
+}
+
 }  // namespace
 
 void require_room(const Graph& graph, const Flags& flags, const Settings& settings,
@@ -89,36 +127,16 @@ void require_room(const Graph& graph, const Flags& flags, const Settings& settin
 
 void require_device_room(const Graph& graph, const Flags& flags, const Settings& settings,
                          const RunContext& job, std::span<Device* const> devices) {
-  const bool trains = settings.plan.steps() > 0;
-  const double element = size_of(flags.dtype);
-  const double sample = static_cast<double>(plan_memory(graph, trains).size) * element +
-                        2 * static_cast<double>(graph.input().size());
-  const double model = static_cast<double>(graph.parameter_floats()) * sizeof(float);
-  // In copies of the model: weights, gradients, and weights rounded to 16 bits.
-  const double copies = (trains ? 2 : 1) + (accumulates(settings, job) ? 1 : 0) +
-                        (flags.dtype == DType::kFloat32 ? 0 : 0.5);
-
-  // By name, as a GPU may be given twice.
-  std::map<std::string, Needs> needs;
-  for (std::size_t index = 0; index < devices.size(); ++index) {
-    const std::optional<std::uint64_t> free = devices[index]->free_bytes();
-    if (!free) continue;
-    const Range share =
-        slice_of({0, static_cast<std::uint64_t>(settings.batch)}, flags.devices(), index);
-    Needs& need = needs[devices[index]->name()];
-    need.activations += sample * static_cast<double>(share.size());
-    need.parameters += model * copies;
-    if (index == 0 && job.updates_on_device) {
-      need.parameters += model * (1 + state_arrays(settings.optimizer));
-    }
-    const auto room = static_cast<double>(*free);
+  const double sample = device_bytes_per_sample(graph, flags, settings);
+  for (const auto& [name, device] : estimate_devices(graph, flags, settings, job, devices)) {
+    const auto& [need, free] = device;
+    const auto room = static_cast<double>(free);
     if (need.activations + need.parameters <= room) continue;
     fail(
         "{} with a batch of {} does not fit in the memory of {}: it needs at least {}, and {} is "
         "free.\n  Activations take {}, and weights with their gradients and state {}. {}{}",
-        graph.name(), settings.batch, devices[index]->name(),
-        format_size(need.activations + need.parameters), format_bytes(*free),
-        format_size(need.activations), format_size(need.parameters),
+        graph.name(), settings.batch, name, format_size(need.activations + need.parameters),
+        format_bytes(free), format_size(need.activations), format_size(need.parameters),
         need.parameters + sample > room  ? "Choose a smaller --network, or free the GPU."
         : flags.dtype == DType::kFloat32 ? "Lower --batch-size, or use a 16-bit --dtype."
                                          : "Lower --batch-size.",
@@ -126,6 +144,28 @@ void require_device_room(const Graph& graph, const Flags& flags, const Settings&
             ? " With --kv-store dist_device_sync the servers keep the optimizer's state."
             : "");
   }
+}
+
+int largest_batch(const Graph& graph, const Flags& flags, const Settings& settings,
+                  const RunContext& job, double feeds, double feed_per_sample,
+                  std::uint64_t available, std::span<Device* const> devices) {
+  constexpr double kMostGrowth = 4;
+  const double model = static_cast<double>(graph.parameter_floats()) * sizeof(float);
+  // The estimates leave out what libraries take, so half of what is spare stays so. After a loss
+  // there may be one more copy of the gradients.
+  const auto growth = [](const Needs& needs, double besides, std::uint64_t free) {
+    const double spare = static_cast<double>(free) - needs.parameters - needs.activations - besides;
+    return 1 + std::max(spare, 0.0) / 2 / needs.activations;
+  };
+  const double batches = feed_per_sample * settings.batch;
+  const double cache = feeds - batches;
+  double factor = std::min(kMostGrowth, growth(estimate(graph, flags, settings, job, batches),
+                                               (model + cache) * job.local_workers, available));
+  for (const auto& [name, room] : estimate_devices(graph, flags, settings, job, devices)) {
+    factor = std::min(factor, growth(room.needs, model, room.free));
+  }
+  const double most = std::min(factor * settings.batch, static_cast<double>(settings.plan.batch));
+  return std::max(static_cast<int>(most) / flags.devices() * flags.devices(), settings.batch);
 }
 
 }  // namespace paceline

@@ -21,4 +21,10 @@ void require_room(const Graph& graph, const Flags& flags, const Settings& settin
 void require_device_room(const Graph& graph, const Flags& flags, const Settings& settings,
                          const RunContext& job, std::span<Device* const> devices);
 
+// The largest pass that a worker with --balance 1 makes room for, from its --batch-size up to four
+// times that. Its input takes `feeds` bytes, of which `feed_per_sample` for each sample of a batch.
+int largest_batch(const Graph& graph, const Flags& flags, const Settings& settings,
+                  const RunContext& job, double feeds, double feed_per_sample,
+                  std::uint64_t available, std::span<Device* const> devices);
+
 }  // namespace paceline

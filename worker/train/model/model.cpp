@@ -29,13 +29,15 @@ Model::Model(const Graph& graph, const Flags& flags, const Settings& settings,
   const int count = static_cast<int>(devices.size());
   threads_.for_each([&](std::size_t index) {
     const Range share = slice_of({0, static_cast<std::uint64_t>(settings.batch)}, count, index);
+    const Range most = slice_of({0, static_cast<std::uint64_t>(settings.most_batch)}, count, index);
     const ReplicaOptions options{.batch = static_cast<int>(share.size()),
                                  .mean = settings.preprocessing.mean,
                                  .deviation = settings.preprocessing.deviation,
                                  .label_smoothing = flags.label_smoothing,
                                  .top_k = flags.top_k,
                                  .trains = settings.plan.steps() > 0,
-                                 .type = flags.dtype};
+                                 .type = flags.dtype,
+                                 .most_batch = static_cast<int>(most.size())};
     // The gradients of several devices are summed into the store's memory anyway.
     const DeviceSlice::Sharing sharing{.weights = index == 0, .gradients = count == 1};
     slices_[index] = std::make_unique<DeviceSlice>(*devices[index], graph, options, store, sharing);

@@ -36,6 +36,7 @@ _SECONDS_OTHERWISE = 10
 
 _PHRASES = {
     "async": '`DistributedOptimizer` in place of DDP, on a store of type `"dist_async"`',
+    "balance": "`DistributedOptimizer`, and `paceline.torch.DataLoader(..., balance=True)`",
     "wire-dtype": "`--wire-dtype bfloat16`",
 }
 

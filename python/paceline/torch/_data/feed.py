@@ -8,6 +8,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
+from paceline.torch._data.balance import Balance
 from paceline.torch._data.order import Source
 from paceline.torch._data.reader import Reader
 from paceline.torch._job import Job
@@ -16,8 +17,11 @@ _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 
 
 class Feed:
-    def __init__(self, source: Source, generator: torch.Generator | None) -> None:
+    def __init__(
+        self, source: Source, generator: torch.Generator | None, balance: Balance | None
+    ) -> None:
         self.source = source
+        self.balance = balance
         self.index = 0  # of the latest batch in its epoch
         given = [each for each in (generator, *source.generators) if each is not None]
         self.given_seed = given[0].initial_seed() if given else None
@@ -37,7 +41,7 @@ class Feed:
     def reader(self, loader: DataLoader[Any], job: Job | None) -> Iterator[Reader]:
         """Passes that overlap have one each."""
         shielded = job is not None and job.loop is not None and job.loop.stops_in_order
-        reader, self._idle = self._idle or Reader(loader, shielded), None
+        reader, self._idle = self._idle or Reader(loader, shielded, self.balance is not None), None
         try:
             yield reader
         finally:

@@ -2,15 +2,18 @@
 
 import itertools
 from collections.abc import Iterator
+from contextlib import ExitStack, closing
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
 
+from paceline._native import Balancer
 from paceline.kvstore import KVStore, UsageError
+from paceline.torch._data.balanced_passes import START, BalancedPasses, Batches
 from paceline.torch._data.feed import Feed, needs_padding
 from paceline.torch._data.order import Order
-from paceline.torch._data.shares import Shares, even_terms
+from paceline.torch._data.shares import Position, Shares, even_terms
 from paceline.torch._data.weight import GradientWeight
 from paceline.torch._job import Job
 from paceline.torch._random_state import derive_seed
@@ -26,12 +29,13 @@ class PlainPasses:
 
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
+        self._balancing = BalancedPasses(feed, feed.balance) if feed.balance else None
         self._number = next(_numbers)
         self._epoch: int | None = None  # of the tracked loop
         self._passes = 0  # in that epoch
         self._has_warned = False
 
-    def run(self, loader: DataLoader[Any], store: KVStore) -> Iterator[Any]:
+    def run(self, loader: DataLoader[Any], store: KVStore, may_balance: bool) -> Iterator[Any]:
         feed, job = self._feed, Job.find(store)
         members, place = store.members, store.place % store.members  # a joiner has none yet
         order, seed = self._draw(store, job)
@@ -42,24 +46,30 @@ class PlainPasses:
         pads = False
         if job is not None and trains:
             job.has_plain_pass, pads = True, needs_padding(job, members)
-        shares = Shares(order, (0, 0, ()), members, pads)
-        shares.regroup(even_terms(0, members, place))
+        balancing = self._balancing if may_balance and torch.is_grad_enabled() else None
         weight = GradientWeight(job) if job and not store.is_async else None
         steps_before = job.progress.steps if job else 0
         try:
-            with feed.reader(loader, job) as reader:
-                for share, batch in reader.read(shares, seed, place):
+            with feed.reader(loader, job) as reader, ExitStack() as stack:
+
+                def read(start: Position, balancer: Balancer | None) -> Batches:
+                    shares = Shares(order, start, members, pads, balancer=balancer)
+                    shares.regroup(even_terms(start[0], members, place))
+                    return reader.read(shares, seed, place)
+
+                batches = balancing.run(read, store, len(order)) if balancing else read(START, None)
+                for share, batch in stack.enter_context(closing(batches)):
                     if job is not None and job.progress.steps > steps_before:
                         trains = True
                         self._warn_if_untracked(job)
                     if share.samples == 0 and (store.is_async or not trains):
                         continue
-                    if weight is not None and trains:
+                    if weight is not None and (trains or balancing):
                         weight.set(share.weight)
                     feed.index = share.number
                     yield batch
         finally:
-            if weight is not None and trains:
+            if weight is not None and (trains or balancing):
                 weight.set(1)
 
     def _draw(self, store: KVStore, job: Job | None) -> tuple[Order, int]:

@@ -1,10 +1,12 @@
 """Reads batches through PyTorch's own DataLoader."""
 
+import itertools
 import os
 import signal
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -12,8 +14,10 @@ import torch
 from torch.utils.data import DataLoader
 
 from paceline.torch._data.shares import Share
-from paceline.torch._random_state import derive_seed, seed_host
+from paceline.torch._random_state import derive_seed, seed_host, seeded
 from paceline.torch._recovery.signals import STOP_SIGNALS
+
+_END = object()
 
 
 class _SeededIndices:
@@ -35,6 +39,26 @@ def _after_seeding(indices: list[Any], seed: int) -> list[Any]:
     return indices
 
 
+class _SeededSamples(list[Any]):
+    """Indices that seed the generators as each is taken.
+
+    So a sample's augmentation does not depend on the share that it is in.
+    """
+
+    def __init__(self, indices: list[Any], seeds: list[int]) -> None:
+        super().__init__(indices)
+        self._seeds = seeds
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _SeededSamples, (self[:], self._seeds)
+
+    def __iter__(self) -> Iterator[Any]:
+        # An index that pads the share has no seed of its own.
+        for index, seed in zip(self[:], itertools.cycle(self._seeds)):
+            seed_host(seed)
+            yield index
+
+
 class _Tasks:
     """The batch sampler, whose batches are replaced while the processes live on."""
 
@@ -47,7 +71,8 @@ class _Tasks:
 class Reader:
     """Its processes last as long as it does. Those that are `shielded` outlive a stop signal."""
 
-    def __init__(self, like: DataLoader[Any], shielded: bool) -> None:
+    def __init__(self, like: DataLoader[Any], shielded: bool, seeds_samples: bool) -> None:
+        self._seeds_samples = seeds_samples
         self._tasks = _Tasks()
         # Or each start would draw from the script's generator, which a resume must not.
         self._generator = torch.Generator()
@@ -67,20 +92,31 @@ class Reader:
             pin_memory_device=like.pin_memory_device,
         )
 
-    def read(self, shares: Iterable[Share], seed: int, place: int) -> Iterator[tuple[Share, Any]]:
+    def read(
+        self, shares: Iterable[Share], seed: int, place: int
+    ) -> Generator[tuple[Share, Any], None, None]:
         """It may take shares ahead. The call before must not be continued."""
         taken: deque[Share] = deque()
         has_processes = self._loader.num_workers > 0
 
         def task(share: Share) -> Any:
             taken.append(share)
+            if self._seeds_samples:
+                ranges = share.ranges or [(share.start, share.start + 1)]
+                places = (at for start, stop in ranges for at in range(start, stop))
+                return _SeededSamples(share.indices, [derive_seed(seed, at) for at in places])
             if not has_processes:
                 return share.indices
             return _SeededIndices(share.indices, derive_seed(seed, share.start))
 
         self._tasks.current = map(task, shares)
         self._generator.manual_seed(derive_seed(seed, "processes", place))
-        for batch in self._loader:
+        batches = iter(self._loader)
+        while True:
+            with seeded(seed) if self._seeds_samples and not has_processes else nullcontext():
+                batch = next(batches, _END)
+            if batch is _END:
+                return
             yield taken.popleft(), batch
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from paceline._native import BatchAssigner
+from paceline._native import Balancer, BatchAssigner
 from paceline.kvstore import Terms
 from paceline.torch._data.order import Order, Ranges
 
@@ -19,6 +19,7 @@ class Share:
 
     number: int  # of that batch in the run
     start: int  # in the order
+    ranges: Ranges  # of the order; none if `samples` is zero
     indices: list[Any]
     samples: int  # zero: the indices are others', and only let this worker take part in the step
     weight: float  # its samples, as a multiple of the workers' mean
@@ -39,6 +40,7 @@ class Shares:
         pads: bool,
         lease: Callable[[int], int | None] | None = None,
         regroup_every: int = 0,
+        balancer: Balancer | None = None,
     ) -> None:
         source = order.source
         sharers = 1 if lease else workers
@@ -48,7 +50,7 @@ class Shares:
         owed = [(first, min(stop, used)) for first, stop in owed if first < used]
         start = number, min(cursor, used), owed
         batch = source.batch_size * sharers
-        self.assigner = BatchAssigner(used, batch, start, lease, regroup_every)
+        self.assigner = BatchAssigner(used, batch, start, lease, regroup_every, balancer)
         self._order = order
         self._pads = pads and source.batch_size > 1 and len(order) > 1
         self._leases = lease is not None
@@ -70,7 +72,7 @@ class Shares:
                 indices += order.indices([(other, other + 1)])
             samples = order.samples(own)
             weight = samples * self._members / max(order.samples(batch), 1)
-            yield Share(number, start, indices, samples, weight)
+            yield Share(number, start, own, indices, samples, weight)
 
 
 def even_terms(step: int, members: int, place: int) -> Terms:

@@ -2,6 +2,7 @@
 
 import bisect
 from collections.abc import Callable, Generator, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -35,13 +36,17 @@ class EpochPass:
         self._strategies = meetings.tracked.strategies
         self._bookmark = bookmark
         self._length = feed.length(bookmark.workers, self._is_async)
+        pads = needs_padding(job, bookmark.workers)
+        batch = feed.source.batch_size * bookmark.workers
+        self._balanced = feed.balance.of(job, batch, pads) if feed.balance else None
         self._shares = Shares(
             order,
             bookmark.position,
             bookmark.workers,
-            needs_padding(job, bookmark.workers),
+            pads,
             store.lease_below if self._is_async else None,
             store.checkpoint_steps,
+            self._balanced.balancer if self._balanced else None,
         )
         self._weight = GradientWeight(job)
         self._stream: Iterator[tuple[Share, Any]] | None = None
@@ -72,6 +77,8 @@ class EpochPass:
         )
         if not self._shares.regroup(replace(terms, step=self.next_batch, lost=lost)):
             self._stream = None
+        if self._balanced:
+            self._balanced.after_regroup()
         self._starts = [(self._progress.steps, self.next_batch)]
         left = self._shares.assigner.steps_left
         self._end, self.is_done = self.next_batch + left, left == 0
@@ -88,7 +95,8 @@ class EpochPass:
                     meetings.meet(defers_joiners=True)
                 else:
                     self._hand_out(found[0])
-                    yield found[1]
+                    with self._balanced.timing(*found) if self._balanced else nullcontext():
+                        yield found[1]
         finally:
             self._stream = None
             self._weight.set(1)
@@ -144,11 +152,11 @@ def _draw_order(meetings: Meetings, feed: Feed) -> Order:
     rule = "A sampler's order may depend only on set_epoch(), its `generator` and the global ones"
     if bookmark.order not in (None, fingerprint):
         raise entry.refusal(job, f"epoch {bookmark.epoch} has another order here. {rule}")
-    facts = [fingerprint, len(order), source.batch_size, source.drops_last]
+    facts = [fingerprint, len(order), source.batch_size, source.drops_last, feed.balance is None]
     if bookmark.order is None and not job.members.agree("order", facts):
         raise UsageError(
-            "the workers' DataLoaders differ in their length, batch_size or order.\n  Give "
-            f"every worker the whole data set, which the loader divides. {rule}."
+            "the workers' DataLoaders differ in their length, batch_size, balance or order.\n"
+            f"  Give every worker the whole data set, which the loader divides. {rule}."
         )
     sharers = 1 if job.store.is_async else bookmark.workers
     if source.used_of(len(order), sharers) == 0:

@@ -1,5 +1,7 @@
 #include "worker/train/config/settings.h"
 
+#include <set>
+
 #include "common/base/error_types.h"
 #include "tests/support/catch.h"
 #include "tests/support/words.h"
@@ -250,6 +252,10 @@ TEST_CASE("flags that cannot hold are usage errors with the cause") {
        {"--paced-rate 9 --cpu-devices 2", "drop it or --cpu-devices"},
        {"--gc-threshold 1", "needs --gc-type 2bit"},
        {"--max-staleness 3", "needs --kv-store dist_async"},
+       {"--balance 1 --kv-store dist_async", "is for sync mode"},
+       {"--paced-changes 3:9", "needs --paced-rate"},
+       {"--paced-rate 9 --paced-changes 3:9,4", "not '4'"},
+       {"--paced-rate 9 --paced-changes 3:0", "not '3:0'"},
        {"--load-epoch 3", "needs --model-prefix"},
        {"--new-classifier", "needs --init-from"},
        {"--scheduler 127.0.0.1:9 --trace", "Give --trace to paceline launch"},
@@ -290,6 +296,28 @@ TEST_CASE("buckets hold every parameter once and never split a layer") {
     }
     CHECK(next == parameters.size());
   }
+}
+
+TEST_CASE("a balanced worker makes room for larger shares only in memory that is spare") {
+  const RunContext job{.workers = 8, .samples = 1'281'167, .classes = 1000};
+  const Flags flags = flags_of("--batch-size 16 --balance 1");
+  const Settings settings = choose_settings(flags, job);
+  const Graph graph = build_network(settings.network);
+  std::set<int> batches;
+  for (std::uint64_t available = 500'000'000; available < 16'000'000'000; available += 250'000'000) {
+    try {
+      require_room(graph, flags, settings, job, 0, available);
+    } catch (const Error&) {
+      continue;
+    }
+    Settings grown = settings;
+    grown.batch = largest_batch(graph, flags, settings, job, 0, 0, available, {});
+    CHECK_NOTHROW(require_room(graph, flags, grown, job, 0, available));
+    batches.insert(grown.batch);
+  }
+  CHECK(*batches.begin() == 16);
+  CHECK(*batches.rbegin() == 64);
+  CHECK(batches.size() > 10);
 }
 
 TEST_CASE("a model that cannot fit is refused with what would help") {

@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <limits>
 
 #include "common/net/endpoint.h"
 
@@ -15,20 +16,23 @@ namespace paceline {
 void PeerLink::connected(int socket) {
   socket_ = socket;
   meter_.restart();
+  congestion_.reset();
   tcp_info info{};
   socklen_t size = sizeof(info);
   // Where the kernel does not tell the path's delay, windows cannot be sized, and TCP is left
   // alone.
   if (::getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size) != 0) return;
   flow_.round_trip = std::chrono::microseconds(info.tcpi_min_rtt);
-  leaves_host_ = info.tcpi_min_rtt > 0 && leaves_host(socket);
-  if (leaves_host_) replace_bbr(socket);
+  if (info.tcpi_min_rtt > 0 && leaves_host(socket)) congestion_.emplace(socket);
 }
 
 bool PeerLink::open(Time now) {
   if (!window_.open()) return false;
   const bool was_full = flow_.full;
-  const std::uint64_t allowance = (window_.messages() - 1) * last_bytes_;
+  // TCP needs data behind a lost packet to notice the loss, and must go on while it repeats that.
+  const std::uint64_t allowance = congestion_ && congestion_->lossy()
+                                      ? std::numeric_limits<std::uint64_t>::max()
+                                      : (window_.messages() - 1) * last_bytes_;
   const bool admitted =
       uplink_->admits(flow_, allowance, now, [this] { return count_unacknowledged(); });
   if (flow_.full != was_full) meter_.hold(flow_.full);
@@ -68,11 +72,12 @@ void PeerLink::judge_last_message() {
 
 void PeerLink::sending(std::vector<Payload>& payloads, Time now) {
   if (payloads.empty()) return;
-  if (leaves_host_) {
+  if (congestion_) {
     judge_last_message();
     last_bytes_ = size_in_bytes(payloads);
     last_sent_ = now;
     uplink_->add(flow_, last_bytes_, now);
+    congestion_->sending(last_bytes_);
   }
   window_.charge(payloads);
   meter_.sending(payloads);

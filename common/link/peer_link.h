@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
+#include "common/link/congestion_control.h"
 #include "common/link/link_meter.h"
 #include "common/link/message_growth.h"
 #include "common/link/send_window.h"
@@ -21,8 +23,7 @@ class PeerLink {
   PeerLink(Uplink& uplink, std::shared_ptr<Wakeup> wakeup)
       : uplink_(&uplink), window_(std::move(wakeup)) {}
 
-  // For each new connection. Later calls only read the statistics of `socket`, so it may close at
-  // any time.
+  // For each new connection, whose `socket` may close at any time.
   void connected(int socket);
 
   bool open(Time now);
@@ -50,7 +51,7 @@ class PeerLink {
   MessageGrowth growth_;
   LinkMeter meter_;
   int socket_ = -1;
-  bool leaves_host_ = false;
+  std::optional<CongestionControl> congestion_;  // if the connection leaves the host
   bool waited_ = false;  // the window has been found full since the last message
   std::uint64_t last_bytes_ = 0;
   Time last_sent_;

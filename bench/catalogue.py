@@ -15,7 +15,7 @@ from bench.recovery import (
     replicas,
     worker_loss,
 )
-from bench.scaling import balance, curve, efficiency, plan_check
+from bench.scaling import balance, curve, efficiency, local_steps, plan_check
 from bench.training import compute, script_speed, torch_speed
 from bench.verdict import accounting, causes
 
@@ -23,6 +23,7 @@ BENCHMARKS = {
     "scaling": efficiency,
     "curve": curve,
     "balance": balance,
+    "local_steps": local_steps,
     "links": links,
     "exchange": one_host,
     "compute": compute,

@@ -97,6 +97,7 @@ Json blank_summary(int workers, int servers) {
           {"val_samples", 0},
           {"skipped_samples", 0},
           {"bottleneck", nullptr},
+          {"local_steps", nullptr},
           {"failovers", 0}};
 }
 

@@ -94,6 +94,11 @@ struct LaunchConfig {
       return word.filename() == "paceline-worker";
     });
   }
+  bool takes_local_steps() const {
+    return local_steps > 0 || std::ranges::any_of(command, [](const std::string& word) {
+             return word == "--local-steps" || word.starts_with("--local-steps=");
+           });
+  }
   // A script may prepare its data for hours, or never join. Our own trainer joins at once.
   bool awaits_workers() const { return !runs_trainer() && start_timeout == 0; }
   double time_to_start() const { return start_timeout > 0 ? start_timeout : timeout; }

@@ -13,13 +13,15 @@
 #include "common/program/program.h"
 #include "common/program/secret.h"
 #include "common/program/secret_socket.h"
-#include "common/tensor/dtype.h"
+#include "common/tensor/codec.h"
 #include "launcher/plan/foreign_flags.h"
 #include "launcher/plan/torch_variables.h"
 #include "launcher/remote/launchers.h"
 
 namespace paceline {
 namespace {
+
+constexpr double kLocalStopSeconds = 600;
 
 // NAME takes this process's value. MXNet documents a colon in place of the equals sign.
 void read_variables(const std::string& flag, const std::vector<std::string>& given,
@@ -147,9 +149,7 @@ std::optional<LaunchConfig> parse_job_flags(CommandLine& flags,
                "seconds that members have to join (--timeout; for a script, no limit)");
   flags.number("--step-timeout", config.step_timeout, {0, 1e9},
                "seconds that a worker may hold up the job (1800; 0: no limit)");
-  std::vector<std::string> wire_types = dtype_names();
-  wire_types.insert(wire_types.end(), {"int8", "int4"});
-  flags.choice("--wire-dtype", config.wire_dtype, wire_types,
+  flags.choice("--wire-dtype", config.wire_dtype, wire_type_names(),
                "how values travel, unless the command chooses (float32); int: with local steps");
   flags.number("--local-steps", config.local_steps, {1, kMostLocalSteps},
                "for slow links: workers exchange each weight only once in so many steps");
@@ -208,6 +208,9 @@ std::optional<LaunchConfig> parse_job_flags(CommandLine& flags,
   config.launcher = launcher;
   if (config.joins() && config.workers == 0) config.workers = 1;
   check(config, flags);
+  // Their checkpoints are large, and cross a slow link.
+  if (config.takes_local_steps() && !flags.given("--stop-timeout"))
+    config.checkpoints.stop_seconds = kLocalStopSeconds;
   config.secret =
       config.secret_file.empty() ? read_secret_variable() : read_secret_file(config.secret_file);
   return config;

@@ -30,7 +30,7 @@ void try_while(bool& working, const char* what, Action action) {
 
 // Paceline's PyTorch layer counts a script's steps for it, from 0 in every attempt.
 bool numbers_its_own_steps(const RunFacts& facts) {
-  return facts.mode == "sync" &&
+  return facts.mode == "sync" && !facts.description.local_steps().leased() &&
          std::ranges::none_of(facts.description.settings(), [](const wire::Setting& setting) {
            return setting.name() == "framework" && setting.value().starts_with("PyTorch");
          });

@@ -160,6 +160,7 @@ void RunFiles::record_start(const RunFacts& facts, const Analyst& analyst, RunMo
   append(
       line_of("start", moment,
               {{"mode", facts.mode},
+               {"local_steps", verdict::local_steps_json(job.local_steps)},
                {"paced", job.paced},
                {"total_steps", facts.description.total_steps()},
                {"restarts", facts.restarts},
@@ -250,6 +251,7 @@ void RunFiles::write_summary(const RunFacts& facts, const Metrics* metrics, cons
   const std::optional<std::string> observed = reason_to_observe(facts);
   summary["observed"] = observed ? Json(*observed) : Json();
   summary["mode"] = facts.mode;
+  summary["local_steps"] = verdict::local_steps_json(facts.description.local_steps());
   summary["seconds"] = facts.seconds;
   summary["shards"] = Json::array();
   std::uint64_t updates = 0;

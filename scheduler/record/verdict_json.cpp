@@ -115,6 +115,12 @@ Json to_json(const Verdict& verdict) {
           {"notes", verdict.notes}};
 }
 
+Json local_steps_json(const wire::LocalStepsDescription& local) {
+  if (local.period() == 0) return {};
+  return {
+      {"period", local.period()}, {"wire_dtype", local.wire_type()}, {"leased", local.leased()}};
+}
+
 Json accounts_json(const JobAccounts& accounts, const JobOutline& job) {
   const Period& run = accounts.run();
   const Breakdown whole = break_down(run, job);
@@ -122,7 +128,8 @@ Json accounts_json(const JobAccounts& accounts, const JobOutline& job) {
   // Figures for a step mean something only while the job keeps its size.
   const Breakdown stretch = break_down(accounts.stretch(), job);
   const Breakdown& steady = stretch.workers.empty() ? whole : stretch;
-  Json result{{"mode", job.async ? "async" : "sync"},
+  Json result{{"mode", job.async && !job.takes_local_steps() ? "async" : "sync"},
+              {"local_steps", local_steps_json(job.local_steps)},
               {"step_seconds", steady.step},
               {"samples_per_sec", steady.rate},
               {"timed_steps", static_cast<std::uint64_t>(run.steps())},
@@ -140,7 +147,8 @@ Json accounts_json(const JobAccounts& accounts, const JobOutline& job) {
     result["servers"].push_back(to_json(server, run.servers.at(server.rank), steady.step));
   }
   for (const LinkLoad& link : steady.links) result["links"].push_back(to_json(link, steady.step));
-  if (const auto elements = static_cast<double>(job.elements); steady.push_bytes > 0) {
+  if (steady.push_bytes > 0) {
+    const double elements = static_cast<double>(job.elements) / job.exchange_period();
     result["wire_bytes_per_element"] = {{"push", ratio(steady.push_bytes, elements)},
                                         {"reply", ratio(steady.reply_bytes, elements)}};
   }

@@ -134,7 +134,11 @@ Html heading(const RunRecord& run) {
   Html facts;
   for (const std::string& fact :
        {network_name(run), counted(run.workers, "worker") + (alone ? " on its own" : ""),
-        alone ? "" : counted(run.servers, "server"), alone ? "" : run.mode, start_time(run)}) {
+        alone ? "" : counted(run.servers, "server"),
+        run.local_steps > 0 ? counted(run.local_steps, "local step")
+        : alone             ? ""
+                            : run.mode,
+        start_time(run)}) {
     if (!fact.empty()) facts += html("{}<span>{}</span>", {facts.empty() ? "" : " · ", fact});
   }
   const char* colour = run.state == State::kFinished  ? "good"

@@ -47,6 +47,7 @@ void add_servers(RunRecord& run, const JsonView& servers) {
 
 void add_description(RunRecord& run, const JsonView& json) {
   update(run.mode, json["mode"]);
+  update(run.local_steps, json["local_steps"]["period"]);
   update(run.restarts, json["restarts"]);
   run.resumed = run.resumed || json["resumed_from_step"].is_number();
   run.paced = run.paced || json["paced"].is_true();

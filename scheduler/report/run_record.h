@@ -145,6 +145,7 @@ struct RunRecord {
   std::string error;
   std::string restart_cause;  // of the last one
   std::string mode;
+  double local_steps = 0;
   bool paced = false;
   bool resumed = false;
   double workers = kUnknown;

@@ -164,7 +164,9 @@ ScalingPoint::ScalingPoint(const RunRecord& run)
     : directory(run.directory),
       name(run_name(run)),
       workload(workload_of(run)),
-      remark(run.mode == "async" ? "async" : ""),
+      remark(run.local_steps > 0   ? counted(run.local_steps, "local step")
+             : run.mode == "async" ? "async"
+                                   : ""),
       paced(run.paced),
       workers(run.workers),
       servers(run.servers),

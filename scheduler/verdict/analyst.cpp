@@ -10,6 +10,10 @@ void Analyst::describe(const wire::RunDescription& description) {
   job_.observed = std::ranges::count(description.settings(), "observed", &wire::Setting::name) > 0;
   for (const wire::Setting& phrase : description.phrases())
     job_.phrases[phrase.name()] = phrase.value();
+  job_.local_steps = description.local_steps();
+  if (!job_.local_steps.leased()) return;
+  job_.async = true;
+  accounts_.lease_steps();
 }
 
 void Analyst::enter(const Member& member) {

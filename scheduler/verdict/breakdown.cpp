@@ -104,6 +104,12 @@ double Breakdown::typical_compute() const {
   return times.empty() ? 0 : times[(times.size() - 1) / 2];
 }
 
+// With local steps a push stands for many steps, and not always for as many.
+double steps_served(const ServerSums& sums, const JobOutline& job, const Breakdown& breakdown) {
+  return job.takes_local_steps() ? sums.seconds / breakdown.step
+                                 : sums.pushes / static_cast<double>(breakdown.workers.size());
+}
+
 Breakdown break_down(const Period& period, const JobOutline& job) {
   Breakdown result;
   double steps_per_second = 0;
@@ -123,8 +129,8 @@ Breakdown break_down(const Period& period, const JobOutline& job) {
   }
 
   for (const auto& [rank, sums] : period.servers) {
-    if (sums.pushes <= 0 || !job.servers.contains(rank)) continue;
-    const double steps = sums.pushes / workers;
+    const double steps = steps_served(sums, job, result);
+    if (steps <= 0 || !job.servers.contains(rank)) continue;
     // It is also kept busy between steps, as by a validation on its host.
     const double busy = std::min(sums.busy / steps, result.step);
     result.servers.push_back(

@@ -82,6 +82,9 @@ struct Breakdown {
 
 Breakdown break_down(const Period& period, const JobOutline& job);
 
+// How many of the job's steps a server's sums cover. `breakdown` has its workers.
+double steps_served(const ServerSums& sums, const JobOutline& job, const Breakdown& breakdown);
+
 // The part of that which fills in the links and the bytes, once there are workers and servers.
 void add_link_loads(const Period& period, const JobOutline& job, Breakdown& breakdown);
 

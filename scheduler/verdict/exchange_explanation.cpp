@@ -6,6 +6,7 @@
 #include <map>
 
 #include "common/base/units.h"
+#include "common/link/local_period.h"
 #include "scheduler/verdict/explanation.h"
 
 namespace paceline::verdict {
@@ -81,10 +82,46 @@ void offer_servers(const Facts& facts, Explanation& result) {
 void offer_wire_type(const Facts& facts, Explanation& result) {
   const Breakdown& breakdown = facts.breakdown;
   const double narrow = 2 * static_cast<double>(facts.job.elements);
-  if (breakdown.reply_bytes < 1.5 * narrow) return;
+  if (facts.job.takes_local_steps() || breakdown.reply_bytes < 1.5 * narrow) return;
   // Pushes of 2 bits stay as they are, but then replies are the fuller direction.
   result.options.push_back(
       scale_link(facts, "wire-dtype", 16, "with " + facts.phrase("wire-dtype"), 0.5));
+}
+
+// The share of today's time on the link that the whole model would take, once and in 4 bits.
+double int4_exchange_share(const Facts& facts) {
+  const JobOutline& job = facts.job;
+  const double now = std::max(facts.breakdown.push_bytes, facts.breakdown.reply_bytes);
+  int sharers = 1;  // that now cross the link as one
+  for (const auto& [rank, worker] : job.workers) sharers = std::max(sharers, worker.sharers);
+  if (job.local_steps.wire_type() == "int4" || now <= 0) return job.exchange_period();
+  return sharers * bytes_per_element(Coding::kInt4) * static_cast<double>(job.elements) / now;
+}
+
+void offer_local_steps(const Facts& facts, Explanation& result) {
+  // From here on it is the first remedy.
+  constexpr double kHopeless = 5;
+  const JobOutline& job = facts.job;
+  const double compute = facts.breakdown.typical_compute();
+  double at_best = facts.before.link;
+  for (const Option& other : result.options) at_best *= other.stages.link / facts.before.link;
+  if (!job.takes_local_steps() && at_best < kLinkTooSlowForSync * compute) return;
+
+  const double exchange = facts.before.link * int4_exchange_share(facts);
+  const auto period = static_cast<double>(
+      std::max(fitting_local_steps(exchange, compute), job.local_steps.period()));
+  if (period == job.exchange_period() && job.local_steps.wire_type() == "int4") return;
+  Option option{"local-steps", period, "with " + facts.phrase("local-steps", period), facts.before};
+  if (!job.takes_local_steps()) {
+    option.text += job.async ? ", in sync mode" : "";
+    option.text += " (check the accuracy)";
+    option.stages.async = false;
+  }
+  option.stages.streamed = true;
+  option.stages.link = exchange / period;
+  option.stages.server *= job.exchange_period() / period;
+  const bool first = job.takes_local_steps() || at_best >= kHopeless * compute;
+  result.options.insert(first ? result.options.begin() : result.options.end(), std::move(option));
 }
 
 void offer_faster_link(const Facts& facts, double rate, bool several, Explanation& result) {
@@ -144,7 +181,8 @@ Explanation explain_network(const Facts& facts) {
   if (3 * limit.metered < limit.busy) {
     finding.evidence += " Little of that was seen to queue, so some may be latency or coding.";
   }
-  if (const std::string remark = facts.phrase("overlap"); !remark.empty())
+  if (const std::string remark = facts.phrase("overlap");
+      !remark.empty() && !facts.job.takes_local_steps())
     finding.evidence += " " + remark;
   if (limit.loopback) {
     result.options.push_back(
@@ -153,7 +191,9 @@ Explanation explain_network(const Facts& facts) {
     offer_servers(facts, result);
   }
   offer_wire_type(facts, result);
-  if (!limit.loopback) offer_faster_link(facts, rate, links.size() > 1, result);
+  if (limit.loopback) return result;
+  offer_local_steps(facts, result);
+  offer_faster_link(facts, rate, links.size() > 1, result);
   return result;
 }
 

@@ -17,6 +17,8 @@ std::string Facts::phrase(const std::string& name, double amount) const {
   static const std::map<std::string, std::string> general{
       {"async", "a store of type `dist_async`"},
       {"wire-dtype", "bfloat16 as the store's wire type"},
+      {"local-steps",
+       "`--local-steps {}` and `--wire-dtype int4`, if the program takes local steps"},
       {"transport", "the store's shared memory turned on"},
       {"staleness", "the bound on staleness"},
       {"overlap", ""},

@@ -81,7 +81,9 @@ double Forecast::unscaled_rate(const Stages& stages) const {
   double slowest = 1e-9;
   double sum_of_rates = 0;
   for (const Stages::Worker& worker : stages.workers) {
-    const double step = step_of(worker, exchange) + stages.unevenness + stages.checkpoints;
+    const double alone = stages.streamed ? std::max({worker.input, worker.devices, exchange, 1e-9})
+                                         : step_of(worker, exchange);
+    const double step = alone + stages.unevenness + stages.checkpoints;
     samples += worker.batch;
     slowest = std::max(slowest, step);
     sum_of_rates += worker.batch / step;

@@ -15,6 +15,7 @@ struct Stages {
   };
 
   bool async = false;
+  bool streamed = false;        // as with local steps: no layer waits for its own exchange
   std::vector<Worker> workers;  // in the breakdown's order
   double link = 0;
   double server = 0;

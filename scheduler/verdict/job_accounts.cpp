@@ -194,6 +194,7 @@ void JobAccounts::add_server(int rank, const wire::Account& account) {
   };
   for_periods([&](Period& period) {
     ServerSums& sums = period.servers[rank];
+    sums.seconds += sane(account.seconds());
     sums.busy += sane(now.busy());
     sums.working += std::min(sane(now.working()), sane(now.busy()));
     sums.pushes += rise(then.pushes(), now.pushes());

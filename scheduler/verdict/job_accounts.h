@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "proto/accounts.pb.h"
+#include "proto/reports.pb.h"
 
 namespace paceline::verdict {
 
@@ -21,7 +22,7 @@ struct Location {
 
 // What a verdict needs to know of a job, besides its accounts.
 struct JobOutline {
-  bool async = false;
+  bool async = false;  // or the steps are leased all the same
   bool alone = false;  // one worker that is its own server
   bool paced = false;
   bool loader_only = false;
@@ -30,6 +31,13 @@ struct JobOutline {
   std::map<int, Location> workers;  // by rank; also those that have gone
   std::map<int, Location> servers;
   std::map<std::string, std::string> phrases;  // the program's own words for each change
+  wire::LocalStepsDescription local_steps;
+
+  bool takes_local_steps() const { return local_steps.period() > 0; }
+  // The steps in which each element is exchanged once.
+  double exchange_period() const {
+    return takes_local_steps() ? static_cast<double>(local_steps.period()) : 1;
+  }
 
   bool balanced = false;  // its shares follow the workers' speeds
   std::set<int> capped;   // the workers that have no room for larger ones
@@ -65,6 +73,7 @@ struct WorkerSums {
 };
 
 struct ServerSums {
+  double seconds = 0;
   double busy = 0;
   double working = 0;
   double pushes = 0;
@@ -91,6 +100,9 @@ struct Period {
 class JobAccounts {
  public:
   explicit JobAccounts(bool async) : async_(async) {}
+
+  // Before the first step, for a sync job whose workers have no step in common.
+  void lease_steps() { async_ = true; }
 
   // Each begins a new stretch, if this one has any steps. The steps around it are not timed.
   void worker_entered(int rank);

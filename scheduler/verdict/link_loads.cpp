@@ -87,8 +87,8 @@ void add_backup_bytes(const ServerSums& sums, int rank, double steps, const JobO
 
 void add_link_loads(const Period& period, const JobOutline& job, Breakdown& breakdown) {
   // Below this many bytes a step, a worker's connections carry only headers.
-  const double headers = std::max(0.1 * static_cast<double>(job.elements), 32768.0);
-  const auto workers = static_cast<double>(breakdown.workers.size());
+  const double headers =
+      std::max(0.1 * static_cast<double>(job.elements), 32768.0) / job.exchange_period();
   const auto servers = static_cast<double>(job.servers.size());
   LinksByHost links;
   double connections = 0;  // in async mode, weighted by their workers' paces
@@ -100,7 +100,7 @@ void add_link_loads(const Period& period, const JobOutline& job, Breakdown& brea
       // A worker that reduces with others may have nothing for some server.
       const bool idle = counted == sums.links.end();
       if (idle && sharers == 1) continue;
-      Flow flow = flow_of(idle ? LinkSums() : counted->second, sums.pushes / workers,
+      Flow flow = flow_of(idle ? LinkSums() : counted->second, steps_served(sums, job, breakdown),
                           period.workers.at(worker.rank), server.rank);
       // In a short period the count of steps is off by a part of one.
       if (const double excess = flow.busy / breakdown.step; excess > 1) {
@@ -124,7 +124,7 @@ void add_link_loads(const Period& period, const JobOutline& job, Breakdown& brea
   if (connections == 0) return;
   for (const ServerLoad& server : breakdown.servers) {
     const ServerSums& sums = period.servers.at(server.rank);
-    add_backup_bytes(sums, server.rank, sums.pushes / workers, job, links);
+    add_backup_bytes(sums, server.rank, steps_served(sums, job, breakdown), job, links);
   }
   breakdown.push_bytes /= connections;
   breakdown.reply_bytes /= connections;

@@ -64,7 +64,7 @@ std::vector<int> capped_workers(const Facts& facts, const Stages& wanted) {
 
 std::optional<Option> better_shares(const Facts& facts) {
   const JobOutline& job = facts.job;
-  if (job.async || job.observed || !job.phrases.contains("balance") ||
+  if (job.async || job.takes_local_steps() || job.observed || !job.phrases.contains("balance") ||
       !all_count_samples(facts.breakdown)) {
     return std::nullopt;
   }

@@ -8,6 +8,18 @@
 namespace paceline::verdict {
 namespace {
 
+// The change after which nobody waits for a slow worker.
+Option stop_waiting(const Facts& facts) {
+  Option option{"async", 0, "with " + facts.phrase("async"), facts.before};
+  if (facts.job.takes_local_steps()) {
+    option.change = "min-workers";
+    option.text = "with `--min-workers`, under which each takes local steps at its own pace";
+  }
+  option.stages.async = true;
+  option.stages.unevenness = 0;
+  return option;
+}
+
 // No worker is slow throughout, but in every step somebody is.
 Explanation explain_turns(const Facts& facts) {
   const Breakdown& breakdown = facts.breakdown;
@@ -20,17 +32,22 @@ Explanation explain_turns(const Facts& facts) {
       "The workers take turns at that: even {}, the slowest on average, waits {} a step for "
       "others. Do they share cores or devices with other work?",
       who, wait);
-  if (facts.job.async) {
+  Option option = stop_waiting(facts);
+  if (facts.job.local_steps.leased()) {
+    result.subject = "other workers";
+    result.finding.evidence = fmt::format(
+        "Even {} waits {} a step, where all meet: after an epoch, at a checkpoint, and when a "
+        "worker comes or goes.",
+        who, wait);
+    option.change = "meetings";
+    option.text = "with longer epochs and fewer checkpoints";
+  } else if (facts.job.async) {
     result.subject = "other workers";
     result.finding.evidence = fmt::format("Even {} waits {} a step, at barriers or for {}.", who,
                                           wait, facts.phrase("staleness"));
+    option.change = "staleness";
+    option.text = "with neither that bound nor barriers";
   }
-  Option option{
-      facts.job.async ? "staleness" : "async", 0,
-      facts.job.async ? "with neither that bound nor barriers" : "with " + facts.phrase("async"),
-      facts.before};
-  option.stages.async = true;
-  option.stages.unevenness = 0;
   result.options.push_back(std::move(option));
   return result;
 }
@@ -79,10 +96,7 @@ Explanation explain_straggler(const Facts& facts) {
       {"replace", 0, fmt::format("with {} as fast as the others", names), mended});
   if (facts.job.async) return result;
 
-  Stages async = facts.before;
-  async.async = true;
-  async.unevenness = 0;
-  result.options.push_back({"async", 0, "with " + facts.phrase("async"), async});
+  result.options.push_back(stop_waiting(facts));
   if (typical * static_cast<double>(breakdown.workers.size()) <
       0.9 * worst.compute() * static_cast<double>(without.workers.size())) {
     result.options.push_back({"drop", static_cast<double>(without.workers.size()),

@@ -23,6 +23,8 @@ set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${CMAKE_CURRENT_SOURC
 paceline_test(resume SOURCES resume_test.cpp LIBRARIES paceline_job_support paceline_train)
 target_compile_definitions(resume_test PRIVATE "${fixtures}")
 paceline_test(rounds SOURCES local_rounds_test.cpp LIBRARIES paceline_job_support)
+paceline_test(local_training SOURCES local_training_test.cpp
+  LIBRARIES paceline_job_support nlohmann_json::nlohmann_json)
 paceline_test(input SOURCES input_test.cpp LIBRARIES paceline_job_support)
 
 paceline_program(balance-probe OPTIMIZE 0

@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "common/base/json.h"
-#include "tests/jobs/hand_job.h"
+#include "tests/jobs/logging_job.h"
 #include "tests/support/catch.h"
 #include "tests/support/sanitizer.h"
 #include "tests/support/toy_data.h"
@@ -17,62 +17,6 @@ namespace paceline::test {
 namespace {
 
 using namespace std::chrono_literals;
-
-// A line of --log-samples.
-struct LoggedStep {
-  std::uint64_t step = 0;
-  std::vector<std::uint64_t> ids;
-  std::vector<std::uint32_t> checksums;
-};
-
-std::vector<LoggedStep> read_log(const std::filesystem::path& path) {
-  std::vector<LoggedStep> steps;
-  std::ifstream lines(path);
-  for (std::string line; std::getline(lines, line) && !lines.eof();) {
-    const Json record = Json::parse(line);
-    steps.push_back({record.at("step"), record.at("ids"), record.at("crc32")});
-  }
-  return steps;
-}
-
-// Runs::train, going on from `resume` unless that is empty.
-Run train(Runs& runs, const std::string& job, const std::filesystem::path& data, const Words& flags,
-          const std::filesystem::path& resume) {
-  Words command = runs.train_command(job, data, flags);
-  if (!resume.empty()) command.insert(std::ranges::find(command, "--out"), {"--resume", resume});
-  Run run = runs.collect(Process(command).finish());
-  if (run.status != 0) throw std::runtime_error(run.output);
-  return run;
-}
-
-// Its workers each log their samples to a file of their own.
-struct LoggingJob : HandJob {
-  LoggingJob(const std::string& options, Words flags)
-      : HandJob(options), worker_flags(std::move(flags)) {}
-
-  void add_worker(const std::string& own_flags = "") {
-    Words command = command_of("paceline-worker", own_flags + " --compute-threads 1 --log-samples",
-                               {log(workers.size())});
-    command.insert(command.end(), worker_flags.begin(), worker_flags.end());
-    add(command);
-  }
-
-  std::filesystem::path log(std::size_t worker) const {
-    return folder / fmt::format("{}.samples", worker);
-  }
-
-  // Until that worker has taken so many more steps.
-  void await_steps(std::size_t worker, std::size_t more) {
-    const std::size_t wanted = read_log(log(worker)).size() + more;
-    for (const Time end = Clock::now() + Seconds(100); read_log(log(worker)).size() < wanted;) {
-      if (scheduler.poll() || Clock::now() > end)
-        FAIL("no more steps came: " << scheduler.output());
-      std::this_thread::sleep_for(5ms);
-    }
-  }
-
-  Words worker_flags;
-};
 
 TEST_CASE("from 3 to 2 to 4 workers within an epoch no sample is skipped or trained on again",
           "[slow]") {

@@ -93,7 +93,7 @@ TEST_CASE("the cost model never rewards a slower link or a wider type") {
     };
     job.link_bytes_per_second *= 1.5;
     require_no_slower();
-    job.wire_type = DType::kFloat16;
+    job.wire_type = Coding::kFloat16;
     require_no_slower();
     job.two_bit = true;
     require_no_slower();
@@ -146,6 +146,41 @@ TEST_CASE("plan names each limit and recommends what lifts it") {
   CHECK(table.count("come from a model") == 1);
   CHECK(table.count("ASSUMED") == 1);
   CHECK(table.count("\n    256  ") == 1);
+}
+
+TEST_CASE("plan counts what the backups add to a link") {
+  const std::string job = "--parameters 1000 --batch-size 1 --device-rate 1 -n 4 ";
+  const auto bytes = [&](const std::string& flags) {
+    return planned(job + flags)["link_bytes_per_step"].get<double>();
+  };
+  CHECK(bytes("--replicas 1") == Approx(7000));
+  CHECK(bytes("--min-workers 2") == Approx(7000));
+  CHECK(bytes("--min-workers 2 --replicas 0") == Approx(6000));
+  // The sum travels in float32 all the same.
+  CHECK(bytes("--replicas 1 --wire-dtype float16") == Approx(4000));
+  CHECK(bytes("--replicas 1 -s 1") == bytes("-s 1"));
+}
+
+TEST_CASE("plan advises local steps only on a link that is far too slow for sync") {
+  const std::string job =
+      "--network resnet50 --batch-size 32 --device-rate 64 -n 4 --round-trip-ms 50 ";
+  const Json far = planned(job + "--link-rate 50Mbit");
+  CHECK(far["efficiency"].get<double>() == Approx(0.02).margin(0.001));
+  CHECK(far["recommended"]["wire_dtype"] == "int4");
+  CHECK(far["recommended"]["local_steps"] == 20);
+  CHECK(far["recommended"]["limit"] == "compute");
+  CHECK_THAT(plan(job + "--link-rate 50Mbit").output,
+             Says("int4, 20 local steps") && Says("--local-steps H"));
+  CHECK(planned(job + "--link-rate 1Gbit")["recommended"]["local_steps"] == 0);
+
+  const Json local = planned(job + "--link-rate 50Mbit --local-steps 30 --wire-dtype int4");
+  CHECK(local["efficiency"] == 1);
+  CHECK(local["recommended"]["local_steps"] == 30);
+  CHECK(far["link_bytes_per_step"].get<double>() / local["link_bytes_per_step"].get<double>() ==
+        Approx(30 * 4 / (0.5 + 2.0 / 128)));
+  const Json wide = planned(job + "--link-rate 50Mbit --local-steps 30");
+  CHECK(wide["step_ms"].get<double>() == Approx(far["step_ms"].get<double>() / 30).epsilon(0.03));
+  CHECK(wide["recommended"]["wire_dtype"] == "int4");
 }
 
 TEST_CASE("plan takes the network and the rates from a finished run") {
@@ -203,6 +238,8 @@ TEST_CASE("plan says what is wrong with its input") {
            {job + "--network mlp", "not both"},
            {job + "--num-classes 10", "need --network"},
            {job + "--fp16", "--wire-dtype float16"},
+           {job + "--wire-dtype int4", "only for local steps"},
+           {job + "--local-steps 5 --gc-type 2bit", "local steps send none"},
            {job + "-s 0", "needs a server"},
            {"a b", "one run directory"}}) {
     const Finished finished = plan(line);

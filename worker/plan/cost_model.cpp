@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "common/base/error.h"
+#include "common/link/local_period.h"
 #include "common/protocol/chunk_layout.h"
 
 namespace paceline {
@@ -37,6 +38,23 @@ void validate(const ModelledJob& job) {
   }
 }
 
+// On a link, that is: copies between the servers of one host cross none.
+bool backs_up(const ModelledJob& job) {
+  return job.backups &&
+         std::min(job.shared_servers, job.worker_hosts()) + job.dedicated_servers > 1;
+}
+
+// A primary answers only once its backup has.
+double latency_of(const ModelledJob& job) {
+  return job.round_trip_seconds * (backs_up(job) ? 2 : 1);
+}
+
+double elements_of(const ModelledJob& job) {
+  double elements = 0;
+  for (const LayerCost& layer : job.layers) elements += layer.elements;
+  return elements;
+}
+
 // What the exchange costs the busiest link.
 struct Traffic {
   double bytes = 0;        // one way, for each element of the model
@@ -45,17 +63,21 @@ struct Traffic {
 };
 
 Traffic traffic_of(const ModelledJob& job) {
-  const auto reply = static_cast<double>(size_of(job.wire_type));
+  const double reply = bytes_per_element(job.wire_type);
   const double push = job.two_bit ? 0.25 : reply;
   const double servers = job.shared_servers + job.dedicated_servers;
   const int hosts = job.worker_hosts();
+  // A backup gets a round's sum in float32, or with local steps the pushes if those are smaller.
+  const double logged = job.local_steps > 0 ? std::min(job.workers * push, 4.0) : 4;
   Traffic most;
   const auto add_host = [&](int own_workers, int own_servers) {
     const double others = job.workers - own_workers;
     const double as_worker = own_workers * (1 - own_servers / servers);
     const double as_server = others * own_servers / servers;
-    most.bytes = std::max(
-        {most.bytes, as_worker * push + as_server * reply, as_worker * reply + as_server * push});
+    // Each server sends its own shard's, and gets another's.
+    const double as_backup = backs_up(job) ? logged * own_servers / servers : 0;
+    most.bytes = std::max(most.bytes, as_backup + std::max(as_worker * push + as_server * reply,
+                                                           as_worker * reply + as_server * push));
     most.chunk_bytes = std::max(most.chunk_bytes, own_servers > 0 ? others * (push + reply) : 0);
     most.peers = std::max(most.peers, own_workers * (servers - own_servers) + others * own_servers);
   };
@@ -105,7 +127,26 @@ double longest_cycle(const ModelledJob& job, const Stage& stage) {
   return longest;
 }
 
+// Fragments take turns, and no layer waits for its own. Training waits only for a fragment that is
+// not back within its delay.
+double streamed_step(const ModelledJob& job, const Stage& stage) {
+  const std::uint64_t fragments = usual_fragments(job.local_steps);
+  const auto count = static_cast<double>(fragments);
+  const double trip = elements_of(job) * stage.seconds_per_element / count + stage.latency_seconds;
+  const auto delay = static_cast<double>(usual_delay(job.local_steps, fragments));
+  return job.compute_seconds +
+         std::max(trip - delay * job.compute_seconds, 0.0) * count / job.period();
+}
+
 }  // namespace
+
+double exchange_seconds(const ModelledJob& job) {
+  constexpr double kTypicalFragments = 6;
+  const double bytes = elements_of(job) * traffic_of(job).bytes;
+  return bytes > 0
+             ? seconds_for(bytes, job.link_bytes_per_second) + kTypicalFragments * latency_of(job)
+             : 0;
+}
 
 std::vector<LayerCost> even_layers(double elements) {
   constexpr std::size_t kLayers = 100;
@@ -125,20 +166,21 @@ Prediction predict(const ModelledJob& job) {
   const Traffic traffic = traffic_of(job);
   const double per_byte = seconds_for(1, job.link_bytes_per_second);
   const Stage link{traffic.bytes * per_byte, traffic.peers * kQueuedBytes * per_byte,
-                   traffic.chunk_bytes * per_byte, traffic.bytes > 0 ? job.round_trip_seconds : 0};
-  const double per_round = seconds_for(job.workers, job.server_elements_per_second);
+                   traffic.chunk_bytes * per_byte, traffic.bytes > 0 ? latency_of(job) : 0};
+  const double per_round = seconds_for(job.pushes_served(), job.server_elements_per_second);
   const Stage server{per_round / (job.shared_servers + job.dedicated_servers), 0, per_round};
 
+  const auto step_with = job.local_steps > 0 ? streamed_step : longest_cycle;
   // In the order of Limit.
   const std::array steps{job.compute_seconds, seconds_for(job.batch, job.input_samples_per_second),
-                         longest_cycle(job, link), longest_cycle(job, server)};
+                         step_with(job, link), step_with(job, server)};
   const auto* longest = std::ranges::max_element(steps);
   Prediction prediction{*longest, job.workers * job.batch / *longest,
                         job.compute_seconds / *longest};
   if (prediction.efficiency < 1 - kNegligible) {
     prediction.limit = static_cast<Limit>(longest - steps.begin());
   }
-  for (const LayerCost& layer : job.layers) prediction.link_bytes += layer.elements * traffic.bytes;
+  prediction.link_bytes = elements_of(job) * traffic.bytes / job.period();
   return prediction;
 }
 

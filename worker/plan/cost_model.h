@@ -28,14 +28,21 @@ struct ModelledJob {
   int workers_per_host = 1;
   int shared_servers = 1;     // on the workers' hosts, spread evenly
   int dedicated_servers = 0;  // each on a host with no worker
-  DType wire_type = DType::kFloat32;
+  bool backups = false;       // of each shard, on another host
+  Coding wire_type = Coding::kFloat32;
   bool two_bit = false;
+  std::uint64_t local_steps = 0;          // zero: every step is exchanged
   double link_bytes_per_second = 0;       // of payload, each way, for each host
   double round_trip_seconds = 0;          // of an idle link
   double server_elements_per_second = 0;  // pushed elements that one server sums and answers
   double input_samples_per_second = 0;    // that one worker can read and decode
 
   int worker_hosts() const { return (workers + workers_per_host - 1) / workers_per_host; }
+  double period() const { return local_steps > 0 ? static_cast<double>(local_steps) : 1; }
+  // The servers' work in a round, in pushes. A backup's is taken to be that of one.
+  int pushes_served() const {
+    return workers + (backups && shared_servers + dedicated_servers > 1 ? 1 : 0);
+  }
 };
 
 // The payload that TCP carries on an Ethernet link of this nominal rate, in bytes a second.
@@ -53,6 +60,10 @@ struct Prediction {
   Limit limit = Limit::kCompute;  // unless something else costs more than 5%
   double link_bytes = 0;          // in a step, one way, on the busiest link
 };
+
+// How long the busiest link needs for one exchange of the whole model, in fragments that each add
+// their latency.
+double exchange_seconds(const ModelledJob& job);
 
 // Throws Error for a job with no worker, server or time, or with a negative or infinite figure.
 Prediction predict(const ModelledJob& job);

@@ -8,6 +8,7 @@
 
 #include "common/base/error.h"
 #include "common/program/command_line.h"
+#include "common/program/member_config.h"
 #include "common/protocol/chunk_layout.h"
 
 namespace paceline {
@@ -35,6 +36,9 @@ struct Flags {
   std::optional<int> server_hosts;
   std::string wire_dtype;
   std::string gc_type;
+  std::optional<int> local_steps;
+  std::optional<int> replicas;
+  std::optional<int> min_workers;
   bool json = false;
 };
 
@@ -42,7 +46,8 @@ struct Flags {
 bool parse(std::vector<std::string>& words, Flags& flags) {
   CommandLine line(
       "paceline plan",
-      "Models a job's speed with 1 to 256 workers, and recommends servers and a wire type.\n"
+      "Models a job's speed with 1 to 256 workers, and recommends servers, a wire type and local "
+      "steps.\n"
       "  paceline plan RUN_DIRECTORY\n"
       "  paceline plan --network resnet50 --batch-size 360 --device-rate 477 --link-rate 1Gbit\n"
       "Flags take the place of what a run measured.");
@@ -72,8 +77,12 @@ bool parse(std::vector<std::string>& words, Flags& flags) {
               "on the workers' hosts (one on each)");
   line.number("--server-hosts", flags.server_hosts, {0, kMaxServers},
               "further hosts, with one server and no worker (0)");
-  line.choice("--wire-dtype", flags.wire_dtype, dtype_names(), "(float32)");
+  line.choice("--wire-dtype", flags.wire_dtype, wire_type_names(), "(float32)");
+  line.number("--local-steps", flags.local_steps, {0, kMostLocalSteps}, "(0: none)");
   line.choice("--gc-type", flags.gc_type, {"none", "2bit"}, "(none)");
+  line.number("--replicas", flags.replicas, {0, 1},
+              "backups of each shard (0; with --min-workers, 1)");
+  line.number("--min-workers", flags.min_workers, {1, kMaxWorkers}, "only sets that default");
   line.toggle("--json", flags.json, "print a line of JSON for each size");
   line.refuse_all({"-np", "--np"}, "The nearest is -n, which takes counts such as 3,6.");
   line.refuse_all({"--fp16", "--fp16-allreduce"}, "The nearest is --wire-dtype float16.");
@@ -161,8 +170,21 @@ void apply_job_flags(const Flags& flags, Scenario& scenario) {
   if (scenario.shared_servers == 0 && scenario.dedicated_servers == 0) {
     fail<UsageError>("a job needs a server: raise -s or --server-hosts");
   }
-  if (!flags.wire_dtype.empty()) scenario.job.wire_type = parse_dtype(flags.wire_dtype);
-  if (!flags.gc_type.empty()) scenario.job.two_bit = flags.gc_type == "2bit";
+  ModelledJob& job = scenario.job;
+  if (flags.replicas || flags.min_workers) job.backups = flags.replicas.value_or(1) > 0;
+  if (!flags.gc_type.empty()) job.two_bit = flags.gc_type == "2bit";
+  if (flags.local_steps) {
+    job.local_steps = *flags.local_steps;
+    // What the run had would not go with them.
+    if (job.local_steps > 0 && flags.gc_type.empty()) job.two_bit = false;
+    if (job.local_steps == 0 && has_blocks(job.wire_type)) job.wire_type = Coding::kFloat32;
+  }
+  if (!flags.wire_dtype.empty()) {
+    job.wire_type = job.local_steps > 0 ? parse_wire_type(flags.wire_dtype)
+                                        : coding_of(parse_dtype(flags.wire_dtype));
+  }
+  if (job.local_steps > 0 && job.two_bit)
+    fail<UsageError>("--gc-type 2bit codes gradients, and local steps send none. Drop one.");
 }
 
 }  // namespace

@@ -18,6 +18,9 @@ std::string format_rate(double rate) {
 }
 
 std::string describe_wire(const ModelledJob& job) {
+  if (job.local_steps > 0)
+    return fmt::format("{}, {}", name_of(job.wire_type),
+                       format_count(job.local_steps, "local step"));
   return fmt::format("{}{}", job.two_bit ? "2bit, " : "", name_of(job.wire_type));
 }
 
@@ -51,6 +54,7 @@ std::string describe_scenario(const Scenario& scenario) {
                      ? fmt::format("{:.3g} GB/s of gradients each",
                                    job.server_elements_per_second * sizeof(float) / 1e9)
                      : "taken to be no limit; see --server-rate");
+  if (job.backups) line("backups", "one of each shard, on another host");
   if (const auto& check = scenario.check) {
     line("the run",
          fmt::format("{} {}/s with {}, for which the model gives {}", format_rate(check->measured),
@@ -73,6 +77,8 @@ Json to_json(const ModelledJob& job) {
           {"server_hosts", job.dedicated_servers},
           {"wire_dtype", name_of(job.wire_type)},
           {"gc_type", job.two_bit ? "2bit" : "none"},
+          {"local_steps", job.local_steps},
+          {"replicas", job.backups ? 1 : 0},
           {"samples_per_sec", prediction.samples_per_second},
           {"step_ms", 1000 * prediction.step_seconds},
           {"efficiency", prediction.efficiency},
@@ -94,9 +100,15 @@ std::string plan_as_text(const PlanRequest& request) {
     const ModelledJob best = recommend(job);
     text +=
         fmt::format("{:>7}  {} | {}  {}\n", workers, cells(job), cells(best), describe_wire(best));
-    if (best.wire_type != job.wire_type)
+    if (best.local_steps != job.local_steps ||
+        (best.local_steps > 0 && best.wire_type != job.wire_type)) {
+      notes.insert(
+          "H local steps: give paceline launch --local-steps H --wire-dtype int4, and check the "
+          "accuracy that it reaches.");
+    } else if (best.wire_type != job.wire_type) {
       notes.insert("bfloat16: give paceline-worker --wire-dtype bfloat16.");
-    if (best.two_bit != job.two_bit) {
+    }
+    if (best.two_bit && !job.two_bit) {
       notes.insert(
           "2bit: give paceline-worker --gc-type 2bit, and check the accuracy that it reaches.");
     }

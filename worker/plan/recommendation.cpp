@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "common/link/local_period.h"
 #include "common/program/member_config.h"
 
 namespace paceline {
@@ -32,9 +33,17 @@ ModelledJob with_serving_hosts(ModelledJob job) {
                  speeds.begin()];
 }
 
-}  // namespace
+ModelledJob with_local_steps(ModelledJob job) {
+  job.shared_servers = std::min(job.worker_hosts(), kMaxServers);
+  job.wire_type = Coding::kInt4;
+  job.two_bit = false;
+  job.local_steps = std::max<std::uint64_t>(job.local_steps, 1);
+  job.local_steps =
+      std::max(job.local_steps, fitting_local_steps(exchange_seconds(job), job.compute_seconds));
+  return job;
+}
 
-ModelledJob recommend(const ModelledJob& job) {
+ModelledJob best_in_sync(const ModelledJob& job) {
   ModelledJob best = job;
   const auto consider = [&](double gain, const auto& change) {
     ModelledJob changed = best;
@@ -45,13 +54,25 @@ ModelledJob recommend(const ModelledJob& job) {
   for (int pass = 0; pass < 2; ++pass) {
     consider(kSmallGain,
              [](ModelledJob& j) { j.shared_servers = std::min(j.worker_hosts(), kMaxServers); });
-    consider(kSmallGain, [](ModelledJob& j) { j.wire_type = DType::kBFloat16; });
+    consider(kSmallGain, [](ModelledJob& j) { j.wire_type = Coding::kBFloat16; });
     consider(kLargeGain, [](ModelledJob& j) { j.two_bit = true; });
     consider(kLargeGain, [](ModelledJob& j) { j = with_serving_hosts(j); });
   }
   // And a later one may have made 2bit needless.
   if (!job.two_bit) consider(1 / kLargeGain, [](ModelledJob& j) { j.two_bit = false; });
   return best;
+}
+
+}  // namespace
+
+ModelledJob recommend(const ModelledJob& job) {
+  const bool local = job.local_steps > 0;
+  ModelledJob best = local ? job : best_in_sync(job);
+  const Prediction now = predict(best);
+  if (!local && (now.limit != Limit::kNetwork || now.efficiency * kLinkTooSlowForSync > 1))
+    return best;
+  ModelledJob changed = with_local_steps(job);
+  return speed(changed) > (local ? kSmallGain : kLargeGain) * speed(best) ? changed : best;
 }
 
 }  // namespace paceline

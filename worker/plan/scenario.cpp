@@ -70,7 +70,10 @@ void read_network(const std::filesystem::path& path, double elements, Scenario& 
 // Where no samples are counted, the accounts take a round of all sync workers for one step. A plan
 // counts each worker's, or no job would be faster than one worker.
 double steps_in_one(const Json& accounts, const Scenario& scenario, int workers) {
-  return scenario.unit == "steps" && accounts.value("mode", "") == "sync" ? workers : 1;
+  const Json local = accounts.value("local_steps", Json());
+  const bool in_step =
+      accounts.value("mode", "") == "sync" && !(local.is_object() && local.value("leased", false));
+  return scenario.unit == "steps" && in_step ? workers : 1;
 }
 
 // Returns the number of workers.
@@ -104,8 +107,9 @@ int read_members(const Json& accounts, Scenario& scenario) {
   // With at least one on every host, more hosts are taken to bring more.
   if (!servers.empty() && shared < std::ssize(workers_on)) scenario.shared_servers = shared;
   if (const double busy = most(servers, "seconds_per_step"); busy > 0) {
-    job.server_elements_per_second =
-        number(accounts, "elements") * workers / static_cast<double>(servers.size()) / busy;
+    const double pushes = workers + (job.backups ? 1 : 0);
+    job.server_elements_per_second = number(accounts, "elements") * pushes / job.period() /
+                                     static_cast<double>(servers.size()) / busy;
   }
   if (scenario.shared_servers || shared <= std::ssize(workers_on)) return workers;
   job.server_elements_per_second *= shared / static_cast<double>(workers_on.size());
@@ -123,12 +127,13 @@ void read_links(const Json& accounts, Scenario& scenario) {
     scenario.link_bytes_seen =
         std::max(most(links, "bytes_sent_per_step"), most(links, "bytes_received_per_step")) / step;
   }
+  if (scenario.job.local_steps > 0) return;
   // The figures are averages, in which running statistics are float32.
   const Json sizes = accounts.value("wire_bytes_per_element", Json());
   const auto below = [&](const char* name, double bytes) {
     return number(sizes, name) > 0 && number(sizes, name) < bytes;
   };
-  if (below("reply", 3)) scenario.job.wire_type = DType::kBFloat16;
+  if (below("reply", 3)) scenario.job.wire_type = Coding::kBFloat16;
   scenario.job.two_bit = below("push", 1);
 }
 
@@ -136,9 +141,17 @@ void read_links(const Json& accounts, Scenario& scenario) {
 void read_wire_setting(const Json& summary, ModelledJob& job) {
   const std::string wire = summary.value("settings", Json::object()).value("wire", "");
   if (wire.starts_with("gradients in 2 bits")) job.two_bit = true;
-  for (const DType type : {DType::kFloat16, DType::kBFloat16}) {
+  for (const Coding type : {Coding::kFloat16, Coding::kBFloat16}) {
     if (wire.ends_with(name_of(type))) job.wire_type = type;
   }
+}
+
+void read_local_steps_and_backups(const Json& summary, ModelledJob& job) {
+  job.backups = most(summary.value("shards", Json::array()), "bytes_to_backups") > 0;
+  const Json local = summary.value("local_steps", Json());
+  if (!local.is_object()) return;
+  job.local_steps = local.at("period");
+  job.wire_type = parse_wire_type(local.at("wire_dtype").get<std::string>());
 }
 
 }  // namespace
@@ -176,6 +189,7 @@ Scenario read_run(const std::filesystem::path& directory) {
     const Json verdict = summary.value("verdict", Json());
     Scenario scenario{.paced = summary.value("paced", false)};
     if (verdict.is_object() && verdict.value("unit", "") == "steps") scenario.unit = "steps";
+    read_local_steps_and_backups(summary, scenario.job);
     const int workers = accounts.is_object() ? read_members(accounts, scenario) : 0;
     if (workers == 0 || number(accounts, "elements") == 0) {
       fail(

@@ -43,8 +43,8 @@ int worker_main(const std::vector<std::string>& arguments) {
                      .trace = flags->trace,
                      .telemetry = make_telemetry({flags->metrics_port, flags->metrics_host})};
   // Servers would only slow a lone GPU worker down, so it uses them only if its store names them.
-  config.lone_worker_updates =
-      !flags->gpus.empty() && (config.type.empty() || !StoreType::parse(config.type).distributed);
+  config.lone_worker_updates = !flags->gpus.empty() && flags->local_steps == 0 &&
+                               (config.type.empty() || !StoreType::parse(config.type).distributed);
   InterruptWatcher watcher;
   // A wrong store or a missing GPU should leave no directory behind.
   StoreType::choose(config.type, config.member);

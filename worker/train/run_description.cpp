@@ -46,8 +46,8 @@ std::string describe_batch(const Flags& flags, const Settings& settings, const K
   const std::uint64_t least = slice_of(batch, flags.devices(), flags.devices() - 1).size();
   return fmt::format("{}{} per device, {} per worker, {} over the job{}",
                      most == least ? "" : fmt::format("{} or ", least), most, settings.batch,
-                     settings.plan.batch * (store.type().async ? store.num_workers() : 1),
-                     store.type().async ? " (each worker's is an update of its own)" : "");
+                     settings.plan.batch * (settings.leases_steps ? store.num_workers() : 1),
+                     settings.leases_steps ? " (each worker's is an update of its own)" : "");
 }
 
 std::string describe_devices(const Flags& flags, const Settings& settings,
@@ -100,6 +100,11 @@ RunDescription describe_run(const Flags& flags, const Settings& settings, const 
                      ? "device, on the only worker's GPU; the servers just save the model"
                      : store.type().name);
   if (const std::string wire = describe_wire(flags); !wire.empty()) shared("wire", wire);
+  if (const std::optional<LocalOptions>& options = settings.local_steps) {
+    run.local_steps = {options->period, std::string(name_of(options->wire_type)),
+                       settings.leases_steps};
+    shared("local steps", paceline::describe(*options));
+  }
   if (flags.max_staleness) shared("staleness", fmt::format("at most {}", *flags.max_staleness));
   local("each worker", describe_devices(flags, settings, devices));
   if (flags.paced_rate) {

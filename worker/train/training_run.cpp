@@ -12,6 +12,7 @@
 #include "common/program/job_news.h"
 #include "worker/nn/initializer.h"
 #include "worker/train/loop/loader_timing.h"
+#include "worker/train/loop/local_training.h"
 #include "worker/train/loop/trainer.h"
 #include "worker/train/model/memory_check.h"
 #include "worker/train/run_description.h"
@@ -66,13 +67,25 @@ class TrainingRun {
     for (const Device* device : devices) addresses.push_back(device->pci_address());
     std::erase(addresses, "");
     const Feeds feeds = inputs_->make_feeds(settings_, devices.front(), addresses);
+    if (settings_.local_steps) own_store_ = make_own_store();
     make_model(devices);
     initialize_weights();
+    sharing_ = own_store_ ? std::make_unique<LocalTraining>(settings_, *model_, *own_store_, store_)
+                          : std::make_unique<WeightSharing>();
     if (balances()) balancing_ = std::make_unique<Balancing>(flags_, settings_, graph_, store_);
-    Trainer(flags_, settings_, feeds, *model_, store_, files, start, balancing_.get()).run();
+    Trainer(flags_, settings_, feeds, *model_, store_, *sharing_, files, start, balancing_.get())
+        .run();
     // Saving the weights needs memory of its own.
+    sharing_.reset();
     model_.reset();
+    own_store_.reset();
     store_.close();
+  }
+
+  // Fails the job, and returns once the stores have let go of the model.
+  void fail_with(const std::exception& error) {
+    abandon(store_, error);
+    if (own_store_) abandon(*own_store_, error);
   }
 
  private:
@@ -83,12 +96,13 @@ class TrainingRun {
 
   // What a GPU's library needs for a larger batch shows only when its layers are prepared.
   void make_model(std::span<Device* const> devices) {
+    KVStore& store = own_store_ ? *own_store_ : store_;
     try {
-      model_ = std::make_unique<Model>(graph_, flags_, settings_, devices, store_);
+      model_ = std::make_unique<Model>(graph_, flags_, settings_, devices, store);
     } catch (const Error& error) {
       if (settings_.most_batch == settings_.batch || devices.front()->shares_host_memory()) throw;
       settings_.most_batch = settings_.batch;
-      model_ = std::make_unique<Model>(graph_, flags_, settings_, devices, store_);
+      model_ = std::make_unique<Model>(graph_, flags_, settings_, devices, store);
       store_.report(InputReport{
           .warnings = {fmt::format("worker {} takes no larger share than --batch-size: {}",
                                    store_.rank(), error.what())}});
@@ -100,6 +114,7 @@ class TrainingRun {
     RunContext found{.workers = store_.planned_workers(),
                      .local_workers = store_.num_local_workers(),
                      .async = store_.type().async,
+                     .elastic = store_.min_workers() > 0,
                      .alone = store_.num_servers() == 0,
                      .reduces_on_device = store_.type().reduces_on_device,
                      .updates_on_device = store_.updates_on_device(),
@@ -110,7 +125,9 @@ class TrainingRun {
                                        saved_ ? saved_->identity.labels : std::nullopt, store_);
     inputs_->add_to(found);
     if (saved_) {
-      found.global_batch = saved_->global_batch;
+      // A step of all workers and a step of one have nothing to do with each other.
+      if (saved_->leases_steps == leases_steps(flags_, found))
+        found.global_batch = saved_->global_batch;
       found.warmup_epochs = saved_->warmup_epochs;
       found.dtype = saved_->dtype;
     }
@@ -122,7 +139,6 @@ class TrainingRun {
     ProgramState state{
         .identity = {flags_.seed, store_.type().async, plan.samples, inputs_->label_fingerprint(),
                      flags_.paced_rate.has_value(), inputs_->image_fingerprint()},
-        .global_batch = plan.batch,
         .inheritance = inherited_,
         .recipe = recipe_of(flags_, settings_)};
     if (saved_) {
@@ -137,6 +153,8 @@ class TrainingRun {
       state.position = {.epoch = *flags_.load_epoch - 1, .cursor = plan.samples};
       state.phase = Phase::kValidated;
     }
+    state.global_batch = plan.batch;
+    state.leases_steps = settings_.leases_steps;
     state.warmup_epochs = settings_.schedule.warmup_epochs;
     state.dtype = flags_.dtype;
     if (state.run.empty() && !flags_.model_prefix.empty()) state.run = new_run_name();
@@ -155,15 +173,18 @@ class TrainingRun {
   }
 
   void initialize_weights() {
-    if (store_.rank() != 0 || store_.joined_late() || saved_) return model_->initialize({});
+    const bool afresh = !store_.joined_late() && !saved_;
+    // With local steps, weights that a worker can make itself need not cross a slow link.
+    const bool makes = afresh && (store_.rank() == 0 || (own_store_ && inherited_.file.empty()));
+    if (!makes && !own_store_) return model_->initialize({});
     const Mapping memory = Mapping::anonymous(graph_.parameter_floats() * sizeof(float));
     const std::span flat(reinterpret_cast<float*>(memory.bytes().data()),
                          graph_.parameter_floats());
-    if (inherited_.file.empty() || flags_.new_classifier) {
+    if (makes && (inherited_.file.empty() || flags_.new_classifier)) {
       initialize_parameters(graph_, {flags_.initializer, flags_.seed, flags_.zero_init_residual},
                             flat);
     }
-    if (!inherited_.file.empty()) {
+    if (makes && !inherited_.file.empty()) {
       load_weights(graph_, inherited_.file, flat, flags_.new_classifier);
       reorder_classes(graph_, inherited_.class_names, inputs_->class_names(), flat);
     }
@@ -177,8 +198,10 @@ class TrainingRun {
   std::unique_ptr<Inputs> inputs_;
   Settings settings_;
   Graph graph_;
+  std::optional<KVStore> own_store_;  // for local steps
   std::unique_ptr<Model> model_;
   std::unique_ptr<Balancing> balancing_;
+  std::unique_ptr<WeightSharing> sharing_;
 };
 
 }  // namespace
@@ -194,11 +217,11 @@ void run_training(const Flags& flags, KVStore& store, const DeviceSource& make_d
   } catch (const DiskUnreachable& error) {
     const bool cut_short = store.ended();
     if (!cut_short) tell_launcher({JobNews::Kind::kTransient});
-    abandon(store, error);
+    run.fail_with(error);
     if (cut_short) store.wait_all();  // throws the job's own cause
     throw;
   } catch (const std::exception& error) {
-    abandon(store, error);
+    run.fail_with(error);
     throw;
   }
 }

@@ -32,10 +32,23 @@ TEST_CASE("an option of the launcher that would have no effect is refused") {
   const auto [line, error] = GENERATE(table<std::string, std::string>(
       {{"-n 2 --env LOCAL_RANK=0", "sets LOCAL_RANK itself"},
        {"-n 2 --env-worker WORLD_SIZE=1", "sets WORLD_SIZE itself"},
+       {"--join run --local-steps 30", "takes no --local-steps"},
+       {"-n 2 --observe --local-steps 30", "Drop one"},
        {"--join run --timeout 30", "takes no --timeout"},
        {"--join run --secret-file secret", "takes no --secret-file"},
        {"--join run --env-server A=1", "takes no --env-server"}}));
   CHECK_THROWS_WITH(parse_launch_flags(test::words(line + " true")), Says(error));
+}
+
+TEST_CASE("local steps reach the workers, and leave time for a checkpoint on a slow link") {
+  const auto parse = [](const std::string& line) { return *parse_launch_flags(test::words(line)); };
+  const LaunchConfig config = parse("-n 2 --local-steps 30 --wire-dtype int4 python train.py");
+  CHECK(config.worker_variables.at("PACELINE_LOCAL_STEPS") == "30");
+  CHECK(config.worker_variables.at("PACELINE_WIRE_DTYPE") == "int4");
+  CHECK(config.checkpoints.stop_seconds == 600);
+  CHECK(parse("-n 2 paceline-worker --local-steps=30").checkpoints.stop_seconds == 600);
+  CHECK(parse("-n 2 --stop-timeout 25 --local-steps 30 true").checkpoints.stop_seconds == 25);
+  CHECK(parse("-n 2 true").checkpoints.stop_seconds == 25);
 }
 
 }  // namespace

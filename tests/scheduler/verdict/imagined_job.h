@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "common/link/local_period.h"
 #include "scheduler/verdict/watch.h"
 #include "worker/train/config/trainer_phrases.h"
 
@@ -46,7 +47,16 @@ struct ImaginedJob {
     trial.set_free_bytes(64'000'000'000);
   }
 
-  double shard_bytes() const { return 4.0 * kElements / static_cast<double>(servers.size()); }
+  void take_local_steps(double period, Coding wire_type) {
+    outline.local_steps.set_period(static_cast<std::uint64_t>(period));
+    outline.local_steps.set_wire_type(std::string(name_of(wire_type)));
+    outline.local_steps.set_leased(outline.async);
+    element_bytes = bytes_per_element(wire_type) / period;
+  }
+
+  double shard_bytes() const {
+    return element_bytes * kElements / static_cast<double>(servers.size());
+  }
 
   double link_time(std::size_t host) const {
     const std::size_t connections =
@@ -125,9 +135,10 @@ struct ImaginedJob {
   std::vector<verdict::Verdict> run(int steps) {
     std::vector<verdict::Verdict> news;
     for (int i = 0; i < steps; ++i, ++step) {
-      pushes += static_cast<double>(workers.size());
+      pushes += static_cast<double>(workers.size()) / outline.exchange_period();
       for (std::size_t rank = 0; rank < servers.size(); ++rank) {
         wire::Account account;
+        account.set_seconds(static_cast<double>(workers.size() * kBatch) / rate());
         account.mutable_server()->set_busy(servers[rank].busy);
         account.mutable_server()->set_working(servers[rank].working);
         account.mutable_server()->set_pushes(pushes);
@@ -152,7 +163,8 @@ struct ImaginedJob {
   std::vector<Worker> workers;
   std::vector<Server> servers;
   std::uint64_t data_samples = 10'000;
-  double link_metered = 1;  // the share of a link's time that its meter sees
+  double element_bytes = 4;  // in a step
+  double link_metered = 1;   // the share of a link's time that its meter sees
   wire::InputTrial trial;
   verdict::JobOutline outline;
   verdict::JobAccounts accounts;

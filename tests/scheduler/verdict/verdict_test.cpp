@@ -149,6 +149,50 @@ TEST_CASE("one server behind a full link is the network and more servers are adv
   CHECK(expected_of(verdict.findings[0], "servers") == Approx(2 * job.rate()).epsilon(0.01));
 }
 
+ImaginedJob on_slow_links(bool async = false) {
+  ImaginedJob job(4, 4, async);
+  for (auto& worker : job.workers) worker.link_rate = 6e6;
+  return job;
+}
+
+TEST_CASE("on a link far too slow for sync the first advice is local steps that fit") {
+  ImaginedJob job = on_slow_links(GENERATE(false, true));
+  const Verdict verdict = job.judge();
+  const verdict::Remedy& remedy = verdict.findings.at(0).remedies.at(0);
+  CHECK_THAT(remedy.text, Says("`--local-steps 30 --wire-dtype int4`"));
+  ImaginedJob advised = on_slow_links();
+  advised.take_local_steps(remedy.amount, Coding::kInt4);
+  CHECK(remedy.expected_rate == Approx(advised.rate()).epsilon(0.01));
+  CHECK(advised.judge().bottleneck() == Bottleneck::kCompute);
+
+  ImaginedJob near(4, 4);
+  for (auto& worker : near.workers) worker.link_rate = 2e8;
+  CHECK_THAT(text_of(near.judge()), Says("bfloat16") && !Says("local-steps"));
+}
+
+TEST_CASE("a job with too few or too wide local steps is told of better ones") {
+  const auto [period, wire_type] =
+      GENERATE(table<double, Coding>({{4, Coding::kInt4}, {30, Coding::kFloat32}}));
+  ImaginedJob job = on_slow_links(GENERATE(false, true));
+  job.take_local_steps(period, wire_type);
+  const Verdict verdict = job.judge();
+  CAPTURE(text_of(verdict));
+  CHECK(verdict.bottleneck() == Bottleneck::kNetwork);
+  CHECK_THAT(text_of(verdict), Says("at 48.0 Mbit/s") && !Says("bfloat16"));
+  const verdict::Remedy& remedy = verdict.findings.at(0).remedies.at(0);
+  CHECK(remedy.amount == 30);
+  CHECK(remedy.expected_rate == Approx(4000).epsilon(0.01));
+}
+
+TEST_CASE("a slow worker among local steps is answered with --min-workers and not async mode") {
+  ImaginedJob job(3, 3);
+  job.take_local_steps(30, Coding::kInt4);
+  job.workers[1].compute *= 2;
+  const Verdict verdict = job.judge();
+  CHECK_THAT(text_of(verdict), !Says("dist_async"));
+  CHECK(expected_of(verdict.findings.at(0), "min-workers") == Approx(2500).epsilon(0.01));
+}
+
 TEST_CASE("a wait that no meter explains is not laid on a server that has little to do") {
   ImaginedJob job(2, 2);
   for (auto& worker : job.workers) worker.link_rate = 1e8;

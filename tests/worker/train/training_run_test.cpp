@@ -62,6 +62,16 @@ TEST_CASE("late streams and separate memory change no bit in either local store"
   CHECK((plain == rig.train(run + " --kv-store device", {}, true)));
 }
 
+TEST_CASE("late streams and separate memory change no bit of local steps") {
+  Rig rig;
+  const std::string plain = "--num-epochs 3 --cpu-devices 2";
+  const std::string run = plain + " --local-steps 3 --wire-dtype int8";
+  const Tensors prompt = rig.train(run);
+  CHECK((prompt != rig.train(plain)));
+  CHECK((prompt == rig.train(run, {}, true)));
+  CHECK((prompt == rig.train(run + " --loss-scale 1024", {}, true)));
+}
+
 TEST_CASE("a loss scale that does not overflow changes no bit") {
   Rig rig;
   const std::string run =

@@ -137,6 +137,7 @@ std::string describe_unused_flags(const Flags& flags) {
                       "--label-smoothing",
                       "--loss-scale",
                       "--max-staleness",
+                      "--local-steps",
                       "--log-samples",
                       "--save-period",
                       "--balance"};

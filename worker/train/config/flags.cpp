@@ -133,8 +133,10 @@ void add_job_flags(CommandLine& line, Flags& flags, WireWords& words) {
   line.text("--kv-store", flags.kv_store,
             "local, device, nccl, dist_sync, dist_device_sync, dist_async or dist_device_async");
   line.choice("--transport", flags.transport, {"auto", "tcp"}, "to servers on this host");
-  line.choice("--wire-dtype", words.dtype, dtype_names(),
-              "of gradients and weights between workers and servers");
+  line.choice("--wire-dtype", words.dtype, wire_type_names(),
+              "of gradients and weights between workers and servers; int: with local steps");
+  line.number("--local-steps", flags.local_steps, {1, kMostLocalSteps},
+              "for slow links: exchange each weight only once in so many steps");
   line.choice("--gc-type", words.compression, {"none", "2bit"}, "compression of gradients");
   line.number("--gc-threshold", words.threshold, {1e-30, 1e30}, "of 2bit (0.5)");
   line.number("--max-staleness", flags.max_staleness, {0, 1e9},
@@ -143,8 +145,15 @@ void add_job_flags(CommandLine& line, Flags& flags, WireWords& words) {
 }
 
 void choose_wire(const WireWords& words, Flags& flags) {
+  if (flags.local_steps == 0)
+    flags.local_steps = number_variable(kLocalStepsVariable, 1, kMostLocalSteps, 0);
+  if (flags.local_steps > 0) flags.given["--local-steps"] = std::to_string(flags.local_steps);
   if (!words.dtype.empty()) {
-    flags.wire_dtype = parse_dtype(words.dtype);
+    if (flags.local_steps > 0) {
+      flags.local_wire_type = parse_wire_type(words.dtype);
+    } else {
+      flags.wire_dtype = parse_dtype(words.dtype);
+    }
     flags.given["--wire-dtype"] = words.dtype;  // perhaps to the launcher
   }
   flags.two_bit = words.compression == "2bit";
@@ -227,6 +236,20 @@ std::map<std::string, std::string> flags_given(const std::vector<std::string>& a
   return given;
 }
 
+void check_local_steps(const Flags& flags) {
+  if (flags.local_steps == 0) return;
+  if (flags.two_bit) {
+    fail<UsageError>(
+        "--gc-type 2bit codes gradients, and --local-steps sends none. Drop it, and pass "
+        "--wire-dtype int4.");
+  }
+  if (!flags.kv_store.empty() && StoreType::parse(flags.kv_store).async) {
+    fail<UsageError>(
+        "--local-steps needs a sync --kv-store. For workers that each go at their own pace, give "
+        "paceline launch --min-workers.");
+  }
+}
+
 void check(const Flags& flags) {
   if (!flags.kv_store.empty()) StoreType::parse(flags.kv_store);
   check_data_flags(flags, flags.num_epochs != 0U);
@@ -256,6 +279,7 @@ void check(const Flags& flags) {
         "--balance 1 divides a batch that the workers take together, and with --local-steps each "
         "takes its own. Drop one; under --min-workers, local steps wait for no slow worker.");
   }
+  check_local_steps(flags);
   check_output_flags(flags);
 }
 

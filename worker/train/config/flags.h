@@ -8,7 +8,7 @@
 
 #include "common/program/checkpoint_options.h"
 #include "common/program/member_config.h"
-#include "common/tensor/dtype.h"
+#include "common/tensor/codec.h"
 #include "worker/train/config/data_flags.h"
 
 namespace paceline {
@@ -63,8 +63,9 @@ struct Flags : DataFlags {
   std::string kv_store;
   std::string transport = "auto";
   DType wire_dtype = DType::kFloat32;
-  int local_steps = 0;   // zero: every step is exchanged
-  bool two_bit = false;  // --gc-type 2bit
+  Coding local_wire_type = Coding::kFloat32;  // with local steps, in place of that
+  int local_steps = 0;                        // zero: every step is exchanged
+  bool two_bit = false;                       // --gc-type 2bit
   float gc_threshold = 0.5F;
   std::optional<std::uint64_t> max_staleness;
   MemberConfig member;

@@ -136,8 +136,9 @@ std::optional<std::string> rate_warning(const Flags& flags, const RateBasis& bas
   const bool low = static_cast<double>(basis.batch) >= 2 * kReferenceBatch && ratio < 0.501;
   if (!low && ratio < (async ? 2.99 : 7.99)) return std::nullopt;
   const std::string size =
-      async ? fmt::format("{} async workers with batches of {}", basis.concurrent, basis.batch)
-            : fmt::format("a global batch of {}", basis.batch);
+      basis.local_workers > 0 ? fmt::format("local steps with batches of {}", basis.batch)
+      : async ? fmt::format("{} async workers with batches of {}", basis.concurrent, basis.batch)
+              : fmt::format("a global batch of {}", basis.batch);
   return fmt::format(
       "--lr {:g} looks unscaled for {}. It is used as given; for {}, about {:.3g} is usual there.",
       *flags.lr, size, basis.network, usual);

@@ -16,6 +16,7 @@ struct RateBasis {
   std::uint64_t batch = 0;  // samples in one update
   int concurrent = 1;       // gradients under way at once: the workers, in async mode
   bool two_bit = false;
+  int local_workers = 0;  // that take local steps; `batch` is then one worker's
 
   double samples_at_once() const { return static_cast<double>(batch) * concurrent; }
 };

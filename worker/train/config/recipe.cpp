@@ -23,6 +23,7 @@ std::string describe_wire(const Flags& flags) {
     return fmt::format("gradients in 2 bits with threshold {}, weights in {}", flags.gc_threshold,
                        name_of(flags.wire_dtype));
   }
+  if (flags.local_wire_type != Coding::kFloat32) return std::string(name_of(flags.local_wire_type));
   return flags.wire_dtype == DType::kFloat32 ? "" : std::string(name_of(flags.wire_dtype));
 }
 
@@ -49,6 +50,9 @@ Recipe recipe_of(const Flags& flags, const Settings& settings) {
   add("validation", flags.data_val.empty() ? "none" : "after each epoch", {"--data-val"});
   const std::string wire = describe_wire(flags);
   add("wire", wire.empty() ? "float32" : wire, {"--wire-dtype", "--gc-type", "--gc-threshold"});
+  add("exchange",
+      flags.local_steps > 0 ? "every " + format_count(flags.local_steps, "step") : "in each step",
+      {"--local-steps"});
   add("staleness",
       flags.max_staleness ? fmt::format("at most {}", *flags.max_staleness) : "unbounded",
       {"--max-staleness"});

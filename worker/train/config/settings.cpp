@@ -70,7 +70,8 @@ void choose_plan(const Flags& flags, const RunContext& job, Settings& settings) 
                      settings.batch, flags.devices());
   }
   StepPlan& plan = settings.plan;
-  plan.batch = static_cast<std::uint64_t>(settings.batch) * (job.async ? 1 : job.workers);
+  plan.batch =
+      static_cast<std::uint64_t>(settings.batch) * (settings.leases_steps ? 1 : job.workers);
   if (job.global_batch && *job.global_batch != plan.batch) {
     settings.warnings.push_back(
         fmt::format("a step takes {} samples, as before the checkpoint, and not {}. --batch-size "
@@ -99,6 +100,20 @@ void choose_plan(const Flags& flags, const RunContext& job, Settings& settings) 
   plan.most_steps = limit.value_or(kMostSamples);
 }
 
+bool takes_local_steps(const Flags& flags) {
+  return flags.local_steps > 0 && !flags.test_io && flags.num_epochs != 0U && flags.max_steps != 0U;
+}
+
+RateBasis basis_of(const Flags& flags, const Settings& settings, const RunContext& job) {
+  RateBasis basis{settings.network.name, settings.plan.batch, job.async ? job.workers : 1,
+                  flags.two_bit};
+  if (settings.local_steps) {
+    basis.local_workers = job.workers;
+    if (!settings.leases_steps) basis.batch = std::max<std::uint64_t>(basis.batch / job.workers, 1);
+  }
+  return basis;
+}
+
 Optimizer choose_optimizer(const Flags& flags, const RateBasis& basis) {
   Optimizer optimizer{.weight_decay = flags.weight_decay.value_or(1e-4F)};
   if (flags.optimizer == "adamw") {
@@ -115,14 +130,22 @@ Optimizer choose_optimizer(const Flags& flags, const RateBasis& basis) {
 
 }  // namespace
 
+bool leases_steps(const Flags& flags, const RunContext& context) {
+  return context.async || (context.elastic && takes_local_steps(flags));
+}
+
 Settings choose_settings(const Flags& flags, const RunContext& context) {
   Settings settings;
   settings.network = choose_network(flags, context);
   const std::string& network = settings.network.name;
   settings.preprocessing = choose_preprocessing(flags, settings.network, context);
+  settings.leases_steps = leases_steps(flags, context);
+  if (takes_local_steps(flags)) {
+    settings.local_steps = completed({.period = static_cast<std::uint64_t>(flags.local_steps),
+                                      .wire_type = flags.local_wire_type});
+  }
   choose_plan(flags, context, settings);
-  const RateBasis basis{network, settings.plan.batch, context.async ? context.workers : 1,
-                        flags.two_bit};
+  const RateBasis basis = basis_of(flags, settings, context);
   settings.optimizer = choose_optimizer(flags, basis);
   settings.optimizer.compensates_staleness = context.async;
   settings.schedule = choose_schedule(flags, basis, settings.plan);

@@ -7,6 +7,7 @@
 
 #include "common/tensor/optimizer.h"
 #include "worker/data/augment/augmentation.h"
+#include "worker/kvstore/local/local_options.h"
 #include "worker/kvstore/position/step_plan.h"
 #include "worker/nn/networks.h"
 #include "worker/range.h"
@@ -21,7 +22,8 @@ struct RunContext {
   int workers = 1;        // for whom the global batch is meant
   int local_workers = 1;  // on this host, which share its cores and memory
   bool async = false;
-  bool alone = false;  // with no daemons
+  bool elastic = false;  // the job has --min-workers
+  bool alone = false;    // with no daemons
   bool reduces_on_device = false;
   bool updates_on_device = false;
   int cores = 1;                           // of this host
@@ -51,6 +53,8 @@ struct Settings {
   int batch = 0;       // the most that a worker takes in one pass, if shares are equal
   int most_batch = 0;  // that it has room for; more than `batch` only with --balance 1
   StepPlan plan;
+  bool leases_steps = false;  // a step is one worker's batch, which it takes when it is free
+  std::optional<LocalOptions> local_steps;
   Optimizer optimizer;  // the schedule gives its rate
   Schedule schedule;
   std::optional<float> loss_scale;  // at the start; none: the loss is not scaled
@@ -60,6 +64,9 @@ struct Settings {
   int compute_threads = 1;  // per device
   std::vector<std::string> warnings;
 };
+
+// What Settings::leases_steps is going to be.
+bool leases_steps(const Flags& flags, const RunContext& context);
 
 // Throws UsageError if the flags contradict each other or the data.
 Settings choose_settings(const Flags& flags, const RunContext& context);

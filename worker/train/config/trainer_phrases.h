@@ -10,6 +10,7 @@ inline std::map<std::string, std::string> trainer_phrases() {
   return {{"async", "`--kv-store dist_async`"},
           {"balance", "`--balance 1`"},
           {"wire-dtype", "`--wire-dtype bfloat16`"},
+          {"local-steps", "`--local-steps {} --wire-dtype int4`"},
           {"transport", "shared memory, which `--transport tcp` turns off"},
           {"staleness", "the bound of `--max-staleness`"},
           {"threads", "`--data-nthreads {}`"},

@@ -77,6 +77,7 @@ ProgramState read(const Json& json) {
                      .global_batch = count_at(json, "global_batch"),
                      .warmup_epochs = json.at("warmup_epochs"),
                      .saved_step = count_at(json, "saved_step")};
+  state.leases_steps = json.value("leases_steps", state.identity.async);
   expect(state.global_batch > 0, "global_batch");
   expect(state.warmup_epochs >= 0, "warmup_epochs");
   state.identity.labels = read_hash(json.at("labels"));
@@ -150,6 +151,7 @@ std::string encode_lasting_part(const ProgramState& state) {
                       {"paced", paced},
                       {"global_batch", state.global_batch},
                       {"warmup_epochs", state.warmup_epochs},
+                      {"leases_steps", state.leases_steps},
                       {"dtype", state.dtype ? Json(name_of(*state.dtype)) : Json()},
                       {"inheritance", inheritance_json(state.inheritance)},
                       {"recipe", recipe},

@@ -35,6 +35,7 @@ struct ProgramState {
   // These two have defaults that follow the number of workers and the length of the run.
   std::uint64_t global_batch = 1;
   double warmup_epochs = 0;
+  bool leases_steps = false;  // a step is one worker's batch
 
   Position position;
   Phase phase = Phase::kTraining;

@@ -10,10 +10,11 @@
 namespace paceline {
 namespace {
 
-BatchAssigner make_assigner(const StepPlan& plan, const Position& start, KVStore& store,
+BatchAssigner make_assigner(const Settings& settings, const Position& start, KVStore& store,
                             Balancing* balancing) {
+  const StepPlan& plan = settings.plan;
   if (balancing != nullptr) return {plan, start, balancing->balancer()};
-  if (!store.type().async) return {plan, start};
+  if (!settings.leases_steps) return {plan, start};
   return {plan, start, [&store](std::uint64_t limit) { return store.lease_below(limit); },
           store.checkpoints() ? store.checkpoint_steps() : 0};
 }
@@ -21,27 +22,32 @@ BatchAssigner make_assigner(const StepPlan& plan, const Position& start, KVStore
 }  // namespace
 
 Trainer::Trainer(const Flags& flags, const Settings& settings, const Feeds& feeds, Model& model,
-                 KVStore& store, const EpochFiles& files, ProgramState start, Balancing* balancing)
+                 KVStore& store, WeightSharing& sharing, const EpochFiles& files,
+                 ProgramState start, Balancing* balancing)
     : flags_(&flags),
       settings_(&settings),
       feeds_(feeds),
       model_(&model),
       store_(&store),
+      sharing_(&sharing),
       files_(&files),
       balancing_(balancing),
       state_(std::move(start)),
-      assigner_(make_assigner(settings.plan, state_.position, store, balancing)),
+      assigner_(make_assigner(settings, state_.position, store, balancing)),
       stepper_(flags, settings, assigner_, feeds.training, model, store, balancing) {
   if (flags.paced_rate) feeds_.validation = nullptr;
-  if (state_.position.ends_run(settings.plan)) state_.phase = Phase::kValidating;
+  // Weights of the workers' own have yet to be settled, as the end of an epoch does.
+  const bool unsettled = sharing.keeps_own_weights() && state_.phase == Phase::kTraining;
+  if (state_.position.ends_run(settings.plan) && !unsettled) state_.phase = Phase::kValidating;
   model.restore(state_.loss_scale);
+  if (store.resumed() && !store.joined_late()) sharing.restore();
 }
 
 void Trainer::run() {
   const Activity::Doing doing(store_->activity(), "in a step on its device");
   const StepPlan& plan = settings_->plan;
   if (flags_->max_staleness) store_->set_max_staleness(*flags_->max_staleness);
-  if (store_->type().async && !store_->joined_late()) {
+  if (settings_->leases_steps && !store_->joined_late()) {
     store_->start_leases(state_.position.step, {});
   }
   regroup();
@@ -75,16 +81,25 @@ void Trainer::regroup() {
   if (!assigner_.on_regroup(terms_)) stepper_.drop_prefetched();
   // Async workers then validate, and go on from, the same weights.
   if (terms_.joined || store_->type().async) model_->pull();
-  if (terms_.repeat_validation) state_.phase = Phase::kValidating;
+  if (terms_.repeat_validation) {
+    state_.phase = Phase::kValidating;
+    if (!terms_.stop) sharing_->settle();  // for a joiner
+  }
 
   const StepPlan& plan = settings_->plan;
   const Position& position = assigner_.position();
   bool due = terms_.checkpoint && wants_checkpoint(false);
   if (state_.phase == Phase::kTraining && (position.ends_epoch(plan) || position.ends_run(plan))) {
+    // A longer run would not settle here, so one that goes on from here must not have.
+    if (sharing_->keeps_own_weights() && is_cut_short(position) && !settings_->leases_steps &&
+        position.step != state_.saved_step && wants_checkpoint(true)) {
+      checkpoint(position);
+      due = false;
+    }
     end_epoch();
     // The run's last checkpoint follows its validation; the others are written during theirs.
     due = due || (!position.ends_run(plan) && wants_checkpoint(false));
-  } else if (state_.phase == Phase::kTraining && store_->type().async) {
+  } else if (state_.phase == Phase::kTraining && settings_->leases_steps) {
     due = due || (position == assigner_.anchor() && is_due(position.step));
   }
   if (due && !terms_.stop) checkpoint(position);
@@ -94,7 +109,7 @@ void Trainer::regroup() {
 void Trainer::join() {
   state_ = decode_program_state(terms_.state);
   lasting_state_ = encode_lasting_part(state_);
-  assigner_ = make_assigner(settings_->plan, state_.position, *store_, balancing_);
+  assigner_ = make_assigner(*settings_, state_.position, *store_, balancing_);
   if (balancing_ != nullptr) balancing_->balancer().adopt(std::exchange(state_.shares, {}));
   model_->restore(state_.loss_scale);
   epoch_start_ = Clock::now();
@@ -104,13 +119,14 @@ void Trainer::join() {
 void Trainer::train() {
   // A loss scale follows from the replies. Without one, a step is marked as early as can be, so
   // that it can be saved even if all workers die while they compute the next.
-  const bool sync = !store_->type().async;
+  const bool sync = !settings_->leases_steps;
   const bool marks_early = !settings_->loss_scale;
   const auto before_push = [&](std::uint64_t step) {
     if (sync && is_due(step)) checkpoint(assigner_.before(step));
     if (sync && !marks_early) mark(assigner_.before(step));
   };
   const auto after_push = [&](std::uint64_t step) {
+    sharing_->after_step();
     if (sync && marks_early) mark(assigner_.before(step + 1));
   };
   const bool ran_out = stepper_.run(assigner_.position().epoch, {before_push, after_push});
@@ -123,9 +139,12 @@ void Trainer::train() {
 
 void Trainer::end_epoch() {
   const Position& position = assigner_.position();
+  const bool saves = position.ends_epoch(settings_->plan) && files_->is_due(position.epoch + 1);
+  if (saves || feeds_.validation != nullptr || position.ends_run(settings_->plan))
+    sharing_->settle();
   const Time end = Clock::now();
   // If this fails, a resume ends the epoch again, and must not report it twice.
-  if (position.ends_epoch(settings_->plan)) save_weights(position.epoch + 1);
+  if (saves) save_weights(position.epoch + 1);
   store_->report(EpochReport{position.epoch, end - epoch_start_, end - stepper_.last_step_end()});
   state_.phase = Phase::kValidating;
 }
@@ -133,7 +152,13 @@ void Trainer::end_epoch() {
 void Trainer::validate_epoch() {
   const Activity::Doing doing(store_->activity(), "validating");
   state_.phase = Phase::kValidated;
-  if (feeds_.validation == nullptr) return;
+  if (feeds_.validation == nullptr) {
+    // A job survives a loss during its last exchange only if a regroup follows.
+    const bool settled =
+        sharing_->keeps_own_weights() && assigner_.position().ends_run(settings_->plan);
+    if (settled) regroup();
+    return;
+  }
   const Range share = slice_of({0, feeds_.validation_samples}, terms_.members, terms_.place);
   const std::optional<Score> score =
       score_validation(*model_, *feeds_.validation, share, settings_->batch, *store_);
@@ -148,7 +173,6 @@ void Trainer::validate_epoch() {
 }
 
 void Trainer::save_weights(std::uint64_t epochs) {
-  if (!files_->is_due(epochs)) return;
   const Activity::Doing doing(store_->activity(), "saving the weights for --model-prefix");
   const auto save = [&] { files_->save(epochs, model_->weights(), state_.run); };
   if (store_->min_workers() == 0) {
@@ -191,7 +215,16 @@ void Trainer::checkpoint(const Position& position) {
   if (!store_->checkpoints() || settings_->plan.steps() == 0) return;
   state_.saved_step = position.step;
   model_->note_work();
+  // On a slow link the workers' own states would take minutes, and a finished run can do without.
+  if (state_.phase == Phase::kTraining || !position.ends_run(settings_->plan)) sharing_->save();
   store_->checkpoint(position.step, encode(state_at(position)));
+}
+
+// By --max-steps.
+bool Trainer::is_cut_short(const Position& position) const {
+  const StepPlan& plan = settings_->plan;
+  return position.ends_run(plan) &&
+         (position.epoch + 1 < plan.end_epoch || !position.ends_epoch(plan));
 }
 
 void Trainer::mark(const Position& position) {

@@ -6,6 +6,7 @@
 #include "worker/kvstore/position/batch_assigner.h"
 #include "worker/train/loop/program_state.h"
 #include "worker/train/loop/stepper.h"
+#include "worker/train/loop/weight_sharing.h"
 #include "worker/train/weights/epoch_files.h"
 
 namespace paceline {
@@ -16,7 +17,8 @@ namespace paceline {
 class Trainer {
  public:
   Trainer(const Flags& flags, const Settings& settings, const Feeds& feeds, Model& model,
-          KVStore& store, const EpochFiles& files, ProgramState start, Balancing* balancing);
+          KVStore& store, WeightSharing& sharing, const EpochFiles& files, ProgramState start,
+          Balancing* balancing);
 
   void run();
 
@@ -28,6 +30,7 @@ class Trainer {
   void validate_epoch();
   void save_weights(std::uint64_t epochs);
   void checkpoint(const Position& position);
+  bool is_cut_short(const Position& position) const;
   void mark(const Position& position);
   bool is_due(std::uint64_t step) const;
   bool wants_checkpoint(bool last) const;
@@ -38,6 +41,7 @@ class Trainer {
   Feeds feeds_;
   Model* model_;
   KVStore* store_;
+  WeightSharing* sharing_;
   const EpochFiles* files_;
   Balancing* balancing_;  // null: shares are equal
   ProgramState state_;    // but the assigner has the position, and the model the loss scale

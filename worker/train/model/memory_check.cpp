@@ -24,7 +24,7 @@ std::string format_size(double bytes) {
 
 // Whether steps take several passes from the start, which needs a second copy of the gradients.
 bool accumulates(const Settings& settings, const RunContext& job) {
-  const std::uint64_t sharers = job.async ? 1 : job.workers;
+  const std::uint64_t sharers = settings.leases_steps ? 1 : job.workers;
   return settings.plan.steps() > 0 && settings.plan.batch > settings.batch * sharers;
 }
 
@@ -44,12 +44,16 @@ Needs estimate(const Graph& graph, const Flags& flags, const Settings& settings,
   // GPUs need a pinned copy to exchange through, and a sum on the host needs one for each of them.
   const double for_gpus = 1 + (trains && devices > 1 && !job.reduces_on_device ? devices : 0);
   const double residuals = trains && flags.two_bit ? 1 : 0;
-  const double replicas = here * (residuals + (flags.gpus.empty() ? on_cpus : for_gpus));
+  // With local steps a worker has the shared weights, and its own with their state, which it copies
+  // for a checkpoint. The servers have the outer momentum and a residual instead.
+  const double state = trains ? state_arrays(settings.optimizer) : 0;
+  const double local = settings.local_steps ? 1 + (flags.gpus.empty() ? 2 : 1) * (1 + state) : 0;
+  const double replicas = here * (residuals + local + (flags.gpus.empty() ? on_cpus : for_gpus));
   // Servers are taken to be spread as the workers are.
-  const double shards = here / job.workers * (1 + (trains ? state_arrays(settings.optimizer) : 0));
+  const double shards = here / job.workers * (1 + (settings.local_steps ? 2 : state));
   // Over TCP a server keeps each worker's gradient until the round is complete.
   const bool tcp = flags.transport == "tcp" || job.local_workers < job.workers;
-  const double received = trains && tcp && !job.alone ? here : 0;
+  const double received = trains && tcp && !job.alone && !settings.local_steps ? here : 0;
   // A worker's two arrays in the store outlast its training. Weights that lived on a device pass
   // through the store to a shard, and a scheduler gathers a copy of its own.
   const double saving = !job.alone ? shards + 1 : job.reduces_on_device ? 5 : 2 + shards;
@@ -96,7 +100,7 @@ std::map<std::string, DeviceRoom> estimate_devices(const Graph& graph, const Fla
     room.free = *free;
     room.needs.activations += sample * static_cast<double>(share.size());
     room.needs.parameters += model * copies;
-    if (index == 0 && job.updates_on_device) {
+    if (index == 0 && (job.updates_on_device || settings.local_steps)) {
       room.needs.parameters += model * (1 + state_arrays(settings.optimizer));
     }
   }

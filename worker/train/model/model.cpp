@@ -122,12 +122,17 @@ std::span<const Parameter> Model::parameters_of(std::size_t bucket) const {
 }
 
 void Model::note_work() {
-  for (const auto& slice : slices_) slice->note_work(store_->accounts());
+  for (const auto& slice : slices_) slice->note_work(*accounts_);
 }
 
 void Model::await(const Ticket& ticket) {
   if (!ticket.done()) note_work();
   ticket.wait();
+}
+
+void Model::await_update(std::size_t parameter) {
+  const auto bucket = std::ranges::upper_bound(buckets_, parameter, {}, &Bucket::end_parameter);
+  await(tickets_[bucket - buckets_.begin()]);
 }
 
 // Where the update runs on the devices, their streams wait for it, and the host only once all of

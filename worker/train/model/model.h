@@ -50,6 +50,11 @@ class Model {
   // In float32, and no older than the last reply or pull. For when nothing is under way.
   std::vector<float> weights();
 
+  // Where each device's layers read a parameter.
+  Outputs weights_of(const Parameter& parameter) const;
+  // Waits until the latest step has updated the parameter of that number, and is done with it.
+  void await_update(std::size_t parameter);
+
   // Returns once `batch` may be reused. It may be empty.
   void upload(const BatchView& batch);
 
@@ -63,6 +68,8 @@ class Model {
 
   // Before a wait: it does not count as one until the work queued so far is done.
   void note_work();
+  // Those waits are entered in `accounts`, which outlive the model, in place of the store's.
+  void note_work_in(Accounts& accounts) { accounts_ = &accounts; }
 
   void wait_for_exchange();
 
@@ -74,6 +81,7 @@ class Model {
   Score finish();
 
   // Of the latest step.
+  int step_samples() const { return step_samples_; }
   float loss_scale() const { return loss_scale_ ? loss_scale_->value() : 1; }
 
   // With the overflows of every applied step taken in.
@@ -89,7 +97,6 @@ class Model {
   std::span<const Parameter> parameters_of(std::size_t bucket) const;
   void run_forward(bool training, int total);
   void await(const Ticket& ticket);
-  Outputs weights_of(const Parameter& parameter) const;
   void adjust_loss_scale();
   void exchange(std::size_t bucket, std::uint64_t step, double learning_rate);
   Optimizer optimizer_for(const Parameter& parameter, double learning_rate) const;
@@ -99,6 +106,7 @@ class Model {
   const Graph* graph_;
   const Settings* settings_;
   KVStore* store_;
+  Accounts* accounts_ = &store_->accounts();
   std::vector<Bucket> buckets_;
   std::vector<Ticket> tickets_;  // by bucket
   std::vector<std::unique_ptr<DeviceSlice>> slices_;

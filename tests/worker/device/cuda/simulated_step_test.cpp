@@ -90,6 +90,16 @@ TEST_CASE("one worker that updates on its GPU gives a server's weights through a
   CHECK((resumed.model_bytes() == served.model_bytes()));
 }
 
+TEST_CASE("local steps on a GPU merge into the 16-bit weights that a resume would make") {
+  Rig rig;
+  const std::string flags = "--gpus 0 --dtype bfloat16 --deterministic --local-steps 2";
+  const Run whole = rig.train("-n 1", flags);
+  const Run first = rig.train("-n 1", flags + " --max-steps 7");
+  const std::filesystem::path link = rig.runs.folder() / "first";
+  std::filesystem::create_directory_symlink(first.directory, link);
+  CHECK((rig.train("-n 1 --resume " + link.string(), flags).model_bytes() == whole.model_bytes()));
+}
+
 TEST_CASE("a worker that others may join leaves the update to the servers") {
   Rig rig;
   const Run run = rig.train("-n 1 --min-workers 1", "--gpus 0 --max-steps 2");

@@ -28,6 +28,26 @@ double rate_at(const std::string& line, double epoch) {
   return choose("--lr 1 --num-epochs 90 " + line).schedule.rate(epoch, epoch + 0.01);
 }
 
+TEST_CASE("local steps take their rate from one worker's batch, and are leased if elastic") {
+  RunContext job = kMnist;
+  job.workers = 4;
+  const Settings fixed = choose("--local-steps 30 --wire-dtype int4", job);
+  CHECK(fixed.local_steps.value().wire_type == Coding::kInt4);
+  CHECK(fixed.plan.batch == 256);
+  CHECK_FALSE(fixed.leases_steps);
+  CHECK(fixed.schedule.base < choose("", job).schedule.base);
+  job.elastic = true;
+  const Settings elastic = choose("--local-steps 30", job);
+  CHECK(elastic.leases_steps);
+  CHECK(elastic.plan.batch == 64);
+  CHECK(elastic.schedule.base == fixed.schedule.base);
+  CHECK_FALSE(choose("", job).leases_steps);
+
+  CHECK_THROWS_WITH(flags_of("--wire-dtype int4"), Says("--local-steps"));
+  CHECK_THROWS_WITH(flags_of("--local-steps 5 --gc-type 2bit"), Says("sends none"));
+  CHECK_THROWS_WITH(flags_of("--local-steps 5 --kv-store dist_async"), Says("--min-workers"));
+}
+
 TEST_CASE("defaults follow the data and the network") {
   const Settings large = choose("");
   CHECK(large.network.name == "resnet50");
@@ -304,7 +324,8 @@ TEST_CASE("a balanced worker makes room for larger shares only in memory that is
   const Settings settings = choose_settings(flags, job);
   const Graph graph = build_network(settings.network);
   std::set<int> batches;
-  for (std::uint64_t available = 500'000'000; available < 16'000'000'000; available += 250'000'000) {
+  for (std::uint64_t available = 500'000'000; available < 16'000'000'000;
+       available += 250'000'000) {
     try {
       require_room(graph, flags, settings, job, 0, available);
     } catch (const Error&) {

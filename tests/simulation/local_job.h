@@ -39,11 +39,12 @@ struct LocalOutcome {
     ToyValues own;
     int steps = 0;
     int ticks_waited = 0;          // for replies, before the end
-    std::uint64_t words_sent = 0;  // these four are of its turns
+    std::uint64_t words_sent = 0;  // these five are of its turns
     std::uint64_t words_received = 0;
     std::uint64_t legs = 0;
-    std::uint64_t late_legs = 0;  // whose round had ended without them
-    float least_statistic = 0;    // ever
+    std::uint64_t late_legs = 0;   // whose round had ended without them
+    std::uint64_t whole_legs = 0;  // of the first tensor, that got values in place of changes
+    float least_statistic = 0;     // ever
   };
 
   bool ended = false;

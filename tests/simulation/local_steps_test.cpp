@@ -147,11 +147,10 @@ TEST_CASE("a worker that has missed rounds catches up with their changes, and st
   const LocalOutcome outcome = simulate(scenario);
   require_one_model(outcome);
   for (const int other : {0, 2, 3}) CHECK(outcome.workers[other].ticks_waited == 0);
-  CHECK(outcome.workers[1].late_legs >= scenario.sizes.size());
+  CHECK(outcome.workers[1].late_legs == scenario.sizes.size());
   CHECK(outcome.most_updates <= 11);
   // After a long pause it gets the whole values once.
-  const bool whole = outcome.workers[1].words_received > outcome.workers[0].words_received;
-  CHECK(whole == (periods == 6));
+  CHECK(outcome.workers[1].whole_legs == (periods == 6 ? 1 : 0));
 }
 
 TEST_CASE("a minority that has to wait ends its rounds by itself") {

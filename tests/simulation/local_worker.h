@@ -76,6 +76,7 @@ class LocalWorker final : public OuterListener, public std::enable_shared_from_t
       const std::uint64_t before = std::exchange(versions_[chunk], answer.header.version());
       if (trip->kind != Trip::Kind::kTurn) continue;
       ++tally_.legs;
+      tally_.whole_legs += answer.header.whole() && answer.header.key() == 0 ? 1 : 0;
       tally_.late_legs += answer.header.version() > before + 1 ? 1 : 0;
       for (const Payload& frame : answer.payloads) tally_.words_received += frame.values.size();
     }

@@ -194,8 +194,7 @@ OuterCalls& KVStore::init_outer(std::span<const LocalTensor> tensors, std::span<
   }
   const std::uint32_t first_key =
       impl_->exchange.init(key_inits(tensors, values), paceline::describe(options));
-  return impl_->outer.add(
-      std::make_shared<OuterCalls>(impl_->job, tensors, first_key, values, options));
+  return impl_->outer.add(impl_->job, tensors, first_key, values, options);
 }
 
 void KVStore::before_outer_push(const std::string& key) {

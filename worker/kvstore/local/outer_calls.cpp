@@ -28,22 +28,23 @@ std::vector<KeyInit> key_inits(std::span<const LocalTensor> tensors,
                     .layout = tensor.layout,
                     .optimizer = Optimizer{.rule = rule},
                     .counter_name = tensor.counter_name,
- .saved = tensor.saved});
+                    .saved = tensor.saved});
   }
   return keys;
 }
 
-OuterCalls::OuterCalls(JobConnection& job, std::span<const LocalTensor> tensors,
-                       std::uint32_t first_key, std::span<float> values,
-                       const LocalOptions& options)
+OuterCalls::OuterCalls(JobConnection& job, std::shared_ptr<TaskThread> thread,
+                       std::span<const LocalTensor> tensors, std::uint32_t first_key,
+                       std::span<float> values, const LocalOptions& options)
     : job_(&job),
+      thread_(std::move(thread)),
       has_quorum_(job.type().async || job.welcome().min_workers() > 0),
       fragments_(tensors, options.fragments.value()),
       shared_(fragments_, keys_of(tensors, first_key), values, options, has_quorum_),
       schedule_(fragments_, options, has_quorum_, job.welcome().joining()) {}
 
 void OuterCalls::post(std::function<void()> task) {
-  thread_.post(0, [this, task = std::move(task)] {
+  thread_->post(0, [this, task = std::move(task)] {
     try {
       task();
     } catch (const std::exception&) {
@@ -135,13 +136,12 @@ std::uint64_t OuterCalls::describe(wire::Activity& report) const {
   return answered_rounds_;
 }
 
-OuterCallsList::~OuterCallsList() {
-  for (const auto& calls : all_) calls->stop();
-}
-
-OuterCalls& OuterCallsList::add(std::shared_ptr<OuterCalls> calls) {
+OuterCalls& OuterCallsList::add(JobConnection& job, std::span<const LocalTensor> tensors,
+                                std::uint32_t first_key, std::span<float> values,
+                                const LocalOptions& options) {
   const std::lock_guard lock(mutex_);
-  return *all_.emplace_back(std::move(calls));
+  return *all_.emplace_back(
+      std::make_shared<OuterCalls>(job, thread_, tensors, first_key, values, options));
 }
 
 std::vector<std::shared_ptr<OuterCalls>> OuterCallsList::all() const {

@@ -25,9 +25,10 @@ std::vector<KeyInit> key_inits(std::span<const LocalTensor> tensors, std::span<c
 // call.
 class OuterCalls final : public OuterListener, public std::enable_shared_from_this<OuterCalls> {
  public:
-  // Only for make_shared. `job` and `values` must last until `stop`.
-  OuterCalls(JobConnection& job, std::span<const LocalTensor> tensors, std::uint32_t first_key,
-             std::span<float> values, const LocalOptions& options);
+  // Only for make_shared. `job` and `values` must last until the thread stops.
+  OuterCalls(JobConnection& job, std::shared_ptr<TaskThread> thread,
+             std::span<const LocalTensor> tensors, std::uint32_t first_key, std::span<float> values,
+             const LocalOptions& options);
 
   bool has_quorum() const { return has_quorum_; }
   const Fragments& fragments() const { return fragments_; }
@@ -62,9 +63,6 @@ class OuterCalls final : public OuterListener, public std::enable_shared_from_th
   // As Pipeline::describe.
   std::uint64_t describe(wire::Activity& report) const;
 
-  // Nothing runs in the background after this returns.
-  void stop() { thread_.stop(); }
-
   void on_sent(std::uint64_t batch) override;
   void on_answers(std::vector<OuterAnswer> answers) override;
   void on_call(std::uint64_t turn) override;
@@ -75,6 +73,7 @@ class OuterCalls final : public OuterListener, public std::enable_shared_from_th
   void take(const OuterAnswer& answer);
 
   JobConnection* job_;
+  std::shared_ptr<TaskThread> thread_;
   const bool has_quorum_;
   const Fragments fragments_;
   std::mutex arithmetic_;  // never held together with the next
@@ -85,7 +84,6 @@ class OuterCalls final : public OuterListener, public std::enable_shared_from_th
   std::uint64_t answered_rounds_ = 0;  // the digest
   std::atomic<int> waiters_ = 0;
   std::int64_t meeting_word_ = 0;
-  TaskThread thread_;
 };
 
 // All that a store has. Any thread may call.
@@ -94,9 +92,11 @@ class OuterCallsList {
   OuterCallsList() = default;
   OuterCallsList(const OuterCallsList&) = delete;
   OuterCallsList& operator=(const OuterCallsList&) = delete;
-  ~OuterCallsList();
+  ~OuterCallsList() { thread_->stop(); }
 
-  OuterCalls& add(std::shared_ptr<OuterCalls> calls);
+  // `job` and `values` must outlive this.
+  OuterCalls& add(JobConnection& job, std::span<const LocalTensor> tensors, std::uint32_t first_key,
+                  std::span<float> values, const LocalOptions& options);
 
   // Under a quorum a round may lack workers that have no reason to push, and so is left open unless
   // it `must_end`.
@@ -108,6 +108,8 @@ class OuterCallsList {
 
   mutable std::mutex mutex_;
   std::vector<std::shared_ptr<OuterCalls>> all_;
+  // It starts with the store, or the search for deadlocks would take it for one of the program's.
+  std::shared_ptr<TaskThread> thread_ = std::make_shared<TaskThread>();
 };
 
 }  // namespace paceline

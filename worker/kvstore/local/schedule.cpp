@@ -62,11 +62,13 @@ void TurnSchedule::step(std::uint64_t samples, Time now) {
   }
 }
 
-TurnSchedule::TripPtr TurnSchedule::begin(Trip::Kind kind, std::span<const std::uint32_t> chunks) {
-  const auto trip = std::make_shared<Trip>(Trip{.kind = kind, .step = done_.steps});
+TurnSchedule::TripPtr TurnSchedule::begin(Trip::Kind kind, std::span<const std::uint32_t> chunks,
+                                          std::uint64_t turn) {
+  const auto trip = std::make_shared<Trip>(Trip{.kind = kind, .turn = turn, .step = done_.steps});
   for (const std::uint32_t chunk : chunks) {
     ChunkState& state = chunks_[chunk];
-    if (state.trip) continue;
+    // A late push may end a round before this worker's turn. Another would be late again.
+    if (state.trip || (turn > 0 && turn <= state.answered_in)) continue;
     state.trip = trip;
     state.leg = trip->legs.size();
     Trip::Leg& leg = trip->legs.emplace_back(Trip::Leg{.chunk = chunk});
@@ -93,9 +95,7 @@ TurnSchedule::TripPtr TurnSchedule::begin(Trip::Kind kind, std::span<const std::
 }
 
 TurnSchedule::TripPtr TurnSchedule::begin_turn(std::uint64_t turn) {
-  TripPtr trip = begin(Trip::Kind::kTurn, fragments_->members((turn - 1) % fragments_->count()));
-  if (trip) trip->turn = turn;
-  return trip;
+  return begin(Trip::Kind::kTurn, fragments_->members((turn - 1) % fragments_->count()), turn);
 }
 
 TurnSchedule::TripPtr TurnSchedule::next_turn() {
@@ -166,6 +166,7 @@ std::pair<TurnSchedule::TripPtr, Trip::Leg*> TurnSchedule::find(std::uint32_t ch
 const Trip* TurnSchedule::on_answered(std::uint32_t chunk) {
   const auto [trip, leg] = find(chunk);
   leg->stage = Trip::Stage::kAnswered;
+  chunks_[chunk].answered_in = called_;
   return --trip->unanswered == 0 ? trip.get() : nullptr;
 }
 

@@ -86,11 +86,12 @@ class TurnSchedule {
     Count sent;
     TripPtr trip;  // until it is merged
     std::size_t leg = 0;
+    std::uint64_t answered_in = 0;  // the latest turn that had been called then
   };
 
   std::uint64_t due_at(std::uint64_t turn) const;
-  // Of those among `chunks` that are in no trip.
-  TripPtr begin(Trip::Kind kind, std::span<const std::uint32_t> chunks);
+  // Of those among `chunks` that are in no trip, and have not been in that turn's round.
+  TripPtr begin(Trip::Kind kind, std::span<const std::uint32_t> chunks, std::uint64_t turn = 0);
   TripPtr begin_turn(std::uint64_t turn);
   WeightsPiece piece_of(const Trip::Leg& leg) const;
   void release_memory(Trip& trip);

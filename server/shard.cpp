@@ -301,7 +301,9 @@ std::optional<Packet<wire::ToWorker>> Shard::next_reply(int rank, std::uint64_t 
   if (worker == nullptr) return std::nullopt;
   std::optional<Packet<wire::ToWorker>> packet = collectives_.next_answer(rank);
   if (!packet) packet = next_chunks(rank, worker->replies, most_words);
-  if (!packet && !worker->left) packet = outer_.next_reply(rank, most_words);
+  // A call comes unasked, and a worker drops what comes before it has heard of this epoch.
+  if (!packet && !worker->left && worker->received > 0)
+    packet = outer_.next_reply(rank, most_words);
   if (!packet) return std::nullopt;
   totals_.add_sent(packet->payloads);
   wire::Stamp& stamp = *packet->header.mutable_stamp() = stamp_;

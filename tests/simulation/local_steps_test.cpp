@@ -38,7 +38,12 @@ LocalScenario quorum_scenario(std::uint64_t seed) {
 }
 
 TEST_CASE("one fragment with no delay in float32 is DiLoCo, weighted by samples") {
-  const LocalScenario scenario{.options = {.period = 5, .fragments = 1, .delay = 0}, .steps = 20};
+  const LocalScenario scenario{.options = {.period = 5,
+                                           .outer_rate = 0.7F,
+                                           .outer_momentum = 0.9F,
+                                           .fragments = 1,
+                                           .delay = 0},
+                               .steps = 20};
   ToyWeights shared(scenario.sizes, 0);
   ToyValues momentum;
   for (const std::uint64_t size : scenario.sizes) momentum.emplace_back(size);

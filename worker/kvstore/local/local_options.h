@@ -15,16 +15,17 @@ struct LocalTensor {
   // Such as batch norm's running statistics: they travel in float32, and the shared values are the
   // workers' weighted mean, so they never leave the range of those.
   bool averaged = false;
-  bool saved = true;  // as in KeyInit
+  bool saved = true;         // as in KeyInit
   std::string counter_name;  // likewise; it counts the rounds
 };
 
-// All workers must agree. One fragment with no delay in float32 is plain DiLoCo.
+// All workers must agree. One fragment with no delay in float32 is plain DiLoCo, whose usual
+// outer rate and momentum are 0.7 and 0.9.
 struct LocalOptions {
   std::uint64_t period = 30;            // H: the steps between two rounds of a fragment
   Coding wire_type = Coding::kFloat32;  // both ways; see parse_wire_type
-  float outer_rate = 0.7F;
-  float outer_momentum = 0.9F;             // Nesterov's
+  float outer_rate = 1;
+  float outer_momentum = 0.8F;  // Nesterov's
   // The first rounds are plain averages, and the momentum then rises. None: yes, unless the other
   // options ask for plain DiLoCo.
   std::optional<bool> warms_up;

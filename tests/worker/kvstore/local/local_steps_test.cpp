@@ -110,7 +110,12 @@ TEST_CASE("with an outer step that only adds, streaming and coding lose no progr
 }
 
 TEST_CASE("the outer momentum warms up, and a short round gets its share of it") {
-  LoneWorker worker({.period = 2, .warms_up = true, .fragments = 1, .delay = 0});
+  LoneWorker worker({.period = 2,
+                     .outer_rate = 0.7F,
+                     .outer_momentum = 0.9F,
+                     .warms_up = true,
+                     .fragments = 1,
+                     .delay = 0});
   float& weight = worker.own.values[4][0];
   double expected = weight;
   double momentum = 0;

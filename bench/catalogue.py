@@ -16,7 +16,7 @@ from bench.recovery import (
     worker_loss,
 )
 from bench.scaling import balance, curve, efficiency, local_steps, plan_check
-from bench.training import compute, script_speed, torch_speed
+from bench.training import compute, diloco, script_speed, torch_speed
 from bench.verdict import accounting, causes
 
 BENCHMARKS = {
@@ -29,6 +29,7 @@ BENCHMARKS = {
     "compute": compute,
     "torch": torch_speed,
     "scripts": script_speed,
+    "diloco": diloco,
     "loader": speed,
     "wire_accuracy": wire_accuracy,
     "checkpoint": checkpoint,

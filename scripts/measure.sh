@@ -35,7 +35,7 @@ prepare_bench() {
       build_for_torch iproute2
       return
       ;;
-    goodput)
+    diloco | goodput)
       build_for_torch iproute2 openssh-client
       "$root/scripts/peers.sh" torchft
       return
@@ -74,6 +74,11 @@ run_parity() {
       "$root/scripts/peers.sh" frameworks
       build_for_torch iproute2
       PYTHONPATH="$root" exec python3 "$checks/check_$1.py" --build "$build_dir" "${@:2}"
+      ;;
+    diloco)
+      build_for_torch
+      "$root/scripts/peers.sh" torchft
+      PYTHONPATH="$root" exec python3 "$checks/check_diloco.py" --build "$build_dir" "${@:2}"
       ;;
     loader)
       "$root/scripts/peers.sh"

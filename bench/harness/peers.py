@@ -2,7 +2,8 @@
 
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -10,7 +11,15 @@ from typing import Any
 
 from bench import ROOT
 from bench.harness.hosts import Hosts
-from bench.harness.processes import Command, MeasurementError, Words, free_port, run, run_together
+from bench.harness.processes import (
+    Child,
+    Command,
+    MeasurementError,
+    Words,
+    free_port,
+    run,
+    run_together,
+)
 
 # Has glibc keep freed memory, and so saves a peer that allocates at every step its page faults.
 TUNED_MALLOC = {
@@ -27,6 +36,25 @@ def peer_python(peer: str) -> Path:
 def peer_program(peer: str, module: str) -> Words:
     """Runs a module of this package, such as "loader.peer_loaders", in the peer's Python."""
     return [peer_python(peer), "-m", f"bench.{module}"]
+
+
+def version_of(peer: str) -> str:
+    package, title = ("torchft", "torchft") if peer == "torchft" else ("torch", "PyTorch")
+    program = f"import importlib.metadata as m; print(m.version('{package}'))"
+    return f"{title} {run(peer_python(package), '-c', program).output.strip()}"
+
+
+@contextmanager
+def lighthouse(prefix: Words, host: str, replicas: int) -> Iterator[str]:
+    """Runs torchft's coordinator on a host, and gives its address."""
+    address = f"{host}:{free_port()}"
+    words = [*prefix, peer_python("torchft").with_name("torchft_lighthouse"), "--bind", address]
+    with tempfile.TemporaryFile("w+") as log:
+        child = Child(Command([*words, "--min_replicas", replicas]), log)
+        try:
+            yield f"http://{address}"
+        finally:
+            child.stop()
 
 
 def torchrun(python: object, hosts: Hosts | None, script: Words) -> list[Command]:

@@ -33,8 +33,8 @@ from pathlib import Path
 from bench import ROOT
 from bench.harness.hosts import make_hosts
 from bench.harness.options import positive
-from bench.harness.peers import peer_program, peer_python
-from bench.harness.processes import Command, MeasurementError, run
+from bench.harness.peers import peer_program, peer_python, version_of
+from bench.harness.processes import Command, MeasurementError
 from bench.harness.rack import Rack
 from bench.recovery.step_log import Step, kept_per_second, read_steps
 from bench.results.rows import Row, at_least, times
@@ -145,12 +145,6 @@ def measure_system(name: str, programs: Path, options: Namespace) -> Speeds:
         if done[-1].end < time.monotonic() - options.period:
             raise rack.failure(f"{name} stopped training")
         return speeds
-
-
-def version_of(peer: str) -> str:
-    package, title = ("torchft", "torchft") if peer == "torchft" else ("torch", "PyTorch")
-    program = f"import importlib.metadata as m; print(m.version('{package}'))"
-    return f"{title} {run(peer_python(package), '-c', program).output.strip()}"
 
 
 def add_options(parser: ArgumentParser) -> None:

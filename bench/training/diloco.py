@@ -93,5 +93,7 @@ def measure(programs: Path, options: Namespace) -> Iterator[Row]:
         (f"{case}, int4", "no exchange", [1000 * figures["alone"] / PERIOD], None),
     ):
         how = setup if target else ""
-        yield Row(title, "ms a step", ours, peer, theirs, target, setup=how, average=statistics.mean)
+        yield Row(
+            title, "ms a step", ours, peer, theirs, target, setup=how, average=statistics.mean
+        )
     yield Row(case, "float32 transfer over compute", [sent_bits / 1e6 / MBITS / figures["alone"]])

@@ -56,9 +56,9 @@ class _Script:
             self._tried = True
             uses_paceline = "paceline.kvstore" in sys.modules
             try:
-                from paceline.torch._attach import Attachment
+                from paceline.torch._attach import attach
 
-                self._attachment = Attachment(self._variables, uses_paceline)
+                self._attachment = attach(self._variables, uses_paceline)
             except Exception as error:
                 if self._variables.get("RANK") == "0":
                     sys.stderr.write(

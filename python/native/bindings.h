@@ -17,6 +17,7 @@ void bind_exchange(py::module_& module, StoreClass& store);
 void bind_reports(StoreClass& store);
 void bind_recovery(StoreClass& store);
 void bind_position(py::module_& module);
+void bind_local_steps(py::module_& module);
 
 // A read-only attribute from an accessor of KVStore.
 template <auto Accessor>

@@ -45,7 +45,8 @@ Wait wait_named(const std::string& name) {
 void describe(Session& self,
               const std::vector<std::tuple<std::string, std::string, bool>>& settings,
               std::vector<std::string> warnings, std::uint64_t total_steps, std::uint64_t log_every,
-              std::string model_json, std::map<std::string, std::string> phrases, bool lazy_keys) {
+              std::string model_json, std::map<std::string, std::string> phrases, bool lazy_keys,
+              std::uint64_t local_steps, std::string wire_dtype) {
   if (log_every == 0) fail<UsageError>("log_every must be at least 1");
   RunDescription description{.warnings = std::move(warnings),
                              .total_steps = total_steps,
@@ -53,6 +54,9 @@ void describe(Session& self,
                              .model_json = std::move(model_json),
                              .phrases = std::move(phrases),
                              .lazy_keys = lazy_keys};
+  if (local_steps > 0) {
+    description.local_steps = {local_steps, std::move(wire_dtype), self.info().min_workers() > 0};
+  }
   for (const auto& [name, value, local] : settings) {
     description.settings.push_back({name, value, local});
   }

@@ -40,6 +40,9 @@ class Session : public std::enable_shared_from_this<Session> {
   // For what never changes or blocks. A forked child may read those too.
   const KVStore& info() const { return *store_; }
 
+  // Whether this process was forked from the one that opened the store.
+  bool in_child() const;
+
   // For calls that do not block. Throws in a forked child, as do all that follow.
   KVStore& store() const;
 
@@ -102,7 +105,6 @@ class Session : public std::enable_shared_from_this<Session> {
   void await_room(const std::string& key);
   void release_finished();
   std::unique_ptr<Arguments> new_arguments() const;
-  bool in_child() const;
 
   std::shared_ptr<KVStore> store_;
   pid_t process_;

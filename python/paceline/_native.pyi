@@ -91,6 +91,25 @@ class BatchAssigner:
     def on_regroup(self, terms: Terms) -> bool: ...
     def rewind(self) -> None: ...
 
+class LocalSteps:
+    """That of worker/kvstore/local. `weights` is an OwnWeights, and `options` a LocalSteps."""
+
+    def __init__(
+        self,
+        store: Store,
+        # For each: its key, shape and order of axes, and whether it is only averaged.
+        tensors: Sequence[tuple[str, Sequence[int], Sequence[int], bool]],
+        weights: object,
+        options: object,
+        wire_dtype: str,
+    ) -> None: ...
+    def after_step(self, samples: int) -> None: ...
+    def synchronize(self) -> None: ...
+    def restart(self) -> None: ...
+    def read_shared(self, tensor: int, out: Tensor) -> None: ...
+    def save(self, name: str) -> None: ...
+    def restore(self, name: str) -> bool: ...
+
 class Store:
     def __init__(
         self,
@@ -150,6 +169,8 @@ class Store:
         model_json: str,
         phrases: dict[str, str],
         lazy_keys: bool,
+        local_steps: int,
+        wire_dtype: str,
     ) -> None: ...
     def report_step(
         self,

@@ -18,6 +18,8 @@ class Reports:
     """
 
     _store: _native.Store
+    wire_dtype: str
+    _unused_option: str  # one that only a program with local steps honours
 
     def describe(
         self,
@@ -30,12 +32,14 @@ class Reports:
         model_json: str = "",
         phrases: Mapping[str, str] | None = None,
         lazy_keys: bool = False,
+        local_steps: int = 0,
     ) -> None:
         """Collective. Fails the job if the workers' `settings` differ; `local_settings` may.
 
         `phrases` are this program's words in the verdict's advice, by the names that
         `RunDescription` lists in C++. With `lazy_keys`, a joiner may enter before it has made the
-        job's inits. It makes them alone afterwards, before any new one.
+        job's inits. It makes them alone afterwards, before any new one. `local_steps` is their
+        period, where `paceline.torch` takes such steps.
         """
         listed = [
             (name, str(value), local)
@@ -43,8 +47,18 @@ class Reports:
             for name, value in (group or {}).items()
         ]
         self._store.describe(
-            listed, warnings, total_steps, log_every, model_json, dict(phrases or {}), lazy_keys
+            listed,
+            warnings,
+            total_steps,
+            log_every,
+            model_json,
+            dict(phrases or {}),
+            lazy_keys,
+            local_steps,
+            self.wire_dtype,
         )
+        if local_steps > 0:
+            self._unused_option = ""
 
     def report_step(
         self,

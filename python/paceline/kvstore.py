@@ -68,6 +68,8 @@ __all__ = [
     "current",
 ]
 
+_LOCAL_TYPES = ("int8", "int4")  # for the rounds of local steps; all else travels as float32
+
 
 class KVStore(Reports, Recovery):
     """Made by `create`. Any thread may call, but no forked child.
@@ -78,8 +80,12 @@ class KVStore(Reports, Recovery):
     and changes nothing. Once the job has failed, every call and every wait raises its cause.
     """
 
-    def __init__(self, store: _native.Store) -> None:
+    def __init__(self, store: _native.Store, wire_dtype: str = "float32") -> None:
         self._store = store
+        self.wire_dtype = wire_dtype
+        self._unused_option = f"the wire type {wire_dtype}" if wire_dtype in _LOCAL_TYPES else ""
+        if os.environ.get("PACELINE_LOCAL_STEPS"):
+            self._unused_option = "--local-steps"
         self._process = os.getpid()
         self._before_close: list[Callable[[], object]] = []
 
@@ -131,6 +137,7 @@ class KVStore(Reports, Recovery):
 
     def push(self, key: Key | Sequence[Key], value: Tensor, priority: int = 0) -> None:
         """Sends a copy of each key's value, or the sum of a list. Waits for no other worker."""
+        self._require_plain_steps()
         pushes = [PushPull(k, v, None, priority) for k, v in _mxnet.group(key, value)]
         self._store.push_copies(pushes)
 
@@ -152,6 +159,7 @@ class KVStore(Reports, Recovery):
         self, key: Key | Sequence[Key], value: Tensor, out: Tensor = None, priority: int = 0
     ) -> None:
         """A push and a pull in one round trip. Without `out`, the results replace the values."""
+        self._require_plain_steps()
         values = _mxnet.group(key, value)
         outs = values if out is None else _mxnet.group(key, out)
         calls = [PushPull(k, v, o, priority) for (k, v), (_, o) in zip(values, outs, strict=True)]
@@ -210,6 +218,7 @@ class KVStore(Reports, Recovery):
         their library's current stream. In sync mode a push is done when every worker has pushed the
         key and the update is applied. Blocks while 16 earlier calls on a key are unfinished.
         """
+        self._require_plain_steps()
         return self._store.exchange([bucket] if isinstance(bucket, PushPull) else bucket)
 
     def fetch(self, key: Key | Sequence[Key], out: Tensor, priority: int = 0) -> Ticket:
@@ -284,6 +293,13 @@ class KVStore(Reports, Recovery):
         """
         self._before_close.append(callback)
 
+    def _require_plain_steps(self) -> None:
+        if self._unused_option:
+            raise UsageError(
+                f"{self._unused_option} is for local steps, and this script exchanges without them."
+                "\n  They need DistributedOptimizer or DDP, and --local-steps or local_steps=."
+            )
+
     def _finish(self) -> None:
         while self._before_close and os.getpid() == self._process:
             try:
@@ -333,7 +349,7 @@ _unclaimed: list[KVStore] = []  # made for the script, which may still ask for o
 def create(
     name: str | None = None,
     *,
-    wire_dtype: Literal["float32", "float16", "bfloat16"] | None = None,
+    wire_dtype: Literal["float32", "float16", "bfloat16", "int8", "int4"] | None = None,
     save_model: bool = True,
     shared_memory: bool = True,
     host_reduction: bool = True,
@@ -345,7 +361,7 @@ def create(
     name: local, device, dist_sync, dist_device_sync, dist_async or dist_device_async. None means
         dist_device_sync in a job, and otherwise device, a store for one worker alone.
     wire_dtype: how pushed and pulled values travel. None means the launcher's --wire-dtype, or
-        else float32.
+        else float32. int8 and int4 are only for local steps.
     save_model: whether the run directory gets a model file, by default of the keys' final values.
     shared_memory: False uses TCP even for servers on this host.
     host_reduction: whether the workers of a host sum their pushes before these cross the network.
@@ -363,7 +379,8 @@ def create(
                     " before that step."
                 )
             return _unclaimed.pop()
-        store = KVStore(_membership.join(name or "", wire, *options))
+        plain = "float32" if wire in _LOCAL_TYPES else wire
+        store = KVStore(_membership.join(name or "", plain, *options), wire)
         if store.num_servers > 0:
             _of_job.append(store)
             _process_exit.at_exit(store._finish_at_exit)

@@ -14,7 +14,7 @@ PERIOD, PERIODS = 5, 4
 
 
 def make_model() -> nn.Module:
-    """Without biases: that of attention's keys has a gradient of pure rounding, which Adam scales up."""
+    """No biases: the gradient of attention's key bias is all rounding, which Adam scales up."""
     torch.manual_seed(0)
     layer = nn.TransformerEncoderLayer(32, 2, 64, 0, "gelu", batch_first=True, bias=False)
     return nn.Sequential(nn.Embedding(50, 32), layer, nn.Linear(32, 50))

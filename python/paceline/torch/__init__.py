@@ -11,6 +11,7 @@ if tuple(int(number) for number in torch.__version__.split(".")[:2]) < _OLDEST:
     )
 
 from paceline.torch.loader import DataLoader  # noqa: E402
+from paceline.torch.local_steps import LocalSteps  # noqa: E402
 from paceline.torch.optimizer import DistributedOptimizer  # noqa: E402
 
-__all__ = ["DataLoader", "DistributedOptimizer"]
+__all__ = ["DataLoader", "DistributedOptimizer", "LocalSteps"]

@@ -19,8 +19,10 @@ from paceline.torch._members import Members
 from paceline.torch._model_file import prefix_of
 from paceline.torch._passes import Passes
 from paceline.torch._progress import LOG_EVERY, Progress
+from paceline.torch.local_steps import LocalSteps
 
 if TYPE_CHECKING:
+    from paceline.torch._local.sharing import Sharing
     from paceline.torch._recovery.loop import Loop
 
 # How the verdict's advice names what a script can change.
@@ -28,6 +30,7 @@ _PHRASES = {
     "async": 'a store of type `"dist_async"`',
     "balance": "`paceline.torch.DataLoader(..., balance=True)`",
     "wire-dtype": 'a store from `kvstore.create(wire_dtype="bfloat16")`',
+    "local-steps": "`--local-steps {} --wire-dtype int4`",
     "transport": "shared memory, which `shared_memory=False` turns off",
     "loader": "a DataLoader that keeps up (more `num_workers`, cores for them, and "
     "`persistent_workers=True`)",
@@ -73,26 +76,41 @@ class Job:
 
     @staticmethod
     def of(
-        store: KVStore, settings: Mapping[str, object], phrases: Mapping[str, str] | None = None
+        store: KVStore,
+        settings: Mapping[str, object],
+        phrases: Mapping[str, str] | None = None,
+        local_steps: LocalSteps | None = None,
     ) -> "Job":
         """Collective. The first call describes the run."""
         if store not in _jobs:
+            if local_steps is None:
+                store._require_plain_steps()
             store.describe(
-                settings,
+                {**settings, "local steps": local_steps} if local_steps else settings,
                 local_settings={"framework": f"PyTorch {torch.__version__}"},
                 log_every=LOG_EVERY,
                 phrases={**_PHRASES, **(phrases or {})},
                 lazy_keys=True,
+                local_steps=local_steps.period if local_steps else 0,
             )
-            _jobs[store] = Job(store)
+            _jobs[store] = Job(store, local_steps)
+        if (chosen := _jobs[store].local_steps) != local_steps:
+            raise UsageError(
+                f"this job's local steps are {chosen}, and cannot become {local_steps}.\n"
+                "  Give every DistributedOptimizer the same local_steps, or use --local-steps."
+            )
         return _jobs[store]
 
     @staticmethod
     def find(store: KVStore) -> "Job | None":
         return _jobs.get(store)
 
-    def __init__(self, store: KVStore) -> None:
+    def __init__(self, store: KVStore, local_steps: LocalSteps | None) -> None:
         self.store = store
+        self.local_steps = local_steps
+        self.sharing: Sharing | None = None  # once a model takes local steps
+        # The workers have no step in common, and each leases its batches.
+        self.leases = store.is_async or (local_steps is not None and store.min_workers > 0)
         self.loop: Loop | None = None  # once the script tracks anything
         self.has_plain_pass = False  # over a paceline.torch.DataLoader, to train on
         self.weight = 1.0  # of this worker's batch in the mean
@@ -138,6 +156,11 @@ class Job:
         for synchronize in self._synchronizers:
             synchronize()
 
+    def settle(self) -> None:
+        """Collective. With local steps, leaves the shared weights on every worker."""
+        if self.sharing is not None:
+            self.sharing.settle()
+
     def object_to(self, flaw: str, advice: str, harm: str | None = "cannot resume exactly") -> None:
         """Raises if the job has an option that a script with this flaw could not honour.
 
@@ -167,8 +190,11 @@ class Job:
     def _end(self) -> None:
         del _jobs[self.store]
         self._while_training.close()
+        has_stopped = self.loop is not None and self.loop.has_stopped
+        if self.sharing is not None:
+            self.sharing.finish(has_stopped)
         self.progress.close()
-        if self.loop is not None and self.loop.has_stopped:
+        if has_stopped:
             return
         saver = FinalSave(self.store, self.members, self.models, self.synchronize)
         if self.loop is None or self.store.min_workers == 0:

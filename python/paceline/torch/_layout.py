@@ -19,13 +19,17 @@ class Layout:
         """A view of `flat` with the parameter's shape. `offset` counts from its storage's start."""
         return flat.as_strided(self._shape, self._strides, offset)
 
+    def matches(self, tensor: torch.Tensor) -> bool:
+        """Whether its memory has the elements in the key's order, with no gaps."""
+        return all(tensor.stride(axis) == self._strides[axis] for axis in self._axes)
+
     def flat(self, tensor: torch.Tensor) -> torch.Tensor:
         """A float32 copy of the elements, in the key's order."""
         flat = tensor.new_empty(self.count, dtype=torch.float32)
         self.shaped(flat).copy_(tensor.detach())
         return flat
 
-    def declare(self, key: str, flat: torch.Tensor) -> KeyInit:
+    def declare(self, key: str, flat: torch.Tensor | None) -> KeyInit:
         """A key outside the model file, on whose order of axes the workers must agree."""
         return KeyInit(
             key,

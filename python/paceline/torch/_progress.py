@@ -123,9 +123,17 @@ class Progress:
                 self._step.forwarded += size_of_batch(arguments)
         elif not module.training:
             self._evaluated += size_of_batch(arguments)
-            if not self._under_way:
-                self._evaluating = True
-                self._input.take_samples()
+            self.note_evaluation()
+
+    def note_evaluation(self) -> None:
+        if not self._under_way:
+            self._evaluating = True
+            self._input.take_samples()
+
+    def weight_of_step(self) -> int:
+        """Of the one under way, against other workers' steps: its samples, where they are known."""
+        step = self._step
+        return max(step.forwarded, 1) if step.assigned is None else step.assigned
 
     def record(self, samples: int, metrics: Mapping[str, SupportsFloat]) -> None:
         self._step.loaded += self._input.take_samples()

@@ -13,6 +13,7 @@ from paceline.torch._backward import on_gradient, require_trainable, untraced
 from paceline.torch._buffers import Buffers
 from paceline.torch._digest import ReplicaCheck
 from paceline.torch._job import Job
+from paceline.torch._local.shared_model import SharedModel
 from paceline.torch._packet import broadcast, is_plain
 from paceline.torch._strategy import Strategy
 
@@ -82,6 +83,7 @@ class Replica:
         self.names = {id(parameter): name for name, parameter in self.parameters}
         self.strategies: list[Strategy] = []  # of its open optimizers
         self.gradients: Gradients | None = None  # if there are any to average
+        self.shared: SharedModel | None = None  # with local steps
         self.within_no_sync = False
         # Whether the latest training forward in this step was within DDP's: of a parameter's own
         # wrapper, by its id, and under None of any wrapper.
@@ -108,8 +110,10 @@ class Replica:
         if not self.strategies and not job.members.is_outside:
             facts = [f"'{n}' of {p.dtype} and shape {tuple(p.shape)}" for n, p in self.parameters]
             job.members.require_alike("weights", facts)
-            broadcast(job.store, "weights", (p for _, p in self.parameters if is_plain(p)))
-        if sends_buffers and self._buffers is None:
+            # With local steps, those that are trained come with their keys.
+            sent = (p for _, p in self.parameters if not (job.local_steps and p.requires_grad))
+            broadcast(job.store, "weights", filter(is_plain, sent))
+        if sends_buffers and self._buffers is None and job.local_steps is None:
             buffers = Buffers(job, self.model)
             self._buffers = None if job.store.is_async else buffers
 
@@ -121,6 +125,8 @@ class Replica:
         """On all workers, once the joiners have the others' state."""
         if self._buffers is not None:
             self._buffers.start_afresh()
+        if self.shared is not None:
+            self.shared.welcome_joiners()
         if self._check is not None:
             self._check.start_afresh(self.job.names.take("digest"))
 
@@ -150,7 +156,7 @@ class Replica:
         """After any change to the optimizers or to their groups."""
         while self._hooks:
             self._hooks.pop().remove()
-        if not self.strategies:
+        if not self.strategies or self.shared is not None:
             self._average([])
             return
         owners = {id(p): strategy for strategy in self.strategies for p in strategy.parameters()}

@@ -41,10 +41,22 @@ class _Seen(NamedTuple):
 
 
 _seen: weakref.WeakKeyDictionary[DistributedDataParallel, _Seen] = weakref.WeakKeyDictionary()
+_takers: list[Callable[[DistributedDataParallel, Any], bool]] = []
 
 
 def is_muted(wrapper: DistributedDataParallel) -> bool:
     return bool(replicas and _look_into(wrapper).within)
+
+
+def take_over(before_forward: Callable[[DistributedDataParallel, Any], bool]) -> None:
+    """It gets each other wrapper and its inputs, and says whether to mute that pass."""
+    _takers.append(before_forward)
+    watch_wrappers()
+
+
+def hooks_that_do_more(wrapper: DistributedDataParallel) -> list[Callable[..., Any]]:
+    """Than to average the gradients."""
+    return [h for h in _private.communication_hooks(wrapper) if h not in _HOOKS_THAT_AVERAGE]
 
 
 @functools.cache
@@ -54,7 +66,7 @@ def watch_wrappers() -> None:
 
     @functools.wraps(forward)
     def muting_forward(wrapper: DistributedDataParallel, /, *inputs: Any, **keywords: Any) -> Any:
-        before = _mute(wrapper)
+        before = _mute(wrapper, (inputs, keywords))
         try:
             return forward(wrapper, *inputs, **keywords)
         finally:
@@ -65,11 +77,11 @@ def watch_wrappers() -> None:
 
 
 @untraced
-def _mute(wrapper: DistributedDataParallel) -> dict[str, object]:
+def _mute(wrapper: DistributedDataParallel, inputs: Any) -> dict[str, object]:
     """Returns the attributes to restore."""
     _, within, parameters = _look_into(wrapper)
     if not within:
-        return {}
+        return _switch_off(wrapper) if any(take(wrapper, inputs) for take in _takers) else {}
     if _private.is_within_join(wrapper):
         raise UsageError(
             "Join lets workers take unequally many steps, and DistributedOptimizer does not.\n"
@@ -78,6 +90,10 @@ def _mute(wrapper: DistributedDataParallel) -> dict[str, object]:
     for replica in within if torch.is_grad_enabled() else ():
         accumulates = not wrapper.require_backward_grad_sync
         replica.within_no_sync_of_ddp |= dict.fromkeys((None, *parameters), accumulates)
+    return _switch_off(wrapper)
+
+
+def _switch_off(wrapper: DistributedDataParallel) -> dict[str, object]:
     before = {name: getattr(wrapper, name) for name in _SWITCHES}
     vars(wrapper).update(dict.fromkeys(_SWITCHES, False))
     return before
@@ -115,7 +131,7 @@ def _require_replaceable(wrapper: DistributedDataParallel, within: list[Replica]
             "delay_all_reduce_named_params.\n  Leave that argument out."
         )
     hooks = _private.communication_hooks(wrapper)
-    if own := [hook for hook in hooks if hook not in _HOOKS_THAT_AVERAGE]:
+    if own := hooks_that_do_more(wrapper):
         raise UsageError(
             "DistributedOptimizer takes over the exchange from DDP, so what the communication hook "
             f"'{getattr(own[0], '__name__', own[0])}' does would be left out.\n"

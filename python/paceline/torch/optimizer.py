@@ -11,6 +11,7 @@ from paceline.kvstore import KVStore, UsageError
 from paceline.torch._average.strategy import Average
 from paceline.torch._backward import untraced
 from paceline.torch._job import Job, find_store
+from paceline.torch._local.strategy import LocalUpdate
 from paceline.torch._members import Members
 from paceline.torch._plain_optimizers import watch_plain_optimizers
 from paceline.torch._recovery.loop import Loop
@@ -21,8 +22,13 @@ from paceline.torch._servers.strategy import ServerUpdate
 from paceline.torch._strategy import Strategy
 from paceline.torch._wrappers import watch_wrappers
 from paceline.torch.loader import DataLoader
+from paceline.torch.local_steps import LocalSteps, choose
 
 _OVERLAP = 'With `update="servers", overlap_forward=True`, that could overlap the next forward too.'
+_NO_LOCAL_STEPS = (
+    'local steps run the optimizer on each worker, so they cannot have update="servers" or async '
+    "mode.\n  Leave that out. With --min-workers they wait for no slow worker either."
+)
 
 
 class DistributedOptimizer(torch.optim.Optimizer):
@@ -46,6 +52,9 @@ class DistributedOptimizer(torch.optim.Optimizer):
         waits at its next use. Call `synchronize()` before a read that PyTorch does not announce,
         such as by `torch.tensor`, `torch.func` or an extension.
     broadcast_buffers: whether all workers get worker 0's buffers, now and in each sync step.
+    local_steps: for slow links. Each worker trains a copy of its own, and each weight is exchanged
+        once in that many steps. None means the launcher's --local-steps, if any. The copies are
+        equal after `synchronize()`, and after each pass over a tracked DataLoader.
     """
 
     # The groups, the state and the hooks stay those of the script's optimizer, so the base class's
@@ -57,6 +66,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
         *,
         update: Literal["workers", "servers"] | None = None,
         store: KVStore | str | None = None,
+        local_steps: int | LocalSteps | None = None,
         local_gradients: bool = False,
         overlap_forward: bool = False,
         broadcast_buffers: bool = True,
@@ -64,9 +74,12 @@ class DistributedOptimizer(torch.optim.Optimizer):
         if isinstance(model, nn.parallel.DistributedDataParallel):
             model = model.module
         _check_arguments(optimizer, model, update)
+        local = choose(local_steps)
         self.optimizer = optimizer
         self.store = find_store(store)
         self.update = update or ("servers" if self.store.is_async else "workers")
+        if local is not None and (self.update == "servers" or self.store.is_async):
+            raise UsageError(_NO_LOCAL_STEPS)
         self._check_mode(local_gradients=local_gradients, overlap_forward=overlap_forward)
         known = {id(parameter) for parameter in model.parameters()}
         for group in optimizer.param_groups:
@@ -81,16 +94,23 @@ class DistributedOptimizer(torch.optim.Optimizer):
                 "update": f"on the {self.update}" + ", sent by step()" * local_gradients,
                 "buffers": "worker 0's" if broadcast_buffers else "each worker's own",
             },
-            phrases={} if overlap_forward else {"overlap": _OVERLAP},
+            phrases={} if overlap_forward or local else {"overlap": _OVERLAP},
+            local_steps=local,
         )
         self._replica = Replica.of(self._job, model)
         self._replica.prepare(self.update == "servers", broadcast_buffers)
         # Lightning subclasses this class, and has a `_strategy` of its own.
-        self._algorithm: Strategy = (
-            ServerUpdate(self._replica, optimizer, local_gradients, overlap_forward)
-            if self.update == "servers"
-            else Average(self._replica, optimizer)
-        )
+        self._algorithm: Strategy
+        if local is not None:
+            self._algorithm = LocalUpdate(
+                self._replica, optimizer, broadcast_buffers, self._end_step
+            )
+        elif self.update == "servers":
+            self._algorithm = ServerUpdate(
+                self._replica, optimizer, local_gradients, overlap_forward
+            )
+        else:
+            self._algorithm = Average(self._replica, optimizer)
         self._closed = False
         self._is_new = True
         self._replica.add(self._algorithm)
@@ -183,8 +203,14 @@ class DistributedOptimizer(torch.optim.Optimizer):
             self._replica.within_no_sync = before
 
     def synchronize(self) -> None:
-        """Waits for the last step's weights, as needed with `overlap_forward` and in async mode."""
+        """Waits for the last step's weights, as needed with `overlap_forward` and in async mode.
+
+        With local steps every worker calls it, and gets the shared weights. Under --min-workers
+        only the end of a pass over the tracked DataLoader does that.
+        """
         self._algorithm.synchronize()
+        if not self._job.leases:
+            self._job.settle()
 
     @untraced
     def record(self, samples: int = 0, **metrics: SupportsFloat) -> None:
@@ -204,6 +230,8 @@ class DistributedOptimizer(torch.optim.Optimizer):
         under `eval()` and `no_grad()`.
         """
         self._job.progress.end_epoch(samples, validation)
+        if self._job.loop is None:
+            self._job.settle()
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Every worker adds the same group. Its parameters are already the model's."""

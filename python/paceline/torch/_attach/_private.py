@@ -105,6 +105,12 @@ def reduced_parameters(ddp: DistributedDataParallel) -> dict[str, nn.Parameter]:
     }
 
 
+def shares_buffers(ddp: DistributedDataParallel) -> bool:
+    """Whether it would give every rank all of the first one's buffers."""
+    names = (name for name, _ in ddp.module.named_buffers())
+    return bool(ddp.broadcast_buffers) and ddp.parameters_to_ignore.isdisjoint(names)
+
+
 def may_skip_buckets(ddp: DistributedDataParallel) -> bool:
     return bool(getattr(ddp, "skip_all_reduce_unused_params", False))
 

@@ -20,7 +20,7 @@ from paceline.torch._attach._private import Hook
 from paceline.torch._attach.bucket_pool import BucketPool
 from paceline.torch._attach.final_models import FinalModels
 from paceline.torch._attach.reasons import Reason
-from paceline.torch._attach.steps import Steps
+from paceline.torch._attach.steps import Steps, learning_rate_of
 from paceline.torch._attach.wrapped_model import WrappedModel
 from paceline.torch._job import Job
 from paceline.torch._private import is_within_join
@@ -33,12 +33,6 @@ from paceline.torch.host_input import size_of_batch
 # are known to come, though one may still be compiling.
 _SECONDS_AFTER_A_PASS = 300
 _SECONDS_OTHERWISE = 10
-
-_PHRASES = {
-    "async": '`DistributedOptimizer` in place of DDP, on a store of type `"dist_async"`',
-    "balance": "`DistributedOptimizer`, and `paceline.torch.DataLoader(..., balance=True)`",
-    "wire-dtype": "`--wire-dtype bfloat16`",
-}
 
 
 class Attachment:
@@ -174,7 +168,7 @@ class Attachment:
             model.end_step()
         # With several models, only a loader can tell the samples.
         samples, self._samples = sum(self._samples.values()) * (len(self._samples) == 1), {}
-        self._unreported = samples, _learning_rate(optimizer)
+        self._unreported = samples, learning_rate_of(optimizer)
         if self._job is not None:
             self._report(self._job)
         elif self._first is not None:
@@ -210,19 +204,12 @@ class Attachment:
         store = kvstore.create_for_plain_script()
         store.before_close(self._close)
         if reason is None:
-            self._job = Job.of(
-                store, {"gradients": "DDP's buckets, averaged on the servers"}, _PHRASES
-            )
+            settings = {"gradients": "DDP's buckets, averaged on the servers"}
+            self._job = joining.describe_plain_script(store, settings, {})
             self._pool = BucketPool(self._job)
         else:
             unseen = {"unseen": reason.unseen} if reason.unseen else {}
-            self._job = Job.of(store, {"observed": reason.text}, _PHRASES | unseen)
-        self._job.object_to(
-            "Paceline takes no checkpoints of plain DDP, which cannot lose a worker either",
-            "Use DistributedOptimizer with a tracked paceline.torch.DataLoader. Or leave that "
-            "option out, call\n  torch.save in the script, and use --max-restarts.",
-            harm=None,
-        )
+            self._job = joining.describe_plain_script(store, {"observed": reason.text}, unseen)
         if self._first is not None and (ddp := self._first.wrapper()) is not None:
             self._enter(self._first, ddp, self._job)
         self._report(self._job)
@@ -233,12 +220,3 @@ class Attachment:
         self._closed = True
         if self._job is not None:
             self._final_models.save(self._job.store)
-
-
-def _learning_rate(optimizer: Optimizer | None) -> Any:
-    groups = optimizer.param_groups if optimizer is not None else []
-    rate = groups[0].get("lr") if groups else None
-    is_number = (
-        rate.numel() == 1 if isinstance(rate, torch.Tensor) else isinstance(rate, int | float)
-    )
-    return rate if is_number else None

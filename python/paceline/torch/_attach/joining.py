@@ -15,9 +15,34 @@ import torch.distributed as dist
 
 from paceline._membership import worker_has_joined
 from paceline._torch_ranks import Ranks
+from paceline.kvstore import KVStore
 from paceline.torch._attach.reasons import Reason
+from paceline.torch._job import Job
+from paceline.torch.local_steps import LocalSteps
 
 _APART = b"apart"
+_PHRASES = {
+    "async": '`DistributedOptimizer` in place of DDP, on a store of type `"dist_async"`',
+    "balance": "`DistributedOptimizer`, and `paceline.torch.DataLoader(..., balance=True)`",
+    "wire-dtype": "`--wire-dtype bfloat16`",
+}
+
+
+def describe_plain_script(
+    store: KVStore,
+    settings: Mapping[str, object],
+    phrases: Mapping[str, str],
+    local_steps: LocalSteps | None = None,
+) -> Job:
+    """Collective, once the ranks have joined."""
+    job = Job.of(store, settings, {**_PHRASES, **phrases}, local_steps)
+    job.object_to(
+        "Paceline takes no checkpoints of plain DDP, which cannot lose a worker either",
+        "Use DistributedOptimizer with a tracked paceline.torch.DataLoader. Or leave that "
+        "option out, call\n  torch.save in the script, and use --max-restarts.",
+        harm=None,
+    )
+    return job
 
 
 def agree(

@@ -71,3 +71,12 @@ class Steps:
             self._fewest_passes = min(self._fewest_passes or self._passes, self._passes)
         self._passes, self._stepped_in_graph = 0, False
         self._on_end(optimizer)
+
+
+def learning_rate_of(optimizer: Optimizer | None) -> Any:
+    groups = optimizer.param_groups if optimizer is not None else []
+    rate = groups[0].get("lr") if groups else None
+    is_number = (
+        rate.numel() == 1 if isinstance(rate, torch.Tensor) else isinstance(rate, int | float)
+    )
+    return rate if is_number else None

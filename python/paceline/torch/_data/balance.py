@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from paceline._native import Balancer
-from paceline.kvstore import KVStore, UsageError
+from paceline.kvstore import KVStore, UsageError, native_of
 from paceline.torch._data.room import Room
 from paceline.torch._data.shares import Share
 from paceline.torch._job import Job
@@ -31,6 +31,11 @@ class Balance:
                     "balance=True is for sync mode: in async mode each worker takes batches at its "
                     "own pace already.\n  Leave it out."
                 )
+            if job.local_steps is not None:
+                raise UsageError(
+                    "balance=True cannot be used with local steps.\n  Leave it out. With "
+                    "--min-workers, each worker takes batches at its own pace."
+                )
             room = Room(self._max_batch_size, self._lead + 1, job.store.num_local_workers)
             self.steps = BalancedSteps(job, self._lead, 2 if has_batch_norm else 1, room)
         self.steps.begin_pass(batch)
@@ -42,7 +47,7 @@ class BalancedSteps:
 
     def __init__(self, job: Job, lead: int, least: int, room: Room) -> None:
         self.job = job
-        self.balancer = Balancer(job.store._store, lead, least, partial(_start_sum, job.store))
+        self.balancer = Balancer(native_of(job.store), lead, least, partial(_start_sum, job.store))
         self._room = room
         self._batch = 0
         self._steps = 0

@@ -34,6 +34,8 @@ def take(job: Job, tracked: Tracked, step: int, bookmark: Bookmark, is_first: bo
     for name, state in states.items():
         for piece in Archive(state).pieces():
             store.write_state(name, piece)
+    for model in tracked.shared_models:
+        model.save()
     store.checkpoint(step, bookmark.to_json())
 
 

@@ -59,14 +59,14 @@ def resume(job: Job, tracked: Tracked, feed: Feed) -> Entry:
     _require_same_data(job, saved, feed)
     workers = Bookmark.workers_for(source, store)
     before, now = saved.batch_size * saved.workers, source.batch_size * workers
-    if job.members.is_first and not store.is_async and now != before:
+    if job.members.is_first and not job.leases and now != before:
         store.warn(f"since the checkpoint, the global batch has changed from {before} to {now}")
-    elif job.members.is_first and not store.is_async and workers > store.num_workers:
+    elif job.members.is_first and not job.leases and workers > store.num_workers:
         store.warn(
             f"the global batch stays the checkpoint's {now}, so each worker's batch grows to "
             f"{-(-now // store.num_workers)}. For another global batch, change batch_size."
         )
-    bookmark = saved.with_batch(source.batch_size, workers, store.is_async)
+    bookmark = saved.with_batch(source.batch_size, workers, job.leases)
     entry = Entry(job, tracked, bookmark, checkpoints.read(store))
     entry.restore(before_epoch=True)
     tracked.start_epoch()  # for a checkpoint that comes before the script's next
@@ -75,9 +75,8 @@ def resume(job: Job, tracked: Tracked, feed: Feed) -> Entry:
 
 def parcel_for_joiners(job: Job, tracked: Tracked, facts: dict[str, Any]) -> dict[str, Any]:
     """`facts` have the bookmark, and whatever else the loop wants to tell."""
-    snapshot = Snapshot(tracked.weights(), tracked.shared(), tracked.own(is_first=True))
     return {
-        "snapshot": vars(snapshot.for_another_worker()),
+        "snapshot": vars(tracked.for_joiners()),
         "arrangement": handover.arrangement_of(job, tracked),
         "facts": facts,
     }

@@ -25,6 +25,8 @@ class EpochPass:
 
     def __init__(self, meetings: Meetings, feed: Feed, before_step: Callable[[int], None]) -> None:
         """Collective, unless the epoch has begun."""
+        if meetings.job.leases and meetings.bookmark.order is None:
+            meetings.job.settle()  # for what the script has loaded, frozen or thawed
         order = _draw_order(meetings, feed)
         job, store, bookmark = meetings.job, meetings.job.store, meetings.bookmark
         self._before_step = before_step
@@ -32,10 +34,10 @@ class EpochPass:
         self._feed = feed
         self._store = store
         self._progress = job.progress
-        self._is_async = store.is_async
+        self._leases = job.leases
         self._strategies = meetings.tracked.strategies
         self._bookmark = bookmark
-        self._length = feed.length(bookmark.workers, self._is_async)
+        self._length = feed.length(bookmark.workers, store.is_async)
         pads = needs_padding(job, bookmark.workers)
         batch = feed.source.batch_size * bookmark.workers
         self._balanced = feed.balance.of(job, batch, pads) if feed.balance else None
@@ -44,7 +46,7 @@ class EpochPass:
             bookmark.position,
             bookmark.workers,
             pads,
-            store.lease_below if self._is_async else None,
+            store.lease_below if self._leases else None,
             store.checkpoint_steps,
             self._balanced.balancer if self._balanced else None,
         )
@@ -67,7 +69,7 @@ class EpochPass:
     def position(self) -> Position:
         """In async mode, as of the latest regroup."""
         assigner = self._shares.assigner
-        return assigner.position if self._is_async else assigner.before(self.next_batch)
+        return assigner.position if self._leases else assigner.before(self.next_batch)
 
     def regroup(self, terms: Terms) -> None:
         if self._is_between_steps():
@@ -87,7 +89,7 @@ class EpochPass:
         meetings = self._meetings
         try:
             while not self.is_done and not meetings.is_over:
-                if not self._is_async and self.next_batch == self._end:
+                if not self._leases and self.next_batch == self._end:
                     meetings.meet(defers_joiners=True)
                 elif self._is_between_steps() and not self._begin_step():
                     meetings.meet()
@@ -117,7 +119,7 @@ class EpochPass:
         if not self._store.begin_step(steps):
             return False
         self._before_step(steps)
-        if not self._is_async:
+        if not self._leases:
             self._starts.append((steps, self.next_batch))
             self._meetings.before_sync_step(steps)
         return True
@@ -135,10 +137,10 @@ class EpochPass:
 
     def _hand_out(self, share: Share) -> None:
         index = share.number - self._bookmark.first_batch
-        self._feed.index = index // self._bookmark.workers if self._is_async else index
+        self._feed.index = index // self._bookmark.workers if self._leases else index
         self.next_batch = share.number + 1
         self._steps_at_batch = self._progress.steps
-        self._progress.add_batch(share.samples, share.number if self._is_async else None)
+        self._progress.add_batch(share.samples, share.number if self._leases else None)
         self._weight.set(share.weight)
         self._meetings.tracked.pace.before_batch(self._feed.index, self._length)
         for strategy in self._strategies:
@@ -158,7 +160,7 @@ def _draw_order(meetings: Meetings, feed: Feed) -> Order:
             "the workers' DataLoaders differ in their length, batch_size, balance or order.\n"
             f"  Give every worker the whole data set, which the loader divides. {rule}."
         )
-    sharers = 1 if job.store.is_async else bookmark.workers
+    sharers = 1 if job.leases else bookmark.workers
     if source.used_of(len(order), sharers) == 0:
         raise UsageError(
             f"the tracked DataLoader has no batch: its {len(order)} samples do not fill one of "

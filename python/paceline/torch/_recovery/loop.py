@@ -139,7 +139,7 @@ class Loop:
         self._first_step = self._job.progress.steps
 
     def _run_pass(self, epoch: _Epoch) -> Generator[Any, None, None]:
-        meetings, progress, is_async = self._meetings, self._job.progress, self.store.is_async
+        meetings, progress, leases = self._meetings, self._job.progress, self._job.leases
         assert self._feed is not None
         if threading.get_ident() != epoch.thread:
             raise UsageError(
@@ -160,11 +160,11 @@ class Loop:
             meetings.timing.end_batches()
             epoch.next_batch, epoch.has_all_batches = current.next_batch, current.is_done
             # A look at a batch, or a pass for statistics, does not use the epoch up.
-            used_leases = is_async and current.is_done and not epoch.had_no_batch
+            used_leases = leases and current.is_done and not epoch.had_no_batch
             if progress.steps == steps and not used_leases:
                 epoch.awaits_pass = True
                 progress.forget_batches()
-                if not is_async:
+                if not leases:
                     meetings.bookmark = start
 
     def _before_step(self, step: int) -> None:
@@ -177,15 +177,17 @@ class Loop:
         meetings, progress = self._meetings, self._job.progress
         if epoch.batches is not None and (batches := epoch.batches()) is not None:
             batches.close()
-        if self.store.is_async and not (epoch.has_all_batches or meetings.is_over):
+        if self._job.leases and not (epoch.has_all_batches or meetings.is_over):
             raise UsageError(
-                "in async mode the workers finish an epoch together, so one cannot skip its "
-                "other batches.\n  Iterate over the whole loader, or break out of both loops."
+                "workers that go at their own pace finish an epoch together, so one cannot skip "
+                "its other batches.\n  Iterate over the whole loader, or break out of both loops."
             )
         self._epoch = self._entry = None
         self._tracked.pace.made.clear()
         if progress.epoch == meetings.bookmark.epoch:
             progress.end_epoch(0, {})
+        if not meetings.is_over:
+            self._job.settle()
         meetings.timing.end_epoch()
         meetings.meet(defers_joiners=is_last, next_epoch_at=epoch.next_batch)
 

@@ -54,7 +54,7 @@ class Meetings:
     def enter(self, feed: Feed) -> entry.Entry | None:
         """Restores the state, unless the run is new."""
         job, store = self.job, self._store
-        job.progress.is_prompt = store.is_async or store.min_workers > 0
+        job.progress.is_prompt = job.leases or store.min_workers > 0
         self._marks = Marks(job, self.tracked)
         if store.joined_late:
             return self._join(feed)
@@ -65,7 +65,7 @@ class Meetings:
             entered = entry.resume(job, self.tracked, feed)
             self.bookmark, self.timing.saved_step = entered.bookmark, resumed.step
             job.progress.go_on_from(resumed.step)
-        if store.is_async:
+        if job.leases:
             store.start_leases(self.bookmark.position[0])
         self.meet()
         return entered
@@ -93,7 +93,7 @@ class Meetings:
             self.running.regroup(terms)
             self.bookmark = replace(self.bookmark, position=self.running.anchor)
         if next_epoch_at is not None:
-            batch = terms.next_lease if store.is_async else next_epoch_at
+            batch = terms.next_lease if job.leases else next_epoch_at
             self.bookmark = self.bookmark.next_epoch(batch)
         if self.is_over:
             self._end_early()
@@ -107,6 +107,8 @@ class Meetings:
         )
         if attendance.has_joiners:
             self._brief_joiners(attendance.first, saves, stops)
+        if ends_batches or attendance.has_joiners or (saves and job.leases):
+            job.settle()
         if saves:
             self._take_checkpoint(terms.step, store.place == attendance.first)
         if stops:
@@ -140,6 +142,7 @@ class Meetings:
         self.bookmark, self.timing.saved_step = entered.bookmark, facts["saved step"]
         for replica in self.tracked.replicas:
             replica.welcome_joiners()
+        self.job.settle()
         if facts["checkpoint"] is not None:
             self._store.checkpoint(step, facts["checkpoint"])
             self.timing.saved_step = step
@@ -157,7 +160,7 @@ class Meetings:
         self.timing.saved_step = step
 
     def _end_early(self) -> None:
-        if not self._store.is_async:
+        if not self.job.leases:
             raise Error(
                 "another worker has ended its script, and this one goes on training.\n  Leave the "
                 "loop on all workers alike. For early stopping, first agree on the metric with "

@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 from paceline.kvstore import UsageError
 from paceline.torch import _random_state
 from paceline.torch._job import Job
+from paceline.torch._local.shared_model import SharedModel
 from paceline.torch._recovery.archive import Archive
 from paceline.torch._recovery.models import Mismatch, load_weights, weights_of
 from paceline.torch._recovery.schedules import SchedulePace
@@ -39,7 +40,7 @@ class Tracked:
 
     def __init__(self, job: Job) -> None:
         self.objects: dict[str, Any] = {}
-        self.pace = SchedulePace(self.objects, job.store.is_async)
+        self.pace = SchedulePace(self.objects, job.leases)
         self._job = job
         self._trainable_at_start: dict[str, bool] = {}
         self._random_at_epoch: _random_state.RandomState | None = None
@@ -51,6 +52,10 @@ class Tracked:
     @property
     def strategies(self) -> list[Strategy]:
         return [strategy for replica in self.replicas for strategy in replica.strategies]
+
+    @property
+    def shared_models(self) -> list[SharedModel]:
+        return [each.shared for each in self.replicas if each.shared is not None]
 
     def add(self, name: str, thing: Any) -> None:
         if not all(
@@ -89,6 +94,7 @@ class Tracked:
         return {
             "mode": self._describe(),
             "optimizers": [each.state_on_workers() for each in self.strategies],
+            "local steps": [each.common_state() for each in self.shared_models],
             "objects": {name: each.state_dict() for name, each in self.objects.items()},
             # Only what training has changed, so that a resumed script may freeze other layers.
             "trainable": {
@@ -113,7 +119,19 @@ class Tracked:
             "schedules": dict(self.pace.made),
             "objects": {} if is_first else dict(self._small_objects()),
             "buffers": {} if is_first else self._unshared_buffers(),
+            **self._own_of_local_steps(is_first),
         }
+
+    def for_joiners(self) -> Snapshot:
+        """With local steps the link is slow. A joiner has pulled the weights that are trained, and
+        its optimizers begin afresh."""
+        shared, own = self.shared(), self.own(is_first=True)
+        if self._job.local_steps is None:
+            return Snapshot(self.weights(), shared, own).for_another_worker()
+        for each in shared["optimizers"]:
+            each["optimizer"] = {k: v for k, v in each["optimizer"].items() if k != "state"}
+        shared["unserved"], own["gradients"] = self.unserved_weights(), {}
+        return Snapshot(None, shared, own).for_another_worker()
 
     def restore(self, snapshot: Snapshot, moment: str) -> None:
         """Raises Mismatch. `moment` names the random state to take, if the snapshot has it."""
@@ -122,10 +140,13 @@ class Tracked:
         parameters = dict(self._parameters())
         for name in parameters.keys() & shared["trainable"].keys():
             parameters[name].requires_grad_(shared["trainable"][name])
-        for strategy, state in zip(self.strategies, shared["optimizers"], strict=True):
+        optimizers = own.get("optimizers") or shared["optimizers"]
+        for strategy, state in zip(self.strategies, optimizers, strict=True):
             _require_same_groups(strategy.optimizer, state["optimizer"])
             strategy.load_state_on_workers(state)
         self._restore_weights(snapshot)
+        for number, model in enumerate(self.shared_models):
+            model.restore(shared["local steps"][number], own["local steps"][number])
         for name, thing in self.objects.items():
             try:
                 thing.load_state_dict(own["objects"].get(name, shared["objects"][name]))
@@ -151,11 +172,25 @@ class Tracked:
         for strategy in self.strategies if is_async else ():
             strategy.fetch_weights()
 
+    def _own_of_local_steps(self, is_first: bool) -> dict[str, Any]:
+        """With leased batches no resume is exact, and all take the first worker's optimizers."""
+        if self._job.local_steps is None:
+            return {}
+        strategies = () if is_first or self._job.leases else self.strategies
+        return {
+            "optimizers": [each.state_on_workers() for each in strategies],
+            "local steps": [each.own_state() for each in self.shared_models],
+        }
+
     def _describe(self) -> str:
         kinds = (
             f"{type(each.optimizer).__name__} on the {'servers' if each.on_servers else 'workers'}"
             for each in self.strategies
         )
+        if self._job.local_steps is not None:
+            return (
+                f"{' and '.join(kinds)}, with local steps{' and --min-workers' * self._job.leases}"
+            )
         return f"{' and '.join(kinds)}, in {'async' if self._job.store.is_async else 'sync'} mode"
 
     def _require_alike(self, shared: Mapping[str, Any]) -> None:

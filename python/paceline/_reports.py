@@ -41,6 +41,9 @@ class Reports:
         job's inits. It makes them alone afterwards, before any new one. `local_steps` is their
         period, where `paceline.torch` takes such steps.
         """
+        if local_steps > 0:
+            self._unused_option = ""
+        self._require_plain_steps()
         listed = [
             (name, str(value), local)
             for local, group in ((False, settings), (True, local_settings))
@@ -57,8 +60,13 @@ class Reports:
             local_steps,
             self.wire_dtype,
         )
-        if local_steps > 0:
-            self._unused_option = ""
+
+    def _require_plain_steps(self) -> None:
+        if self._unused_option:
+            raise _native.UsageError(
+                f"{self._unused_option} is for local steps, and this script trains without them."
+                "\n  They need DistributedOptimizer or DDP, and --local-steps or local_steps=."
+            )
 
     def report_step(
         self,

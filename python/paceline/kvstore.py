@@ -293,13 +293,6 @@ class KVStore(Reports, Recovery):
         """
         self._before_close.append(callback)
 
-    def _require_plain_steps(self) -> None:
-        if self._unused_option:
-            raise UsageError(
-                f"{self._unused_option} is for local steps, and this script exchanges without them."
-                "\n  They need DistributedOptimizer or DDP, and --local-steps or local_steps=."
-            )
-
     def _finish(self) -> None:
         while self._before_close and os.getpid() == self._process:
             try:
@@ -392,6 +385,11 @@ def create_for_plain_script() -> KVStore:
     with _process_exit.as_under_torchrun():
         _unclaimed.append(store := create())
     return store
+
+
+def native_of(store: KVStore) -> _native.Store:
+    """Internal. For the other classes of `_native`."""
+    return store._store
 
 
 def current() -> KVStore | None:

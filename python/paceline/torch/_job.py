@@ -83,8 +83,6 @@ class Job:
     ) -> "Job":
         """Collective. The first call describes the run."""
         if store not in _jobs:
-            if local_steps is None:
-                store._require_plain_steps()
             store.describe(
                 {**settings, "local steps": local_steps} if local_steps else settings,
                 local_settings={"framework": f"PyTorch {torch.__version__}"},

@@ -21,6 +21,11 @@ def digest(tensors):
     return total.hexdigest()[:16]
 
 
+def collectives():
+    """So far, in the default process group."""
+    return dist.group.WORLD._get_sequence_number_for_group()
+
+
 def tell(name, **fields):
     line = json.dumps({"name": name, "rank": dist.get_rank(), **fields})
     os.write(1, f"\nRESULT {line}\n".encode())

@@ -243,3 +243,47 @@ def test_a_script_that_cannot_resume_refuses_the_option_at_its_first_step(launch
     assert job.status != 0 and job.summary["steps"] == 0
     assert "--resume needs a script that can resume" in job.summary["error"], job.output
     assert "optimizer.track(loader=loader)" in job.summary["error"]
+
+
+LOCAL_STEPS = "--local-steps", 4, "--wire-dtype", "int4"
+
+
+def test_local_steps_resume_to_the_same_bytes_or_with_other_workers(launch) -> None:
+    recipe = {"scales_loss": True, "samples": 84, "unfreezes_in_epoch": 1, "narrows": True}
+    whole = Run(launch, *LOCAL_STEPS, **recipe)
+    assert "warning" not in whole.job.output
+    torch.testing.assert_close(whole.final(0)["model"], whole.final(1)["model"], rtol=0, atol=0)
+    assert whole.job.summary["val_accuracy"] > 0.6
+
+    flags = *LOCAL_STEPS, "--checkpoint-steps", 3, "--keep-checkpoints", 99
+    stopped = Run(launch, *flags, check=False, events=[[0, 1, 5, "SIGUSR1"]], **recipe)
+    assert stopped.job.status == 128 + signal.SIGUSR1, stopped.job.output
+    (checkpoint,) = (each for each in stopped.checkpoints if int(each.name[5:]) == 15)
+    resumed = Run(launch, *LOCAL_STEPS, "--resume", checkpoint, **recipe)
+    assert resumed.weights == whole.weights
+    torch.testing.assert_close(resumed.final(1), whole.final(1), rtol=0, atol=0)
+
+    alone = Run(launch, *LOCAL_STEPS, "--resume", checkpoint, workers=1, **recipe)
+    before = [each for each in whole.batches if each["batches"] < 15]
+    assert all(uses(before + alone.batches, epoch) == Counter(range(84)) for epoch in (1, 2))
+    assert alone.job.summary["val_accuracy"] > 0.6
+
+
+def test_local_steps_lose_and_gain_a_worker_and_are_then_resumed(launch) -> None:
+    recipe = {"samples": 1200, "unfreezes_in_epoch": 0}
+    events = [[0, 0, 3, "SIGKILL"], [None, 0, 8, "await joiner"]]
+    flags = *LOCAL_STEPS, "-s", 1, "--min-workers", 2
+    run = Run(launch, *flags, workers=3, epochs=2, events=events, **recipe)
+    assert "Going on with 2 workers" in run.job.output and run.job.summary["restarts"] == 0
+    for epoch in range(2):
+        counts = uses(run.batches, epoch)
+        assert set(counts) == set(range(1200)) and counts.total() <= 1200 + 4
+    assert any(each["joiner"] and each["epoch"] == 0 for each in run.batches), run.job.output
+    saved = load_file(run.job.run / "model.safetensors")
+    for place in range(3):
+        torch.testing.assert_close(dict(run.final(place)["model"]), saved, rtol=0, atol=0)
+    assert run.job.summary["val_accuracy"] > 0.8
+
+    resumed = Run(launch, *flags, "--resume", run.job.run, epochs=3, **recipe)
+    assert uses(resumed.batches, 2) == Counter(range(1200)) and not uses(resumed.batches, 1)
+    assert resumed.job.summary["val_accuracy"] > 0.8

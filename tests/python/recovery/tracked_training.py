@@ -24,6 +24,7 @@ class Recipe:
     batch_size: int = 4
     epochs: int = 3
     width: int = 8
+    narrows: bool = False  # the last layer, to bfloat16
     update: str = "workers"
     store: str | None = None
     processes: int = 0
@@ -72,6 +73,8 @@ def train(recipe: Recipe, store: kvstore.KVStore, on_batch: Callable[..., None])
     for seed in (torch.manual_seed, random.seed, np.random.seed):
         seed(store.rank)
     model = make_model(recipe.width)
+    if recipe.narrows:
+        model[-1].bfloat16().register_forward_pre_hook(lambda _, inputs: inputs[0].bfloat16())
     loader = DataLoader(
         Points(recipe.samples), recipe.batch_size, shuffle=True, num_workers=recipe.processes
     )

@@ -83,9 +83,9 @@ class LocalAttachment:
 
     def _model_of(self, ddp: DistributedDataParallel) -> LocalModel:
         """Collective for a new wrapper."""
-        for model in self._models:
-            if model.wrapper() is ddp:
-                return model
+        for known in self._models:
+            if known.wrapper() is ddp:
+                return known
         local_refusals.check_wrapper(ddp, self._variables)
         job = self._job or self._join()
         sharing = Sharing.of(job)

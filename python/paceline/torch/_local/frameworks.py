@@ -8,6 +8,9 @@ from typing import Any
 
 from paceline.torch._local import occasions
 
+# Private. A test counts the collectives of the installed release.
+_LIGHTNINGS_LOOP, _LIGHTNINGS_BROADCAST = "_TrainingEpochLoop", "_broadcast_sigterm_tensor"
+
 
 def adapt(period: int) -> None:
     """Those that the script has imported. A name that a release lacks is passed over."""
@@ -37,8 +40,8 @@ def _adapt_trainer(module: ModuleType) -> None:
 def _adapt_lightning(loops: ModuleType, strategies: ModuleType, period: int) -> None:
     """Before each batch, rank 0 would tell the others whether it has had a SIGTERM."""
     occasions.precede(strategies.Strategy, "on_train_end", occasions.on_barrier)
-    loop = getattr(loops, "_TrainingEpochLoop", None)
-    if loop is None or (tell := getattr(loop, "_broadcast_sigterm_tensor", None)) is None:
+    loop = getattr(loops, _LIGHTNINGS_LOOP, None)
+    if (tell := getattr(loop, _LIGHTNINGS_BROADCAST, None)) is None:
         return
     calls = itertools.count(1)
 
@@ -47,4 +50,4 @@ def _adapt_lightning(loops: ModuleType, strategies: ModuleType, period: int) -> 
         if next(calls) % period == 0:
             tell(own)
 
-    loop._broadcast_sigterm_tensor = tell_seldom
+    setattr(loop, _LIGHTNINGS_BROADCAST, tell_seldom)

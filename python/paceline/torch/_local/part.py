@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import torch
 
 from paceline import _native
+from paceline.kvstore import native_of
 from paceline.torch._job import Job
 from paceline.torch._local.own_weights import OwnTensor, OwnWeights
 
@@ -18,7 +19,7 @@ class Part:
         self.keys = keys
         declared = [each.layout.declare(key, None) for each, key in zip(tensors, keys, strict=True)]
         self.steps = _native.LocalSteps(
-            job.store._store,
+            native_of(job.store),
             [
                 (key, init.shape or (), init.axis_order, each.is_averaged)
                 for key, init, each in zip(keys, declared, tensors, strict=True)

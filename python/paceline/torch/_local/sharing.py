@@ -1,6 +1,6 @@
 """When the models of a job with local steps are settled, without the script asking for it."""
 
-import sys
+import inspect
 import time
 import traceback
 from collections.abc import Callable
@@ -154,7 +154,7 @@ class Sharing:
             self._missed_at = self._steps
 
     def _visit(self, quick: int | None) -> _Site:
-        frames = traceback.walk_stack(sys._getframe())
+        frames = traceback.walk_stack(inspect.currentframe())
         place = hash(tuple((frame.f_code, line) for frame, line in frames))
         site = self._sites.setdefault(place, _Site(self._steps))
         if (gap := self._steps - site.step) > 0:

@@ -33,7 +33,7 @@ class LocalUpdate(Strategy):
         self._job = job = replica.job
         self._sharing = Sharing.of(job)
         # Whether its next step is the model's: it has made the latest, or has stepped since then.
-        self._counts = not replica.strategies
+        self.counts = not replica.strategies
         if replica.shared is None:
             replica.shared = SharedModel(job, replica.model, replica.parameters, buffers)
             self._sharing.models.append(replica.shared)
@@ -59,13 +59,13 @@ class LocalUpdate(Strategy):
         return self._model.holds(self._replica.names.get(id(parameter), ""))
 
     def state_on_workers(self) -> dict[str, Any]:
-        return {**super().state_on_workers(), "counts": self._counts}
+        return {**super().state_on_workers(), "counts": self.counts}
 
     def load_state_on_workers(self, state: dict[str, Any]) -> None:
         """A joiner keeps the state that its optimizer began with, and takes only the settings."""
         own = {"state": self.optimizer.state_dict()["state"]}
         self.optimizer.load_state_dict(own | state["optimizer"])
-        self._counts = state["counts"]
+        self.counts = state["counts"]
 
     def close(self) -> None:
         self._stop_watching()
@@ -99,9 +99,9 @@ class LocalUpdate(Strategy):
     def _after_update(self) -> None:
         self._steps += 1
         self._sharing.note_step()
-        if self._counts:
+        if self.counts:
             for other in self._replica.strategies:
                 assert isinstance(other, LocalUpdate)
-                other._counts = False
+                other.counts = False
             self._model.after_step(self._job.progress.weight_of_step())
-        self._counts = True
+        self.counts = True

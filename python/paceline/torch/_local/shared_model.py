@@ -202,8 +202,9 @@ class SharedModel:
         return {name for name, each in self._parameters.items() if each.requires_grad}
 
     def _share(self, trainable: set[str]) -> None:
-        if not trainable <= self._shared:
-            self._add_part(self._tensors(trainable - self._shared))
+        if thawed := trainable - self._shared:
+            self._add_part(self._tensors(thawed))
+            self._trained_at_start = self._trained_at_start | thawed
 
     def _tensors(self, names: Iterable[str]) -> list[OwnTensor]:
         """In the model's order."""

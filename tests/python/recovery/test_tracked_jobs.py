@@ -270,10 +270,10 @@ def test_local_steps_resume_to_the_same_bytes_or_with_other_workers(launch) -> N
 
 
 def test_local_steps_lose_and_gain_a_worker_and_are_then_resumed(launch) -> None:
-    recipe = {"samples": 1200, "unfreezes_in_epoch": 0}
+    recipe = {"samples": 1200, "epochs": 2, "unfreezes_in_epoch": 0}
     events = [[0, 0, 3, "SIGKILL"], [None, 0, 8, "await joiner"]]
     flags = *LOCAL_STEPS, "-s", 1, "--min-workers", 2
-    run = Run(launch, *flags, workers=3, epochs=2, events=events, **recipe)
+    run = Run(launch, *flags, "--checkpoint-steps", 500, workers=3, events=events, **recipe)
     assert "Going on with 2 workers" in run.job.output and run.job.summary["restarts"] == 0
     for epoch in range(2):
         counts = uses(run.batches, epoch)
@@ -284,6 +284,6 @@ def test_local_steps_lose_and_gain_a_worker_and_are_then_resumed(launch) -> None
         torch.testing.assert_close(dict(run.final(place)["model"]), saved, rtol=0, atol=0)
     assert run.job.summary["val_accuracy"] > 0.8
 
-    resumed = Run(launch, *flags, "--resume", run.job.run, epochs=3, **recipe)
-    assert uses(resumed.batches, 2) == Counter(range(1200)) and not uses(resumed.batches, 1)
+    resumed = Run(launch, *flags, "--resume", run.checkpoints[-2], **recipe)
+    assert set(uses(resumed.batches, 1).values()) == {1} and len(resumed.batches) == 100
     assert resumed.job.summary["val_accuracy"] > 0.8

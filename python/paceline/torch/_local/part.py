@@ -17,6 +17,7 @@ class Part:
         assert job.local_steps is not None
         self.tensors = tensors
         self.keys = keys
+        self._restored: list[torch.Tensor] | None = None  # until the first step
         declared = [each.layout.declare(key, None) for each, key in zip(tensors, keys, strict=True)]
         self.steps = _native.LocalSteps(
             native_of(job.store),
@@ -28,6 +29,20 @@ class Part:
             job.local_steps,
             job.store.wire_dtype,
         )
+
+    def after_step(self, samples: int) -> None:
+        self._restored = None
+        self.steps.after_step(samples)
+
+    def restore(self, name: str) -> bool:
+        """Returns False if the checkpoint has no state that fits. It may be called again."""
+        if self._restored is None:
+            if not self.steps.restore(name):
+                return False
+            self._restored = [each.layout.flat(each.find().detach().cpu()) for each in self.tensors]
+        for tensor, values in zip(self.tensors, self._restored, strict=True):
+            tensor.merge(0, values)
+        return True
 
     def restart(self) -> None:
         """Collective. The first worker's tensors become the shared ones, just as they are."""

@@ -83,7 +83,7 @@ class SharedModel:
     def after_step(self, samples: int) -> None:
         self._steps += 1
         for part in self._parts:
-            part.steps.after_step(samples)
+            part.after_step(samples)
         if self._steps % self._period == 0 and not self._job.leases:
             is_frozen = bool(self._trained_before - self._trained_now)
             self._trained_before, self._trained_now = self._trained_now, set()
@@ -152,7 +152,7 @@ class SharedModel:
         self._trained_now = set(common["trained now"])
         self.is_apart, self._is_restored = self._job.store.joined_late, was_apart
         for number, part in enumerate(self._parts):
-            if not self._job.leases and part.steps.restore(f"{self._name}.{number}"):
+            if not self._job.leases and part.restore(f"{self._name}.{number}"):
                 for each in (each for each in part.tensors if each.remainder is not None):
                     each.find().data.copy_(own[each.name][0])
                     each.remainder = own[each.name][1].clone()

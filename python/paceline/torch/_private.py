@@ -35,6 +35,20 @@ def copy_many(targets: list[torch.Tensor], sources: list[torch.Tensor]) -> None:
         torch._foreach_copy_(targets, sources)
 
 
+def norms_of_many(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    """In float64, with few kernels on a GPU."""
+    return list(torch._foreach_norm(tensors, 2, dtype=torch.float64))
+
+
+def scale_many(tensors: list[torch.Tensor], factor: torch.Tensor) -> None:
+    torch._foreach_mul_(tensors, factor)
+
+
+def is_unscaling(function: Any) -> bool:
+    """Whether it is GradScaler's operation, which sets its second argument to 1 for an overflow."""
+    return "_amp_foreach_non_finite_check_and_unscale_" in str(function)
+
+
 def tensor_without_values(kind: type[_Subclass], like: torch.Tensor) -> _Subclass:
     return torch.Tensor._make_wrapper_subclass(
         kind, like.shape, like.stride(), dtype=like.dtype, device=like.device

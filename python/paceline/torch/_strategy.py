@@ -2,10 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar
 
 import torch
 from torch import nn
+
+from paceline.torch._clipping import clip_by_norm
 
 Closure = Callable[[], Any]
 
@@ -20,6 +23,8 @@ class Strategy(ABC):
         self.optimizer = optimizer
         self.has_stepped = True  # since the tracked loader's latest batch
         self.overlaps = False  # a step returns before its pushes are done
+        self.max_grad_norm: float | None = None
+        self._grad_norm: torch.Tensor | None = None
 
     @abstractmethod
     def on_gradient(self, parameter: nn.Parameter, accumulates: bool) -> None:
@@ -28,6 +33,18 @@ class Strategy(ABC):
     @abstractmethod
     def step(self, closure: Closure | None) -> Any:
         """Returns the closure's loss."""
+
+    def clip(self) -> None:
+        """For a step that runs the script's optimizer, once `.grad` is what that is to apply."""
+        if self.max_grad_norm is not None:
+            self._grad_norm = clip_by_norm(self.parameters(), self.max_grad_norm)
+
+    def grad_norm(self) -> torch.Tensor | None:
+        return self._grad_norm
+
+    def around_unscaling(self, scaler: torch.amp.GradScaler) -> AbstractContextManager[None]:
+        """The scaler looks at `.grad` within it, and then calls `step` unless that overflowed."""
+        return nullcontext()
 
     def serves(self, parameter: nn.Parameter) -> bool:
         """Whether its weights come from the servers, which keeps them equal on all workers."""

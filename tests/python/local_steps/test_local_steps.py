@@ -119,7 +119,10 @@ def test_a_lone_worker_learns_with_each_wire_type():
     ],
 )
 def test_settings_that_make_no_sense_are_refused(wire_dtype, options, text):
-    with kvstore.create("device", wire_dtype=wire_dtype) as store, pytest.raises(UsageError, match=text):
+    with (
+        kvstore.create("device", wire_dtype=wire_dtype) as store,
+        pytest.raises(UsageError, match=text),
+    ):
         make_optimizer(store, **options)
 
 

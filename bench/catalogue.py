@@ -16,7 +16,7 @@ from bench.recovery import (
     worker_loss,
 )
 from bench.scaling import balance, curve, efficiency, local_steps, plan_check
-from bench.training import compute, diloco, script_speed, torch_speed
+from bench.training import clipping_speed, compute, diloco, script_speed, torch_speed
 from bench.verdict import accounting, causes
 
 BENCHMARKS = {
@@ -28,6 +28,7 @@ BENCHMARKS = {
     "exchange": one_host,
     "compute": compute,
     "torch": torch_speed,
+    "clipping": clipping_speed,
     "scripts": script_speed,
     "diloco": diloco,
     "loader": speed,

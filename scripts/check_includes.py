@@ -92,6 +92,7 @@ ARROWS = {
         "*": "kernels libraries",
     },
     "worker/kvstore": {
+        "exchange": "whole_step.h",
         "staging": "*.h exchange",
         "cluster": "*.h exchange",
         "control": "*.h",

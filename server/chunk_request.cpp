@@ -6,12 +6,11 @@
 
 namespace paceline {
 
-void ChunkRequest::answer_only(bool push_overflowed) {
+void ChunkRequest::answer_only() {
   RequestTerms rest = *terms;
   rest.pushes = false;
   terms = std::make_shared<RequestTerms>(rest);
   pushed = {};
-  overflowed = push_overflowed;
 }
 
 void RequestReader::begin(const wire::Request& request, std::uint64_t elements) {

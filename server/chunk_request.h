@@ -17,10 +17,9 @@ struct ChunkRequest {
   Payload pushed;           // empty for a pull, or for weight zero
   float* target = nullptr;  // in shared memory; null: reply with a frame
   float damping = 1;        // of a stale gradient
-  bool overflowed = false;  // the push that it repeats did
 
   // For a push that an earlier primary has applied. What was pushed may have been overwritten.
-  void answer_only(bool push_overflowed);
+  void answer_only();
 };
 
 // Turns the requests of one message into one for each chunk. It trusts no size or offset in them,

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "common/base/error.h"
@@ -55,14 +54,15 @@ bool needs_decoding(const ChunkRequest* push) {
 // Writes the rescaled, weighted sum or mean to `gradient`, in float32 whatever the coding, and
 // returns whether it is finite. It adds in rank order, so that the result does not depend on the
 // order of arrival. `pushes` is not empty, and all have weight.
-bool add_up(Pushes pushes, std::string_view key, std::span<float> gradient,
+bool add_up(Pushes pushes, int contributors, std::string_view key, std::span<float> gradient,
             std::span<float> spare) {
   const RequestTerms& first = *pushes.front()->terms;
   double total_weight = 0;
   for (const ChunkRequest* push : pushes) total_weight += push->terms->weight;
+  const double divisor = first.mean ? total_weight : first.per_worker ? contributors : 1;
   const auto term_of = [&](const ChunkRequest& push) -> Term {
     const double weight = first.coding == Coding::kTwoBit ? 1 : push.terms->weight;
-    const double share = first.mean ? weight / total_weight : weight;
+    const double share = weight / divisor;
     return {values_of(push, key, spare).data(),
             static_cast<float>(share * first.optimizer.rescale * push.damping)};
   };
@@ -116,35 +116,76 @@ Payload frame_of(std::span<const float> values, const RequestTerms& terms, const
   return {*words, words};
 }
 
-// Returns how to apply `gradient`, unless there is nothing to apply.
-std::optional<Optimizer> sum_pushes(ChunkTask& task, std::span<float> gradient,
-                                    const ChunkScratch& scratch) {
+void require_round_agrees(const ChunkTask& task) {
+  for (const RoundEntry* entry : task.entries) {
+    require_agreement(task.terms(), *entry->request.terms, task.shard_key->name());
+  }
+}
+
+// Returns whether any push had values.
+bool sum_pushes(const ChunkTask& task, std::span<float> gradient, const ChunkScratch& scratch) {
   const RequestTerms& terms = task.terms();
   const std::string_view key = task.shard_key->name();
   std::vector<const ChunkRequest*> pushes;
   pushes.reserve(task.entries.size());
+  int contributors = 0;
   for (const RoundEntry* entry : task.entries) {
-    require_agreement(terms, *entry->request.terms, key);
+    contributors += entry->request.terms->contributors;
     if (entry->request.terms->weight > 0) pushes.push_back(&entry->request);
   }
-  if (pushes.empty()) return std::nullopt;
+  if (pushes.empty()) return false;
   const std::span<float> spare = scratch.spare.first(gradient.size());
   // Without an optimizer, values that are not finite pass, as in an all-reduce.
-  if (!add_up(pushes, key, gradient, spare) && terms.optimizer.rule != UpdateRule::kAssign) {
-    if (!terms.optimizer.skips_overflow) fail_nonfinite(pushes, key, spare);
-    task.overflowed = true;
-    std::erase_if(pushes, [&](auto* push) { return !all_finite(values_of(*push, key, spare)); });
-    if (pushes.empty() || !add_up(pushes, key, gradient, spare)) return std::nullopt;
+  const bool tolerant = terms.optimizer.rule == UpdateRule::kAssign ||
+                        (terms.phase == Phase::kHold && terms.optimizer.skips_overflow);
+  if (!add_up(pushes, contributors, key, gradient, spare) && !tolerant) {
+    fail_nonfinite(pushes, key, spare);
   }
+  return true;
+}
+
+// The same in memory of its own, or nothing.
+Payload lasting_sum(const ChunkTask& task, const ChunkScratch& scratch) {
+  const std::size_t count = task.shard_key->weights(task.turn.chunk.slot).size();
+  const std::shared_ptr<float[]> memory(new float[count]);
+  const std::span<float> gradient(memory.get(), count);
+  return sum_pushes(task, gradient, scratch) ? Payload{gradient, memory} : Payload();
+}
+
+Optimizer optimizer_for(const ChunkTask& task) {
+  const RequestTerms& terms = task.terms();
   if (!compensates(terms, task.async_workers)) return terms.optimizer;
   return spread_momentum(terms.optimizer, task.async_workers);
 }
 
+// How stale a held gradient is shows only when it is applied.
+float factor_for(const ChunkTask& task) {
+  return task.terms().factor * task.entries.front()->request.damping;
+}
+
+void end_hold(ChunkTask& task, const Optimizer& optimizer, float factor,
+              const ChunkScratch& scratch) {
+  const Payload sum = task.held->take(task.holder());
+  if (task.phase() == Phase::kDiscard || sum.values.empty()) return;
+  const std::span<float> gradient = scratch.gradient.first(sum.values.size());
+  if (!weighted_sum(std::array{Term{sum.values.data(), factor}}, gradient) &&
+      optimizer.rule != UpdateRule::kAssign) {
+    fail("the gradient for key '{}' is not finite once it is unscaled, and was not applied.",
+         task.shard_key->name());
+  }
+  task.shard_key->update(task.turn.chunk.slot, optimizer, gradient.data());
+}
+
 void update(ChunkTask& task, const ChunkScratch& scratch) {
+  require_round_agrees(task);
+  if (task.phase() == Phase::kHold)
+    return task.held->put(task.holder(), lasting_sum(task, scratch));
+  if (ends_hold(task.phase()))
+    return end_hold(task, optimizer_for(task), factor_for(task), scratch);
   const std::uint32_t slot = task.turn.chunk.slot;
   const std::span<float> gradient = scratch.gradient.first(task.shard_key->weights(slot).size());
-  if (const std::optional<Optimizer> optimizer = sum_pushes(task, gradient, scratch)) {
-    task.shard_key->update(slot, *optimizer, gradient.data());
+  if (sum_pushes(task, gradient, scratch)) {
+    task.shard_key->update(slot, optimizer_for(task), gradient.data());
   }
 }
 
@@ -182,28 +223,35 @@ void decide(ChunkTask& task, const ChunkScratch& scratch) {
     const RoundEntry& entry = *task.entries.front();
     frames.push_back(terms.shared_source ? copy_payload(entry.request.pushed.values)
                                          : entry.request.pushed);
-    add_count(*change.mutable_counts(), terms.worker, entry.applied, entry.overflowed);
+    add_count(*change.mutable_counts(), terms.worker, entry.applied);
     return;
   }
-  const std::size_t count = task.shard_key->weights(task.turn.chunk.slot).size();
-  const std::shared_ptr<float[]> memory(new float[count]);
-  const std::span<float> gradient(memory.get(), count);
-  if (const std::optional<Optimizer> optimizer = sum_pushes(task, gradient, scratch)) {
-    *change.mutable_optimizer() = to_wire(*optimizer);
-    frames.push_back({gradient, memory});
+  require_round_agrees(task);
+  *change.mutable_optimizer() = to_wire(optimizer_for(task));
+  if (terms.phase != Phase::kAtOnce) {
+    change.set_phase(static_cast<wire::Request::Phase>(terms.phase));
+    change.set_holder(task.holder());
+  }
+  if (ends_hold(terms.phase)) {
+    change.set_factor(factor_for(task));
+  } else if (Payload sum = lasting_sum(task, scratch); !sum.values.empty()) {
+    frames.push_back(std::move(sum));
   }
   for (const RoundEntry* entry : task.entries) {
-    add_count(*change.mutable_counts(), entry->request.terms->worker, entry->pushes,
-              task.overflowed);
+    add_count(*change.mutable_counts(), entry->request.terms->worker, entry->pushes);
   }
 }
 
-void apply_change(ChunkTask& task) {
+void apply_change(ChunkTask& task, const ChunkScratch& scratch) {
   const wire::ChunkChange& change = task.change->header.change();
-  task.overflowed = !change.initialises() && !task.entries.empty() && task.entries[0]->overflowed;
-  if (task.change->payloads.empty()) return;
-  const std::span<const float> values = task.change->payloads.front().values;
+  const std::vector<Payload>& frames = task.change->payloads;
+  if (task.phase() == Phase::kHold) {
+    return task.held->put(task.holder(), frames.empty() ? Payload() : frames.front());
+  }
   const Optimizer optimizer = from_wire(change.optimizer());
+  if (ends_hold(task.phase())) return end_hold(task, optimizer, change.factor(), scratch);
+  if (frames.empty()) return;
+  const std::span<const float> values = frames.front().values;
   if (change.initialises()) {
     initialise(task, static_cast<KeyArray>(change.array()), optimizer.rule, change.step(), values);
   } else {
@@ -213,6 +261,7 @@ void apply_change(ChunkTask& task) {
 
 // All entries of a task get the same values, so those are rounded and coded once.
 void answer(ChunkTask& task, const ChunkScratch& scratch) {
+  if (task.phase() == Phase::kHold) task.squares = task.held->squares(task.holder());
   const ShardKey& key = *task.shard_key;
   const std::uint32_t slot = task.turn.chunk.slot;
   const DType type = task.terms().reply_type;
@@ -247,7 +296,7 @@ void run_task(ChunkTask& task, const ChunkScratch& scratch) {
     task.coded_reply =
         apply_outer_change(*task.change, *task.shard_key, scratch.gradient, scratch.spare);
   } else if (task.part == ChunkTask::Part::kApply) {
-    apply_change(task);
+    apply_change(task, scratch);
   } else if (const RequestTerms& terms = task.terms(); terms.initialises) {
     initialise(task, terms.array, terms.optimizer.rule, terms.step,
                task.entries.front()->request.pushed.values);

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <exception>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "server/log_entry.h"
@@ -32,25 +33,38 @@ struct ChunkTask {
   std::span<RoundEntry* const> entries;  // at least one, except to apply
   Part part = Part::kWhole;
   std::unique_ptr<LogEntry> change;
-  int async_workers = 0;  // zero in sync mode
+  int async_workers = 0;     // zero in sync mode
+  HeldSums* held = nullptr;  // the chunk's
 
   // Results.
-  bool overflowed = false;         // some push was left out, under Optimizer::skips_overflow
+  std::optional<double> squares;   // of the sum that is held
   Payload coded_reply;             // a round's 16-bit frame, if some worker needs one
   std::uint64_t bytes_shared = 0;  // read and written
   std::exception_ptr error;
 
   const RequestTerms& terms() const { return *entries.front()->request.terms; }
   bool is_outer() const { return part == Part::kApply && change->header.change().has_outer(); }
+  Phase phase() const {
+    return part == Part::kApply ? static_cast<Phase>(change->header.change().phase())
+                                : terms().phase;
+  }
+  std::uint32_t holder() const {
+    return part == Part::kApply ? change->header.change().holder()
+                                : HeldSums::holder(async_workers > 0, terms().worker);
+  }
+  // Whether backups must hear of the turn.
+  bool writes() const { return terms().pushes || terms().initialises; }
+  // Its weights or their state, which is what a checkpoint holds.
   bool changes_chunk() const {
-    if (part == Part::kWhole) return terms().pushes || terms().initialises;
-    return part == Part::kApply && !change->payloads.empty();
+    if (part == Part::kDecide || phase() == Phase::kHold || phase() == Phase::kDiscard)
+      return false;
+    return part == Part::kWhole ? writes() : phase() == Phase::kApply || !change->payloads.empty();
   }
 };
 
 // Updates the chunk, and writes it to every target in shared memory. The key has room for the
-// optimizer's state. Throws Error if the pushes disagree on how to update, or if an optimizer that
-// does not skip overflow would get a value that is not finite.
+// optimizer's state. Throws Error if the pushes disagree on how to update, or if their sum is
+// not finite and no step can be skipped for it.
 void run_task(ChunkTask& task, const ChunkScratch& scratch);
 
 // The frame for a request outside any round: a copy of the chunk as it is now.

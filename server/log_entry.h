@@ -22,7 +22,7 @@ inline ChunkId chunk_of(const wire::ChunkChange& change) { return {change.key(),
 // Returns the chunk that the entry changes.
 ChunkId check_change(const LogEntry& entry, std::span<const ShardKey> keys);
 
-void add_count(wire::PushCounts& counts, std::uint32_t rank, std::uint64_t pushes, bool overflowed);
+void add_count(wire::PushCounts& counts, std::uint32_t rank, std::uint64_t pushes);
 
 // Notes whose pushes the chunk has had, in a record of that generation. Appends the requests that
 // waited for the record to `waiting`.

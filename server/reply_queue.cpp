@@ -17,13 +17,13 @@ std::optional<Packet<wire::ToWorker>> ReplyQueue::next(
     answers_.pop();
     const bool frames = answer.words > 0;
     if (reply == nullptr || reply->key() != answer.key || reply->frames() != frames ||
-        reply->overflowed() != answer.overflowed) {
+        reply->squares().empty() == answer.squares.has_value()) {
       reply = packet.header.add_replies();
       reply->set_key(answer.key);
       reply->set_frames(frames);
-      reply->set_overflowed(answer.overflowed);
     }
     reply->add_chunks(answer.chunk);
+    if (answer.squares) reply->add_squares(*answer.squares);
     Payload payload = sending(answer);
     if (frames) packet.payloads.push_back(std::move(payload));
   }

@@ -16,9 +16,9 @@ struct Answer {
   std::uint32_t key = 0;
   std::uint32_t chunk = 0;
   std::uint32_t slot = 0;
-  std::uint32_t words = 0;  // to send as a frame; zero: a bare acknowledgement
-  Payload frame;            // a sync round's; others are read when they leave
-  bool overflowed = false;
+  std::uint32_t words = 0;        // to send as a frame; zero: a bare acknowledgement
+  Payload frame;                  // a sync round's; others are read when they leave
+  std::optional<double> squares;  // of the sum that is held
 };
 
 // The answers for one worker, cut into messages by priority.

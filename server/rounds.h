@@ -8,6 +8,7 @@
 
 #include "common/base/priority_queue.h"
 #include "server/chunk_request.h"
+#include "server/held_sums.h"
 #include "server/staleness.h"
 
 namespace paceline {
@@ -27,7 +28,6 @@ struct RoundEntry {
   Lag lag;
   Stage stage = Stage::kIdle;
   bool in_round = false;
-  bool overflowed = false;  // the last that was applied
 };
 
 // A chunk on this server.
@@ -74,8 +74,10 @@ class Rounds {
   // Forgets every request, and the pushes that have not been applied.
   void forget_requests();
 
-  // How many of the chunk's turns are in the log, and not yet applied.
+  // How many of the chunk's turns that may update it are in the log, and not yet applied.
   int& logged(ChunkId chunk) { return round(chunk).logged; }
+
+  HeldSums& held(ChunkId chunk) { return round(chunk).held; }
 
   // After a change of membership: ends the rounds that have all of `members`.
   void close_complete(int members);
@@ -99,6 +101,7 @@ class Rounds {
     int waiting = 0;                  // workers, with those that others stand in for
     int logged = 0;
     bool pushed = false;
+    HeldSums held;
   };
 
   Round& round(ChunkId chunk) { return keys_[chunk.key][chunk.slot]; }

@@ -117,14 +117,14 @@ void Shard::record(const wire::Request& request, RequestReader& reader) {
     ChunkRequest chunk_request = reader.read(layout_.extent(request.key(), chunk));
     const RoundEntry& entry = rounds_.entry(id, chunk_request.terms->worker);
     if (takes_repeats_ && chunk_request.terms->pushes && request.round() + 1 == entry.applied) {
-      chunk_request.answer_only(entry.overflowed);
+      chunk_request.answer_only();
     }
     const RequestTerms& terms = *chunk_request.terms;
     const bool in_round = sync_ && terms.pushes;
     if (entry.stage != RoundEntry::Stage::kIdle || (in_round && request.round() != entry.pushes)) {
       fail("its request for key '{}' is out of turn", shard_key.name());
     }
-    if (in_round || (terms.pushes && terms.weight > 0)) {
+    if ((in_round && !ends_hold(terms.phase)) || (terms.pushes && terms.weight > 0)) {
       totals_.add_pushes(terms.contributors, rounds_.note_push(id));
     }
     if (rounds_.record(id, std::move(chunk_request), in_round, workers_.members())) {
@@ -163,7 +163,7 @@ std::uint64_t Shard::take_turns(std::uint64_t elements) {
   const std::uint64_t done = batch_.gather(rounds_, keys_, elements);
   for (ChunkTask& task : batch_.tasks()) {
     if (!sync_) measure_staleness(task);
-    if (log_.has_backups() && task.changes_chunk()) task.part = ChunkTask::Part::kDecide;
+    if (log_.has_backups() && task.writes()) task.part = ChunkTask::Part::kDecide;
   }
   batch_.run(snapshots_, keys_);
   for (ChunkTask& task : batch_.tasks()) {
@@ -172,7 +172,7 @@ std::uint64_t Shard::take_turns(std::uint64_t elements) {
       continue;
     }
     totals_.add_shared(task.bytes_shared);
-    ++rounds_.logged(task.turn.chunk);
+    if (task.phase() != Phase::kHold) ++rounds_.logged(task.turn.chunk);
     log_.offer(task.terms().priority, stamped(std::move(*task.change)));
   }
   return done;
@@ -190,7 +190,8 @@ std::uint64_t Shard::apply_committed(std::uint64_t elements) {
   const std::uint64_t done = batch_.gather(log_, rounds_, workers_, keys_, elements);
   for (ChunkTask& task : batch_.tasks()) {
     task.async_workers = async_workers();
-    if (is_primary_ && !task.is_outer()) --rounds_.logged(task.turn.chunk);
+    if (is_primary_ && !task.is_outer() && task.phase() != Phase::kHold)
+      --rounds_.logged(task.turn.chunk);
   }
   batch_.run(snapshots_, keys_);
   for (const ChunkTask& task : batch_.tasks()) {
@@ -257,7 +258,10 @@ void Shard::begin_epoch(bool is_primary) {
 void Shard::measure_staleness(ChunkTask& task) {
   task.async_workers = async_workers();
   const RequestTerms& terms = task.terms();
-  if (!terms.pushes || terms.weight == 0) return;
+  const bool updates = terms.phase == Phase::kApply
+                           ? task.held->has(task.holder())
+                           : terms.phase == Phase::kAtOnce && terms.weight > 0;
+  if (!terms.pushes || !updates) return;
   RoundEntry& entry = *task.entries.front();
   const ChunkId chunk = task.turn.chunk;
   const auto staleness = entry.lag.measure(
@@ -275,14 +279,9 @@ void Shard::queue_answers(const ChunkTask& task) {
   totals_.add_shared(task.bytes_shared);
   for (RoundEntry* entry : task.entries) {
     const RequestTerms& terms = *entry->request.terms;
-    if (terms.pushes) {
-      entry->applied = entry->pushes;
-      entry->overflowed = task.overflowed;
-    }
-    Answer answer{.key = key,
-                  .chunk = task.shard_key->chunk(slot),
-                  .slot = slot,
-                  .overflowed = task.overflowed || entry->request.overflowed};
+    if (terms.pushes) entry->applied = entry->pushes;
+    Answer answer{
+        .key = key, .chunk = task.shard_key->chunk(slot), .slot = slot, .squares = task.squares};
     if (terms.pulls && entry->request.target == nullptr) {
       answer.words =
           static_cast<std::uint32_t>(coded_words(coding_of(terms.reply_type), weights.size()));

@@ -39,10 +39,7 @@ Optimizer spread_momentum(const Optimizer& optimizer, int workers) {
 }
 
 float damping(const Optimizer& optimizer, std::uint64_t staleness, int workers) {
-  // These take values, which must not shrink, and not gradients.
-  if (optimizer.rule == UpdateRule::kAssign || optimizer.rule == UpdateRule::kRunningAverage) {
-    return 1;
-  }
+  if (!takes_gradient(optimizer.rule)) return 1;
   constexpr double kTolerated = 1.5;  // times the mean, so that mere jitter costs nothing
   return static_cast<float>(
       std::min(1.0, kTolerated * workers / static_cast<double>(staleness + 1)));

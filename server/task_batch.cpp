@@ -41,7 +41,9 @@ std::uint64_t TaskBatch::gather(Rounds& rounds, std::span<ShardKey> keys, std::u
     rounds.take(entries_);
     if (entries_.size() == before) continue;
     ShardKey& key = keys[turn.chunk.key];
-    const RequestTerms& terms = add(turn, key, entries_.size() - before).terms();
+    ChunkTask& task = add(turn, key, entries_.size() - before);
+    task.held = &rounds.held(turn.chunk);
+    const RequestTerms& terms = task.terms();
     if (terms.pushes) key.reserve(state_arrays(terms.optimizer));
     if (terms.initialises && terms.array != KeyArray::kValues) key.reserve(2);
   }
@@ -70,6 +72,7 @@ std::uint64_t TaskBatch::gather(ReplicationLog& log, Rounds& rounds, WorkerTable
     ChunkTask& task = add({chunk, waiting > 0 && entries_.back()->in_round}, key, waiting);
     task.part = ChunkTask::Part::kApply;
     task.change = std::move(entry);
+    task.held = &rounds.held(chunk);
   }
   return finish_gathering();
 }

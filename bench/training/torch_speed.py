@@ -19,28 +19,29 @@ from bench.harness.peers import TUNED_MALLOC, peer_python
 from bench.results.rows import Row, times
 
 BATCHES = {"resnet50": 16, "alexnet": 128}
+JOB = "torch_job.py"
 TRANSFER_SHARE = 0.8
 TARGETS = {"workers": times(1), "servers": times(1.08)}  # by the place of the update
 
 
-def train(programs: Path, hosts: Hosts, *arguments: object) -> Any:
-    """`arguments` are those of torch_job.py, after the result's file."""
+def train(programs: Path, hosts: Hosts, job: str, *arguments: object) -> Any:
+    """`arguments` are those of the script `job` in this folder, after the result's file."""
     variables = {"OMP_NUM_THREADS": "1", "PYTHONPATH": programs.parent / "python", **TUNED_MALLOC}
     flags = [word for name, value in variables.items() for word in ("--env", f"{name}:{value}")]
     result = hosts.folder / "result.json"
-    script = [peer_python("torch"), Path(__file__).with_name("torch_job.py"), result, *arguments]
+    script = [peer_python("torch"), Path(__file__).with_name(job), result, *arguments]
     summary_of(launcher(programs, hosts.count, hosts), *flags, *script)
     return json.loads(result.read_text(encoding="utf-8"))
 
 
 def compare(programs: Path, network: str, batch: int, rounds: int) -> Iterator[Row]:
     with make_hosts(2) as hosts:
-        alone = train(programs, hosts, network, batch, 2, "plain")
+        alone = train(programs, hosts, JOB, network, batch, 2, "plain")
         compute = statistics.mean(step["seconds"] for step in alone["plain"])
         mbits = round(8e-6 * alone["bytes"] / (TRANSFER_SHARE * compute))
         for host in (1, 2):
             hosts.shape(host, mbits)
-        steps = alone | train(programs, hosts, network, batch, rounds, "ddp", *TARGETS)
+        steps = alone | train(programs, hosts, JOB, network, batch, rounds, "ddp", *TARGETS)
     print(f"{network}, batch {batch} for each worker, links of {mbits} Mbit/s")
     seconds = {}
     for mode in ("plain", "ddp", *TARGETS):

@@ -12,6 +12,25 @@ namespace {
 
 static_assert(static_cast<int>(Coding::kTwoBit) == wire::TWO_BIT);
 static_assert(static_cast<int>(KeyArray::kUpdates) == wire::Request::UPDATES);
+static_assert(static_cast<int>(Phase::kDiscard) == wire::Request::DISCARD);
+
+void check_phase(const wire::Request& request, bool pushes) {
+  if (!wire::Request::Phase_IsValid(request.phase())) fail("unknown phase of a step");
+  const auto phase = static_cast<Phase>(request.phase());
+  if ((phase != Phase::kAtOnce && !pushes) ||
+      (phase == Phase::kHold && request.kind() != wire::Request::PUSH) ||
+      (ends_hold(phase) && request.weight() > 0)) {
+    fail("a request that does not fit its phase of a step");
+  }
+  if (!std::isfinite(request.factor())) fail("a factor of {}", request.factor());
+}
+
+std::string describe_phase(const RequestTerms& terms) {
+  if (terms.phase == Phase::kAtOnce) return "asks for an update at once";
+  if (terms.phase == Phase::kHold) return "asks to wait for the whole step";
+  if (terms.phase == Phase::kDiscard) return "skips the step";
+  return fmt::format("scales the step's gradients by {}", terms.factor);
+}
 
 void check_codings(const wire::Request& request) {
   const wire::Coding source = request.source().type();
@@ -52,6 +71,7 @@ RequestTerms read_terms(const wire::Request& request, int worker) {
   if (pushes && request.optimizer().rule() == wire::Optimizer::OUTER_STEP) {
     fail("the outer step is only for local steps");
   }
+  check_phase(request, pushes);
   return {.worker = worker,
           .contributors = 1 + static_cast<int>(request.stands_in_for()),
           .priority = request.priority(),
@@ -68,7 +88,10 @@ RequestTerms read_terms(const wire::Request& request, int worker) {
           .reply_type = static_cast<DType>(request.reply_coding()),
           .shared_source = request.has_source(),
           .source_type = static_cast<DType>(request.source().type()),
-          .target_type = static_cast<DType>(request.target().type())};
+          .target_type = static_cast<DType>(request.target().type()),
+          .per_worker = request.per_worker(),
+          .phase = static_cast<Phase>(request.phase()),
+          .factor = request.factor()};
 }
 
 float* locate(const wire::SharedAddress& address, std::uint64_t elements,
@@ -83,10 +106,22 @@ float* locate(const wire::SharedAddress& address, std::uint64_t elements,
 }
 
 void require_agreement(const RequestTerms& first, const RequestTerms& other, std::string_view key) {
-  if (first.optimizer != other.optimizer || first.mean != other.mean) {
+  if (first.phase != other.phase || first.factor != other.factor) {
+    fail(
+        "workers disagree on how to clip or skip step {}, at key '{}'.\n  Worker {} {}, but worker "
+        "{} {}.\n  All must have the same limit on the norm, the same loss scale, and the same "
+        "keys "
+        "in a step.",
+        first.step, key, first.worker, describe_phase(first), other.worker, describe_phase(other));
+  }
+  if (first.optimizer != other.optimizer || first.mean != other.mean ||
+      first.per_worker != other.per_worker) {
     const auto text = [](const RequestTerms& terms) {
       return fmt::format("worker {} asks for the {} with {}", terms.worker,
-                         terms.mean ? "mean" : "sum", describe(terms.optimizer));
+                         terms.mean         ? "mean"
+                         : terms.per_worker ? "sum per worker"
+                                            : "sum",
+                         describe(terms.optimizer));
     };
     fail("workers disagree on how to update key '{}' in step {}.\n  {}, but\n  {}.", key,
          first.step, text(first), text(other));

@@ -19,6 +19,11 @@ class SharedAddress;
 class Request;
 }  // namespace wire
 
+// A push in a step that commits as a whole takes two rounds: kHold, and then one of the last two.
+enum class Phase : std::uint8_t { kAtOnce, kHold, kApply, kDiscard };
+
+constexpr bool ends_hold(Phase phase) { return phase == Phase::kApply || phase == Phase::kDiscard; }
+
 // What all chunks of one worker's request have in common.
 struct RequestTerms {
   int worker = 0;
@@ -39,6 +44,9 @@ struct RequestTerms {
   // Of the chunks in shared memory; see stored_chunk.h.
   DType source_type = DType::kFloat32;
   DType target_type = DType::kFloat32;
+  bool per_worker = false;  // the sum is divided by the round's contributors
+  Phase phase = Phase::kAtOnce;
+  float factor = 0;  // for kApply
 };
 
 // Throws Error for terms that make no sense.

@@ -20,6 +20,11 @@ constexpr bool is_adam(UpdateRule rule) {
   return rule == UpdateRule::kAdam || rule == UpdateRule::kAdamW || rule == UpdateRule::kTorchAdam;
 }
 
+// The other rules take values, which are never clipped or damped.
+constexpr bool takes_gradient(UpdateRule rule) {
+  return rule != UpdateRule::kAssign && rule != UpdateRule::kRunningAverage;
+}
+
 // What a store holds for each element of a key. State that the rule has not used is zero.
 enum class KeyArray : std::uint8_t {
   kValues,
@@ -38,8 +43,8 @@ struct Optimizer {
   float beta2 = 0.999F;
   float epsilon = 1e-8F;
   float rescale = 1;  // MXNet's rescale_grad
-  // For loss scaling. Values that are not finite get weight zero, and the push's ticket says so,
-  // where they would otherwise fail the job.
+  // For loss scaling. A gradient that is not finite skips its whole step, and the step's tickets
+  // say so, where it would otherwise fail the job. See WholeStep.
   bool skips_overflow = false;
   // For async mode, and without effect elsewhere. Servers spread momentum over the updates that a
   // gradient is late by, damp gradients that are later than most, and answer a pushpull with the

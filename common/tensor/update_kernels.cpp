@@ -1,6 +1,7 @@
 #include "common/tensor/update_kernels.h"
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -48,6 +49,17 @@ bool check_finite(std::span<const float> values) {
   int bad = 0;
   for (const float value : values) bad |= static_cast<int>(!std::isfinite(value));
   return bad == 0;
+}
+
+void square_block(std::span<const float> block, std::span<double, kPartialSquares> partials) {
+  std::array<double, kPartialSquares> sums{};
+  const auto add_row = [&](const float* row, std::size_t count) {
+    for (std::size_t i = 0; i < count; ++i) sums[i] += double{row[i]} * row[i];
+  };
+  const std::size_t whole = block.size() - block.size() % kPartialSquares;
+  for (std::size_t i = 0; i < whole; i += kPartialSquares) add_row(&block[i], kPartialSquares);
+  add_row(block.data() + whole, block.size() - whole);
+  std::ranges::copy(sums, partials.begin());
 }
 
 // The compiler vectorises these loops over the shared element rules, once for each target.
@@ -141,6 +153,7 @@ namespace paceline {
 
 HWY_EXPORT(sum_terms);
 HWY_EXPORT(check_finite);
+HWY_EXPORT(square_block);
 HWY_EXPORT(update_arrays);
 HWY_EXPORT(update_arrays_as_torch);
 HWY_EXPORT(extrapolate_arrays);
@@ -152,6 +165,16 @@ bool weighted_sum(std::span<const Term> terms, std::span<float> total) {
 
 bool all_finite(std::span<const float> values) {
   return HWY_DYNAMIC_DISPATCH(check_finite)(values);
+}
+
+void partial_squares(std::span<const float> block, std::span<double, kPartialSquares> partials) {
+  HWY_DYNAMIC_DISPATCH(square_block)(block, partials);
+}
+
+double sum_of_squares(std::span<const float> block) {
+  std::array<double, kPartialSquares> partials{};
+  partial_squares(block, partials);
+  return add_partial_squares(partials);
 }
 
 void apply_update(const UpdateStep& step, const UpdateArrays& arrays) {

@@ -5,6 +5,7 @@
 
 #include <span>
 
+#include "common/tensor/squares.h"
 #include "common/tensor/update_rule.h"
 
 namespace paceline {
@@ -19,6 +20,10 @@ struct Term {
 bool weighted_sum(std::span<const Term> terms, std::span<float> total);
 
 bool all_finite(std::span<const float> values);
+
+// Both are of one block; see squares.h.
+void partial_squares(std::span<const float> block, std::span<double, kPartialSquares> partials);
+double sum_of_squares(std::span<const float> block);
 
 void apply_update(const UpdateStep& step, const UpdateArrays& arrays);
 

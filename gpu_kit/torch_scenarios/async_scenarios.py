@@ -1,6 +1,7 @@
 """Async mode. The workers take turns, so that the result is known."""
 
 import copy
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,14 +12,15 @@ from gpu_kit.torch_scenarios.scenario import scenario
 from paceline.torch import DistributedOptimizer
 
 _STEPS = 5
+_ON_SERVERS = ("servers", "overlap_forward", "local_gradients")
 # Without momentum the servers' replies do not look ahead.
 _OPTIONS: dict[str, Any] = {"lr": 0.1, "weight_decay": 0.05}
 
 
-def _in_turns(run: Run) -> Any:
+def _in_turns(run: Run, limit: float | None = None) -> Any:
     """A worker computes with the weights that followed its own last push."""
     model = perceptron(run.device)
-    optimizer = torch.optim.SGD(model.parameters(), **_OPTIONS)
+    optimizer = run.wrap(torch.optim.SGD(model.parameters(), **_OPTIONS), model, limit)
     copies = [copy.deepcopy(model) for _ in run.ranks]
     for step in range(_STEPS):
         for rank, stale in enumerate(copies):
@@ -31,10 +33,9 @@ def _in_turns(run: Run) -> Any:
     return weights(model)
 
 
-@scenario("servers", "overlap_forward", "local_gradients", reference=_in_turns, store="async")
-def each_async_push_is_an_update(run: WorkerRun) -> Any:
+def _pushing_in_turns(run: WorkerRun, limit: float | None = None) -> Any:
     model = perceptron(run.device)
-    optimizer = run.wrap(torch.optim.SGD(model.parameters(), **_OPTIONS), model)
+    optimizer = run.wrap(torch.optim.SGD(model.parameters(), **_OPTIONS), model, limit)
     for step in range(_STEPS):
         for rank in run.ranks:
             if rank == run.store.rank:
@@ -45,3 +46,13 @@ def each_async_push_is_an_update(run: WorkerRun) -> Any:
     assert isinstance(optimizer, DistributedOptimizer)
     optimizer.synchronize()
     return weights(model)
+
+
+@scenario(*_ON_SERVERS, reference=_in_turns, store="async")
+def each_async_push_is_an_update(run: WorkerRun) -> Any:
+    return _pushing_in_turns(run)
+
+
+@scenario(*_ON_SERVERS, reference=partial(_in_turns, limit=0.05), store="async")
+def each_async_step_is_clipped_by_itself(run: WorkerRun) -> Any:
+    return _pushing_in_turns(run, 0.05)

@@ -2,6 +2,7 @@
 
 from gpu_kit.torch_scenarios import (
     async_scenarios,
+    clipping_scenarios,
     compiled_scenarios,
     exact_scenarios,
     model_scenarios,
@@ -14,6 +15,7 @@ from gpu_kit.torch_scenarios.scenario import Scenario
 _MODULES = (
     exact_scenarios,
     optimizer_scenarios,
+    clipping_scenarios,
     tensor_scenarios,
     model_scenarios,
     stream_scenarios,

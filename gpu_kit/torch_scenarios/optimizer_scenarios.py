@@ -126,7 +126,7 @@ def _scales_of_six_steps(
     return scales
 
 
-@scenario("workers", "local_gradients")
+@scenario()
 def an_overflow_on_one_worker_makes_all_scalers_skip(run: Run) -> Any:
     model = perceptron(run.device)
     optimizer = run.wrap(optim.AdamW(model.parameters(), 0.05, eps=0.01, fused=True), model)
@@ -141,7 +141,7 @@ def an_overflow_on_one_worker_makes_all_scalers_skip(run: Run) -> Any:
     return weights(model)
 
 
-@scenario("workers", "local_gradients", tolerance=2e-3)
+@scenario(tolerance=2e-3)
 def gradscaler_backs_off_when_float16_overflows_on_one_worker(run: Run) -> Any:
     model = perceptron(run.device)
     optimizer = run.wrap(sgd(model.parameters()), model)

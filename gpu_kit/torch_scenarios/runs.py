@@ -4,6 +4,7 @@ import contextlib
 import copy
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
+from typing import Any
 
 import torch
 from torch import nn
@@ -26,11 +27,23 @@ class Run:
         self.mode = mode
         self.device = device
         self._models: list[nn.Module] = []
+        self._norms: dict[Optimizer, torch.Tensor] = {}
         torch.manual_seed(0)
 
-    def wrap(self, optimizer: Optimizer, model: nn.Module) -> Optimizer:
+    def wrap(
+        self, optimizer: Optimizer, model: nn.Module, max_grad_norm: float | None = None
+    ) -> Optimizer:
         self._models.append(model)
+        if max_grad_norm is not None:
+            optimizer.register_step_pre_hook(lambda *_: self._clip(optimizer, max_grad_norm))
         return optimizer
+
+    def grad_norm(self, optimizer: Optimizer) -> Any:
+        return self._norms.get(optimizer)
+
+    def _clip(self, optimizer: Optimizer, limit: float) -> None:
+        parameters = [each for group in optimizer.param_groups for each in group["params"]]
+        self._norms[optimizer] = nn.utils.clip_grad_norm_(parameters, limit).double()
 
     def no_sync(self, optimizer: Optimizer) -> AbstractContextManager[None]:
         return contextlib.nullcontext()
@@ -84,10 +97,16 @@ class WorkerRun(Run):
         self.notes: list[str] = []  # for the scenario's row
         torch.manual_seed(store.rank)
 
-    def wrap(self, optimizer: Optimizer, model: nn.Module) -> Optimizer:
-        options = MODES[self.mode]
+    def wrap(
+        self, optimizer: Optimizer, model: nn.Module, max_grad_norm: float | None = None
+    ) -> Optimizer:
+        options = {**MODES[self.mode], "max_grad_norm": max_grad_norm}
         self.opened.append(DistributedOptimizer(optimizer, model, store=self.store, **options))
         return self.opened[-1]
+
+    def grad_norm(self, optimizer: Optimizer) -> Any:
+        assert isinstance(optimizer, DistributedOptimizer)
+        return optimizer.grad_norm
 
     def no_sync(self, optimizer: Optimizer) -> AbstractContextManager[None]:
         assert isinstance(optimizer, DistributedOptimizer)

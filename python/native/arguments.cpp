@@ -45,19 +45,24 @@ struct PushFields {
   py::handle reduction = PyUnicode_InternFromString("reduction");
   py::handle optimizer = PyUnicode_InternFromString("optimizer");
   py::handle step = PyUnicode_InternFromString("step");
+  py::handle whole_step = PyUnicode_InternFromString("whole_step");
 };
+
+Reduction reduction_named(const std::string& name) {
+  if (name == "sum") return Reduction::kSum;
+  if (name == "mean") return Reduction::kMean;
+  if (name == "per_worker") return Reduction::kPerWorker;
+  fail<UsageError>("there is no reduction '{}'. Choose sum, mean or per_worker.", name);
+}
 
 PushOptions read_options(py::handle push, const PushFields& fields,
                          const std::optional<Optimizer>& optimizer) {
-  const auto reduction = field<std::string>(push, fields.reduction);
-  if (reduction != "sum" && reduction != "mean") {
-    fail<UsageError>("there is no reduction '{}'. Choose sum or mean.", reduction);
-  }
   return {.priority = field<int>(push, fields.priority),
           .weight = field<double>(push, fields.weight),
-          .reduction = reduction == "mean" ? Reduction::kMean : Reduction::kSum,
+          .reduction = reduction_named(field<std::string>(push, fields.reduction)),
           .optimizer = optimizer,
-          .step = field<std::optional<std::uint64_t>>(push, fields.step)};
+          .step = field<std::optional<std::uint64_t>>(push, fields.step),
+          .whole_step = field<std::optional<WholeStep>>(push, fields.whole_step)};
 }
 
 std::string value_of(const Key& key) { return fmt::format("the value for key '{}'", key.name()); }

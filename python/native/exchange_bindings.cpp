@@ -35,6 +35,9 @@ void bind_exchange(py::module_& module, StoreClass& store) {
             return self.session->wait(self.ticket, Seconds(timeout));
           },
           py::arg("timeout") = 0.0);
+  py::class_<WholeStep>(module, "WholeStep", py::module_local())
+      .def(py::init<>())
+      .def_property_readonly("norm", &WholeStep::norm);
   py::class_<Block>(module, "Block", py::module_local(), py::buffer_protocol())
       .def_buffer([](const Block& self) {
         return py::buffer_info(self.floats.data(), std::ssize(self.floats));
@@ -43,13 +46,15 @@ void bind_exchange(py::module_& module, StoreClass& store) {
   store.def("allocate", &allocate);
   store.def("init", &Session::init);
   store.def("broadcast", &Session::broadcast);
-  store.def("set_optimizer", [](const Session& self, py::handle optimizer) {
-    self.store().set_optimizer(read_optimizer(optimizer));
-  });
+  store.def("set_optimizer", &Session::set_optimizer);
   store.def("set_gradient_compression", [](const Session& self, std::string type, float threshold) {
     self.store().set_gradient_compression({std::move(type), threshold});
   });
   store.def("exchange", &Session::exchange);
+  store.def("commit", [](Session& self, const WholeStep& step, std::optional<double> max_norm,
+                         float unscale, bool discards) {
+    return self.commit(step, {max_norm, unscale, discards});
+  });
   store.def("push_copies", &Session::push_copies);
   store.def("pull", &Session::pull);
   store.def("inspect", &Session::inspect);

@@ -60,6 +60,11 @@ Session::~Session() {
   }
   // Outputs are still due, and the tensors must outlive their use.
   without_gil([&] {
+    try {
+      for (const WholeStep& step : open_steps_) store_->commit(step, {.discards = true});
+    } catch (const std::exception&) {
+      // The store is closed or has failed, which has ended every step.
+    }
     for (const Held& held : held_) {
       while (!held.ticket.done(Seconds(1))) continue;
     }
@@ -86,6 +91,7 @@ std::unique_ptr<Arguments> Session::new_arguments() const {
 }
 
 void Session::declare(std::vector<KeyInit> keys, std::unique_ptr<Arguments> arguments) {
+  for (const KeyInit& key : keys) skips_overflow_ |= key.optimizer && key.optimizer->skips_overflow;
   try {
     run([keys = std::move(keys)](KVStore& store) { store.init(keys); }, "init");
   } catch (const py::error_already_set&) {
@@ -125,7 +131,7 @@ void Session::await_room(const std::string& key) {
     const auto found = unfinished_.find(key);
     if (found == unfinished_.end()) return;
     std::deque<Ticket>& tickets = found->second;
-    while (!tickets.empty() && tickets.front().done()) tickets.pop_front();
+    while (!tickets.empty() && tickets.front().has_ended()) tickets.pop_front();
     if (tickets.size() < kMostCallsPerKey) return;
     wait(Ticket(tickets.front()));
   }
@@ -151,13 +157,33 @@ SessionTicket Session::hold(Ticket ticket, std::unique_ptr<Arguments> arguments)
 SessionTicket Session::push(const py::iterable& pushes, bool copies) {
   auto arguments = new_arguments();
   std::vector<PushPull> bucket = arguments->read_pushes(pushes, copies);
-  return submit(std::move(bucket), std::move(arguments),
-                [&](auto all) { return store_->pushpull(std::move(all)); });
+  const std::optional<WholeStep> step =
+      bucket.empty() ? std::nullopt : bucket.front().options.whole_step;
+  SessionTicket pushed = submit(std::move(bucket), std::move(arguments),
+                                [&](auto all) { return store_->pushpull(std::move(all)); });
+  if (step && !step->committed() && std::ranges::count(open_steps_, *step) == 0) {
+    open_steps_.push_back(*step);
+  }
+  return pushed;
+}
+
+SessionTicket Session::commit(const WholeStep& step, const CommitOptions& options) {
+  KVStore& kv = store();
+  Ticket ticket;
+  without_gil([&] { ticket = kv.commit(step, options); });
+  std::erase(open_steps_, step);
+  return {shared_from_this(), std::move(ticket)};
+}
+
+void Session::set_optimizer(py::handle optimizer) {
+  const Optimizer rule = read_optimizer(optimizer);
+  store().set_optimizer(rule);
+  skips_overflow_ |= rule.skips_overflow;
 }
 
 void Session::push_copies(const py::iterable& pushes) {
-  // With no other worker to wait for, waiting is cheaper than a copy.
-  const bool copies = store().num_servers() > 0;
+  // With no other worker to wait for, waiting is cheaper than a copy. But it would end a step.
+  const bool copies = store().num_servers() > 0 || skips_overflow_;
   const SessionTicket pushed = push(pushes, copies);
   if (!copies) pushed.wait();
 }
@@ -264,7 +290,7 @@ bool Session::wait(const Ticket& ticket, Seconds limit) {
 
 void Session::release_finished() {
   const auto finished = std::partition(held_.begin(), held_.end(),
-                                       [](const Held& held) { return !held.ticket.done(); });
+                                       [](const Held& held) { return !held.ticket.has_ended(); });
   // A tensor's end may run any Python code, also calls of this session, so it comes last.
   const std::vector<Held> released(std::make_move_iterator(finished),
                                    std::make_move_iterator(held_.end()));

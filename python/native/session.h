@@ -68,6 +68,8 @@ class Session : public std::enable_shared_from_this<Session> {
   void init(const py::iterable& keys);
   void broadcast(const py::iterable& keys, const py::iterable& pulls, int priority);
   SessionTicket exchange(const py::iterable& pushes) { return push(pushes, false); }
+  SessionTicket commit(const WholeStep& step, const CommitOptions& options);
+  void set_optimizer(py::handle optimizer);
   void push_copies(const py::iterable& pushes);
   SessionTicket pull(const py::iterable& pulls, int priority);
   SessionTicket inspect(py::handle name, const std::string& array, py::handle out);
@@ -109,6 +111,8 @@ class Session : public std::enable_shared_from_this<Session> {
   std::shared_ptr<KVStore> store_;
   pid_t process_;
   bool bounds_staleness_ = false;
+  bool skips_overflow_ = false;  // an optimizer of the store or of a key has
+  std::vector<WholeStep> open_steps_;
   std::vector<Held> held_;
   std::size_t held_after_release_ = 0;
   std::unordered_map<std::string, std::deque<Ticket>> unfinished_;  // by key, the oldest first

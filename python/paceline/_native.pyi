@@ -50,10 +50,18 @@ class Ticket:
         """Returns once the outputs hold the new values, for the host and for every stream."""
 
     def overflowed(self) -> bool:
-        """Waits, and tells whether any worker's values were left out under `skips_overflow`."""
+        """Waits, and tells whether the call's whole step was skipped, as after an overflow."""
 
     def done(self, timeout: float = 0.0) -> bool:
         """Whether `wait` would return or raise within `timeout` seconds."""
+
+class WholeStep:
+    """Pushes that are applied together, with one factor, or not at all. See `KVStore.commit`."""
+
+    def __init__(self) -> None: ...
+    @property
+    def norm(self) -> float:
+        """Of its gradients, after unscaling and before clipping, once its commit is done."""
 
 class Balancer:
     """That of worker/kvstore/position, with the clock and the reports of a store."""
@@ -146,6 +154,9 @@ class Store:
     def set_optimizer(self, optimizer: Optimizer) -> None: ...
     def set_gradient_compression(self, type: str, threshold: float) -> None: ...
     def exchange(self, calls: Sequence[PushPull]) -> Ticket: ...
+    def commit(
+        self, step: WholeStep, max_norm: float | None, unscale: float, discard: bool
+    ) -> Ticket: ...
     def push_copies(self, calls: Sequence[PushPull]) -> None: ...
     def pull(self, outs: Sequence[tuple[Key, Tensor]], priority: int) -> Ticket: ...
     def inspect(self, key: Key, array: str, out: Tensor) -> Ticket: ...

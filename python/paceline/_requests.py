@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal, TypeAlias
 
-from paceline._native import UsageError
+from paceline._native import UsageError, WholeStep
 
 # An integer is the same key as its decimal string.
 Key: TypeAlias = str | int
@@ -17,7 +17,7 @@ Tensor: TypeAlias = Any
 Rule: TypeAlias = Literal["assign", "sgd", "nag", "adam", "torch_adam", "adamw", "running_average"]
 # What the store holds for each element: w, m, v, and the number of updates that made them.
 KeyArray: TypeAlias = Literal["values", "first_moment", "second_moment", "updates"]
-Reduction: TypeAlias = Literal["sum", "mean"]
+Reduction: TypeAlias = Literal["sum", "mean", "per_worker"]
 ReduceOp: TypeAlias = Literal["sum", "min", "max"]
 Wait: TypeAlias = Literal["input", "copies", "exchange", "peers"]
 
@@ -57,9 +57,9 @@ class Optimizer:
     beta2: float = 0.999
     epsilon: float = 1e-8
     rescale: float = 1.0  # MXNet's rescale_grad
-    # For loss scaling. Values that are not finite are left out, and `Ticket.overflowed` says so,
-    # where they would otherwise fail the job. Under "assign" such values always pass, and this lets
-    # those that are too large for float16 on the wire become infinite.
+    # For loss scaling. A gradient that is not finite skips its whole step, and `Ticket.overflowed`
+    # says so, where it would otherwise fail the job. See `KVStore.commit`. Under "assign" such
+    # values always pass, and this lets those too large for float16 on the wire become infinite.
     skips_overflow: bool = False
     compensates_staleness: bool = False  # in async mode
     rounds_as_torch: bool = False  # round at the points where PyTorch does on a CPU
@@ -100,9 +100,11 @@ class PushPull:
     out: Tensor | list[Tensor] | None = None  # may be the value itself; None: only push
     priority: int = 0  # larger goes first
     weight: float = 1.0  # zero takes part in the round without values
-    reduction: Reduction = "sum"  # "mean" divides by the sum of the workers' weights
+    # "mean" divides by the sum of the workers' weights, and "per_worker" by their number.
+    reduction: Reduction = "sum"
     optimizer: Optimizer | None = None  # for this push, in place of the key's or the store's
     step: int | None = None  # for messages; None: the number of earlier pushes
+    whole_step: WholeStep | None = None  # the push takes effect only when that is committed
 
 
 @dataclass(frozen=True, slots=True)

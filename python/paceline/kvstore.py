@@ -21,7 +21,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paceline import _membership, _mxnet, _native, _process_exit
-from paceline._native import CannotResume, Error, JobOver, JobStopped, RootLost, Ticket, UsageError
+from paceline._native import (
+    CannotResume,
+    Error,
+    JobOver,
+    JobStopped,
+    RootLost,
+    Ticket,
+    UsageError,
+    WholeStep,
+)
 from paceline._recovery import Recovery
 from paceline._reports import Reports
 from paceline._requests import (
@@ -64,6 +73,7 @@ __all__ = [
     "Ticket",
     "UsageError",
     "Wait",
+    "WholeStep",
     "create",
     "current",
 ]
@@ -87,6 +97,7 @@ class KVStore(Reports, Recovery):
         if os.environ.get("PACELINE_LOCAL_STEPS"):
             self._unused_option = "--local-steps"
         self._process = os.getpid()
+        self._compresses = False
         self._before_close: list[Callable[[], object]] = []
 
     @property
@@ -176,7 +187,14 @@ class KVStore(Reports, Recovery):
 
     def set_gradient_compression(self, compression_params: Mapping[str, Any]) -> None:
         """Such as {"type": "2bit", "threshold": 0.5}, for later pushes. All workers must agree."""
-        self._store.set_gradient_compression(*_mxnet.compression(compression_params))
+        kind, threshold = _mxnet.compression(compression_params)
+        self._store.set_gradient_compression(kind, threshold)
+        self._compresses = kind != "none"
+
+    @property
+    def compresses(self) -> bool:
+        """Whether `set_gradient_compression` has turned that on."""
+        return self._compresses
 
     @staticmethod
     def is_capable(capability: str) -> bool:
@@ -220,6 +238,27 @@ class KVStore(Reports, Recovery):
         """
         self._require_plain_steps()
         return self._store.exchange([bucket] if isinstance(bucket, PushPull) else bucket)
+
+    def commit(
+        self,
+        step: WholeStep,
+        *,
+        max_norm: float | None = None,
+        unscale: float = 1.0,
+        discard: bool = False,
+    ) -> Ticket:
+        """Ends a step, whose pushes are then applied together, or else all skipped.
+
+        Its gradients are multiplied by `unscale`, and then clipped to a norm of `max_norm`. It is
+        skipped after an overflow under `skips_overflow`, and with `discard`. In sync mode all
+        workers give it the same keys and arguments. Its pushes cannot be waited for before this
+        call. The ticket is done once `step.norm` is known, ahead of the new weights.
+
+        Pushes under `skips_overflow` that name no step form one by themselves. It ends when the
+        script waits for any of them or asks whether one is done, pushes one of its keys again, or
+        calls `wait_all` or `barrier`. So start all of a step's pushes before the first wait.
+        """
+        return self._store.commit(step, max_norm, unscale, discard)
 
     def fetch(self, key: Key | Sequence[Key], out: Tensor, priority: int = 0) -> Ticket:
         """Starts a `pull`. Until the ticket is done, `out` must stay untouched."""

@@ -122,7 +122,7 @@ void OuterRounds::close(ChunkId chunk, Round& round) {
   double total = 0;
   for (const auto& [rank, push] : round.open) total += push.weight;
   for (auto& [rank, push] : round.open) {
-    add_count(*change.mutable_counts(), rank, push.number, false);
+    add_count(*change.mutable_counts(), rank, push.number);
     if (push.weight == 0) continue;
     outer.set_fraction(std::max(outer.fraction(), push.fraction));
     outer.add_shares(static_cast<float>(push.weight / total));

@@ -88,6 +88,27 @@ def test_an_overflow_is_skipped_and_told(kv: KVStore) -> None:
     assert pulled(kv, "w") == [0.5] * 4
 
 
+def test_an_overflow_in_a_later_key_skips_the_earlier_ones(kv: KVStore) -> None:
+    kv.init("later", full(1))
+    kv.set_optimizer(Optimizer(learning_rate=1, skips_overflow=True))
+    for gradient, expected in (np.nan, 1), (1, 0):
+        kv.push("w", full(1))
+        kv.push("later", full(gradient))
+        assert pulled(kv, "w") == pulled(kv, "later") == [expected] * 4
+
+
+def test_a_whole_step_is_unscaled_and_clipped(kv: KVStore) -> None:
+    kv.set_optimizer(Optimizer(learning_rate=1))
+    step, out = kvstore.WholeStep(), full(9)
+    pushed = kv.exchange(PushPull("w", full(40), out, reduction="per_worker", whole_step=step))
+    with pytest.raises(Error, match="Commit the step"):
+        pushed.wait()
+    assert not kv.commit(step, max_norm=1, unscale=0.25).overflowed()
+    pushed.wait()
+    assert (step.norm, list(out)) == (20, pytest.approx([0.5] * 4))
+    kv.exchange(PushPull("w", full(1), whole_step=kvstore.WholeStep()))  # the close must not hang
+
+
 def test_mxnets_optimizers_are_read_by_their_attributes(kv: KVStore) -> None:
     common = dict.fromkeys(("clip_gradient", "lr_scheduler", "lr_mult", "wd_mult", "param_dict"))
     common |= {"__module__": "mxnet.optimizer.optimizer", "begin_num_update": 0}

@@ -14,6 +14,7 @@
 #include "common/base/random.h"
 #include "server/shard.h"
 #include "tests/support/messages.h"
+#include "tests/support/whole_steps.h"
 #include "worker/kvstore/exchange/client.h"
 
 namespace paceline::test {
@@ -59,6 +60,7 @@ class CoreCluster {
     std::shared_ptr<Floats> memory;  // all keys, one after another
     Floats residual;
     std::vector<wire::Reply> replies;
+    std::unique_ptr<WholeSteps> steps;
   };
 
   explicit CoreCluster(ClusterShape shape) : shape_(std::move(shape)) {
@@ -91,6 +93,19 @@ class CoreCluster {
     for (request.key = 0; request.key < shape_.sizes.size(); ++request.key) start(rank, request);
   }
 
+  // The same for all keys, as one whole step.
+  void start_whole_step(int rank, KeyRequest request, const CommitOptions& options = {}) {
+    WholeSteps& steps = *workers.at(rank).steps;
+    for (request.key = 0; request.key < shape_.sizes.size(); ++request.key) {
+      float* data = values(rank, request.key).data();
+      const SharedAddress address{0, starts_[request.key] * sizeof(float)};
+      steps.push(request, {.source = {data, address}, .target = {data, address}},
+                 shape_.sizes[request.key]);
+    }
+    steps.commit(options);
+  }
+  const StepFate& fate(int rank) { return workers.at(rank).steps->fates.back(); }
+
   // Each returns whether there was a message.
   bool deliver_one(int rank, int server) {
     auto request = workers.at(rank).client.next_request(server);
@@ -101,7 +116,8 @@ class CoreCluster {
     const auto reply = shards[server].next_reply(rank);
     if (!reply) return false;
     Worker& worker = workers.at(rank);
-    worker.client.receive(server, *reply);
+    for (const SliceId slice : worker.client.receive(server, *reply))
+      worker.steps->on_finished(slice);
     for (const wire::Reply& part : reply->header.replies()) worker.replies.push_back(part);
     return true;
   }
@@ -176,6 +192,8 @@ class CoreCluster {
                                                .memory = std::make_shared<Floats>(starts_.back()),
                                                .residual = Floats(starts_.back())})
                          .first->second;
+    worker.steps = std::make_unique<WholeSteps>(
+        [&worker](const Transfer& transfer) { worker.client.start(transfer); });
     worker.client.declare(declaration(shape_.sizes, shape_.servers));
     for (int server = 0; shape_.shared && server < shape_.servers; ++server) {
       wire::Attachment attachment;

@@ -207,15 +207,29 @@ TEST_CASE("all survivors hear of a lost worker's overflow or none does") {
   CoreCluster cluster({.workers = 3, .sizes = {4}});
   cluster.memory(1)[0] = INFINITY;
   for (int rank = 0; rank < 3; ++rank) {
-    cluster.start(rank, push_pull({.skips_overflow = true}));
+    cluster.start_whole_step(rank, push_pull({.skips_overflow = true}));
     cluster.deliver(rank);
   }
   if (served) cluster.shards[0].work(~0ULL);
   cluster.answer_one(0, 0);
   cluster.drop(1);
   cluster.settle();
-  for (const int rank : {0, 2})
-    CHECK(cluster.workers.at(rank).replies.at(0).overflowed() == served);
+  for (const int rank : {0, 2}) CHECK(cluster.fate(rank).skipped == served);
+}
+
+TEST_CASE("a sum per worker counts the survivors and among them one without a gradient") {
+  CoreCluster cluster({.workers = 4, .sizes = {1}});
+  for (int rank = 0; rank < 4; ++rank) {
+    cluster.memory(rank)[0] = 6;
+    KeyRequest request = push_pull({.learning_rate = 1});
+    request.per_worker = true;
+    request.weight = rank == 0 ? 0 : 1;
+    if (rank != 3) cluster.start(rank, request);
+  }
+  cluster.settle();
+  cluster.drop(3);
+  cluster.settle();
+  CHECK(cluster.memory(0)[0] == -4);
 }
 
 TEST_CASE("a worker that was given up cannot touch the weights even when its rank is in use") {

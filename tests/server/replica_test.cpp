@@ -20,7 +20,7 @@ class BackedUpShard {
     Client client;
     CollectiveClient collectives{1, true};
     Floats memory = Floats(kSize);
-    std::shared_ptr<std::atomic<bool>> overflowed = std::make_shared<std::atomic<bool>>();
+    std::shared_ptr<double[]> squares{new double[1]()};
   };
 
   explicit BackedUpShard(wire::Mode mode = wire::SYNC) {
@@ -50,7 +50,7 @@ class BackedUpShard {
     worker.client.start({request,
                          {.source = {array.data, array.address, stored},
                           .target = array,
-                          .overflowed = worker.overflowed}});
+                          .squares = worker.squares}});
   }
 
   void send_requests(int rank) {
@@ -170,14 +170,12 @@ TEST_CASE("a primary that was given up gets no answer from its backup and change
   CHECK(job.workers[1].memory == all(-4));
 }
 
-TEST_CASE(
-    "a push that was applied is answered again with its overflow, after any number of losses") {
+TEST_CASE("a held sum is answered again with its squares and applied after any number of losses") {
   BackedUpShard job;
   job.settle();
-  Optimizer skipping = kPlainDescent;
-  skipping.skips_overflow = true;
-  job.start(0, 3, push_pull(skipping));
-  job.start(1, std::numeric_limits<float>::infinity(), push_pull(skipping));
+  KeyRequest request{
+      .kind = wire::Request::PUSH, .optimizer = kPlainDescent, .phase = Phase::kHold};
+  for (const int rank : {0, 1}) job.start(rank, 3, request);
   for (const int rank : {0, 1}) job.send_requests(rank);
   job.send_log();
   job.send_replies(0);
@@ -185,10 +183,15 @@ TEST_CASE(
     job.fail_over();
     job.send_log();
   }
-  REQUIRE_FALSE(*job.workers[1].overflowed);
+  REQUIRE(job.workers[1].squares[0] == 0);
   job.settle();
-  CHECK(job.workers[1].client.in_flight() == 0);
-  CHECK(*job.workers[1].overflowed);
+  CHECK(job.workers[1].squares[0] == 36 * BackedUpShard::kSize);
+  request = push_pull(kPlainDescent);
+  request.weight = 0;
+  request.phase = Phase::kApply;
+  request.factor = 0.5F;
+  for (const int rank : {0, 1}) job.start(rank, 9, request);
+  job.settle();
   CHECK(job.workers[1].memory == all(-3));
 }
 

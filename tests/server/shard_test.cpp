@@ -33,14 +33,10 @@ struct Rig {
     deliver(0);
   }
 
-  void start(int rank, float value, const KeyRequest& request,
-             std::shared_ptr<std::atomic<bool>> overflowed = nullptr) {
+  void start(int rank, float value, const KeyRequest& request) {
     Floats& buffer = buffers[rank][request.key];
     std::ranges::fill(buffer, value);
-    clients[rank].start({request,
-                         {.source = {buffer.data()},
-                          .target = {buffer.data()},
-                          .overflowed = std::move(overflowed)}});
+    clients[rank].start({request, {.source = {buffer.data()}, .target = {buffer.data()}}});
   }
 
   void deliver(int rank) {
@@ -77,29 +73,6 @@ TEST_CASE("a round is the weighted sum or mean and weight zero changes nothing")
   CHECK(rig.round({{9, 0}, {9, 0}, {9, 0}}, kHalfMomentum, true) == 2);
   CHECK(rig.round({{1, 1}, {1, 1}, {1, 1}}, {.learning_rate = 1, .rescale = -2}) == 8);
   CHECK(rig.shard.pending() == 0);
-}
-
-TEST_CASE("under loss scaling a chunk that overflows gets weight zero and every worker is told") {
-  Rig rig(3, {kChunkElements + 5});
-  const auto round = [&](const std::vector<int>& spoiled) {
-    std::vector<std::shared_ptr<std::atomic<bool>>> told;
-    for (int rank = 0; rank < 3; ++rank) {
-      rig.start(rank, static_cast<float>(8 << rank),
-                {.kind = wire::Request::PUSH_PULL,
-                 .weight = rank == 0 ? 2.0 : 1.0,
-                 .mean = true,
-                 .optimizer = {.learning_rate = 1, .rescale = 0.125F, .skips_overflow = true}},
-                told.emplace_back(std::make_shared<std::atomic<bool>>()));
-    }
-    for (const int rank : spoiled) rig.buffers[rank][0].back() = rank == 0 ? NAN : -INFINITY;
-    rig.settle();
-    for (const auto& flag : told) CHECK(*flag == !spoiled.empty());
-    return Floats{rig.buffers[1][0].front(), rig.buffers[1][0].back()};
-  };
-  CHECK(round({}) == Floats{-2, -2});
-  CHECK(round({0}) == Floats{-4, -5});
-  CHECK(round({0, 1, 2}) == Floats{-6, -5});
-  CHECK(round({}) == Floats{-8, -7});
 }
 
 TEST_CASE("momentum lasts through a change of rate and restarts with another rule") {

@@ -120,15 +120,47 @@ TEST_CASE("a value too large for float16 is named and never sent as infinity") {
   const auto push = [&](float value, const KeyRequest& request) {
     CoreCluster cluster({.sizes = {4}, .shared = shared});
     cluster.memory(0)[1] = value;
-    cluster.start(0, request);
-    cluster.settle();
-    return cluster.workers.at(0).replies.at(0).overflowed();
+    cluster.start_whole_step(0, request);
+    for (int round = 0; round < 2; ++round) cluster.settle();
+    return cluster.fate(0).skipped;
   };
   CHECK_THROWS_WITH(push(1e5F, push_pull_mean(kMomentum, DType::kFloat16)),
                     Says("worker 0's gradient for key 'key0'") && Says("float16"));
   CHECK_THROWS_WITH(push(6e4F, push_pull_mean({.learning_rate = 2}, DType::kFloat16)),
                     Says("key 'key0'") && Says("float16"));
   CHECK(push(1e5F, push_pull_mean({.skips_overflow = true}, DType::kFloat16)));
+}
+
+TEST_CASE("a clipped step has the same bits for any servers and threads and transport") {
+  const auto clipped = [](int servers, int threads, bool shared) {
+    CoreCluster cluster({.workers = 2,
+                         .servers = servers,
+                         .sizes = {7, 21 * kChunkElements + 5, 900},
+                         .threads = threads,
+                         .shared = shared});
+    for (const int rank : {0, 1}) {
+      Floats& memory = cluster.memory(rank);
+      std::ranges::copy(test::random_floats(memory.size(), rank), memory.begin());
+      cluster.start_whole_step(rank, test::push_pull(kMomentum), {.max_norm = 1});
+    }
+    for (int round = 0; round < 2; ++round) cluster.settle();
+    CHECK(cluster.fate(0).factor < 0.01);
+    return std::pair(cluster.fate(1).norm, cluster.memory(0));
+  };
+  const auto simplest = clipped(1, 1, false);
+  CHECK((clipped(3, 1, true) == simplest));
+  CHECK((clipped(2, 4, false) == simplest));
+}
+
+TEST_CASE("workers that clip a step differently are named before any weight changes") {
+  CoreCluster cluster({.workers = 2, .sizes = {4}});
+  for (const int rank : {0, 1}) {
+    cluster.memory(rank)[0] = 4;
+    cluster.start_whole_step(rank, test::push_pull(kMomentum), {.max_norm = 2.0 + rank * 9});
+  }
+  cluster.settle();
+  CHECK_THROWS_WITH(cluster.settle(), Says("clip or skip step 0") &&
+                                          Says("worker 1 scales the step's gradients by 1."));
 }
 
 TEST_CASE("a sum that float16 cannot carry is an error unless the loss is scaled") {

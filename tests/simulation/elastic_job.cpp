@@ -30,6 +30,7 @@ class ElasticSimulation final : public SimulationWithServers {
         s_(scenario),
         metrics_(s_.workers, s_.mode) {
     outcome_.uses.assign(kKeys, std::vector<int>(s_.samples));
+    outcome_.saved.assign(kKeys, std::vector<float>(s_.samples));
     for (int rank = 0; rank < s_.servers; ++rank) start_server(rank);
     for (int rank = 0; rank < s_.workers; ++rank) add_worker(rank);
   }
@@ -77,6 +78,7 @@ class ElasticSimulation final : public SimulationWithServers {
     if (message.has_validation()) metrics_.add(message.validation());
     outcome_.most_staleness = std::max(outcome_.most_staleness, message.shard().most_staleness());
     if (!message.has_weights()) return;
+    std::ranges::copy(packet.payloads[0].values, outcome_.saved[message.weights().key()].begin());
     std::ranges::transform(packet.payloads[0].values,
                            outcome_.uses[message.weights().key()].begin(),
                            [](float value) { return static_cast<int>(-value); });
@@ -209,6 +211,10 @@ class ElasticSimulation final : public SimulationWithServers {
     for (const Worker& worker : workers_) {
       const ElasticWorker& program = *worker.program;
       outcome_.short_sums += program.short_sums;
+      if (!worker.given_up) {
+        outcome_.broken_steps += program.broken_steps;
+        for (const auto& [step, norm] : program.norms) outcome_.norms[step].insert(norm);
+      }
       if (program.left && !worker.woken) {
         outcome_.last_weights.push_back(program.memory);
         outcome_.last_steps.push_back(program.terms.step());

@@ -15,6 +15,7 @@ namespace paceline::test {
 
 inline constexpr int kKeys = 3;
 inline constexpr int kValidationSamples = 101;
+inline constexpr int kSpoiledSample = 10;  // in whole steps, its gradient of one key overflows
 
 struct Event {
   enum class Kind : std::uint8_t { kKill, kFreeze, kJoin, kStop, kSigterm };
@@ -72,6 +73,7 @@ struct ElasticScenario {
   bool backups = false;
   std::vector<ServerEvent> server_events;  // with ticks that count as the events' do
   Resets resets;                           // whose tick counts as the events' do
+  std::optional<double> max_norm;          // if set, steps commit as a whole
 };
 
 struct ElasticOutcome {
@@ -80,9 +82,12 @@ struct ElasticOutcome {
   std::string error;
   std::vector<std::vector<int>> uses;  // by key and sample, from the saved weights
   std::set<int> unfinished;            // samples that a lost worker had pushed and not reported
-  std::vector<std::vector<float>> last_weights;  // of each worker that left by itself
-  std::vector<std::uint64_t> last_steps;         // in their last terms
-  std::uint64_t samples = 0;                     // by the job's metrics
+  std::vector<std::vector<float>> last_weights;     // of each worker that left by itself
+  std::vector<std::uint64_t> last_steps;            // in their last terms
+  std::uint64_t samples = 0;                        // by the job's metrics
+  std::vector<std::vector<float>> saved;            // by key
+  std::map<std::uint64_t, std::set<double>> norms;  // of each whole step, as the survivors found it
+  int broken_steps = 0;  // whose effect on the weights was not what their fate says
   std::uint64_t validated = 0;
   std::uint64_t most_staleness = 0;
   int lost = 0;

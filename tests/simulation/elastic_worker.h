@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
 #include <functional>
 #include <map>
@@ -11,6 +12,7 @@
 #include "tests/simulation/collective_script.h"
 #include "tests/simulation/elastic_job.h"
 #include "tests/support/messages.h"
+#include "tests/support/whole_steps.h"
 #include "worker/kvstore/control/step_gate.h"
 #include "worker/kvstore/exchange/client.h"
 
@@ -61,7 +63,9 @@ class ElasticWorker {
   }
 
   void receive(int server, const Packet<wire::ToWorker>& reply) {
-    for (const SliceId slice : client->receive(server, reply)) busy_.erase(slice.key);
+    for (const SliceId slice : client->receive(server, reply)) {
+      if (steps_.on_finished(slice)) busy_.erase(slice.key);
+    }
     if (reply.header.has_collective()) collectives.receive(server, reply);
   }
 
@@ -83,6 +87,8 @@ class ElasticWorker {
   std::map<std::uint64_t, std::vector<int>> pushed;  // samples, by step
   bool left = false;
   int short_sums = 0;
+  std::map<std::uint64_t, double> norms;  // by whole step
+  int broken_steps = 0;
 
  private:
   using Stage = void (ElasticWorker::*)();
@@ -106,14 +112,31 @@ class ElasticWorker {
     next_ = then;
   }
 
-  void start(wire::Request::Kind kind, std::uint32_t key) {
+  void start(wire::Request::Kind kind, std::uint32_t key, bool in_whole_step = false) {
     const std::size_t offset = std::size_t{key} * s_->samples;
     KeyRequest request{.kind = kind, .key = key, .optimizer = {.learning_rate = 1}};
     request.priority = static_cast<int>(random_->below(3));
     const SharedAddress address{0, offset * sizeof(float)};
     busy_.insert(key);
-    client->start(
-        {request, {.source = {&memory[offset], address}, .target = {&memory[offset], address}}});
+    const Buffers buffers{.source = {&memory[offset], address},
+                          .target = {&memory[offset], address}};
+    if (!in_whole_step) return client->start({request, buffers});
+    request.optimizer.skips_overflow = true;
+    steps_.push(request, buffers, s_->samples);
+  }
+
+  // Each sample in a sum has moved one weight by the step's factor, and the norm counts just those.
+  void check_whole_step(std::uint64_t step) {
+    const StepFate& fate = steps_.fates.back();
+    norms[step] = fate.skipped ? HUGE_VAL : fate.norm;
+    if (async()) return;
+    long moved = 0;
+    for (std::size_t i = 0; i < memory.size(); ++i) {
+      if (memory[i] == before_[i]) continue;
+      ++moved;
+      if (memory[i] != before_[i] - fate.factor) ++broken_steps;
+    }
+    if (moved != (fate.skipped ? 0 : std::lround(fate.norm * fate.norm))) ++broken_steps;
   }
 
   void start_all(wire::Request::Kind kind) {
@@ -176,6 +199,7 @@ class ElasticWorker {
   bool settle() {
     if (!busy_.empty() || !collectives.idle()) return false;
     if (const auto step = std::exchange(unreported_, std::nullopt)) {
+      if (s_->max_norm) check_whole_step(*step);
       wire::ToScheduler message;
       message.mutable_step()->set_step(*step);
       message.mutable_step()->set_samples(pushed[*step].size());
@@ -273,6 +297,7 @@ class ElasticWorker {
       start_collectives("step " + std::to_string(step_));
     }
     pushed[step_] = batch;
+    before_ = memory;
     unpushed_ = kKeys;
     next_ = &ElasticWorker::push;
   }
@@ -283,8 +308,10 @@ class ElasticWorker {
     const auto values = std::span(memory).subspan(std::size_t{key} * s_->samples, s_->samples);
     std::ranges::fill(values, 0);
     for (const int sample : pushed[step_]) values[sample] += 1;
-    start(wire::Request::PUSH_PULL, key);
+    if (s_->max_norm && key == 1 && values[kSpoiledSample] > 0) values[kSpoiledSample] = HUGE_VALF;
+    start(wire::Request::PUSH_PULL, key, s_->max_norm.has_value());
     if (unpushed_ > 0) return;
+    if (s_->max_norm) steps_.commit({s_->max_norm});
     unreported_ = step_++;
     next_ = &ElasticWorker::seek_step;
   }
@@ -323,6 +350,8 @@ class ElasticWorker {
   std::deque<std::uint64_t> leases_;
   std::uint32_t unpushed_ = 0;
   std::set<std::uint32_t> busy_;
+  WholeSteps steps_{[this](const Transfer& transfer) { client->start(transfer); }};
+  std::vector<float> before_;  // the weights that the step began with
 };
 
 }  // namespace paceline::test

@@ -6,6 +6,7 @@
 #include "tests/server/core_cluster.h"
 #include "tests/simulation/simulation.h"
 #include "tests/support/catch.h"
+#include "tests/support/whole_steps.h"
 
 namespace paceline::test {
 namespace {
@@ -15,6 +16,7 @@ struct Death {
   int tick = -1;
   std::set<int> workers;
   bool small_shards = true;  // so they keep a copy of some steps
+  bool clips = false;
 };
 
 // Two workers train as the trainer does, mark each step, and take one ordinary checkpoint.
@@ -66,6 +68,7 @@ class MarkingJob final : public Simulation {
     std::uint64_t step = 0;
     std::size_t unpushed = 0;  // keys
     int busy_until = 0;        // with its forward pass
+    WholeSteps steps{[this](const Transfer& transfer) { client->start(transfer); }};
   };
 
   static JobConfig config() {
@@ -114,10 +117,13 @@ class MarkingJob final : public Simulation {
     }
   }
 
-  static void start(Worker& worker, KeyRequest request, std::uint32_t key) {
+  void start(Worker& worker, KeyRequest request, std::uint32_t key) const {
     request.key = key;
     float* data = worker.values[key].data();
-    worker.client->start({request, {.source = {data}, .target = {data}}});
+    const Buffers buffers{.source = {data}, .target = {data}};
+    if (death_.clips && request.pushes())
+      return worker.steps.push(request, buffers, kKeySizes[key]);
+    worker.client->start({request, buffers});
   }
 
   void tell_part(int rank, const std::function<void(wire::CheckpointPart&)>& fill) {
@@ -163,7 +169,9 @@ class MarkingJob final : public Simulation {
     const auto key = static_cast<std::uint32_t>(--worker.unpushed);
     for (float& value : worker.values[key]) value = value / 4 + static_cast<float>(1 + rank + key);
     start(worker, push_pull(kMomentum), key);
-    if (worker.unpushed == 0) ++worker.step;
+    if (worker.unpushed > 0) return;
+    if (death_.clips) worker.steps.commit({.max_norm = 1});
+    ++worker.step;
   }
 
   void work(int rank) {
@@ -196,7 +204,8 @@ class MarkingJob final : public Simulation {
       if (const auto reply = shard.next_reply(to)) {
         network_.send(name('s', rank), name('w', to),
                       [this, rank, to, sent = off_the_wire(*reply)] {
-                        workers_[to].client->receive(rank, sent);
+                        for (const SliceId slice : workers_[to].client->receive(rank, sent))
+                          workers_[to].steps.on_finished(slice);
                       });
       }
     }
@@ -212,15 +221,16 @@ class MarkingJob final : public Simulation {
 TEST_CASE("whenever workers die the last checkpoint is a whole step of the undisturbed run",
           "[slow]") {
   const std::uint64_t seed = GENERATE(1, 2);
+  const bool clips = seed == 2;
   const std::set<int> dying = GENERATE(std::set{0}, std::set{1}, std::set{0, 1});
   const bool small_shards = GENERATE(true, false);
-  const MarkingJob undisturbed({seed});
+  const MarkingJob undisturbed({.seed = seed, .clips = clips});
   REQUIRE(undisturbed.sink.saved.size() == 1);
   int fresh = 0;
   int trials = 0;
   for (int tick = 0; tick < undisturbed.ticks(); ++tick) {
     CAPTURE(seed, dying, small_shards, tick);
-    const MarkingJob job({seed, tick, dying, small_shards});
+    const MarkingJob job({seed, tick, dying, small_shards, clips});
     for (const WholeCheckpoint& saved : job.sink.saved) {
       REQUIRE(saved.program_state == "before step " + std::to_string(saved.step));
       for (std::size_t key = 0; key < saved.keys.size(); ++key) {

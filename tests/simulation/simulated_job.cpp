@@ -1,12 +1,14 @@
 #include "tests/simulation/simulated_job.h"
 
 #include <algorithm>
+#include <cmath>
 #include <memory>
 #include <numeric>
 #include <set>
 
 #include "tests/simulation/simulated_servers.h"
 #include "tests/support/messages.h"
+#include "tests/support/whole_steps.h"
 
 namespace paceline::test {
 namespace {
@@ -56,6 +58,10 @@ class FixedSimulation final : public SimulationWithServers {
     outcome_.failovers = job_.shards().failovers();
     outcome_.backed_up = job_.shards().backed_up();
     for (Worker& worker : workers_) {
+      std::vector<double>& norms = outcome_.norms.emplace_back();
+      for (const StepFate& fate : worker.steps.fates) {
+        norms.push_back(fate.skipped ? HUGE_VAL : fate.norm);
+      }
       Weights& weights = outcome_.workers.emplace_back();
       for (std::size_t key = 0; worker.client && key < s_.sizes.size(); ++key) {
         weights.emplace_back(&worker.memory[offsets_[key]],
@@ -111,6 +117,7 @@ class FixedSimulation final : public SimulationWithServers {
     std::vector<bool> busy;
     std::vector<float> residual;
     bool marked = false;  // the checkpoint
+    WholeSteps steps{[this](const Transfer& transfer) { client->start(transfer); }};
 
     bool active() const { return alive && !stopped; }
   };
@@ -164,7 +171,9 @@ class FixedSimulation final : public SimulationWithServers {
     Worker& worker = workers_[number_of(name)];
     const int shard = shard_of(*worker.links, server, reply.header);
     if (!worker.active() || shard < 0) return;
-    for (const SliceId slice : worker.client->receive(shard, reply)) worker.busy[slice.key] = false;
+    for (const SliceId slice : worker.client->receive(shard, reply)) {
+      if (worker.steps.on_finished(slice)) worker.busy[slice.key] = false;
+    }
   }
 
   void on_worker_order(const Order& sent) override {
@@ -206,10 +215,33 @@ class FixedSimulation final : public SimulationWithServers {
     const SharedAddress address{0, offsets_[request.key] * sizeof(float)};
     request.priority = static_cast<int>(network_.random().below(5));
     worker.busy[request.key] = true;
-    worker.client->start({request,
-                          {.source = {data, address},
-                           .target = {data, address},
-                           .residual = &worker.residual[offsets_[request.key]]}});
+    const Buffers buffers{.source = {data, address},
+                          .target = {data, address},
+                          .residual = &worker.residual[offsets_[request.key]]};
+    if (s_.max_norm && request.pushes()) {
+      worker.steps.push(request, buffers, s_.sizes[request.key]);
+    } else {
+      worker.client->start({request, buffers});
+    }
+  }
+
+  bool is_in_step(int round, std::uint32_t key) const {
+    return !(is_spoiled(round) && s_.omits_spoiled_steps) && (key == 0 || (key + round) % 4 != 0);
+  }
+
+  void push(int rank, int round, std::uint32_t key) {
+    Worker& worker = workers_[rank];
+    for (std::size_t i = 0; i < s_.sizes[key]; ++i) {
+      worker.memory[offsets_[key] + i] = pushed_value(rank, round, key, i);
+    }
+    if (s_.max_norm && is_spoiled(round) && key == 0 && rank < 2) worker.memory[5] = HUGE_VALF;
+    start(worker, {.kind = wire::Request::PUSH_PULL,
+                   .key = key,
+                   .weight = pushed_weight(rank, round),
+                   .mean = s_.mean,
+                   .optimizer = s_.optimizer,
+                   .coding = s_.coding,
+                   .threshold = s_.coding == Coding::kTwoBit ? 2.0F : 0});
   }
 
   // Keys run on at their own pace, in an order that differs from worker to worker.
@@ -218,17 +250,14 @@ class FixedSimulation final : public SimulationWithServers {
     const int last = worker.marked ? s_.rounds : s_.checkpoint_round.value_or(s_.rounds);
     for (std::uint32_t key = 0; key < s_.sizes.size(); ++key) {
       if (worker.busy[key] || worker.started[key] == last || !chance(3)) continue;
-      const int round = worker.started[key]++;
-      for (std::size_t i = 0; i < s_.sizes[key]; ++i) {
-        worker.memory[offsets_[key] + i] = pushed_value(rank, round, key, i);
+      const int round = worker.started[key];
+      if (s_.max_norm && (worker.steps.awaits_fate() || round > std::ranges::min(worker.started))) {
+        continue;
       }
-      start(worker, {.kind = wire::Request::PUSH_PULL,
-                     .key = key,
-                     .weight = pushed_weight(rank, round),
-                     .mean = s_.mean,
-                     .optimizer = s_.optimizer,
-                     .coding = s_.coding,
-                     .threshold = s_.coding == Coding::kTwoBit ? 2.0F : 0});
+      ++worker.started[key];
+      if (!s_.max_norm || is_in_step(round, key)) push(rank, round, key);
+      if (s_.max_norm && std::ranges::min(worker.started) > round)
+        worker.steps.commit({s_.max_norm});
     }
     if (worker.client->in_flight() > 0 || std::ranges::min(worker.started) < last) return;
     if (s_.checkpoint_round && !std::exchange(worker.marked, true)) {

@@ -44,6 +44,9 @@ struct Scenario {
   const SavedState* resumed = nullptr;
   bool backups = false;
   std::vector<ServerEvent> server_events;
+  // If set, each round is a whole step. It lacks some keys, and overflows if it is_spoiled.
+  std::optional<double> max_norm;
+  bool omits_spoiled_steps = false;
 };
 
 using Weights = std::vector<std::vector<float>>;  // by key
@@ -56,8 +59,9 @@ struct Outcome {
   std::vector<Weights> workers;  // the last reply that each got
   Weights saved;                 // as the scheduler gathered them
   Weights checkpoint;
-  std::optional<SavedState> saved_state;  // unless a failover spoiled the checkpoint
-  int started_at = 0;                     // a tick
+  std::vector<std::vector<double>> norms;  // by worker and whole step
+  std::optional<SavedState> saved_state;   // unless a failover spoiled the checkpoint
+  int started_at = 0;                      // a tick
   int failovers = 0;
   int moves = 0;  // of shards, those included
   int fenced = 0;
@@ -73,6 +77,7 @@ struct Outcome {
 float initial_value(std::size_t key, std::size_t element);
 float pushed_value(int worker, int round, std::size_t key, std::size_t element);
 double pushed_weight(int worker, int round);
+inline bool is_spoiled(int round) { return round % 3 == 1; }
 
 // Runs the real cores of a scheduler, servers and workers on this thread. A tick is 10 ms, and the
 // timeout 5 s.

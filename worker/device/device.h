@@ -47,6 +47,7 @@ struct WeightUpdate {
   // bits, they have the same type.
   void* output = nullptr;
   DType output_type = DType::kFloat32;
+  float clip = 1;  // a further factor, once the gradient has been rounded with the first
 
   // The update of at most `most` of the weights, from number `first` on.
   WeightUpdate slice(std::size_t first, std::size_t most) const {
@@ -60,6 +61,15 @@ struct WeightUpdate {
       part.output = static_cast<std::byte*>(output) + first * size_of(output_type);
     return part;
   }
+};
+
+// The squares of one array, in the order of squares.h. All its memory is on the stream's device.
+struct SquareSum {
+  const void* values = nullptr;  // each counts `factor` times, rounded to float32
+  DType type = DType::kFloat32;
+  float factor = 1;
+  std::size_t count = 0;
+  double* partials = nullptr;  // gets kPartialSquares for each block
 };
 
 // A point in a stream. It may be recorded again; earlier waits keep the point that they saw.
@@ -114,6 +124,9 @@ class Stream {
 
   // Makes all of them in a few launches, however many they are.
   virtual void update(std::span<const WeightUpdate> updates) = 0;
+
+  // Likewise.
+  virtual void sum_squares(std::span<const SquareSum> sums) = 0;
 
   // What DLPack calls this stream, so that another library can order work before it. Zero: none.
   virtual std::uintptr_t dlpack_handle() const { return 0; }

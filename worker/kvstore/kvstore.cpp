@@ -72,6 +72,7 @@ struct KVStore::Impl {
     const std::lock_guard lock(starting);
     if (job.status().stopped() && !job.status().failure()) return;
     job.guarded([&] {
+      exchange.pipeline().discard_open_steps();
       exchange.pipeline().wait_all();
       job.collectives().wait_all();
       outer.await_rounds(true);
@@ -227,8 +228,14 @@ Ticket KVStore::pushpull(std::vector<PushPull> bucket) {
     impl_->before_change();
     // Before the push, so that an exception never leaves one under way.
     impl_->reporter.send_account_if_due();
-    return exchange.pipeline().submit(exchange.keys().pushpull(std::move(bucket)));
+    const std::optional<WholeStep> step =
+        bucket.empty() ? std::nullopt : bucket.front().options.whole_step;
+    return exchange.pipeline().submit(exchange.keys().pushpull(std::move(bucket)), step);
   });
+}
+
+Ticket KVStore::commit(const WholeStep& step, const CommitOptions& options) {
+  return impl_->start([&] { return impl_->exchange.pipeline().commit(step, options); });
 }
 
 Ticket KVStore::pushpull(const Key& key, Values values, Outputs outputs,
@@ -295,6 +302,7 @@ void KVStore::wait_all() {
 }
 
 void KVStore::barrier() {
+  impl_->exchange.pipeline().commit_own_step();
   if (type().async) impl_->exchange.pipeline().wait_all();
   impl_->job.barrier();
 }

@@ -155,7 +155,8 @@ class KVStore {
   // nothing in a store that saves no model.
   void save_model(std::span<const ModelTensor> tensors);
 
-  // Waits for all of this worker's pushes, pulls, all-reduces and broadcasts so far.
+  // Waits for all of this worker's pushes, pulls, all-reduces and broadcasts so far. Like every
+  // call that does so, it throws Error while a WholeStep has pushes and is not committed.
   void wait_all();
 
   // Collective. In async mode it first waits for this worker's pushes, so that all are seen after.
@@ -253,7 +254,8 @@ class KVStore {
   // Blocks until the job is over for this worker, and returns its failure, or "".
   std::string await_end() noexcept;
 
-  // Finishes this worker's pushes and leaves the job, which ends when all have left.
+  // Finishes this worker's pushes and leaves the job, which ends when all have left. A WholeStep
+  // that is not committed is skipped.
   void close();
 
   // Fails the job with `cause`, unless it has ended. Returns once the scheduler knows, or is lost.

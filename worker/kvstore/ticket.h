@@ -4,10 +4,12 @@
 #include <future>
 #include <map>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "worker/device/device.h"
 #include "worker/kvstore/accounts.h"
+#include "worker/kvstore/whole_step.h"
 
 namespace paceline {
 
@@ -22,16 +24,20 @@ class Ticket {
   // `queued` gives the events after a call's work on devices, which expire once the call is done.
   using Queued = std::shared_future<std::weak_ptr<const DeviceEvents>>;
   explicit Ticket(std::shared_future<bool> future, std::shared_ptr<const CallTimes> times = {},
-                  Queued queued = {})
-      : future_(std::move(future)), times_(std::move(times)), queued_(std::move(queued)) {}
+                  Queued queued = {}, std::optional<WholeStep> step = std::nullopt)
+      : future_(std::move(future)),
+        times_(std::move(times)),
+        queued_(std::move(queued)),
+        step_(std::move(step)) {}
 
   // Returns once the outputs hold the new values. Throws Error if the job has failed; the store has
   // then let go of the caller's own memory.
   void wait() const { overflowed(); }
 
-  // Waits, and tells whether values of any worker were left out under Optimizer::skips_overflow. In
-  // sync mode all workers get the same answer.
+  // Waits, and tells whether the push's whole step was skipped, as under Optimizer::skips_overflow.
+  // In sync mode all workers get the same answer.
   bool overflowed() const {
+    demand(true);
     if (times_ && !done()) {
       const auto waiting = times_->wait();
       times_->activity().await([this](Seconds timeout) { return done(timeout); });
@@ -41,6 +47,7 @@ class Ticket {
 
   // As `done`, but the time is entered in the accounts as a wait.
   bool wait_for(std::chrono::duration<double> timeout) const {
+    demand(true);
     if (!times_) return done(timeout);
     const auto waiting = times_->wait();
     return done(timeout);
@@ -48,6 +55,12 @@ class Ticket {
 
   // Whether `wait` would return or throw within `timeout`.
   bool done(std::chrono::duration<double> timeout = {}) const {
+    demand(false);
+    return has_ended(timeout);
+  }
+
+  // The same, but it never commits the store's own step; see WholeStep.
+  bool has_ended(std::chrono::duration<double> timeout = {}) const {
     return !future_.valid() || future_.wait_for(timeout) == std::future_status::ready;
   }
 
@@ -59,6 +72,7 @@ class Ticket {
   // `wait`.
   void order(const Device& device, Stream& stream) const {
     if (!stays_on_devices()) return wait();
+    demand(true);
     const std::shared_ptr<const DeviceEvents> events = queued_.get().lock();
     if (!events) return wait();
     for (auto [own, end] = events->equal_range(&device); own != end; ++own)
@@ -66,9 +80,14 @@ class Ticket {
   }
 
  private:
+  void demand(bool waits) const {
+    if (step_) step_->demand(waits);
+  }
+
   std::shared_future<bool> future_;
   std::shared_ptr<const CallTimes> times_;
   Queued queued_;
+  std::optional<WholeStep> step_;  // whose commit the call needs
 };
 
 }  // namespace paceline

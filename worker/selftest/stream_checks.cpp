@@ -1,5 +1,6 @@
 // A stream's own arithmetic, on every device, against the host's.
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <limits>
@@ -103,8 +104,9 @@ struct UpdatedArrays {
                .factor = 0.5F,
                .nonfinite = flag.data<std::uint32_t>(),
                .output = output.data(),
-               .output_type = type} {
-    for (float& value : host[1]) value *= update.factor;
+               .output_type = type,
+               .clip = 0.75F} {
+    for (float& value : host[1]) value = value * update.factor * update.clip;
   }
 
   bool flagged() const { return is_set(flag); }
@@ -168,6 +170,34 @@ void check_skip(Device& device, Stream& stream, DType type, Comparison& comparis
   }
 }
 
+// A step's norm must have the bits that a server would find.
+void check_squares(Device& device, Stream& stream, DType type, Comparison& /*comparison*/) {
+  constexpr float kFactor = 3e33F;  // whose square is beyond float32
+  std::vector<DeviceArray> arrays;
+  std::vector<DeviceArray> results;
+  std::vector<SquareSum> sums;
+  // More arrays than one launch takes, and some in float32 among them.
+  for (std::size_t number = 0; number < 100; ++number) {
+    const std::size_t count = number % 33 == 0 ? kCount : number;
+    const DType own = number % 4 == 1 ? kWide : type;
+    arrays.emplace_back(device, stream, own, random_values(count, number));
+    results.emplace_back(device, stream, kWide, 2 * count_square_blocks(count) * kPartialSquares);
+    sums.push_back({arrays.back().data(), own, kFactor, count, results.back().data<double>()});
+  }
+  stream.sum_squares(sums);
+  for (std::size_t number = 0; number < sums.size(); ++number) {
+    const Floats values = arrays[number].values();
+    std::vector<double> expected(count_square_blocks(values.size()) * kPartialSquares);
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const double value = values[i] * kFactor;
+      expected[i / kSquareBlock * kPartialSquares + i % kPartialSquares] += value * value;
+    }
+    if (!std::ranges::equal(results[number].raw(), std::as_bytes(std::span(expected)))) {
+      fail("{} found a wrong sum of the squares of {} values", device.name(), values.size());
+    }
+  }
+}
+
 Check on_every_device(DType type, const char* name, double limit, Body body) {
   return {"stream", type, name, [=](TestDevices& tested) {
             Comparison comparison(limit);
@@ -186,6 +216,7 @@ void add_stream_checks(const Options& options, std::vector<Check>& checks) {
     checks.push_back(on_every_device(type, "rounding", 0, check_narrow));
     checks.push_back(on_every_device(type, "every update rule", 1e-5, check_update));
     checks.push_back(on_every_device(type, "an update that overflows", 0, check_skip));
+    checks.push_back(on_every_device(type, "squares for a norm", 0, check_squares));
   }
   checks.push_back(on_every_device(kWide, "copies across pinned ranges", 0, check_copy));
 }

@@ -1,7 +1,8 @@
 """The optimizer that a script puts around its own."""
 
 from collections.abc import Callable, Container, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from numbers import Real
 from typing import Any, Literal, NoReturn, SupportsFloat
 
 import torch
@@ -47,7 +48,10 @@ class DistributedOptimizer(torch.optim.Optimizer):
     store: a store, or the type of one to create, such as "dist_async". None means the one that the
         script has created, if any.
     local_gradients: with "servers", `.grad` stays this worker's own gradient, and only `step()`
-        sends it. That allows GradScaler, and clipping of each worker's gradient by itself.
+        sends it. The script can then read or change it, as a GAN's loop does.
+    max_grad_norm: each step first clips the mean gradient of this optimizer's parameters to this
+        norm, as `clip_grad_norm_` does, wherever the update runs. In async mode it clips each
+        worker's gradient. See also `grad_norm`; `math.inf` only measures it.
     overlap_forward: with "servers", `step()` does not wait for the new weights, and a parameter
         waits at its next use. Call `synchronize()` before a read that PyTorch does not announce,
         such as by `torch.tensor`, `torch.func` or an extension.
@@ -70,11 +74,13 @@ class DistributedOptimizer(torch.optim.Optimizer):
         local_gradients: bool = False,
         overlap_forward: bool = False,
         broadcast_buffers: bool = True,
+        max_grad_norm: float | None = None,
     ) -> None:
         if isinstance(model, nn.parallel.DistributedDataParallel):
             model = model.module
         _check_arguments(optimizer, model, update)
         local = choose(local_steps)
+        limit = _read_limit(max_grad_norm)
         self.optimizer = optimizer
         self.store = find_store(store)
         self.update = update or ("servers" if self.store.is_async else "workers")
@@ -93,6 +99,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
                 "optimizer": type(optimizer).__name__,
                 "update": f"on the {self.update}" + ", sent by step()" * local_gradients,
                 "buffers": "worker 0's" if broadcast_buffers else "each worker's own",
+                **({} if limit is None else {"clipping": f"to a norm of {limit:g}"}),
             },
             phrases={} if overlap_forward or local else {"overlap": _OVERLAP},
             local_steps=local,
@@ -111,6 +118,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
             )
         else:
             self._algorithm = Average(self._replica, optimizer)
+        self._algorithm.max_grad_norm = limit
         self._closed = False
         self._is_new = True
         self._replica.add(self._algorithm)
@@ -148,6 +156,15 @@ class DistributedOptimizer(torch.optim.Optimizer):
     @state.setter
     def state(self, state: Any) -> None:
         self._algorithm.state = state
+
+    @property
+    def grad_norm(self) -> torch.Tensor | None:
+        """With `max_grad_norm`, the norm of the latest step's gradient before it was clipped.
+
+        It is a float64 scalar, as for `record(grad_norm=optimizer.grad_norm)`, and None until a
+        step has been applied. It may wait for the step's pushes, but not for the new weights.
+        """
+        return self._algorithm.grad_norm()
 
     def __getattr__(self, name: str) -> Any:
         # With that flag, GradScaler would leave the unscaling to this class.
@@ -265,6 +282,9 @@ class DistributedOptimizer(torch.optim.Optimizer):
         self._job.remove_optimizer(strategy.synchronize)
         self._replica.remove(strategy)
 
+    def _around_unscaling(self, scaler: torch.amp.GradScaler) -> AbstractContextManager[None]:
+        return self._algorithm.around_unscaling(scaler)
+
     @untraced
     def _check_first_step(self) -> None:
         self._job.check_first_step()
@@ -291,7 +311,15 @@ class DistributedOptimizer(torch.optim.Optimizer):
     def _check_group(self, group: dict[str, Any], known: Container[int]) -> None:
         require_known(group["params"], known)
         if self.update == "servers":
-            rule_of(self.optimizer, group, 1)
+            rule_of(self.optimizer, group)
+
+
+def _read_limit(limit: object) -> float | None:
+    if limit is None:
+        return None
+    if isinstance(limit, bool) or not isinstance(limit, Real) or not float(limit) > 0:
+        raise UsageError(f"max_grad_norm must be above 0, or None for no clipping, not {limit!r}")
+    return float(limit)
 
 
 def _check_arguments(optimizer: object, model: nn.Module, update: object) -> None:

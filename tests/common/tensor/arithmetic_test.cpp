@@ -113,6 +113,24 @@ TEST_CASE("updates give equal bits for any cut of the array and any instruction 
   hwy::SetSupportedTargetsForTest(0);
 }
 
+TEST_CASE("squares add up in their stated order on any instruction set and never overflow") {
+  Random random(3);
+  for (const std::size_t count : {std::size_t{1}, std::size_t{77}, kSquareBlock}) {
+    std::vector<float> values(count);
+    std::array<double, kPartialSquares> partials{};
+    for (std::size_t i = 0; i < count; ++i) {
+      values[i] = static_cast<float>(random.uniform(-3e38, 3e38));
+      partials[i % kPartialSquares] += double{values[i]} * values[i];
+    }
+    for (const auto target : hwy::SupportedAndGeneratedTargets()) {
+      hwy::SetSupportedTargetsForTest(target);
+      CHECK(sum_of_squares(values) == add_partial_squares(partials));
+    }
+    hwy::SetSupportedTargetsForTest(0);
+    CHECK(std::isfinite(sum_of_squares(values)));
+  }
+}
+
 TEST_CASE("a sum notices a value that is not finite wherever it lies") {
   using Limits = std::numeric_limits<float>;
   const float poison = GENERATE(Limits::quiet_NaN(), Limits::infinity(), -Limits::infinity());

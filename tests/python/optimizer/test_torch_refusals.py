@@ -59,11 +59,14 @@ class Served:
 def unscale(served: Served) -> None:
     scaler = torch.amp.GradScaler(served.weight.device.type)
     scaler.scale(served.weight.new_ones(1))
-    scaler.step(served.optimizer)
+    scaler.step(served.own)
 
 
 BEFORE_STEP: dict[str, tuple[Callable[[Served], object], str]] = {
-    "clip": (lambda s: nn.utils.clip_grad_norm_(s.model.parameters(), 1), "'0.weight'.*clipped"),
+    "clip": (
+        lambda s: nn.utils.clip_grad_norm_(s.model.parameters(), 1),
+        "\n.*pass max_grad_norm=",
+    ),
     "clamp": (lambda s: s.weight.grad.data.clamp_(-1, 1), "'0.weight'.*clipped or changed"),
     "read": (lambda s: s.weight.grad.norm(), "cannot be read"),
     "replace": (
@@ -73,7 +76,7 @@ BEFORE_STEP: dict[str, tuple[Callable[[Served], object], str]] = {
     "clear": (lambda s: s.optimizer.zero_grad(), "replaced or cleared"),
     "accumulate": (Served.backward, "second gradient.*\n.*no_sync"),
     "skip": (lambda s: (s.model.zero_grad(), s.backward()), "second gradient"),
-    "scale": (unscale, "GradScaler"),
+    "scale": (unscale, "Give the GradScaler the DistributedOptimizer"),
     "decay": (lambda s: torch.no_grad()(s.weight.mul_)(0.9), "'0.weight' was changed between"),
     "bypass": (lambda s: s.own.step(), "Call that of the DistributedOptimizer"),
 }
@@ -97,6 +100,36 @@ def test_a_sent_gradient_cannot_be_taken_back(store: KVStore, misuse: str, steps
         served.optimizer.step()
     if misuse != "decay":
         torch.testing.assert_close(weights(served.model), before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("limit", [0, -1.0, float("nan"), "1", True])
+def test_max_grad_norm_is_a_number_above_zero(store: KVStore, limit: object) -> None:
+    with pytest.raises(UsageError, match="max_grad_norm must be above 0"):
+        Served(store, 0, max_grad_norm=limit)
+
+
+def test_a_scaled_step_that_bypasses_its_scaler_may_not_overflow(store: KVStore) -> None:
+    served = Served(store, 2)
+    before = weights(served.model)
+    scaler = torch.amp.GradScaler(DEVICE.type)
+    scaler.scale(error(served.model(batch())) + served.weight.sum() * 1e38).backward()
+    with pytest.raises(kvstore.Error, match=r"step 2 have a NaN.*\n.*scaler.step"):
+        served.optimizer.step()
+    served.optimizer.close()
+    torch.testing.assert_close(weights(served.model), before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("update", ["workers", "servers"])
+def test_a_gradient_whose_square_overflows_float32_is_clipped(store: KVStore, update: Any) -> None:
+    model = nn.Linear(4, 1, bias=False, device=DEVICE)
+    nn.init.zeros_(model.weight)
+    own = optim.SGD(model.parameters(), 1)
+    optimizer = DistributedOptimizer(own, model, update=update, store=store, max_grad_norm=2)
+    assert optimizer.grad_norm is None
+    (model.weight.sum() * 1e30).backward()
+    optimizer.step()
+    assert optimizer.grad_norm == pytest.approx(2e30)
+    assert model.weight.tolist() == [pytest.approx([-1] * 4)]
 
 
 def test_an_unmarked_write_before_step_is_found_in_the_first_steps(store: KVStore) -> None:

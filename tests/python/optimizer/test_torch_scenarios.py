@@ -21,7 +21,10 @@ from gpu_kit.torch_scenarios.rows import Rows
 
 PACKAGE = Path(paceline.__file__).absolute().parents[1]
 # The scenarios of other modules and stores are slow.
-QUICK = {f"gpu_kit.torch_scenarios.{kind}_scenarios" for kind in ("exact", "optimizer", "tensor")}
+QUICK = {
+    f"gpu_kit.torch_scenarios.{kind}_scenarios"
+    for kind in ("clipping", "exact", "optimizer", "tensor")
+}
 
 
 @pytest.fixture(autouse=True)

@@ -79,6 +79,26 @@ TEST_CASE("a loss scale that does not overflow changes no bit") {
   CHECK((rig.train(run) == rig.train(run + " --loss-scale 1024", {}, true)));
 }
 
+TEST_CASE("clipping bounds a step alike in either local store and under a loss scale") {
+  Rig rig;
+  const std::string run = "--mom 0 --wd 0 --lr 1 --lr-schedule constant --cpu-devices 2 ";
+  const Tensors first = rig.train(run + "--max-steps 1 --clip-grad-norm 0.01 --kv-store local");
+  const Tensors further = rig.train(run + "--max-steps 1 --clip-grad-norm 0.03 --kv-store local");
+  double squares = 0;
+  for (const auto& [name, values] : first) {
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      squares += std::pow(values[i] - further.at(name)[i], 2);
+    }
+  }
+  CHECK(std::sqrt(squares) == Approx(0.02).epsilon(1e-3));
+
+  const std::string longer = "--num-epochs 2 --cpu-devices 2 --optimizer adamw";
+  const Tensors clipped = rig.train(longer + " --clip-grad-norm 0.01 --kv-store local");
+  CHECK((clipped != rig.train(longer)));
+  CHECK((clipped == rig.train(longer + " --clip-grad-norm 0.01 --loss-scale 1024", {}, true)));
+  CHECK((rig.train(longer) == rig.train(longer + " --clip-grad-norm 1e9")));
+}
+
 TEST_CASE("a stop that comes before validation's first batch finishes no pass") {
   const test::TempDir folder;
   const Flags flags = *parse_flags(test::words("--benchmark --network mlp --batch-size 2"));

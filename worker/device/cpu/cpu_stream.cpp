@@ -88,11 +88,26 @@ void apply(const WeightUpdate& update) {
     const WeightUpdate block = update.slice(first, kBlock);
     if (!skipped) {
       scale(block);
+      if (block.clip != 1) {
+        weighted_sum(std::array{Term{gradient.data(), block.clip}}, {gradient.data(), block.count});
+      }
       apply_update(block.step, {block.weights, gradient.data(), block.first_moment,
                                 block.second_moment, block.count});
     }
     if (block.output != nullptr)
       narrow({block.weights, block.count}, block.output_type, block.output);
+  }
+}
+
+void square(const SquareSum& sum) {
+  std::vector<float> scaled(std::min(kSquareBlock, sum.count));
+  for (std::size_t block = 0; block < count_square_blocks(sum.count); ++block) {
+    const std::size_t first = block * kSquareBlock;
+    const void* values = static_cast<const std::byte*>(sum.values) + first * size_of(sum.type);
+    const std::span<float> own(scaled.data(), std::min(kSquareBlock, sum.count - first));
+    scaled_sum({&values, 1}, sum.type, sum.factor, own);
+    partial_squares(own, std::span<double, kPartialSquares>(sum.partials + block * kPartialSquares,
+                                                            kPartialSquares));
   }
 }
 
@@ -185,6 +200,12 @@ void CpuStream::narrow(const float* from, DType type, void* to, std::size_t coun
 void CpuStream::update(std::span<const WeightUpdate> updates) {
   enqueue([copied = std::vector(updates.begin(), updates.end())] {
     for (const WeightUpdate& update : copied) apply(update);
+  });
+}
+
+void CpuStream::sum_squares(std::span<const SquareSum> sums) {
+  enqueue([copied = std::vector(sums.begin(), sums.end())] {
+    for (const SquareSum& sum : copied) square(sum);
   });
 }
 

@@ -38,6 +38,7 @@ class CpuStream final : public Stream {
   void narrow(const float* from, DType type, void* to, std::size_t count,
               std::uint32_t* too_large) override;
   void update(std::span<const WeightUpdate> updates) override;
+  void sum_squares(std::span<const SquareSum> sums) override;
 
  private:
   // Queues a task that runs even after a failure.

@@ -46,6 +46,21 @@ void add_to(std::vector<kernels::Update>& all, const WeightUpdate& update) {
   list.first_thread[++list.count] = grid.threads;
 }
 
+void add_to(std::vector<kernels::SumSquares>& all, const SquareSum& sum) {
+  const auto threads = static_cast<Index>(count_square_blocks(sum.count) * kPartialSquares);
+  const auto takes = [&](const kernels::SumSquares& kernel) {
+    return kernel.count < kernels::SumSquares::kMostArrays &&
+           (sum.type == kernel.grid.type || sum.type == DType::kFloat32 ||
+            kernel.grid.type == DType::kFloat32);
+  };
+  if (all.empty() || !takes(all.back())) all.emplace_back();
+  kernels::SumSquares& kernel = all.back();
+  if (sum.type != DType::kFloat32) kernel.grid.type = sum.type;
+  kernel.grid.threads += threads;
+  kernel.arrays[kernel.count] = sum;
+  kernel.first_thread[++kernel.count] = kernel.grid.threads;
+}
+
 }  // namespace
 
 CudaEvent::CudaEvent(const Gpu& gpu, unsigned flags) : gpu_(&gpu) {
@@ -221,6 +236,18 @@ void CudaStream::update(std::span<const WeightUpdate> updates) {
     }
   }
   for (const kernels::Update& kernel : all) run(kernel);
+}
+
+void CudaStream::sum_squares(std::span<const SquareSum> sums) {
+  std::vector<kernels::SumSquares> all;
+  for (const SquareSum& sum : sums) {
+    for (std::size_t first = 0; first < sum.count; first += kPiece) {
+      add_to(all, {static_cast<const std::byte*>(sum.values) + first * size_of(sum.type), sum.type,
+                   sum.factor, piece_at(first, sum.count),
+                   sum.partials + first / kSquareBlock * kPartialSquares});
+    }
+  }
+  for (const kernels::SumSquares& kernel : all) run(kernel);
 }
 
 }  // namespace paceline::cuda

@@ -42,6 +42,7 @@ class CudaStream final : public Stream {
   void narrow(const float* from, DType type, void* to, std::size_t count,
               std::uint32_t* too_large) override;
   void update(std::span<const WeightUpdate> updates) override;
+  void sum_squares(std::span<const SquareSum> sums) override;
   std::uintptr_t dlpack_handle() const override {
     return reinterpret_cast<std::uintptr_t>(handle());
   }

@@ -128,7 +128,7 @@ void Client::start(const Transfer& transfer) {
 
 void Client::describe(const Slice& slice, const Server& server, wire::Request& request) {
   const Transfer& transfer = *slice.transfer;
-  transfer.request.describe(slice.pushes, request);
+  transfer.request.describe(slice.finished, request);
   if (transfer.relay) request.set_stands_in_for(transfer.relay->stands_in_for);
   const Buffers& buffers = transfer.buffers;
   if (reads_in_place(server.reach, transfer)) buffers.source.describe(*request.mutable_source());
@@ -285,13 +285,17 @@ std::vector<SliceId> Client::receive(int server, const Packet<wire::ToWorker>& p
   for (const wire::Reply& reply : packet.header.replies()) {
     if (reply.key() >= keys_.size()) fail("server {} answered for an unknown key", server);
     Key& key = keys_[reply.key()];
+    auto squares = reply.squares().begin();
     for (const std::uint32_t chunk : reply.chunks()) {
       if (chunk >= key.stages.size() || key.stages[chunk] != Stage::kAwaited) {
         fail("server {} answered out of turn", server);
       }
       Slice& slice = key.slices[chunk / kSliceChunks];
       const Transfer& transfer = *slice.transfer;
-      if (reply.overflowed() && transfer.buffers.overflowed) *transfer.buffers.overflowed = true;
+      if (transfer.request.phase == Phase::kHold) {
+        if (squares == reply.squares().end()) fail("server {} did not hold a sum", server);
+        transfer.buffers.squares.get()[chunk] = *squares++;
+      }
       const Extent extent = layout_.extent(reply.key(), chunk);
       if (reply.frames()) {
         if (!transfer.request.pulls() || frame == packet.payloads.end() ||
@@ -305,7 +309,7 @@ std::vector<SliceId> Client::receive(int server, const Packet<wire::ToWorker>& p
       key.stages[chunk] = Stage::kUnsent;
       key.coded.erase(chunk);
       if (--slice.unanswered > 0) continue;
-      if (transfer.request.pushes()) ++slice.pushes;
+      if (transfer.request.pushes()) slice.finished.add(transfer.request.phase);
       if (--key.in_flight == 0) --in_flight_;
       finished.push_back(transfer.id());
     }

@@ -66,10 +66,10 @@ class Client {
  private:
   struct Slice {
     std::optional<Transfer> transfer;  // the latest
-    std::uint64_t pushes = 0;          // finished
+    PushCount finished;
     std::uint32_t unanswered = 0;
 
-    std::uint64_t step() const { return transfer->request.step.value_or(pushes); }
+    std::uint64_t step() const { return transfer->request.step.value_or(finished.pushes); }
   };
   enum class Stage : std::uint8_t { kUnsent, kAwaited, kToRepeat };
   struct Key {

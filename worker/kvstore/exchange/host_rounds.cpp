@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 #include <numeric>
+#include <tuple>
 
 #include "common/base/error.h"
 #include "common/protocol/wire_conversion.h"
@@ -14,7 +15,8 @@ namespace {
 // Each piece costs two messages for every peer.
 constexpr std::uint64_t kFewestChunksInPiece = 4;
 // A push takes under 200 bytes of a message.
-constexpr int kMostItemsInMessage = 64;
+constexpr std::size_t kMostItemsInMessage = 64;
+constexpr std::size_t kSquaresInItem = 16;
 
 }  // namespace
 
@@ -66,12 +68,13 @@ void HostRounds::attach(std::uint32_t rank, std::uint32_t segment, std::span<std
   peer.segments.push_back(memory);
 }
 
-wire::ToHostPeer& HostRounds::message_for(std::size_t peer) {
+wire::ToHostPeer& HostRounds::message_for(std::size_t peer, std::size_t items) {
   auto& messages = peers_[peer].messages;
-  if (messages.empty() ||
-      messages.back().pushes_size() + messages.back().relayed_size() >= kMostItemsInMessage) {
+  if (messages.empty() || peers_[peer].items + items > kMostItemsInMessage) {
     messages.emplace_back().set_worker(peers_[self_].rank);
+    peers_[peer].items = 0;
   }
+  peers_[peer].items += items;
   return messages.back();
 }
 
@@ -89,7 +92,7 @@ void HostRounds::start(const Transfer& transfer) {
   if (!transfer.request.pushes()) {
     // The client counts only the pushes that it has relayed.
     KeyRequest counted = transfer.request;
-    counted.step = counted.step.value_or(slice.rounds);
+    counted.step = counted.step.value_or(slice.finished.pushes);
     return transfers_.push_back({counted, buffers, transfer.slice});
   }
   invariant(!slice.own && buffers.spare.data != nullptr, "the slice cannot start a push");
@@ -97,7 +100,7 @@ void HostRounds::start(const Transfer& transfer) {
   slice.awaited = slice.relayers;
   ++pushing_[slice.id.key];
   wire::Request request;
-  transfer.request.describe(slice.rounds, request);
+  transfer.request.describe(slice.finished, request);
   request.set_slice(transfer.slice);
   if (transfer.request.has_values()) buffers.source.describe(*request.mutable_source());
   if (transfer.request.pulls()) buffers.target.describe(*request.mutable_target());
@@ -123,7 +126,9 @@ HostRounds::Push HostRounds::read_push(const wire::Request& request, const Peer&
 void HostRounds::receive(const wire::ToHostPeer& message) {
   const std::size_t sender = index_of(message.worker());
   for (const wire::ToHostPeer::Relayed& relayed : message.relayed()) {
-    on_relayed(slice_at({relayed.key(), relayed.slice()}), sender, relayed.overflowed());
+    Slice& slice = slice_at({relayed.key(), relayed.slice()});
+    take_squares(slice, relayed);
+    on_relayed(slice, sender);
   }
   for (const wire::Request& request : message.pushes()) {
     Slice& slice = slice_at({request.key(), request.slice()});
@@ -151,18 +156,21 @@ void HostRounds::record(Slice& slice, std::size_t peer, const Push& push) {
   slice.pushes.clear();
 }
 
-// The host acts as one worker. For a mean it sends its own, so that 16 bits can hold it.
-Transfer HostRounds::combine(Slice& slice) const {
-  KeyRequest request = slice.own->request;
-  Buffers buffers = slice.own->buffers;
-  const auto relay = std::make_shared<Relay>();
+std::pair<std::uint32_t, std::uint32_t> HostRounds::own_piece(const Slice& slice) const {
   const std::uint64_t piece = std::ranges::find(slice.relayers, self_) - slice.relayers.begin();
   const auto start_of = [&](std::uint64_t number) {
     return static_cast<std::uint32_t>(std::uint64_t{slice.id.index} * kSliceChunks +
                                       slice.chunks * number / slice.relayers.size());
   };
-  relay->first_chunk = start_of(piece);
-  relay->end_chunk = start_of(piece + 1);
+  return {start_of(piece), start_of(piece + 1)};
+}
+
+// The host acts as one worker. For a mean it sends its own, so that 16 bits can hold it.
+Transfer HostRounds::combine(const Slice& slice) const {
+  KeyRequest request = slice.own->request;
+  Buffers buffers = slice.own->buffers;
+  const auto relay = std::make_shared<Relay>();
+  std::tie(relay->first_chunk, relay->end_chunk) = own_piece(slice);
   relay->stands_in_for = static_cast<std::uint32_t>(peers_.size() - 1);
   relay->must_be_finite =
       request.optimizer.rule != UpdateRule::kAssign && !request.optimizer.skips_overflow;
@@ -190,32 +198,47 @@ Transfer HostRounds::combine(Slice& slice) const {
     request.kind = wire::Request::PUSH_PULL;
     buffers.target = buffers.spare;
   }
-  buffers.overflowed = slice.overflowed = std::make_shared<std::atomic<bool>>();
   return {request, std::move(buffers), slice.id.index, relay};
 }
 
 void HostRounds::on_answered(SliceId id) {
   Slice& slice = slice_at(id);
   if (!slice.own) return finished_.push_back(id);
+  const auto [first, end] = own_piece(slice);
+  std::span<const double> squares;
+  if (slice.own->request.phase == Phase::kHold) {
+    squares = {slice.own->buffers.squares.get() + first, end - first};
+  }
   for (std::size_t i = 0; i < peers_.size(); ++i) {
     if (i == self_) continue;
-    wire::ToHostPeer::Relayed& relayed = *message_for(i).add_relayed();
+    wire::ToHostPeer::Relayed& relayed =
+        *message_for(i, 1 + squares.size() / kSquaresInItem).add_relayed();
     relayed.set_key(id.key);
     relayed.set_slice(id.index);
-    relayed.set_overflowed(*slice.overflowed);
+    relayed.set_first_chunk(first);
+    relayed.mutable_squares()->Add(squares.begin(), squares.end());
   }
-  on_relayed(slice, self_, *slice.overflowed);
+  on_relayed(slice, self_);
 }
 
-void HostRounds::on_relayed(Slice& slice, std::size_t peer, bool overflowed) {
+void HostRounds::take_squares(const Slice& slice, const wire::ToHostPeer::Relayed& relayed) const {
+  if (relayed.squares().empty()) return;
+  if (!slice.own || slice.own->request.phase != Phase::kHold ||
+      std::uint64_t{relayed.first_chunk()} + relayed.squares_size() >
+          layout_.chunks(slice.id.key)) {
+    fail("a worker on this host sent squares that do not fit key '{}'", slice.name);
+  }
+  std::ranges::copy(relayed.squares(), slice.own->buffers.squares.get() + relayed.first_chunk());
+}
+
+void HostRounds::on_relayed(Slice& slice, std::size_t peer) {
   if (std::erase(slice.awaited, peer) == 0) {
     fail("worker {} answered for key '{}' out of turn", peers_[peer].rank, slice.name);
   }
-  if (overflowed && slice.own->buffers.overflowed) *slice.own->buffers.overflowed = true;
   if (!slice.awaited.empty()) return;
   finished_.push_back(slice.id);
+  slice.finished.add(slice.own->request.phase);
   slice.own.reset();
-  ++slice.rounds;
   if (--pushing_.at(slice.id.key) == 0) pushing_.erase(slice.id.key);
 }
 
@@ -229,7 +252,7 @@ void HostRounds::require_round_can_end(const Slice& slice) const {
   for (std::size_t i = 0; i < peers_.size(); ++i) {
     const bool missed = !slice.pushes.empty() && !slice.pushes[i];
     if (!peers_[i].left || (!missed && std::ranges::count(slice.awaited, i) == 0)) continue;
-    throw Error(missing_push_message(peers_[i].rank, slice.name, slice.rounds + 1));
+    throw Error(missing_push_message(peers_[i].rank, slice.name, slice.finished.pushes + 1));
   }
 }
 

@@ -58,6 +58,7 @@ class HostRounds {
     std::uint32_t rank = 0;
     std::vector<std::span<std::byte>> segments;
     std::deque<wire::ToHostPeer> messages;
+    std::size_t items = 0;   // in the last of those
     std::uint64_t load = 0;  // the elements that it relays
     bool left = false;
   };
@@ -70,22 +71,24 @@ class HostRounds {
     std::string name;  // of its key
     SliceId id;
     std::uint64_t chunks = 0;
-    std::vector<std::size_t> relayers;              // one peer for each piece
-    std::uint64_t rounds = 0;                       // finished
-    std::optional<Transfer> own;                    // this worker's push, while it is under way
-    std::vector<std::size_t> awaited;               // the relayers that have not finished it
-    std::vector<std::optional<Push>> pushes;        // by peer, until our piece has them all
-    std::shared_ptr<std::atomic<bool>> overflowed;  // in our piece
+    std::vector<std::size_t> relayers;  // one peer for each piece
+    PushCount finished;
+    std::optional<Transfer> own;              // this worker's push, while it is under way
+    std::vector<std::size_t> awaited;         // the relayers that have not finished it
+    std::vector<std::optional<Push>> pushes;  // by peer, until our piece has them all
   };
 
   std::size_t index_of(std::uint32_t rank) const;
   Slice& slice_at(SliceId id);
   std::vector<std::size_t> assign_pieces(std::uint64_t elements, std::uint64_t chunks);
-  wire::ToHostPeer& message_for(std::size_t peer);
+  wire::ToHostPeer& message_for(std::size_t peer, std::size_t items = 1);
   Push read_push(const wire::Request& request, const Peer& sender) const;
   void record(Slice& slice, std::size_t peer, const Push& push);
-  Transfer combine(Slice& slice) const;
-  void on_relayed(Slice& slice, std::size_t peer, bool overflowed);
+  // The first chunk of this worker's piece, and the one after its last.
+  std::pair<std::uint32_t, std::uint32_t> own_piece(const Slice& slice) const;
+  Transfer combine(const Slice& slice) const;
+  void take_squares(const Slice& slice, const wire::ToHostPeer::Relayed& relayed) const;
+  void on_relayed(Slice& slice, std::size_t peer);
   void require_round_can_end(const Slice& slice) const;
 
   std::vector<Peer> peers_;

@@ -1,17 +1,28 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <vector>
 
+#include "common/protocol/request_terms.h"
 #include "common/tensor/codec.h"
 #include "common/tensor/optimizer.h"
 #include "proto/exchange.pb.h"
 #include "worker/kvstore/exchange/slice.h"
 
 namespace paceline {
+
+// A worker's finished pushes of one slice.
+struct PushCount {
+  std::uint64_t rounds = 0;
+  std::uint64_t pushes = 0;  // one in a whole step takes two rounds
+
+  void add(Phase phase) {
+    ++rounds;
+    if (phase != Phase::kHold) ++pushes;
+  }
+};
 
 // What a worker asks of one key. It is settled when the call is made.
 struct KeyRequest {
@@ -28,13 +39,16 @@ struct KeyRequest {
   // For 2bit, as in encode_two_bit, whose gain is the weight times `unscale`.
   float threshold = 0;
   float unscale = 1;
+  bool per_worker = false;
+  Phase phase = Phase::kAtOnce;
+  float factor = 1;  // for Phase::kApply
 
   bool pushes() const { return kind == wire::Request::PUSH || kind == wire::Request::PUSH_PULL; }
   bool pulls() const { return kind == wire::Request::PULL || kind == wire::Request::PUSH_PULL; }
   bool has_values() const { return kind != wire::Request::PULL && weight > 0; }
 
-  // Without chunks and addresses. `round` counts the worker's earlier pushes of the slice.
-  void describe(std::uint64_t round, wire::Request& request) const;
+  // Without chunks and addresses.
+  void describe(const PushCount& earlier, wire::Request& request) const;
 };
 
 // A position in a worker's shared memory.
@@ -61,9 +75,9 @@ struct HostArray {
 struct Buffers {
   HostArray<const float> source;
   HostArray<float> target;
-  HostArray<float> spare;                         // for the sum of a host's pushes
-  float* residual = nullptr;                      // for 2bit, of the key's size
-  std::shared_ptr<std::atomic<bool>> overflowed;  // if not null, it is set when a reply says so
+  HostArray<float> spare;             // for the sum of a host's pushes
+  float* residual = nullptr;          // for 2bit, of the key's size
+  std::shared_ptr<double[]> squares;  // for Phase::kHold, by chunk
 };
 
 struct Relay;

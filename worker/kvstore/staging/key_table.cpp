@@ -243,7 +243,12 @@ std::vector<KeyCall> KeyTable::pushpull(std::vector<PushPull>&& bucket) const {
         .weight = options.weight,
         .mean = options.reduction == Reduction::kMean,
         .optimizer = options.optimizer.value_or(info.optimizer.value_or(optimizer_)),
-        .step = options.step};
+        .step = options.step,
+        .per_worker = options.reduction == Reduction::kPerWorker};
+    if (options.whole_step != bucket.front().options.whole_step) {
+      fail("key '{}' is in one bucket with '{}', but not in the same step", name,
+           bucket.front().key.name());
+    }
     if (rules_.async && request.optimizer.rule == UpdateRule::kAssign) {
       fail("an async store has no rounds to sum, so call set_optimizer before pushing key '{}'",
            name);

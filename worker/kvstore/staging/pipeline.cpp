@@ -1,6 +1,7 @@
 #include "worker/kvstore/staging/pipeline.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <set>
 #include <utility>
@@ -27,8 +28,15 @@ Pipeline::Pipeline(bool reduces_on_device, const Arena& arena, const KeyTable& k
       sender_(&sender),
       owner_(&owner),
       accounts_(std::move(accounts)),
+      open_steps_([reach = reach_](const WholeStep::State& state) {
+        const std::lock_guard lock(reach->mutex);
+        if (reach->pipeline != nullptr) reach->pipeline->commit_own(&state);
+      }),
       staging_(reduces_on_device, arena, lanes_, residuals_),
-      resident_(lanes_) {}
+      resident_(lanes_),
+      resident_sums_(lanes_) {
+  reach_->pipeline = this;
+}
 
 void Pipeline::Call::form_groups() {
   std::uint64_t room = 0;
@@ -41,16 +49,33 @@ void Pipeline::Call::form_groups() {
       }
       room -= slice.extent().count;
       groups.back().slices.push_back(slice);
-      ++groups.back().in_flight;
-      awaited[{key_call.key->number, index}] = {groups.size() - 1, key_call.request.pushes()};
     }
   }
+  for (std::size_t number = 0; number < groups.size(); ++number) await_group(number);
   unsent = unanswered = groups.size();
   branches = groups.size() + (exchanged < key_calls.size() ? 1 : 0);
 }
 
+void Pipeline::Call::await_group(std::size_t number) {
+  Group& group = groups[number];
+  group.sent = false;
+  group.in_flight = group.slices.size();
+  for (const KeySlice& slice : group.slices) {
+    awaited[{slice.call->key->number, slice.index}] = {number, slice.call->request.pushes()};
+  }
+}
+
 void Pipeline::stop() {
+  {
+    const std::lock_guard lock(reach_->mutex);
+    reach_->pipeline = nullptr;
+  }
   thread_.stop();
+  {
+    // Steps and their calls keep each other.
+    const std::lock_guard lock(mutex_);
+    for (const auto& [state, step] : steps_) step->calls.clear();
+  }
   lanes_.drain();
 }
 
@@ -89,7 +114,7 @@ void Pipeline::await(std::unique_lock<std::mutex>& lock, const std::function<boo
   if (failure_) std::rethrow_exception(failure_);
 }
 
-Ticket Pipeline::submit(std::vector<KeyCall> key_calls) {
+Ticket Pipeline::submit(std::vector<KeyCall> key_calls, const std::optional<WholeStep>& step) {
   std::erase_if(key_calls, [](const KeyCall& key_call) { return key_call.key->count == 0; });
   if (key_calls.empty()) return {};
   const auto call = std::make_shared<Call>();
@@ -105,9 +130,6 @@ Ticket Pipeline::submit(std::vector<KeyCall> key_calls) {
   call->form_groups();
   const KeyRequest& first = call->key_calls.front().request;
   call->times = accounts_->begin_call(first.key, first.pushes());
-  Ticket ticket(
-      call->promise.get_future().share(), call->times,
-      call->exchanged == 0 ? call->queued.emplace().get_future().share() : Ticket::Queued());
 
   const auto has_room = [&](const KeyCall& key_call) {
     const auto queue = queues_.find(key_call.key->number);
@@ -115,6 +137,17 @@ Ticket Pipeline::submit(std::vector<KeyCall> key_calls) {
   };
   std::unique_lock lock(mutex_);
   await(lock, [&] { return std::ranges::all_of(call->key_calls, has_room); });
+  const OpenSteps::Admission admission = open_steps_.admit(call->key_calls, step);
+  if (admission.ended) close_step(*admission.ended, {});
+  if (admission.joins) {
+    call->step = step_of(admission.step.value());
+    call->step->calls.push_back(call);
+    call->step->unheld += call->branches;
+  }
+  Ticket ticket(
+      call->promise.get_future().share(), call->times,
+      call->exchanged == 0 ? call->queued.emplace().get_future().share() : Ticket::Queued(),
+      admission.step);
   for (const KeyCall& key_call : call->key_calls) {
     auto& queue = queues_[key_call.key->number];
     if (!queue.empty()) ++call->blocked;
@@ -139,6 +172,11 @@ void Pipeline::begin(const CallPtr& call) {
     after(staging_.hold(call->exchanged_keys()), call->priority, [this, call] { gather(call); });
   }
   if (call->resident_keys().empty()) return;
+  if (call->step) return hold_resident(call);
+  update_resident(call);
+}
+
+void Pipeline::update_resident(const CallPtr& call) {
   const BusyStreams busy = resident_.begin(call->resident_keys());
   if (call->queued) {
     call->events = std::make_shared<DeviceEvents>(lanes_.mark(busy));
@@ -148,12 +186,16 @@ void Pipeline::begin(const CallPtr& call) {
 }
 
 void Pipeline::end_resident(const CallPtr& call) {
-  if (resident_.end(call->resident_keys())) *call->overflowed = true;
+  resident_.end(call->resident_keys());
   end_branch(call);
 }
 
 void Pipeline::gather(const CallPtr& call) {
-  const BusyStreams waiting = staging_.begin(call->exchanged_keys(), call->overflowed);
+  const BusyStreams waiting = staging_.begin(call->exchanged_keys());
+  for (KeyCall& key_call : call->step ? call->exchanged_keys() : std::span<KeyCall>()) {
+    key_call.buffers.squares = call->step->squares.add(key_call.request, key_call.key->count);
+    if (key_call.buffers.residual != nullptr) residuals_.save(*key_call.key);
+  }
   for (Group& group : call->groups) {
     BusyStreams busy = waiting;
     staging_.begin_gather(group.slices, busy);
@@ -165,6 +207,10 @@ void Pipeline::send(const CallPtr& call, Group& group) {
   std::vector<Transfer> transfers;
   transfers.reserve(group.slices.size());
   for (const KeySlice& slice : group.slices) transfers.push_back(staging_.end_gather(slice));
+  if (call->step) {
+    group.held = std::exchange(transfers, {});
+    for (const Transfer& push : group.held) transfers.push_back(first_round(push));
+  }
   if (--call->unsent == 0) call->times->sent();
   {
     const std::lock_guard lock(mutex_);
@@ -185,6 +231,10 @@ void Pipeline::on_finished(std::vector<SliceId> slices) {
     if (place.pushes) answered_pushes_ += derive_seed(slice.key, slice.index);
     Group& group = call->groups[place.group];
     if (--group.in_flight > 0) continue;
+    if (call->step) {
+      note_held(call->step);
+      continue;
+    }
     if (--call->unanswered == 0) call->times->answered();
     post(call->priority, [this, call, &group] { scatter(call, group); });
   }
@@ -210,10 +260,109 @@ void Pipeline::end_branch(const CallPtr& call) {
   call->events.reset();
   call->finished = true;
   call->times->done();
-  call->promise.set_value(*call->overflowed);
+  call->promise.set_value(call->skipped);
   if (call->key_calls.front().request.pushes()) has_pushed_.store(true, std::memory_order_relaxed);
   accounts_->activity().note_move();
   changed_.notify_all();
+}
+
+const Pipeline::StepPtr& Pipeline::step_of(const WholeStep& handle) {
+  StepPtr& step = steps_[&handle.state()];
+  if (!step) step = std::make_shared<Step>(Step{handle});
+  return step;
+}
+
+Pipeline::Step& Pipeline::close_step(const WholeStep& handle, const CommitOptions& options) {
+  const StepPtr& step = step_of(handle);
+  open_steps_.close(step->handle);
+  step->handle.state().committed = true;
+  step->commit = options;
+  if (step->is_ready()) post(kAtOnce, [this, step] { decide(step); });
+  return *step;
+}
+
+Ticket Pipeline::commit(const WholeStep& step, const CommitOptions& options) {
+  if (options.max_norm && !(*options.max_norm > 0)) {
+    fail<UsageError>("the limit on a gradient's norm must be above 0, not {}", *options.max_norm);
+  }
+  if (!std::isfinite(options.unscale) || options.unscale <= 0) {
+    fail<UsageError>("gradients cannot be unscaled by a factor of {}", options.unscale);
+  }
+  const std::lock_guard lock(mutex_);
+  if (failure_) std::rethrow_exception(failure_);
+  open_steps_.claim(step);
+  Step& closed = close_step(step, options);
+  return Ticket(closed.skipped.get_future().share(),
+                closed.calls.empty() ? nullptr : closed.calls.back()->times);
+}
+
+void Pipeline::commit_own(const WholeStep::State* expected) {
+  const std::lock_guard lock(mutex_);
+  const std::optional<WholeStep> own = open_steps_.own();
+  if (own && (expected == nullptr || expected == &own->state())) close_step(*own, {});
+}
+
+void Pipeline::discard_open_steps() {
+  const std::lock_guard lock(mutex_);
+  for (const WholeStep& step : std::vector(open_steps_.named()))
+    close_step(step, {.discards = true});
+}
+
+void Pipeline::hold_resident(const CallPtr& call) {
+  for (KeyCall& key_call : call->resident_keys()) {
+    KeyRequest& request = key_call.request;
+    request.step = request.step.value_or(resident_.pushes(*key_call.key));
+    key_call.buffers.squares = call->step->squares.add(request, key_call.key->count);
+  }
+  after(resident_sums_.begin(call->resident_keys()), call->priority, [this, call] {
+    resident_sums_.end(call->resident_keys());
+    const std::lock_guard lock(mutex_);
+    note_held(call->step);
+  });
+}
+
+void Pipeline::note_held(const StepPtr& step) {
+  --step->unheld;
+  if (step->is_ready()) post(kAtOnce, [this, step] { decide(step); });
+}
+
+void Pipeline::decide(const StepPtr& step) {
+  const StepFate fate = step->squares.decide(step->commit.value());
+  const std::lock_guard lock(mutex_);
+  WholeStep::State& state = step->handle.state();
+  steps_.erase(&state);
+  for (const CallPtr& call : std::exchange(step->calls, {})) {
+    call->step.reset();
+    call->skipped = fate.skipped;
+    for (std::size_t number = 0; number < call->groups.size(); ++number) call->await_group(number);
+    post(call->priority, [this, call, fate] { release(call, fate); });
+  }
+  state.norm = fate.norm;
+  state.decided = true;
+  step->skipped.set_value(fate.skipped);
+  accounts_->activity().note_move();
+}
+
+void Pipeline::release(const CallPtr& call, const StepFate& fate) {
+  for (const KeyCall& key_call : call->exchanged_keys()) {
+    if (fate.skipped && key_call.buffers.residual != nullptr) residuals_.roll_back(*key_call.key);
+  }
+  std::vector<Transfer> transfers;
+  for (Group& group : call->groups) {
+    for (const Transfer& push : group.held) transfers.push_back(second_round(push, fate));
+    group.held.clear();
+    const std::lock_guard lock(mutex_);
+    group.sent = true;
+  }
+  if (!transfers.empty()) sender_->start(std::move(transfers));
+  if (call->resident_keys().empty()) return;
+  for (KeyCall& key_call : call->resident_keys()) {
+    KeyRequest& request = key_call.request;
+    request.phase = fate.skipped ? Phase::kDiscard : Phase::kApply;
+    request.factor = fate.factor_for(request.optimizer);
+    if (fate.skipped) request.weight = 0;
+  }
+  update_resident(call);
 }
 
 void Pipeline::cancel(std::exception_ptr failure) {
@@ -230,12 +379,24 @@ void Pipeline::cancel(std::exception_ptr failure) {
       call->promise.set_exception(failure);
     }
     queues_.clear();
+    for (const auto& [state, step] : std::exchange(steps_, {})) {
+      open_steps_.close(step->handle);
+      step->handle.state().committed = true;
+      step->calls.clear();
+      step->skipped.set_exception(failure);
+    }
     changed_.notify_all();
   });
 }
 
 void Pipeline::wait_all() {
+  commit_own_step();
   std::unique_lock lock(mutex_);
+  if (!cancelled_ && !open_steps_.named().empty()) {
+    fail(
+        "cannot wait for all pushes, since some are in a step that is not committed yet.\n  Commit "
+        "that step first.");
+  }
   std::vector<CallPtr> last_calls;
   last_calls.reserve(queues_.size());
   for (const auto& [key, queue] : queues_) last_calls.push_back(queue.back());
@@ -246,6 +407,7 @@ void Pipeline::wait_all() {
 }
 
 bool Pipeline::when_idle(std::function<void()> action) {
+  commit_own_step();
   const std::lock_guard lock(mutex_);
   // Calls that were cancelled have not taken effect.
   if (queues_.empty() && !cancelled_) return false;
@@ -261,9 +423,12 @@ std::uint64_t Pipeline::describe(bool in_rounds, wire::Activity& report) {
   for (const auto& [key, queue] : queues_) {
     const Call& call = *queue.front();
     if (call.blocked > 0 || !seen.insert(&call).second) continue;
-    // Each group ends its branch once its reply has reached the outputs.
-    const auto travelling = std::ranges::count_if(
-        call.groups, [](const Group& group) { return group.sent && group.in_flight > 0; });
+    // Each group ends its branch once its reply has reached the outputs. One whose sums are held
+    // waits for the rest of its step.
+    const bool waits_for_step = call.step && !call.step->is_ready();
+    const auto travelling = std::ranges::count_if(call.groups, [&](const Group& group) {
+      return group.sent && (group.in_flight > 0 || waits_for_step);
+    });
     if (std::cmp_greater(call.branches, travelling)) kinds[key] = Open::DEVICE;
     for (const auto& [slice, place] : call.awaited) {
       if (call.groups[place.group].sent)

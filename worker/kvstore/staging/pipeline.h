@@ -16,8 +16,11 @@
 
 #include "common/base/task_thread.h"
 #include "worker/kvstore/accounts.h"
+#include "worker/kvstore/exchange/step_squares.h"
 #include "worker/kvstore/staging/key_table.h"
+#include "worker/kvstore/staging/open_steps.h"
 #include "worker/kvstore/staging/resident_keys.h"
+#include "worker/kvstore/staging/resident_sums.h"
 #include "worker/kvstore/staging/residuals.h"
 #include "worker/kvstore/staging/staging.h"
 #include "worker/kvstore/ticket.h"
@@ -34,6 +37,11 @@ namespace paceline {
 //   on_finished    on the sender's thread: the replies have come
 //   scatter        queues the copies to the outputs
 //   end_branch     once the devices have done that. The call's last branch completes the Ticket
+//
+// A push in a whole step first goes from `begin` to `on_finished` only to have its sum held. Then:
+//
+//   decide         once the step is committed and all its sums are held: finds its fate
+//   release        sends that for one call, which goes on from `on_finished` as above
 //
 // From `send` on, groups of slices do not wait for each other. The other stages run on the
 // pipeline's own thread, which serves other calls while one waits. Any thread may call.
@@ -54,14 +62,23 @@ class Pipeline final : public TransferListener {
   ~Pipeline() override { stop(); }
 
   // Each is for another key.
-  Ticket submit(std::vector<KeyCall> key_calls);
+  Ticket submit(std::vector<KeyCall> key_calls,
+                const std::optional<WholeStep>& step = std::nullopt);
+
+  // As in KVStore.
+  Ticket commit(const WholeStep& step, const CommitOptions& options);
+  // The step of the pushes that skip overflow and name none.
+  void commit_own_step() { commit_own(nullptr); }
+  // Those that the program has named, and left open.
+  void discard_open_steps();
 
   void on_finished(std::vector<SliceId> slices) override;
 
   // Ends all calls with `failure`, once the devices have let go of the callers' memory.
   void cancel(std::exception_ptr failure);
 
-  // For the calls made so far, and not for those that other threads go on making.
+  // For the calls made so far, and not for those that other threads go on making. It commits
+  // the store's own step, and throws Error while any other is open.
   void wait_all();
 
   // Runs `action` on the pipeline's thread when no call is left, unless another takes its place.
@@ -96,11 +113,13 @@ class Pipeline final : public TransferListener {
     std::vector<KeySlice> slices;
     std::size_t in_flight = 0;
     bool sent = false;
+    std::vector<Transfer> held;  // in a whole step: the pushes, until their second round
   };
   struct Place {
     std::size_t group = 0;
     bool pushes = false;
   };
+  struct Step;
   struct Call {
     std::vector<KeyCall> key_calls;  // those for the exchange first
     std::size_t exchanged = 0;
@@ -111,7 +130,8 @@ class Pipeline final : public TransferListener {
     std::size_t unsent = 0;      // groups
     std::size_t unanswered = 0;  // groups
     std::size_t branches = 0;    // unfinished: the groups, and the resident keys as one
-    std::shared_ptr<std::atomic<bool>> overflowed = std::make_shared<std::atomic<bool>>();
+    std::shared_ptr<Step> step;  // until that is decided
+    bool skipped = false;
     bool finished = false;
     std::shared_ptr<CallTimes> times;
     std::promise<bool> promise;
@@ -122,16 +142,44 @@ class Pipeline final : public TransferListener {
     std::span<KeyCall> exchanged_keys() { return std::span(key_calls).first(exchanged); }
     std::span<KeyCall> resident_keys() { return std::span(key_calls).subspan(exchanged); }
     void form_groups();
+    void await_group(std::size_t number);
   };
   using CallPtr = std::shared_ptr<Call>;
+  struct Step {
+    WholeStep handle;
+    std::vector<CallPtr> calls;
+    std::size_t unheld = 0;  // branches
+    std::optional<CommitOptions> commit;
+    StepSquares squares;  // only for the pipeline's thread
+    std::promise<bool> skipped;
+
+    bool is_ready() const { return commit && unheld == 0; }
+  };
+  using StepPtr = std::shared_ptr<Step>;
+  // How a ticket reaches the pipeline, which it may outlive.
+  struct Reach {
+    std::mutex mutex;
+    Pipeline* pipeline = nullptr;
+  };
 
   void schedule(const CallPtr& call);
   void begin(const CallPtr& call);
+  void update_resident(const CallPtr& call);
   void end_resident(const CallPtr& call);
   void gather(const CallPtr& call);
   void send(const CallPtr& call, Group& group);
   void scatter(const CallPtr& call, const Group& group);
   void end_branch(const CallPtr& call);
+
+  void hold_resident(const CallPtr& call);
+  void decide(const StepPtr& step);
+  void release(const CallPtr& call, const StepFate& fate);
+  // Unless the store's own step is by now another than `expected`.
+  void commit_own(const WholeStep::State* expected);
+  // These three are called under the lock.
+  const StepPtr& step_of(const WholeStep& handle);
+  Step& close_step(const WholeStep& handle, const CommitOptions& options);
+  void note_held(const StepPtr& step);
 
   // Runs `stage` on the pipeline's thread, unless the calls have been cancelled.
   void post(int priority, std::function<void()> stage);
@@ -147,6 +195,9 @@ class Pipeline final : public TransferListener {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::unordered_map<std::uint32_t, std::deque<CallPtr>> queues_;  // by key; none is empty
+  std::shared_ptr<Reach> reach_ = std::make_shared<Reach>();
+  OpenSteps open_steps_;
+  std::map<const WholeStep::State*, StepPtr> steps_;  // until they are decided
   std::function<void()> on_idle_;
   bool cancelled_ = false;
   std::exception_ptr failure_;         // set once the devices are idle
@@ -156,6 +207,7 @@ class Pipeline final : public TransferListener {
   Residuals residuals_;
   Staging staging_;
   ResidentKeys resident_;
+  ResidentSums resident_sums_;
   TaskThread thread_;
 };
 

@@ -11,16 +11,10 @@
 namespace paceline {
 namespace {
 
-bool applies_gradient(const KeyCall& call) {
-  return call.request.pushes() && call.request.has_values();
-}
-
-// Whether the key's home can read the gradient where it lies.
-bool needs_no_sum(const KeyCall& call) {
-  const TensorView& first = call.values.front();
-  const Device* home = call.key->home;
-  return call.values.size() == 1 &&
-         (first.device == home || (on_host(first) && home->shares_host_memory()));
+// In a whole step the squares have shown that already.
+bool checks_gradient(const KeyCall& call) {
+  return applies_gradient(call) && call.request.phase == Phase::kAtOnce &&
+         call.request.optimizer.rule != UpdateRule::kAssign;
 }
 
 // Whether the update itself writes the first output.
@@ -50,20 +44,14 @@ BusyStreams ResidentKeys::begin(std::span<const KeyCall> calls) {
     if (call.request.pushes()) ++resident.pushes;
     if (!applies_gradient(call)) continue;
     prepare_state(resident, call.request.optimizer, lane.outward());
-    resident.nonfinite.clear();
-    flags.push_back(resident.nonfinite);
+    if (checks_gradient(call)) flags.push_back(resident.nonfinite);
     ++resident.updates;
     ++resident.under_rule;
     if (const TensorView& value = call.values.front(); needs_no_sum(call)) {
       direct[&lane].push_back(update_for(call, {0, value.count}, value.data, value.type));
-      continue;
+    } else {
+      add_to_runs(runs, lane, call);
     }
-    if (runs.empty() || runs.back().lane != &lane ||
-        runs.back().values.front().count + call.key->count > kSliceElements ||
-        !extend(runs.back().values, call.values)) {
-      runs.push_back({&lane, call.values});
-    }
-    runs.back().calls.push_back(&call);
   }
   for (const auto& [lane, updates] : direct) lane->outward().update(updates);
   for (const Run& run : runs) sum_and_update(run, busy);
@@ -109,16 +97,16 @@ WeightUpdate ResidentKeys::update_for(const KeyCall& call, Extent extent, const 
   const auto moment = [&](int number) {
     return number <= state_arrays(optimizer) ? resident.array(number) + extent.offset : nullptr;
   };
-  WeightUpdate update{
-      .step = prepare_update(optimizer, resident.under_rule),
-      .count = extent.count,
-      .weights = resident.values() + extent.offset,
-      .first_moment = moment(1),
-      .second_moment = moment(2),
-      .gradient = gradient,
-      .gradient_type = type,
-      .factor = static_cast<float>((request.mean ? 1 : request.weight) * optimizer.rescale),
-      .nonfinite = optimizer.rule == UpdateRule::kAssign ? nullptr : resident.nonfinite.on_device};
+  WeightUpdate update{.step = prepare_update(optimizer, resident.under_rule),
+                      .count = extent.count,
+                      .weights = resident.values() + extent.offset,
+                      .first_moment = moment(1),
+                      .second_moment = moment(2),
+                      .gradient = gradient,
+                      .gradient_type = type,
+                      .factor = gradient_factor(request),
+                      .nonfinite = checks_gradient(call) ? resident.nonfinite.on_device : nullptr,
+                      .clip = request.factor};
   if (update_delivers(call)) {
     update.output = element_at(call.outputs.front(), extent.offset);
     update.output_type = call.outputs.front().type;
@@ -172,21 +160,14 @@ void ResidentKeys::deliver(std::span<const KeyCall> calls, BusyStreams& busy) {
   for (const auto& outputs : spreads) lanes_->spread(outputs, busy);
 }
 
-bool ResidentKeys::end(std::span<const KeyCall> calls) {
-  bool overflowed = false;
+void ResidentKeys::end(std::span<const KeyCall> calls) const {
   for (const KeyCall& call : calls) {
-    const KeyRequest& request = call.request;
-    Resident& resident = keys_.at(call.key->number);
-    if (!applies_gradient(call) || !resident.nonfinite.is_set()) continue;
-    if (!request.optimizer.skips_overflow) {
+    const Resident& resident = keys_.at(call.key->number);
+    if (checks_gradient(call) && resident.nonfinite.is_set()) {
       throw Error(nonfinite_gradient_message(0, call.key->name,
-                                             request.step.value_or(resident.pushes - 1)));
+                                             call.request.step.value_or(resident.pushes - 1)));
     }
-    overflowed = true;
-    --resident.updates;
-    --resident.under_rule;
   }
-  return overflowed;
 }
 
 std::vector<KeyCall> ResidentKeys::hand_over() {
@@ -246,7 +227,7 @@ void ResidentKeys::restore(const KeyInfo& key, const States& states) {
                    stream.copy(values.data(), resident.array(array) + first, values.size_bytes());
                  });
   stream.synchronize();
-  // A server counts by chunk, and loss scaling may have skipped some. The key takes the largest.
+  // A server counts by chunk, and the counts may differ. The key takes the largest.
   resident.rule = static_cast<UpdateRule>(header.rule());
   resident.updates = std::max(resident.updates, std::ranges::max(header.updates()));
   resident.under_rule =

@@ -7,8 +7,7 @@
 
 #include "worker/kvstore/requests.h"
 #include "worker/kvstore/staging/chunk_states.h"
-#include "worker/kvstore/staging/device_lanes.h"
-#include "worker/kvstore/staging/key_call.h"
+#include "worker/kvstore/staging/resident_run.h"
 
 namespace paceline {
 
@@ -21,10 +20,12 @@ class ResidentKeys {
   // Queues the reduction, the update and the copies to the outputs.
   BusyStreams begin(std::span<const KeyCall> calls);
 
-  // Once those streams have caught up: whether a gradient was not finite. It throws Error instead,
-  // unless the optimizer skips overflow. If the gradient is a sum over several devices, the key's
-  // slices before the bad one have then been updated.
-  bool end(std::span<const KeyCall> calls);
+  // Once those streams have caught up. Throws Error if a gradient was not finite. If it is a sum
+  // over several devices, the key's slices before the bad one have then been updated.
+  void end(std::span<const KeyCall> calls) const;
+
+  // How many pushes of the key have begun.
+  std::uint64_t pushes(const KeyInfo& key) const { return keys_.at(key.number).pushes; }
 
   // Calls that hand every key's weights to the exchange, which saves them. Optimizer state is
   // dropped, to make room.
@@ -56,13 +57,7 @@ class ResidentKeys {
     }
   };
 
-  // Pushes that need a sum: those whose values adjoin and fit in one slice together, or one push of
-  // any size.
-  struct Run {
-    Lane* lane = nullptr;
-    std::vector<TensorView> values;
-    std::vector<const KeyCall*> calls;
-  };
+  using Run = ResidentRun<const KeyCall>;
 
   void create(const KeyCall& call, Lane& lane);
   static void prepare_state(Resident& resident, const Optimizer& optimizer, Stream& stream);

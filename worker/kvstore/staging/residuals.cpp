@@ -1,5 +1,6 @@
 #include "worker/kvstore/staging/residuals.h"
 
+#include <algorithm>
 #include <array>
 
 #include "common/base/error.h"
@@ -10,6 +11,16 @@ namespace paceline {
 std::span<float> Residuals::of(const KeyInfo& key) {
   if (!keys_.contains(key.number)) keys_[key.number] = {&key, pool_.allocate_floats(key.count)};
   return keys_[key.number].values;
+}
+
+void Residuals::save(const KeyInfo& key) {
+  const std::span<const float> values = of(key);
+  keys_.at(key.number).saved.assign(values.begin(), values.end());
+}
+
+void Residuals::roll_back(const KeyInfo& key) {
+  const Residual& residual = keys_.at(key.number);
+  std::ranges::copy(residual.saved, residual.values.begin());
 }
 
 void Residuals::copy_to(std::vector<States>& packets) const {

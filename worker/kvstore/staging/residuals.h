@@ -17,6 +17,10 @@ class Residuals {
   // Zero at first. It lives as long as this does.
   std::span<float> of(const KeyInfo& key);
 
+  // So that a step which is skipped leaves no trace. No transfer of the key is in flight.
+  void save(const KeyInfo& key);
+  void roll_back(const KeyInfo& key);
+
   void copy_to(std::vector<States>& packets) const;
 
   // Adds, so that one worker can take over what several had left.
@@ -26,6 +30,7 @@ class Residuals {
   struct Residual {
     const KeyInfo* key = nullptr;
     std::span<float> values;
+    std::vector<float> saved;
   };
 
   PagePool pool_;

@@ -93,8 +93,7 @@ BusyStreams Staging::hold(std::span<const KeyCall> calls) {
   return gates;
 }
 
-BusyStreams Staging::begin(std::span<KeyCall> calls,
-                           const std::shared_ptr<std::atomic<bool>>& overflowed) {
+BusyStreams Staging::begin(std::span<KeyCall> calls) {
   for (KeyCall& call : calls) {
     const KeyRequest& request = call.request;
     call.gather = choose_gather(call);
@@ -102,8 +101,7 @@ BusyStreams Staging::begin(std::span<KeyCall> calls,
         .source = request.has_values() ? choose_source(call) : HostArray<const float>(),
         .target = request.pulls() ? choose_target(call) : HostArray<float>(),
         .spare = host_array(call.key->staging.data(), call.key->count),
-        .residual = request.coding == Coding::kTwoBit ? residuals_->of(*call.key).data() : nullptr,
-        .overflowed = request.optimizer.skips_overflow ? overflowed : nullptr};
+        .residual = request.coding == Coding::kTwoBit ? residuals_->of(*call.key).data() : nullptr};
   }
   pin(calls);
   BusyStreams busy;

@@ -29,7 +29,7 @@ class Staging {
   BusyStreams hold(std::span<const KeyCall> calls);
 
   // Chooses each call's buffers, and has the returned streams wait for the ready events.
-  BusyStreams begin(std::span<KeyCall> calls, const std::shared_ptr<std::atomic<bool>>& overflowed);
+  BusyStreams begin(std::span<KeyCall> calls);
 
   // Queues the devices' share of bringing the values in, and adds to `busy`.
   void begin_gather(std::span<const KeySlice> slices, BusyStreams& busy);

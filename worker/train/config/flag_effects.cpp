@@ -134,6 +134,7 @@ std::string describe_unused_flags(const Flags& flags) {
                       "--warmup-strategy",
                       "--wd",
                       "--no-wd-norm",
+                      "--clip-grad-norm",
                       "--label-smoothing",
                       "--loss-scale",
                       "--max-staleness",

@@ -48,6 +48,8 @@ void add_training_flags(CommandLine& line, Flags& flags) {
   line.number("--mom", flags.momentum, {0, 0.9999}, "momentum of sgd and nag (0.9)");
   line.number("--wd", flags.weight_decay, {0, 1e6}, "weight decay (0.0001; adamw 0.01)");
   line.on_off("--no-wd-norm", flags.no_wd_norm, "no decay on batch norm's scale and shift");
+  line.number("--clip-grad-norm", flags.clip_grad_norm, {1e-6, 1e9},
+              "clip each step's mean gradient to this norm, and log the norm");
   line.number("--label-smoothing", flags.label_smoothing, {0, 1}, "(0)");
   line.number("--top-k", flags.top_k, {0, 1 << 24}, "also report top-k accuracy");
   line.number("--disp-batches", flags.disp_batches, {1, 1e9}, "steps between log lines");

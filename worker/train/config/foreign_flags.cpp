@@ -78,6 +78,7 @@ void add_foreign_flags(CommandLine& line) {
   rename({"--val-dir", "--rec-val"}, "--data-val");
   rename({"--input-size"}, "--image-shape");
   rename({"--fp16-allreduce", "--compression"}, "--wire-dtype float16");
+  rename({"--gradient_clip", "--clip-grad", "--max-grad-norm"}, "--clip-grad-norm");
   rename({"--bf16"}, "--dtype bfloat16");
   rename({"--fp16_loss_scale", "--fp16_enable_auto_loss_scale"}, "--loss-scale");
   rename({"--no-cuda", "--cpu"}, "--cpu-devices 1");

@@ -15,6 +15,7 @@ std::string describe_optimizer(const Flags& flags, const Settings& settings) {
   text += fmt::format(", weight decay {}", optimizer.weight_decay);
   if (!settings.decays_norms) text += " (none on batch norm)";
   if (flags.label_smoothing > 0) text += fmt::format(", label smoothing {}", flags.label_smoothing);
+  if (flags.clip_grad_norm) text += fmt::format(", clipped to a norm of {}", *flags.clip_grad_norm);
   return text;
 }
 
@@ -40,7 +41,7 @@ Recipe recipe_of(const Flags& flags, const Settings& settings) {
     recipe[name] = part;
   };
   add("optimizer", describe_optimizer(flags, settings),
-      {"--optimizer", "--mom", "--wd", "--no-wd-norm", "--label-smoothing"});
+      {"--optimizer", "--mom", "--wd", "--no-wd-norm", "--label-smoothing", "--clip-grad-norm"});
   add("learning rate", settings.schedule.describe(),
       {"--lr", "--lr-schedule", "--lr-step-epochs", "--lr-factor", "--warmup-strategy"});
   add("length", format_count(settings.plan.end_epoch, "epoch"), {"--num-epochs"});

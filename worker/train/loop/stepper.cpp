@@ -104,6 +104,10 @@ void Stepper::report_step() {
         "use --dtype bfloat16 or float32.",
         open_->report.step);
   }
+  if (const std::optional<double> norm = model_->gradient_norm()) {
+    StepReport& report = open_->report;
+    report.metrics.push_back({"grad-norm", *norm * static_cast<double>(report.samples)});
+  }
   open_->report.resident_bytes = resident_bytes();
   log_.write(open_->report.step, open_->report.epoch, open_->samples);
   store_->report(open_->report);

@@ -28,6 +28,11 @@ bool accumulates(const Settings& settings, const RunContext& job) {
   return settings.plan.steps() > 0 && settings.plan.batch > settings.batch * sharers;
 }
 
+// Whether the sums of a step are held until all of them are known.
+bool holds_sums(const Flags& flags, const Settings& settings) {
+  return settings.plan.steps() > 0 && (flags.clip_grad_norm || settings.loss_scale);
+}
+
 Needs estimate(const Graph& graph, const Flags& flags, const Settings& settings,
                const RunContext& job, double feeds) {
   const bool trains = settings.plan.steps() > 0;
@@ -43,7 +48,7 @@ Needs estimate(const Graph& graph, const Flags& flags, const Settings& settings,
       trains ? (accumulates(settings, job) ? 3 : 2) * devices + (devices > 1 ? 1 : 0) : devices;
   // GPUs need a pinned copy to exchange through, and a sum on the host needs one for each of them.
   const double for_gpus = 1 + (trains && devices > 1 && !job.reduces_on_device ? devices : 0);
-  const double residuals = trains && flags.two_bit ? 1 : 0;
+  const double residuals = trains && flags.two_bit ? (holds_sums(flags, settings) ? 2 : 1) : 0;
   // With local steps a worker has the shared weights, and its own with their state, which it copies
   // for a checkpoint. The servers have the outer momentum and a residual instead.
   const double state = trains ? state_arrays(settings.optimizer) : 0;
@@ -54,6 +59,9 @@ Needs estimate(const Graph& graph, const Flags& flags, const Settings& settings,
   // Over TCP a server keeps each worker's gradient until the round is complete.
   const bool tcp = flags.transport == "tcp" || job.local_workers < job.workers;
   const double received = trains && tcp && !job.alone && !settings.local_steps ? here : 0;
+  const bool shards_hold =
+      holds_sums(flags, settings) && !job.updates_on_device && !settings.local_steps;
+  const double held = !shards_hold ? 0 : job.async ? here : here / job.workers;
   // A worker's two arrays in the store outlast its training. Weights that lived on a device pass
   // through the store to a shard, and a scheduler gathers a copy of its own.
   const double saving = !job.alone ? shards + 1 : job.reduces_on_device ? 5 : 2 + shards;
@@ -64,7 +72,7 @@ Needs estimate(const Graph& graph, const Flags& flags, const Settings& settings,
       flags.paced_rate ? 0 : Replica::memory_needed(graph, device_batch, trains));
   // Two batches on the devices.
   const double images = static_cast<double>(graph.input().size()) * settings.batch * 2;
-  return {.parameters = model * (replicas + shards + received),
+  return {.parameters = model * (replicas + shards + received + held),
           .activations = here * (feeds + (flags.gpus.empty() ? devices * replica + images : 0)),
           .saving = model * saving + 2 * largest};
 }
@@ -102,6 +110,7 @@ std::map<std::string, DeviceRoom> estimate_devices(const Graph& graph, const Fla
     room.needs.parameters += model * copies;
     if (index == 0 && (job.updates_on_device || settings.local_steps)) {
       room.needs.parameters += model * (1 + state_arrays(settings.optimizer));
+      if (devices.size() > 1 && holds_sums(flags, settings)) room.needs.parameters += model;
     }
   }
   return rooms;

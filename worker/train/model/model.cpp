@@ -25,7 +25,8 @@ Model::Model(const Graph& graph, const Flags& flags, const Settings& settings,
       threads_(devices.size(), runs_ahead_),
       loss_scale_(settings.loss_scale),
       // Under a bound each step refreshes, so the weights of a reply would never be used.
-      replies_with_weights_(!flags.max_staleness) {
+      replies_with_weights_(!flags.max_staleness),
+      max_norm_(flags.clip_grad_norm) {
   const int count = static_cast<int>(devices.size());
   threads_.for_each([&](std::size_t index) {
     const Range share = slice_of({0, static_cast<std::uint64_t>(settings.batch)}, count, index);
@@ -81,6 +82,7 @@ void Model::refresh(std::uint64_t step, double learning_rate) {
                        .outputs = weights_of(parameter),
                        .options = options_for(parameter, bucket, step, learning_rate)});
       items.back().options.weight = 0;
+      items.back().options.optimizer.value().skips_overflow = false;
     }
     tickets_[bucket] = store_->pushpull(std::move(items));
   }
@@ -161,14 +163,17 @@ void Model::evaluate() {
 }
 
 // Every reply of the last step is in, so all sync workers change the scale together.
-void Model::adjust_loss_scale() {
-  if (!std::exchange(exchanging_, false) || !loss_scale_) return;
-  loss_scale_->after_step(std::ranges::any_of(tickets_, &Ticket::overflowed));
+void Model::conclude_step() {
+  const std::optional<WholeStep> step = std::exchange(whole_step_, std::nullopt);
+  if (!step) return;
+  const bool overflowed = commit_.overflowed();
+  gradient_norm_ = max_norm_ && !overflowed ? std::optional(step->norm()) : std::nullopt;
+  if (loss_scale_) loss_scale_->after_step(overflowed);
 }
 
 void Model::wait_for_exchange() {
   store_->wait_all();
-  adjust_loss_scale();
+  conclude_step();
 }
 
 void Model::forward(const PassRole& role) {
@@ -180,7 +185,7 @@ void Model::forward(const PassRole& role) {
   step_samples_ += uploaded_;
   // Damaged samples may yet be missing from later passes, which `backward` makes up for.
   run_forward(true, role.first && role.last ? uploaded_ : static_cast<int>(role.share));
-  adjust_loss_scale();
+  conclude_step();
   if (loss_scale_) {
     for (const auto& slice : slices_) slice->scale_loss(loss_scale_->value());
   }
@@ -190,6 +195,7 @@ void Model::backward(std::uint64_t step, double learning_rate) {
   const bool merges = role_.last && !role_.first && step_samples_ > 0;
   const float factor =
       merges ? static_cast<float>(role_.share) / static_cast<float>(step_samples_) : 1;
+  if (role_.last && (max_norm_ || loss_scale_)) whole_step_.emplace();
   for (std::size_t bucket = buckets_.size(); bucket-- > 0;) {
     threads_.for_each([&](std::size_t index) {
       DeviceSlice& slice = *slices_[index];
@@ -204,18 +210,18 @@ void Model::backward(std::uint64_t step, double learning_rate) {
   if (!role_.last) {
     threads_.for_each([&](std::size_t index) { slices_[index]->set_aside(graph_->parameters()); });
   }
-  exchanging_ = role_.last;
+  if (whole_step_) commit_ = store_->commit(*whole_step_, {.max_norm = max_norm_});
   note_work();
   for (const auto& slice : slices_) slice->end_pass();
 }
 
 Optimizer Model::optimizer_for(const Parameter& parameter, double learning_rate) const {
   const ParameterKind kind = parameter.kind;
-  if (is_running_statistic(kind)) return kStatisticsRule;
-  Optimizer optimizer = settings_->optimizer;
+  Optimizer optimizer = is_running_statistic(kind) ? kStatisticsRule : settings_->optimizer;
+  optimizer.skips_overflow = loss_scale_.has_value();
+  if (is_running_statistic(kind)) return optimizer;
   optimizer.learning_rate = static_cast<float>(learning_rate);
   optimizer.rescale /= loss_scale();
-  optimizer.skips_overflow = loss_scale_.has_value();
   const bool bias = kind == ParameterKind::kBias || kind == ParameterKind::kNormShift;
   const bool norm = kind == ParameterKind::kNormScale || kind == ParameterKind::kNormShift;
   if ((bias && !settings_->decays_biases) || (norm && !settings_->decays_norms)) {
@@ -238,6 +244,7 @@ void Model::exchange(std::size_t bucket, std::uint64_t step, double learning_rat
   for (const Parameter& parameter : parameters_of(bucket)) {
     PushPull item{.key = parameter.name,
                   .options = options_for(parameter, bucket, step, learning_rate)};
+    item.options.whole_step = whole_step_;
     for (const auto& slice : slices_) {
       const Event* ready = slice->event(bucket);
       if (slice->has_gradients()) item.values.push_back(slice->gradient(parameter, ready));

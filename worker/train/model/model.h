@@ -84,6 +84,9 @@ class Model {
   int step_samples() const { return step_samples_; }
   float loss_scale() const { return loss_scale_ ? loss_scale_->value() : 1; }
 
+  // Under --clip-grad-norm: that of the latest step whose exchange is over, unless it overflowed.
+  std::optional<double> gradient_norm() const { return gradient_norm_; }
+
   // With the overflows of every applied step taken in.
   const std::optional<LossScale>& loss_scale_state() const { return loss_scale_; }
   // Does nothing unless both this run and the one that saved it scale the loss.
@@ -97,7 +100,7 @@ class Model {
   std::span<const Parameter> parameters_of(std::size_t bucket) const;
   void run_forward(bool training, int total);
   void await(const Ticket& ticket);
-  void adjust_loss_scale();
+  void conclude_step();
   void exchange(std::size_t bucket, std::uint64_t step, double learning_rate);
   Optimizer optimizer_for(const Parameter& parameter, double learning_rate) const;
   PushOptions options_for(const Parameter& parameter, std::size_t bucket, std::uint64_t step,
@@ -114,7 +117,11 @@ class Model {
   LaunchThreads threads_;
   std::optional<LossScale> loss_scale_;
   bool replies_with_weights_;
-  bool exchanging_ = false;  // the loss scale has yet to take in the last step
+  std::optional<double> max_norm_;
+  // With clipping or a loss scale: the last step, until its fate has been taken in.
+  std::optional<WholeStep> whole_step_;
+  Ticket commit_;
+  std::optional<double> gradient_norm_;
   int uploaded_ = 0;
   std::deque<int> unfinished_;  // the samples of each pass
   PassRole role_;

@@ -28,12 +28,14 @@ class Average(Strategy):
     def step(self, closure: Closure | None) -> Any:
         if closure is None:
             self._replica.before_update(self)
+            self.clip()
             return self.optimizer.step()
 
         def averaged_closure() -> Any:
             with torch.enable_grad():
                 loss = closure()
             self._replica.before_update(self)
+            self.clip()
             return self._mean_loss(loss)
 
         return self.optimizer.step(averaged_closure)

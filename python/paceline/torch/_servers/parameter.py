@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from paceline.kvstore import KeyArray, KeyInit, Optimizer, PushPull, Ticket, UsageError
+from paceline.kvstore import KeyArray, KeyInit, Optimizer, PushPull, Ticket, UsageError, WholeStep
 from paceline.torch._backward import dense_gradient
 from paceline.torch._job import Job
 from paceline.torch._layout import Layout
@@ -52,7 +52,7 @@ class ServedParameter:
             self._exchanged = self._flat = parameter.new_empty(self._layout.count).float()
         self._shaped = self._layout.shaped(self._flat)
         self._shaped.copy_(parameter.detach())
-        self._has_gradient = False
+        self.has_gradient = False
         self._cleared = False  # step() took its gradient away, where PyTorch would have left it
         self._mark = write_mark(parameter)
         self._exposed = True  # the script may have had a way to write that leaves no mark
@@ -82,7 +82,7 @@ class ServedParameter:
         compares = audit or self._marked or self._exposed or self._suspect
         differs = weights.ne(self._shaped.to(weights)).any() if compares else None
         self._checksum = weights.sum(dtype=torch.float64) if audit else None
-        self._has_gradient = gradient is not None
+        self.has_gradient = gradient is not None
         if gradient is not None:
             self._shaped.copy_(gradient)
         # It comes last, so that the gradient is in place once the answer is there.
@@ -106,12 +106,22 @@ class ServedParameter:
         empty = PushPull(self.key, None, None, _MOST_URGENT, 0, optimizer=Optimizer("assign"))
         self._store.exchange(empty)
 
-    def push(self, rule: Optimizer, step: int) -> PushPull:
+    def push(self, rule: Optimizer, step: int, whole: WholeStep | None) -> PushPull:
         """Returns the call to make, whose `ticket` must then be set."""
         self._suspect |= not self._marked and self.is_rewritten()
         self.rule, self._differs = rule, None
-        pushed, weight = (self._exchanged, 1.0) if self._has_gradient else (None, 0.0)
-        return PushPull(self.key, pushed, self._exchanged, self.priority, weight, "sum", rule, step)
+        pushed, weight = (self._exchanged, 1.0) if self.has_gradient else (None, 0.0)
+        return PushPull(
+            self.key,
+            pushed,
+            self._exchanged,
+            self.priority,
+            weight,
+            "per_worker",
+            rule,
+            step,
+            whole,
+        )
 
     def require_untouched(self, rule: Optimizer) -> None:
         """Since backward staged it."""

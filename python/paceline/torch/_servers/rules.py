@@ -8,8 +8,8 @@ import torch
 from paceline.kvstore import KeyArray, Optimizer, UsageError
 
 
-def rule_of(optimizer: torch.optim.Optimizer, group: Mapping[str, Any], scale: float) -> Optimizer:
-    """The rule that does what `optimizer` does to a group, for `scale` times the pushed sum."""
+def rule_of(optimizer: torch.optim.Optimizer, group: Mapping[str, Any]) -> Optimizer:
+    """The rule that does what `optimizer` does to a group."""
     kind = type(optimizer)
     # A subclass may have changed the arithmetic.
     if kind not in (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW):
@@ -18,7 +18,7 @@ def rule_of(optimizer: torch.optim.Optimizer, group: Mapping[str, Any], scale: f
         if group.get(option):
             raise _unsupported(f"{kind.__name__} with {option}")
     rate, decay = float(group["lr"]), float(group["weight_decay"])
-    rescale = -scale if group.get("maximize") else scale
+    rescale = -1 if group.get("maximize") else 1
     if kind is torch.optim.SGD:
         return Optimizer(
             "nag" if group["nesterov"] else "sgd",

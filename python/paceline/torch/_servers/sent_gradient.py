@@ -1,11 +1,12 @@
 """What `.grad` is once the gradient has gone to the servers."""
 
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
 from paceline.kvstore import UsageError
 from paceline.torch._private import (
+    is_unscaling,
     leaves_of,
     no_torch_function,
     running_node,
@@ -16,12 +17,18 @@ ADVICE = (
     'Pass update="workers", where .grad is the mean over the workers, or local_gradients=True, '
     "where it is this worker's own until step()."
 )
+_FOR_CLIPPING = (
+    "To clip it, pass max_grad_norm= to DistributedOptimizer in place of clip_grad_norm_, and read "
+    "the norm from optimizer.grad_norm."
+)
+_FOR_SCALERS = "Give the GradScaler the DistributedOptimizer, and not the optimizer inside it."
 
 
 class SentGradient(torch.Tensor):
     """Has no values, so whatever would read or change them is refused where it happens."""
 
     parameter_name: str
+    overflowed: bool | None = None  # what a GradScaler is to find, once the servers have told
     __torch_function__ = no_torch_function
 
     @staticmethod
@@ -35,17 +42,20 @@ class SentGradient(torch.Tensor):
 
     @classmethod
     def __torch_dispatch__(  # type: ignore[override]
-        cls, function: Any, types: object, arguments: object = (), keywords: object = None
-    ) -> NoReturn:
+        cls, function: Any, types: object, arguments: Any = (), keywords: object = None
+    ) -> None:
         leaves = leaves_of((arguments, keywords))
-        name = next(leaf for leaf in leaves if isinstance(leaf, SentGradient)).parameter_name
+        sent = next(leaf for leaf in leaves if isinstance(leaf, SentGradient))
         if running_node() is not None:
-            raise second_gradient(name)
-        scales = "_amp_foreach" in str(function)
-        what = "GradScaler cannot unscale it" if scales else "it cannot be read, clipped or changed"
+            raise second_gradient(sent.parameter_name)
+        if is_unscaling(function) and sent.overflowed is not None:
+            if sent.overflowed:
+                arguments[1].fill_(1)
+            return
+        advice = _FOR_SCALERS if is_unscaling(function) else f"{_FOR_CLIPPING}\n  {ADVICE}"
         raise UsageError(
-            f"backward() has sent the gradient of '{name}' to the servers, which update the "
-            f"weights at once, so {what} ({function}).\n  {ADVICE}"
+            f"backward() has sent the gradient of '{sent.parameter_name}' to the servers, so it "
+            f"cannot be read, clipped or changed ({function}).\n  {advice}"
         )
 
 

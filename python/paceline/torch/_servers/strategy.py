@@ -15,7 +15,9 @@ from paceline.torch._backward import AfterHooks, after_backward, require_trainab
 from paceline.torch._forwards import forwards
 from paceline.torch._private import step_in_place_of
 from paceline.torch._replica import Replica
+from paceline.torch._scalers import count_scalings
 from paceline.torch._servers.arrival import arrivals
+from paceline.torch._servers.commit import Commit
 from paceline.torch._servers.overflow import Overflows
 from paceline.torch._servers.parameter import ServedParameter
 from paceline.torch._servers.rules import rule_of
@@ -69,6 +71,10 @@ class ServerUpdate(Strategy):
         self.overlaps = overlaps
         self._served: dict[int, ServedParameter] = {}  # by id; frozen parameters are not
         self._rules: list[Optimizer] | None = None  # of the groups, as backward found them
+        self._commit: Commit | None = None  # of this step, from its first push, if it needs one
+        self._last_commit: Commit | None = None  # of the latest that was applied
+        self._has_scaler = False  # one has unscaled for this optimizer
+        self._scalings = count_scalings()  # at the end of the last step
         self._steps = 0
         self._state = _StateOnServers()
         self._gradients = 0  # that backward has yielded in this step
@@ -133,6 +139,31 @@ class ServerUpdate(Strategy):
 
         with self._delegating():
             return step_in_place_of(self.optimizer, step)
+
+    def grad_norm(self) -> torch.Tensor | None:
+        if self._last_commit is None or self.max_grad_norm is None:
+            return None
+        return torch.tensor(self._last_commit.norm(), dtype=torch.float64, device="cpu")
+
+    @contextmanager
+    def around_unscaling(self, scaler: torch.amp.GradScaler) -> Iterator[None]:
+        """The servers unscale. The scaler only needs to hear whether they have skipped the step."""
+        if self._local_gradients:
+            yield
+            return
+        overflowed = self._commit_scaled(scaler)
+        staged = [served for served in self._served.values() if served.staged]
+        # The scaler must find a gradient, even if only other workers had any.
+        shown = [served for served in staged if served.has_gradient] or staged[:1]
+        for served in shown:
+            served.parameter.grad = sent = SentGradient.of(served.name, served.parameter)
+            sent.overflowed = overflowed
+        yield
+        for served in shown:
+            if not served.has_gradient:
+                served.parameter.grad = None
+        if overflowed:
+            self._end_step()
 
     def serves(self, parameter: nn.Parameter) -> bool:
         return id(parameter) in self._served
@@ -214,6 +245,9 @@ class ServerUpdate(Strategy):
 
     def close(self) -> None:
         """The script's optimizer gets the servers' state, in the form that its step() needs."""
+        if self._commit is not None:
+            self._commit.abandon()
+            self._end_step()
         for parameter, state in self._read_state().items():
             group = self.optimizer.param_groups[self._served[id(parameter)].group]
             for name, values in state.items():
@@ -277,7 +311,40 @@ class ServerUpdate(Strategy):
             self._comparing[0].is_rewritten()
             self._push_compared()
 
+    @untraced
+    def _commit_scaled(self, scaler: torch.amp.GradScaler) -> bool:
+        """Returns whether the step has overflowed."""
+        self._has_scaler = True
+        if self._commit is None or not self._commit.is_made:
+            self._send_rest()
+            if self._commit is None or not self._commit.scaled:
+                raise UsageError(
+                    "GradScaler was asked to unscale gradients that it has not scaled.\n"
+                    "  Call scaler.scale(loss).backward() in every step."
+                )
+            self._commit.make(scaler.get_scale())
+        overflowed = self._commit.overflowed()
+        if not overflowed:
+            self._last_commit = self._commit
+        return overflowed
+
     def _update(self) -> None:
+        if self._commit is not None and self._commit.is_made:
+            rules = self._read_rules()
+            for served in self._served.values():
+                if served.staged and served.has_gradient:
+                    served.require_untouched(rules[served.group])
+        else:
+            self._send_rest()
+            if self._commit is not None:
+                self._commit.make()
+                self._commit.require_finite(self._steps)
+                self._last_commit = self._commit
+        self._end_step()
+
+    def _send_rest(self) -> None:
+        """Pushes what backward has not, so that every worker has pushed every key."""
+        self._begin_pushes()
         rules = self._read_rules()
         # These come first, since a worker that made a backward pass has met the others there.
         if self._overflows is not None:
@@ -297,17 +364,23 @@ class ServerUpdate(Strategy):
         staged = [served for served in self._served.values() if served.staged]
         staged.sort(key=lambda served: -served.priority)
         self._rules, bucket, size = rules, [], 0
+        # An async upload waits for all pushes, so none may come before it.
+        in_one = self._store.is_async and self._steps == 0
         for served in staged:
             if served.rule is None:
                 bucket.append(served)
                 size += served.nbytes
-            if size >= _BUCKET_BYTES or served is staged[-1]:
+            if (size >= _BUCKET_BYTES and not in_one) or served is staged[-1]:
                 self._push(bucket)
                 bucket, size = [], 0
-        for served in staged:
+
+    def _end_step(self) -> None:
+        staged = [served for served in self._served.values() if served.staged]
+        for served in sorted(staged, key=lambda served: -served.priority):
             served.end_step()
         self._steps += 1
-        self._rules, self._gradients = None, 0
+        self._scalings = count_scalings()
+        self._rules, self._commit, self._gradients = None, None, 0
         # A pass that has raised leaves these.
         self._in_backward, self._bucket, self._bucket_bytes = False, {}, 0
         self._comparing.clear()
@@ -315,13 +388,25 @@ class ServerUpdate(Strategy):
     def _audits(self) -> bool:
         return self._steps < _FIRST_AUDITS or self._steps % _AUDIT_EVERY == 0
 
+    def _begin_pushes(self) -> None:
+        if self._rules is not None:
+            return
+        scaled = not self._local_gradients and (
+            self._has_scaler or count_scalings() > self._scalings
+        )
+        if scaled or self.max_grad_norm is not None:
+            self._commit = Commit(self._store, self.max_grad_norm, scaled)
+        self._rules = self._read_rules()
+
     def _push(self, bucket: list[ServedParameter], are_ready: bool = False) -> None:
         if not bucket:
             return
-        rules = self._rules = self._rules or self._read_rules()
+        self._begin_pushes()
+        rules, whole = self._rules, None if self._commit is None else self._commit.step
+        assert rules is not None
         if outdated := [served for served in bucket if served.loaded or served.is_rewritten()]:
             self._upload(outdated, rules)
-        calls = [served.push(rules[served.group], self._steps) for served in bucket]
+        calls = [served.push(rules[served.group], self._steps, whole) for served in bucket]
         with on_idle_stream(bucket[0].parameter.device) if are_ready else nullcontext():
             ticket = self._store.exchange(calls)
         for served in bucket:
@@ -348,13 +433,12 @@ class ServerUpdate(Strategy):
             store.barrier()
 
     def _read_rules(self) -> list[Optimizer]:
-        """A sync step takes the mean over the workers; in async mode each push is a step."""
         lags = self._store.is_async
-        scale = 1 if lags else 1 / self._job.members.count
-        return [
-            dataclasses.replace(rule_of(self.optimizer, group, scale), compensates_staleness=lags)
+        rules = [
+            dataclasses.replace(rule_of(self.optimizer, group), compensates_staleness=lags)
             for group in self.optimizer.param_groups
         ]
+        return rules if self._commit is None else [self._commit.adapt(rule) for rule in rules]
 
     def _read_state(self) -> dict[torch.Tensor, dict[str, Any]]:
         """The entries of the optimizer's `state` that lie on the servers. Not collective."""

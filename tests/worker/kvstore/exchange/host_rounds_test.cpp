@@ -25,7 +25,7 @@ class Hosts {
     Floats memory;  // all keys, and then as much again to spare
     Floats residual;
     std::vector<std::uint32_t> finished;
-    std::shared_ptr<std::atomic<bool>> overflowed = std::make_shared<std::atomic<bool>>();
+    std::map<std::uint32_t, std::shared_ptr<double[]>> squares;  // by key
     DType source_type = DType::kFloat32;
     DType target_type = DType::kFloat32;
   };
@@ -64,11 +64,12 @@ class Hosts {
     float* data = values(rank, key).data();
     const SharedAddress address{0, starts_[key] * sizeof(float)};
     const std::uint64_t spare = starts_[key] + (key % 2 == 0 ? starts_.back() : 0);
+    worker.squares[key].reset(new double[count_slices(sizes_[key]) * kSliceChunks]());
     const Buffers buffers{.source = {data, address, worker.source_type},
                           .target = {data, address, worker.target_type},
                           .spare = {&worker.memory[spare], SharedAddress{0, spare * sizeof(float)}},
                           .residual = &worker.residual[starts_[key]],
-                          .overflowed = worker.overflowed};
+                          .squares = worker.squares[key]};
     for (std::uint32_t slice = 0; slice < count_slices(sizes_[key]); ++slice) {
       const Transfer transfer{request, buffers, slice};
       worker.rounds ? worker.rounds->start(transfer) : worker.client.start(transfer);
@@ -208,7 +209,7 @@ Floats train(Hosts hosts, KeyRequest request, std::uint64_t timing) {
   return hosts.values(0);
 }
 
-double largest_difference(const Floats& a, const Floats& b) {
+double widest_gap(const Floats& a, const Floats& b) {
   double largest = 0;
   for (std::size_t i = 0; i < a.size(); ++i) {
     const double difference = std::abs(a[i] - b[i]);
@@ -222,7 +223,7 @@ TEST_CASE("hosts of unequal counts get the result of lone workers whatever the t
       push_pull(GENERATE(kSum, kMomentum), GENERATE(DType::kFloat32, DType::kFloat16));
   request.mean = GENERATE(false, true);
   const Floats reduced = train({{3, 1, 2}, 2}, request, 1);
-  CHECK(largest_difference(reduced, train({{1, 1, 1, 1, 1, 1}, 2}, request, 1)) <
+  CHECK(widest_gap(reduced, train({{1, 1, 1, 1, 1, 1}, 2}, request, 1)) <
         (request.coding == Coding::kFloat32 ? 1e-5 : 0.03));
   CHECK(same_bytes(reduced, train({{3, 1, 2}, 3, true}, request, 2)));
   CHECK(same_bytes(reduced, train({{3, 1, 2}, 1}, request, 3)));
@@ -338,10 +339,36 @@ TEST_CASE("a value that is not finite is traced to its worker or reported to all
   }
   SECTION("as an overflow") {
     request.optimizer.skips_overflow = true;
+    request.kind = wire::Request::PUSH;
+    request.phase = Phase::kHold;
     hosts.step(0, [&](int) { return request; });
-    for (const Hosts::Worker& worker : hosts.workers) CHECK(*worker.overflowed);
-    CHECK(hosts.values(culprit, 1).back() == 0);
+    const std::size_t last = (kSizes[1] - 1) / kChunkElements;
+    for (Hosts::Worker& worker : hosts.workers) CHECK(worker.squares[1].get()[last] == HUGE_VAL);
   }
+}
+
+TEST_CASE("every worker of a host learns the squares of every chunk and gets the clipped step") {
+  const Sizes sizes{5, kSliceElements + 9 * kChunkElements};
+  Hosts hosts({3, 1}, 2, GENERATE(false, true), sizes);
+  for (int rank = 0; rank < 4; ++rank) {
+    for (const std::uint32_t key : {0, 1}) std::ranges::fill(hosts.values(rank, key), 2 * rank);
+  }
+  KeyRequest request{.kind = wire::Request::PUSH,
+                     .optimizer = {.learning_rate = 1},
+                     .per_worker = true,
+                     .phase = Phase::kHold};
+  hosts.step(0, [&](int) { return request; });
+  for (Hosts::Worker& worker : hosts.workers) {
+    CHECK(worker.squares[0][0] == 9 * 5);
+    const std::span squares(worker.squares[1].get(), sizes[1] / kChunkElements);
+    CHECK(std::ranges::count(squares, 9 * kChunkElements) == std::ssize(squares));
+  }
+  request.kind = wire::Request::PUSH_PULL;
+  request.weight = 0;
+  request.phase = Phase::kApply;
+  request.factor = 0.5F;
+  hosts.step(1, [&](int) { return request; });
+  for (int rank = 0; rank < 4; ++rank) CHECK((hosts.values(rank) == Floats(5 + sizes[1], -1.5F)));
 }
 
 TEST_CASE("workers of one host that disagree on an update are named") {

@@ -11,19 +11,19 @@
 #include "worker/device/cuda/kernels/fold.h"
 #include "worker/device/cuda/kernels/loss.h"
 #include "worker/device/cuda/kernels/neighbours.h"
+#include "worker/device/cuda/kernels/squares.h"
 #include "worker/device/cuda/kernels/update.h"
 
 namespace paceline::cuda {
 
-using AnyKernel =
-    std::variant<kernels::Sum, kernels::CheckGradients, kernels::Update, kernels::Repack,
-                 kernels::Fold, kernels::Unfold, kernels::FillRandom, kernels::Normalize,
-                 kernels::Add, kernels::ConvolutionReference, kernels::Dropout, kernels::Activate,
-                 kernels::Deactivate, kernels::NormBatchStatistics, kernels::NormRunningStatistics,
-                 kernels::NormApply, kernels::NormParameterGradients, kernels::NormInputGradient,
-                 kernels::MaxPool, kernels::MaxPoolGradient, kernels::AveragePool,
-                 kernels::ResponseNorm, kernels::LossShares, kernels::SampleLosses,
-                 kernels::LossTotals, kernels::LossGradient>;
+using AnyKernel = std::variant<
+    kernels::Sum, kernels::CheckGradients, kernels::Update, kernels::SumSquares, kernels::Repack,
+    kernels::Fold, kernels::Unfold, kernels::FillRandom, kernels::Normalize, kernels::Add,
+    kernels::ConvolutionReference, kernels::Dropout, kernels::Activate, kernels::Deactivate,
+    kernels::NormBatchStatistics, kernels::NormRunningStatistics, kernels::NormApply,
+    kernels::NormParameterGradients, kernels::NormInputGradient, kernels::MaxPool,
+    kernels::MaxPoolGradient, kernels::AveragePool, kernels::ResponseNorm, kernels::LossShares,
+    kernels::SampleLosses, kernels::LossTotals, kernels::LossGradient>;
 
 // Each multiprocessor holds at least this many threads of any kernel at once.
 inline constexpr Index kResidentThreads = 512;

@@ -90,7 +90,7 @@ struct Update {
     for (Index k = 0; k < UpdateList::kDepth; ++k) {
       const Index i = share.first + k * share.stride;
       if (i >= update.count) continue;
-      elements[k] = {update.weights[i], scaled_gradient<T>(update, i),
+      elements[k] = {update.weights[i], scaled_gradient<T>(update, i) * update.clip,
                      update.first_moment != nullptr ? update.first_moment[i] : 0,
                      update.second_moment != nullptr ? update.second_moment[i] : 0};
     }

@@ -1,0 +1,57 @@
+"""A step that the servers apply as a whole, once the norm of its gradient is known."""
+
+import dataclasses
+
+from paceline.kvstore import Error, KVStore, Optimizer, Ticket, WholeStep
+from paceline.torch._scalers import latest_scale
+
+
+class Commit:
+    """Made before the step's first push. With `scaled`, an overflow only skips the step."""
+
+    def __init__(self, store: KVStore, max_norm: float | None, scaled: bool) -> None:
+        self.step = WholeStep()
+        self.scaled = scaled
+        self._store = store
+        self._max_norm = max_norm
+        # A residual outlives the scale. Other pushes need not wait for a GPU to tell what that is.
+        self._taken_out = latest_scale() if scaled and store.compresses else 1.0
+        self._ticket: Ticket | None = None
+
+    @property
+    def is_made(self) -> bool:
+        return self._ticket is not None
+
+    def adapt(self, rule: Optimizer) -> Optimizer:
+        if not self.scaled:
+            return rule
+        return dataclasses.replace(
+            rule, rescale=rule.rescale / self._taken_out, skips_overflow=True
+        )
+
+    def make(self, loss_scale: float = 1.0) -> None:
+        """After the last push."""
+        unscale = self._taken_out / loss_scale
+        self._ticket = self._store.commit(self.step, max_norm=self._max_norm, unscale=unscale)
+
+    def abandon(self) -> None:
+        if not self.is_made:
+            self._ticket = self._store.commit(self.step, discard=True)
+
+    def overflowed(self) -> bool:
+        """Waits for the step's pushes, but not for its new weights. So does `norm`."""
+        assert self._ticket is not None
+        return self._ticket.overflowed()
+
+    def norm(self) -> float:
+        self.overflowed()
+        return self.step.norm
+
+    def require_finite(self, number: int) -> None:
+        """For a step that no GradScaler has taken, although the script has one."""
+        if self.scaled and self.overflowed():
+            raise Error(
+                f"the gradients of step {number} have a NaN or an infinity, and were not applied.\n"
+                "  If the loss was scaled, call scaler.step(optimizer). If training diverged, "
+                "lower the learning rate or lengthen the warm-up."
+            )

@@ -1,7 +1,7 @@
 """Four paced workers in sync mode, one at a third of the speed, with and without balanced shares.
 
-In mid-run another worker falls to half its speed. Speeds are percent of the sum of the devices'
-rates, which no lone worker exceeds. Every member is a process on loopback.
+An equal share takes a fast worker 0.5 s. In mid-run one of those falls to half its speed. Speeds
+are percent of the sum of the paced rates, which no lone worker exceeds. All run on loopback.
 """
 
 import shlex
@@ -16,13 +16,13 @@ from bench.harness.processes import Words
 from bench.results.rows import Row, at_least, at_most
 
 BATCH = 128  # the trainer's default
-RATE = 384.0  # samples a second
+RATE = 256.0  # samples a second
 RATES = (RATE, RATE, RATE, RATE / 3)
 LATER_RATES = (RATE / 2, RATE, RATE, RATE / 3)
 # The log has the speed of each twenty steps. Those that end at 40 and at 80 are timed.
 SLOWDOWN_STEP = 42
 STEPS = 83
-EQUAL_STEPS = UNTIMED_STEPS + 5
+EQUAL_STEPS = UNTIMED_STEPS + 3
 
 # A worker's command: for its two rates, so many steps, and whether it balances.
 Worker = Callable[[float, float, int, bool], Words]

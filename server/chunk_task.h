@@ -3,7 +3,6 @@
 // The arithmetic of one turn. Tasks for different chunks may run at once.
 
 #include <cstdint>
-#include <exception>
 #include <memory>
 #include <optional>
 #include <span>
@@ -40,7 +39,6 @@ struct ChunkTask {
   std::optional<double> squares;   // of the sum that is held
   Payload coded_reply;             // a round's 16-bit frame, if some worker needs one
   std::uint64_t bytes_shared = 0;  // read and written
-  std::exception_ptr error;
 
   const RequestTerms& terms() const { return *entries.front()->request.terms; }
   bool is_outer() const { return part == Part::kApply && change->header.change().has_outer(); }

@@ -313,15 +313,22 @@ std::optional<Packet<wire::ToWorker>> Shard::next_reply(int rank, std::uint64_t 
 
 std::optional<Packet<wire::ToWorker>> Shard::next_chunks(int rank, ReplyQueue& replies,
                                                          std::uint64_t most_words) {
-  return replies.next(std::max(most_words, layout_.bulk(rank_)), [&](Answer& answer) {
-    RoundEntry& entry = rounds_.entry({answer.key, answer.slot}, rank);
+  std::vector<TaskBatch::Read> reads;
+  std::size_t frames = 0;
+  auto packet = replies.next(std::max(most_words, layout_.bulk(rank_)), [&](Answer& answer) {
+    const ChunkId chunk{answer.key, answer.slot};
+    RoundEntry& entry = rounds_.entry(chunk, rank);
     if (answer.words > 0 && !answer.frame.owner) {
-      answer.frame =
-          read_frame(keys_[answer.key], answer.slot, entry, async_workers(), batch_.scratch());
+      reads.push_back({chunk, &entry, frames});
+    } else {
+      rounds_.release(entry);
     }
-    rounds_.release(entry);
+    if (answer.words > 0) ++frames;
     return std::move(answer.frame);
   });
+  if (!reads.empty()) batch_.read(reads, keys_, async_workers(), packet.value().payloads);
+  for (const TaskBatch::Read& read : reads) rounds_.release(*read.entry);
+  return packet;
 }
 
 void Shard::set_membership(const wire::Membership& membership, std::uint64_t generation) {

@@ -91,27 +91,25 @@ void TaskBatch::run(Snapshots& snapshots, std::span<const ShardKey> keys) {
   for (const ChunkTask& task : tasks_) {
     if (task.changes_chunk()) snapshots.note_change(task.turn.chunk.key, keys);
   }
-  const auto body = [&](std::size_t number, int thread) {
+  team_.run(tasks_.size(), elements_ * sizeof(float), [&](std::size_t number, int thread) {
     ChunkTask& task = tasks_[number];
-    try {
-      if (task.changes_chunk()) {
-        snapshots.preserve(task.turn.chunk.key, task.turn.chunk.slot, *task.shard_key);
-      }
-      run_task(task, scratch_[thread]);
-    } catch (...) {
-      task.error = std::current_exception();
+    if (task.changes_chunk()) {
+      snapshots.preserve(task.turn.chunk.key, task.turn.chunk.slot, *task.shard_key);
     }
-  };
-  // Less is done before another thread has woken.
-  constexpr std::uint64_t kWorthSharing = 8 * kChunkElements;
-  if (tasks_.size() > 1 && elements_ >= kWorthSharing) {
-    team_.run(tasks_.size(), body);
-  } else {
-    for (std::size_t number = 0; number < tasks_.size(); ++number) body(number, 0);
-  }
-  for (const ChunkTask& task : tasks_) {
-    if (task.error) std::rethrow_exception(task.error);
-  }
+    run_task(task, scratch_[thread]);
+  });
+}
+
+void TaskBatch::read(std::span<const Read> reads, std::span<const ShardKey> keys, int async_workers,
+                     std::span<Payload> frames) {
+  std::size_t bytes = 0;
+  for (const Read& each : reads)
+    bytes += keys[each.chunk.key].weights(each.chunk.slot).size_bytes();
+  team_.run(reads.size(), bytes, [&](std::size_t number, int thread) {
+    const auto& [chunk, entry, frame] = reads[number];
+    frames[frame] =
+        read_frame(keys[chunk.key], chunk.slot, *entry, async_workers, scratch_[thread]);
+  });
 }
 
 }  // namespace paceline

@@ -5,10 +5,10 @@
 #include <vector>
 
 #include "common/base/page_pool.h"
+#include "common/base/thread_team.h"
 #include "server/chunk_task.h"
 #include "server/replication_log.h"
 #include "server/snapshots.h"
-#include "server/thread_team.h"
 
 namespace paceline {
 
@@ -31,8 +31,14 @@ class TaskBatch {
   // If tasks fail, it throws the error of the most urgent.
   void run(Snapshots& snapshots, std::span<const ShardKey> keys);
 
-  // The calling thread's.
-  const ChunkScratch& scratch() const { return scratch_.front(); }
+  // A frame for a request outside any round.
+  struct Read {
+    ChunkId chunk;
+    RoundEntry* entry = nullptr;
+    std::size_t frame = 0;  // its place among `frames`
+  };
+  void read(std::span<const Read> reads, std::span<const ShardKey> keys, int async_workers,
+            std::span<Payload> frames);
 
  private:
   void clear();

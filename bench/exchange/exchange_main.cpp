@@ -3,6 +3,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
+#include <fstream>
+#include <map>
 #include <numeric>
 #include <vector>
 
@@ -60,6 +63,28 @@ void verify(const std::vector<Tensor>& tensors, int workers, int steps) {
   }
 }
 
+// The processor time of each of this process's threads, ZeroMQ's too, by id.
+using ThreadTimes = std::map<std::string, double>;
+
+ThreadTimes read_thread_times() {
+  ThreadTimes times;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    std::ifstream(task.path() / "schedstat") >> times[task.path().filename()];
+  }
+  return times;
+}
+
+// Zero where the kernel does not tell.
+double share_of_busiest_thread(ThreadTimes before) {
+  double most = 0;
+  double all = 0;
+  for (const auto& [id, time] : read_thread_times()) {
+    most = std::max(most, time - before[id]);
+    all += time - before[id];
+  }
+  return all > 0 ? most / all : 0;
+}
+
 // Milliseconds of each timed step. Keys leave in the order of backward.
 std::vector<double> time_steps(KVStore& store, const std::vector<Tensor>& tensors, int steps) {
   std::vector<double> times;
@@ -77,7 +102,7 @@ std::vector<double> time_steps(KVStore& store, const std::vector<Tensor>& tensor
 }
 
 void print(const Options& options, const KVStore& store, const std::vector<Tensor>& tensors,
-           std::vector<double> times) {
+           std::vector<double> times, double busiest) {
   std::uint64_t bytes = 0;
   for (const Tensor& tensor : tensors) bytes += tensor.weights.size_bytes();
   std::ranges::sort(times);
@@ -85,10 +110,11 @@ void print(const Options& options, const KVStore& store, const std::vector<Tenso
   const double mean = std::accumulate(times.begin(), times.end(), 0.0) / options.steps;
   if (options.json) {
     fmt::print(R"({{"network": "{}", "workers": {}, "servers": {}, "keys": {}, "bytes": {}, )"
+               R"("busiest_thread": {:.3f}, )"
                R"("steps": {}, "step_ms": {:.3f}, "step_ms_mean": {:.3f}}})"
                "\n",
                options.network, store.num_workers(), store.num_servers(), tensors.size(), bytes,
-               options.steps, median, mean);
+               busiest, options.steps, median, mean);
     return;
   }
   fmt::print("{}: {} keys, {}; {} and {}\n", options.network, tensors.size(), format_bytes(bytes),
@@ -126,10 +152,12 @@ void run(const Options& options) {
   }
   store.init(keys);
   store.set_optimizer(kOptimizer);
+  const ThreadTimes before = read_thread_times();
   const std::vector<double> times = time_steps(store, tensors, options.steps);
+  const double busiest = share_of_busiest_thread(before);
   verify(tensors, store.num_workers(), kUntimedSteps + options.steps);
   store.barrier();
-  if (store.rank() == 0) print(options, store, tensors, times);
+  if (store.rank() == 0) print(options, store, tensors, times, busiest);
   store.close();
 }
 

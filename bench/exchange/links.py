@@ -6,20 +6,14 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+from bench.exchange.fast_links import busiest_thread, fast_links, other_models, time_exchange
 from bench.harness.cpu_time import busy_seconds
 from bench.harness.hosts import Hosts, make_hosts
 from bench.harness.jobs import Workload, launcher, run_paced, summary_of
 from bench.harness.options import add_repeats
-from bench.harness.peers import PeerCluster
-from bench.harness.processes import Command, run, run_together
+from bench.harness.processes import Command, run_together
 from bench.results.rows import Row, times
-
-
-def _exchange(programs: Path, hosts: Hosts, network: str, steps: int) -> Any:
-    words = [programs / "paceline", "bench", "exchange", *hosts.launch_flags(), "-n", hosts.count]
-    return run(*hosts.on(1), *words, "--network", network, "--steps", steps, "--json").json()
 
 
 def _iperf_mbits(hosts: Hosts) -> float:
@@ -40,22 +34,11 @@ def filled_links(programs: Path, repeats: int) -> Iterator[Row]:
         ours, theirs = [], []
         with make_hosts(count, mbits, round_trip_ms, only_first_far=True) as hosts:
             for _ in range(repeats):
-                step = _exchange(programs, hosts, network, 3)
+                step = time_exchange(programs, hosts, network, 3)
                 ours.append(2 * (count - 1) / count * step["bytes"] * 8 / step["step_ms"] / 1000)
                 theirs.append(_iperf_mbits(hosts))
         case = f"{count} hosts, {mbits} Mbit/s" + (f" +{round_trip_ms} ms" if round_trip_ms else "")
         yield Row(case, "Mbit/s", ours, "iperf3", theirs, times(0.95), is_rate=True)
-
-
-def unshaped_links(programs: Path, repeats: int) -> Iterator[Row]:
-    for count in (2, 4):
-        ours, theirs = [], []
-        with make_hosts(count) as hosts:
-            cluster = PeerCluster.on_hosts(hosts)
-            for _ in range(repeats):
-                ours.append(_exchange(programs, hosts, "resnet50", 10)["step_ms"])
-                theirs.append(cluster.run_gloo("exchange.peer_gloo", 5)["step_ms"])
-        yield Row(f"{count} unshaped hosts", "ms", ours, "Gloo", theirs, times(1))
 
 
 def extra_servers(programs: Path, repeats: int) -> Iterator[Row]:
@@ -88,7 +71,7 @@ def many_workers(programs: Path, repeats: int) -> Iterator[Row]:
     yield Row(case, "ms", lost, "CPU time a core", explained, times(1), paced=True)
 
 
-PARTS = (filled_links, unshaped_links, extra_servers, many_workers)
+PARTS = (filled_links, fast_links, other_models, busiest_thread, extra_servers, many_workers)
 
 
 def add_options(parser: ArgumentParser) -> None:

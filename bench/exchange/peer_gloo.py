@@ -4,7 +4,7 @@ Gradients already lie in flat buckets and are reduced in place, the mean costs n
 and a bucket is updated while later ones travel. Several bucket sizes are timed and the fastest is
 reported.
 
-Arguments: RENDEZVOUS_FILE RANK WORKERS STEPS
+Arguments: RENDEZVOUS_FILE RANK WORKERS STEPS [ELEMENTS]; without the last, as many as ResNet-50
 """
 
 import json
@@ -59,10 +59,10 @@ def median_step_ms(count: int, bucket: int, workers: int, kernel: str, steps: in
 
 
 def main() -> None:
-    rank, workers, steps = map(int, sys.argv[2:])
+    rank, workers, steps = map(int, sys.argv[2:5])
     store = dist.FileStore(sys.argv[1], workers)
     dist.init_process_group("gloo", store=store, rank=rank, world_size=workers)
-    count = sum(key_sizes())
+    count = int(sys.argv[5]) if sys.argv[5:] else sum(key_sizes())
     kernel = fastest_kernel(count, workers)
     timings = {
         name: median_step_ms(count, mib * ELEMENTS_PER_MIB, workers, kernel, steps)

@@ -17,6 +17,10 @@ class CongestionControl {
   // The socket may close at any time, and its number may then be another's.
   explicit CongestionControl(int socket);
 
+  // For a listener of such connections. One that has begun under BBR stays paced by timers, which
+  // can take a fifth of a fast link's processor time.
+  static void prepare_listener(int socket) { const CongestionControl inherited(socket); }
+
   void sending(std::uint64_t bytes);
   bool lossy() const { return history_.lossy(); }
 

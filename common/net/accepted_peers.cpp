@@ -56,6 +56,15 @@ int AcceptedPeers::descriptor(const PeerId& name) const {
   return found == peers_.end() ? -1 : found->second.descriptor;
 }
 
+bool AcceptedPeers::read_several(ThreadTeam& team) {
+  const std::size_t count = router_.read_ahead(team, [this](IncomingMessage& incoming) {
+    const auto route = routes_.find(incoming.route());
+    if (route != routes_.end()) route->second->session.number(incoming);
+  });
+  while (router_.has_read_ahead()) read();
+  return count > 0 || read();
+}
+
 bool AcceptedPeers::read() {
   std::optional<IncomingMessage> incoming = router_.read();
   if (!incoming) {

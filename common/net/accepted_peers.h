@@ -29,6 +29,8 @@ class AcceptedPeers {
 
   // Reads one message, which may leave nothing in the inbox. Returns false if there was none.
   bool read();
+  // The same for as many as are worth opening together.
+  bool read_several(ThreadTeam& team);
 
   // Adds what to wait for, events first, and returns when to call `advance` at the latest.
   Seconds add_to(PollItems& items);

@@ -4,13 +4,15 @@
 #include <utility>
 
 #include "common/base/error.h"
+#include "common/base/thread_team.h"
 #include "common/net/accepted_peers.h"
 #include "common/net/dialled_peers.h"
 
 namespace paceline {
 
 struct Channel::State {
-  explicit State(int io_threads) : context(io_threads) {}
+  // ZeroMQ names an I/O thread by a bit of a word.
+  explicit State(int lanes) : team(std::min(lanes, 64)), context(team.size()) {}
 
   // Calls `action` on whichever of the two exist.
   template <typename Action>
@@ -27,29 +29,32 @@ struct Channel::State {
 
   Seconds now() { return clock.advance(Clock::now()); }
 
+  ThreadTeam team;
   zmq::context_t context;
   ChannelInbox inbox;
   std::optional<AcceptedPeers> accepted;
   std::optional<DialledPeers> dialled;
+  std::vector<PeerId> queued;
   AwakeClock clock;
   Seconds next_tick{0};
 };
 
-Channel::Channel() : state_(std::make_unique<State>(1)) {}
+Channel::Channel(int lanes) : state_(std::make_unique<State>(lanes)) {}
 
 Channel::Channel(FileDescriptor listener, const Protection& protection, std::size_t expected_peers,
-                 int io_threads)
-    : state_(std::make_unique<State>(io_threads)) {
+                 int lanes)
+    : Channel(lanes) {
   state_->accepted.emplace(state_->context, state_->inbox, std::move(listener), protection,
                            expected_peers);
 }
 
 Channel::~Channel() = default;
 
-void Channel::dial(const Endpoint& endpoint, const PeerId& peer, const Protection& protection) {
+void Channel::dial(const Endpoint& endpoint, const PeerId& peer, const Protection& protection,
+                   int lane) {
   invariant(!peer.starts_with('#'), "a dialled peer has an accepted one's name");
   if (!state_->dialled) state_->dialled.emplace(state_->context, state_->inbox);
-  state_->dialled->dial(endpoint, peer, protection, state_->now());
+  state_->dialled->dial(endpoint, peer, protection, lane % state_->team.size(), state_->now());
 }
 
 void Channel::hang_up(const PeerId& peer) {
@@ -62,20 +67,46 @@ void Channel::hang_up(const PeerId& peer) {
 void Channel::set_patience(Seconds patience) { state_->accepted.value().set_patience(patience); }
 
 bool Channel::send(const PeerId& peer, const std::string& header, std::vector<Payload> payloads) {
-  // The peer would close each connection that such a frame came on, for ever.
-  for (const Payload& payload : payloads) {
-    invariant(payload.values.size_bytes() + kTagBytes <= kMaxFrameBytes,
-              "a payload is too large for a frame");
-  }
   RoutedSession* session = state_->session(peer);
-  if (session != nullptr) session->send(header, std::move(payloads));
-  return session != nullptr;
+  if (session == nullptr) return false;
+  session->queue(header, std::move(payloads));
+  session->flush();
+  return true;
 }
+
+void Channel::queue(const PeerId& peer, const std::string& header, std::vector<Payload> payloads) {
+  // Alone, it is best to seal what has just been made, while it is in the cache.
+  if (state_->team.size() == 1) {
+    send(peer, header, std::move(payloads));
+  } else if (RoutedSession* session = state_->session(peer)) {
+    session->queue(header, std::move(payloads));
+    state_->queued.push_back(peer);
+  }
+}
+
+void Channel::flush() {
+  if (state_->queued.empty()) return;
+  std::vector<RoutedSession*> sessions;
+  std::vector<OutgoingMessage> messages;
+  for (const PeerId& peer : std::exchange(state_->queued, {})) {
+    RoutedSession* session = state_->session(peer);
+    while (auto message = session != nullptr ? session->pack_next() : std::nullopt) {
+      sessions.push_back(session);
+      messages.push_back(std::move(*message));
+    }
+  }
+  seal_together(messages, state_->team);
+  for (std::size_t i = 0; i < messages.size(); ++i) sessions[i]->write(std::move(messages[i]));
+}
+
+ThreadTeam& Channel::team() { return state_->team; }
 
 std::optional<Delivery> Channel::receive() {
   std::deque<Delivery>& deliveries = state_->inbox.deliveries;
+  ThreadTeam& team = state_->team;
   for (bool more = true; deliveries.empty() && std::exchange(more, false);) {
-    state_->for_each_side([&](auto& side) { more |= side.read(); });
+    state_->for_each_side(
+        [&](auto& side) { more |= team.size() == 1 ? side.read() : side.read_several(team); });
   }
   if (deliveries.empty()) return std::nullopt;
   Delivery delivery = std::move(deliveries.front());

@@ -13,6 +13,8 @@
 
 namespace paceline {
 
+class ThreadTeam;
+
 // A larger frame closes its connection. ZeroMQ sets this much aside even for a stranger in the
 // handshake, so it has room for eight chunks and little more; long headers travel in pieces.
 inline constexpr std::size_t kMaxFrameBytes = std::size_t{513} << 10;
@@ -46,23 +48,26 @@ struct LinkEvent {
 // frozen or cut off causes no event, so the caller must judge silence, and hang up on those that it
 // gives up.
 //
-// It has ZeroMQ's I/O threads to itself, so that one channel's traffic never delays another's. For
-// one thread at a time, which must keep calling `wait` and `receive`. Nothing blocks but `wait`.
+// Each of its lanes is one of ZeroMQ's I/O threads, which it has to itself, so that one channel's
+// traffic never delays another's, and a thread that seals and opens. For one thread at a time,
+// which must keep calling `wait` and `receive`. Nothing blocks but `wait`.
 class Channel {
  public:
   // Only dials.
-  Channel();
+  Channel() : Channel(1) {}
+  explicit Channel(int lanes);
   // Also accepts peers. They should speak at once: when too many have not, the oldest are cut off.
   explicit Channel(FileDescriptor listener, const Protection& protection = {},
-                   std::size_t expected_peers = 0, int io_threads = 1);
+                   std::size_t expected_peers = 0, int lanes = 1);
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
   // Drops whatever is unsent.
   ~Channel();
 
   // Keeps trying until `endpoint` answers. Messages sent meanwhile wait. Names that begin with '#'
-  // are those of accepted peers.
-  void dial(const Endpoint& endpoint, const PeerId& peer, const Protection& protection = {});
+  // are those of accepted peers, which take the lane that has the fewest. Lanes count round.
+  void dial(const Endpoint& endpoint, const PeerId& peer, const Protection& protection = {},
+            int lane = 0);
 
   // Forgets a peer and what was kept for it. Nothing more is heard of it, and a dialled peer's name
   // may be used again.
@@ -72,9 +77,17 @@ class Channel {
   // without a connection for this long. The default is a second.
   void set_patience(Seconds patience);
 
-  // Payloads, of at most a chunk each, are not copied except by the cipher. They are never read
+  // Payloads, of at most a chunk each, are borrowed. They are never read
   // again once the peer has received them. Returns false if the peer has gone.
   bool send(const PeerId& peer, const std::string& header, std::vector<Payload> payloads = {});
+
+  // Like `send`, but with several lanes the payloads are read only by `flush`, which seals all that
+  // is queued at once. That must come before any other call that sends, receives or waits.
+  void queue(const PeerId& peer, const std::string& header, std::vector<Payload> payloads);
+  void flush();
+
+  // A thread for each lane, the caller's included. The caller may give it other work too.
+  ThreadTeam& team();
 
   std::optional<Delivery> receive();
 

@@ -45,9 +45,9 @@ DialledPeers::DialledPeers(zmq::context_t& context, ChannelInbox& inbox)
 }
 
 void DialledPeers::dial(const Endpoint& endpoint, const PeerId& name, const Protection& protection,
-                        Seconds now) {
+                        int lane, Seconds now) {
   const auto [entry, fresh] = peers_.emplace(
-      name, Peer{name, resolve(endpoint), protection, {router_, random_session_id()}});
+      name, Peer{name, resolve(endpoint), protection, {router_, random_session_id()}, lane});
   invariant(fresh, "a peer is dialled twice");
   now_ = now;
   connect(entry->second, now);
@@ -98,6 +98,7 @@ void DialledPeers::begin_attempt(Peer& peer) {
   attempts_[peer.address] = routes_[peer.route] = &peer;
   offer_proof(router_.socket(), peer.protection);
   router_.socket().set(zmq::sockopt::ipv6, peer.endpoint.host.find(':') != std::string::npos);
+  router_.socket().set(zmq::sockopt::affinity, std::uint64_t{1} << peer.lane);
   router_.connect(peer.address, peer.route);
   if (!peer.protection.encrypted) greet(peer, {});
 }
@@ -136,6 +137,15 @@ std::uint16_t DialledPeers::liveness_port_towards(const Endpoint& endpoint) {
   } catch (const Error&) {
     return 0;  // as behind a firewall
   }
+}
+
+bool DialledPeers::read_several(ThreadTeam& team) {
+  const std::size_t count = router_.read_ahead(team, [this](IncomingMessage& incoming) {
+    const auto route = routes_.find(incoming.route());
+    if (route != routes_.end() && route->second->greeted) route->second->session.number(incoming);
+  });
+  while (router_.has_read_ahead()) read();
+  return count > 0;
 }
 
 bool DialledPeers::read() {

@@ -21,7 +21,7 @@ class DialledPeers {
   // Both must outlive this.
   DialledPeers(zmq::context_t& context, ChannelInbox& inbox);
 
-  void dial(const Endpoint& endpoint, const PeerId& name, const Protection& protection,
+  void dial(const Endpoint& endpoint, const PeerId& name, const Protection& protection, int lane,
             Seconds now);
   void hang_up(const PeerId& name);
 
@@ -31,6 +31,8 @@ class DialledPeers {
 
   // Reads one message, which may leave nothing in the inbox. Returns false if there was none.
   bool read();
+  // The same for as many as are worth opening together.
+  bool read_several(ThreadTeam& team);
 
   // Adds what to wait for, events first, and returns when to call `advance` at the latest.
   Seconds add_to(PollItems& items);
@@ -44,6 +46,7 @@ class DialledPeers {
     Endpoint endpoint;
     Protection protection;
     RoutedSession session;
+    int lane = 0;
 
     // Of the present attempt to connect.
     std::string address;  // "" if there is none

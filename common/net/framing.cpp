@@ -1,7 +1,6 @@
 #include "common/net/framing.h"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <utility>
 
@@ -11,8 +10,8 @@
 namespace paceline {
 namespace {
 
-constexpr std::size_t kFrameChunks = 8;
-static_assert(kFrameChunks * kChunkElements * sizeof(float) + kTagBytes <= kMaxFrameBytes);
+constexpr std::size_t kFrameWords = (kMaxFrameBytes - kTagBytes) / sizeof(float);
+static_assert(kFrameWords >= 8 * kChunkElements);
 constexpr std::size_t kHeaderPiece = std::size_t{64} << 10;
 
 // Neither an envelope nor an offer of keys begins with this byte.
@@ -24,24 +23,88 @@ FramePlace place_of(const MessageSeal& seal, std::size_t frame, std::size_t fram
   return {seal.first_sequence + frame, static_cast<std::uint32_t>(frames - 1 - frame)};
 }
 
-// How many of `payloads` go in the next frame. A frame costs several system calls on each side,
-// whatever its size. Unless it `gathers` them, they must adjoin in memory.
-std::size_t count_for_frame(std::span<const Payload> payloads, bool gathers) {
-  std::size_t count = 1;
-  for (; count < std::min(payloads.size(), kFrameChunks); ++count) {
-    const std::span<const float> last = payloads[count - 1].values;
-    const std::span<const float> next = payloads[count].values;
-    if (last.size() != kChunkElements || next.empty() || next.size() > kChunkElements) break;
-    if (!gathers && next.data() != last.data() + last.size()) break;
+// The first few of some payloads.
+struct Stretch {
+  std::size_t payloads = 0;
+  std::size_t words = 0;
+};
+
+// Those that adjoin in memory and fit `room`, or else just the first.
+Stretch find_adjoining(std::span<const Payload> payloads, std::size_t room) {
+  const float* start = payloads.front().values.data();
+  Stretch run{1, payloads.front().values.size()};
+  for (const Payload& next : payloads.subspan(1)) {
+    const std::size_t words = next.values.size();
+    if (words > 0 && (next.values.data() != start + run.words || run.words + words > room)) break;
+    run = {run.payloads + 1, run.words + words};
   }
-  return count;
+  return run;
+}
+
+// A frame costs each side several system calls and packets, whatever its size, and as much as the
+// copy of a few chunks. So short runs are copied together. The cipher copies all in any case.
+Stretch fill_frame(std::span<const Payload> payloads, bool sealed) {
+  constexpr std::size_t kWordsToLend = 4 * kChunkElements;
+  Stretch frame;
+  while (frame.payloads < payloads.size()) {
+    const std::span<const Payload> rest = payloads.subspan(frame.payloads);
+    const Stretch run = find_adjoining(rest, kFrameWords - (sealed ? frame.words : 0));
+    const bool lent = !sealed && run.words >= kWordsToLend;
+    if (frame.payloads > 0 && (lent || frame.words + run.words > kFrameWords)) break;
+    frame = {frame.payloads + run.payloads, frame.words + run.words};
+    if (lent) break;
+  }
+  return frame;
+}
+
+void append_sizes(std::span<const Payload> payloads, std::string& header) {
+  const auto append = [&](std::size_t number) {
+    const auto word = static_cast<std::uint32_t>(number);
+    header.append(reinterpret_cast<const char*>(&word), sizeof(word));
+  };
+  for (const Payload& payload : payloads) append(payload.values.size());
+  append(payloads.size());
+}
+
+// None if the header is too short for them.
+std::vector<std::uint32_t> take_sizes(std::string& header) {
+  std::uint32_t count = 0;
+  if (header.size() < sizeof(count)) return {};
+  const std::size_t end = header.size() - sizeof(count);
+  std::memcpy(&count, &header[end], sizeof(count));
+  if (count == 0 || count > end / sizeof(count)) return {};
+  std::vector<std::uint32_t> sizes(count);
+  const std::size_t begin = end - count * sizeof(count);
+  std::memcpy(sizes.data(), &header[begin], end - begin);
+  header.resize(begin);
+  return sizes;
 }
 
 // What ZeroMQ holds until it has written a frame.
 struct LentFrame {
-  std::array<Payload, kFrameChunks> payloads;
-  FrameBuffer sealed;  // goes first, so that it is spare when `until_written` tells of room
+  std::vector<std::shared_ptr<const void>> held;
+  FrameBuffer copy;  // goes first, so that it is spare when `until_written` tells of room
+
+  void hold(std::shared_ptr<const void> token) {
+    if (token.use_count() > 0) held.push_back(std::move(token));
+  }
 };
+
+template <typename Message>
+void share_frames(std::span<Message> messages, ThreadTeam& team,
+                  void (Message::*step)(std::size_t)) {
+  std::vector<std::pair<Message*, std::size_t>> frames;
+  std::size_t bytes = 0;
+  for (Message& message : messages) {
+    for (std::size_t frame = 0; frame < message.size(); ++frame) {
+      frames.emplace_back(&message, frame);
+      bytes += message.work(frame);
+    }
+  }
+  team.run(frames.size(), bytes, [&](std::size_t turn, int /*thread*/) {
+    (frames[turn].first->*step)(frames[turn].second);
+  });
+}
 
 // Of its first `bytes`.
 Payload adopt(zmq::message_t frame, std::size_t bytes) {
@@ -62,6 +125,20 @@ void split_into_chunks(Payload frame, std::vector<Payload>& payloads) {
     payloads.push_back({frame.values.first(kChunkElements), frame.owner});
   }
   payloads.push_back(std::move(frame));
+}
+
+// Takes the frame's payloads off `sizes`. Where the two disagree, the frame prevails, and whoever
+// reads the header will find that the payloads do not fit it.
+void split_into_payloads(const Payload& frame, std::span<const std::uint32_t>& sizes,
+                         std::vector<Payload>& payloads) {
+  std::span<const float> rest = frame.values;
+  do {
+    const std::size_t words =
+        sizes.empty() ? rest.size() : std::min<std::size_t>(sizes.front(), rest.size());
+    if (!sizes.empty()) sizes = sizes.subspan(1);
+    split_into_chunks({rest.first(words), frame.owner}, payloads);
+    rest = rest.subspan(words);
+  } while (!rest.empty() || (!sizes.empty() && sizes.front() == 0));
 }
 
 // The frames of a sealed message that hold its envelope and header.
@@ -88,20 +165,35 @@ std::string_view OutgoingMessage::piece(std::size_t frame) const {
   return std::string_view(header_).substr(frame * kHeaderPiece, kHeaderPiece);
 }
 
+std::size_t OutgoingMessage::work(std::size_t frame) const {
+  const Frame& own = frames_[frame];
+  if (frame >= seal_.sealed_frames && !own.scattered) return 0;
+  std::size_t bytes = own.payloads.empty() ? piece(frame).size() : 0;
+  for (const Payload& payload : own.payloads) bytes += payload.values.size_bytes();
+  return bytes;
+}
+
 void OutgoingMessage::seal(std::size_t frame) {
-  if (frame >= seal_.sealed_frames) return;
   Frame& own = frames_[frame];
-  invariant(!own.sealed, "a frame is sealed twice");
-  std::array<FrameCipher::Part, kFrameChunks> parts;
-  std::size_t count = 0;
-  if (own.payloads.empty()) parts[count++] = std::as_bytes(std::span(piece(frame)));
-  for (const Payload& payload : own.payloads) parts[count++] = std::as_bytes(payload.values);
-  std::size_t size = mark_bytes(frame) + kTagBytes;
-  for (const FrameCipher::Part& part : parts) size += part.size();
-  own.sealed = FrameBuffer(size);
-  if (frame == 0) own.sealed.bytes().front() = static_cast<std::byte>(kSealedMark);
-  seal_.cipher->seal(place_of(seal_, frame, frames_.size()), std::span(parts).first(count),
-                     own.sealed.bytes().subspan(mark_bytes(frame)));
+  invariant(!own.copy, "a frame is sealed twice");
+  if (frame >= seal_.sealed_frames) {
+    if (!own.scattered) return;
+    own.copy = FrameBuffer(work(frame));
+    std::byte* end = own.copy.bytes().data();
+    for (const Payload& payload : own.payloads) {
+      const auto bytes = std::as_bytes(payload.values);
+      end = std::copy_n(bytes.data(), bytes.size(), end);
+    }
+    return;
+  }
+  std::vector<FrameCipher::Part> parts;
+  parts.reserve(own.payloads.size() + 1);
+  if (own.payloads.empty()) parts.push_back(std::as_bytes(std::span(piece(frame))));
+  for (const Payload& payload : own.payloads) parts.push_back(std::as_bytes(payload.values));
+  own.copy = FrameBuffer(mark_bytes(frame) + work(frame) + kTagBytes);
+  if (frame == 0) own.copy.bytes().front() = static_cast<std::byte>(kSealedMark);
+  seal_.cipher->seal(place_of(seal_, frame, frames_.size()), parts,
+                     own.copy.bytes().subspan(mark_bytes(frame)));
 }
 
 void OutgoingMessage::seal_all() {
@@ -110,24 +202,27 @@ void OutgoingMessage::seal_all() {
 
 zmq::message_t OutgoingMessage::release(std::size_t frame) {
   Frame& own = frames_[frame];
-  const bool sealed = frame < seal_.sealed_frames;
-  invariant(sealed == static_cast<bool>(own.sealed), "a frame would leave without its seal");
+  const bool copied = frame < seal_.sealed_frames || own.scattered;
+  invariant(copied == static_cast<bool>(own.copy), "a frame would leave without its seal");
   if (own.payloads.empty()) {
-    const auto bytes = sealed ? own.sealed.bytes() : std::as_bytes(std::span(piece(frame)));
+    const auto bytes = copied ? own.copy.bytes() : std::as_bytes(std::span(piece(frame)));
     return {bytes.data(), bytes.size()};
   }
   auto lent = std::make_unique<LentFrame>();
-  std::size_t clear_bytes = 0;
-  for (std::size_t i = 0; i < own.payloads.size(); ++i) {
-    Payload& payload = own.payloads[i];
-    clear_bytes += payload.values.size_bytes();
-    lent->payloads[i] = {{}, sealed ? nullptr : payload.owner, std::move(payload.until_written)};
+  std::size_t bytes = 0;
+  for (Payload& payload : own.payloads) {
+    bytes += payload.values.size_bytes();
+    if (!copied) lent->hold(payload.owner);
+    lent->hold(std::move(payload.until_written));
   }
-  lent->sealed = std::move(own.sealed);
   void* data = const_cast<float*>(own.payloads.front().values.data());
-  if (sealed) data = lent->sealed.bytes().data();
-  return {data, clear_bytes + (sealed ? kTagBytes : 0),
-          [](void*, void* hint) { delete static_cast<LentFrame*>(hint); }, lent.release()};
+  if (copied) {
+    lent->copy = std::move(own.copy);
+    data = lent->copy.bytes().data();
+    bytes = lent->copy.bytes().size();
+  }
+  return {data, bytes, [](void*, void* hint) { delete static_cast<LentFrame*>(hint); },
+          lent.release()};
 }
 
 int IncomingMessage::descriptor() const {
@@ -142,6 +237,16 @@ bool IncomingMessage::looks_sealed() const {
   return frames_.front().to_string_view().starts_with(kSealedMark);
 }
 
+std::size_t IncomingMessage::bytes() const {
+  std::size_t bytes = 0;
+  for (const zmq::message_t& frame : frames_) bytes += frame.size();
+  return bytes;
+}
+
+std::size_t IncomingMessage::work(std::size_t frame) const {
+  return frame < seal_.sealed_frames ? frames_[frame].size() : 0;
+}
+
 void IncomingMessage::open(std::size_t frame) {
   if (frame >= seal_.sealed_frames || (frame == 0 && !looks_sealed())) return;
   const std::span bytes(frames_[frame].data<std::byte>(), frames_[frame].size());
@@ -153,6 +258,14 @@ void IncomingMessage::open_all() {
   for (std::size_t frame = 0; frame < size(); ++frame) open(frame);
 }
 
+void seal_together(std::span<OutgoingMessage> messages, ThreadTeam& team) {
+  share_frames(messages, team, &OutgoingMessage::seal);
+}
+
+void open_together(std::span<IncomingMessage> messages, ThreadTeam& team) {
+  share_frames(messages, team, &IncomingMessage::open);
+}
+
 Framing::Framing(const ConnectionKeys& keys)
     : sending_(std::make_shared<FrameCipher>(keys.cipher, keys.sending)),
       receiving_(std::make_shared<FrameCipher>(keys.cipher, keys.receiving)),
@@ -162,13 +275,14 @@ OutgoingMessage Framing::pack(const Envelope& envelope, std::string_view header,
                               std::span<Payload> payloads) {
   OutgoingMessage message;
   message.header_ = enclose(envelope, header);
+  if (!payloads.empty()) append_sizes(payloads, message.header_);
   const std::size_t pieces = message.header_.size() / kHeaderPiece + 1;
-  message.frames_.reserve(pieces + payloads.size());
   message.frames_.resize(pieces);
   while (!payloads.empty()) {
-    const std::size_t count = count_for_frame(payloads, seals_payloads());
-    message.frames_.push_back({payloads.first(count)});
-    payloads = payloads.subspan(count);
+    const std::span<Payload> taken =
+        payloads.first(fill_frame(payloads, seals_payloads()).payloads);
+    message.frames_.push_back({taken, find_adjoining(taken, kFrameWords).payloads < taken.size()});
+    payloads = payloads.subspan(taken.size());
   }
   if (sealed()) message.seal_ = {sending_, frames_sent_, stays_on_host_ ? pieces : message.size()};
   frames_sent_ += message.size();
@@ -202,17 +316,25 @@ std::optional<Unpacked> Framing::unpack(IncomingMessage& message) {
     if (header.size() <= kMaxHeaderBytes + sizeof(Envelope)) header += contents(frame);
   }
   unpacked.envelope = take_envelope(header);
-  if (header.size() > kMaxHeaderBytes) header = "\xff";
+  std::vector<std::uint32_t> sizes;
+  if (header.size() > kMaxHeaderBytes) {
+    header = "\xff";
+  } else if (frame < message.size()) {
+    sizes = take_sizes(header);
+  }
+  std::span<const std::uint32_t> left = sizes;
   for (; frame < message.size(); ++frame) {
     const std::size_t bytes = contents(frame).size();
-    split_into_chunks(adopt(std::move(message.frames_[frame]), bytes), unpacked.payloads);
+    split_into_payloads(adopt(std::move(message.frames_[frame]), bytes), left, unpacked.payloads);
   }
   return unpacked;
 }
 
 std::optional<Unpacked> Framing::read(IncomingMessage& message) {
-  number(message);
-  message.open_all();
+  if (!message.seal_.cipher) {
+    number(message);
+    message.open_all();
+  }
   return unpack(message);
 }
 

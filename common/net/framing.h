@@ -3,11 +3,12 @@
 // How a message becomes ZeroMQ's frames, and back. Touches no socket.
 //
 // The envelope and the header come first, in pieces, of which the last is the first that is not
-// full. Each later frame has up to eight payloads, all but the last of them whole chunks. A sealed
-// frame ends with its tag, and a sealed message begins with a mark.
+// full. Each later frame has some whole payloads. If there are any, the header ends with their
+// sizes in words and then their number, each in 32 bits. A sealed frame ends with its tag, and a
+// sealed message begins with a mark.
 //
 // Either way there are three steps. The middle one is the arithmetic: it takes a frame at a time,
-// in any order and on any threads, and does nothing to a frame that travels in clear.
+// in any order and on any threads, and in clear only copies small payloads together.
 
 #include <cstdint>
 #include <memory>
@@ -18,6 +19,7 @@
 #include <vector>
 #include <zmq.hpp>
 
+#include "common/base/thread_team.h"
 #include "common/net/envelope.h"
 #include "common/net/frame_buffer.h"
 #include "common/net/key_exchange.h"
@@ -40,11 +42,13 @@ class OutgoingMessage {
 
   std::size_t size() const { return frames_.size(); }
 
+  // How many bytes `seal` reads for it.
+  std::size_t work(std::size_t frame) const;
   void seal(std::size_t frame);
   void seal_all();
 
   // Takes the `until_written` of the frame's payloads, and holds it for as long as the result
-  // lives. If they travel in clear, it shares their owners too.
+  // lives. If it lends their memory, it shares their owners too.
   zmq::message_t release(std::size_t frame);
 
  private:
@@ -52,7 +56,8 @@ class OutgoingMessage {
 
   struct Frame {
     std::span<Payload> payloads;  // none: it is a piece of the header
-    FrameBuffer sealed;
+    bool scattered = false;       // they do not adjoin in memory
+    FrameBuffer copy;             // if it is sealed or scattered
   };
 
   std::string_view piece(std::size_t frame) const;
@@ -79,6 +84,10 @@ class IncomingMessage {
 
   std::size_t size() const { return frames_.size(); }
 
+  std::size_t bytes() const;
+
+  // How many bytes `open` reads for it.
+  std::size_t work(std::size_t frame) const;
   // In place.
   void open(std::size_t frame);
   void open_all();
@@ -91,6 +100,10 @@ class IncomingMessage {
   MessageSeal seal_;
   std::vector<char> opened_;  // for each sealed frame
 };
+
+// The middle step for all frames of several messages.
+void seal_together(std::span<OutgoingMessage> messages, ThreadTeam& team);
+void open_together(std::span<IncomingMessage> messages, ThreadTeam& team);
 
 struct Unpacked {
   std::optional<Envelope> envelope;  // none: the sender does not speak our protocol
@@ -121,7 +134,7 @@ class Framing {
   std::optional<Unpacked> unpack(IncomingMessage& message);
   bool damaged() const { return damaged_; }
 
-  // All three steps.
+  // All three steps, or the last for a message that has been numbered and opened.
   std::optional<Unpacked> read(IncomingMessage& message);
 
  private:

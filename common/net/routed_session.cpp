@@ -3,6 +3,7 @@
 #include <bit>
 #include <utility>
 
+#include "common/base/error.h"
 #include "common/protocol/chunk_layout.h"
 
 namespace paceline {
@@ -28,9 +29,13 @@ void RoutedSession::dial(std::string route, Framing framing, std::uint16_t liven
   flush();
 }
 
-void RoutedSession::send(const std::string& header, std::vector<Payload> payloads) {
+void RoutedSession::queue(const std::string& header, std::vector<Payload> payloads) {
+  // The peer would close each connection that such a frame came on, for ever.
+  for (const Payload& payload : payloads) {
+    invariant(payload.values.size_bytes() + kTagBytes <= kMaxFrameBytes,
+              "a payload is too large for a frame");
+  }
   session_.send({header, std::move(payloads)});
-  flush();
 }
 
 void RoutedSession::acknowledge() {
@@ -88,28 +93,38 @@ void RoutedSession::flush_out_stall(int descriptor) {
   if (!outgoing) return;
   const std::vector<float> zeros(kChunkElements);
   std::vector<Payload> padding(kMaxFrameBytes / sizeof(float) / zeros.size() + 1, {zeros, nullptr});
-  if (!write(outgoing->envelope, {}, padding)) session_.disconnect();
+  OutgoingMessage message = pack(outgoing->envelope, {}, padding);
+  message.seal_all();
+  write(std::move(message));
 }
 
 void RoutedSession::flush() {
-  while (auto outgoing = session_.next()) {
-    Envelope& envelope = outgoing->envelope;
-    envelope.session = id_;
-    envelope.liveness_port = liveness_port_;
-    Packet<std::string>* message = outgoing->message;
-    const bool written = message != nullptr ? write(envelope, message->header, message->payloads)
-                                            : write(envelope, {}, {});
-    if (!written) session_.disconnect();
+  while (std::optional<OutgoingMessage> message = pack_next()) {
+    message->seal_all();
+    write(std::move(*message));
   }
 }
 
-bool RoutedSession::write(const Envelope& envelope, std::string_view header,
-                          std::span<Payload> payloads) {
+std::optional<OutgoingMessage> RoutedSession::pack_next() {
+  auto outgoing = session_.next();
+  if (!outgoing) return std::nullopt;
+  Envelope& envelope = outgoing->envelope;
+  envelope.session = id_;
+  envelope.liveness_port = liveness_port_;
+  Packet<std::string>* message = outgoing->message;
+  return message != nullptr ? pack(envelope, message->header, message->payloads)
+                            : pack(envelope, {}, {});
+}
+
+OutgoingMessage RoutedSession::pack(const Envelope& envelope, std::string_view header,
+                                    std::span<Payload> payloads) {
   bytes_received_ = 0;
   idle_ticks_ = 0;
-  OutgoingMessage message = framing_.pack(envelope, header, payloads);
-  message.seal_all();
-  return router_->write(route_, std::move(message));
+  return framing_.pack(envelope, header, payloads);
+}
+
+void RoutedSession::write(OutgoingMessage message) {
+  if (!router_->write(route_, std::move(message))) session_.disconnect();
 }
 
 }  // namespace paceline

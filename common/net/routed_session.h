@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -35,12 +36,20 @@ class RoutedSession {
   void dial(std::string route, Framing framing, std::uint16_t liveness_port);
   void disconnect() { session_.disconnect(); }
 
-  void send(const std::string& header, std::vector<Payload> payloads);
+  void queue(const std::string& header, std::vector<Payload> payloads);
+  void flush();
+  // The steps of `flush`, for a caller that seals in between. It writes in the same order.
+  std::optional<OutgoingMessage> pack_next();
+  void write(OutgoingMessage message);
+
   void acknowledge();
 
   // The listener's answer to a greeting on a new route. Returns false if it is out of date, and
   // otherwise takes `framing`.
   bool accept(const Envelope& greeting, const std::string& route, Framing& framing);
+
+  // For a caller that opens several messages from the present route before it passes them on.
+  void number(IncomingMessage& incoming) { framing_.number(incoming); }
 
   // For what comes on the present route. Moves a message to `inbox`. kDamaged comes once.
   Receipt receive(IncomingMessage& incoming, const PeerId& peer, ChannelInbox& inbox);
@@ -49,8 +58,8 @@ class RoutedSession {
   void tick(int descriptor);
 
  private:
-  void flush();
-  bool write(const Envelope& envelope, std::string_view header, std::span<Payload> payloads);
+  OutgoingMessage pack(const Envelope& envelope, std::string_view header,
+                       std::span<Payload> payloads);
   void flush_out_stall(int descriptor);
 
   Router* router_;

@@ -1,7 +1,10 @@
 #include "common/net/router.h"
 
+#include <poll.h>
+
 #include <algorithm>
 #include <cstring>
+#include <iterator>
 #include <utility>
 
 #include "common/base/error.h"
@@ -89,6 +92,28 @@ bool Router::write(const std::string& route, OutgoingMessage message) {
 }
 
 std::optional<IncomingMessage> Router::read() {
+  if (ahead_.empty()) return read_socket();
+  IncomingMessage message = std::move(ahead_.front());
+  ahead_.pop_front();
+  return message;
+}
+
+std::size_t Router::read_ahead(ThreadTeam& team,
+                               const std::function<void(IncomingMessage&)>& number) {
+  constexpr std::size_t kMostMessages = 256;
+  std::vector<IncomingMessage> messages;
+  for (std::size_t bytes = 0; bytes < team.usual_bytes() && messages.size() < kMostMessages;) {
+    std::optional<IncomingMessage> message = read_socket();
+    if (!message) break;
+    bytes += message->bytes();
+    number(messages.emplace_back(std::move(*message)));
+  }
+  open_together(messages, team);
+  std::ranges::move(messages, std::back_inserter(ahead_));
+  return messages.size();
+}
+
+std::optional<IncomingMessage> Router::read_socket() {
   zmq::message_t route;
   if (!read_frame(socket_, route)) return std::nullopt;
   std::vector<zmq::message_t> frames;
@@ -115,9 +140,30 @@ void Router::add_to(PollItems& items) {
   items.push_back({socket_.handle(), 0, ZMQ_POLLIN, 0});
 }
 
+// zmq_poll makes twice as many system calls, which a short step feels.
 void poll_for(PollItems& items, Seconds timeout) {
+  std::vector<pollfd> watched;
+  watched.reserve(items.size());
+  for (zmq::pollitem_t& item : items) {
+    item.revents = 0;
+    if (item.socket == nullptr) {
+      watched.push_back({item.fd, POLLIN, 0});
+      if (item.events == ZMQ_POLLOUT) watched.back().events = POLLOUT;
+      continue;
+    }
+    // Its descriptor tells only of what comes after this question.
+    const zmq::socket_ref socket(zmq::from_handle, item.socket);
+    if ((uninterrupted([&] { return socket.get(zmq::sockopt::events); }) & ZMQ_POLLIN) != 0) {
+      item.revents = ZMQ_POLLIN;
+      timeout = Seconds(0);
+    }
+    watched.push_back({socket.get(zmq::sockopt::fd), POLLIN, 0});
+  }
   const auto limit = std::chrono::ceil<std::chrono::milliseconds>(std::max(timeout, Seconds(0)));
-  uninterrupted([&] { return zmq::poll(items, limit); });
+  if (::poll(watched.data(), watched.size(), static_cast<int>(limit.count())) <= 0) return;
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    if (watched[i].revents != 0) items[i].revents = items[i].events;
+  }
 }
 
 }  // namespace paceline

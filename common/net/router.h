@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -43,17 +45,25 @@ class Router {
   bool write(const std::string& route, OutgoingMessage message);
 
   std::optional<IncomingMessage> read();
+  // Takes some messages that have come, has each numbered, and opens them together. Returns how
+  // many. `read` gives them next, and must have given all before this or a wait comes again.
+  std::size_t read_ahead(ThreadTeam& team, const std::function<void(IncomingMessage&)>& number);
+  bool has_read_ahead() const { return !ahead_.empty(); }
+
   std::optional<Event> next_event();
 
   // Adds two items: for events, and for messages.
   void add_to(PollItems& items);
 
  private:
+  std::optional<IncomingMessage> read_socket();
+
   zmq::socket_t socket_;
   zmq::socket_t monitor_;
+  std::deque<IncomingMessage> ahead_;
 };
 
-// Waits for one of `items`, or for `timeout`.
+// Waits for one of `items`, or for `timeout`. A socket may be marked although it has nothing.
 void poll_for(PollItems& items, Seconds timeout);
 
 }  // namespace paceline

@@ -8,16 +8,14 @@
 namespace paceline {
 
 BackupLinks::BackupLinks(const wire::ToMember& welcome, std::string secret, ShardSet& shards,
-                         Channel& channel, Uplink& uplink, std::shared_ptr<Wakeup> wakeup)
+                         LinkContext& context)
     : job_(welcome.stamp().job()),
       secret_(std::move(secret)),
       encrypted_(welcome.welcome().encrypted()),
       timeout_(welcome.welcome().timeout_seconds()),
       peers_(welcome.welcome().workers()),
       shards_(&shards),
-      channel_(&channel),
-      uplink_(&uplink),
-      wakeup_(std::move(wakeup)) {
+      context_(&context) {
   follow_map();
 }
 
@@ -25,16 +23,19 @@ void BackupLinks::follow_map() {
   const wire::ShardMap& map = shards_->map();
   std::erase_if(links_, [&](const auto& each) {
     const bool gone = !lists(map, each.second.server);
-    if (gone) channel_->hang_up(each.first);
+    if (gone) context_->channel->hang_up(each.first);
     return gone;
   });
   for (const std::uint32_t rank : shards_->backup_servers()) {
     const PeerId peer = std::to_string(rank);
     if (links_.contains(peer)) continue;
     const auto& server = *std::ranges::find(map.servers(), rank, &wire::ShardMap::Server::rank);
-    channel_->dial({server.address().host(), static_cast<std::uint16_t>(server.address().port())},
-                   peer, Protection::of_server(secret_, job_, rank, encrypted_));
-    links_.emplace(peer, Link{server, PeerLink(*uplink_, wakeup_), awake_});
+    // A log takes as many bytes as the replies to one worker.
+    const LaneRange lanes{.count = context_->lanes.connections_to_each(static_cast<int>(peers_))};
+    context_->channel->dial(
+        {server.address().host(), static_cast<std::uint16_t>(server.address().port())}, peer,
+        Protection::of_server(secret_, job_, rank, encrypted_), lanes);
+    links_.emplace(peer, Link{server, StripedLink(*context_, peer), awake_});
   }
 }
 
@@ -49,11 +50,11 @@ bool BackupLinks::receive(const Delivery& delivery) {
   return true;
 }
 
-bool BackupLinks::on_event(const LinkEvent& event) {
+bool BackupLinks::on_event(const StripeEvent& event) {
   const auto link = links_.find(event.peer);
   if (link == links_.end()) return false;
   if (event.kind == LinkEvent::Kind::kUp) {
-    link->second.flow.connected(channel_->descriptor(event.peer));
+    link->second.flow.connected(event.stripe);
     if (event.resumed) reconnections_.warn(describe_reconnection("server " + event.peer));
   } else {
     report(link->second, "lost the connection to", false);
@@ -74,20 +75,17 @@ void BackupLinks::note_primary(const wire::ShardStamp& pairing, const PeerId& pe
 
 void BackupLinks::send() {
   for (const wire::ToWorker& answer : shards_->take_answers()) {
-    channel_->send(primaries_.at(answer.shard().number()).peer, answer.SerializeAsString());
+    context_->channel->send(primaries_.at(answer.shard().number()).peer,
+                            answer.SerializeAsString());
   }
   awake_ = clock_.advance(Clock::now());
   for (auto& [peer, link] : links_) {
     const std::uint32_t rank = link.server.rank();
     if (!shards_->awaits(rank)) link.last_answer = awake_;
     if (awake_ - link.last_answer > silence_limit(timeout_)) report(link, "cannot reach", true);
-    while (link.flow.open(Clock::now())) {
-      auto records = shards_->next_records(rank, link.flow.message_elements(peers_));
-      if (!records) break;
-      link.flow.sending(records->payloads, Clock::now());
-      channel_->send(peer, records->header.SerializeAsString(), std::move(records->payloads));
-    }
+    link.flow.fill(peers_, [&](std::uint64_t words) { return shards_->next_records(rank, words); });
   }
+  context_->channel->flush();
 }
 
 std::vector<wire::Unreachable> BackupLinks::take_broken() { return std::exchange(broken_, {}); }
@@ -102,7 +100,6 @@ Seconds BackupLinks::next_check() const {
 void BackupLinks::add_to(wire::Account& account) {
   const int first = account.links_size();
   for (auto& [peer, link] : links_) {
-    if (channel_->descriptor(peer) < 0) continue;
     link.flow.add_to(account, static_cast<int>(link.server.rank()));
   }
   for (int i = first; i < account.links_size(); ++i) account.mutable_links(i)->set_to_backup(true);

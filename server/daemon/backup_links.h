@@ -2,14 +2,11 @@
 
 #include <cstdint>
 #include <map>
-#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "common/base/wakeup.h"
-#include "common/link/peer_link.h"
-#include "common/net/channel.h"
+#include "common/link/striped_link.h"
 #include "common/net/stray_log.h"
 #include "server/shard_set.h"
 
@@ -19,16 +16,16 @@ namespace paceline {
 // backups, and those over which it gets the logs of others. For one thread.
 class BackupLinks {
  public:
-  // The references must outlive the links. `wakeup` is signalled when a link can take more.
-  BackupLinks(const wire::ToMember& welcome, std::string secret, ShardSet& shards, Channel& channel,
-              Uplink& uplink, std::shared_ptr<Wakeup> wakeup);
+  // The references must outlive the links.
+  BackupLinks(const wire::ToMember& welcome, std::string secret, ShardSet& shards,
+              LinkContext& context);
 
   // After each new map.
   void follow_map();
 
   // These two return whether it was about a peer that was dialled here.
   bool receive(const Delivery& delivery);
-  bool on_event(const LinkEvent& event);
+  bool on_event(const StripeEvent& event);
   // A primary's message has come from `peer`.
   void note_primary(const wire::ShardStamp& pairing, const PeerId& peer);
 
@@ -45,7 +42,7 @@ class BackupLinks {
  private:
   struct Link {
     wire::ShardMap::Server server;
-    PeerLink flow;
+    StripedLink flow;
     Seconds last_answer{0};  // or when we began to wait
     bool broken = false;
   };
@@ -62,10 +59,8 @@ class BackupLinks {
   Seconds timeout_;
   std::size_t peers_;  // that the server sends to
   ShardSet* shards_;
-  Channel* channel_;
+  LinkContext* context_;
   StrayLog reconnections_;
-  Uplink* uplink_;
-  std::shared_ptr<Wakeup> wakeup_;
   AwakeClock clock_;
   Seconds awake_{0};
   std::map<PeerId, Link> links_;

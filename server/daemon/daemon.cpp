@@ -11,6 +11,7 @@
 #include "common/base/mapping.h"
 #include "common/base/units.h"
 #include "common/files/host_resources.h"
+#include "common/link/congestion_control.h"
 #include "common/link/scheduler_link.h"
 #include "common/net/interfaces.h"
 #include "common/net/memory_port.h"
@@ -23,7 +24,6 @@
 #include "server/daemon/weights_window.h"
 #include "server/daemon/worker_links.h"
 #include "server/shard_set.h"
-#include "server/thread_team.h"
 
 namespace paceline {
 namespace {
@@ -55,7 +55,7 @@ class Server {
   void send_reports();
   void send_account();
   void receive(Delivery delivery);
-  void receive_request(Packet<wire::ToServer> packet, PeerId peer);
+  void receive_request(Packet<wire::ToServer> packet, const PeerId& peer);
   void warn_of_stray(const std::string& what);
   void attach(const std::string& header, const FileDescriptor& file);
 
@@ -75,8 +75,9 @@ class Server {
   WeightsWindow window_;
   StrayLog strays_;
   Mailbox<Packet<wire::ToMember>> orders_;
-  std::optional<Channel> channel_;  // from the welcome on, which says how to protect it
-  Uplink uplink_;
+  std::optional<Channel> channel_;       // from the welcome on, which says how to protect it
+  std::optional<StripedChannel> peers_;  // of that
+  LinkContext context_;
   std::optional<WorkerLinks> workers_;
   std::optional<BackupLinks> backups_;  // in a job that has them
   SchedulerLink link_;
@@ -143,7 +144,7 @@ void Server::wait(bool busy, bool failed) {
   }
   if (accounts_) accounts_->pause();
   const Seconds idle = backups_ ? std::min(kIdle, backups_->next_check()) : kIdle;
-  channel_->wait(
+  peers_->wait(
       busy ? Seconds(0) : std::min(idle, workers_->next_check()),
       {orders_.wakeup()->fd(), signals_.fd(), memory_port_ ? memory_port_->fd() : signals_.fd()});
   if (accounts_) accounts_->resume();
@@ -174,23 +175,21 @@ void Server::on_order(const Packet<wire::ToMember>& order) {
 void Server::begin(const wire::ToMember& order) {
   const wire::Welcome& welcome = order.welcome();
   local_servers_ = std::max(welcome.local_servers(), 1U);
-  if (threads_ == 0) {
-    threads_ = usual_server_threads(available_cores(), static_cast<int>(welcome.local_workers()),
-                                    static_cast<int>(welcome.local_servers()));
-  }
+  Lanes lanes = server_lanes({available_cores(), static_cast<int>(welcome.local_workers()),
+                              static_cast<int>(welcome.local_servers())});
+  if (threads_ > 0) lanes.count = threads_;
+  threads_ = lanes.count;
   print_to_log(fmt::format("Updating on {}", format_count(threads_, "thread")));
   channel_.emplace(
       std::move(listener_),
       Protection::of_server(secret_, order.stamp().job(), welcome.rank(), welcome.encrypted()),
-      welcome.workers() + welcome.shard_map().shards_size(),
-      std::min(threads_, static_cast<int>(welcome.workers())));
+      welcome.workers() + welcome.shard_map().shards_size(), threads_);
   // The scheduler tells who is lost, so there is no hurry to guess.
   channel_->set_patience(silence_limit(Seconds(welcome.timeout_seconds())));
-  workers_.emplace(*channel_, uplink_, orders_.wakeup());
+  context_ = {&peers_.emplace(*channel_), orders_.wakeup(), lanes};
+  workers_.emplace(context_);
   shards_.emplace(order, available_memory(), threads_);
-  if (welcome.has_shard_map()) {
-    backups_.emplace(order, secret_, *shards_, *channel_, uplink_, orders_.wakeup());
-  }
+  if (welcome.has_shard_map()) backups_.emplace(order, secret_, *shards_, context_);
   accounts_.emplace(welcome.workers(), welcome.servers_size(), welcome.trace());
   // The scheduler keeps the time. This limit matters only if it fails to.
   stop_signal_.allow(Seconds(welcome.checkpoints().stop_seconds() + welcome.timeout_seconds()));
@@ -200,7 +199,7 @@ void Server::forget_dropped_workers() {
   for (int rank = 0; rank < kMaxWorkers; ++rank) {
     const PeerId* peer = workers_->peer_of(rank);
     if (peer == nullptr || shards_->has_received_from(rank)) continue;
-    channel_->hang_up(*peer);
+    peers_->hang_up(*peer);
     workers_->remove(rank);
   }
 }
@@ -209,12 +208,12 @@ bool Server::exchange() {
   if (memory_port_) {
     memory_port_->serve([this](const auto& header, const auto& file) { attach(header, file); });
   }
-  while (auto delivery = channel_->receive()) receive(std::move(*delivery));
+  while (auto delivery = peers_->receive()) receive(std::move(*delivery));
   // The scheduler tells whether a worker left or was lost.
-  for (const LinkEvent& event : channel_->take_events()) {
+  for (const StripeEvent& event : peers_->take_events()) {
     if (backups_ && backups_->on_event(event)) continue;
     if (event.kind == LinkEvent::Kind::kRefused) warn_of_stray(describe_stranger(event.peer));
-    if (event.kind == LinkEvent::Kind::kUp) workers_->reconnected(event.peer);
+    if (event.kind == LinkEvent::Kind::kUp) workers_->connected(event.peer, event.stripe);
   }
   const bool busy = shards_->work(kServerSliceElements * threads_);
   if (backups_) backups_->send();
@@ -271,14 +270,14 @@ void Server::send_account() {
 void Server::receive(Delivery delivery) {
   if (backups_ && backups_->receive(delivery)) return;
   if (delivery.header.empty()) {
-    channel_->send(delivery.peer, "");  // the answer to a worker's probe
+    peers_->send(delivery.peer, "");  // the answer to a worker's probe
     return;
   }
   try {
     Packet<wire::ToServer> packet{.payloads = std::move(delivery.payloads)};
     if (!packet.header.ParseFromString(delivery.header)) fail<StrayMessage>("it is malformed");
     if (packet.header.log().empty()) {
-      return receive_request(std::move(packet), std::move(delivery.peer));
+      return receive_request(std::move(packet), delivery.peer);
     }
     if (!backups_) fail<StrayMessage>("this job has no backups");
     const wire::ShardStamp pairing = packet.header.shard();
@@ -289,7 +288,7 @@ void Server::receive(Delivery delivery) {
   }
 }
 
-void Server::receive_request(Packet<wire::ToServer> packet, PeerId peer) {
+void Server::receive_request(Packet<wire::ToServer> packet, const PeerId& peer) {
   const std::uint32_t rank = packet.header.worker();
   // A rank belongs to the peer that sent its first message.
   const bool first = packet.header.stamp().sequence() == 0;
@@ -300,7 +299,7 @@ void Server::receive_request(Packet<wire::ToServer> packet, PeerId peer) {
   const std::uint64_t marker = packet.header.snapshot();
   shards_->receive(std::move(packet));
   make_room_for_snapshot(marker);
-  if (known == nullptr) workers_->add(rank, std::move(peer));
+  if (known == nullptr) workers_->add(rank, peer);
 }
 
 void Server::warn_of_stray(const std::string& what) {
@@ -327,6 +326,7 @@ int run_server(const ServerConfig& config) {
   }
   require_consent_to_listen(endpoint, config.no_auth || !member.secret.empty());
   FileDescriptor listener = listen_within(endpoint, endpoint.port == 0 ? 0 : config.last_port);
+  CongestionControl::prepare_listener(listener.get());
   print_to_log(fmt::format("Listening on {}", bound_endpoint(listener).text()));
   throw_if_failed(Server(config, std::move(listener)).serve());
   return 0;

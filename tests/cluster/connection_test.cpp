@@ -41,8 +41,9 @@ TEST_CASE("random resets change no byte of what is exchanged", "[slow]") {
   const auto hosts = TestHosts::make(2);
   REQUIRE_HOSTS(hosts);
   if (!can_reset_connections()) SKIP_TEST("this kernel cannot destroy sockets");
-  const std::string options = hosts->options(
-      GENERATE("-n 2 --no-encrypt --env PROBE_2BIT=1", "-n 4 --env PROBE_HOST_SUM=1"));
+  const std::string options =
+      hosts->options(GENERATE("-n 2 --no-encrypt --env PROBE_2BIT=1", "-n 4 --env PROBE_HOST_SUM=1",
+                              "-n 2 --env PACELINE_LANES=4"));
   CAPTURE(options);
   const auto command = [&] { return hosts->launch_command(options, probe("dist_sync drift")); };
   const Run calm = hosts->collect(Process(hosts->on(0, command())).finish());

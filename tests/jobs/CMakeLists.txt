@@ -18,7 +18,7 @@ target_compile_definitions(paceline_job_support PRIVATE
 add_dependencies(paceline_job_support elastic-probe local-probe store-probe paceline_programs)
 
 paceline_test(jobs
-  SOURCES elastic_test.cpp failure_test.cpp membership_test.cpp plan_test.cpp
+  SOURCES elastic_test.cpp failure_test.cpp lanes_test.cpp membership_test.cpp plan_test.cpp
           resume_start_test.cpp scaling_test.cpp store_test.cpp training_test.cpp
           balance_test.cpp ../../worker/plan/cost_model.cpp
   LIBRARIES paceline_job_support nlohmann_json::nlohmann_json)

@@ -125,6 +125,26 @@ void drift(KVStore& store) {
   }
 }
 
+// The same with keys of many sizes, which give several lanes work to share.
+void drift_wide(KVStore& store) {
+  std::vector<Floats> weights{Floats(900'001)};
+  for (std::size_t size = 1; size < 40'000; size += size / 2 + 1) weights.emplace_back(size);
+  std::vector<Floats> gradients = weights;
+  const auto keys = static_cast<int>(weights.size());
+  for (int key = 0; key < keys; ++key) store.init(key, weights[key]);
+  store.set_optimizer({.learning_rate = 0.1F, .momentum = 0.5F});
+  Random random(store.rank());
+  for (int step = 0; step < 4; ++step) {
+    for (int key = 0; key < keys; ++key) {
+      for (std::size_t i = 0; i < weights[key].size(); ++i) {
+        gradients[key][i] = static_cast<float>(random.uniform()) - 0.5F - 0.5F * weights[key][i];
+      }
+      store.pushpull(key, gradients[key], weights[key], {.priority = key});
+    }
+    store.wait_all();
+  }
+}
+
 // Threads make keys in turn while the others push theirs, and one takes leases throughout.
 void use_from_threads(KVStore& store) {
   constexpr int kThreads = 4;
@@ -197,6 +217,7 @@ void probe(const std::string& type, const std::string& scenario, const std::stri
       {"sgd", [&] { expect_one_sgd_step(store); }},
       {"compressed", [&] { expect_compressed_rounds(store); }},
       {"drift", [&] { drift(store); }},
+      {"drift-wide", [&] { drift_wide(store); }},
       {"wander", [&] { wander(store); }},
       {"one-compresses",
        [&] { store.set_gradient_compression({rank == 1 ? "2bit" : "none"}), wander(store); }},

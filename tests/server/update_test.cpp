@@ -1,13 +1,10 @@
 // A server's arithmetic: coded values, several threads and stale gradients.
 
-#include <atomic>
 #include <cmath>
 #include <functional>
-#include <latch>
 
 #include "common/tensor/update_kernels.h"
 #include "server/staleness.h"
-#include "server/thread_team.h"
 #include "tests/server/core_cluster.h"
 #include "tests/support/catch.h"
 
@@ -194,31 +191,6 @@ TEST_CASE("a server's account counts each worker's push") {
   wire::ServerAccount account;
   cluster.shards[0].account(account);
   CHECK(account.pushes() == 3);
-}
-
-TEST_CASE("a team takes each turn once and its threads work at the same time") {
-  ThreadTeam team(3);
-  for (std::size_t turns = 0; turns < 100; ++turns) {
-    std::vector<int> taken(turns);
-    team.run(turns, [&](std::size_t turn, int) { ++taken[turn]; });
-    REQUIRE(taken == std::vector<int>(turns, 1));
-  }
-  std::latch together(3);
-  std::atomic<int> threads = 0;
-  team.run(3, [&](std::size_t, int thread) {
-    together.arrive_and_wait();
-    threads |= 1 << thread;
-  });
-  CHECK(threads == 7);
-}
-
-TEST_CASE("a server takes its share of a host's cores") {
-  CHECK(usual_server_threads(1, 0, 1) == 1);
-  CHECK(usual_server_threads(2, 2, 2) == 1);
-  CHECK(usual_server_threads(2, 0, 1) == 2);
-  CHECK(usual_server_threads(12, 0, 3) == 4);
-  CHECK(usual_server_threads(16, 1, 1) == 4);
-  CHECK(usual_server_threads(128, 0, 1) == 8);
 }
 
 TEST_CASE("staleness counts the updates between a worker's read and its push") {

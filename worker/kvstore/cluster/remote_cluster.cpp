@@ -59,8 +59,8 @@ class RemoteCluster final : public Cluster {
           std::make_unique<HostLinks>(welcome, std::move(*port_), listener, scheduler_, stopped_);
     }
     port_.reset();
-    servers_ = std::make_unique<ServerLinks>(welcome, secret_, host_ ? *host_ : listener,
-                                             collectives, scheduler_);
+    servers_ = std::make_unique<ServerLinks>(welcome, secret_, shared_memory_,
+                                             host_ ? *host_ : listener, collectives, scheduler_);
     if (shared_memory_) offers_.emplace(welcome, *servers_, stopped_);
     begin_routing();
     if (host_) host_->connect(*servers_);

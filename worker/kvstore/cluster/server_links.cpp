@@ -1,9 +1,11 @@
 #include "worker/kvstore/cluster/server_links.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "common/base/error.h"
+#include "common/files/host_resources.h"
 #include "common/net/memory_port.h"
 #include "common/protocol/accounting.h"
 #include "common/protocol/shard_map.h"
@@ -20,11 +22,19 @@ struct LinkFailure : Error {
   bool silent;
 };
 
+bool is_on_this_host(const Endpoint& server) {
+  try {
+    return local_address_towards(server) == server.host;
+  } catch (const Error&) {
+    return false;  // dialling it will tell what is wrong
+  }
+}
+
 }  // namespace
 
 ServerLinks::ServerLinks(const wire::ToMember& welcome, const std::string& secret,
-                         TransferListener& listener, CollectiveCalls& collectives,
-                         SchedulerLink& scheduler)
+                         bool shares_memory, TransferListener& listener,
+                         CollectiveCalls& collectives, SchedulerLink& scheduler)
     : listener_(&listener),
       collectives_(&collectives),
       scheduler_(&scheduler),
@@ -33,8 +43,17 @@ ServerLinks::ServerLinks(const wire::ToMember& welcome, const std::string& secre
       encrypted_(welcome.welcome().encrypted()),
       timeout_(welcome.welcome().timeout_seconds()),
       account_period_(account_period(static_cast<int>(welcome.welcome().workers()))),
+      shares_memory_(shares_memory),
       client_(welcome),
-      routes_(welcome.welcome()) {
+      routes_(welcome.welcome()),
+      context_{
+          &peers_, calls_.wakeup(),
+          worker_lanes({available_cores(), static_cast<int>(welcome.welcome().local_workers())})},
+      channel_(context_.lanes.count),
+      stripes_(context_.lanes.connections_to_each(
+          welcome.welcome().servers_size() -
+          (shares_memory ? static_cast<int>(welcome.welcome().local_servers()) : 0))) {
+  client_.work().share_among(channel_.team());
   for (const wire::ShardMap::Server& server : routes_.map().servers()) dial(server);
   assign_shards();
   collectives.connect(routes_.shards(), routes_.has_backups(), calls_.wakeup());
@@ -62,23 +81,30 @@ void ServerLinks::set_reach(const wire::ShardMap::Server& server, std::uint32_t 
   });
 }
 
+// A server that shares memory gets only headers.
+LaneRange ServerLinks::assign_lanes(const Endpoint& server) {
+  if (shares_memory_ && is_on_this_host(server)) return {};
+  return {std::exchange(next_lane_, (next_lane_ + stripes_) % context_.lanes.count), stripes_};
+}
+
 void ServerLinks::dial(const wire::ShardMap::Server& listed) {
   const wire::ServerAddress& address = listed.address();
   const Endpoint endpoint{address.host(), static_cast<std::uint16_t>(address.port())};
-  servers_.emplace(listed.rank(), Server{listed,
-                                         fmt::format("server {} ({}) at {}", listed.rank(),
-                                                     address.host_name(), endpoint.text()),
-                                         PeerLink(uplink_, calls_.wakeup()),
-                                         withhold_connections(endpoint), awake_});
-  channel_.dial(endpoint, std::to_string(listed.rank()),
-                Protection::of_server(secret_, job_, listed.rank(), encrypted_));
+  const PeerId peer = std::to_string(listed.rank());
+  servers_.emplace(listed.rank(),
+                   Server{listed,
+                          fmt::format("server {} ({}) at {}", listed.rank(), address.host_name(),
+                                      endpoint.text()),
+                          StripedLink(context_, peer), withhold_connections(endpoint), awake_});
+  peers_.dial(endpoint, peer, Protection::of_server(secret_, job_, listed.rank(), encrypted_),
+              assign_lanes(endpoint));
 }
 
 void ServerLinks::adopt(const wire::ShardMap& map) {
   const ShardRoutes::Changes changes = routes_.follow(map);
   for (const int rank : changes.to_fence) fence(servers_.at(rank));
   for (const int rank : changes.gone) {
-    channel_.hang_up(std::to_string(rank));
+    peers_.hang_up(std::to_string(rank));
     servers_.erase(rank);
   }
   for (const wire::ShardMap::Server& server : changes.come) dial(server);
@@ -113,7 +139,7 @@ void ServerLinks::run(const std::stop_token& stop) {
   AwakeClock clock;
   try {
     while (!stop.stop_requested()) {
-      channel_.wait(longest_sleep(), {calls_.wakeup()->fd()});
+      peers_.wait(longest_sleep(), {calls_.wakeup()->fd()});
       awake_ = clock.advance(Clock::now());
       for (const auto& call : calls_.take()) call(client_);
       send();
@@ -140,14 +166,15 @@ Seconds ServerLinks::longest_sleep() const {
   return least;
 }
 
-std::optional<Packet<wire::ToServer>> ServerLinks::next_request(Server& server) {
+std::optional<Packet<wire::ToServer>> ServerLinks::next_request(Server& server,
+                                                                std::uint64_t words) {
   for (std::size_t count = server.shards.size(); count > 0; --count) {
     const int shard = server.shards[server.turn++ % server.shards.size()];
     auto request = collectives_->next_request(shard);
     if (request) {
       client_.stamp(shard, request->header);
     } else {
-      request = client_.next_request(shard, server.flow.message_elements(servers_.size()));
+      request = client_.next_request(shard, words);
     }
     if (request) return request;
   }
@@ -155,45 +182,58 @@ std::optional<Packet<wire::ToServer>> ServerLinks::next_request(Server& server) 
 }
 
 void ServerLinks::send() {
-  for (auto& [rank, server] : servers_) {
-    while (server.flow.open(Clock::now())) {
-      auto request = next_request(server);
-      if (!request) break;
-      server.flow.sending(request->payloads, Clock::now());
-      channel_.send(std::to_string(rank), request->header.SerializeAsString(),
-                    std::move(request->payloads));
-    }
+  for (auto& entry : servers_) {
+    Server& server = entry.second;
+    server.flow.fill(servers_.size(), [&](std::uint64_t words) {
+      if (client_.work().has_enough()) flush();
+      return next_request(server, words);
+    });
   }
+  flush();
+}
+
+void ServerLinks::flush() {
+  client_.work().finish();
+  peers_.flush();
 }
 
 void ServerLinks::receive() {
+  std::vector<SliceId> finished;
+  const auto hand_on = [&] {
+    client_.work().finish();
+    if (!finished.empty()) listener_->on_finished(std::exchange(finished, {}));
+  };
   // A flood of replies must not hold up urgent pushes.
   constexpr int kMostAtOnce = 16;
   for (int count = 0; count < kMostAtOnce; ++count) {
-    auto delivery = channel_.receive();
-    if (!delivery) return;
-    const int rank = std::stoi(delivery->peer);
-    Server& server = servers_.at(rank);
-    server.last_message = awake_;
-    server.probed = false;
-    if (delivery->header.empty()) continue;
-    Packet<wire::ToWorker> packet{.payloads = std::move(delivery->payloads)};
-    if (!packet.header.ParseFromString(delivery->header)) {
-      fail("server {} sent a malformed message", rank);
-    }
-    const int shard = routes_.shard_of(rank, packet.header);
-    if (shard < 0) continue;
-    if (auto slices = client_.receive(shard, packet); !slices.empty()) {
-      listener_->on_finished(std::move(slices));
-    }
-    if (!packet.header.has_collective()) continue;
-    collectives_->receive(shard, packet);
-    calls_.wakeup()->signal();  // an answer makes room for the next request
+    auto delivery = peers_.receive();
+    if (!delivery) break;
+    take(std::move(*delivery), finished);
+    if (client_.work().has_enough()) hand_on();
   }
+  hand_on();
+}
+
+void ServerLinks::take(Delivery delivery, std::vector<SliceId>& finished) {
+  const int rank = std::stoi(delivery.peer);
+  Server& server = servers_.at(rank);
+  server.last_message = awake_;
+  server.probed = false;
+  if (delivery.header.empty()) return;
+  Packet<wire::ToWorker> packet{.payloads = std::move(delivery.payloads)};
+  if (!packet.header.ParseFromString(delivery.header)) {
+    fail("server {} sent a malformed message", rank);
+  }
+  const int shard = routes_.shard_of(rank, packet.header);
+  if (shard < 0) return;
+  std::ranges::copy(client_.receive(shard, packet), std::back_inserter(finished));
+  if (!packet.header.has_collective()) return;
+  collectives_->receive(shard, packet);
+  calls_.wakeup()->signal();  // an answer makes room for the next request
 }
 
 void ServerLinks::watch() {
-  for (const LinkEvent& event : channel_.take_events()) {
+  for (const StripeEvent& event : peers_.take_events()) {
     Server& server = servers_.at(std::stoi(event.peer));
     if (event.kind == LinkEvent::Kind::kDown) {
       report_broken(server, "lost the connection to " + server.name, false);
@@ -205,7 +245,7 @@ void ServerLinks::watch() {
       report_broken(server, server.name + " refused the connection", true);
       continue;
     }
-    server.flow.connected(channel_.descriptor(event.peer));
+    server.flow.connected(event.stripe);
     // Connections that are made again and again, and carry nothing, must not hide the silence.
     if (!std::exchange(server.connected, true)) server.last_message = awake_;
     if (event.resumed) reconnections_.warn(describe_reconnection(server.name));
@@ -230,7 +270,7 @@ void ServerLinks::check_silence(Server& server, bool waiting) {
   if (silence <= silence_limit(timeout_)) {
     if (server.connected && silence > heartbeat_period(timeout_) &&
         !std::exchange(server.probed, true)) {
-      channel_.send(std::to_string(server.listed.rank()), "");
+      peers_.send(std::to_string(server.listed.rank()), "");
     }
   } else if (server.connected) {
     report_broken(server,

@@ -9,9 +9,8 @@
 #include <vector>
 
 #include "common/base/mailbox.h"
-#include "common/link/peer_link.h"
 #include "common/link/scheduler_link.h"
-#include "common/net/channel.h"
+#include "common/link/striped_link.h"
 #include "common/net/stray_log.h"
 #include "worker/kvstore/cluster/collective_calls.h"
 #include "worker/kvstore/cluster/forked_children.h"
@@ -20,15 +19,16 @@
 
 namespace paceline {
 
-// A Client on a thread of its own, connected to every server. While it waits for replies, it
-// probes quiet servers with an empty message, which they answer in kind. At a failure the thread
-// tells the scheduler, and ends: that may know of a deeper cause, so its answer ends the store. In
-// a job with backups it only tells of a broken link, and goes on, to follow the next map.
+// A Client on a thread of its own, connected to every server over the worker's lanes. While it
+// waits for replies, it probes quiet servers with an empty message, which they answer in kind. At a
+// failure the thread tells the scheduler, and ends: that may know of a deeper cause, so its answer
+// ends the store. In a job with backups it only tells of a broken link, and goes on, to follow the
+// next map.
 class ServerLinks final : public TransferSender {
  public:
   // The last three must outlive the links.
-  ServerLinks(const wire::ToMember& welcome, const std::string& secret, TransferListener& listener,
-              CollectiveCalls& collectives, SchedulerLink& scheduler);
+  ServerLinks(const wire::ToMember& welcome, const std::string& secret, bool shares_memory,
+              TransferListener& listener, CollectiveCalls& collectives, SchedulerLink& scheduler);
 
   void start(std::vector<Transfer> transfers) override;
 
@@ -44,7 +44,7 @@ class ServerLinks final : public TransferSender {
   struct Server {
     wire::ShardMap::Server listed;
     std::string name;  // such as "server 1 (gpu-07) at 192.0.2.7:9092"
-    PeerLink flow;
+    StripedLink flow;
     ForkRule fork_rule;
     Seconds last_message{0};  // or when we began to wait
     bool probed = false;      // since then
@@ -57,14 +57,17 @@ class ServerLinks final : public TransferSender {
   };
 
   void run(const std::stop_token& stop);
+  LaneRange assign_lanes(const Endpoint& server);
   void dial(const wire::ShardMap::Server& listed);
   void adopt(const wire::ShardMap& map);
   void fence(const Server& server);
   void assign_shards();
   void receive();
-  std::optional<Packet<wire::ToServer>> next_request(Server& server);
+  void take(Delivery delivery, std::vector<SliceId>& finished);
+  std::optional<Packet<wire::ToServer>> next_request(Server& server, std::uint64_t words);
   Seconds longest_sleep() const;
   void send();
+  void flush();
   void watch();
   void check_silence(Server& server, bool waiting);
   void report_broken(Server& server, const std::string& cause, bool silent);
@@ -80,12 +83,16 @@ class ServerLinks final : public TransferSender {
   Seconds awake_{0};
   Seconds account_period_;
   Time accounted_ = Clock::now();
+  bool shares_memory_;
   Client client_;
   ShardRoutes routes_;
   Mailbox<std::function<void(Client&)>> calls_;
-  Uplink uplink_;
+  LinkContext context_;
   std::map<int, Server> servers_;  // by rank
   Channel channel_;
+  StripedChannel peers_{channel_};
+  int stripes_;  // to a server that values travel to
+  int next_lane_ = 0;
   StrayLog reconnections_;
   std::jthread thread_;
 };

@@ -5,7 +5,6 @@
 
 #include "common/base/error.h"
 #include "common/protocol/wire_conversion.h"
-#include "common/tensor/stored_chunk.h"
 #include "worker/kvstore/exchange/relay.h"
 
 namespace paceline {
@@ -19,14 +18,6 @@ bool reaches(std::uint32_t reach, const std::optional<SharedAddress>& address) {
 bool reads_in_place(std::uint32_t reach, const Transfer& transfer) {
   return transfer.request.coding != Coding::kTwoBit &&
          reaches(reach, transfer.buffers.source.address);
-}
-
-// Whether the reply may overwrite the pushed values with what looks too large for float16. One in
-// float32 cannot, since it has been rounded to float16.
-bool reply_may_look_too_large(const Transfer& transfer) {
-  const Buffers& buffers = transfer.buffers;
-  return transfer.request.pulls() && buffers.source.data == buffers.target.data &&
-         (buffers.source.type != DType::kFloat32 || buffers.target.type != DType::kFloat32);
 }
 
 // Those of `chunks`, which ascend, that the transfer carries.
@@ -136,70 +127,24 @@ void Client::describe(const Slice& slice, const Server& server, wire::Request& r
     buffers.target.describe(*request.mutable_target());
 }
 
-Payload Client::frame_for(const Slice& slice, Extent extent, bool repeats) {
-  const KeyRequest& request = slice.transfer->request;
-  const Buffers& buffers = slice.transfer->buffers;
-  const DType stored = buffers.source.type;
-  const std::span<const float> room(buffers.source.data + extent.offset, extent.count);
-  if (request.coding == coding_of(stored)) return {stored_words(room, stored), nullptr};
-  const std::span<const float> values = load_chunk(room, stored, spare_);
-  if (request.coding == Coding::kFloat32) return copy_payload(values);
-  const std::uint64_t count = coded_words(request.coding, extent.count);
-  const std::shared_ptr<float[]> memory(new float[count]);
-  const std::span<float> words(memory.get(), count);
-  // Values that are not finite travel, and the server treats them as it does in float32.
-  if (request.coding == Coding::kTwoBit) {
-    // A host's sum includes the weights already.
-    const double weight = slice.transfer->relay ? 1 : request.weight;
-    encode_two_bit(values, static_cast<float>(weight * request.unscale), request.threshold,
-                   {buffers.residual + extent.offset, extent.count}, words);
-  } else if (!encode(values, static_cast<DType>(request.coding), words) &&
-             !(repeats && reply_may_look_too_large(*slice.transfer))) {
-    require_push_fits(slice, values);
-  }
-  return {words, memory};
-}
-
-void Client::require_push_fits(const Slice& slice, std::span<const float> values) const {
-  const KeyRequest& request = slice.transfer->request;
-  if (request.optimizer.skips_overflow) return;
-  require_fit(values, fmt::format("worker {}'s gradient for key '{}' in step {}", rank_,
-                                  keys_[request.key].name, slice.step()));
-}
-
-// A server checks what it reads in place, but it may be lost first.
-void Client::check_if_repeat_cannot(const Slice& slice, Extent extent) {
+void Client::load(Key& key, const Slice& slice, std::uint32_t chunk, const Server& server,
+                  std::vector<Payload>& frames) {
   const Transfer& transfer = *slice.transfer;
-  const HostArray<const float>& source = transfer.buffers.source;
-  if (transfer.request.has_values() && transfer.request.coding == Coding::kFloat16 &&
-      source.type != DType::kFloat16 && reply_may_look_too_large(transfer)) {
-    require_push_fits(slice,
-                      load_chunk({source.data + extent.offset, extent.count}, source.type, spare_));
+  OutgoingChunk outgoing{.transfer = &transfer,
+                         .extent = layout_.extent(transfer.request.key, chunk),
+                         .repeats = key.stages[chunk] == Stage::kToRepeat,
+                         .worker = rank_,
+                         .key = key.name,
+                         .step = slice.step()};
+  if (reads_in_place(server.reach, transfer)) {
+    if (server.stamp) outgoing.check_if_repeat_cannot();
+  } else if (server.stamp && transfer.request.coding == Coding::kTwoBit) {
+    if (!outgoing.repeats) key.coded[chunk] = outgoing.frame();
+    frames.push_back(key.coded.at(chunk));
+  } else {
+    frames.push_back(outgoing.frame());
   }
-}
-
-Payload Client::kept_frame(Key& key, const Slice& slice, std::uint32_t chunk,
-                           const Server& server) {
-  const KeyRequest& request = slice.transfer->request;
-  const Extent extent = layout_.extent(request.key, chunk);
-  const bool repeats = key.stages[chunk] == Stage::kToRepeat;
-  if (!server.stamp || request.coding != Coding::kTwoBit) return frame_for(slice, extent, repeats);
-  if (!repeats) key.coded[chunk] = frame_for(slice, extent, false);
-  return key.coded.at(chunk);
-}
-
-void Client::put_in_place(std::span<const float> frame, const Transfer& transfer, Extent extent) {
-  const HostArray<float>& target = transfer.buffers.target;
-  const std::span<float> room(target.data + extent.offset, extent.count);
-  const Coding coding = coding_of(transfer.request.reply_type);
-  if (transfer.request.reply_type == target.type) return copy_streaming(frame, room.data());
-  if (target.type == DType::kFloat32) return decode(frame, coding, 0, room);
-  if (coding != Coding::kFloat32) {
-    const std::span<float> widened = std::span(spare_).first(room.size());
-    decode(frame, coding, 0, widened);
-    frame = widened;
-  }
-  store_chunk(frame, target.type, room.data());
+  work_.add(std::move(outgoing));
 }
 
 void Client::stamp(int server, wire::ToServer& header) {
@@ -252,15 +197,8 @@ std::optional<Packet<wire::ToServer>> Client::next_request(int server,
       elements += coded_words(transfer.request.coding, extent.count);
       uncoded += extent.count;
       if (elements > most_elements && uncoded > layout_.bulk(server) && before > 0) break;
-      // The sum may have taken the place of one of its terms.
-      if (transfer.relay && key.stages[chunk] == Stage::kUnsent) {
-        transfer.relay->gather(extent, key.name, slice.step());
-      }
-      if (framed) packet.payloads.push_back(kept_frame(key, slice, chunk, peer));
     }
-    if (peer.stamp && !framed && key.stages[chunk] == Stage::kUnsent) {
-      check_if_repeat_cannot(slice, extent);
-    }
+    if (transfer.request.has_values()) load(key, slice, chunk, peer, packet.payloads);
     if (request == nullptr || described != cursor.slice) {
       request = packet.header.add_requests();
       described = cursor.slice;
@@ -303,9 +241,8 @@ std::vector<SliceId> Client::receive(int server, const Packet<wire::ToWorker>& p
                 coded_words(coding_of(transfer.request.reply_type), extent.count)) {
           fail("server {} sent values that do not fit their chunk", server);
         }
-        put_in_place((frame++)->values, transfer, extent);
       }
-      if (transfer.relay) transfer.relay->spread(extent, transfer.buffers.target.data);
+      work_.add(IncomingChunk{&transfer, extent, reply.frames() ? *frame++ : Payload()});
       key.stages[chunk] = Stage::kUnsent;
       key.coded.erase(chunk);
       if (--slice.unanswered > 0) continue;

@@ -12,6 +12,7 @@
 #include "common/protocol/packet.h"
 #include "proto/control.pb.h"
 #include "proto/exchange.pb.h"
+#include "worker/kvstore/exchange/chunk_work.h"
 #include "worker/kvstore/exchange/outer_client.h"
 #include "worker/kvstore/exchange/transfer.h"
 
@@ -60,6 +61,10 @@ class Client {
   // that makes no sense.
   std::vector<SliceId> receive(int server, const Packet<wire::ToWorker>& packet);
 
+  // Once this is shared among a team, those two only collect their arithmetic. It must be finished
+  // before a request is sent, a slice counts as ended, or any other call is made.
+  ChunkWork& work() { return work_; }
+
   std::size_t in_flight() const { return in_flight_; }  // keys
   bool idle() const { return in_flight_ == 0 && outer_.idle(); }
 
@@ -100,11 +105,8 @@ class Client {
   static void describe(const Slice& slice, const Server& server, wire::Request& request);
   void pass_on_keys();
   void queue_repeats(int server, std::uint32_t key, std::uint32_t index);
-  Payload frame_for(const Slice& slice, Extent extent, bool repeats);
-  void require_push_fits(const Slice& slice, std::span<const float> values) const;
-  void check_if_repeat_cannot(const Slice& slice, Extent extent);
-  Payload kept_frame(Key& key, const Slice& slice, std::uint32_t chunk, const Server& server);
-  void put_in_place(std::span<const float> frame, const Transfer& transfer, Extent extent);
+  void load(Key& key, const Slice& slice, std::uint32_t chunk, const Server& server,
+            std::vector<Payload>& frames);
 
   std::uint32_t rank_;
   wire::Stamp stamp_;
@@ -117,7 +119,7 @@ class Client {
   std::vector<Server> servers_;
   std::size_t in_flight_ = 0;
   OuterClient outer_{layout_.servers()};
-  std::vector<float> spare_ = std::vector<float>(kChunkElements);
+  ChunkWork work_;
 };
 
 }  // namespace paceline

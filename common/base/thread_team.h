@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <cstddef>
+#include <exception>
 #include <functional>
 #include <mutex>
 #include <thread>
@@ -14,15 +15,20 @@ namespace paceline {
 // workers, and may be kept from them for long.
 class ThreadTeam {
  public:
-  // Gets the turn, and the number of the thread, which is 0 for the caller. Must not throw.
+  // Gets the turn, and the number of the thread, which is 0 for the caller.
   using Body = std::function<void(std::size_t turn, int thread)>;
 
   explicit ThreadTeam(int threads);
 
   int size() const { return static_cast<int>(helpers_.size()) + 1; }
 
-  // Turns start in order. Returns when all are done. For one caller at a time.
-  void run(std::size_t turns, const Body& body);
+  // How much work to collect for a `run`: it outweighs the wake-ups, and still fits the caches.
+  std::size_t usual_bytes() const { return (helpers_.size() + 1) << 20; }
+
+  // Turns start in order. Returns when all are done, or throws what the earliest to fail threw;
+  // later ones may have run too. `bytes` is about how much they read in all. For one caller at a
+  // time.
+  void run(std::size_t turns, std::size_t bytes, const Body& body);
 
  private:
   void take_turns(std::unique_lock<std::mutex>& lock, int thread);
@@ -34,11 +40,9 @@ class ThreadTeam {
   std::size_t turns_ = 0;
   std::size_t started_ = 0;
   std::size_t finished_ = 0;
+  std::exception_ptr failure_;
+  std::size_t failed_turn_ = 0;
   std::vector<std::jthread> helpers_;  // last, so that they end first
 };
-
-// How many threads a server should update with, given the cores that its host lets it use and the
-// members that share them. Workers need most of those, for their devices and decoders.
-int usual_server_threads(int cores, int local_workers, int local_servers);
 
 }  // namespace paceline

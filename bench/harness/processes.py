@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import socket
 import subprocess
@@ -37,8 +38,8 @@ class Outcome:
     seconds: float
 
     def json(self) -> Any:
-        """The last line of the output that is a JSON object."""
-        lines = [line for line in self.output.splitlines() if line.startswith("{")]
+        """The last line of the output that is a JSON object, also after a worker's label."""
+        lines = re.findall(r"^(?:\[worker [^]]*\] )?(\{.*)", self.output, re.MULTILINE)
         if not lines:
             raise MeasurementError(f"no result was printed:\n{self.output}")
         return json.loads(lines[-1])

@@ -64,7 +64,7 @@ def step_ms(name: str, figures: Any) -> list[float]:
 
 def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("--periods", type=positive, default=5, help="that are timed (5)")
-    parser.add_argument("--sequences", type=positive, default=2, help="of 32 tokens a batch (2)")
+    parser.add_argument("--sequences", type=positive, default=1, help="of 32 tokens a batch (1)")
     parser.add_argument(
         "--fragments", type=int, nargs="+", choices=[1, 2, 3, 6], default=[1, 3], help="torchft's"
     )

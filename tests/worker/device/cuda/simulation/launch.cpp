@@ -71,6 +71,13 @@ cudaError_t launch(cudaStream_t stream, const AnyKernel& kernel) {
   if (const auto* update = std::get_if<kernels::Update>(&kernel)) {
     demand_arrays_on_gpu(stream->gpu, update->list);
   }
+  if (const auto* squares = std::get_if<kernels::SumSquares>(&kernel)) {
+    for (const SquareSum& sum : std::span(squares->arrays, squares->count)) {
+      simulation::demand_on_gpu(stream->gpu, sum.values, sum.count * size_of(sum.type));
+      simulation::demand_on_gpu(stream->gpu, sum.partials,
+                                count_square_blocks(sum.count) * kPartialSquares * sizeof(double));
+    }
+  }
   if (simulation::has("needs-next-step")) hold_first_backward(stream, kernel);
   std::visit(Dispatch<QueueOnHost>{{stream}}, kernel);
   return cudaSuccess;

@@ -34,7 +34,25 @@ class _Script:
         wrapper = torch.nn.parallel.DistributedDataParallel
         for maker in ("__init__", "__setstate__"):
             self._after(wrapper, maker, lambda made: self._attachment.add_wrapper(made))
+            self._seal_before(wrapper, maker)
         self._after(torch.optim.Optimizer, "__init__", lambda _: self._attachment.add_optimizer())
+
+    def _seal_before(self, owner: type, name: str) -> None:
+        """A new wrapper sends the first rank's weights to the others."""
+        import functools
+
+        method = getattr(owner, name)
+
+        @functools.wraps(method)
+        def sealing(made: Any, *arguments: Any, **keywords: Any) -> None:
+            if os.getpid() == self._process and self._load():
+                from paceline.torch._attach import sealed_group
+
+                sealed_group.install(self._variables)
+            method(made, *arguments, **keywords)
+
+        if self._variables.get("LOCAL_WORLD_SIZE") != self._variables.get("WORLD_SIZE"):
+            setattr(owner, name, sealing)
 
     def _after(self, owner: type, name: str, tell: Callable[[Any], None]) -> None:
         import functools

@@ -73,6 +73,7 @@ void bind_module(py::module_& module) {
   module.attr("__version__") = std::string(build.substr(0, build.find('+')));
   bind_errors(module);
   bind_exit(module);
+  bind_sealer(module);
   module.def("can_open_gpu", &can_open_gpu);
 
   StoreClass store(module, "Store", py::module_local());

@@ -1,5 +1,8 @@
 """Parameter-server training. See `paceline.kvstore`, and `paceline.torch` for PyTorch models."""
 
+# This loads Python's own libcrypto. Were the native module first, it might load an older one under
+# that name, with which `import ssl` would fail.
+import hashlib  # noqa: F401
 import os
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -25,6 +25,14 @@ def can_open_gpu(ordinal: int) -> bool: ...
 def host_memory() -> tuple[int, int, int]:
     """This process's resident bytes at their highest and now, and how many more it could have."""
 
+class Sealer:
+    """Encrypts with the job's secret. A box is its contents, and then room for so many bytes."""
+
+    EXTRA_BYTES: int
+    def __init__(self) -> None: ...
+    def seal(self, purpose: str, box: Tensor) -> None: ...
+    def open(self, purpose: str, box: Tensor) -> bool: ...
+
 class Error(RuntimeError):
     """A failure that the user can act on. The text names the cause."""
 

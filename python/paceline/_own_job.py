@@ -198,7 +198,8 @@ def _start_scheduler(ranks: Ranks, job: _Message, store: "Store") -> _Message:
         # Only a name under runs/, since a stranger could have written it.
         out = f"runs/{Path(store.get(key).decode()).name}"
         out = out if Path(out, "logs", "scheduler.log").exists() else ""
-    answer = _start_daemons(ranks, job, "--out", out, "--restarts", restarts)
+    clear = ["--no-encrypt"] * (os.environ.get("PACELINE_NO_ENCRYPT") == "1")
+    answer = _start_daemons(ranks, job, "--out", out, "--restarts", restarts, *clear)
     if "error" in answer:
         advice = "\n  With no launcher, PACELINE_OUT stands for --out." * (
             "--out" in answer["error"]

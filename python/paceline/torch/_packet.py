@@ -80,7 +80,7 @@ def bytes_of(tensor: torch.Tensor) -> torch.Tensor:
 
 def broadcast(store: KVStore, name: str, tensors: Iterable[torch.Tensor]) -> None:
     """Collective. Gives them the values of the first member's, and leaves none on the servers."""
-    for group in _groups(tensors):
+    for group in in_groups(tensors):
         packet = Packet([Form.of(tensor) for tensor in group])
         values = packet.pack(group) if store.place == 0 else packet.room()
         store.broadcast_bytes(name, values).wait()
@@ -88,7 +88,7 @@ def broadcast(store: KVStore, name: str, tensors: Iterable[torch.Tensor]) -> Non
             packet.unpack(values, group)
 
 
-def _groups(tensors: Iterable[torch.Tensor]) -> Iterator[list[torch.Tensor]]:
+def in_groups(tensors: Iterable[torch.Tensor]) -> Iterator[list[torch.Tensor]]:
     group: list[torch.Tensor] = []
     size = 0
     for tensor in tensors:

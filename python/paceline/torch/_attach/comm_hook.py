@@ -15,6 +15,7 @@ from torch.nn.parallel import DistributedDataParallel
 from paceline.torch._attach import _private
 from paceline.torch._attach._private import GradBucket
 from paceline.torch._attach.bucket_pool import BucketPool, Loan
+from paceline.torch._attach.sealed_group import sealed_for
 from paceline.torch._backward import untraced
 from paceline.torch._private import at_end_of_pass, is_within_join
 from paceline.torch._scalers import a_scaler_is_in_use
@@ -108,6 +109,12 @@ class CommHook:
 
     def _all_reduce(self, values: torch.Tensor) -> Future[torch.Tensor]:
         values.mul_(1 / self._active_ranks)
+        # DDP's buckets have no graph, except after backward(create_graph=True).
+        if not values.requires_grad and (sealed := sealed_for(self._ddp.process_group)):
+            sealed.all_reduce(values)
+            summed: Future[torch.Tensor] = Future()
+            summed.set_result(values)
+            return summed
         work = dist.all_reduce(values, group=self._ddp.process_group, async_op=True)
         reduced: Future[torch.Tensor] = work.get_future().then(lambda done: done.value()[0])
         return reduced

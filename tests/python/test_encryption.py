@@ -1,0 +1,83 @@
+"""What a PyTorch script shows of its model on a host's link."""
+
+# ruff: noqa: F811 (arguments name the fixtures that are imported)
+
+import numpy as np
+import pytest
+
+from nodes import SECRET, hosts, said  # noqa: F401
+from paceline import _native
+
+# Rank 0 captures its own host's link. Each kind of tensor is all alike, and has a value of its own.
+CAPTURED = """
+    import json, os, socket, struct
+    import torch, torch.distributed as dist
+
+    rank = int(os.environ["RANK"])
+    capture = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+    capture.setsockopt(socket.SOL_SOCKET, 33, 64 << 20)  # SO_RCVBUFFORCE
+    capture.bind(("eth0", 3))
+    capture.setblocking(False)
+    dist.init_process_group("gloo")
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.full((1001,), 1.25 if rank == 0 else 0.0))
+            self.register_buffer("statistics", torch.zeros(1000))
+            self.register_buffer("count", torch.tensor(rank + 7))
+
+        def forward(self, slope):
+            return (self.weight * slope).sum()
+
+    model = Model()
+    ddp = torch.nn.parallel.DistributedDataParallel(model)
+    optimizer = torch.optim.SGD(ddp.parameters(), 1)
+    for slope in (9.0, 15.0, 15.0):
+        model.statistics.fill_(2.75 if rank == 0 else 0.0)
+        optimizer.zero_grad()
+        ddp(slope).backward()
+        optimizer.step()
+    dist.barrier()
+
+    seen = b""
+    try:
+        while True:
+            seen += capture.recv(1 << 18)
+    except BlockingIOError:
+        pass
+    values = {"weights": 1.25, "buffers": 2.75, "first gradients": 9.0, "gradients": 15.0}
+    shown = [name for name, value in values.items() if struct.pack("f", value) * 8 in seen]
+    state = [each.unique().tolist() for each in (model.weight, model.statistics, model.count)]
+    print("RESULT", json.dumps([rank, state, shown]))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("clear", [False, True])
+def test_a_capture_shows_a_ddp_scripts_tensors_only_with_no_encrypt(launch, hosts, clear):
+    pytest.importorskip("torch")
+    flags = [*hosts.launch_flags([1, 2, 2]), *["--no-encrypt"] * clear]
+    job = launch(CAPTURED, workers=3, flags=flags, prefix=hosts.on(1))
+    results = said(job)
+    assert [state for _, state, _ in results] == [[[1.25 - 39], [2.75], [7]]] * 3, job.output
+    assert results[0][2] == ["weights", "buffers", "first gradients", "gradients"] * clear
+    assert "not encrypted" not in job.output
+
+
+def test_a_box_opens_only_unchanged_and_for_its_purpose(monkeypatch, tmp_path):
+    def sealer_with(secret):
+        (path := tmp_path / secret).touch(0o600)
+        path.write_text(secret)
+        monkeypatch.setenv("PACELINE_SECRET_FILE", str(path))
+        return _native.Sealer()
+
+    sealer, text = sealer_with(SECRET), b"the first weights"
+    box = np.frombuffer(text + bytes(sealer.EXTRA_BYTES), np.uint8).copy()
+    sealer.seal("call 1", box)
+    assert text not in box.tobytes()
+    assert not sealer.open("call 2", box.copy())
+    assert not sealer_with(SECRET + "!").open("call 1", box.copy())
+    for place in range(len(box)):
+        assert not sealer.open("call 1", box ^ (np.arange(len(box)) == place).astype(np.uint8))
+    assert sealer.open("call 1", box) and box.tobytes().startswith(text)

@@ -46,7 +46,12 @@ LauncherLink::LauncherLink(EventLoop& loop, const wire::Hello& hello, Seconds ti
   write(to_agent_line(greeting.SerializeAsString()));
 }
 
-void LauncherLink::send(const wire::FromAgent& news) { write(session_.post(news)); }
+void LauncherLink::send(wire::FromAgent news) {
+  // srun and mpirun carry it in clear.
+  if (news.has_output() && !launcher_key_.empty())
+    news.mutable_output()->set_text(seal(news.output().text(), launcher_key_));
+  write(session_.post(std::move(news)));
+}
 
 void LauncherLink::write(const std::string& lines) {
   spoke_ = loop_->now();

@@ -25,7 +25,8 @@ class LauncherLink {
   // Sends the hello. `on_order` gets each order once.
   LauncherLink(EventLoop& loop, const wire::Hello& hello, Seconds timeout, Handler on_order);
 
-  void send(const wire::FromAgent& news);
+  // Output is sealed with the launcher's key, if that has come.
+  void send(wire::FromAgent news);
   // After every event.
   void tick(bool heartbeats);
   // From now on nobody can attach.

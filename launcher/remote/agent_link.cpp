@@ -56,13 +56,20 @@ void AgentLink::on_messages(const std::vector<wire::FromAgent>& messages) {
     took = true;
     ended_ = ended_ || news.has_ended();
     ending_ = ending_ || ended_ || news.has_interrupted() || news.has_failure();
-    if (!news.has_ended()) events_.on_message(news);
+    if (!news.has_ended()) events_.on_message(with_open_output(news));
   }
   if (took) write(session_.heartbeat());
   if (stage_ != Stage::kTalking) return;
   heard_ = loop_->now();
   out_of_reach_ = false;
   dialer_.reset();
+}
+
+wire::FromAgent AgentLink::with_open_output(wire::FromAgent news) const {
+  if (!news.has_output() || !config_.redials) return news;
+  const std::optional<std::string> text = unseal(news.output().text(), keys_);
+  news.mutable_output()->set_text(text.value_or("(some output was changed on its way)\n"));
+  return news;
 }
 
 void AgentLink::reap() {

@@ -92,6 +92,7 @@ class AgentLink {
   void run(Stage stage);
   void adopt(AgentConnection& connection);
   void on_messages(const std::vector<wire::FromAgent>& messages);
+  wire::FromAgent with_open_output(wire::FromAgent news) const;
   void on_early_exit(const Exit& exit);
   void on_exit(const Exit& exit);
   void watch_agent();

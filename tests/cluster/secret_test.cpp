@@ -209,6 +209,20 @@ TEST_CASE(
   CHECK(seen.find(secret) == std::string::npos);
 }
 
+TEST_CASE("what a member prints reaches the launcher and is never in clear on its way") {
+  // Unlike ssh, srun and mpirun would not hide it.
+  MockCluster cluster("127.0.0.2\n", R"(sh -c "$*" | tee answered; exit)");
+  const Run run = cluster.launch(
+      cluster.options("-n 1"),
+      {"sh", "-c", R"(echo confidential; exec "$0" dist_sync short)", program("store-probe")});
+  CHECK_THAT(run.output, Says("confidential"));
+  std::string seen;
+  for (const auto& line : AgentLineReader().add(read_text(cluster.folder() / "answered")))
+    seen += line.bytes;
+  CHECK(seen.size() > 100);
+  CHECK(seen.find("confidential") == std::string::npos);
+}
+
 TEST_CASE("status shows members while they gather and step and speed while they train") {
   const Pass pass(make_secret());
   const HandJob gathering("-n 2", 1, pass.variables);

@@ -13,6 +13,7 @@
 #include "common/base/error.h"
 #include "common/base/random.h"
 #include "common/base/units.h"
+#include "common/net/frame_cipher.h"
 #include "common/program/command_line.h"
 #include "common/program/program.h"
 #include "worker/kvstore/kvstore.h"
@@ -111,10 +112,10 @@ void print(const Options& options, const KVStore& store, const std::vector<Tenso
   if (options.json) {
     fmt::print(R"({{"network": "{}", "workers": {}, "servers": {}, "keys": {}, "bytes": {}, )"
                R"("busiest_thread": {:.3f}, )"
-               R"("steps": {}, "step_ms": {:.3f}, "step_ms_mean": {:.3f}}})"
+               R"("steps": {}, "step_ms": {:.3f}, "step_ms_mean": {:.3f}, "openssl": "{}"}})"
                "\n",
                options.network, store.num_workers(), store.num_servers(), tensors.size(), bytes,
-               busiest, options.steps, median, mean);
+               busiest, options.steps, median, mean, openssl_version());
     return;
   }
   fmt::print("{}: {} keys, {}; {} and {}\n", options.network, tensors.size(), format_bytes(bytes),

@@ -16,8 +16,8 @@ from bench.results.rows import Row, times
 STEPS = 15
 WORKER_COUNTS = (2, 4)
 TARGETS = {"Gloo": times(2), "MXNet": times(3)}
-# Shown for information: tensors in the caller's own memory, no shared memory, and CURVE.
-OTHER_SETTINGS = ("--memory own", "--transport tcp", "--transport tcp --encrypt")
+# Shown for information: tensors in the caller's own memory, and no shared memory.
+OTHER_SETTINGS = ("--memory own", "--transport tcp")
 
 add_options = add_repeats
 

@@ -47,12 +47,14 @@ unsigned char* octets(std::span<std::byte> bytes) {
 }
 
 void transform(EVP_CIPHER_CTX* context, std::span<const std::byte> from, std::span<std::byte> to) {
-  int size = 0;
-  require_openssl(
-      from.empty() || ::EVP_CipherUpdate(context, octets(to), &size,
-                                         reinterpret_cast<const unsigned char*>(from.data()),
-                                         static_cast<int>(from.size())) == 1,
-      "run a cipher");
+  constexpr std::size_t kMostAtOnce = std::size_t{1} << 30;
+  for (std::size_t at = 0; at < from.size(); at += kMostAtOnce) {
+    const auto* piece = reinterpret_cast<const unsigned char*>(&from[at]);
+    const auto count = static_cast<int>(std::min(kMostAtOnce, from.size() - at));
+    int size = 0;
+    require_openssl(::EVP_CipherUpdate(context, octets(to) + at, &size, piece, count) == 1,
+                    "run a cipher");
+  }
 }
 
 std::int64_t thread_nanoseconds() {

@@ -155,6 +155,7 @@ int daemons_command(const std::vector<std::string>& arguments) {
   flags.number("--port", scheduler.port, {0, UINT16_MAX}, "the scheduler's, if it is elsewhere");
   flags.text("--out", config.out, "the run directory (a new one under runs/)");
   flags.number("--restarts", plan.restarts, {0, 1e9}, "so far");
+  flags.encryption(config.encrypt);
   if (!flags.parse(arguments)) return 0;
   if (parent == 0) fail<UsageError>("this command is for paceline.kvstore.create");
 

@@ -198,6 +198,7 @@ std::optional<LaunchConfig> parse_job_flags(CommandLine& flags,
   config.server_variables = config.worker_variables;
   read_variables("--env-worker", for_workers, config.worker_variables);
   if (config.observe) config.worker_variables["PACELINE_OBSERVE"] = "1";
+  if (!config.encrypt) config.worker_variables["PACELINE_NO_ENCRYPT"] = "1";
   if (!config.wire_dtype.empty())
     config.worker_variables["PACELINE_WIRE_DTYPE"] = config.wire_dtype;
   if (config.local_steps > 0)

@@ -35,6 +35,8 @@ TEST_CASE("an option of the launcher that would have no effect is refused") {
        {"--join run --local-steps 30", "takes no --local-steps"},
        {"-n 2 --observe --local-steps 30", "Drop one"},
        {"--join run --timeout 30", "takes no --timeout"},
+       {"--join run --no-encrypt", "takes no --no-encrypt"},
+       {"-n 2 --encrypt --no-encrypt", "not both"},
        {"--join run --secret-file secret", "takes no --secret-file"},
        {"--join run --env-server A=1", "takes no --env-server"}}));
   CHECK_THROWS_WITH(parse_launch_flags(test::words(line + " true")), Says(error));

@@ -37,7 +37,7 @@ ARROWS = {
         "program": "base files",
         "protocol": "base tensor program",
         "net": "base program protocol",
-        "link": "base tensor program protocol net",
+        "link": "base files tensor program protocol net",
         "run": "base files tensor program protocol",
     },
     "launcher": {

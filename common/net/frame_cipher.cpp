@@ -210,19 +210,4 @@ bool openssl_is_outdated() {
 
 Seconds encryption_time() { return std::chrono::nanoseconds(cipher_nanoseconds.load()); }
 
-double measure_cipher_rate() {
-  constexpr std::uint64_t kTrials = 16;
-  const std::vector<std::byte> values(std::size_t{256} << 10);
-  const std::array parts{FrameCipher::Part(values)};
-  std::vector<std::byte> frame(values.size() + kTagBytes);
-  const FrameCipher cipher(preferred_cipher(), {});
-  Seconds best = Seconds::max();
-  for (std::uint64_t trial = 0; trial < kTrials; ++trial) {
-    const Time began = Clock::now();
-    cipher.seal({trial}, parts, frame);
-    best = std::min<Seconds>(best, Clock::now() - began);
-  }
-  return static_cast<double>(values.size()) / std::max(best.count(), 1e-9);
-}
-
 }  // namespace paceline

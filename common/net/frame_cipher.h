@@ -58,7 +58,4 @@ bool openssl_is_outdated();
 // The processor time that this process has spent on sealing and opening, judged by a sample.
 Seconds encryption_time();
 
-// How many bytes one core here seals in a second. Takes a few milliseconds.
-double measure_cipher_rate();
-
 }  // namespace paceline

@@ -136,6 +136,7 @@ Json accounts_json(const JobAccounts& accounts, const JobOutline& job) {
               {"workers", Json::array()},
               {"servers", Json::array()},
               {"links", Json::array()},
+              {"encryption", nullptr},
               {"elements", job.elements},
               {"wire_bytes_per_element", nullptr},
               {"staleness", staleness_of(run)}};
@@ -147,6 +148,10 @@ Json accounts_json(const JobAccounts& accounts, const JobOutline& job) {
     result["servers"].push_back(to_json(server, run.servers.at(server.rank), steady.step));
   }
   for (const LinkLoad& link : steady.links) result["links"].push_back(to_json(link, steady.step));
+  if (const EncryptionLoad& load = steady.encryption; load.working > 0) {
+    result["encryption"] = {
+        {"host", load.host}, {"seconds_per_step", load.working}, {"cores", load.cores}};
+  }
   if (steady.push_bytes > 0) {
     const double elements = static_cast<double>(job.elements) / job.exchange_period();
     result["wire_bytes_per_element"] = {{"push", ratio(steady.push_bytes, elements)},

@@ -79,6 +79,27 @@ void split_exchange(WorkerLoad& worker, const Breakdown& job, bool crosses_hosts
   worker.parts[kNetwork] = std::max(wait - for_server, 0.0);
 }
 
+EncryptionLoad load_of_encryption(const Period& period, const JobOutline& job,
+                                  const Breakdown& breakdown) {
+  std::map<std::string, EncryptionLoad> loads;
+  const auto add = [&](const Location& place, const wire::EncryptionAccount& sums, double steps) {
+    EncryptionLoad& load = loads[place.network];
+    load = {place.host, load.working + sums.working() / steps,
+            std::max<double>(load.cores, sums.cores()), load.outdated || sums.outdated()};
+  };
+  for (const WorkerLoad& worker : breakdown.workers)
+    add(job.workers.at(worker.rank), period.workers.at(worker.rank).encryption, worker.steps);
+  for (const ServerLoad& server : breakdown.servers) {
+    const ServerSums& sums = period.servers.at(server.rank);
+    add(job.servers.at(server.rank), sums.encryption, steps_served(sums, job, breakdown));
+  }
+  EncryptionLoad most;
+  for (const auto& [network, load] : loads) {
+    if (load.least_time() > most.least_time()) most = load;
+  }
+  return most;
+}
+
 bool crosses_hosts(const JobOutline& job) {
   return std::ranges::any_of(job.workers, [&](const auto& worker) {
     return std::ranges::any_of(job.servers, [&](const auto& server) {
@@ -139,6 +160,7 @@ Breakdown break_down(const Period& period, const JobOutline& job) {
   add_link_loads(period, job, result);
 
   const bool remote = crosses_hosts(job);
+  if (remote) result.encryption = load_of_encryption(period, job, result);
   double network_wait = result.step;
   for (WorkerLoad& worker : result.workers) {
     if (!job.reduces_itself()) split_exchange(worker, result, remote);

@@ -62,10 +62,22 @@ struct LinkLoad {
   double bytes() const { return sent > received ? sent : received; }
 };
 
+// Of all the members behind one link.
+struct EncryptionLoad {
+  std::string host;
+  double working = 0;  // processor time
+  double cores = 1;
+  bool outdated = false;  // a current OpenSSL would be much faster
+
+  // However fast the link is.
+  double least_time() const { return working / cores; }
+};
+
 struct Breakdown {
   std::vector<WorkerLoad> workers;  // none if the period has no steps
   std::vector<ServerLoad> servers;
   std::vector<LinkLoad> links;  // first the one that most likely sets the pace
+  EncryptionLoad encryption;    // where it takes the longest
   bool counts_samples = false;
   double step = 0;
   double rate = 0;  // samples a second

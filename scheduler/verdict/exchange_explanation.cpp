@@ -138,6 +138,8 @@ void offer_faster_link(const Facts& facts, double rate, bool several, Explanatio
                  several ? fmt::format("with links of {:g} Gbit/s", *speed)
                          : fmt::format("with a link of {:g} Gbit/s for {}", *speed, limit.host),
                  rate / (*speed * 1e9 * kGoodput)));
+  double& link = result.options.back().stages.link;
+  link = std::max(link, std::min(facts.breakdown.encryption.least_time(), facts.before.link));
 }
 
 // For a cost that comes once a step.
@@ -195,6 +197,23 @@ Explanation explain_network(const Facts& facts) {
   offer_local_steps(facts, result);
   offer_faster_link(facts, rate, links.size() > 1, result);
   return result;
+}
+
+std::string describe_encryption(const Breakdown& breakdown, bool awaited) {
+  // Of a host's cores; or of a step, since only a few threads can share the work.
+  constexpr double kLargeShareOfCores = 0.1;
+  constexpr double kLargeShareOfStep = 0.25;
+  const EncryptionLoad& load = breakdown.encryption;
+  if (load.least_time() < kLargeShareOfCores * breakdown.step &&
+      (!awaited || load.working < kLargeShareOfStep * breakdown.step)) {
+    return "";
+  }
+  return fmt::format(
+      "Encryption takes {} of processor time a step on {}, which is {} of its {}.{} On a network "
+      "that you trust, `--no-encrypt` saves it all.",
+      format_time(load.working), load.host, format_percent(load.least_time() / breakdown.step),
+      format_count(static_cast<int>(load.cores), "core"),
+      load.outdated ? " A current OpenSSL would save most of that." : "");
 }
 
 Explanation explain_own_reduction(const Facts& facts) {

@@ -41,6 +41,8 @@ Explanation explain_own_reduction(const Facts& facts);
 Explanation explain_server(const Facts& facts);
 Explanation explain_checkpoints(const Facts& facts);
 Explanation explain_straggler(const Facts& facts);
+// "" unless it costs much. `awaited`: the exchange is among the causes.
+std::string describe_encryption(const Breakdown& breakdown, bool awaited);
 std::string describe_slow_worker(const WorkerLoad& worker, const Breakdown& breakdown,
                                  const JobOutline& job);
 

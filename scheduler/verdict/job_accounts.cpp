@@ -60,6 +60,13 @@ void add_loader(wire::InputAccount& sums, const wire::InputAccount& more) {
   sums.set_working(before.working() + sane(more.working()));
 }
 
+void add_encryption(wire::EncryptionAccount& sums, const wire::Account& account) {
+  if (!account.has_encryption()) return;
+  const double before = sums.working();
+  sums = account.encryption();
+  sums.set_working(before + sane(sums.working()));
+}
+
 double mean_of(const Period& period, double WorkerSums::*field) {
   double sum = 0;
   double count = 0;
@@ -114,6 +121,7 @@ void JobAccounts::add_worker(int rank, const wire::Account& account) {
     for_periods([&](Period& period) {
       WorkerSums& sums = period.workers[rank];
       add_links(sums.links, account);
+      add_encryption(sums.encryption, account);
       if (!account.has_input()) return;
       add_loader(sums.loader, account.input());
       *sums.loader.mutable_trial() = worker.trial;
@@ -204,6 +212,7 @@ void JobAccounts::add_server(int rank, const wire::Account& account) {
     sums.cores = static_cast<int>(now.cores());
     add_links(sums.links, account);
     add_links(sums.backups, account, true);
+    add_encryption(sums.encryption, account);
   });
 }
 

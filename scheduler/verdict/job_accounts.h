@@ -69,6 +69,7 @@ struct WorkerSums {
   double longer_wait = 0;   // for the exchange, than the shortest
   double shorter_work = 0;  // than the longest
   wire::InputAccount loader;
+  wire::EncryptionAccount encryption;
   std::map<int, LinkSums> links;  // by server
 };
 
@@ -81,6 +82,7 @@ struct ServerSums {
   double staleness_count = 0;
   double staleness_most = 0;
   int cores = 0;
+  wire::EncryptionAccount encryption;
   std::map<int, LinkSums> links;    // by worker
   std::map<int, LinkSums> backups;  // by server
 };

@@ -229,6 +229,11 @@ std::vector<std::string> notes_on(const Verdict& verdict, const ByBottleneck& sh
         "Copies to and between devices, and reduction, take {} of the time.{}",
         format_percent(copies), copies >= kLarge ? " A larger batch would spread that cost." : ""));
   }
+  const bool awaits_exchange = std::ranges::any_of(verdict.findings, [](const Finding& finding) {
+    return finding.cause == kNetwork || finding.cause == kServer;
+  });
+  if (std::string note = describe_encryption(breakdown, awaits_exchange); !note.empty())
+    notes.push_back(std::move(note));
   const WorkerLoad& slowest =
       *std::ranges::max_element(breakdown.workers, {}, &WorkerLoad::compute);
   if (!job.loader_only && !job.has_unseen_waits() &&

@@ -12,6 +12,7 @@
 #include "common/base/units.h"
 #include "common/files/host_resources.h"
 #include "common/link/congestion_control.h"
+#include "common/link/encryption_account.h"
 #include "common/link/scheduler_link.h"
 #include "common/net/interfaces.h"
 #include "common/net/memory_port.h"
@@ -262,6 +263,7 @@ void Server::send_account() {
   wire::Account& account = *packet.header.mutable_account() = accounts_->take();
   shards_->account(*account.mutable_server());
   accounts_->set_unused(account.server().pushes() == 0);
+  account_for_encryption(account);
   workers_->add_to(account);
   if (backups_) backups_->add_to(account);
   link_.send(std::move(packet));

@@ -138,6 +138,11 @@ TEST_CASE("plan names each limit and recommends what lifts it") {
   CHECK(one_server["limit"] == "server");
   CHECK(one_server["recommended"]["servers"] == 16);
 
+  // 179.2 MB each way.
+  const Json slow_cipher = planned(job + "--link-rate 100G -n 8 --encryption-rate 0.1");
+  CHECK(slow_cipher["limit"] == "cipher");
+  CHECK(slow_cipher["step_ms"].get<double>() == Approx(3584).epsilon(0.005));
+
   const Json starved = planned(job + "--decode-rate 100 -n 4");
   CHECK(starved["limit"] == "input");
   CHECK(starved["samples_per_sec"].get<double>() == Approx(400));

@@ -25,6 +25,7 @@ void validate(const ModelledJob& job) {
                               job.link_bytes_per_second,
                               job.round_trip_seconds,
                               job.server_elements_per_second,
+                              job.cipher_bytes_per_second,
                               job.input_samples_per_second};
   for (const LayerCost& layer : job.layers)
     figures.insert(figures.end(), {layer.elements, layer.work});
@@ -157,7 +158,7 @@ std::vector<LayerCost> even_layers(double elements) {
 double payload_rate(double bits_per_second) { return bits_per_second / 8 * 1448 / 1514; }
 
 std::string_view name_of(Limit limit) {
-  constexpr std::array kNames{"compute", "input", "network", "server"};
+  constexpr std::array kNames{"compute", "input", "network", "server", "cipher"};
   return kNames.at(static_cast<std::size_t>(limit));
 }
 
@@ -170,10 +171,12 @@ Prediction predict(const ModelledJob& job) {
   const double per_round = seconds_for(job.pushes_served(), job.server_elements_per_second);
   const Stage server{per_round / (job.shared_servers + job.dedicated_servers), 0, per_round};
 
+  // A link carries as much each way.
+  const Stage cipher{seconds_for(2 * traffic.bytes, job.cipher_bytes_per_second)};
   const auto step_with = job.local_steps > 0 ? streamed_step : longest_cycle;
   // In the order of Limit.
   const std::array steps{job.compute_seconds, seconds_for(job.batch, job.input_samples_per_second),
-                         step_with(job, link), step_with(job, server)};
+                         step_with(job, link), step_with(job, server), step_with(job, cipher)};
   const auto* longest = std::ranges::max_element(steps);
   Prediction prediction{*longest, job.workers * job.batch / *longest,
                         job.compute_seconds / *longest};

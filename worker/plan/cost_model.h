@@ -35,6 +35,7 @@ struct ModelledJob {
   double link_bytes_per_second = 0;       // of payload, each way, for each host
   double round_trip_seconds = 0;          // of an idle link
   double server_elements_per_second = 0;  // pushed elements that one server sums and answers
+  double cipher_bytes_per_second = 0;     // that one host encrypts or decrypts, on all its cores
   double input_samples_per_second = 0;    // that one worker can read and decode
 
   int worker_hosts() const { return (workers + workers_per_host - 1) / workers_per_host; }
@@ -48,9 +49,9 @@ struct ModelledJob {
 // The payload that TCP carries on an Ethernet link of this nominal rate, in bytes a second.
 double payload_rate(double bits_per_second);
 
-enum class Limit : std::uint8_t { kCompute, kInput, kNetwork, kServer };
+enum class Limit : std::uint8_t { kCompute, kInput, kNetwork, kServer, kCipher };
 
-// "compute", "input", "network" or "server".
+// "compute", "input", "network", "server" or "cipher".
 std::string_view name_of(Limit limit);
 
 struct Prediction {

@@ -28,6 +28,8 @@ struct Flags {
   std::optional<double> device_rate;
   std::optional<double> decode_rate;
   std::optional<double> server_rate;
+  std::optional<double> encryption_rate;
+  bool encrypt = true;
   std::string link_rate;
   double round_trip_ms = 0;
   std::vector<double> sizes;
@@ -69,7 +71,10 @@ bool parse(std::vector<std::string>& words, Flags& flags) {
               "samples/s that one worker can read and decode (no limit)");
   line.number("--server-rate", flags.server_rate, {1e-3, 1e4},
               "GB/s of float32 gradients that one server takes (no limit)");
+  line.number("--encryption-rate", flags.encryption_rate, {1e-3, 1e4},
+              "GB/s that one host encrypts on all its cores (no limit)");
   line.section("The job");
+  line.encryption(flags.encrypt);
   line.numbers("-n,--num-workers", flags.sizes, true, {1, kMaxWorkers},
                "counts, such as 3,6 (1,2,4...256)");
   line.number("--workers-per-host", flags.workers_per_host, {1, kMaxWorkers}, "(1)");
@@ -155,6 +160,10 @@ void apply_rate_flags(const Flags& flags, Scenario& scenario) {
   job.round_trip_seconds = flags.round_trip_ms / 1000;
   if (flags.decode_rate) job.input_samples_per_second = *flags.decode_rate;
   if (flags.server_rate) job.server_elements_per_second = *flags.server_rate * 1e9 / sizeof(float);
+  if (flags.encryption_rate && !flags.encrypt)
+    fail<UsageError>("give --encryption-rate or --no-encrypt, not both");
+  if (flags.encryption_rate) job.cipher_bytes_per_second = *flags.encryption_rate * 1e9;
+  if (!flags.encrypt) job.cipher_bytes_per_second = 0;
   if (!flags.link_rate.empty())
     job.link_bytes_per_second = payload_rate(parse_link_bits(flags.link_rate));
   scenario.link_assumed = job.link_bytes_per_second == 0;

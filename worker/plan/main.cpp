@@ -54,6 +54,9 @@ std::string describe_scenario(const Scenario& scenario) {
                      ? fmt::format("{:.3g} GB/s of gradients each",
                                    job.server_elements_per_second * sizeof(float) / 1e9)
                      : "taken to be no limit; see --server-rate");
+  line("cipher", job.cipher_bytes_per_second > 0
+                     ? fmt::format("{:.3g} GB/s on each host", job.cipher_bytes_per_second / 1e9)
+                     : "taken to be no limit; see --encryption-rate");
   if (job.backups) line("backups", "one of each shard, on another host");
   if (const auto& check = scenario.check) {
     line("the run",
@@ -115,6 +118,11 @@ std::string plan_as_text(const PlanRequest& request) {
     if (best.dedicated_servers > 0) {
       notes.insert(
           "A+B servers: A on the workers' hosts, and B on further hosts that have no worker.");
+    }
+    if (predict(job).limit == Limit::kCipher) {
+      notes.insert(
+          "cipher: more cores or a current OpenSSL help, or --no-encrypt on a network that "
+          "you trust.");
     }
     if (predict(best).limit == Limit::kInput) {
       notes.insert(

@@ -127,6 +127,15 @@ void read_links(const Json& accounts, Scenario& scenario) {
     scenario.link_bytes_seen =
         std::max(most(links, "bytes_sent_per_step"), most(links, "bytes_received_per_step")) / step;
   }
+  const Json encryption = accounts.value("encryption", Json());
+  for (const Json& link : links) {
+    if (number(encryption, "seconds_per_step") <= 0 || link.at("host") != encryption.at("host"))
+      continue;
+    const double bytes =
+        number(link, "bytes_sent_per_step") + number(link, "bytes_received_per_step");
+    scenario.job.cipher_bytes_per_second =
+        bytes * number(encryption, "cores") / number(encryption, "seconds_per_step");
+  }
   if (scenario.job.local_steps > 0) return;
   // The figures are averages, in which running statistics are float32.
   const Json sizes = accounts.value("wire_bytes_per_element", Json());

@@ -25,6 +25,7 @@ struct ImaginedJob {
     double link_rate = 1e10;  // bytes a second
     double checkpoint = 0;
     std::uint64_t batch = kBatch;
+    double encryption = 0;  // processor time, on one of two cores
   };
   struct Server {
     double busy = 0.01;
@@ -112,6 +113,8 @@ struct ImaginedJob {
         static_cast<float>(own_time(worker) - worker.compute - worker.copies - worker.checkpoint));
     times.set_checkpoint(static_cast<float>(worker.checkpoint));
     times.set_exchange(static_cast<float>(step_time(rank) - own_time(worker)));
+    account.mutable_encryption()->set_working(worker.encryption);
+    account.mutable_encryption()->set_cores(2);
     wire::InputAccount& input = *account.mutable_input();
     input.set_samples(kBatch);
     input.set_bytes(kBatch * 100'000);

@@ -504,5 +504,18 @@ TEST_CASE("figures have three digits") {
   CHECK(verdict::format_figure(4.254) == "4.25");
 }
 
+TEST_CASE("encryption is named where it takes much of a host") {
+  ImaginedJob job(3, 3);
+  job.workers[0].encryption = 0.001;
+  const double cost = job.workers[1].encryption = GENERATE(0.002, 0.06);
+  std::string text;
+  for (const std::string& note : job.judge().notes) text += note;
+  if (cost < 0.01) {
+    CHECK_THAT(text, !Says("Encryption"));
+  } else {
+    CHECK_THAT(text, Says("on gpu-1, which is 30% of its 2 cores") && Says("--no-encrypt"));
+  }
+}
+
 }  // namespace
 }  // namespace paceline::test

@@ -6,6 +6,7 @@
 
 #include "common/base/error.h"
 #include "common/files/host_resources.h"
+#include "common/link/encryption_account.h"
 #include "common/net/memory_port.h"
 #include "common/protocol/accounting.h"
 #include "common/protocol/shard_map.h"
@@ -293,6 +294,7 @@ void ServerLinks::send_account() {
   wire::Account& account = *packet.header.mutable_account();
   account.set_seconds((now - std::exchange(accounted_, now)).count());
   for (auto& [rank, server] : servers_) server.flow.add_to(account, rank);
+  account_for_encryption(account);
   if (!account.links().empty()) scheduler_->send(std::move(packet));
 }
 

@@ -15,7 +15,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
 from paceline import kvstore
-from paceline.torch._attach import _private, joining, reasons
+from paceline.torch._attach import _private, joining, reasons, sealed_group
 from paceline.torch._attach._private import Hook
 from paceline.torch._attach.bucket_pool import BucketPool
 from paceline.torch._attach.final_models import FinalModels
@@ -208,6 +208,8 @@ class Attachment:
             self._job = joining.describe_plain_script(store, settings, {})
             self._pool = BucketPool(self._job)
         else:
+            if store.rank == 0 and sealed_group.is_wanted(self._variables):
+                store.warn(f"the script's gradients are not encrypted, because {reason.text}")
             unseen = {"unseen": reason.unseen} if reason.unseen else {}
             self._job = joining.describe_plain_script(store, {"observed": reason.text}, unseen)
         if self._first is not None and (ddp := self._first.wrapper()) is not None:

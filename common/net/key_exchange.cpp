@@ -24,9 +24,10 @@ static_assert(std::has_unique_object_representations_v<KeyTerms>);
 
 // `purpose` keeps an offer from passing for an answer, and one direction's key from the other's.
 Digest digest_for(const Protection& protection, std::string_view purpose, std::string_view text) {
+  // Without a secret, a name would prove nothing.
+  const std::string name = protection.secret.empty() ? "" : protection.listener;
   return keyed_digest(protection.secret,
-                      fmt::format("{} at {}: {}{}", purpose, protection.listener.size(),
-                                  protection.listener, text));
+                      fmt::format("{} at {}: {}{}", purpose, name.size(), name, text));
 }
 
 // The proof covers `earlier` messages too.

@@ -106,7 +106,10 @@ Run run_through_proxies(TestHosts& hosts, const std::string& options, const Medd
                                            {"--out", hosts.fresh_directory()})),
                     variables);
   const Process server(hosts.on(1, command_of("paceline-server", "--port 7001")), variables);
-  scheduler.await_output("Listening");
+  // A proxy with nobody behind it would pass for a scheduler that refuses.
+  hosts.enter(0, [&] {
+    while (!connect_to({"10.88.0.1", 7000}) && !scheduler.poll()) continue;
+  });
   std::deque<Process> workers;
   for (const char* rank : {"0", "1"}) {
     HandJob::Variables own = variables;

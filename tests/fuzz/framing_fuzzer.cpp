@@ -139,9 +139,10 @@ class Connection {
     Wire clear(1 + input.below(4));
     for (std::string& frame : clear) frame = any_header(input);
     const FrameCipher cipher(keys_.cipher, keys_.sending);
-    Wire sealed;
+    Wire sealed = clear;
     for (std::uint32_t frame = 0; frame < clear.size(); ++frame) {
-      std::string& bytes = sealed.emplace_back(clear[frame].size() + kTagBytes, '\0');
+      if (keys_.stays_on_host && frame > 0 && clear[frame - 1].size() < kPiece) break;
+      std::string& bytes = sealed[frame].append(kTagBytes, '\0');
       cipher.seal({frame, static_cast<std::uint32_t>(clear.size() - 1 - frame)},
                   std::array{std::as_bytes(std::span(clear[frame]))},
                   std::as_writable_bytes(std::span(bytes)));

@@ -61,7 +61,9 @@ class SealedGroup:
         sent = torch.stack(boxes).to(device)
         received = torch.empty_like(sent)
         dist.all_to_all_single(received, sent)
-        total = torch.zeros(count, dtype=torch.promote_types(values.dtype, torch.float32), device=_CPU)
+        total = torch.zeros(
+            count, dtype=torch.promote_types(values.dtype, torch.float32), device=_CPU
+        )
         for other, box in enumerate(received.cpu()):
             total += self._open(f"{purpose} from {other} to {rank}", box, other).view(values.dtype)
         own = self._seal(f"{purpose} sum {rank}", total.to(values.dtype))

@@ -28,6 +28,7 @@ void require_openssl(bool succeeded, const char* what) {
        reason != nullptr ? reason : "it failed");
 }
 
+// Null if this OpenSSL was built without it.
 const EVP_CIPHER* algorithm_of(Cipher cipher) {
   // In a library context of our own, what Python or an openssl.cnf sets up changes nothing. It is
   // never freed, because our threads may still send while the process exits.
@@ -37,24 +38,27 @@ const EVP_CIPHER* algorithm_of(Cipher cipher) {
   }();
   static const EVP_CIPHER* const aes = ::EVP_CIPHER_fetch(library, "AES-128-GCM", nullptr);
   static const EVP_CIPHER* const chacha = ::EVP_CIPHER_fetch(library, "ChaCha20-Poly1305", nullptr);
-  const EVP_CIPHER* algorithm = cipher == Cipher::kAesGcm ? aes : chacha;
-  require_openssl(algorithm != nullptr, "find a cipher");
-  return algorithm;
+  static const EVP_CIPHER* const ocb = ::EVP_CIPHER_fetch(library, "AES-128-OCB", nullptr);
+  return std::array{aes, chacha, ocb}.at(static_cast<std::size_t>(cipher));
 }
 
 unsigned char* octets(std::span<std::byte> bytes) {
   return reinterpret_cast<unsigned char*>(bytes.data());
 }
 
-void transform(EVP_CIPHER_CTX* context, std::span<const std::byte> from, std::span<std::byte> to) {
+// Returns the rest of `to`. OCB keeps a part of a block back, until more comes or it ends.
+std::span<std::byte> transform(EVP_CIPHER_CTX* context, std::span<const std::byte> from,
+                               std::span<std::byte> to) {
   constexpr std::size_t kMostAtOnce = std::size_t{1} << 30;
   for (std::size_t at = 0; at < from.size(); at += kMostAtOnce) {
     const auto* piece = reinterpret_cast<const unsigned char*>(&from[at]);
     const auto count = static_cast<int>(std::min(kMostAtOnce, from.size() - at));
     int size = 0;
-    require_openssl(::EVP_CipherUpdate(context, octets(to) + at, &size, piece, count) == 1,
+    require_openssl(::EVP_CipherUpdate(context, octets(to), &size, piece, count) == 1,
                     "run a cipher");
+    to = to.subspan(size);
   }
+  return to;
 }
 
 std::int64_t thread_nanoseconds() {
@@ -91,9 +95,11 @@ class FrameCipher::Contexts {
     std::unique_ptr<EVP_CIPHER_CTX, void (*)(EVP_CIPHER_CTX*)> state{::EVP_CIPHER_CTX_new(),
                                                                      ::EVP_CIPHER_CTX_free};
     std::optional<std::uint64_t> epoch;  // of its key
+    bool seals = false;                  // OCB sets a key up for one of the two
   };
 
   Contexts(Cipher cipher, const Digest& key) : algorithm_(algorithm_of(cipher)), key_(key) {
+    require_openssl(algorithm_ != nullptr, "find a cipher");
     std::memcpy(mask_.data(), keyed_digest(bytes_of(key), "nonces").data(), mask_.size());
   }
   Contexts(const Contexts&) = delete;
@@ -104,7 +110,7 @@ class FrameCipher::Contexts {
     Context context = take_idle();
     const std::uint64_t epoch = place.sequence / kFramesForEachKey;
     const Nonce nonce = nonce_for(place);
-    const bool keyed = context.epoch == epoch;
+    const bool keyed = context.epoch == epoch && context.seals == seals;
     Digest key = keyed ? Digest{} : keyed_digest(bytes_of(key_), fmt::format("key {}", epoch));
     const bool ready = context.state &&
                        ::EVP_CipherInit_ex2(
@@ -113,6 +119,7 @@ class FrameCipher::Contexts {
     ::OPENSSL_cleanse(key.data(), key.size());
     require_openssl(ready, "start a cipher");
     context.epoch = epoch;
+    context.seals = seals;
     return context;
   }
 
@@ -156,17 +163,16 @@ void FrameCipher::seal(FramePlace place, std::span<const Part> parts,
   const CipherTimer timer(place);
   Contexts::Context context = contexts_->borrow(place, true);
   EVP_CIPHER_CTX* state = context.state.get();
-  for (const Part& part : parts) {
-    invariant(part.size() + kTagBytes <= frame.size(), "a frame is too small for its parts");
-    transform(state, part, frame);
-    frame = frame.subspan(part.size());
-  }
-  invariant(frame.size() == kTagBytes, "a frame is too large for its parts");
+  std::size_t bytes = kTagBytes;
+  for (const Part& part : parts) bytes += part.size();
+  invariant(frame.size() == bytes, "a frame does not fit its parts");
+  std::span<std::byte> rest = frame;
+  for (const Part& part : parts) rest = transform(state, part, rest);
+  unsigned char* tag = octets(frame.last(kTagBytes));
   int size = 0;
-  require_openssl(
-      ::EVP_CipherFinal_ex(state, octets(frame), &size) == 1 &&
-          ::EVP_CIPHER_CTX_ctrl(state, EVP_CTRL_AEAD_GET_TAG, kTagBytes, octets(frame)) == 1,
-      "make a tag");
+  require_openssl(::EVP_CipherFinal_ex(state, octets(rest), &size) == 1 &&
+                      ::EVP_CIPHER_CTX_ctrl(state, EVP_CTRL_AEAD_GET_TAG, kTagBytes, tag) == 1,
+                  "make a tag");
   contexts_->give_back(std::move(context));
 }
 
@@ -175,11 +181,11 @@ bool FrameCipher::open(FramePlace place, std::span<std::byte> frame) const {
   const CipherTimer timer(place);
   Contexts::Context context = contexts_->borrow(place, false);
   EVP_CIPHER_CTX* state = context.state.get();
-  transform(state, frame.first(frame.size() - kTagBytes), frame);
+  const auto rest = transform(state, frame.first(frame.size() - kTagBytes), frame);
   unsigned char* tag = octets(frame.last(kTagBytes));
   int size = 0;
   const bool whole = ::EVP_CIPHER_CTX_ctrl(state, EVP_CTRL_AEAD_SET_TAG, kTagBytes, tag) == 1 &&
-                     ::EVP_CipherFinal_ex(state, tag, &size) == 1;
+                     ::EVP_CipherFinal_ex(state, octets(rest), &size) == 1;
   contexts_->give_back(std::move(context));
   return whole;
 }
@@ -194,6 +200,12 @@ Cipher preferred_cipher() {
   const bool has_aes = false;
 #endif
   return has_aes ? Cipher::kAesGcm : Cipher::kChaChaPoly;
+}
+
+Cipher connection_cipher() {
+  const bool gcm_is_slow = preferred_cipher() == Cipher::kAesGcm && openssl_is_outdated();
+  return gcm_is_slow && algorithm_of(Cipher::kAesOcb) != nullptr ? Cipher::kAesOcb
+                                                                 : preferred_cipher();
 }
 
 std::string openssl_version() { return ::OpenSSL_version(OPENSSL_VERSION_STRING); }

@@ -13,7 +13,7 @@
 
 namespace paceline {
 
-enum class Cipher : std::uint8_t { kAesGcm, kChaChaPoly };
+enum class Cipher : std::uint8_t { kAesGcm, kChaChaPoly, kAesOcb };
 
 inline constexpr std::size_t kTagBytes = 16;
 // At most 33 GiB, which is under a tenth of what TLS 1.3 allows one AES-GCM key.
@@ -48,6 +48,8 @@ class FrameCipher {
 
 // The one that is fast on this processor.
 Cipher preferred_cipher();
+// The same for a connection, where OCB takes the place of GCM if that is slow in this OpenSSL.
+Cipher connection_cipher();
 
 // Of the library that is loaded, such as "3.0.15".
 std::string openssl_version();

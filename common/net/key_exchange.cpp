@@ -47,8 +47,14 @@ std::optional<KeyTerms> read_terms(const Protection& protection, std::string_vie
   }
   KeyTerms terms;
   std::memcpy(&terms, message.data(), sizeof(terms));
-  if (terms.mark != kExchangeMark || terms.cipher > Cipher::kChaChaPoly) return std::nullopt;
+  if (terms.mark != kExchangeMark || terms.cipher > Cipher::kAesOcb) return std::nullopt;
   return terms;
+}
+
+// The slower end decides.
+Cipher choose_cipher(Cipher one, Cipher other) {
+  if (one == Cipher::kChaChaPoly || other == Cipher::kChaChaPoly) return Cipher::kChaChaPoly;
+  return one == other ? one : Cipher::kAesOcb;
 }
 
 // The dialler's.
@@ -87,7 +93,7 @@ std::optional<KeyAnswer> answer_offer(const Protection& protection, const Connec
   const std::optional<Digest> shared = keys.agree_with(offered->public_key);
   if (!shared) return std::nullopt;
   const KeyTerms terms{
-      .cipher = offered->cipher == own.cipher ? own.cipher : Cipher::kChaChaPoly,
+      .cipher = choose_cipher(offered->cipher, own.cipher),
       .stays_on_host = offered->stays_on_host != 0 && !own.local_name.empty() &&
                        offered->local_name == digest_for(protection, "name", own.local_name),
       .public_key = keys.public_key};

@@ -17,7 +17,7 @@ struct ConnectionEnd {
   // If it sees the connection stay on its host, a name for it that is equal only at the other end
   // of that same connection. Otherwise "".
   std::string local_name;
-  Cipher cipher = preferred_cipher();
+  Cipher cipher = connection_cipher();
 };
 
 // Of one end.

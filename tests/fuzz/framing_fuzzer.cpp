@@ -58,7 +58,7 @@ std::string any_header(Input& input) {
 class Connection {
  public:
   explicit Connection(std::size_t kind)
-      : keys_{kind % 2 == 0 ? Cipher::kAesGcm : Cipher::kChaChaPoly, (kind & 2) != 0, {1}, {1}},
+      : keys_{static_cast<Cipher>(kind % 3), (kind & 2) != 0, {1}, {1}},
         sender_(keys_),
         receiver_(keys_) {}
 

@@ -50,7 +50,7 @@ std::vector<Payload> small_payloads() {
   return {copy_payload(std::vector<float>(5, 1)), copy_payload(std::vector<float>(5, 2))};
 }
 
-Cipher any_cipher() { return GENERATE(Cipher::kAesGcm, Cipher::kChaChaPoly); }
+Cipher any_cipher() { return GENERATE(Cipher::kAesGcm, Cipher::kChaChaPoly, Cipher::kAesOcb); }
 
 TEST_CASE("a sealed message opens as it was sent and shows nothing on its way") {
   const Cipher cipher = any_cipher();
@@ -215,12 +215,14 @@ TEST_CASE("keys are agreed only with the same secret and place and unchanged mes
 }
 
 TEST_CASE("AES is used only if both ends prefer it") {
-  const Cipher dialling = GENERATE(Cipher::kAesGcm, Cipher::kChaChaPoly);
-  const Cipher listening = GENERATE(Cipher::kAesGcm, Cipher::kChaChaPoly);
+  const Cipher dialling = GENERATE(Cipher::kAesGcm, Cipher::kChaChaPoly, Cipher::kAesOcb);
+  const Cipher listening = GENERATE(Cipher::kAesGcm, Cipher::kChaChaPoly, Cipher::kAesOcb);
   const KeyedEnds keys({"", dialling}, {"", listening});
   CHECK((keys.dialler.cipher == keys.listener.cipher));
   CHECK((keys.dialler.cipher == Cipher::kAesGcm) ==
         (dialling == Cipher::kAesGcm && listening == Cipher::kAesGcm));
+  CHECK((keys.dialler.cipher == Cipher::kChaChaPoly) ==
+        (dialling == Cipher::kChaChaPoly || listening == Cipher::kChaChaPoly));
 }
 
 TEST_CASE("payloads go in clear only if both ends see one and the same local connection") {

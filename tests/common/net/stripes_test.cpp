@@ -182,13 +182,13 @@ TEST_CASE("a peer with several stripes is lost once") {
 
 TEST_CASE("payloads of any sizes share few frames and keep their bounds") {
   const bool sealed = GENERATE(false, true);
-  const ConnectionKeys keys{Cipher::kAesGcm, false, {1}, {1}};
+  const ConnectionKeys keys{GENERATE(Cipher::kAesGcm, Cipher::kAesOcb), false, {1}, {1}};
   Framing sender = sealed ? Framing(keys) : Framing();
   Framing receiver = sealed ? Framing(keys) : Framing();
   std::vector<float> memory(64 * kChunkElements);
   std::iota(memory.begin(), memory.end(), 0.0F);
   Random random(1);
-  for (int trial = 0; trial < 40; ++trial) {
+  for (int trial = 0; trial < 20; ++trial) {
     std::vector<Payload> payloads;
     std::size_t at = 0;
     for (std::size_t count = 1 + random.below(60); count > 0; --count) {

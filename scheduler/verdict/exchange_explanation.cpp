@@ -213,7 +213,7 @@ std::string describe_encryption(const Breakdown& breakdown, bool awaited) {
       "that you trust, `--no-encrypt` saves it all.",
       format_time(load.working), load.host, format_percent(load.least_time() / breakdown.step),
       format_count(static_cast<int>(load.cores), "core"),
-      load.outdated ? " A current OpenSSL would save most of that." : "");
+      load.outdated ? " A current OpenSSL would save much of that." : "");
 }
 
 Explanation explain_own_reduction(const Facts& facts) {

@@ -121,7 +121,7 @@ void JobAccounts::add_worker(int rank, const wire::Account& account) {
     for_periods([&](Period& period) {
       WorkerSums& sums = period.workers[rank];
       add_links(sums.links, account);
-      add_encryption(sums.encryption, account);
+      if (sums.steps > 0 || worker.steps >= kWarmUpSteps) add_encryption(sums.encryption, account);
       if (!account.has_input()) return;
       add_loader(sums.loader, account.input());
       *sums.loader.mutable_trial() = worker.trial;

@@ -87,7 +87,7 @@ TEST_CASE("a lost server and a stop change no byte of local steps", "[slow]") {
   Process job(runs.train_command("-n 2 -s 3 --replicas 1", data, words(flags)));
   job.await_output("Epoch[1] Batch");
   ::kill(job.members().at("server 1"), SIGKILL);
-  await_growth(runs.collect({}).directory, "steps", 30);
+  await_growth(runs.collect({}).directory, "step", 30);
   ::kill(job.pid(), SIGTERM);
   const Run stopped = runs.collect(job.finish());
   CAPTURE(stopped.output);

@@ -1,9 +1,9 @@
 #include "worker/kvstore/local/local_options.h"
 
-#include <algorithm>
 #include <cmath>
 
 #include "common/base/error.h"
+#include "common/link/local_period.h"
 
 namespace paceline {
 
@@ -23,13 +23,12 @@ LocalOptions completed(LocalOptions options) {
   require_share("the outer momentum", options.outer_momentum);
   require_share("the own weights' share of a merge", options.own_share.value_or(0));
 
-  const std::uint64_t fragments =
-      options.fragments.value_or(std::min(period, std::clamp<std::uint64_t>(period / 5, 4, 16)));
+  const std::uint64_t fragments = options.fragments.value_or(usual_fragments(period));
   if (fragments == 0 || fragments > period) {
     fail<UsageError>("local steps with a period of {} can have 1 to {} fragments, not {}", period,
                      period, fragments);
   }
-  const std::uint64_t delay = options.delay.value_or(std::min(period / fragments, period / 4));
+  const std::uint64_t delay = options.delay.value_or(usual_delay(period, fragments));
   if (delay > period) {
     fail<UsageError>("local steps with a period of {} can have a delay of 0 to {} steps, not {}",
                      period, period, delay);
@@ -46,7 +45,8 @@ std::string describe(const LocalOptions& options) {
   return fmt::format(
       "{} every {} local steps (fragments {}, delay {}, outer rate {}, momentum {}{}{})",
       name_of(options.wire_type), options.period, options.fragments.value(), options.delay.value(),
-      options.outer_rate, options.outer_momentum, options.warms_up.value() ? " after a warm-up" : "",
+      options.outer_rate, options.outer_momentum,
+      options.warms_up.value() ? " after a warm-up" : "",
       options.own_share ? fmt::format(", own share {}", *options.own_share) : "");
 }
 

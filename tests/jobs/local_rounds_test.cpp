@@ -1,5 +1,6 @@
 // The rounds of local steps between real processes.
 
+#include <algorithm>
 #include <csignal>
 
 #include "tests/jobs/hand_job.h"
@@ -23,10 +24,13 @@ TEST_CASE("local steps give all workers one model, whatever the servers and chec
   Runs runs;
   const Run plain = runs.launch("-n 3 -s 1", local_probe("steps 90"));
   const Run saving = runs.launch("-n 3 -s 3 --checkpoint-steps 61", local_probe("steps 90"));
-  const Run resumed =
-      runs.launch("-n 3 -s 2 --resume " + saving.directory.string(), local_probe("steps 90"));
-  const Run fewer =
-      runs.launch("-n 2 -s 2 --resume " + saving.directory.string(), local_probe("steps 90"));
+  const auto resume = [&](const std::string& job) {
+    Words command = runs.launch_command(job, local_probe("steps 90"));
+    command.insert(std::ranges::find(command, "--out"), {"--resume", saving.directory});
+    return runs.collect(Process(command).finish());
+  };
+  const Run resumed = resume("-n 3 -s 2");
+  const Run fewer = resume("-n 2 -s 2");
   CAPTURE(plain.output, saving.output, resumed.output, fewer.output);
   for (const Run* run : {&plain, &saving, &resumed}) {
     REQUIRE(run->status == 0);

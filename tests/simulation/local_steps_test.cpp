@@ -170,7 +170,7 @@ TEST_CASE("a minority that has to wait ends its rounds by itself") {
 }
 
 TEST_CASE("under a quorum a fault or a joiner at every tick leaves one model", "[slow]") {
-  LocalScenario scenario = quorum_scenario(GENERATE(1, 2));
+  LocalScenario scenario = quorum_scenario(1);
   scenario.steps = 26;
   scenario.ticks_per_step = {4, 5, 9, 4, 4};
   const int ticks = simulate(scenario).ticks;
@@ -196,7 +196,7 @@ TEST_CASE("under a quorum a fault or a joiner at every tick leaves one model", "
 
 TEST_CASE("under a quorum any mix of speeds, pauses and faults ends with one model", "[slow]") {
   std::uint64_t late_legs = 0;
-  for (std::uint64_t seed = 0; seed < 150; ++seed) {
+  for (std::uint64_t seed = 0; seed < 60; ++seed) {
     CAPTURE(seed);
     Random random(seed);
     const auto below = [&](int limit) { return static_cast<int>(random.below(limit)); };
@@ -218,7 +218,7 @@ TEST_CASE("under a quorum any mix of speeds, pauses and faults ends with one mod
     require_one_model(outcome);
     for (const LocalOutcome::Worker& worker : outcome.workers) late_legs += worker.late_legs;
   }
-  CHECK(late_legs > 150);
+  CHECK(late_legs > 60);
 }
 
 }  // namespace

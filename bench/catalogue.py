@@ -4,8 +4,9 @@ Each is a module with `add_options(parser)`, and `measure(programs, options)`, w
 The first line of its docstring says what it measures, in `--help` and in docs/benchmarks.md.
 """
 
-from bench.exchange import links, one_host, wire_accuracy
+from bench.exchange import links, one_host, packet_loss, wire_accuracy
 from bench.loader import speed
+from bench.quality import local_quality
 from bench.recovery import (
     async_and_elastic,
     checkpoint,
@@ -24,7 +25,9 @@ BENCHMARKS = {
     "curve": curve,
     "balance": balance,
     "local_steps": local_steps,
+    "local_quality": local_quality,
     "links": links,
+    "packet_loss": packet_loss,
     "exchange": one_host,
     "compute": compute,
     "torch": torch_speed,

@@ -26,8 +26,12 @@ bench_gpu() {
 prepare_bench() {
   case "$1" in
     pages) return 0 ;;
-    torch | checkpoint_memory)
+    torch | balance | clipping | checkpoint_memory)
       build_for_torch iproute2
+      return
+      ;;
+    local_quality)
+      build_for_torch dataset-fashion-mnist fortunes
       return
       ;;
     scripts)
@@ -40,14 +44,14 @@ prepare_bench() {
       "$root/scripts/peers.sh" torchft
       return
       ;;
-    failover | replicas)
+    failover | local_steps | replicas)
       install_packages "${build_packages[@]}" iproute2 openssh-client
       ;;
     accounting | async_and_elastic | checkpoint | plan_check | verdicts | wire_accuracy | worker_loss)
       install_packages "${build_packages[@]}" dataset-fashion-mnist iproute2 python3-fusepy
       ;;
     *)
-      [[ ! "$1" =~ ^(scaling|links|curve)$ ]] || install_packages iproute2 iperf3
+      [[ ! "$1" =~ ^(scaling|links|curve|packet_loss)$ ]] || install_packages iproute2 iperf3 nftables
       install_packages "${build_packages[@]}" python3-venv
       "$root/scripts/peers.sh"
       ;;

@@ -1,0 +1,1 @@
+"""What a faster way of training costs in loss and accuracy."""

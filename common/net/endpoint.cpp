@@ -190,17 +190,6 @@ void keep_queues_short(int socket) {
   ::setsockopt(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &bytes, sizeof(bytes));
 }
 
-void replace_bbr(int socket) {
-  std::array<char, 16> name{};
-  socklen_t size = name.size() - 1;
-  ::getsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, name.data(), &size);
-  if (!std::string_view(name.data()).starts_with("bbr")) return;
-  // Without privileges, only Reno may be allowed.
-  for (const std::string_view other : {"cubic", "reno"}) {
-    if (::setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, other.data(), other.size()) == 0) return;
-  }
-}
-
 std::string host_name() {
   std::array<char, HOST_NAME_MAX + 1> name{};
   return ::gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "unknown host";

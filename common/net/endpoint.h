@@ -71,10 +71,6 @@ void require_consent_to_listen(const Endpoint& endpoint, bool allowed);
 // listener inherit it.
 void keep_queues_short(int socket);
 
-// If the connection uses BBR, gives it CUBIC or Reno. On a full link, BBR all but stops it for
-// 200 ms in every 10 s to measure the path's delay. The caller must keep queues short by itself.
-void replace_bbr(int socket);
-
 std::string host_name();
 
 }  // namespace paceline

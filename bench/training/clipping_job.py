@@ -3,6 +3,7 @@
 Usage: clipping_job.py RESULT_FILE WIDTH ROUNDS MODE..., where a MODE is
   plain      no exchange at all
   ddp:N      DistributedDataParallel over Gloo with buckets of N MiB, and clip_grad_norm_
+  exact      the same with the norm in float64; that of clip_grad_norm_ on a CPU can be 0.1% off
   servers    paceline.torch.DistributedOptimizer with max_grad_norm, the update on the servers, and
              overlap with the next forward pass
 All modes start from the same weights and see the same batches.
@@ -41,8 +42,8 @@ class Block(nn.Module):
         queries, keys, values = heads.permute(2, 0, 3, 1, 4)
         attended = functional.scaled_dot_product_attention(queries, keys, values, is_causal=True)
         states = states + self.from_heads(attended.transpose(1, 2).flatten(2))
-        mixed: torch.Tensor = self.narrow(functional.gelu(self.widen(self.mixer_norm(states))))
-        return states + mixed
+        states = states + self.narrow(functional.gelu(self.widen(self.mixer_norm(states))))
+        return states
 
 
 class Gpt(nn.Module):
@@ -65,6 +66,7 @@ class Gpt(nn.Module):
 
 class Training:
     def __init__(self, mode: str, width: int) -> None:
+        self.mode = mode
         torch.manual_seed(0)
         self.model: nn.Module = Gpt(width)
         groups: list[dict[str, Any]] = [
@@ -81,6 +83,8 @@ class Training:
             self.model = nn.parallel.DistributedDataParallel(
                 self.model, gradient_as_bucket_view=True, bucket_cap_mb=int(mode[4:])
             )
+        elif mode == "exact":
+            self.model = nn.parallel.DistributedDataParallel(self.model)
         elif mode == "servers":
             self.optimizer = DistributedOptimizer(
                 self.optimizer,
@@ -107,6 +111,11 @@ class Training:
         if isinstance(self.optimizer, DistributedOptimizer):
             self.optimizer.step()
             norm = self.optimizer.grad_norm
+        elif self.mode == "exact":
+            gradients = [each.grad for each in self.model.parameters() if each.grad is not None]
+            norm = torch.stack([each.double().square().sum() for each in gradients]).sum().sqrt()
+            nn.utils.clip_grads_with_norm_(self.model.parameters(), MAX_NORM, norm.float())
+            self.optimizer.step()
         else:
             norm = nn.utils.clip_grad_norm_(self.model.parameters(), MAX_NORM, foreach=True)
             self.optimizer.step()

@@ -33,7 +33,7 @@ def measure(programs: Path, options: Namespace) -> Iterator[Row]:
         for host in (1, 2):
             hosts.shape(host, mbits)
         found = alone | train(
-            programs, hosts, JOB, options.width, options.rounds, *PEERS, "servers"
+            programs, hosts, JOB, options.width, options.rounds, *PEERS, "exact", "servers"
         )
     print(f"{alone['bytes'] / 4e6:.1f} million weights, links of {mbits} Mbit/s")
     seconds = {
@@ -45,9 +45,9 @@ def measure(programs: Path, options: Namespace) -> Iterator[Row]:
     ours, theirs = found["servers"], found[best]
     setup = f"DDP over Gloo, {PEERS[best]}"
     yield Row(CASE, "s a step", ours["seconds"], "DDP", theirs["seconds"], times(1.1), setup=setup)
-    apart = max(abs(a - b) for a, b in zip(ours["losses"], theirs["losses"], strict=True))
-    yield Row(
-        CASE, "largest difference from DDP's losses, in 1e-6", [apart * 1e6], target=at_most(10)
-    )
+    for mode, whose in ((best, "DDP's"), ("exact", "those of DDP with a float64 norm")):
+        pairs = zip(ours["losses"], found[mode]["losses"], strict=True)
+        apart = 1e6 * max(abs(own - other) for own, other in pairs)
+        yield Row(CASE, f"losses' distance from {whose}, in 1e-6", [apart], target=at_most(10))
     clipped = statistics.mean(norm > found["max_norm"] for norm in ours["norms"])
     yield Row(CASE, "% of steps that were clipped", [100 * clipped], target=at_least(50))

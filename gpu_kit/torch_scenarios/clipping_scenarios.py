@@ -41,7 +41,8 @@ def the_norm_is_over_the_parameters_that_have_gradients(run: Run) -> Any:
     def loss(step: int, rank: int) -> torch.Tensor:
         used = [True, (step, rank) in ((1, 0), (3, run.workers - 1)), True]
         batch = run.batch(rank, step)
-        return error(sum(part(batch) for part, uses in zip(model, used, strict=True) if uses))
+        outputs = [part(batch) for part, uses in zip(model, used, strict=True) if uses]
+        return error(torch.stack(outputs).sum(0))
 
     norms = []
     for step in range(6):

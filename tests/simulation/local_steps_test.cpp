@@ -93,12 +93,11 @@ TEST_CASE("int4 takes just over four bits each way, and backups get the pushes a
 }
 
 TEST_CASE("a reset or a failover at every tick changes no byte of local steps", "[slow]") {
-  using Kind = ServerEvent::Kind;
-  const auto [kind, victim, coding] =
-      GENERATE(table<Kind, int, Coding>({{Kind::kKill, 0, Coding::kInt4},
-                                         {Kind::kKill, 1, Coding::kFloat32},
-                                         {Kind::kFreeze, 2, Coding::kInt8},
-                                         {Kind::kSignal, 1, Coding::kInt4}}));
+  const auto [kind, victim, coding] = GENERATE(
+      table<ServerEvent::Kind, int, Coding>({{ServerEvent::Kind::kKill, 0, Coding::kInt4},
+                                             {ServerEvent::Kind::kKill, 1, Coding::kFloat32},
+                                             {ServerEvent::Kind::kFreeze, 2, Coding::kInt8},
+                                             {ServerEvent::Kind::kSignal, 1, Coding::kInt4}}));
   LocalScenario scenario{.seed = static_cast<std::uint64_t>(victim), .servers = 3, .backups = true};
   scenario.options.wire_type = coding;
   const LocalOutcome calm = simulate(scenario);
@@ -106,13 +105,13 @@ TEST_CASE("a reset or a failover at every tick changes no byte of local steps", 
   for (int tick = 0; tick < calm.ticks; ++tick) {
     CAPTURE(kind, victim, tick);
     LocalScenario disturbed = scenario;
-    disturbed.server_events = {{kind, tick, victim}, {Kind::kJoin, tick + 25}};
+    disturbed.server_events = {{kind, tick, victim}, {ServerEvent::Kind::kJoin, tick + 25}};
     require_same_model(disturbed, calm, failovers);
     disturbed.server_events.clear();
     disturbed.resets.tick = tick;
     if (victim == 0) require_same_model(disturbed, calm, failovers);
   }
-  if (kind != Kind::kSignal) CHECK(failovers > calm.ticks / 2);
+  if (kind != ServerEvent::Kind::kSignal) CHECK(failovers > calm.ticks / 2);
 }
 
 TEST_CASE("a backup that was filled in mid-run serves local steps with the same bytes") {

@@ -1,5 +1,6 @@
 #include "worker/kvstore/local/outer_calls.h"
 
+#include <cfenv>
 #include <utility>
 
 #include "common/base/error.h"
@@ -41,7 +42,11 @@ OuterCalls::OuterCalls(JobConnection& job, std::shared_ptr<TaskThread> thread,
       has_quorum_(job.type().async || job.welcome().min_workers() > 0),
       fragments_(tensors, options.fragments.value()),
       shared_(fragments_, keys_of(tensors, first_key), values, options, has_quorum_),
-      schedule_(fragments_, options, has_quorum_, job.welcome().joining()) {}
+      schedule_(fragments_, options, has_quorum_, job.welcome().joining()) {
+  // The thread may have inherited a mode that flushes subnormal numbers, as after PyTorch's
+  // set_flush_denormal. Its copy of the shared weights would then differ from the servers'.
+  thread_->post(0, [] { std::fesetenv(FE_DFL_ENV); });
+}
 
 void OuterCalls::post(std::function<void()> task) {
   thread_->post(0, [this, task = std::move(task)] {

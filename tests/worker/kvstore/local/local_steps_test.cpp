@@ -1,5 +1,9 @@
 #include "worker/kvstore/local/local_steps.h"
 
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
 #include <limits>
 #include <numeric>
 
@@ -176,6 +180,22 @@ TEST_CASE("own weights that are not finite never reach the shared ones") {
   CHECK(std::isfinite(shared[3]));
   CHECK_THROWS_WITH(worker.store.close(), Says("was not sent"));
 }
+
+#if defined(__x86_64__)
+TEST_CASE("the shared weights keep subnormal numbers, even if the program flushes them") {
+  constexpr unsigned kFlushesBothWays = 0x8040;
+  constexpr float kSubnormal = 1e-40F;
+  const unsigned usual = _mm_getcsr();
+  _mm_setcsr(usual | kFlushesBothWays);
+  LoneWorker worker({.period = 2, .wire_type = Coding::kInt4});
+  _mm_setcsr(usual);
+  worker.own.values[4][0] = kSubnormal;
+  worker.steps.restart();
+  worker.steps.after_step(1);
+  worker.steps.synchronize();
+  CHECK(worker.own.values[4][0] == kSubnormal);
+}
+#endif
 
 TEST_CASE("a key of local steps that is changed in another way is noticed") {
   LoneWorker worker({.period = 2, .wire_type = Coding::kInt8});

@@ -78,6 +78,18 @@ TEST_CASE("local steps are resumed byte for byte, and also by other workers or b
   CHECK(train(runs, "-n 2", data, flags(""), synced.directory).number("/samples") == 303);
 }
 
+TEST_CASE("a resume that ends at an earlier epoch validates and saves the settled weights") {
+  Runs runs;
+  const auto data = write_toy_idx(runs.folder(), 101);
+  const Run longer = train(runs, "-n 2 -s 1", data, words(kLocalConvnet + "--num-epochs 2"), {});
+  const Run shorter =
+      train(runs, "-n 2 -s 1", data, words(kLocalConvnet + "--num-epochs 1 --data-val", {data}),
+            longer.directory / "checkpoints/step-00000013");
+  const Run alone = runs.train(
+      "", data, words("--num-epochs 0 --init-from", {shorter.directory, "--data-val", data}));
+  CHECK(alone.number("/val_loss") == Approx(shorter.number("/val_loss")).epsilon(1e-4));
+}
+
 TEST_CASE("a lost server and a stop change no byte of local steps", "[slow]") {
   Runs runs;
   const auto data = write_toy_idx(runs.folder(), 101);

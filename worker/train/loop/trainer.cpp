@@ -40,7 +40,12 @@ Trainer::Trainer(const Flags& flags, const Settings& settings, const Feeds& feed
   const bool unsettled = sharing.keeps_own_weights() && state_.phase == Phase::kTraining;
   if (state_.position.ends_run(settings.plan) && !unsettled) state_.phase = Phase::kValidating;
   model.restore(state_.loss_scale);
-  if (store.resumed() && !store.joined_late()) sharing.restore();
+  if (!store.resumed() || store.joined_late()) return;
+  sharing.restore();
+  // The run that ended this epoch may have had no reason to settle. With leases it always has.
+  const bool needs_shared = feeds_.validation != nullptr || state_.position.ends_run(settings.plan);
+  if (state_.phase == Phase::kValidating && needs_shared && !settings.leases_steps)
+    sharing.settle();
 }
 
 void Trainer::run() {

@@ -69,6 +69,7 @@ TEST_CASE("local steps are resumed byte for byte, and also by other workers or b
     CAPTURE(job);
     const Run resumed = train(runs, job, data, flags(""), cut.directory);
     CHECK(resumed.series("epoch", "samples") == std::vector<double>(3, 101));
+    CHECK(resumed.count("had not sent are lost") == 1);
   }
   const std::string sync = "--network convnet --image-shape 1,8,8 --batch-size 4 --num-epochs 3 ";
   CHECK_THROWS_WITH(train(runs, "-n 2", data, words(sync), cut.directory),

@@ -77,11 +77,15 @@ void LocalTraining::save_optimizer() {
 }
 
 void LocalTraining::restore() {
-  if (steps_.restore() && restore_optimizer()) return;
-  if (job_->rank() != 0 || steps_.has_quorum() || job_->resumed()->states.empty()) return;
-  job_->report(InputReport{
-      .warnings = {"the checkpoint is of other workers, local steps or optimizer, so each worker's "
-                   "optimizer starts afresh."}});
+  const bool has_own_weights = steps_.restore();
+  if (has_own_weights && restore_optimizer()) return;
+  if (job_->rank() != 0 || job_->resumed()->states.empty()) return;
+  const char* warning =
+      has_own_weights
+          ? "the checkpoint is of another optimizer, so each worker's starts afresh."
+          : "the checkpoint is of other workers or local steps, or of a job without --min-workers. "
+            "The steps that its workers had not sent are lost, and each optimizer starts afresh.";
+  job_->report(InputReport{.warnings = {warning}});
 }
 
 bool LocalTraining::restore_optimizer() {

@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "common/net/striped_channel.h"
+
 namespace paceline {
 namespace {
 
@@ -27,7 +29,8 @@ AcceptedPeers::AcceptedPeers(zmq::context_t& context, ChannelInbox& inbox, FileD
     : inbox_(&inbox),
       protection_(protection),
       router_(context, "accepted"),
-      most_idle_(expected_peers + room_for_strangers()) {
+      most_idle_(expected_peers + room_for_strangers()),
+      most_awaited_(expected_peers * kMostStripes + room_for_strangers()) {
   if (!protection.secret.empty()) zap_handler_.emplace(context, router_.socket(), protection);
   const Endpoint endpoint = bound_endpoint(listener);
   keep_queues_short(listener.get());
@@ -244,7 +247,7 @@ void AcceptedPeers::follow_watches() {
     const bool tried = peer.descriptor >= 0 && !entry->second.probe;
     entry = tried ? watches_.erase(entry) : std::next(entry);
   }
-  for (; awaited.size() > most_idle_; awaited.erase(awaited.begin())) {
+  for (; awaited.size() > most_awaited_; awaited.erase(awaited.begin())) {
     gone.push_back(awaited.begin()->second);
   }
   // Their last messages come first, and a new greeting may be among those.

@@ -88,7 +88,8 @@ class AcceptedPeers {
   Protection protection_;
   std::optional<ZapHandler> zap_handler_;
   Router router_;
-  std::size_t most_idle_;  // connections without a peer, and likewise peers without a connection
+  std::size_t most_idle_;     // connections without a peer
+  std::size_t most_awaited_;  // peers without a connection; each stripe counts as one
   Seconds patience_{1};
   Seconds now_{0};
   std::map<PeerId, Peer> peers_;

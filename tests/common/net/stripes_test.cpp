@@ -21,8 +21,8 @@ constexpr int kTestStripes = 4;
 
 struct StripedEnd {
   StripedEnd() : channel(kTestStripes) {}
-  StripedEnd(FileDescriptor listener, const Protection& protection)
-      : channel(std::move(listener), protection, 0, kTestStripes) {}
+  StripedEnd(FileDescriptor listener, const Protection& protection, std::size_t expected_peers = 0)
+      : channel(std::move(listener), protection, expected_peers, kTestStripes) {}
 
   void pump() {
     peers.wait(Seconds(0.001), {});
@@ -148,6 +148,43 @@ TEST_CASE("a reset of any one stripe loses nothing") {
               const sockaddr nowhere{AF_UNSPEC, {}};
               if (socket >= 0 && ::connect(socket, &nowhere, sizeof(nowhere)) == 0) ++next;
             });
+}
+
+TEST_CASE("a reset of all the stripes of many peers at once loses none") {
+  constexpr std::size_t kPeers = 10;
+  static_assert(kPeers * kMostStripes > kPeers + kMostStrangers);
+  FileDescriptor socket = listen_on({"127.0.0.1", 0});
+  const Endpoint endpoint = bound_endpoint(socket);
+  StripedEnd listener(std::move(socket), Protection(), kPeers);
+  listener.channel.set_patience(Seconds(600));
+  StripedEnd dialler;
+  const auto pump_until = [&](bool dialler_too, const auto& done) {
+    for (const Time end = Clock::now() + Seconds(60); !done();) {
+      REQUIRE((listener.lost.empty() && Clock::now() < end));
+      if (dialler_too) dialler.pump();
+      listener.pump();
+    }
+  };
+  const auto open_sockets = [&] {
+    std::vector<int> sockets;
+    for (const Delivery& hello : listener.deliveries) {
+      for (int stripe = 0; stripe < listener.peers.stripes(hello.peer); ++stripe) {
+        const int descriptor = listener.peers.descriptor(hello.peer, stripe);
+        if (descriptor >= 0) sockets.push_back(descriptor);
+      }
+    }
+    return sockets;
+  };
+  for (std::size_t peer = 0; peer < kPeers; ++peer) {
+    dialler.peers.dial(endpoint, std::to_string(peer), Protection(), {0, kMostStripes});
+    dialler.peers.send(std::to_string(peer), "hello");
+  }
+  const auto all_are_up = [&] { return open_sockets().size() == kPeers * kMostStripes; };
+  pump_until(true, all_are_up);
+  for (const int descriptor : open_sockets()) ::shutdown(descriptor, SHUT_RDWR);
+  pump_until(false, [&] { return open_sockets().empty(); });
+  pump_until(true, all_are_up);
+  CHECK(dialler.lost.empty());
 }
 
 TEST_CASE("a changed frame among those that are opened together is sent again") {

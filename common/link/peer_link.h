@@ -27,6 +27,8 @@ class PeerLink {
   void connected(int socket);
 
   bool open(Time now);
+  // Whether `open` last found too much under way. The wait is counted until it finds room.
+  bool is_full() const { return flow_.full; }
 
   // Acknowledgements wake nobody. How long the thread may sleep before it asks `open` again.
   Seconds next_check(Time now) const;

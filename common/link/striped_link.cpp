@@ -33,6 +33,13 @@ std::optional<std::size_t> StripedLink::open_stripe() {
   return std::nullopt;
 }
 
+// With nothing to send, `open_stripe` never gets past the first that has room.
+void StripedLink::end_waits() {
+  for (PeerLink& flow : flows_) {
+    if (flow.is_full()) flow.open(Clock::now());
+  }
+}
+
 // A chunk passes through several threads on its way. Where each must wait for a core, a message may
 // hold what the process sends meanwhile: the urgent chunk behind it is that late anyway, and each
 // message saved gives the cores time.

@@ -43,7 +43,7 @@ class StripedLink {
   void fill(std::size_t peers, Next next) {
     while (const std::optional<std::size_t> stripe = open_stripe()) {
       auto packet = next(message_elements(*stripe, peers));
-      if (!packet) return;
+      if (!packet) return end_waits();
       queue(*stripe, packet->header.SerializeAsString(), std::move(packet->payloads));
     }
   }
@@ -55,6 +55,7 @@ class StripedLink {
  private:
   std::size_t in_use() const;
   std::optional<std::size_t> open_stripe();
+  void end_waits();
   std::uint64_t message_elements(std::size_t stripe, std::size_t peers) const;
   void queue(std::size_t stripe, std::string header, std::vector<Payload> payloads);
 

@@ -2,6 +2,8 @@
 
 # ruff: noqa: F811 (arguments name the fixtures that are imported)
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -81,3 +83,28 @@ def test_a_box_opens_only_unchanged_and_for_its_purpose(monkeypatch, tmp_path):
     for place in range(len(box)):
         assert not sealer.open("call 1", box ^ (np.arange(len(box)) == place).astype(np.uint8))
     assert sealer.open("call 1", box) and box.tobytes().startswith(text)
+
+
+@pytest.mark.slow
+def test_first_weights_of_an_earlier_run_with_the_same_secret_are_refused(monkeypatch, tmp_path):
+    torch = pytest.importorskip("torch")
+    from paceline.torch._attach import sealed_group
+
+    (path := tmp_path / "secret").touch(0o600)
+    path.write_text(SECRET)
+    monkeypatch.setenv("PACELINE_SECRET_FILE", str(path))
+    monkeypatch.setattr(sealed_group, "_carrier", lambda device: device)
+
+    def broadcast_as(rank, carry, weights):
+        """In a new run of two ranks, each of whose collectives is `carry`."""
+        group = SimpleNamespace(
+            get_rank=lambda: rank, get_world_size=lambda: 2, all_reduce=carry, broadcast=carry
+        )
+        monkeypatch.setattr(sealed_group, "dist", group)
+        sealed_group.SealedGroup(_native.Sealer()).broadcast([weights], 0)
+
+    recording, weights = [], torch.zeros(4)
+    broadcast_as(0, lambda sent, *_: recording.append(sent.clone()), torch.ones(4))
+    with pytest.raises(_native.Error, match="was changed on its way"):
+        broadcast_as(1, lambda received, *_: received.copy_(recording.pop(0)), weights)
+    assert not recording and not weights.any()

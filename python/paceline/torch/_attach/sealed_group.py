@@ -5,6 +5,7 @@ pass. They cannot go by the servers, since a plain script joins its job only aft
 """
 
 import functools
+import hashlib
 import os
 import sys
 import time
@@ -32,13 +33,14 @@ class SealedGroup:
     def __init__(self, sealer: _native.Sealer) -> None:
         self._sealer = sealer
         self._calls = 0
+        self._run = ""
 
     def broadcast(self, tensors: Sequence[torch.Tensor], root: int) -> None:
         for group in in_groups(tensors):
             forms, device = tuple(map(Form.of, group)), group[0].device
             is_small = sum(form.size for form in forms) < 1 << 20
             packet = (_kept_packet if is_small else Packet)(forms, device)
-            box, purpose = packet.room(_EXTRA), self._next_purpose()
+            box, purpose = packet.room(_EXTRA), self._next_purpose(_carrier(device))
             if dist.get_rank() == root:
                 box[:-_EXTRA] = packet.pack(group)
                 self._sealer.seal(purpose, box)
@@ -53,7 +55,7 @@ class SealedGroup:
         count = -(-len(values) // size)
         parts = torch.zeros(size * count, dtype=values.dtype, device=_CPU)
         parts[: len(values)] = values
-        purpose = self._next_purpose()
+        purpose = self._next_purpose(device)
         boxes = [
             self._seal(f"{purpose} from {rank} to {other}", part)
             for other, part in enumerate(parts.view(size, count))
@@ -74,10 +76,11 @@ class SealedGroup:
         ]
         values.copy_(torch.cat(sums).view(values.dtype)[: len(values)])
 
-    def _next_purpose(self) -> str:
+    def _next_purpose(self, carrier: torch.device) -> str:
         """So that a box opens only in the call for which it was sealed."""
+        self._run = self._run or _name_run(carrier)
         self._calls += 1
-        return f"call {self._calls}"
+        return f"run {self._run} call {self._calls}"
 
     def _seal(self, purpose: str, values: torch.Tensor) -> torch.Tensor:
         box = torch.empty(values.nbytes + _EXTRA, dtype=torch.uint8, device=_CPU)
@@ -97,6 +100,17 @@ class SealedGroup:
 
 # A model's buffers travel at every step.
 _kept_packet = functools.lru_cache(maxsize=4)(Packet)
+
+
+def _name_run(carrier: torch.device) -> str:
+    """Collective. A name that no earlier run has had, though it may have had the same secret."""
+    rank, own = dist.get_rank(), list(os.urandom(16))
+    table = torch.zeros(dist.get_world_size(), len(own), dtype=torch.int32, device=carrier)
+    table[rank] = torch.tensor(own, dtype=torch.int32, device=carrier)
+    dist.all_reduce(table)
+    rows = table.tolist()
+    rows[rank] = own  # what came back may be a recording
+    return hashlib.sha256(str(rows).encode()).hexdigest()
 
 
 def _carrier(device: torch.device) -> torch.device:

@@ -172,6 +172,30 @@ def loaded_weights_are_not_taken_for_progress():
     optimizer.close()
 
 
+def swapped_weights_are_kept_as_they_are():
+    model, other = new_model(), new_model(7)
+    optimizer = DistributedOptimizer(sgd(model), model, local_steps=CHOICE)
+    train(model, optimizer, PERIOD + 1)
+    if store.rank == 0:
+        for own, average in zip(model.parameters(), other.parameters(), strict=True):
+            own.data.copy_(average)
+    optimizer.close()
+    assert torch.equal(model.first.weight, other.first.weight)
+
+
+def a_decay_by_hand_is_progress():
+    model = new_model()
+    optimizer = DistributedOptimizer(sgd(model), model, local_steps=CHOICE)
+    for _ in range(PERIOD + 1):
+        train(model, optimizer, 1)
+        for each in optimizer.param_groups[0]["params"]:
+            each.data.mul_(0.99 if each.requires_grad else 1)
+    own = model.first.weight.clone()
+    optimizer.close()
+    assert not torch.equal(model.first.weight, own)
+    require_equal_on_all(model)
+
+
 def narrow_weights_follow_wide_ones():
     ends = []
     for dtype in (torch.float32, torch.bfloat16):
@@ -216,6 +240,8 @@ require_diloco(sgd, scaled)
 require_diloco(sgd, with_closure, weights=(1, 2))
 parameters_thaw_and_freeze()
 loaded_weights_are_not_taken_for_progress()
+swapped_weights_are_kept_as_they_are()
+a_decay_by_hand_is_progress()
 narrow_weights_follow_wide_ones()
 the_optimizer_that_steps_most_often_counts()
 a_script_that_just_ends_leaves_the_shared_weights()

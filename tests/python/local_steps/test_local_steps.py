@@ -59,6 +59,7 @@ def test_an_unchanged_script_trains_alone_and_uses_the_shared_weights(launch, tm
         assert not are_equal(told[name]), name
     assert are_equal(told["all evaluate"]) and are_equal(told["one saves at a barrier"])
     assert all(each["saved"] == each["own"] for each in told["one saves at a barrier"])
+    assert told["one swaps and saves"][0]["is_kept"]
     texts = told["refusals"][0]["texts"]
     for text, cause in zip(texts, ("hook of its own", "Join", "ZeroRedundancy"), strict=True):
         assert text.startswith("--local-steps cannot be used") and cause in text

@@ -99,8 +99,17 @@ tell("one saves while the other trains", weights=state())
 train(6, lambda: model.state_dict())  # as for an average of the weights
 tell("a habit", weights=state())
 
+train(3)
+if rank == 0:
+    for parameter in model.parameters():
+        parameter.data.mul_(0.99)  # as an average of the weights is copied in
+    swapped = digest(model.parameters())
+    model.module.state_dict()
+    tell("one swaps and saves", is_kept=digest(model.parameters()) == swapped)
+dist.barrier()
+
 tell("refusals", texts=[refusal(each) for each in (with_hook, with_join, with_zero)])
-train(38)
+train(35)
 if rank == 0:
     torch.save(model.module.state_dict(), folder / "last.pt")
     with torch.no_grad():

@@ -156,6 +156,8 @@ class LocalAttachment:
             for model in self._models:
                 model.after_update(optimizer)
             self._complete_step()
+            for model in self._models:
+                model.shared.note_update()
 
     def _around_scaler_step(self, optimizer: Optimizer, step: Callable[[], Any]) -> Any:
         result = step()

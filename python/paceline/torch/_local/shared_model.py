@@ -13,6 +13,7 @@ from paceline.torch._buffers import Buffers
 from paceline.torch._job import Job
 from paceline.torch._local.own_weights import OwnTensor
 from paceline.torch._local.part import Part
+from paceline.torch._local.swaps import SwapWatch
 from paceline.torch._packet import is_plain
 
 _STATISTICS = ("running_mean", "running_var")
@@ -53,6 +54,7 @@ class SharedModel:
         # of this period, and at any of the one before.
         self._trained_at_start = self._trained_before = self._trainable()
         self._trained_now: set[str] = set()
+        self._swaps = SwapWatch([each for each in self._parameters.values() if each.requires_grad])
         statistics = _statistics_of(model) if shares_buffers else []
         self._add_part([*self._tensors(self._trainable()), *statistics])
         is_several = job.members.are_several
@@ -68,6 +70,7 @@ class SharedModel:
 
     def before_step(self) -> None:
         """The weights have not been changed for this step yet."""
+        self._swaps.before_step()
         if not self._job.leases:
             trainable = self._trainable()
             if self._may_be_edited or self._is_loaded:
@@ -80,7 +83,13 @@ class SharedModel:
     def note_change(self) -> None:
         self.is_apart, self._is_restored, self._may_be_edited = True, False, False
 
+    def note_update(self) -> None:
+        """Training has made its last change for now. A tracked loop settles before any swap."""
+        if self.is_apart and self._job.loop is None:
+            self._swaps.after_update()
+
     def after_step(self, samples: int) -> None:
+        self._swaps.forget()
         self._steps += 1
         for part in self._parts:
             part.after_step(samples)
@@ -96,7 +105,7 @@ class SharedModel:
         with torch.inference_mode(False):
             if self._job.leases:
                 self._settle_with_leases()
-            elif self._is_loaded:
+            elif self._is_loaded or (self.is_apart and self._is_swapped_anywhere()):
                 self._restart()
             elif self.is_apart:
                 self._synchronize()
@@ -104,6 +113,7 @@ class SharedModel:
                 return
             if self._buffers is not None:
                 self._buffers.share()
+        self._swaps.forget()
         self.is_apart, self._may_be_edited = False, True
 
     def finish(self, together: bool) -> None:
@@ -111,7 +121,7 @@ class SharedModel:
         self.is_apart |= self._is_restored
         if together:
             self.settle()
-        elif self.is_apart and not self._is_loaded:
+        elif self.is_apart and not (self._is_loaded or self._swaps.is_swapped()):
             for part in self._parts:
                 part.take_shared()
 
@@ -190,7 +200,12 @@ class SharedModel:
     def _restart(self) -> None:
         for part in self._parts:
             part.restart()
-        self._is_loaded = False
+        self._is_loaded, self._settled_at = False, self._steps
+        self._swaps.forget()
+
+    def _is_swapped_anywhere(self) -> bool:
+        """Such weights are no progress, and the script means to use them just as they are."""
+        return self._job.loop is None and self._reduce([self._swaps.is_swapped()])[0]
 
     def _is_edited(self) -> bool:
         return any(part.is_edited() for part in self._parts)

@@ -105,3 +105,4 @@ class LocalUpdate(Strategy):
                 other.counts = False
             self._model.after_step(self._job.progress.weight_of_step())
         self.counts = True
+        self._model.note_update()

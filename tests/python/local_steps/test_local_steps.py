@@ -60,6 +60,7 @@ def test_an_unchanged_script_trains_alone_and_uses_the_shared_weights(launch, tm
     assert are_equal(told["all evaluate"]) and are_equal(told["one saves at a barrier"])
     assert all(each["saved"] == each["own"] for each in told["one saves at a barrier"])
     assert told["one swaps and saves"][0]["is_kept"]
+    assert are_equal(told["all load after one has saved"])
     texts = told["refusals"][0]["texts"]
     for text, cause in zip(texts, ("hook of its own", "Join", "ZeroRedundancy"), strict=True):
         assert text.startswith("--local-steps cannot be used") and cause in text

@@ -108,8 +108,15 @@ if rank == 0:
     tell("one swaps and saves", is_kept=digest(model.parameters()) == swapped)
 dist.barrier()
 
+train(1)
+if rank == 0:
+    model.module.state_dict()  # it gives up, since the other waits in the broadcast
+dist.broadcast(torch.zeros(1), 0)
+model.module.load_state_dict({}, strict=False)
+tell("all load after one has saved", weights=state())
+
 tell("refusals", texts=[refusal(each) for each in (with_hook, with_join, with_zero)])
-train(35)
+train(34)
 if rank == 0:
     torch.save(model.module.state_dict(), folder / "last.pt")
     with torch.no_grad():

@@ -97,10 +97,10 @@ class Sharing:
             for model in loaded:
                 model.note_load()
         elif loaded:
-            self._try_to_settle(_SECONDS_AT_A_USE, quick=1)
+            self._try_to_settle(_SECONDS_AT_A_USE, quick=1, retries=True)
 
     def before_barrier(self) -> None:
-        self._try_to_settle(_SECONDS_AT_A_BARRIER)
+        self._try_to_settle(_SECONDS_AT_A_BARRIER, retries=True)
 
     def before_exit(self, has_failed: bool) -> None:
         self._has_failed = has_failed
@@ -129,9 +129,14 @@ class Sharing:
         own = set(map(id, module.parameters()))
         return [m for m in self.models if not own.isdisjoint(map(id, m.model.parameters()))]
 
-    def _try_to_settle(self, seconds: float, quick: int | None = None) -> None:
+    def _try_to_settle(
+        self, seconds: float, quick: int | None = None, retries: bool = False
+    ) -> None:
         """A site is left alone while the script comes back to it within `quick` steps, as one does
-        that keeps an average of its weights. So is a site that the others do not come to."""
+        that keeps an average of its weights. So is a site that the others do not come to.
+
+        `retries`: all ranks are likely to come here, also if they have not met at this step yet.
+        """
         if self._job.loop is not None or not self._is_apart():
             return
         self._complete_step()
@@ -140,9 +145,7 @@ class Sharing:
                 self.settle()
             return
         site = self._visit(quick)
-        if self._is_habit(site) or (
-            self._missed_at == self._steps and seconds <= _SECONDS_AT_A_USE
-        ):
+        if self._is_habit(site) or (self._missed_at == self._steps and not retries):
             return
         began = time.monotonic()
         outcome = self._pauses.meet(seconds)

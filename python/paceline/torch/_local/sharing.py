@@ -12,6 +12,7 @@ from paceline.torch._job import Job
 from paceline.torch._local import frameworks, occasions
 from paceline.torch._local.pauses import Outcome, Pauses
 from paceline.torch._local.shared_model import SharedModel
+from paceline.torch._private import uncompiled
 
 # How long a rank waits for those that have taken the same step, and neither come nor go on.
 _SECONDS_AT_A_USE = 5
@@ -80,7 +81,7 @@ class Sharing:
             self._pauses.leave()
 
     def before_evaluation(self, module: nn.Module) -> None:
-        if any(module is each.model for each in self.models):
+        if any(module is uncompiled(each.model) for each in self.models):
             self._complete_step()
             self._job.progress.note_evaluation()
             self._try_to_settle(_SECONDS_AT_A_USE, quick=1)

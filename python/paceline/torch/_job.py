@@ -146,6 +146,10 @@ class Job:
         if not self._synchronizers:
             self._while_training.close()
 
+    def before_end(self, callback: Callable[[], None]) -> None:
+        """It runs before the models are saved, or else when the last optimizer is closed."""
+        self._while_training.callback(callback)
+
     def is_led_by(self, synchronize: Callable[[], None]) -> bool:
         """The steps of the oldest open optimizer are those of the job."""
         return self._synchronizers[:1] == [synchronize]

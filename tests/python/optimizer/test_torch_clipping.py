@@ -1,4 +1,4 @@
-"""A transformer that the servers clip and update follows DDP with `clip_grad_norm_`."""
+"""Jobs that the servers clip and update."""
 
 import json
 
@@ -19,3 +19,21 @@ def test_a_clipped_transformer_has_ddps_losses_and_norms(launch, tmp_path):
     assert ours["norms"] == pytest.approx(theirs["norms"], rel=1e-4)
     assert min(ours["norms"]) > found["max_norm"]
     assert ours["losses"][-1] < ours["losses"][0] - 0.01
+
+
+def test_an_async_script_that_ends_between_backward_and_step_skips_that_step(launch):
+    script = """
+        import torch
+        from paceline.torch import DistributedOptimizer
+
+        model = torch.nn.Linear(4, 1, bias=False)
+        torch.nn.init.zeros_(model.weight)
+        own = torch.optim.SGD(model.parameters(), 1)
+        optimizer = DistributedOptimizer(own, model, store="dist_async", max_grad_norm=1)
+        model.weight.sum().backward()
+        optimizer.step()
+        model.weight.sum().backward()
+        optimizer.store.close()
+        torch.testing.assert_close(model.weight.detach(), torch.full((1, 4), -0.5))
+    """
+    launch(script, workers=1)

@@ -97,6 +97,9 @@ class ServerUpdate(Strategy):
         self._watches_uses = overlaps or store.is_async
         if self._watches_uses:
             forwards.listen(arrivals.before_forward)
+        # A sync worker that exits must not wait for the others. Its store skips the step.
+        if store.is_async:
+            job.before_end(self._skip_open_step)
 
     def on_gradient(self, parameter: nn.Parameter, accumulates: bool) -> None:
         self._after_hooks.catch_up()
@@ -245,9 +248,7 @@ class ServerUpdate(Strategy):
 
     def close(self) -> None:
         """The script's optimizer gets the servers' state, in the form that its step() needs."""
-        if self._commit is not None:
-            self._commit.abandon()
-            self._end_step()
+        self._skip_open_step()
         for parameter, state in self._read_state().items():
             group = self.optimizer.param_groups[self._served[id(parameter)].group]
             for name, values in state.items():
@@ -384,6 +385,12 @@ class ServerUpdate(Strategy):
         # A pass that has raised leaves these.
         self._in_backward, self._bucket, self._bucket_bytes = False, {}, 0
         self._comparing.clear()
+
+    def _skip_open_step(self) -> None:
+        """After a backward pass that no step() follows."""
+        if self._commit is not None:
+            self._commit.abandon()
+            self._end_step()
 
     def _audits(self) -> bool:
         return self._steps < _FIRST_AUDITS or self._steps % _AUDIT_EVERY == 0

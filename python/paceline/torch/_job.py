@@ -111,6 +111,7 @@ class Job:
         self.leases = store.is_async or (local_steps is not None and store.min_workers > 0)
         self.loop: Loop | None = None  # once the script tracks anything
         self.has_plain_pass = False  # over a paceline.torch.DataLoader, to train on
+        self.balances = False  # a DataLoader with balance=True has begun a pass
         self.weight = 1.0  # of this worker's batch in the mean
         self.keys = Keys(store)
         self.members = Members(store)

@@ -11,12 +11,14 @@ import sys
 import time
 from contextlib import nullcontext
 from pathlib import Path
+from unittest import mock
 
 import torch
 from torch import nn
 
 from paceline import kvstore
 from paceline.torch import DataLoader, DistributedOptimizer
+from paceline.torch._average import bucket
 
 FOLDER, PACE = Path(sys.argv[1]), float(sys.argv[2])
 BATCH = 8
@@ -106,6 +108,7 @@ def lose_and_gain() -> None:
 if sys.argv[3] == "elastic":
     lose_and_gain()
 else:
+    bucket.find_host_group = mock.Mock(side_effect=AssertionError("a group hides a slow GPU"))
     compare("accumulated", every=2, tracks=True)
     compare("untracked", num_workers=1)
     compare("servers", "servers", max_batch_size=9 if store.rank == 1 else None)

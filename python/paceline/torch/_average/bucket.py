@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from paceline.torch._backward import dense_gradient
-from paceline.torch._host_group import find_host_group
+from paceline.torch._host_group import HostGroup, find_host_group
 from paceline.torch._job import Job
 from paceline.torch._layout import Layout
 from paceline.torch._mean import Mean
@@ -41,7 +41,8 @@ class Bucket:
         sizes = [-(-layout.count // _ALIGNMENT) * _ALIGNMENT for layout in self._layouts]
         *self._offsets, self._count = itertools.accumulate(sizes, initial=0)
         counts = dict(zip(keys, sizes, strict=True))
-        host = find_host_group(job.store, first.device)
+        # In a group a GPU waits for its neighbours on its stream, so all would seem equally slow.
+        host = HostGroup() if job.balances else find_host_group(job.store, first.device)
         self.reduces_on_host = host.group is not None  # with torch.distributed
         self._mean = Mean(job.store, counts, first.dtype, first.device, host, job.keys.init)
         self._shared = self._mean.allocate() if self._mean.allocates_shared_memory else None

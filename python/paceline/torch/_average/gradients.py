@@ -175,7 +175,9 @@ class Gradients:
         """Collective. They follow the order in which the workers' passes yielded the gradients."""
         members, keys = self._job.members, [key for key in reversed(self._named) if key in new]
         name = f"{self._name}, new buckets"
-        turns = members.reduce(name, [self._arrivals.get(key, len(self._named)) for key in keys])
+        arrivals = [self._arrivals.get(key, len(self._named)) for key in keys]
+        *turns, balancing = members.reduce(name, [*arrivals, self._job.balances])
+        self._job.balances = balancing > 0  # one worker may have looked at the data alone
         ordered = [self._named[keys[i]] for i in sorted(range(len(keys)), key=turns.__getitem__)]
         for each in ordered:
             require_trainable(*each)

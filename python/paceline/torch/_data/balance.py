@@ -38,6 +38,7 @@ class Balance:
                 )
             room = Room(self._max_batch_size, self._lead + 1, job.store.num_local_workers)
             self.steps = BalancedSteps(job, self._lead, 2 if has_batch_norm else 1, room)
+        job.balances = True
         self.steps.begin_pass(batch)
         return self.steps
 

@@ -42,6 +42,7 @@ class BalancedPasses:
         elif (steps := self._balance.steps) is not None and steps.job is job:
             yield from self._balanced(read, job, START)
         else:
+            job.balances = True  # already for the buckets, which the first step makes
             batch, before = self._feed.source.batch_size * store.members, job.progress.steps
             for share, samples in read(START, None):
                 yield share, samples

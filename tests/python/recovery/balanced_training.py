@@ -38,11 +38,12 @@ class Points(torch.utils.data.Dataset):
         return self.points[index], int(self.points[index, 0] > 0), index, torch.rand(())
 
 
-def make(update: str):
+def make(update: str, limit: float | None = None):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(6, 16), nn.Tanh(), nn.Linear(16, 2))
     inner = torch.optim.SGD(model.parameters(), 0.05, momentum=0.9)
-    return model, copy.deepcopy(model), DistributedOptimizer(inner, model, update=update)
+    whole = copy.deepcopy(model)
+    return model, whole, DistributedOptimizer(inner, model, update=update, max_grad_norm=limit)
 
 
 def note(scenario: str, epoch: int, indices, noise, dies: bool = False) -> None:
@@ -53,9 +54,9 @@ def note(scenario: str, epoch: int, indices, noise, dies: bool = False) -> None:
         print(json.dumps(line), file=file)
 
 
-def compare(scenario: str, update="workers", every=1, tracks=False, **options) -> None:
+def compare(scenario: str, update="workers", every=1, tracks=False, limit=None, **options) -> None:
     """With a model that takes the job's whole batches by itself."""
-    model, whole, optimizer = make(update)
+    model, whole, optimizer = make(update, limit)
     data = Points(611)
     loader = DataLoader(data, BATCH, balance=True, **options)
     if tracks:
@@ -79,6 +80,8 @@ def compare(scenario: str, update="workers", every=1, tracks=False, **options) -
     for taken, points in enumerate(data.points.split(3 * BATCH) * 2, 1):
         nn.functional.cross_entropy(whole(points), (points[:, 0] > 0).long()).backward()
         if taken % every == 0:
+            if limit is not None:
+                nn.utils.clip_grad_norm_(whole.parameters(), limit)
             alone.step()
             alone.zero_grad()
     torch.testing.assert_close(model.state_dict(), whole.state_dict(), rtol=0, atol=1e-5)
@@ -111,4 +114,4 @@ else:
     bucket.find_host_group = mock.Mock(side_effect=AssertionError("a group hides a slow GPU"))
     compare("accumulated", every=2, tracks=True)
     compare("untracked", num_workers=1)
-    compare("servers", "servers", max_batch_size=9 if store.rank == 1 else None)
+    compare("servers", "servers", limit=0.3, max_batch_size=9 if store.rank == 1 else None)

@@ -1,5 +1,7 @@
 """A GPU runs behind its script, on several streams and threads. Here a CPU stands in for it."""
 
+from unittest import mock
+
 import pytest
 import torch
 
@@ -11,6 +13,7 @@ from gpu_kit.torch_scenarios.pieces import error, perceptron, sgd
 from paceline import kvstore
 from paceline.torch import DistributedOptimizer, _waiting
 from paceline.torch._servers import strategy
+from paceline.torch._servers.commit import Commit
 
 pytestmark = pytest.mark.slow
 
@@ -133,6 +136,23 @@ def test_the_time_until_a_gpu_has_caught_up_is_no_wait_for_the_store(events):
 
     _waiting.wait(Ticket(), CPU)
     assert calls == [0, 0, 0, "wait"]
+
+
+def test_nor_is_that_time_a_wait_for_a_steps_norm(events):
+    def done():
+        for event in events:
+            event.reached = True
+        return False
+
+    store, waits = mock.Mock(), []
+    ticket = store.commit.return_value
+    ticket.done = done
+    ticket.wait = ticket.overflowed = lambda: waits.append([each.reached for each in events])
+    commit = Commit(store, 1, scaled=False)
+    commit.step = mock.Mock(norm=3.0)
+    commit.make()
+    assert commit.norm(CPU) == 3
+    assert waits == [[True]]
 
 
 CHANGES = [name for name in SCENARIOS if "change weights" in name or "masks its weights" in name]

@@ -2,8 +2,11 @@
 
 import dataclasses
 
+import torch
+
 from paceline.kvstore import Error, KVStore, Optimizer, Ticket, WholeStep
 from paceline.torch._scalers import latest_scale
+from paceline.torch._waiting import wait
 
 
 class Commit:
@@ -43,8 +46,10 @@ class Commit:
         assert self._ticket is not None
         return self._ticket.overflowed()
 
-    def norm(self) -> float:
-        self.overflowed()
+    def norm(self, device: torch.device) -> float:
+        """`device` may still be in the backward pass."""
+        assert self._ticket is not None
+        wait(self._ticket, device)
         return self.step.norm
 
     def require_finite(self, number: int) -> None:

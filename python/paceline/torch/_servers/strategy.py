@@ -146,7 +146,8 @@ class ServerUpdate(Strategy):
     def grad_norm(self) -> torch.Tensor | None:
         if self._last_commit is None or self.max_grad_norm is None:
             return None
-        return torch.tensor(self._last_commit.norm(), dtype=torch.float64, device="cpu")
+        norm = self._last_commit.norm(next(self.parameters()).device)
+        return torch.tensor(norm, dtype=torch.float64, device="cpu")
 
     @contextmanager
     def around_unscaling(self, scaler: torch.amp.GradScaler) -> Iterator[None]:

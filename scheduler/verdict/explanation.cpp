@@ -17,8 +17,7 @@ std::string Facts::phrase(const std::string& name, double amount) const {
   static const std::map<std::string, std::string> general{
       {"async", "a store of type `dist_async`"},
       {"wire-dtype", "bfloat16 as the store's wire type"},
-      {"local-steps",
-       "`--local-steps {}` and `--wire-dtype int4`, if the program takes local steps"},
+      {"local-steps", "{} local steps and the wire type int4, if the program can take them"},
       {"transport", "the store's shared memory turned on"},
       {"staleness", "the bound on staleness"},
       {"overlap", ""},

@@ -39,7 +39,7 @@ class Disk:
 
 @pytest.fixture(autouse=True)
 def forget_earlier_scripts(monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr("paceline.torch._scalers._seen.scaler", False)
+    monkeypatch.setattr("paceline.torch._scalers._seen.scaler", None)
     monkeypatch.setattr("paceline.torch._job._jobs", {})
 
 

@@ -1,7 +1,7 @@
 """All that is used of the private names of DistributedDataParallel and of its process group."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import torch
@@ -120,3 +120,17 @@ def divides_by_active_ranks(ddp: DistributedDataParallel) -> bool:
     return bool(
         config.enable and config.is_first_joinable and not ddp._divide_by_initial_world_size
     )
+
+
+def share_broadcasts(
+    send: Callable[[Any, Sequence[torch.Tensor], int], Sequence[torch.Tensor]],
+) -> None:
+    """`send` gets the group, tensors and root of DDP's broadcasts, and returns what it leaves."""
+    c10d: Any = dist
+    original = c10d._broadcast_coalesced
+
+    def broadcast(process_group: Any, tensors: Any, buffer_size: int, src: int = 0) -> None:
+        if left := send(process_group, tensors, src):
+            original(process_group, left, buffer_size, src)
+
+    c10d._broadcast_coalesced = broadcast

@@ -17,6 +17,7 @@ import torch.distributed as dist
 
 from paceline import _native
 from paceline._torch_ranks import Ranks
+from paceline.torch._attach._private import share_broadcasts
 from paceline.torch._host_group import backend_for
 from paceline.torch._packet import Form, Packet, in_groups, is_plain
 from paceline.torch._streams import is_capturing
@@ -163,20 +164,19 @@ def is_wanted(variables: Mapping[str, str]) -> bool:
 
 def install(variables: Mapping[str, str]) -> None:
     """Before the first wrapper is made."""
-    c10d: Any = dist
     if _sealing.variables is not None or not is_wanted(variables):
         return
     _sealing.variables, _sealing.process = variables, os.getpid()
-    in_clear = c10d._broadcast_coalesced
+    share_broadcasts(_broadcast_plain_tensors)
 
-    def broadcast(process_group: Any, tensors: Any, buffer_size: int, src: int = 0) -> None:
-        if (sealed := sealed_for(process_group)) is not None:
-            sealed.broadcast([each for each in tensors if is_plain(each)], src)
-            tensors = [each for each in tensors if not is_plain(each)]
-        if tensors:
-            in_clear(process_group, tensors, buffer_size, src)
 
-    c10d._broadcast_coalesced = broadcast
+def _broadcast_plain_tensors(
+    process_group: Any, tensors: Sequence[torch.Tensor], root: int
+) -> Sequence[torch.Tensor]:
+    if (sealed := sealed_for(process_group)) is None:
+        return tensors
+    sealed.broadcast([each for each in tensors if is_plain(each)], root)
+    return [each for each in tensors if not is_plain(each)]
 
 
 def sealed_for(process_group: Any) -> SealedGroup | None:

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import torch
 from torch.nn import functional
-from transformer import Transformer
 
 import paceline.torch
 from paceline import kvstore
+from transformer import Transformer
 
 FORTUNES = Path("/usr/share/games/fortunes")
 CONTEXT = 32

@@ -1,8 +1,8 @@
 """A real transformer with clipping and AdamW on the servers, beside DDP with `clip_grad_norm_`.
 
 It is a GPT of 15 million weights, of which the tied embedding has 31%, as in GPT-2. Hosts and links
-are those of torch_speed.py. DDP runs with its default buckets and with small ones, and the faster
-counts. Needs root.
+are those of torch_speed.py. The target is against DDP as it comes, since Paceline has no
+tuning flags either. DDP also runs with buckets that suit this model better. Needs root.
 """
 
 import statistics
@@ -15,7 +15,7 @@ from bench.harness.options import positive
 from bench.results.rows import Row, at_least, at_most, times
 from bench.training.torch_speed import TRANSFER_SHARE, train
 
-PEERS = {"ddp:25": "buckets of 25 MiB", "ddp:4": "buckets of 4 MiB"}
+PEERS = {"ddp:25": ("DDP", times(1.1)), "ddp:4": ("DDP with 4 MiB buckets", None)}
 JOB = "clipping_job.py"
 CASE = "GPT, clipping and AdamW on servers"
 
@@ -41,13 +41,12 @@ def measure(programs: Path, options: Namespace) -> Iterator[Row]:
     }
     for mode, median in seconds.items():
         print(f"  {mode:8} {median:6.3f} s a step")
-    best = min(PEERS, key=seconds.__getitem__)
-    ours, theirs = found["servers"], found[best]
-    setup = f"DDP over Gloo, {PEERS[best]}"
-    yield Row(CASE, "s a step", ours["seconds"], "DDP", theirs["seconds"], times(1.1), setup=setup)
-    for mode, whose in ((best, "DDP's"), ("exact", "those of DDP with a float64 norm")):
+    ours = found["servers"]
+    for mode, (peer, target) in PEERS.items():
+        yield Row(CASE, "s a step", ours["seconds"], peer, found[mode]["seconds"], target)
+    for mode, whose in (("ddp:25", "DDP's"), ("exact", "DDP's with a float64 norm")):
         pairs = zip(ours["losses"], found[mode]["losses"], strict=True)
         apart = 1e6 * max(abs(own - other) for own, other in pairs)
-        yield Row(CASE, f"losses' distance from {whose}, in 1e-6", [apart], target=at_most(10))
+        yield Row(f"losses' distance from {whose}", "millionths", [apart], target=at_most(10))
     clipped = statistics.mean(norm > found["max_norm"] for norm in ours["norms"])
-    yield Row(CASE, "% of steps that were clipped", [100 * clipped], target=at_least(50))
+    yield Row("steps that were clipped", "%", [100 * clipped], target=at_least(50))

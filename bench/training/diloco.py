@@ -64,14 +64,16 @@ def step_ms(name: str, figures: Any) -> list[float]:
 
 def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("--periods", type=positive, default=5, help="that are timed (5)")
-    parser.add_argument("--sequences", type=positive, default=1, help="of 32 tokens a batch (1)")
+    parser.add_argument(
+        "--sequences", type=positive, nargs="+", default=[1, 2], help="of 32 tokens a batch (1 2)"
+    )
     parser.add_argument(
         "--fragments", type=int, nargs="+", choices=[1, 2, 3, 6], default=[1, 3], help="torchft's"
     )
 
 
-def measure(programs: Path, options: Namespace) -> Iterator[Row]:
-    arguments = [options.periods, options.sequences]
+def compare(programs: Path, options: Namespace, sequences: int) -> Iterator[Row]:
+    arguments = [options.periods, sequences]
     with make_hosts(WORKERS, MBITS, ROUND_TRIP_MS) as hosts:
         figures = run_paceline(programs, hosts, arguments)
         ours = step_ms("Paceline", figures)
@@ -97,3 +99,8 @@ def measure(programs: Path, options: Namespace) -> Iterator[Row]:
             title, "ms a step", ours, peer, theirs, target, setup=how, average=statistics.mean
         )
     yield Row(case, "float32 transfer over compute", [sent_bits / 1e6 / MBITS / figures["alone"]])
+
+
+def measure(programs: Path, options: Namespace) -> Iterator[Row]:
+    for sequences in options.sequences:
+        yield from compare(programs, options, sequences)

@@ -10,8 +10,9 @@
 namespace paceline {
 namespace {
 
-// A worker that has missed more rounds than this gets the whole values.
-constexpr std::size_t kChangesUnderQuorum = 4;
+// A worker that has missed more rounds than this gets the whole values. Fetching those takes as
+// long as 7.8 changes in int4, so with fewer a joiner on a busy link would never catch up.
+constexpr std::size_t kChangesUnderQuorum = 8;
 
 // Backups get the mean in place of the pushes, if that is smaller. The result is the same.
 void shorten(LogEntry& entry, std::size_t elements) {

@@ -51,8 +51,8 @@ Payload nesterov_step(const wire::OuterChange& change, ShardKey& key, std::uint3
   const auto ahead = static_cast<float>(part * rates.momentum * rates.rate);
   weighted_sum(std::array{Term{momentum.data(), decay}, Term{values.data(), 1}}, momentum);
   // A checkpoint may have left a residual, even if this job's wire type leaves none.
-  const std::array terms{Term{values.data(), static_cast<float>(rates.rate)}, Term{momentum.data(), ahead},
-                         Term{arrays.second_moment, 1}};
+  const std::array terms{Term{values.data(), static_cast<float>(rates.rate)},
+                         Term{momentum.data(), ahead}, Term{arrays.second_moment, 1}};
   weighted_sum(std::span(terms).first(arrays.second_moment != nullptr ? 3 : 2), values);
 
   const auto coding = static_cast<Coding>(rule.coding());

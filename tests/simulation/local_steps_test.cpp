@@ -146,15 +146,16 @@ TEST_CASE("under a quorum nobody waits for a slow or a silent worker, and the sl
 
 TEST_CASE("a worker that has missed rounds catches up with their changes, and stalls nobody") {
   LocalScenario scenario = quorum_scenario(GENERATE(1, 2));
-  const int periods = GENERATE(2, 6);
+  const int periods = GENERATE(2, 6, 9);
+  scenario.steps += 3 * scenario.options.period;
   scenario.pauses = {{1, 300, 300 + periods * 240}};
   const LocalOutcome outcome = simulate(scenario);
   require_one_model(outcome);
   for (const int other : {0, 2, 3}) CHECK(outcome.workers[other].ticks_waited == 0);
   CHECK(outcome.workers[1].late_legs == scenario.sizes.size());
-  CHECK(outcome.most_updates <= 11);
+  CHECK(outcome.most_updates <= 14);
   // After a long pause it gets the whole values once.
-  CHECK(outcome.workers[1].whole_legs == (periods == 6 ? 1 : 0));
+  CHECK(outcome.workers[1].whole_legs == (periods == 9 ? 1 : 0));
 }
 
 TEST_CASE("a minority that has to wait ends its rounds by itself") {

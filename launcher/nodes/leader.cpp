@@ -68,7 +68,9 @@ std::vector<Node> Leader::gather(SignalQueue& signals) {
       if (!rival_) look_for_rival();
     }
     if (link_.broken()) fail("the process in which the nodes meet has ended");
-    while (const auto message = rival_ ? rival_->receive() : std::nullopt) {
+    if (!rival_) continue;
+    rival_->wait({}, Seconds(0));  // which also makes the connection
+    while (const auto message = rival_->receive()) {
       if (message->has_end()) throw_ending(message->end());
     }
   }

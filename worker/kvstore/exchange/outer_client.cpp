@@ -19,7 +19,8 @@ int shard_with(const ChunkLayout& layout, const wire::OuterRequest::Chunk& chunk
 void OuterClient::start(OuterBatch batch, const ChunkLayout& layout) {
   listeners_[batch.schedule] = batch.listener;
   const auto origin = std::make_shared<Origin>(Origin{batch.listener, batch.number});
-  for (auto& [request, frames] : batch.requests) {
+  auto requests = std::move(batch.requests);
+  for (auto& [request, frames] : requests) {
     auto chunks = std::exchange(*request.mutable_chunks(), {});
     const auto terms = std::make_shared<const wire::OuterRequest>(std::move(request));
     if (terms->kind() == wire::OuterRequest::PUSH) origin->unsent += chunks.size();

@@ -64,7 +64,7 @@ void TurnSchedule::step(std::uint64_t samples, Time now) {
 
 TurnSchedule::TripPtr TurnSchedule::begin(Trip::Kind kind, std::span<const std::uint32_t> chunks,
                                           std::uint64_t turn) {
-  const auto trip = std::make_shared<Trip>(Trip{.kind = kind, .turn = turn, .step = done_.steps});
+  auto trip = std::make_shared<Trip>(Trip{.kind = kind, .turn = turn, .step = done_.steps});
   for (const std::uint32_t chunk : chunks) {
     ChunkState& state = chunks_[chunk];
     // A late push may end a round before this worker's turn. Another would be late again.

@@ -107,7 +107,7 @@ TEST_CASE("balanced workers use each sample once, whoever reads ahead, is lost, 
       terms.members_before = terms.members;
       terms.lost.clear();
     };
-    const auto start = [&](const Position position) {
+    const auto start = [&](const Position& position) {
       for (const BalancedWorker& worker : workers) sums.drop(worker.rank);
       workers.clear();
       for (auto left = 2 + random.below(3); left > 0; --left) {
@@ -161,7 +161,7 @@ TEST_CASE("balanced workers use each sample once, whoever reads ahead, is lost, 
         debts_with_joiners += terms.lost.empty() ? 0 : 1;
       }
       regroup();
-      if (random.below(10) == 0) start(workers.front().assigner.position());
+      if (random.below(10) == 0) start(Position(workers.front().assigner.position()));
     }
     REQUIRE(std::ranges::count(uses, 1) == std::ssize(uses));
   }

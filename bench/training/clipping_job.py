@@ -42,8 +42,9 @@ class Block(nn.Module):
         queries, keys, values = heads.permute(2, 0, 3, 1, 4)
         attended = functional.scaled_dot_product_attention(queries, keys, values, is_causal=True)
         states = states + self.from_heads(attended.transpose(1, 2).flatten(2))
-        mixed: torch.Tensor = self.narrow(functional.gelu(self.widen(self.mixer_norm(states))))
-        return states + mixed
+        widened = functional.gelu(self.widen(self.mixer_norm(states)))
+        mixed: torch.Tensor = states + self.narrow(widened)
+        return mixed
 
 
 class Gpt(nn.Module):

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from bench.exchange.fast_links import time_exchange
 from bench.harness.hosts import Hosts, make_hosts
 from bench.harness.options import add_repeats_and_only
 from bench.harness.peers import PeerCluster
@@ -42,8 +43,7 @@ CASES = (Case(4, 1000, True), Case(2, 1000, True, round_trip_ms=4), Case(2, 500,
 
 
 def _paceline_ms(programs: Path, hosts: Hosts) -> float:
-    words = [programs / "paceline", "bench", "exchange", *hosts.launch_flags(), "-n", hosts.count]
-    return float(run(*hosts.on(1), *words, "--steps", STEPS, "--json").json()["step_ms"])
+    return float(time_exchange(programs, hosts, "resnet50", STEPS)["step_ms"])
 
 
 def _gloo_ms(hosts: Hosts) -> float:

@@ -3,7 +3,7 @@
 import json
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,6 +57,11 @@ def launcher(programs: Path, workers: int, hosts: Hosts | None = None) -> Words:
     """`paceline launch`, for this machine or for test hosts."""
     words = [programs / "paceline", "launch", "-n", workers]
     return [*hosts.on(1), *words, *hosts.launch_flags()] if hosts else words
+
+
+def env_flags(variables: Mapping[str, object]) -> Words:
+    """The launcher's options that give its members these variables."""
+    return [word for name, value in variables.items() for word in ("--env", f"{name}:{value}")]
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 
 from bench import ROOT
-from bench.harness.jobs import FASHION_MNIST_FLAGS, launcher, summary_of
+from bench.harness.jobs import FASHION_MNIST_FLAGS, env_flags, launcher, summary_of
 from bench.harness.options import add_only
 from bench.harness.peers import TUNED_MALLOC, peer_python
 from bench.results.rows import Row, Target, points_lost
@@ -39,7 +39,7 @@ PEERS = {"sync": Mode(WORKERS), "one worker": Mode(1)}
 def _text_loss(programs: Path, rate: float, mode: Mode, seed: int) -> float:
     path = f"{programs.parent / 'python'}:{ROOT / 'examples'}"
     variables = {"OMP_NUM_THREADS": "1", "PYTHONPATH": path, **TUNED_MALLOC}
-    flags = [word for name, value in variables.items() for word in ("--env", f"{name}:{value}")]
+    flags = env_flags(variables)
     script = [peer_python("torch"), Path(__file__).with_name("text_job.py")]
     with tempfile.NamedTemporaryFile("r", encoding="utf-8") as result:
         arguments = [result.name, seed, TEXT_STEPS, rate]

@@ -32,6 +32,7 @@ from pathlib import Path
 
 from bench import ROOT
 from bench.harness.hosts import make_hosts
+from bench.harness.jobs import env_flags
 from bench.harness.options import positive
 from bench.harness.peers import peer_program, peer_python, version_of
 from bench.harness.processes import Command, MeasurementError
@@ -49,7 +50,7 @@ def start_paceline(rack: Rack, programs: Path) -> None:
     folder = rack.hosts.folder
     variables = {**VARIABLES, "PYTHONPATH": f"{ROOT}:{programs.parent / 'python'}"}
     words = [programs / "paceline", "launch", "-n", 4, "--min-workers", 3, "--out", folder / "run"]
-    words += [*rack.boot_with_sshd(), *(f"--env={name}={text}" for name, text in variables.items())]
+    words += [*rack.boot_with_sshd(), *env_flags(variables)]
     words += [*peer_program("torch", JOB), "paceline", folder]
     rack.start(1, Command(words), folder / "launcher.log")
 

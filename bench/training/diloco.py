@@ -20,7 +20,7 @@ from typing import Any
 
 from bench import ROOT
 from bench.harness.hosts import Hosts, make_hosts
-from bench.harness.jobs import launcher, run_job
+from bench.harness.jobs import env_flags, launcher, run_job
 from bench.harness.options import positive
 from bench.harness.peers import TUNED_MALLOC, lighthouse, peer_program, version_of
 from bench.harness.processes import Command, MeasurementError, Words, run_together
@@ -34,7 +34,7 @@ VARIABLES = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "eth0", **TUNED_MALLO
 def run_paceline(programs: Path, hosts: Hosts, arguments: Words) -> Any:
     variables = {**VARIABLES, "PYTHONPATH": f"{ROOT}:{programs.parent / 'python'}"}
     flags = ["--local-steps", PERIOD, "--wire-dtype", "int4"]
-    flags += [f"--env={name}={text}" for name, text in variables.items()]
+    flags += env_flags(variables)
     script = [*peer_program("torch", JOB), *arguments, "paceline"]
     with run_job(launcher(programs, WORKERS, hosts), *flags, *script) as job:
         return job.outcome.json()

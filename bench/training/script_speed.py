@@ -19,7 +19,7 @@ from pathlib import Path
 
 from bench.harness.cpu_time import tree_seconds
 from bench.harness.hosts import Hosts, make_hosts
-from bench.harness.jobs import launcher, read_summary
+from bench.harness.jobs import env_flags, launcher, read_summary
 from bench.harness.options import add_only, positive
 from bench.harness.peers import TUNED_MALLOC, peer_python, torchrun
 from bench.harness.processes import Child, Command, MeasurementError, Words, in_background
@@ -83,7 +83,7 @@ class Job:
 def start(programs: Path, hosts: Hosts | None, wanted: Jobs) -> Iterator[dict[str, Job]]:
     python = peer_python("frameworks")
     variables = {"OMP_NUM_THREADS": "1", "PYTHONPATH": programs.parent / "python", **TUNED_MALLOC}
-    exported = [word for name, value in variables.items() for word in ("--env", f"{name}:{value}")]
+    exported = env_flags(variables)
     with tempfile.TemporaryDirectory() as folder:
         runs = {name: Path(folder, str(number)) for number, name in enumerate(wanted)}
         with ExitStack() as stack:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.harness.hosts import Hosts, make_hosts
-from bench.harness.jobs import launcher, summary_of
+from bench.harness.jobs import env_flags, launcher, summary_of
 from bench.harness.options import positive
 from bench.harness.peers import TUNED_MALLOC, peer_python
 from bench.results.rows import Row, times
@@ -27,7 +27,7 @@ TARGETS = {"workers": times(1), "servers": times(1.08)}  # by the place of the u
 def train(programs: Path, hosts: Hosts, job: str, *arguments: object) -> Any:
     """`arguments` are those of the script `job` in this folder, after the result's file."""
     variables = {"OMP_NUM_THREADS": "1", "PYTHONPATH": programs.parent / "python", **TUNED_MALLOC}
-    flags = [word for name, value in variables.items() for word in ("--env", f"{name}:{value}")]
+    flags = env_flags(variables)
     result = hosts.folder / "result.json"
     script = [peer_python("torch"), Path(__file__).with_name(job), result, *arguments]
     summary_of(launcher(programs, hosts.count, hosts), *flags, *script)

@@ -2,10 +2,12 @@
 //
 //   local-probe steps N     N steps with all others, with checkpoints and resumes
 //   local-probe changes N   at its own pace, until its job has had N changes of membership
+//   local-probe loads N     all load weights, and worker 0 dies as it reads its Nth fragment
 //   local-probe MISTAKE N   as the first, but worker 1 makes that mistake
 
 #include <fmt/core.h>
 
+#include <csignal>
 #include <cstdio>
 #include <thread>
 #include <utility>
@@ -23,6 +25,17 @@ void print_now(const std::string& line) {
   fmt::print("{}\n", line);
   std::fflush(stdout);
 }
+
+struct MortalWeights : ToyWeights {
+  using ToyWeights::ToyWeights;
+
+  void read(std::span<const WeightsPiece> pieces) override {
+    if (reads_left > 0 && --reads_left == 0) std::raise(SIGKILL);
+    ToyWeights::read(pieces);
+  }
+
+  int reads_left = 0;  // zero: no limit
+};
 
 struct LocalProbe {
   LocalProbe(KVStore& joined, std::uint64_t period)
@@ -76,18 +89,38 @@ struct LocalProbe {
     store->regroup(0);
   }
 
+  void load(int fatal_read) {
+    const auto loaded_by = [&](int rank) { return ToyWeights(sizes, 100 + rank).values; };
+    store->regroup(0);
+    own.values = loaded_by(store->rank());
+    if (store->rank() == 0) own.reads_left = fatal_read;
+    steps.restart();
+    for (int rank = 0; rank < store->num_workers(); ++rank) {
+      if (own.values == loaded_by(rank))
+        print_now(fmt::format("has the weights of worker {}", rank));
+    }
+    store->regroup(0);
+    store->regroup(0);
+  }
+
   KVStore* store;
   std::vector<std::uint64_t> sizes{300, 9, 70'000, 1, 9000};
-  ToyWeights own;
+  MortalWeights own;
   LocalSteps steps;
 };
 
 int run_local_probe(const std::string& mode, int count) {
   KVStore store = KVStore::create("dist_sync");
   const std::string mistake = store.rank() == 1 ? mode : "";
-  store.describe({.local_steps = {8, "int4", mode == "changes"}});
+  store.describe({.local_steps = {8, "int4", mode == "changes" || mode == "loads"}});
   LocalProbe probe(store, mistake == "disagrees" ? 9 : 8);
-  mode == "changes" ? probe.at_own_pace(count) : probe.in_step(count, mistake);
+  if (mode == "changes") {
+    probe.at_own_pace(count);
+  } else if (mode == "loads") {
+    probe.load(count);
+  } else {
+    probe.in_step(count, mistake);
+  }
   std::uint64_t hash = 0;
   for (const std::vector<float>& tensor : probe.own.values)
     hash = derive_seed(hash, checksum_of(tensor));

@@ -68,5 +68,19 @@ TEST_CASE("local steps go on through a loss and a joiner, and end with one model
   for (const int other : {2, 3}) CHECK(job.workers[other].finish().count(hash) == 1);
 }
 
+TEST_CASE("loaded weights are kept whole if the worker that sends them is lost") {
+  const int fatal_read = GENERATE(0, 1, 3);  // none, before any has left, and halfway
+  HandJob job("-n 3 --min-workers 2", 2);
+  for (int rank = 0; rank < 3; ++rank)
+    job.add(local_probe("loads " + std::to_string(fatal_read)), rank);
+  const Run run = job.finish();
+  CAPTURE(fatal_read, run.output);
+  REQUIRE(run.status == 0);
+  for (const int rank : {1, 2}) {
+    CHECK_THAT(job.workers[rank].finish().output,
+               Says(fatal_read == 0 ? "the weights of worker 0" : "the weights of worker 1"));
+  }
+}
+
 }  // namespace
 }  // namespace paceline::test

@@ -88,22 +88,26 @@ struct LocalSteps::Impl {
     return take_merges(true);
   }
 
-  // Under a quorum: until every worker has come here.
-  void meet() const {
-    if (!calls->has_quorum()) return;
-    const Ticket ticket = store->all_reduce(meeting, calls->meeting_word());
+  // Under a quorum: until every worker has come here or is lost. Returns the first place among
+  // those that came, which is the same on all.
+  int meet() const {
+    if (!calls->has_quorum()) return 0;
+    const std::span<std::int64_t> place = calls->meeting_word();
+    place.front() = store->place();
+    const Ticket ticket = store->all_reduce(meeting, place, {.op = ReduceOp::kMin});
     Activity::Waiter waiter(store->activity());
     while (!waiter.attempt([&] { return ticket.wait_for(Seconds(0.05)); })) {
       calls->urge(Waiting::kNo);
       own->while_waiting();
     }
     ticket.wait();
+    return static_cast<int>(place.front());
   }
 
-  // `begin` makes each fragment's trip. One is coded before the next is read, to save memory.
+  // After a meeting. `begin` makes each fragment's trip. One is coded before the next is read, to
+  // save memory. The own weights stay as they are.
   void close_all(
       const std::function<TurnSchedule::TripPtr(TurnSchedule&, std::size_t)>& begin) const {
-    meet();
     for (std::size_t fragment = 0; fragment < calls->fragments().count(); ++fragment) {
       const auto trip =
           calls->with_schedule([&](TurnSchedule& schedule) { return begin(schedule, fragment); });
@@ -112,7 +116,6 @@ struct LocalSteps::Impl {
       await([&](const TurnSchedule& /*schedule*/) { return trip->coded; }, Waiting::kForAll);
     }
     finish_trips();
-    merge(shared);
   }
 
   void fetch() const {
@@ -169,14 +172,23 @@ void LocalSteps::synchronize() {
   impl_->merge(impl_->take_merges(has_quorum()));
   impl_->take_turns();
   impl_->merge(impl_->finish_trips());
+  impl_->meet();
   impl_->close_all(&TurnSchedule::begin_closing);
+  impl_->merge(impl_->shared);
 }
 
+// The rounds end without a sender that is lost, and some chunks then keep their old values. Only a
+// sender that comes to the next meeting is known to have had all its values applied.
 void LocalSteps::restart() {
   impl_->finish_trips();
-  impl_->close_all([&](TurnSchedule& schedule, std::size_t fragment) {
-    return schedule.begin_restart(fragment, impl_->store->place() == 0);
-  });
+  int first = impl_->meet();
+  for (int sender = -1; sender != first; first = impl_->meet()) {
+    sender = first;
+    impl_->close_all([&](TurnSchedule& schedule, std::size_t fragment) {
+      return schedule.begin_restart(fragment, impl_->store->place() == sender);
+    });
+  }
+  impl_->merge(impl_->shared);
 }
 
 void LocalSteps::await_rounds() {

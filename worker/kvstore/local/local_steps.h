@@ -44,6 +44,7 @@ class LocalSteps {
   void synchronize();
 
   // Collective. The own weights at place 0 become everybody's, and the outer state is cleared.
+  // If that worker is lost before it has sent them all, those of the next place do.
   void restart();
 
   // Waits until this worker's rounds have ended, and merges nothing. KVStore's checkpoint and close

@@ -33,7 +33,7 @@ class OuterCalls final : public OuterListener, public std::enable_shared_from_th
   bool has_quorum() const { return has_quorum_; }
   const Fragments& fragments() const { return fragments_; }
   std::uint32_t first_key() const { return shared_.keys().first; }
-  // For an all-reduce that only makes workers meet. It outlasts a wait that is given up.
+  // For the all-reduce in which workers meet. It outlasts a wait that is given up.
   std::span<std::int64_t> meeting_word() { return {&meeting_word_, 1}; }
 
   // Runs `action` on the schedule, or on the shared weights, with no other thread at them.

@@ -4,9 +4,11 @@
 #include <array>
 #include <functional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "common/base/error.h"
+#include "common/protocol/checkpoint_part.h"
 #include "worker/kvstore/kvstore.h"
 #include "worker/kvstore/local/outer_calls.h"
 
@@ -34,6 +36,51 @@ std::vector<WeightsPiece> unmerged_pieces(const TurnSchedule& schedule) {
   return pieces;
 }
 
+// Reads a state from its start. It reads ahead, since each request costs a round trip to the
+// scheduler, and a model has hundreds of small tensors.
+class SavedStateReader {
+ public:
+  SavedStateReader(KVStore& store, const Resumed& resumed, std::string name)
+      : store_(&store), name_(std::move(name)) {
+    if (const auto state = resumed.states.find(name_); state != resumed.states.end())
+      size_ = state->second;
+  }
+
+  // Throws Error unless the state has so many more.
+  template <typename Element>
+  void require(std::uint64_t count) const {
+    if (count > (size_ - fetched_ + ahead_.size()) / sizeof(Element))
+      fail("the checkpoint's state '{}' is missing or malformed", name_);
+  }
+
+  template <typename Element>
+  void fill(std::span<Element> elements) {
+    require<Element>(elements.size());
+    for (std::span<std::byte> rest = std::as_writable_bytes(elements); !rest.empty();) {
+      if (ahead_.empty()) fetch();
+      const std::size_t count = std::min(rest.size(), ahead_.size());
+      std::ranges::copy(ahead_.first(count), rest.begin());
+      ahead_ = ahead_.subspan(count);
+      rest = rest.subspan(count);
+    }
+  }
+
+ private:
+  void fetch() {
+    buffer_.resize(std::min(size_ - fetched_, kMostStateBytesAsked));
+    store_->read_state(name_, fetched_, buffer_);
+    fetched_ += buffer_.size();
+    ahead_ = buffer_;
+  }
+
+  KVStore* store_;
+  std::string name_;
+  std::uint64_t size_ = 0;  // bytes
+  std::uint64_t fetched_ = 0;
+  std::vector<std::byte> buffer_;
+  std::span<const std::byte> ahead_;  // of the buffer
+};
+
 }  // namespace
 
 void LocalState::write(KVStore& store, OuterCalls& calls, OwnWeights& own) const {
@@ -58,24 +105,17 @@ bool LocalState::read(KVStore& store, OuterCalls& calls, OwnWeights& own) const 
   store.read_state(name + "-0", 0, std::as_writable_bytes(std::span(head)));
   if (head[0] != signature) return false;
 
-  const std::string own_name = fmt::format("{}-{}", name, store.rank());
-  std::uint64_t offset = 0;
-  const auto fill = [&](auto& array) {
-    const std::span<std::byte> bytes = std::as_writable_bytes(std::span(array));
-    store.read_state(own_name, offset, bytes);
-    offset += bytes.size();
-  };
-  fill(head);
-  if (head[1] > resumed->states.at(own_name) / sizeof(std::uint64_t))
-    fail("the checkpoint's state '{}' is malformed", own_name);
+  SavedStateReader reader(store, *resumed, fmt::format("{}-{}", name, store.rank()));
+  reader.fill<std::uint64_t>(head);
+  reader.require<std::uint64_t>(head[1]);
   std::vector<std::uint64_t> place(head[1]);
-  fill(place);
+  reader.fill<std::uint64_t>(place);
   calls.with_schedule([&](TurnSchedule& schedule) { schedule.load(place); });
   for_each_own_piece(calls.fragments(), [&](const WeightsPiece& piece) {
-    fill(piece.values);
+    reader.fill(piece.values);
     own.merge({&piece, 1});
   });
-  for (const WeightsPiece& piece : calls.with_schedule(unmerged_pieces)) fill(piece.values);
+  for (const WeightsPiece& piece : calls.with_schedule(unmerged_pieces)) reader.fill(piece.values);
   return true;
 }
 

@@ -7,6 +7,7 @@
 #include <limits>
 #include <numeric>
 
+#include "common/protocol/checkpoint_part.h"
 #include "tests/support/catch.h"
 #include "tests/support/temp_dir.h"
 #include "tests/support/toy_weights.h"
@@ -21,8 +22,8 @@ const std::vector<std::uint64_t> kToySizes{300, 9, 0, 2 * kChunkElements + 5, 1,
 // A worker that runs alone.
 struct LoneWorker {
   explicit LoneWorker(const LocalOptions& options, const StoreConfig& config = {},
-                      std::uint64_t seed = 1)
-      : store(config), own(kToySizes, seed), steps(store, toy_tensors(kToySizes), own, options) {}
+                      std::uint64_t seed = 1, const std::vector<std::uint64_t>& sizes = kToySizes)
+      : store(config), own(sizes, seed), steps(store, toy_tensors(sizes), own, options) {}
 
   void train(int count) {
     for (int step = 0; step < count; ++step) {
@@ -239,6 +240,32 @@ TEST_CASE("a checkpoint at any step changes no byte, and neither does a resume f
     REQUIRE(resumed.steps.restore());
     CHECK((finish(resumed, 50 - step) == expected));
   }
+}
+
+TEST_CASE("a state of many tensors is restored whole, though it takes several reads") {
+  const std::vector<std::uint64_t> sizes(100, 12'001);
+  const LocalOptions options{.period = 4, .wire_type = Coding::kInt8};
+  const auto finish = [](LoneWorker& worker) {
+    worker.train(2);
+    worker.steps.synchronize();
+    return worker.own.values;
+  };
+  const TempDir first;
+  const TempDir second;
+  ToyValues expected;
+  {
+    LoneWorker saving(options, {.save_model = false, .run_directory = first.path()}, 1, sizes);
+    saving.train(3);
+    saving.steps.save();
+    saving.store.checkpoint(3, "{}");
+    expected = finish(saving);
+  }
+  const StoreConfig config{
+      .save_model = false, .run_directory = second.path(), .checkpoints = {.resume = first.path()}};
+  LoneWorker resumed(options, config, 9, sizes);
+  REQUIRE(resumed.store.resumed().value().states.at("local-steps-0") > kMostStateBytesAsked);
+  REQUIRE(resumed.steps.restore());
+  CHECK((finish(resumed) == expected));
 }
 
 }  // namespace

@@ -1,8 +1,8 @@
 #include "worker/kvstore/staging/pipeline.h"
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
+#include <map>
 #include <set>
 #include <utility>
 
@@ -12,8 +12,6 @@
 
 namespace paceline {
 namespace {
-
-constexpr int kAtOnce = std::numeric_limits<int>::max();
 
 bool waits_for_device(const KeyCall& call) {
   return std::ranges::any_of(call.values, std::identity(), &TensorView::ready) ||
@@ -28,53 +26,17 @@ Pipeline::Pipeline(bool reduces_on_device, const Arena& arena, const KeyTable& k
       sender_(&sender),
       owner_(&owner),
       accounts_(std::move(accounts)),
-      open_steps_([reach = reach_](const WholeStep::State& state) {
-        const std::lock_guard lock(reach->mutex);
-        if (reach->pipeline != nullptr) reach->pipeline->commit_own(&state);
-      }),
       staging_(reduces_on_device, arena, lanes_, residuals_),
       resident_(lanes_),
-      resident_sums_(lanes_) {
-  reach_->pipeline = this;
-}
-
-void Pipeline::Call::form_groups() {
-  std::uint64_t room = 0;
-  for (const KeyCall& key_call : exchanged_keys()) {
-    for (std::uint32_t index = 0; index < count_slices(key_call.key->count); ++index) {
-      const KeySlice slice{&key_call, index};
-      if (slice.extent().count > room) {
-        groups.emplace_back();
-        room = kSliceElements;
-      }
-      room -= slice.extent().count;
-      groups.back().slices.push_back(slice);
-    }
-  }
-  for (std::size_t number = 0; number < groups.size(); ++number) await_group(number);
-  unsent = unanswered = groups.size();
-  branches = groups.size() + (exchanged < key_calls.size() ? 1 : 0);
-}
-
-void Pipeline::Call::await_group(std::size_t number) {
-  Group& group = groups[number];
-  group.sent = false;
-  group.in_flight = group.slices.size();
-  for (const KeySlice& slice : group.slices) {
-    awaited[{slice.call->key->number, slice.index}] = {number, slice.call->request.pushes()};
-  }
-}
+      committer_({this, &mutex_, sender_, &accounts_->activity(), &residuals_, &resident_},
+                 lanes_) {}
 
 void Pipeline::stop() {
-  {
-    const std::lock_guard lock(reach_->mutex);
-    reach_->pipeline = nullptr;
-  }
+  committer_.detach_tickets();
   thread_.stop();
   {
-    // Steps and their calls keep each other.
     const std::lock_guard lock(mutex_);
-    for (const auto& [state, step] : steps_) step->calls.clear();
+    committer_.drop_calls();
   }
   lanes_.drain();
 }
@@ -137,17 +99,11 @@ Ticket Pipeline::submit(std::vector<KeyCall> key_calls, const std::optional<Whol
   };
   std::unique_lock lock(mutex_);
   await(lock, [&] { return std::ranges::all_of(call->key_calls, has_room); });
-  const OpenSteps::Admission admission = open_steps_.admit(call->key_calls, step);
-  if (admission.ended) close_step(*admission.ended, {});
-  if (admission.joins) {
-    call->step = step_of(admission.step.value());
-    call->step->calls.push_back(call);
-    call->step->unheld += call->branches;
-  }
+  std::optional<WholeStep> needed = committer_.admit(call, step);
   Ticket ticket(
       call->promise.get_future().share(), call->times,
       call->exchanged == 0 ? call->queued.emplace().get_future().share() : Ticket::Queued(),
-      admission.step);
+      std::move(needed));
   for (const KeyCall& key_call : call->key_calls) {
     auto& queue = queues_[key_call.key->number];
     if (!queue.empty()) ++call->blocked;
@@ -172,7 +128,7 @@ void Pipeline::begin(const CallPtr& call) {
     after(staging_.hold(call->exchanged_keys()), call->priority, [this, call] { gather(call); });
   }
   if (call->resident_keys().empty()) return;
-  if (call->step) return hold_resident(call);
+  if (call->step) return committer_.hold_resident(call);
   update_resident(call);
 }
 
@@ -192,10 +148,7 @@ void Pipeline::end_resident(const CallPtr& call) {
 
 void Pipeline::gather(const CallPtr& call) {
   const BusyStreams waiting = staging_.begin(call->exchanged_keys());
-  for (KeyCall& key_call : call->step ? call->exchanged_keys() : std::span<KeyCall>()) {
-    key_call.buffers.squares = call->step->squares.add(key_call.request, key_call.key->count);
-    if (key_call.buffers.residual != nullptr) residuals_.save(*key_call.key);
-  }
+  if (call->step) committer_.prepare_exchange(*call);
   for (Group& group : call->groups) {
     BusyStreams busy = waiting;
     staging_.begin_gather(group.slices, busy);
@@ -207,10 +160,7 @@ void Pipeline::send(const CallPtr& call, Group& group) {
   std::vector<Transfer> transfers;
   transfers.reserve(group.slices.size());
   for (const KeySlice& slice : group.slices) transfers.push_back(staging_.end_gather(slice));
-  if (call->step) {
-    group.held = std::exchange(transfers, {});
-    for (const Transfer& push : group.held) transfers.push_back(first_round(push));
-  }
+  if (call->step) transfers = StepCommitter::hold(group, std::move(transfers));
   if (--call->unsent == 0) call->times->sent();
   {
     const std::lock_guard lock(mutex_);
@@ -226,13 +176,13 @@ void Pipeline::on_finished(std::vector<SliceId> slices) {
   accounts_->activity().note_move();
   for (const SliceId slice : slices) {
     const CallPtr call = queues_.at(slice.key).front();
-    const Place place = call->awaited.at(slice);
+    const Call::Place place = call->awaited.at(slice);
     call->awaited.erase(slice);
     if (place.pushes) answered_pushes_ += derive_seed(slice.key, slice.index);
     Group& group = call->groups[place.group];
     if (--group.in_flight > 0) continue;
     if (call->step) {
-      note_held(call->step);
+      committer_.note_held(call->step);
       continue;
     }
     if (--call->unanswered == 0) call->times->answered();
@@ -266,103 +216,21 @@ void Pipeline::end_branch(const CallPtr& call) {
   changed_.notify_all();
 }
 
-const Pipeline::StepPtr& Pipeline::step_of(const WholeStep& handle) {
-  StepPtr& step = steps_[&handle.state()];
-  if (!step) step = std::make_shared<Step>(Step{handle});
-  return step;
-}
-
-Pipeline::Step& Pipeline::close_step(const WholeStep& handle, const CommitOptions& options) {
-  const StepPtr& step = step_of(handle);
-  open_steps_.close(step->handle);
-  step->handle.state().committed = true;
-  step->commit = options;
-  if (step->is_ready()) post(kAtOnce, [this, step] { decide(step); });
-  return *step;
-}
-
 Ticket Pipeline::commit(const WholeStep& step, const CommitOptions& options) {
-  if (options.max_norm && !(*options.max_norm > 0)) {
-    fail<UsageError>("the limit on a gradient's norm must be above 0, not {}", *options.max_norm);
-  }
-  if (!std::isfinite(options.unscale) || options.unscale <= 0) {
-    fail<UsageError>("gradients cannot be unscaled by a factor of {}", options.unscale);
-  }
+  validate(options);
   const std::lock_guard lock(mutex_);
   if (failure_) std::rethrow_exception(failure_);
-  open_steps_.claim(step);
-  Step& closed = close_step(step, options);
-  return Ticket(closed.skipped.get_future().share(),
-                closed.calls.empty() ? nullptr : closed.calls.back()->times);
+  return committer_.commit(step, options);
 }
 
-void Pipeline::commit_own(const WholeStep::State* expected) {
+void Pipeline::commit_own_step() {
   const std::lock_guard lock(mutex_);
-  const std::optional<WholeStep> own = open_steps_.own();
-  if (own && (expected == nullptr || expected == &own->state())) close_step(*own, {});
+  committer_.commit_own();
 }
 
 void Pipeline::discard_open_steps() {
   const std::lock_guard lock(mutex_);
-  for (const WholeStep& step : std::vector(open_steps_.named()))
-    close_step(step, {.discards = true});
-}
-
-void Pipeline::hold_resident(const CallPtr& call) {
-  for (KeyCall& key_call : call->resident_keys()) {
-    KeyRequest& request = key_call.request;
-    request.step = request.step.value_or(resident_.pushes(*key_call.key));
-    key_call.buffers.squares = call->step->squares.add(request, key_call.key->count);
-  }
-  after(resident_sums_.begin(call->resident_keys()), call->priority, [this, call] {
-    resident_sums_.end(call->resident_keys());
-    const std::lock_guard lock(mutex_);
-    note_held(call->step);
-  });
-}
-
-void Pipeline::note_held(const StepPtr& step) {
-  --step->unheld;
-  if (step->is_ready()) post(kAtOnce, [this, step] { decide(step); });
-}
-
-void Pipeline::decide(const StepPtr& step) {
-  const StepFate fate = step->squares.decide(step->commit.value());
-  const std::lock_guard lock(mutex_);
-  WholeStep::State& state = step->handle.state();
-  steps_.erase(&state);
-  for (const CallPtr& call : std::exchange(step->calls, {})) {
-    call->step.reset();
-    call->skipped = fate.skipped;
-    for (std::size_t number = 0; number < call->groups.size(); ++number) call->await_group(number);
-    post(call->priority, [this, call, fate] { release(call, fate); });
-  }
-  state.norm = fate.norm;
-  state.decided = true;
-  step->skipped.set_value(fate.skipped);
-  accounts_->activity().note_move();
-}
-
-void Pipeline::release(const CallPtr& call, const StepFate& fate) {
-  for (const KeyCall& key_call : call->exchanged_keys()) {
-    if (fate.skipped && key_call.buffers.residual != nullptr) residuals_.roll_back(*key_call.key);
-  }
-  std::vector<Transfer> transfers;
-  for (Group& group : call->groups) {
-    for (const Transfer& push : group.held) transfers.push_back(second_round(push, fate));
-    group.held.clear();
-    const std::lock_guard lock(mutex_);
-    group.sent = true;
-  }
-  if (!transfers.empty()) sender_->start(std::move(transfers));
-  if (call->resident_keys().empty()) return;
-  for (KeyCall& key_call : call->resident_keys()) {
-    KeyRequest& request = key_call.request;
-    request.phase = fate.skipped ? Phase::kDiscard : Phase::kApply;
-    request.factor = fate.factor_for(request.optimizer);
-    if (fate.skipped) request.weight = 0;
-  }
-  update_resident(call);
+  committer_.discard_open_named_steps();
 }
 
 void Pipeline::cancel(std::exception_ptr failure) {
@@ -379,12 +247,7 @@ void Pipeline::cancel(std::exception_ptr failure) {
       call->promise.set_exception(failure);
     }
     queues_.clear();
-    for (const auto& [state, step] : std::exchange(steps_, {})) {
-      open_steps_.close(step->handle);
-      step->handle.state().committed = true;
-      step->calls.clear();
-      step->skipped.set_exception(failure);
-    }
+    committer_.cancel(failure);
     changed_.notify_all();
   });
 }
@@ -392,7 +255,7 @@ void Pipeline::cancel(std::exception_ptr failure) {
 void Pipeline::wait_all() {
   commit_own_step();
   std::unique_lock lock(mutex_);
-  if (!cancelled_ && !open_steps_.named().empty()) {
+  if (!cancelled_ && committer_.has_open_named_steps()) {
     fail(
         "cannot wait for all pushes, since some are in a step that is not committed yet.\n  Commit "
         "that step first.");

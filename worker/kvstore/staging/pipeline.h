@@ -6,8 +6,6 @@
 #include <deque>
 #include <exception>
 #include <functional>
-#include <future>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -16,13 +14,11 @@
 
 #include "common/base/task_thread.h"
 #include "worker/kvstore/accounts.h"
-#include "worker/kvstore/exchange/step_squares.h"
 #include "worker/kvstore/staging/key_table.h"
-#include "worker/kvstore/staging/open_steps.h"
 #include "worker/kvstore/staging/resident_keys.h"
-#include "worker/kvstore/staging/resident_sums.h"
 #include "worker/kvstore/staging/residuals.h"
 #include "worker/kvstore/staging/staging.h"
+#include "worker/kvstore/staging/step_committer.h"
 #include "worker/kvstore/ticket.h"
 
 namespace paceline {
@@ -38,14 +34,11 @@ namespace paceline {
 //   scatter        queues the copies to the outputs
 //   end_branch     once the devices have done that. The call's last branch completes the Ticket
 //
-// A push in a whole step first goes from `begin` to `on_finished` only to have its sum held. Then:
-//
-//   decide         once the step is committed and all its sums are held: finds its fate
-//   release        sends that for one call, which goes on from `on_finished` as above
+// A push in a whole step makes that trip twice, and the StepCommitter has it in between.
 //
 // From `send` on, groups of slices do not wait for each other. The other stages run on the
 // pipeline's own thread, which serves other calls while one waits. Any thread may call.
-class Pipeline final : public TransferListener {
+class Pipeline final : public TransferListener, private StepCommitter::Stages {
  public:
   class Owner {
    public:
@@ -68,7 +61,7 @@ class Pipeline final : public TransferListener {
   // As in KVStore.
   Ticket commit(const WholeStep& step, const CommitOptions& options);
   // The step of the pushes that skip overflow and name none.
-  void commit_own_step() { commit_own(nullptr); }
+  void commit_own_step();
   // Those that the program has named, and left open.
   void discard_open_steps();
 
@@ -108,83 +101,21 @@ class Pipeline final : public TransferListener {
   void stop();
 
  private:
-  // Slices that are gathered and scattered together: as many as one full slice has elements.
-  struct Group {
-    std::vector<KeySlice> slices;
-    std::size_t in_flight = 0;
-    bool sent = false;
-    std::vector<Transfer> held;  // in a whole step: the pushes, until their second round
-  };
-  struct Place {
-    std::size_t group = 0;
-    bool pushes = false;
-  };
-  struct Step;
-  struct Call {
-    std::vector<KeyCall> key_calls;  // those for the exchange first
-    std::size_t exchanged = 0;
-    std::vector<Group> groups;
-    std::map<SliceId, Place> awaited;  // slices without a reply
-    int priority = 0;
-    std::size_t blocked = 0;     // keys with an earlier call
-    std::size_t unsent = 0;      // groups
-    std::size_t unanswered = 0;  // groups
-    std::size_t branches = 0;    // unfinished: the groups, and the resident keys as one
-    std::shared_ptr<Step> step;  // until that is decided
-    bool skipped = false;
-    bool finished = false;
-    std::shared_ptr<CallTimes> times;
-    std::promise<bool> promise;
-    // Only if nothing is exchanged, and until it is fulfilled.
-    std::optional<std::promise<std::weak_ptr<const DeviceEvents>>> queued;
-    std::shared_ptr<const DeviceEvents> events;
-
-    std::span<KeyCall> exchanged_keys() { return std::span(key_calls).first(exchanged); }
-    std::span<KeyCall> resident_keys() { return std::span(key_calls).subspan(exchanged); }
-    void form_groups();
-    void await_group(std::size_t number);
-  };
-  using CallPtr = std::shared_ptr<Call>;
-  struct Step {
-    WholeStep handle;
-    std::vector<CallPtr> calls;
-    std::size_t unheld = 0;  // branches
-    std::optional<CommitOptions> commit;
-    StepSquares squares;  // only for the pipeline's thread
-    std::promise<bool> skipped;
-
-    bool is_ready() const { return commit && unheld == 0; }
-  };
-  using StepPtr = std::shared_ptr<Step>;
-  // How a ticket reaches the pipeline, which it may outlive.
-  struct Reach {
-    std::mutex mutex;
-    Pipeline* pipeline = nullptr;
-  };
+  using Call = PipelineCall;
+  using CallPtr = PipelineCallPtr;
+  using Group = Call::Group;
 
   void schedule(const CallPtr& call);
   void begin(const CallPtr& call);
-  void update_resident(const CallPtr& call);
+  void update_resident(const CallPtr& call) override;
   void end_resident(const CallPtr& call);
   void gather(const CallPtr& call);
   void send(const CallPtr& call, Group& group);
   void scatter(const CallPtr& call, const Group& group);
   void end_branch(const CallPtr& call);
 
-  void hold_resident(const CallPtr& call);
-  void decide(const StepPtr& step);
-  void release(const CallPtr& call, const StepFate& fate);
-  // Unless the store's own step is by now another than `expected`.
-  void commit_own(const WholeStep::State* expected);
-  // These three are called under the lock.
-  const StepPtr& step_of(const WholeStep& handle);
-  Step& close_step(const WholeStep& handle, const CommitOptions& options);
-  void note_held(const StepPtr& step);
-
-  // Runs `stage` on the pipeline's thread, unless the calls have been cancelled.
-  void post(int priority, std::function<void()> stage);
-  // The same once `streams` have caught up, and at once if there are none.
-  void after(const BusyStreams& streams, int priority, std::function<void()> stage);
+  void post(int priority, std::function<void()> stage) override;
+  void after(const BusyStreams& streams, int priority, std::function<void()> stage) override;
   // Until `ready` holds or the job has failed, which it then throws.
   void await(std::unique_lock<std::mutex>& lock, const std::function<bool()>& ready);
 
@@ -195,9 +126,6 @@ class Pipeline final : public TransferListener {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::unordered_map<std::uint32_t, std::deque<CallPtr>> queues_;  // by key; none is empty
-  std::shared_ptr<Reach> reach_ = std::make_shared<Reach>();
-  OpenSteps open_steps_;
-  std::map<const WholeStep::State*, StepPtr> steps_;  // until they are decided
   std::function<void()> on_idle_;
   bool cancelled_ = false;
   std::exception_ptr failure_;         // set once the devices are idle
@@ -207,7 +135,7 @@ class Pipeline final : public TransferListener {
   Residuals residuals_;
   Staging staging_;
   ResidentKeys resident_;
-  ResidentSums resident_sums_;
+  StepCommitter committer_;
   TaskThread thread_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <csignal>
 #include <fstream>
 #include <set>
 
@@ -13,8 +14,25 @@
 namespace paceline::test {
 namespace {
 
+constexpr const char* kNewShares = "Shares from step";
+
+// Kills a server once the shares have changed, unless the job is over by then.
+Finished finish_without_server(Process& job) {
+  while (job.output().find(kNewShares) == std::string::npos) {
+    if (const std::optional<Finished> finished = job.poll()) return *finished;
+  }
+  const auto members = job.members();
+  if (members.contains("server 1")) ::kill(members.at("server 1"), SIGKILL);
+  return job.finish();
+}
+
+bool changes_after_failover(const Run& run) {
+  return run.output.find(kNewShares, run.output.find(" is now on ")) != std::string::npos;
+}
+
 TEST_CASE("shares that differ and change give the same weights, and use each sample once",
           "[slow]") {
+  const bool loses_server = GENERATE(false, true);
   // Each epoch ends with a short batch.
   constexpr int kSamples = 1003;
   constexpr int kEpochs = 4;
@@ -28,12 +46,18 @@ TEST_CASE("shares that differ and change give the same weights, and use each sam
     std::filesystem::remove(log);
     Words command = words(flags + "--balance 1 --data-train", {data, "--log-samples", log});
     command.insert(command.begin(), PACELINE_BALANCE_PROBE);
-    return runs.launch(fmt::format("-n 3 -s 2 --env PROBE_DELAY={}", delay), command);
+    Process job(runs.launch_command(
+        fmt::format("-n 3 -s 2 --replicas {:d} --env PROBE_DELAY={}", loses_server, delay),
+        command));
+    return runs.collect(loses_server ? finish_without_server(job) : job.finish());
   };
-  const auto has_changed = [](const Run& run) { return run.count("Shares from step") >= 3; };
+  const auto has_changed = [&](const Run& run) {
+    return run.count(kNewShares) >= 3 && changes_after_failover(run) == loses_server;
+  };
   const Run run = with_enough_time(0.002, balanced, has_changed).first;
-  CAPTURE(run.output);
+  CAPTURE(loses_server, run.output);
   REQUIRE(run.status == 0);
+  CHECK(changes_after_failover(run) == loses_server);
   CHECK(run.number("/shares/changes") >= 3);
   CHECK(run.number("/steps") == equal.number("/steps"));
   CHECK(relative_error(run.weights(), equal.weights()) <= 1e-5);

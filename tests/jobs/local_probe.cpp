@@ -100,7 +100,6 @@ struct LocalProbe {
         print_now(fmt::format("has the weights of worker {}", rank));
     }
     store->regroup(0);
-    store->regroup(0);
   }
 
   KVStore* store;

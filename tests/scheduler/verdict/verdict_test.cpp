@@ -4,6 +4,7 @@
 #include "common/base/random.h"
 #include "scheduler/verdict/explanation.h"
 #include "tests/scheduler/verdict/imagined_job.h"
+#include "tests/scheduler/verdict/verdict_queries.h"
 #include "tests/support/catch.h"
 
 namespace paceline::test {
@@ -12,17 +13,6 @@ namespace {
 using verdict::Bottleneck;
 using verdict::Finding;
 using verdict::Verdict;
-
-std::string text_of(const Verdict& verdict) {
-  std::string text;
-  for (const std::string& line : verdict.lines("Verdict")) text += line + "\n";
-  return text;
-}
-
-double expected_of(const Finding& finding, const std::string& change) {
-  const auto remedy = std::ranges::find(finding.remedies, change, &verdict::Remedy::change);
-  return remedy == finding.remedies.end() ? 0 : remedy->expected_rate;
-}
 
 double between(Random& random, double low, double high) {
   return low + (high - low) * static_cast<double>(random.below(1000)) / 1000;
@@ -139,153 +129,6 @@ TEST_CASE("a large cause that hides behind another is named too") {
   CHECK(expected_of(verdict.findings[1], "wire-dtype") == Approx(200 / 0.12).epsilon(0.01));
 }
 
-TEST_CASE("one server behind a full link is the network and more servers are advised") {
-  ImaginedJob job(4, 1, GENERATE(false, true));
-  for (auto& worker : job.workers) worker.link_rate = 3e8;
-  const Verdict verdict = job.judge();
-  CHECK(verdict.bottleneck() == Bottleneck::kNetwork);
-  CHECK(verdict.findings[0].hosts == std::vector<std::string>{"gpu-0"});
-  CHECK_THAT(text_of(verdict), Says("Add servers") && Says("-s 4") && Says("one costs 50%"));
-  CHECK(expected_of(verdict.findings[0], "servers") == Approx(2 * job.rate()).epsilon(0.01));
-}
-
-ImaginedJob on_slow_links(bool async = false) {
-  ImaginedJob job(4, 4, async);
-  for (auto& worker : job.workers) worker.link_rate = 6e6;
-  return job;
-}
-
-TEST_CASE("on a link far too slow for sync the first advice is local steps that fit") {
-  ImaginedJob job = on_slow_links(GENERATE(false, true));
-  const Verdict verdict = job.judge();
-  const verdict::Remedy& remedy = verdict.findings.at(0).remedies.at(0);
-  CHECK_THAT(remedy.text, Says("`--local-steps 30 --wire-dtype int4`"));
-  ImaginedJob advised = on_slow_links();
-  advised.take_local_steps(remedy.amount, Coding::kInt4);
-  CHECK(remedy.expected_rate == Approx(advised.rate()).epsilon(0.01));
-  CHECK(advised.judge().bottleneck() == Bottleneck::kCompute);
-
-  ImaginedJob near(4, 4);
-  for (auto& worker : near.workers) worker.link_rate = 2e8;
-  CHECK_THAT(text_of(near.judge()), Says("bfloat16") && !Says("local-steps"));
-}
-
-TEST_CASE("a job with too few or too wide local steps is told of better ones") {
-  const auto [period, wire_type] =
-      GENERATE(table<double, Coding>({{4, Coding::kInt4}, {30, Coding::kFloat32}}));
-  ImaginedJob job = on_slow_links(GENERATE(false, true));
-  job.take_local_steps(period, wire_type);
-  const Verdict verdict = job.judge();
-  CAPTURE(text_of(verdict));
-  CHECK(verdict.bottleneck() == Bottleneck::kNetwork);
-  CHECK_THAT(text_of(verdict), Says("at 48.0 Mbit/s") && !Says("bfloat16"));
-  const verdict::Remedy& remedy = verdict.findings.at(0).remedies.at(0);
-  CHECK(remedy.amount == 30);
-  CHECK(remedy.expected_rate == Approx(4000).epsilon(0.01));
-}
-
-TEST_CASE("a slow worker among local steps is answered with --min-workers and not async mode") {
-  ImaginedJob job(3, 3);
-  job.take_local_steps(30, Coding::kInt4);
-  job.workers[1].compute *= 2;
-  const Verdict verdict = job.judge();
-  CHECK_THAT(text_of(verdict), !Says("dist_async"));
-  CHECK(expected_of(verdict.findings.at(0), "min-workers") == Approx(2500).epsilon(0.01));
-}
-
-TEST_CASE("a wait that no meter explains is not laid on a server that has little to do") {
-  ImaginedJob job(2, 2);
-  for (auto& worker : job.workers) worker.link_rate = 1e8;
-  job.link_metered = 0.2;
-  job.run(12);
-  const verdict::Breakdown breakdown = break_down(job.accounts.run(), job.outline);
-  CHECK(breakdown.workers[0].parts[Bottleneck::kServer] == Approx(job.servers[0].busy));
-  CHECK(job.judge().findings.size() == 1);
-  CHECK_THAT(text_of(job.judge()), Says("may be latency"));
-}
-
-TEST_CASE("on one host more servers are advised only if they are busy") {
-  ImaginedJob job(2, 2);
-  job.outline.workers[1] = job.outline.servers[1] = job.outline.workers[0];
-  for (auto& worker : job.workers) worker.link_rate = 1e8;
-  job.link_metered = 0;
-  CHECK_THAT(text_of(job.judge()), Says("twice the size") && !Says("`-s "));
-  job.servers[0] = {2, 2};
-  job.run(100);
-  CHECK_THAT(text_of(job.judge()), Says("a busy server") && Says("`-s "));
-}
-
-TEST_CASE("short waits of the slowest worker do not hold back the forecast without it") {
-  const auto [input, exchange] = GENERATE(table<double, double>({{0, 0.002}, {1e-6, 0}}));
-  const ImaginedJob job(2, 1);
-  verdict::Breakdown breakdown{.servers = {{.busy = 0.002}}, .step = 0.1 + input + exchange};
-  breakdown.rate = 2 / breakdown.step;
-  for (const int rank : {0, 1}) {
-    verdict::WorkerLoad worker{.rank = rank, .batch = 1, .step = breakdown.step};
-    worker.parts[Bottleneck::kCompute] = rank == 0 ? 0.05 : 0.1;
-    worker.parts[Bottleneck::kStraggler] = rank == 0 ? 0.05 : 0;
-    worker.parts[Bottleneck::kDecode] = input;
-    worker.parts[Bottleneck::kServer] = exchange;
-    breakdown.workers.push_back(worker);
-  }
-  CHECK(expected_of(judge(breakdown, job.outline).value().findings[0], "replace") ==
-        Approx(2 / (0.05 + exchange)).epsilon(0.02));
-}
-
-// Of workers that take so many seconds for 100 samples.
-ImaginedJob with_shares(const std::vector<double>& paces,
-                        const std::vector<std::uint64_t>& shares) {
-  ImaginedJob job(static_cast<int>(paces.size()), 1);
-  for (std::size_t rank = 0; rank < paces.size(); ++rank) {
-    job.workers[rank].batch = shares[rank];
-    job.workers[rank].compute = paces[rank] * static_cast<double>(shares[rank]) / 100;
-  }
-  return job;
-}
-
-TEST_CASE("a straggler's job is told what balanced shares would give, if it can have them") {
-  const std::vector paces{0.1, 0.1, 0.3, 0.1};
-  ImaginedJob job = with_shares(paces, {100, 100, 100, 100});
-  ImaginedJob balanced = with_shares(paces, {120, 120, 40, 120});
-  SECTION("with equal shares") {
-    const Verdict verdict = job.judge();
-    CHECK_THAT(verdict.findings.at(0).remedies.at(0).text, Says("With `--balance 1`"));
-    CHECK(expected_of(verdict.findings[0], "balance") == Approx(balanced.rate()).epsilon(0.02));
-  }
-  SECTION("a program that cannot balance") {
-    job.outline.phrases.erase("balance");
-    CHECK(expected_of(job.judge().findings.at(0), "balance") == 0);
-  }
-  SECTION("once balanced") {
-    balanced.outline.balanced = true;
-    const Verdict verdict = balanced.judge();
-    CHECK(verdict.bottleneck() == Bottleneck::kCompute);
-    CHECK(verdict.notes.empty());
-  }
-  SECTION("with too little memory") {
-    ImaginedJob capped = with_shares(paces, {105, 105, 85, 105});
-    capped.outline.balanced = true;
-    capped.outline.capped = {0, 1, 3};
-    const Verdict verdict = capped.judge();
-    CHECK_THAT(text_of(verdict), Says("can take no more") && !Says("--balance") &&
-                                     Says("With room for 120 samples on workers 0 (gpu-0), 1"));
-    const Finding& finding = verdict.findings.at(0);
-    CHECK(finding.workers == std::vector{2});
-    CHECK(expected_of(finding, "room") == Approx(balanced.rate()).epsilon(0.02));
-    CHECK(expected_of(finding, "replace") == Approx(4000).epsilon(0.02));
-  }
-}
-
-TEST_CASE("one fast worker among slow ones is noticed") {
-  const std::vector paces{0.3, 0.1, 0.3, 0.3};
-  CHECK_THAT(text_of(with_shares(paces, {100, 100, 100, 100}).judge()),
-             Says("Worker 1 (gpu-1) waits 67%") && Says("2,000 samples/s with `--balance 1`"));
-  ImaginedJob capped = with_shares(paces, {90, 130, 90, 90});
-  capped.outline.balanced = true;
-  capped.outline.capped = {1};
-  CHECK_THAT(text_of(capped.judge()), Says("with room for 200 samples on worker 1"));
-}
-
 TEST_CASE("no cache is advised that the data would not fit") {
   ImaginedJob job(2, 2);
   for (auto& worker : job.workers) worker.decode = 0.3;
@@ -353,20 +196,6 @@ TEST_CASE("the wait for a silent worker to be given up is no cause") {
   ++job.step;
   job.run(50);
   CHECK(job.judge().bottleneck() == Bottleneck::kCompute);
-}
-
-TEST_CASE("a collective makes a straggler only of a worker that the others wait for in it") {
-  const bool late = GENERATE(false, true);
-  ImaginedJob job(2, 2);
-  for (; job.step < 50; ++job.step) {
-    for (int rank = 0; rank < 2; ++rank) {
-      wire::Account account = job.worker_account(rank);
-      account.mutable_steps(0)->set_seconds(0.5F);
-      account.mutable_steps(0)->set_peers(late && rank == 1 ? 0.01F : 0.4F);
-      job.accounts.add_worker(rank, account);
-    }
-  }
-  CHECK(job.judge().bottleneck() == (late ? Bottleneck::kStraggler : Bottleneck::kCompute));
 }
 
 TEST_CASE("packing shortens decoding but not other work on the same cores") {
@@ -502,19 +331,6 @@ TEST_CASE("figures have three digits") {
   CHECK(verdict::format_figure(1'234'567) == "1,230,000");
   CHECK(verdict::format_figure(999.7) == "1,000");
   CHECK(verdict::format_figure(4.254) == "4.25");
-}
-
-TEST_CASE("encryption is named where it takes much of a host") {
-  ImaginedJob job(3, 3);
-  job.workers[0].encryption = 0.001;
-  const double cost = job.workers[1].encryption = GENERATE(0.002, 0.06);
-  std::string text;
-  for (const std::string& note : job.judge().notes) text += note;
-  if (cost < 0.01) {
-    CHECK_THAT(text, !Says("Encryption"));
-  } else {
-    CHECK_THAT(text, Says("on gpu-1, which is 30% of its 2 cores") && Says("--no-encrypt"));
-  }
 }
 
 }  // namespace

@@ -62,7 +62,7 @@ int scheduler_main(int argc, char** argv) {
   flags.number("--start-timeout", start_timeout, {0.1, 1e6},
                "seconds that members have to join (--timeout if given, else 300)");
   flags.number("--step-timeout", step_timeout, {0, 1e9},
-               "seconds that a worker may hold up the job (0: no limit)");
+               "seconds that a worker may hold up the job (1800; 0: no limit)");
   flags.toggle("--print-placement", recorder.print_placement, "list each key's bytes by server");
   flags.secret(secret);
   flags.encryption(job.encrypted);

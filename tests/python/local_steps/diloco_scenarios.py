@@ -2,10 +2,11 @@
 
 import copy
 
+import pytest
 import torch
 from torch import nn
 
-from paceline import kvstore
+from paceline import UsageError, kvstore
 from paceline.torch import DistributedOptimizer, LocalSteps
 
 PERIOD, STEPS = 3, 9
@@ -167,9 +168,23 @@ def loaded_weights_are_not_taken_for_progress():
             optimizer.synchronize()
         model.load_state_dict(other.state_dict())
         optimizer.param_groups[0]["lr"] = 0
+        if steps and not settles:
+            with pytest.raises(UsageError, match=r"load_state_dict.*\n.*optimizer.synchronize"):
+                train(model, optimizer, 1)
+            optimizer.synchronize()
         train(model, optimizer, 2 * PERIOD)
         assert torch.equal(model.first.weight, other.first.weight), (steps, settles)
     optimizer.close()
+
+
+def one_worker_may_load_before_all_settle():
+    model, other = new_model(), new_model(7)
+    optimizer = DistributedOptimizer(sgd(model), model, local_steps=CHOICE)
+    train(model, optimizer, PERIOD + 1)
+    if store.rank == 0:
+        model.load_state_dict({"first.bias": other.first.bias}, strict=False)
+    optimizer.close()
+    assert torch.equal(model.first.bias, other.first.bias)
 
 
 def swapped_weights_are_kept_as_they_are():
@@ -240,6 +255,7 @@ require_diloco(sgd, scaled)
 require_diloco(sgd, with_closure, weights=(1, 2))
 parameters_thaw_and_freeze()
 loaded_weights_are_not_taken_for_progress()
+one_worker_may_load_before_all_settle()
 swapped_weights_are_kept_as_they_are()
 a_decay_by_hand_is_progress()
 narrow_weights_follow_wide_ones()

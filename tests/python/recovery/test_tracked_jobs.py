@@ -256,6 +256,7 @@ def test_local_steps_resume_to_the_same_bytes_or_with_other_workers(launch) -> N
     assert whole.job.summary["val_accuracy"] > 0.6
 
     flags = *LOCAL_STEPS, "--checkpoint-steps", 3, "--keep-checkpoints", 99
+    recipe["first_loads"] = "tries"  # which changes no byte either
     stopped = Run(launch, *flags, check=False, events=[[0, 1, 5, "SIGUSR1"]], **recipe)
     assert stopped.job.status == 128 + signal.SIGUSR1, stopped.job.output
     (checkpoint,) = (each for each in stopped.checkpoints if int(each.name[5:]) == 15)
@@ -267,6 +268,12 @@ def test_local_steps_resume_to_the_same_bytes_or_with_other_workers(launch) -> N
     before = [each for each in whole.batches if each["batches"] < 15]
     assert all(uses(before + alone.batches, epoch) == Counter(range(84)) for epoch in (1, 2))
     assert alone.job.summary["val_accuracy"] > 0.6
+
+
+def test_local_steps_refuse_a_step_from_weights_that_one_worker_has_loaded(launch) -> None:
+    job = Run(launch, *LOCAL_STEPS, check=False, first_loads="keeps").job
+    assert job.status != 0 and "load_state_dict() has changed this worker's" in job.output
+    assert "deadlock" not in job.output
 
 
 def test_local_steps_lose_and_gain_a_worker_and_are_then_resumed(launch) -> None:

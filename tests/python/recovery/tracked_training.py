@@ -1,5 +1,6 @@
 """A script with all that makes a resume hard. Its one argument is a Recipe, as JSON."""
 
+import copy
 import json
 import os
 import random
@@ -34,6 +35,8 @@ class Recipe:
     # Each of these happens once in a folder: [rank, epoch, index, a signal or a wait].
     events: list = field(default_factory=list)
     breaks: bool = False  # out of the last epoch, as early stopping does
+    # What worker 0 alone does with other weights in each batch: "tries" or "keeps" them.
+    first_loads: str | None = None
     first_dies_at_end: bool = False
     journal: str = ""  # a folder, where each process notes its batches
 
@@ -113,6 +116,11 @@ def train(recipe: Recipe, store: kvstore.KVStore, on_batch: Callable[..., None])
             if scheduler.last_epoch < steps or recipe.accumulation == 1:
                 scheduler.step()
             optimizer.record(loss=loss)
+            if recipe.first_loads and store.rank == 0:
+                own = copy.deepcopy(model.state_dict())
+                model.load_state_dict(average.module.state_dict())
+                if recipe.first_loads == "tries":
+                    model.load_state_dict(own)
         average.update_parameters(model)
         model.eval()
         with torch.no_grad():

@@ -1,6 +1,6 @@
 """One model, of which each worker trains a copy by itself."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import compress
 from typing import Any
@@ -8,15 +8,24 @@ from typing import Any
 import torch
 from torch import nn
 
+from paceline.kvstore import UsageError
 from paceline.torch._backward import require_trainable
 from paceline.torch._buffers import Buffers
 from paceline.torch._job import Job
+from paceline.torch._local.loads import LoadWatch
 from paceline.torch._local.own_weights import OwnTensor
 from paceline.torch._local.part import Part
 from paceline.torch._local.swaps import SwapWatch
 from paceline.torch._packet import is_plain
 
 _STATISTICS = ("running_mean", "running_var")
+_SUMS = "sums before a load"
+_LOADED_WHILE_APART = (
+    "load_state_dict() has changed this worker's weights while each worker trains its own copy, "
+    "and with local steps the others cannot know of it.\n  Call optimizer.synchronize() on every "
+    "worker after the load, which gives all worker 0's weights. Or, if the load was only for an "
+    "evaluation, load the earlier weights again before the next step."
+)
 
 
 class SharedModel:
@@ -48,7 +57,7 @@ class SharedModel:
         self._steps = 0
         self._settled_at = 0  # steps
         self._is_restored = False  # to a state in which the copies differ, with no step since
-        self._is_loaded = False
+        self._loads = LoadWatch()
         self._may_be_edited = True  # the script has had the settled weights in its hands
         # The names of the parameters that were trainable: after the latest settling, at any step
         # of this period, and at any of the one before.
@@ -65,16 +74,20 @@ class SharedModel:
         return name in self._shared
 
     def note_load(self) -> None:
-        """All workers load weights, which must not be taken for their progress."""
-        self._is_loaded = True
+        """Just before it. Loaded weights must not be taken for progress. Not collective."""
+        self._loads.before_load(self._shared_parameters())
 
     def before_step(self) -> None:
         """The weights have not been changed for this step yet."""
         self._swaps.before_step()
         if not self._job.leases:
-            trainable = self._trainable()
-            if self._may_be_edited or self._is_loaded:
-                (is_edited,) = self._reduce([self._is_loaded or self._is_edited()])
+            trainable, is_loaded = self._trainable(), self._is_loaded()
+            # To ask whether the others have loaded too would hang if they have not.
+            if is_loaded and self._job.members.are_several:
+                raise UsageError(_LOADED_WHILE_APART)
+            self._loads.forget()
+            if self._may_be_edited or is_loaded:
+                (is_edited,) = self._reduce([is_loaded or self._is_edited()])
                 self._begin(trainable, is_edited)
             self._share(trainable)
             self._trained_now |= trainable
@@ -105,15 +118,16 @@ class SharedModel:
         with torch.inference_mode(False):
             if self._job.leases:
                 self._settle_with_leases()
-            elif self._is_loaded or (self.is_apart and self._is_swapped_anywhere()):
-                self._restart()
-            elif self.is_apart:
-                self._synchronize()
-            else:
+            elif not self.is_apart:
                 return
+            elif self._is_replaced_anywhere():
+                self._restart()
+            else:
+                self._synchronize()
             if self._buffers is not None:
                 self._buffers.share()
         self._swaps.forget()
+        self._loads.forget()
         self.is_apart, self._may_be_edited = False, True
 
     def finish(self, together: bool) -> None:
@@ -121,7 +135,7 @@ class SharedModel:
         self.is_apart |= self._is_restored
         if together:
             self.settle()
-        elif self.is_apart and not (self._is_loaded or self._swaps.is_swapped()):
+        elif self.is_apart and not (self._is_loaded() or self._swaps.is_swapped()):
             for part in self._parts:
                 part.take_shared()
 
@@ -138,7 +152,7 @@ class SharedModel:
         return {
             "parts": [[part.keys, [each.name for each in part.tensors]] for part in self._parts],
             "steps": [self._steps, self._settled_at],
-            "flags": [self.is_apart or self._is_restored, self._may_be_edited, self._is_loaded],
+            "flags": [self.is_apart or self._is_restored, self._may_be_edited],
             "trained": [*map(sorted, (self._trained_at_start, self._trained_before))],
             "trained now": sorted(self._trained_now),
         }
@@ -146,9 +160,8 @@ class SharedModel:
     def own_state(self) -> dict[str, Any]:
         """`save` has the sum of a 16-bit tensor and its remainder, which does not tell the two."""
         tensors = () if self._job.leases else (t for part in self._parts for t in part.tensors)
-        return {
-            t.name: [t.find().detach(), t.remainder] for t in tensors if t.remainder is not None
-        }
+        narrow = (each for each in tensors if each.remainder is not None)
+        return {_SUMS: self._loads.sums} | {t.name: [t.find().detach(), t.remainder] for t in narrow}
 
     def restore(self, common: Mapping[str, Any], own: Mapping[str, Any]) -> None:
         """From a checkpoint, or for a joiner from the others. The model has the first's weights."""
@@ -157,12 +170,13 @@ class SharedModel:
                 self._job.names.take(name)
             self._add_part(self._tensors(names), keys)
         self._steps, self._settled_at = common["steps"]
-        was_apart, self._may_be_edited, self._is_loaded = common["flags"]
+        was_apart, self._may_be_edited = common["flags"]
         self._trained_at_start, self._trained_before = map(set, common["trained"])
         self._trained_now = set(common["trained now"])
         self.is_apart, self._is_restored = self._job.store.joined_late, was_apart
         for number, part in enumerate(self._parts):
             if not self._job.leases and part.restore(f"{self._name}.{number}"):
+                self._loads.sums = own[_SUMS]
                 for each in (each for each in part.tensors if each.remainder is not None):
                     each.find().data.copy_(own[each.name][0])
                     each.remainder = own[each.name][1].clone()
@@ -200,12 +214,19 @@ class SharedModel:
     def _restart(self) -> None:
         for part in self._parts:
             part.restart()
-        self._is_loaded, self._settled_at = False, self._steps
+        self._settled_at = self._steps
         self._swaps.forget()
 
-    def _is_swapped_anywhere(self) -> bool:
+    def _is_replaced_anywhere(self) -> bool:
         """Such weights are no progress, and the script means to use them just as they are."""
-        return self._job.loop is None and self._reduce([self._swaps.is_swapped()])[0]
+        is_swapped = self._job.loop is None and self._swaps.is_swapped()
+        return self._reduce([is_swapped or self._is_loaded()])[0]
+
+    def _is_loaded(self) -> bool:
+        return self._loads.has_changed(self._shared_parameters())
+
+    def _shared_parameters(self) -> Iterator[nn.Parameter]:
+        return (each for name, each in self._parameters.items() if name in self._shared)
 
     def _is_edited(self) -> bool:
         return any(part.is_edited() for part in self._parts)

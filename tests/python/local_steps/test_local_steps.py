@@ -55,10 +55,11 @@ def test_an_unchanged_script_trains_alone_and_uses_the_shared_weights(launch, tm
     job = launch(SCRIPTS / "local_ddp.py", tmp_path, flags=flags)
     told = results(job.output)
     assert [each["collectives"] for each in told["training"]] == [0, 0]
-    for name in ("training", "one saves while the other trains", "a habit"):
+    for name in ("training", "one saves while the other trains", "a habit", "a frequent barrier"):
         assert not are_equal(told[name]), name
     assert are_equal(told["all evaluate"]) and are_equal(told["one saves at a barrier"])
     assert all(each["saved"] == each["own"] for each in told["one saves at a barrier"])
+    assert [each["is_saved"] for each in told["one saves often"]] == [True] * 10
     assert told["one swaps and saves"][0]["is_kept"]
     assert are_equal(told["all load after one has saved"])
     texts = told["refusals"][0]["texts"]
@@ -68,7 +69,8 @@ def test_an_unchanged_script_trains_alone_and_uses_the_shared_weights(launch, tm
     saved, last = load_file(job.run / "model.safetensors"), torch.load(tmp_path / "last.pt")
     torch.testing.assert_close(saved, dict(last), rtol=0, atol=0)
     assert (job.summary["steps"], job.summary["samples"]) == (60, 60 * 2 * 2 * 16)
-    assert "warning: " not in job.output
+    own, often = (line for line in job.output.splitlines() if "warning: " in line)
+    assert "this rank's own model" in own and "Save less often" in often
 
 
 @pytest.mark.slow

@@ -94,10 +94,19 @@ tell(
 
 train(3)
 if rank == 0:
-    model.module.state_dict()
+    torch.save({"model": model.module.state_dict()}, folder / "own.pt")
 tell("one saves while the other trains", weights=state())
 train(6, lambda: model.state_dict())  # as for an average of the weights
 tell("a habit", weights=state())
+
+for saves in (True, True, True, True, False, True):
+    train(2)
+    if rank == 0 and saves:
+        torch.save(model.module.state_dict(), folder / "often.pt")
+    dist.barrier()
+    saved = torch.load(folder / "often.pt")
+    is_saved = torch.equal(saved["layers.0.weight"], model.module.layers[0].weight)
+    tell("one saves often" if saves else "a frequent barrier", weights=state(), is_saved=is_saved)
 
 train(3)
 if rank == 0:
@@ -116,7 +125,7 @@ model.module.load_state_dict({}, strict=False)
 tell("all load after one has saved", weights=state())
 
 tell("refusals", texts=[refusal(each) for each in (with_hook, with_join, with_zero)])
-train(34)
+train(22)
 if rank == 0:
     torch.save(model.module.state_dict(), folder / "last.pt")
     with torch.no_grad():

@@ -4,7 +4,7 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol
 
 import torch
@@ -16,6 +16,9 @@ class Listener(Protocol):
     def before_evaluation(self, module: nn.Module) -> None: ...
 
     def before_saving(self, module: nn.Module) -> None: ...
+
+    def before_writing(self, tensors: list[torch.Tensor]) -> None:
+        """By `torch.save`, after `before_saving` for any module that it is given."""
 
     def before_loading(self, module: nn.Module) -> None: ...
 
@@ -85,9 +88,22 @@ def _on_load(listener: Listener, module: nn.Module, /, *_: Any, **__: Any) -> No
 
 
 def _on_save(listener: Listener, /, obj: object = None, *_: Any, **__: Any) -> None:
-    for each in obj.values() if isinstance(obj, Mapping) else [obj]:
+    tensors: list[torch.Tensor] = []
+    for each in _values_in(obj, depth=2):
         if isinstance(each, nn.Module):
             listener.before_saving(each)
+            tensors += each.parameters()
+        elif isinstance(each, torch.Tensor):
+            tensors.append(each)
+    listener.before_writing(tensors)
+
+
+def _values_in(thing: object, depth: int) -> Iterator[object]:
+    if depth > 0 and isinstance(thing, Mapping):
+        for each in thing.values():
+            yield from _values_in(each, depth - 1)
+    else:
+        yield thing
 
 
 def _on_exit(listener: Listener, status: object = None, /) -> None:

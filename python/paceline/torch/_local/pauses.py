@@ -14,12 +14,14 @@ from paceline._torch_ranks import Ranks
 from paceline.kvstore import KVStore
 
 _GONE = 2**62  # as a step
+_ASKS = 2**32  # added to the count of arrivals
 # A rank that is behind may be waiting for a round, and will then come on.
 _SECONDS_WHEN_BEHIND = 120
 
 
 class Outcome(Enum):
     TOGETHER = "together"
+    NONE_ASKS = "none asks"
     OTHERS_TRAIN = "others train"
     TIMED_OUT = "timed out"
 
@@ -58,20 +60,24 @@ class Pauses:
     def leave(self) -> None:
         self._post(_GONE)
 
-    def meet(self, seconds: float) -> Outcome:
-        """All that are here get the same answer. `seconds` are for ranks that have this step."""
+    def meet(self, seconds: float, asks: bool = True) -> Outcome:
+        """All that are here get the same answer. `seconds` are for ranks that have this step.
+
+        Unless it `asks`, this rank is here only in case another does.
+        """
         try:
-            return Outcome.OTHERS_TRAIN if self._is_broken else self._meet(seconds)
+            return Outcome.OTHERS_TRAIN if self._is_broken else self._meet(seconds, asks)
         except RuntimeError:
             self._is_broken = True
             return Outcome.OTHERS_TRAIN
 
-    def _meet(self, seconds: float) -> Outcome:
+    def _meet(self, seconds: float, asks: bool) -> Outcome:
         while self._board.check([key := f"{self._step}/{self._attempt}"]):
             self._attempt += 1  # others have given that one up before this rank came
         self._attempt += 1
-        if self._board.add(f"{key}/arrived", 1) == len(self._places):
-            return self._decide(key, Outcome.TOGETHER)
+        askers, arrived = divmod(self._board.add(f"{key}/arrived", 1 + asks * _ASKS), _ASKS)
+        if arrived == len(self._places):
+            return self._decide(key, Outcome.TOGETHER if askers else Outcome.NONE_ASKS)
         known: list[int] = []
         since, pause = time.monotonic(), 0.001
         while not self._board.check([key]):

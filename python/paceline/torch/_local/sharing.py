@@ -1,33 +1,36 @@
 """When the models of a job with local steps are settled, without the script asking for it."""
 
-import inspect
 import time
-import traceback
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 
+import torch
 from torch import nn
 
 from paceline.torch._job import Job
 from paceline.torch._local import frameworks, occasions
 from paceline.torch._local.pauses import Outcome, Pauses
 from paceline.torch._local.shared_model import SharedModel
+from paceline.torch._local.sites import Site, Sites
+from paceline.torch._packet import is_plain
 from paceline.torch._private import uncompiled
 
 # How long a rank waits for those that have taken the same step, and neither come nor go on.
 _SECONDS_AT_A_USE = 5
 _SECONDS_AT_A_BARRIER = 30
 _SECONDS_AT_EXIT = 300
-_STRIKES = 2
 
-
-@dataclass
-class _Site:
-    """A place in the script, with the calls that lead there."""
-
-    step: int  # of the latest visit
-    quick_returns: int = 0  # in a row
-    timeouts: int = 0
+_SAVES_OFTEN = (
+    "the script takes the model's state_dict() every few steps, and with local steps the ranks "
+    "then wait for a whole exchange. Save less often. For an average of the weights, read "
+    "parameters()."
+)
+_SAVES_OWN = (
+    "torch.save has got this rank's own model, which lacks the others' latest local steps. For the "
+    "shared one, {}."
+)
+_AT_A_BARRIER = "let all ranks call dist.barrier() just after the save, and not at every step"
+_AFTER_SETTLING = "save after a tracked pass, or after optimizer.synchronize() on every worker"
+_BETWEEN_PASSES = "save between passes over the loader"
 
 
 class Sharing:
@@ -43,14 +46,14 @@ class Sharing:
         self.models: list[SharedModel] = []
         self._complete_step: Callable[[], None] = lambda: None
         self._job = job
-        self._period = job.local_steps.period
         self._pauses = Pauses.among(job.store)
         self._steps = 0
-        self._sites: dict[int, _Site] = {}
+        self._sites = Sites(job.local_steps.period)
+        self._warnings: set[str] = set()
         self._missed_at: int | None = None  # the step of the latest attempt that failed
         self._has_failed = False
         self._stop_listening = occasions.listen(self)
-        frameworks.adapt(self._period)
+        frameworks.adapt(job.local_steps.period)
 
     def complete_steps_by(self, complete: Callable[[], None]) -> None:
         """For a script in which it may show only later that a step has ended."""
@@ -84,11 +87,23 @@ class Sharing:
         if any(module is uncompiled(each.model) for each in self.models):
             self._complete_step()
             self._job.progress.note_evaluation()
-            self._try_to_settle(_SECONDS_AT_A_USE, quick=1)
+            self._try_to_settle(self._visit(), _SECONDS_AT_A_USE)
 
     def before_saving(self, module: nn.Module) -> None:
         if self._is_apart() and self._models_in(module):
-            self._try_to_settle(_SECONDS_AT_A_USE)
+            self._try_to_settle(site := self._visit(), _SECONDS_AT_A_USE)
+            if site.is_frequent and not self._is_apart() and self._pauses is not None:
+                self._warn_once(_SAVES_OFTEN)
+
+    def before_writing(self, tensors: list[torch.Tensor]) -> None:
+        apart = (p for each in self.models if each.is_apart for p in each.model.parameters())
+        if not self._job.members.are_several or _addresses(tensors).isdisjoint(_addresses(apart)):
+            return
+        if self._pauses is not None and self._job.loop is None:
+            advice = _AT_A_BARRIER
+        else:
+            advice = _BETWEEN_PASSES if self._job.leases else _AFTER_SETTLING
+        self._warn_once(_SAVES_OWN.format(advice))
 
     def before_loading(self, module: nn.Module) -> None:
         if not self._is_apart() or self._job.leases:
@@ -98,10 +113,12 @@ class Sharing:
             for model in loaded:
                 model.note_load()
         elif loaded:
-            self._try_to_settle(_SECONDS_AT_A_USE, quick=1, retries=True)
+            self._try_to_settle(self._visit(), _SECONDS_AT_A_USE, retries=True)
 
     def before_barrier(self) -> None:
-        self._try_to_settle(_SECONDS_AT_A_BARRIER, retries=True)
+        # All ranks count this visit, also one that has just settled the models by saving.
+        site = self._visit()
+        self._try_to_settle(site, _SECONDS_AT_A_BARRIER, retries=True, asks=not site.is_frequent)
 
     def before_exit(self, has_failed: bool) -> None:
         self._has_failed = has_failed
@@ -131,41 +148,40 @@ class Sharing:
         return [m for m in self.models if not own.isdisjoint(map(id, m.model.parameters()))]
 
     def _try_to_settle(
-        self, seconds: float, quick: int | None = None, retries: bool = False
+        self, site: Site, seconds: float, retries: bool = False, asks: bool = True
     ) -> None:
-        """A site is left alone while the script comes back to it within `quick` steps, as one does
-        that keeps an average of its weights. So is a site that the others do not come to.
+        """`retries`: all ranks are likely to come here, also if they have not met at this step yet.
 
-        `retries`: all ranks are likely to come here, also if they have not met at this step yet.
+        Unless it `asks`, the models are settled only if another rank does.
         """
         if self._job.loop is not None or not self._is_apart():
             return
         self._complete_step()
+        if site.is_left_alone:
+            return
         if self._pauses is None:
-            if self._job.store.num_workers == 1 and not self._is_habit(self._visit(quick)):
+            if self._job.store.num_workers == 1 and asks:
                 self.settle()
             return
-        site = self._visit(quick)
-        if self._is_habit(site) or (self._missed_at == self._steps and not retries):
+        if self._missed_at == self._steps and not retries:
             return
         began = time.monotonic()
-        outcome = self._pauses.meet(seconds)
+        outcome = self._pauses.meet(seconds, asks)
         self._job.store.add_wait("peers", began)
         site.timeouts = site.timeouts + 1 if outcome is Outcome.TIMED_OUT else 0
         if outcome is Outcome.TOGETHER:
             self.settle()
-        else:
+        elif outcome is not Outcome.NONE_ASKS:
             self._missed_at = self._steps
 
-    def _visit(self, quick: int | None) -> _Site:
-        frames = traceback.walk_stack(inspect.currentframe())
-        place = hash(tuple((frame.f_code, line) for frame, line in frames))
-        site = self._sites.setdefault(place, _Site(self._steps))
-        if (gap := self._steps - site.step) > 0:
-            is_quick = gap <= (quick or max(self._period // 2, 1))
-            site.step, site.quick_returns = self._steps, (site.quick_returns + 1) * is_quick
-        return site
+    def _visit(self) -> Site:
+        return self._sites.visit(self._steps)
 
-    @staticmethod
-    def _is_habit(site: _Site) -> bool:
-        return max(site.quick_returns, site.timeouts) >= _STRIKES
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warnings:
+            self._warnings.add(text)
+            self._job.store.warn(text)
+
+
+def _addresses(tensors: Iterable[torch.Tensor]) -> set[int]:
+    return {each.data_ptr() for each in tensors if is_plain(each) and each.numel() > 0}

@@ -2,6 +2,8 @@
 
 # ruff: noqa: F811 (arguments name the fixtures that are imported)
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -108,3 +110,48 @@ def test_first_weights_of_an_earlier_run_with_the_same_secret_are_refused(monkey
     with pytest.raises(_native.Error, match="was changed on its way"):
         broadcast_as(1, lambda received, *_: received.copy_(recording.pop(0)), weights)
     assert not recording and not weights.any()
+
+
+# For each of two ranks that has the package: whether it has the secret.
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("secrets", "launched", "forged", "outcome"),
+    [
+        ([True, True], True, False, "sealed"),
+        ([False, False], False, False, "clear"),
+        ([False], False, False, "clear"),
+        ([True], True, False, "lacks Paceline's package"),
+        ([True, False], True, False, "rank 1 failed: this worker has no secret"),
+        ([False, False], True, False, "failed: this worker has no secret"),
+        ([True, False], False, False, "only some ranks have a secret"),
+        ([True, True], False, True, "the ranks have no secret"),
+    ],
+)
+def test_ddps_weights_go_in_clear_only_in_a_job_without_a_secret(
+    monkeypatch, secrets, launched, forged, outcome
+):
+    dist = pytest.importorskip("torch.distributed")
+    from paceline.torch._attach import seal_agreement
+
+    own, store = threading.local(), dist.HashStore()
+
+    def make_sealer():
+        if not secrets[own.rank]:
+            raise _native.Error("this worker has no secret")
+        return "sealed"
+
+    def agree(rank):
+        own.rank, variables = rank, {"PACELINE_PROCESS": "1"} if launched else {}
+        try:
+            return seal_agreement.agree_on_sealer(store, rank, 2, variables) or "clear"
+        except _native.Error as error:
+            return str(error)
+
+    monkeypatch.setattr(_native, "Sealer", make_sealer)
+    monkeypatch.setattr(seal_agreement, "_SECONDS_TO_AGREE", 60 * (len(secrets) - 1))
+    if forged:
+        store.set("paceline/None/sealing", seal_agreement._NONE)
+    with ThreadPoolExecutor(2) as pool:
+        for found in pool.map(agree, range(len(secrets))):
+            is_refused = outcome in found and found.endswith("pass --no-encrypt.")
+            assert found == outcome if outcome in ("sealed", "clear") else is_refused, found

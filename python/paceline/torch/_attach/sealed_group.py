@@ -7,8 +7,6 @@ pass. They cannot go by the servers, since a plain script joins its job only aft
 import functools
 import hashlib
 import os
-import sys
-import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,14 +16,13 @@ import torch.distributed as dist
 from paceline import _native
 from paceline._torch_ranks import Ranks
 from paceline.torch._attach._private import share_broadcasts
+from paceline.torch._attach.seal_agreement import agree_on_sealer
 from paceline.torch._host_group import backend_for
 from paceline.torch._packet import Form, Packet, in_groups, is_plain
 from paceline.torch._streams import is_capturing
 
 _EXTRA = _native.Sealer.EXTRA_BYTES
 _CPU = torch.device("cpu")
-# DDP has just compared the ranks' models, so one that does not come by then never will.
-_SECONDS_TO_AGREE = 30
 
 
 class SealedGroup:
@@ -126,28 +123,11 @@ class _Sealing:
 
     @functools.cached_property
     def group(self) -> SealedGroup | None:
-        """Collective at first. None unless all ranks can seal: some may lack the package."""
+        """Collective at first. None only in a job without a secret."""
         assert self.variables is not None
-        size = dist.get_world_size()
-        store = Ranks(dist.get_rank(), size, has_group=True).open_store()
-        key = f"paceline/{self.variables.get('TORCHELASTIC_RESTART_COUNT')}/sealing"
-        try:
-            sealer = _native.Sealer()
-        except _native.Error as error:
-            store.compare_set(key, "", f"rank {dist.get_rank()} failed: {error}")
-        else:
-            if store.add(f"{key}/able", 1) == size:
-                store.compare_set(key, "", "all")
-        deadline = time.monotonic() + _SECONDS_TO_AGREE
-        while not store.check([key]):
-            if time.monotonic() > deadline:
-                store.compare_set(key, "", "not all workers have Paceline's package")
-            time.sleep(0.005)
-        if (problem := store.get(key).decode()) == "all":
-            return SealedGroup(sealer)
-        if store.add(f"{key}/told", 1) == 1:
-            print(f"warning: DDP's weights are not encrypted, because {problem}", file=sys.stderr)
-        return None
+        store = Ranks(dist.get_rank(), dist.get_world_size(), has_group=True).open_store()
+        sealer = agree_on_sealer(store, dist.get_rank(), dist.get_world_size(), self.variables)
+        return None if sealer is None else SealedGroup(sealer)
 
 
 _sealing = _Sealing()

@@ -283,6 +283,9 @@ class DistributedOptimizer(torch.optim.Optimizer):
         self._replica.remove(strategy)
 
     def _around_unscaling(self, scaler: torch.amp.GradScaler) -> AbstractContextManager[None]:
+        # The servers apply the step within it, and a step that is skipped never comes to `step`.
+        if self._is_new and not self._closed:
+            self._check_first_step()
         return self._algorithm.around_unscaling(scaler)
 
     @untraced

@@ -119,6 +119,33 @@ def test_a_scaled_step_that_bypasses_its_scaler_may_not_overflow(store: KVStore)
     torch.testing.assert_close(weights(served.model), before, rtol=0, atol=0)
 
 
+def test_a_loss_scale_that_falls_to_nothing_is_told_as_divergence(store: KVStore) -> None:
+    served = Served(store, 2)
+    before = weights(served.model)
+    scaler = torch.amp.GradScaler(DEVICE.type, init_scale=2.0**-120)
+    with pytest.raises(kvstore.Error, match=r"training has diverged.\n  Lower the learning rate"):
+        for _ in range(10):
+            scaler.scale(error(served.model(batch())) * torch.nan).backward()
+            scaler.step(served.optimizer)
+            scaler.update()
+    served.optimizer.close()
+    torch.testing.assert_close(weights(served.model), before, rtol=0, atol=0)
+
+
+def test_a_script_that_cannot_resume_is_refused_before_its_scaler_commits(
+    store: KVStore, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    served = Served(store, 0)
+    before = weights(served.model)
+    monkeypatch.setattr(KVStore, "checkpoint_option", "--checkpoint-steps")
+    scaler = torch.amp.GradScaler(DEVICE.type, init_scale=4)
+    scaler.scale(error(served.model(batch()))).backward()
+    with pytest.raises(UsageError, match="needs a script that can resume"):
+        scaler.step(served.optimizer)
+    served.optimizer.close()
+    torch.testing.assert_close(weights(served.model), before, rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("update", ["workers", "servers"])
 def test_a_gradient_whose_square_overflows_float32_is_clipped(store: KVStore, update: Any) -> None:
     model = nn.Linear(4, 1, bias=False, device=DEVICE)

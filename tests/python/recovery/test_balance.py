@@ -10,8 +10,8 @@ import pytest
 import torch
 from torch.utils.data import TensorDataset
 
-from paceline import UsageError
-from paceline.torch import DataLoader
+from paceline import UsageError, kvstore
+from paceline.torch import DataLoader, DistributedOptimizer
 from paceline.torch._data import room
 from paceline.torch._data.room import Memory, Room
 
@@ -80,6 +80,20 @@ def test_samples_of_unknown_sizes_grow_only_to_a_stated_limit(monkeypatch, batch
 def test_arguments_that_cannot_balance_are_refused(options, text) -> None:
     with pytest.raises(UsageError, match=text):
         DataLoader(TensorDataset(torch.zeros(8)), **options)
+
+
+@pytest.mark.parametrize("is_tracked", [False, True])
+def test_balancing_is_refused_with_local_steps(is_tracked: bool) -> None:
+    with kvstore.create("local") as store:
+        model = torch.nn.Linear(2, 1)
+        own = torch.optim.SGD(model.parameters(), 0.1)
+        optimizer = DistributedOptimizer(own, model, store=store, local_steps=4)
+        loader = DataLoader(torch.ones(8, 2), 4, balance=True)
+        if is_tracked:
+            optimizer.track(loader=loader)
+        with pytest.raises(UsageError, match="balance=True cannot be used with local steps"):
+            for _ in loader.epochs(1) if is_tracked else range(1):
+                next(iter(loader))
 
 
 def run(launch, *arguments, **options):

@@ -8,6 +8,8 @@ from paceline.kvstore import Error, KVStore, Optimizer, Ticket, WholeStep
 from paceline.torch._scalers import latest_scale
 from paceline.torch._waiting import wait
 
+_LEAST_SCALE = torch.finfo(torch.float32).tiny  # below it, the inverse may overflow
+
 
 class Commit:
     """Made before the step's first push. With `scaled`, an overflow only skips the step."""
@@ -18,7 +20,7 @@ class Commit:
         self._store = store
         self._max_norm = max_norm
         # A residual outlives the scale. Other pushes need not wait for a GPU to tell what that is.
-        self._taken_out = latest_scale() if scaled and store.compresses else 1.0
+        self._taken_out = _checked(latest_scale()) if scaled and store.compresses else 1.0
         self._ticket: Ticket | None = None
 
     @property
@@ -34,7 +36,7 @@ class Commit:
 
     def make(self, loss_scale: float = 1.0) -> None:
         """After the last push."""
-        unscale = self._taken_out / loss_scale
+        unscale = self._taken_out / _checked(loss_scale)
         self._ticket = self._store.commit(self.step, max_norm=self._max_norm, unscale=unscale)
 
     def abandon(self) -> None:
@@ -60,3 +62,12 @@ class Commit:
                 "  If the loss was scaled, call scaler.step(optimizer). If training diverged, "
                 "lower the learning rate or lengthen the warm-up."
             )
+
+
+def _checked(loss_scale: float) -> float:
+    if not loss_scale >= _LEAST_SCALE:
+        raise Error(
+            f"step after step has overflowed, until GradScaler's scale fell to {loss_scale:.3g}, "
+            "so training has diverged.\n  Lower the learning rate, or lengthen the warm-up."
+        )
+    return loss_scale

@@ -12,7 +12,7 @@ from gpu_kit.torch_scenarios.modes import MODES
 from gpu_kit.torch_scenarios.pieces import error, perceptron, sgd
 from paceline import kvstore
 from paceline.torch import DistributedOptimizer, _waiting
-from paceline.torch._servers import strategy
+from paceline.torch._servers import pushes
 from paceline.torch._servers.commit import Commit
 
 pytestmark = pytest.mark.slow
@@ -77,7 +77,7 @@ def test_backward_is_queued_whole_before_it_waits_for_a_comparison(
     model, optimizer = served(store, 3)
     optimizer.synchronize()  # now the script could change any weight unnoticed
     exchange, pushed, seen = store.exchange, [], []
-    monkeypatch.setattr(strategy, "_BUCKET_BYTES", 1)
+    monkeypatch.setattr(pushes, "_BUCKET_BYTES", 1)
     monkeypatch.setattr(
         store, "exchange", lambda calls: pushed.extend(c.key for c in calls) or exchange(calls)
     )

@@ -93,7 +93,9 @@ def test_balancing_is_refused_with_local_steps(is_tracked: bool) -> None:
             optimizer.track(loader=loader)
         with pytest.raises(UsageError, match="balance=True cannot be used with local steps"):
             for _ in loader.epochs(1) if is_tracked else range(1):
-                next(iter(loader))
+                for batch in loader:
+                    model(batch).mean().backward()
+                    optimizer.step()
 
 
 def run(launch, *arguments, **options):

@@ -13,7 +13,7 @@ from paceline import _native, _secret
 
 # As a rule DDP has just compared the ranks' models. With init_sync=False one may still compile.
 _SECONDS_TO_AGREE = 300
-# Any of them shows that the job has a secret. The last is set by a launcher, which always makes one.
+# Each shows that the job has a secret. The last is set by a launcher, which always makes one.
 _SIGNS_OF_A_SECRET = (
     _secret.VARIABLE,
     _secret.FILE_VARIABLE,

@@ -54,7 +54,7 @@ class SharedModel:
         self._parameters = {name: each for name, each in parameters if each.numel() > 0}
         self._parts: list[Part] = []
         self._shared: set[str] = set()
-        self._steps = 0
+        self.steps = 0
         self._settled_at = 0  # steps
         self._is_restored = False  # to a state in which the copies differ, with no step since
         self._loads = LoadWatch()
@@ -103,10 +103,10 @@ class SharedModel:
 
     def after_step(self, samples: int) -> None:
         self._swaps.forget()
-        self._steps += 1
+        self.steps += 1
         for part in self._parts:
             part.after_step(samples)
-        if self._steps % self._period == 0 and not self._job.leases:
+        if self.steps % self._period == 0 and not self._job.leases:
             is_frozen = bool(self._trained_before - self._trained_now)
             self._trained_before, self._trained_now = self._trained_now, set()
             if is_frozen:
@@ -151,7 +151,7 @@ class SharedModel:
     def common_state(self) -> dict[str, Any]:
         return {
             "parts": [[part.keys, [each.name for each in part.tensors]] for part in self._parts],
-            "steps": [self._steps, self._settled_at],
+            "steps": [self.steps, self._settled_at],
             "flags": [self.is_apart or self._is_restored, self._may_be_edited],
             "trained": [*map(sorted, (self._trained_at_start, self._trained_before))],
             "trained now": sorted(self._trained_now),
@@ -161,7 +161,9 @@ class SharedModel:
         """`save` has the sum of a 16-bit tensor and its remainder, which does not tell the two."""
         tensors = () if self._job.leases else (t for part in self._parts for t in part.tensors)
         narrow = (each for each in tensors if each.remainder is not None)
-        return {_SUMS: self._loads.sums} | {t.name: [t.find().detach(), t.remainder] for t in narrow}
+        return {_SUMS: self._loads.sums} | {
+            t.name: [t.find().detach(), t.remainder] for t in narrow
+        }
 
     def restore(self, common: Mapping[str, Any], own: Mapping[str, Any]) -> None:
         """From a checkpoint, or for a joiner from the others. The model has the first's weights."""
@@ -169,7 +171,7 @@ class SharedModel:
             for name in names:
                 self._job.names.take(name)
             self._add_part(self._tensors(names), keys)
-        self._steps, self._settled_at = common["steps"]
+        self.steps, self._settled_at = common["steps"]
         was_apart, self._may_be_edited = common["flags"]
         self._trained_at_start, self._trained_before = map(set, common["trained"])
         self._trained_now = set(common["trained now"])
@@ -205,16 +207,16 @@ class SharedModel:
         self._trained_at_start = trainable
 
     def _synchronize(self) -> None:
-        if self._steps == self._settled_at and not self._job.leases:
+        if self.steps == self._settled_at and not self._job.leases:
             self.after_step(1)  # a second optimizer, or a pass that completes no step
         for part in self._parts:
             part.steps.synchronize()
-        self._settled_at = self._steps
+        self._settled_at = self.steps
 
     def _restart(self) -> None:
         for part in self._parts:
             part.restart()
-        self._settled_at = self._steps
+        self._settled_at = self.steps
         self._swaps.forget()
 
     def _is_replaced_anywhere(self) -> bool:

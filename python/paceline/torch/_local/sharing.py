@@ -85,9 +85,9 @@ class Sharing:
 
     def before_evaluation(self, module: nn.Module) -> None:
         if any(module is uncompiled(each.model) for each in self.models):
-            self._complete_step()
+            site = self._visit()
             self._job.progress.note_evaluation()
-            self._try_to_settle(self._visit(), _SECONDS_AT_A_USE)
+            self._try_to_settle(site, _SECONDS_AT_A_USE)
 
     def before_saving(self, module: nn.Module) -> None:
         if self._is_apart() and self._models_in(module):
@@ -154,10 +154,7 @@ class Sharing:
 
         Unless it `asks`, the models are settled only if another rank does.
         """
-        if self._job.loop is not None or not self._is_apart():
-            return
-        self._complete_step()
-        if site.is_left_alone:
+        if self._job.loop is not None or not self._is_apart() or site.is_left_alone:
             return
         if self._pauses is None:
             if self._job.store.num_workers == 1 and asks:
@@ -175,7 +172,8 @@ class Sharing:
             self._missed_at = self._steps
 
     def _visit(self) -> Site:
-        return self._sites.visit(self._steps)
+        self._complete_step()
+        return self._sites.visit([each.steps for each in self.models])
 
     def _warn_once(self, text: str) -> None:
         if text not in self._warnings:
@@ -184,4 +182,5 @@ class Sharing:
 
 
 def _addresses(tensors: Iterable[torch.Tensor]) -> set[int]:
-    return {each.data_ptr() for each in tensors if is_plain(each) and each.numel() > 0}
+    made = (each for each in tensors if not nn.parameter.is_lazy(each))
+    return {each.data_ptr() for each in made if is_plain(each) and each.numel() > 0}

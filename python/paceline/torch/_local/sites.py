@@ -1,6 +1,7 @@
 """How often a script comes to the places at which its ranks may settle their models."""
 
 import inspect
+import operator
 import traceback
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ _STRIKES = 2
 class Site:
     """A place in the script, with the calls that lead there. Its counts are of visits in a row."""
 
-    step: int  # of the latest visit
+    steps: list[int]  # of each model, at the latest visit
     next_step_returns: int = 0
     quick_returns: int = 0  # within half a period
     timeouts: int = 0
@@ -32,13 +33,13 @@ class Sites:
         self._quick_steps = period // 2
         self._sites: dict[int, Site] = {}
 
-    def visit(self, step: int) -> Site:
-        """That of the caller."""
+    def visit(self, steps: list[int]) -> Site:
+        """That of the caller. The model that has taken the most `steps` since tells the gap."""
         frames = traceback.walk_stack(inspect.currentframe())
         place = hash(tuple((frame.f_code, line) for frame, line in frames))
-        site = self._sites.setdefault(place, Site(step))
-        if (gap := step - site.step) > 0:
-            site.step = step
+        site = self._sites.setdefault(place, Site(steps))
+        before, site.steps = site.steps, steps
+        if (gap := max(map(operator.sub, steps, before), default=0)) > 0:
             site.next_step_returns = (site.next_step_returns + 1) * (gap == 1)
             site.quick_returns = (site.quick_returns + 1) * (gap <= self._quick_steps)
         return site

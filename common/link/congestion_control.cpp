@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "common/base/file_descriptor.h"
+#include "common/net/tcp_state.h"
 
 namespace paceline {
 namespace {
@@ -50,9 +51,8 @@ void CongestionControl::sending(std::uint64_t bytes) {
   unsampled_bytes_ += bytes;
   if (unsampled_bytes_ < LossHistory::kSampleBytes) return;
   unsampled_bytes_ %= LossHistory::kSampleBytes;
-  const auto info = socket_option<tcp_info>(socket_, IPPROTO_TCP, TCP_INFO);
   const bool was_lossy = lossy();
-  history_.note(info.tcpi_total_retrans - info.tcpi_dsack_dups);
+  history_.note(read_tcp_state(socket_).packets_lost);
   if (lossy() != was_lossy) suit(lossy());
 }
 

@@ -1,14 +1,10 @@
 #include "common/link/link_meter.h"
 
-#include <linux/tcp.h>
-#include <netinet/in.h>
-#include <sys/socket.h>
-
 #include <algorithm>
-#include <cstddef>
 #include <mutex>
 #include <utility>
 
+#include "common/net/tcp_state.h"
 #include "proto/accounts.pb.h"
 
 namespace paceline {
@@ -55,19 +51,17 @@ void LinkMeter::sending(std::vector<Payload>& payloads) {
 void LinkMeter::hold(bool waiting) { backlog_->add(waiting ? 1 : -1); }
 
 void LinkMeter::take(int descriptor, int peer, wire::Account& account) {
-  tcp_info info{};
-  socklen_t size = sizeof(info);
-  if (descriptor < 0 || ::getsockopt(descriptor, IPPROTO_TCP, TCP_INFO, &info, &size) != 0) return;
-  const Seconds queued = backlog_->take(
-      std::chrono::microseconds(info.tcpi_rtt - std::min(info.tcpi_rtt, info.tcpi_min_rtt)));
-  const Counters now{info.tcpi_bytes_acked, info.tcpi_bytes_received,
-                     std::chrono::microseconds(info.tcpi_busy_time - info.tcpi_rwnd_limited)};
+  const TcpState state = read_tcp_state(descriptor);
+  if (!state.open) return;
+  const Seconds queued =
+      backlog_->take(state.round_trip - std::min(state.round_trip, state.least_round_trip));
+  const Counters now{state.bytes_acknowledged, state.bytes_received, state.flowing};
   const Counters then = std::exchange(taken_, now);
   // Counters that run backwards are another connection's.
   if (now.sent < then.sent || now.received < then.received) return;
   if (now.sent == then.sent && now.received == then.received && queued == Seconds(0)) return;
   // Kernels before 4.10, and some sandboxes, do not time connections.
-  const bool timed = size > offsetof(tcp_info, tcpi_rwnd_limited) && info.tcpi_busy_time > 0;
+  const bool timed = state.flowing > Seconds(0);
   wire::LinkAccount& link = *account.add_links();
   link.set_peer(peer);
   link.set_bytes_sent(now.sent - then.sent);

@@ -1,15 +1,10 @@
 #include "common/link/peer_link.h"
 
-#include <linux/sockios.h>
-#include <linux/tcp.h>
-#include <netinet/in.h>
-#include <sys/ioctl.h>
-#include <sys/socket.h>
-
 #include <algorithm>
 #include <limits>
 
 #include "common/net/endpoint.h"
+#include "common/net/tcp_state.h"
 
 namespace paceline {
 
@@ -17,13 +12,10 @@ void PeerLink::connected(int socket) {
   socket_ = socket;
   meter_.restart();
   congestion_.reset();
-  tcp_info info{};
-  socklen_t size = sizeof(info);
+  flow_.round_trip = read_tcp_state(socket).least_round_trip;
   // Where the kernel does not tell the path's delay, windows cannot be sized, and TCP is left
   // alone.
-  if (::getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size) != 0) return;
-  flow_.round_trip = std::chrono::microseconds(info.tcpi_min_rtt);
-  if (info.tcpi_min_rtt > 0 && leaves_host(socket)) congestion_.emplace(socket);
+  if (flow_.round_trip > Seconds(0) && leaves_host(socket)) congestion_.emplace(socket);
 }
 
 bool PeerLink::open(Time now) {
@@ -47,12 +39,7 @@ std::uint64_t PeerLink::message_elements(std::size_t peers) const {
 std::uint64_t PeerLink::count_unacknowledged() const {
   // In this order, a message that is being written counts twice rather than not at all.
   const std::uint64_t unwritten = window_.unwritten();
-  return unwritten + count_in_kernel();
-}
-
-std::uint64_t PeerLink::count_in_kernel() const {
-  int held = 0;
-  return ::ioctl(socket_, SIOCOUTQ, &held) == 0 ? held : 0;
+  return unwritten + count_unacknowledged_bytes(socket_).value_or(0);
 }
 
 Seconds PeerLink::next_check(Time now) const {
@@ -65,7 +52,7 @@ Seconds PeerLink::next_check(Time now) const {
 
 void PeerLink::judge_last_message() {
   const bool written = window_.unwritten() == 0;
-  const bool kept_up = !std::exchange(waited_, false) && count_in_kernel() == 0;
+  const bool kept_up = !std::exchange(waited_, false) && count_unacknowledged_bytes(socket_) == 0U;
   // An empty kernel says nothing of a message that ZeroMQ has yet to write.
   if (written || !kept_up) growth_.note(last_bytes_, kept_up);
 }

@@ -44,7 +44,6 @@ class PeerLink {
 
  private:
   std::uint64_t count_unacknowledged() const;
-  std::uint64_t count_in_kernel() const;
   void judge_last_message();
 
   Uplink* uplink_;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "common/net/striped_channel.h"
+#include "common/net/tcp_state.h"
 
 namespace paceline {
 namespace {
@@ -318,7 +319,7 @@ void AcceptedPeers::cut_off_floods() {
   std::map<int, std::uint64_t> floods;
   for (const auto& [descriptor, connection] : connections_) {
     if (connection.peer == nullptr && !connection.cut_off &&
-        count_received_bytes(descriptor) > kMostBytesBeforeGreeting) {
+        read_tcp_state(descriptor).bytes_received > kMostBytesBeforeGreeting) {
       floods[descriptor] = connection.number;
     }
   }

@@ -9,6 +9,7 @@
 
 #include "common/base/error.h"
 #include "common/net/handshake.h"
+#include "common/net/tcp_state.h"
 #include "common/program/secret.h"
 
 namespace paceline {
@@ -249,7 +250,7 @@ bool DialledPeers::handshake_has_stalled(const Peer& peer, Seconds now) const {
   // ZeroMQ would keep all of a message that never ends, from one who has yet to prove anything.
   constexpr std::uint64_t kMostBytesBeforeAnswer = 64 << 10;
   if (!peer.protection.encrypted || peer.accepted) return false;
-  const std::uint64_t bytes = count_received_bytes(peer.descriptor);
+  const std::uint64_t bytes = read_tcp_state(peer.descriptor).bytes_received;
   if (!peer.greeted && bytes > kMostBytesBeforeAnswer) return true;
   const int factor = 1 << std::min(peer.stalled_handshakes, kMostDoublings);
   return bytes > 0 && now - peer.began > factor * kFirstPatience;
@@ -289,7 +290,7 @@ void DialledPeers::tick(Seconds now) {
     }
     const bool connected = peer.descriptor >= 0;
     const bool old = now - peer.began >= kTimeToConnect;
-    if (connected ? is_stuck(peer.descriptor) : old) {
+    if (connected ? read_tcp_state(peer.descriptor).stuck : old) {
       peer.probe.emplace(peer.endpoint, now, kLongestRedialPause);
     } else if (old) {
       peer.setbacks = 0;

@@ -1,10 +1,8 @@
 #include "common/net/endpoint.h"
 
-#include <linux/sockios.h>
 #include <linux/tcp.h>
 #include <netdb.h>
 #include <netinet/in.h>
-#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -146,26 +144,6 @@ std::string name_of_local_connection(int socket) {
     words.insert(endpoint.text());
   }
   return fmt::format("{} {} {}", *words.begin(), *words.rbegin(), loopback_identity());
-}
-
-std::uint64_t count_received_bytes(int socket) {
-  tcp_info info{};
-  socklen_t size = sizeof(info);
-  ::getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size);
-  return info.tcpi_bytes_received;
-}
-
-bool is_drained(int socket) {
-  int held = 0;
-  return ::ioctl(socket, SIOCOUTQ, &held) == 0 && held == 0;
-}
-
-bool is_stuck(int socket) {
-  tcp_info info{};
-  socklen_t size = sizeof(info);
-  if (::getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size) != 0) return false;
-  // Probes take the place of retransmissions when nothing can be sent, or there is nothing to send.
-  return info.tcpi_retransmits >= 2 || info.tcpi_probes >= 2;
 }
 
 Endpoint bound_endpoint(const FileDescriptor& socket) {

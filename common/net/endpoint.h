@@ -53,16 +53,6 @@ bool leaves_host(int socket);
 // are the same at both. A tunnel or a proxy makes two connections, with two names. Otherwise "".
 std::string name_of_local_connection(int socket);
 
-// Zero if the kernel does not tell.
-std::uint64_t count_received_bytes(int socket);
-
-// Whether a connection is open, and the other host has taken all that was written to it.
-bool is_drained(int socket);
-
-// Whether the other host has left several retransmissions in a row unanswered. That of a frozen
-// process answers.
-bool is_stuck(int socket);
-
 // Listening beyond loopback needs a secret, or the user's consent to do without. Throws UsageError
 // unless it is `allowed` in one of those ways.
 void require_consent_to_listen(const Endpoint& endpoint, bool allowed);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "common/base/error.h"
+#include "common/net/tcp_state.h"
 #include "common/protocol/chunk_layout.h"
 
 namespace paceline {
@@ -86,7 +87,7 @@ void RoutedSession::flush_out_stall(int descriptor) {
     stalled_ticks_ = 0;
     return;
   }
-  if (!is_drained(descriptor)) return;
+  if (count_unacknowledged_bytes(descriptor) != 0U) return;
   if (++stalled_ticks_ < kTicksOfStall || !std::has_single_bit(stalled_ticks_)) return;
   session_.acknowledge();
   const auto outgoing = session_.next();

@@ -28,7 +28,7 @@ void prepare_process() {
   // Each received chunk is a fresh allocation. By default glibc hands those pages back to the
   // kernel after every step, and faults them in again in the next.
   ::mallopt(M_TRIM_THRESHOLD, 1 << 30);
-  ::mallopt(M_TOP_PAD, 16 << 20);
+  ::mallopt(M_TOP_PAD, 64 << 20);  // with less, a thread's empty heaps are unmapped all the same
   ::mallopt(M_MMAP_THRESHOLD, 1 << 20);
 }
 

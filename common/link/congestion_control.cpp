@@ -37,6 +37,13 @@ bool choose_algorithm(const FileDescriptor& socket, std::string_view name) {
   return ::setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, name.data(), name.size()) == 0;
 }
 
+// There CUBIC gains nothing over Reno. It takes waits for a core for queues, and ends its slow
+// start, which lowers the rate of a connection that is paced.
+bool is_short_path(const FileDescriptor& socket) {
+  const Seconds round_trip = read_tcp_state(socket.get()).least_round_trip;
+  return round_trip > Seconds(0) && round_trip < Seconds(0.001);
+}
+
 }  // namespace
 
 CongestionControl::CongestionControl(int socket)
@@ -65,7 +72,7 @@ void CongestionControl::suit(bool lossy) const {
     choose_algorithm(socket, lossy ? "bbr" : usual_);
   } else if (lossy) {
     choose_algorithm(socket, usual_);
-  } else if (!choose_algorithm(socket, "cubic")) {
+  } else if (is_short_path(socket) || !choose_algorithm(socket, "cubic")) {
     choose_algorithm(socket, "reno");  // which needs no privileges
   }
 }

@@ -44,6 +44,7 @@ class StripedLink {
     while (const std::optional<std::size_t> stripe = open_stripe()) {
       auto packet = next(message_elements(*stripe, peers));
       if (!packet) return end_waits();
+      packet->header.set_link_rate(context_->uplink.link_rate());
       queue(*stripe, packet->header.SerializeAsString(), std::move(packet->payloads));
     }
   }

@@ -45,14 +45,23 @@ bool Uplink::admits(Flow& flow, std::uint64_t allowance, Time now,
   }
   flow.full = flow.unacknowledged > limit;
   if (flow.full) {
-    flow.room_from = now + Seconds(static_cast<double>(flow.unacknowledged - limit) / capacity_);
+    flow.room_from = now + Seconds(static_cast<double>(flow.unacknowledged - limit)) /
+                               std::max<std::uint64_t>(link_rate(), 1);
   }
   return !flow.full;
 }
 
+// A worker and a server on one link each see a different part of it, which may be only half. The
+// one with the smaller windows would fall behind in every step, and leave other links idle. So all
+// go by the fastest, unless its link must be of another kind.
+std::uint64_t Uplink::link_rate() const {
+  const auto seen = static_cast<std::uint64_t>(capacity_);
+  return std::clamp(heard_, seen, 2 * seen);
+}
+
 std::uint64_t Uplink::window(Seconds round_trip) const {
   if (sent_ < kTrialBytes) return std::numeric_limits<std::uint64_t>::max();
-  const double all = capacity_ * (kRoundTrips * round_trip + kQueue).count();
+  const double all = static_cast<double>(link_rate()) * (kRoundTrips * round_trip + kQueue).count();
   const double share = all / std::max({senders_, senders_before_, 1});
   return std::max(kSmallestWindow, static_cast<std::uint64_t>(share));
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 
@@ -34,12 +35,17 @@ class Uplink {
   bool admits(Flow& flow, std::uint64_t allowance, Time now,
               const std::function<std::uint64_t()>& count);
 
+  // Bytes a second, which the windows are sized for. Peers tell each other.
+  std::uint64_t link_rate() const;
+  void hear_of(std::uint64_t link_rate) { heard_ = std::max(heard_, link_rate); }
+
  private:
   std::uint64_t window(Seconds round_trip) const;
   void note_drained(double bytes, Time since, Time now);
 
   // Bytes a second. It never falls, so that another program's queue cannot talk us down.
   double capacity_ = 0;
+  std::uint64_t heard_ = 0;  // the most that any peer has told
   LinkRate rate_;
   std::uint64_t sent_ = 0;
 

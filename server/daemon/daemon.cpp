@@ -278,6 +278,7 @@ void Server::receive(Delivery delivery) {
   try {
     Packet<wire::ToServer> packet{.payloads = std::move(delivery.payloads)};
     if (!packet.header.ParseFromString(delivery.header)) fail<StrayMessage>("it is malformed");
+    context_.uplink.hear_of(packet.header.link_rate());
     if (packet.header.log().empty()) {
       return receive_request(std::move(packet), delivery.peer);
     }

@@ -115,6 +115,45 @@ TEST_CASE("short bursts come to fill a fast link") {
   CHECK(path.send(4e6).share_of_link > 0.9);
 }
 
+// It has sent at so many bytes a second for a while.
+Uplink uplink_that_saw(double rate) {
+  Uplink uplink;
+  Uplink::Flow flow;
+  const Seconds gap(kSimulatedMessage / rate);
+  for (int message = 0; message * gap < Seconds(2); ++message) {
+    uplink.add(flow, kSimulatedMessage, Time(Seconds(100)) + message * gap);
+  }
+  return uplink;
+}
+
+int count_admitted(Uplink& uplink) {
+  Uplink::Flow flow{.round_trip = Seconds(0.004)};
+  const Time now(Seconds(200));
+  int messages = 0;
+  for (; uplink.admits(flow, 0, now, [&] { return flow.unacknowledged; }); ++messages) {
+    uplink.add(flow, kSimulatedMessage, now);
+  }
+  return messages;
+}
+
+TEST_CASE("members that saw different parts of like links come to equal windows") {
+  Random random(GENERATE(range(0, 10)));
+  Uplink worker = uplink_that_saw(random.uniform(65e6, 100e6));
+  Uplink server = uplink_that_saw(125e6);
+  const std::uint64_t before = server.link_rate();
+  server.hear_of(worker.link_rate());
+  worker.hear_of(server.link_rate());
+  CHECK(server.link_rate() == before);
+  CHECK(count_admitted(worker) == count_admitted(server));
+}
+
+TEST_CASE("a peer on a much faster link no more than doubles the windows") {
+  Uplink worker = uplink_that_saw(12.5e6);
+  const std::uint64_t before = worker.link_rate();
+  worker.hear_of(1'250'000'000);
+  CHECK(worker.link_rate() == 2 * before);
+}
+
 TEST_CASE("frozen peers take nothing from the windows of the others") {
   SimulatedPath path(125e6, Seconds(0.004), 1);
   path.send(1e8);

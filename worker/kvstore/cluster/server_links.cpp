@@ -225,6 +225,7 @@ void ServerLinks::take(Delivery delivery, std::vector<SliceId>& finished) {
   if (!packet.header.ParseFromString(delivery.header)) {
     fail("server {} sent a malformed message", rank);
   }
+  context_.uplink.hear_of(packet.header.link_rate());
   const int shard = routes_.shard_of(rank, packet.header);
   if (shard < 0) return;
   std::ranges::copy(client_.receive(shard, packet), std::back_inserter(finished));

@@ -37,7 +37,8 @@ bool Uplink::admits(Flow& flow, std::uint64_t allowance, Time now,
   const std::uint64_t limit = std::max(window(flow.round_trip), allowance);
   if (flow.unacknowledged > limit) {
     const std::uint64_t before = std::exchange(flow.unacknowledged, count());
-    if (flow.full) {
+    // A count can be too high by a message, which cancels out only if no look is left out.
+    if (flow.full || now - flow.looked < kQueue) {
       note_drained(static_cast<double>(before) - static_cast<double>(flow.unacknowledged),
                    flow.looked, now);
     }

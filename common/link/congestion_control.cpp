@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 
 #include <array>
+#include <limits>
 #include <string_view>
 
 #include "common/base/file_descriptor.h"
@@ -19,6 +20,7 @@ constexpr int kLeastTimeoutOption = 45;
 // The loss of a burst's last packets, or of a repeated one, may only be found by a timeout. The
 // usual 200 ms are longer than many a step.
 constexpr int kLossyTimeoutUs = 20'000;
+constexpr Seconds kLongPath{0.001};
 
 // Zero if the kernel does not tell.
 template <typename Value>
@@ -37,11 +39,10 @@ bool choose_algorithm(const FileDescriptor& socket, std::string_view name) {
   return ::setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, name.data(), name.size()) == 0;
 }
 
-// There CUBIC gains nothing over Reno. It takes waits for a core for queues, and ends its slow
-// start, which lowers the rate of a connection that is paced.
-bool is_short_path(const FileDescriptor& socket) {
-  const Seconds round_trip = read_tcp_state(socket.get()).least_round_trip;
-  return round_trip > Seconds(0) && round_trip < Seconds(0.001);
+// Any limit turns pacing on.
+void pace(const FileDescriptor& socket) {
+  const std::uint64_t most = std::numeric_limits<std::int64_t>::max();
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_MAX_PACING_RATE, &most, sizeof(most));
 }
 
 }  // namespace
@@ -68,11 +69,16 @@ void CongestionControl::suit(bool lossy) const {
   if (cookie_of(socket.get()) != cookie_) return;
   const int timeout = lossy ? kLossyTimeoutUs : usual_timeout_us_;
   ::setsockopt(socket.get(), IPPROTO_TCP, kLeastTimeoutOption, &timeout, sizeof(timeout));
+  const Seconds round_trip = read_tcp_state(socket.get()).least_round_trip;
+  // A paced worker beside a server that is not would get less of their link.
+  if (round_trip >= kLongPath) pace(socket);
+  // On a short path CUBIC takes waits for a core for queues, and ends its slow start too soon.
+  const bool is_short = round_trip > Seconds(0) && round_trip < kLongPath;
   if (!usual_.starts_with("bbr")) {
     choose_algorithm(socket, lossy ? "bbr" : usual_);
   } else if (lossy) {
     choose_algorithm(socket, usual_);
-  } else if (is_short_path(socket) || !choose_algorithm(socket, "cubic")) {
+  } else if (is_short || !choose_algorithm(socket, "cubic")) {
     choose_algorithm(socket, "reno");  // which needs no privileges
   }
 }

@@ -31,15 +31,17 @@ def _at_most_times_as_long(factor: float) -> Target:
     return Target(f"<= {factor:g}x the time", lambda row: row.value <= factor * row.peer_value)
 
 
+def _time_gloo(hosts: Hosts) -> Any:
+    return PeerCluster.on_hosts(hosts).run_gloo("exchange.peer_gloo", PEER_STEPS)
+
+
 def fast_links(programs: Path, repeats: int) -> Iterator[Row]:
     for count, mbits, lead in ((2, 10_000, 1.6), (4, None, 1.15), (8, None, 1.15)):
         print(case := f"{count} hosts, {mbits} Mbit/s" if mbits else f"{count} unshaped hosts")
         with make_hosts(count, mbits) as hosts:
             ours = partial(time_exchange, programs, hosts, "resnet50", STEPS)
             sides: dict[str, Callable[[], Any]] = {
-                "Gloo": partial(
-                    PeerCluster.on_hosts(hosts).run_gloo, "exchange.peer_gloo", PEER_STEPS
-                ),
+                "Gloo": partial(_time_gloo, hosts),
                 "clear": partial(ours, "--no-encrypt"),
                 "system": ours,
                 "current": partial(ours, *current_openssl()),
@@ -52,6 +54,17 @@ def fast_links(programs: Path, repeats: int) -> Iterator[Row]:
             name = f"{case}, encrypted by OpenSSL {runs[side][-1]['openssl']}"
             target = _at_most_times_as_long(factor)
             yield Row(name, "ms", _steps(runs[side]), "in clear", clear, target)
+
+
+def under_cubic(programs: Path, repeats: int) -> Iterator[Row]:
+    """Where the machine's default is BBR, its timers cost both sides much processor time."""
+    for count in (4, 8):
+        with make_hosts(count) as hosts:
+            hosts.use_congestion_control("cubic")
+            ours = partial(time_exchange, programs, hosts, "resnet50", STEPS, "--no-encrypt")
+            runs = by_turns({"ours": ours, "Gloo": partial(_time_gloo, hosts)}, repeats)
+        case = f"{count} unshaped hosts, `--no-encrypt`, CUBIC"
+        yield Row(case, "ms", _steps(runs["ours"]), "Gloo", _steps(runs["Gloo"]))
 
 
 def other_models(programs: Path, repeats: int) -> Iterator[Row]:

@@ -7,7 +7,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from bench.exchange.fast_links import busiest_thread, fast_links, other_models, time_exchange
+from bench.exchange.fast_links import (
+    busiest_thread,
+    fast_links,
+    other_models,
+    time_exchange,
+    under_cubic,
+)
 from bench.harness.cpu_time import busy_seconds
 from bench.harness.hosts import Hosts, make_hosts
 from bench.harness.jobs import Workload, launcher, run_paced, summary_of
@@ -71,7 +77,15 @@ def many_workers(programs: Path, repeats: int) -> Iterator[Row]:
     yield Row(case, "ms", lost, "CPU time a core", explained, times(1), paced=True)
 
 
-PARTS = (filled_links, fast_links, other_models, busiest_thread, extra_servers, many_workers)
+PARTS = (
+    filled_links,
+    fast_links,
+    under_cubic,
+    other_models,
+    busiest_thread,
+    extra_servers,
+    many_workers,
+)
 
 
 def add_options(parser: ArgumentParser) -> None:

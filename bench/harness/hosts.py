@@ -14,6 +14,7 @@ from bench.harness.processes import MeasurementError, Words, run
 
 ENTER_HOST = Path(__file__).resolve().with_name("enter_host.sh")
 DELAY_LINE = ENTER_HOST.with_name("delay_line.py")
+NETWORK = "10.77.0.0/24"
 
 
 def _run(line: str) -> str:
@@ -56,6 +57,11 @@ class Hosts:
         for host in range(1, self.count + 1):
             _run(f"ip -n {self.prefix}{host} link set eth0 gso_max_segs {segments}")
             run(*self.on(host), "nft", rules)
+
+    def use_congestion_control(self, algorithm: str) -> None:
+        """For new connections, in place of the machine's default."""
+        for host in range(1, self.count + 1):
+            _run(f"ip -n {self.prefix}{host} route change {NETWORK} dev eth0 congctl {algorithm}")
 
     def cut(self, host: int) -> None:
         """Its packets vanish at the switch, so no host is told."""

@@ -37,6 +37,11 @@ HEADLINES = {
         "With paced devices, ResNet-50 scales at {value:.1f}% on 2 hosts at 1 Gbit/s, against {}.",
         "{peer_value:.1f}% for {peer}",
     ),
+    "local_steps": (
+        "4 equal workers, traffic",
+        "With local steps, paced ResNet-50 on 4 hosts at 50 Mbit/s sends {}.",
+        "{ratio:.0f} times fewer bytes than in {peer} mode",
+    ),
     "exchange": (
         "2 workers",
         "Two workers on one host exchange and update ResNet-50's weights {}.",

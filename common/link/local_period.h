@@ -28,9 +28,10 @@ constexpr std::uint64_t usual_delay(std::uint64_t period, std::uint64_t fragment
 inline constexpr double kLinkTooSlowForSync = 2;
 
 // The shortest round period with which an exchange of the whole model leaves its link half idle. A
-// longer one than necessary costs accuracy.
+// longer one than necessary costs accuracy, and so does one below 20, which can have little outer
+// momentum.
 inline std::uint64_t fitting_local_steps(double exchange_seconds, double step_seconds) {
-  constexpr std::array<std::uint64_t, 9> kPeriods{10, 20, 30, 50, 100, 200, 300, 500, 1000};
+  constexpr std::array<std::uint64_t, 8> kPeriods{20, 30, 50, 100, 200, 300, 500, 1000};
   const auto fits = [&](std::uint64_t period) {
     return 2 * exchange_seconds <= static_cast<double>(period) * step_seconds;
   };

@@ -35,7 +35,9 @@ class _Script:
         for maker in ("__init__", "__setstate__"):
             self._after(wrapper, maker, lambda made: self._attachment.add_wrapper(made))
             self._seal_before(wrapper, maker)
-        self._after(torch.optim.Optimizer, "__init__", lambda _: self._attachment.add_optimizer())
+        self._after(
+            torch.optim.Optimizer, "__init__", lambda made: self._attachment.add_optimizer(made)
+        )
 
     def _seal_before(self, owner: type, name: str) -> None:
         """A new wrapper sends the first rank's weights to the others."""

@@ -89,14 +89,16 @@ class BoundLocalSteps {
 std::unique_ptr<BoundLocalSteps> make_local_steps(std::shared_ptr<Session> session,
                                                   const std::vector<TensorTuple>& tensors,
                                                   py::object weights, py::handle chosen,
-                                                  const std::string& wire_dtype) {
+                                                  const std::string& wire_dtype,
+                                                  float inner_momentum) {
   LocalOptions options{.period = chosen.attr("period").cast<std::uint64_t>(),
-                       .wire_type = parse_wire_type(wire_dtype)};
+                       .wire_type = parse_wire_type(wire_dtype),
+                       .inner_momentum = inner_momentum};
   const auto number = [&](const char* name) {
     return chosen.attr(name).cast<std::optional<float>>();
   };
   options.outer_rate = number("outer_lr").value_or(options.outer_rate);
-  options.outer_momentum = number("outer_momentum").value_or(options.outer_momentum);
+  options.outer_momentum = number("outer_momentum");
   if (!chosen.attr("streams").cast<bool>()) {
     options.fragments = 1;
     options.delay = 0;

@@ -36,9 +36,9 @@ struct RunDescription {
   bool loader_only = false;       // the steps time the input, and train nothing
   // This program's words in the scheduler's advice, where "{}" stands for a number. The phrases
   // "async", "wire-dtype", "transport", "loader", "threads", "pack" and "cache" follow "with", and
-  // so does "local-steps". "staleness" names that bound. "overlap" is a sentence for a job that its
-  // network holds up, and "other-model" one for a checkpoint that does not fit. Any that is missing
-  // is in general words.
+  // so do "local-steps" and "min-workers". "staleness" names that bound. "overlap" is a sentence
+  // for a job that its network holds up, and "other-model" one for a checkpoint that does not fit.
+  // Any that is missing is in general words.
   std::map<std::string, std::string> phrases;
   // Keys are made as training goes. A joiner may then enter before it has made the job's inits,
   // and makes them alone afterwards, before any new one. The first worker present stands in for

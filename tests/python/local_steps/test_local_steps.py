@@ -113,6 +113,21 @@ def test_a_lone_worker_learns_with_each_wire_type():
             torch.testing.assert_close(model.weight.data, torch.ones(1, 3), rtol=0, atol=0.05)
 
 
+@pytest.mark.parametrize(("period", "momentum"), [(5, 0.9), (10, 0.9), (30, 0.98)])
+def test_a_momentum_that_outlasts_the_period_does_not_diverge(period, momentum):
+    model = nn.ParameterList([torch.ones(40)])
+    curvatures = torch.logspace(-3, -1, 40)
+    inner = torch.optim.SGD(model.parameters(), 1, momentum=momentum)
+    with kvstore.create("device") as store:
+        optimizer = DistributedOptimizer(inner, model, store=store, local_steps=period)
+        for _ in range(40 * period):
+            optimizer.zero_grad()
+            (curvatures * model[0].square() / 2).sum().backward()
+            optimizer.step()
+        optimizer.synchronize()
+    assert model[0].abs().max() < 0.5
+
+
 @pytest.mark.parametrize(
     ("wire_dtype", "options", "text"),
     [

@@ -1,11 +1,23 @@
 #include "worker/kvstore/local/local_options.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "common/base/error.h"
 #include "common/link/local_period.h"
 
 namespace paceline {
+namespace {
+
+// A momentum that outlasts the period resonates with the outer one, and training diverges. Less
+// than the usual momentum is given no credit, since we do not see every optimizer's.
+float stable_outer_momentum(const LocalOptions& options) {
+  const double forgotten = std::min(1.0 - options.inner_momentum, 0.1);  // in a step
+  const double memories = static_cast<double>(options.period) * forgotten;
+  return static_cast<float>(std::round(100 * std::clamp((memories - 0.7) / 1.6, 0.0, 0.8)) / 100);
+}
+
+}  // namespace
 
 LocalOptions completed(LocalOptions options) {
   constexpr std::uint64_t kLongestPeriod = 1'000'000;
@@ -20,7 +32,8 @@ LocalOptions completed(LocalOptions options) {
     if (std::isnan(share) || share < 0 || share >= 1)
       fail<UsageError>("{} must be at least 0 and below 1, not {}", what, share);
   };
-  require_share("the outer momentum", options.outer_momentum);
+  options.outer_momentum = options.outer_momentum.value_or(stable_outer_momentum(options));
+  require_share("the outer momentum", *options.outer_momentum);
   require_share("the own weights' share of a merge", options.own_share.value_or(0));
 
   const std::uint64_t fragments = options.fragments.value_or(usual_fragments(period));
@@ -45,7 +58,7 @@ std::string describe(const LocalOptions& options) {
   return fmt::format(
       "{} every {} local steps (fragments {}, delay {}, outer rate {}, momentum {}{}{})",
       name_of(options.wire_type), options.period, options.fragments.value(), options.delay.value(),
-      options.outer_rate, options.outer_momentum,
+      options.outer_rate, options.outer_momentum.value(),
       options.warms_up.value() ? " after a warm-up" : "",
       options.own_share ? fmt::format(", own share {}", *options.own_share) : "");
 }

@@ -25,7 +25,9 @@ struct LocalOptions {
   std::uint64_t period = 30;            // H: the steps between two rounds of a fragment
   Coding wire_type = Coding::kFloat32;  // both ways; see parse_wire_type
   float outer_rate = 1;
-  float outer_momentum = 0.8F;  // Nesterov's
+  // Nesterov's. None: as much as is stable beside that of the workers' own optimizer.
+  std::optional<float> outer_momentum;
+  float inner_momentum = 0.9F;  // or Adam's first beta
   // The first rounds are plain averages, and the momentum then rises. None: yes, unless the other
   // options ask for plain DiLoCo.
   std::optional<bool> warms_up;

@@ -61,7 +61,7 @@ wire::OuterRequest SharedWeights::terms_of(const Trip& trip, const Trip::Leg& le
   } else {
     rule.set_coding(static_cast<wire::Coding>(options_.wire_type));
     rule.set_rate(options_.outer_rate);
-    rule.set_momentum(options_.outer_momentum);
+    rule.set_momentum(options_.outer_momentum.value());
     rule.set_warms_up(options_.warms_up.value());
   }
   return request;

@@ -141,13 +141,18 @@ Settings choose_settings(const Flags& flags, const RunContext& context) {
   settings.preprocessing = choose_preprocessing(flags, settings.network, context);
   settings.leases_steps = leases_steps(flags, context);
   if (takes_local_steps(flags)) {
-    settings.local_steps = completed({.period = static_cast<std::uint64_t>(flags.local_steps),
-                                      .wire_type = flags.local_wire_type});
+    settings.local_steps = {.period = static_cast<std::uint64_t>(flags.local_steps),
+                            .wire_type = flags.local_wire_type};
   }
   choose_plan(flags, context, settings);
   const RateBasis basis = basis_of(flags, settings, context);
   settings.optimizer = choose_optimizer(flags, basis);
   settings.optimizer.compensates_staleness = context.async;
+  if (auto& local = settings.local_steps) {
+    const Optimizer& own = settings.optimizer;
+    local->inner_momentum = is_adam(own.rule) ? own.beta1 : own.momentum;
+    local = completed(*local);
+  }
   settings.schedule = choose_schedule(flags, basis, settings.plan);
   if (context.warmup_epochs && !flags.warmup_epochs) {
     settings.schedule.warmup_epochs = *context.warmup_epochs;

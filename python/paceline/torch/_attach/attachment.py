@@ -60,7 +60,7 @@ class Attachment:
         self._samples: dict[WrappedModel, int] = {}  # in this step
         self._unreported: tuple[int, Any] | None = None  # the step before the job was joined
 
-    def add_optimizer(self) -> None:
+    def add_optimizer(self, _: object) -> None:
         self._has_optimizer = True
         if self._steps is not None or not self._uses_paceline:
             self._follow_steps()

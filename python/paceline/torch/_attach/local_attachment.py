@@ -26,10 +26,13 @@ from paceline.torch._attach.local_model import LocalModel
 from paceline.torch._attach.steps import learning_rate_of
 from paceline.torch._job import Job
 from paceline.torch._local import frameworks
+from paceline.torch._local.momentum import momentum_of
 from paceline.torch._local.sharing import Sharing
 from paceline.torch._private import communication_hooks
 from paceline.torch._skipped_steps import around_scaler_steps
 from paceline.torch.host_input import size_of_batch
+
+_PHRASES = {"min-workers": "a tracked `DistributedOptimizer` in place of DDP, and `--min-workers`"}
 
 
 class LocalAttachment:
@@ -49,8 +52,10 @@ class LocalAttachment:
         self._checked: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self._has_optimizer = self._has_wrapper = False
         self._learning_rate: Any = None
+        self._momentum = 0.0  # the highest of the optimizers so far
 
-    def add_optimizer(self) -> None:
+    def add_optimizer(self, optimizer: Optimizer) -> None:
+        self._momentum = max(self._momentum, momentum_of(optimizer))
         if not self._has_optimizer:
             self._has_optimizer = True
             register_optimizer_step_pre_hook(self._before_update)
@@ -103,7 +108,7 @@ class LocalAttachment:
             self._models.remove(gone)
             sharing.models.remove(gone.shared)
         if model is None:
-            self._models.append(model := LocalModel(job, ddp))
+            self._models.append(model := LocalModel(job, ddp, self._momentum))
             sharing.models.append(model.shared)
             job.progress.watch_device(ddp.device)
         return model
@@ -111,7 +116,7 @@ class LocalAttachment:
     def _join(self) -> Job:
         store = kvstore.current() or kvstore.create_for_plain_script()
         settings = {"gradients": "each worker's own, with DDP muted"}
-        self._job = job = describe_plain_script(store, settings, {}, local_steps.choose(None))
+        self._job = job = describe_plain_script(store, settings, _PHRASES, local_steps.choose(None))
         store.before_close(self._close)
         Sharing.of(job).complete_steps_by(self._complete_step)
         return job

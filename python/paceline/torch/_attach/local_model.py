@@ -22,7 +22,7 @@ class LocalModel:
     own by which to skip an update. The first update tells how many passes make a step.
     """
 
-    def __init__(self, job: Job, ddp: DistributedDataParallel) -> None:
+    def __init__(self, job: Job, ddp: DistributedDataParallel, momentum: float) -> None:
         self.wrapper = weakref.ref(ddp)
         self.samples = 0  # in this step
         self._job = job
@@ -30,7 +30,9 @@ class LocalModel:
         ignored = ddp.parameters_to_ignore
         parameters = [each for each in ddp.module.named_parameters() if each[0] not in ignored]
         self._ids = {id(parameter) for _, parameter in parameters}
-        self.shared = SharedModel(job, ddp.module, parameters, _private.shares_buffers(ddp))
+        self.shared = SharedModel(
+            job, ddp.module, parameters, _private.shares_buffers(ddp), momentum
+        )
         self._hooks = [
             on_gradient(parameter, self._on_gradient)
             for _, parameter in parameters

@@ -13,7 +13,9 @@ from paceline.torch._local.own_weights import OwnTensor, OwnWeights
 class Part:
     """Collective. It sets the tensors to the shared weights, which are at first worker 0's."""
 
-    def __init__(self, job: Job, tensors: list[OwnTensor], keys: list[str]) -> None:
+    def __init__(
+        self, job: Job, tensors: list[OwnTensor], keys: list[str], momentum: float
+    ) -> None:
         assert job.local_steps is not None
         self.tensors = tensors
         self.keys = keys
@@ -28,6 +30,7 @@ class Part:
             OwnWeights(tensors),
             job.local_steps,
             job.store.wire_dtype,
+            momentum,
         )
 
     def after_step(self, samples: int) -> None:

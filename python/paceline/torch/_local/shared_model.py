@@ -44,11 +44,13 @@ class SharedModel:
         model: nn.Module,
         parameters: Iterable[tuple[str, nn.Parameter]],
         shares_buffers: bool,
+        momentum: float,
     ) -> None:
         assert job.local_steps is not None
         self.model = model
         self.is_apart = False  # the copies have had a step since they were last equal
         self._job = job
+        self._momentum = momentum  # of the script's optimizer
         self._period = job.local_steps.period
         self._name = job.names.take("local-steps").replace(" (", "-").rstrip(")")
         self._parameters = {name: each for name, each in parameters if each.numel() > 0}
@@ -257,7 +259,7 @@ class SharedModel:
     def _add_part(self, tensors: list[OwnTensor], keys: list[str] | None = None) -> None:
         if tensors:
             keys = keys or [self._job.names.take(each.name) for each in tensors]
-            self._parts.append(Part(self._job, tensors, keys))
+            self._parts.append(Part(self._job, tensors, keys, self._momentum))
             self._shared.update(each.name for each in tensors)
 
 

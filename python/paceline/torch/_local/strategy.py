@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from paceline.torch._backward import untraced
+from paceline.torch._local.momentum import momentum_of
 from paceline.torch._local.shared_model import SharedModel
 from paceline.torch._local.sharing import Sharing
 from paceline.torch._replica import Replica
@@ -35,7 +36,9 @@ class LocalUpdate(Strategy):
         # Whether its next step is the model's: it has made the latest, or has stepped since then.
         self.counts = not replica.strategies
         if replica.shared is None:
-            replica.shared = SharedModel(job, replica.model, replica.parameters, buffers)
+            replica.shared = SharedModel(
+                job, replica.model, replica.parameters, buffers, momentum_of(optimizer)
+            )
             self._sharing.models.append(replica.shared)
         self._model = replica.shared
         self._steps = 0

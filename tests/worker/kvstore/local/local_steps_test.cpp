@@ -85,6 +85,41 @@ TEST_CASE("the options of local steps follow from the period, and nonsense is re
   CHECK_THROWS_WITH(LoneWorker({}, {.compression = {"2bit"}}), Says("cannot use 2bit"));
 }
 
+// A weight that begins 1 from the bottom of a parabola, after many rounds. `pull` is the curvature
+// times the learning rate.
+double end_on_parabola(const LocalOptions& options, double pull) {
+  const double kept = options.outer_momentum.value();
+  double own = 1;
+  double shared = 1;
+  double velocity = 0;
+  double outer_velocity = 0;
+  for (int round = 0; round < 200; ++round) {
+    outer_velocity = kept * outer_velocity + (shared - own);
+    shared = own - kept * outer_velocity;
+    const double correction = shared - own;
+    for (std::uint64_t step = 0; step < options.period; ++step) {
+      if (step == options.delay) own += correction;
+      velocity = options.inner_momentum * velocity + pull * own;
+      own -= velocity;
+    }
+  }
+  return std::abs(own);
+}
+
+TEST_CASE("the default outer momentum is stable at any period, beside any usual inner momentum") {
+  const float inner = GENERATE(0.0F, 0.5F, 0.9F, 0.95F, 0.99F);
+  for (const std::uint64_t period : {1, 2, 5, 8, 10, 13, 16, 20, 25, 30, 40, 60, 100, 200, 400}) {
+    const LocalOptions options = completed({.period = period, .inner_momentum = inner});
+    for (int power = 0; power < 60; ++power) {
+      const double pull = 1e-5 * std::pow(1.2, power);
+      CAPTURE(inner, period, pull);
+      REQUIRE(end_on_parabola(options, pull) < 1);
+    }
+  }
+  CHECK(completed({.period = 30}).outer_momentum == 0.8F);
+  CHECK(end_on_parabola(completed({.period = 10, .outer_momentum = 0.8F}), 0.1) > 1e6);
+}
+
 TEST_CASE("with an outer step that only adds, streaming and coding lose no progress") {
   const Coding coding =
       GENERATE(Coding::kFloat32, Coding::kFloat16, Coding::kBFloat16, Coding::kInt8, Coding::kInt4);

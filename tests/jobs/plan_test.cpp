@@ -233,6 +233,16 @@ TEST_CASE("plan reads a run on one host of a program that counts no samples") {
   CHECK(planned("-n 1", folder.path()) == row);
 }
 
+TEST_CASE("plan gives each worker of a balanced run its own share") {
+  const TempDir folder;
+  std::ofstream(folder / "summary.json") << R"({
+    "accounts": {"mode": "sync", "elements": 1000, "samples_per_sec": 400, "step_seconds": 0.1,
+      "workers": [{"host": "a", "steps": 50, "samples": 1500, "compute_samples_per_sec": 300},
+                  {"host": "a", "steps": 50, "samples": 500, "compute_samples_per_sec": 100}],
+      "servers": [{"host": "a"}], "links": []}})";
+  CHECK(planned("-n 2", folder.path())["step_ms"].get<double>() == Approx(100).epsilon(0.01));
+}
+
 TEST_CASE("plan says what is wrong with its input") {
   const TempDir folder;
   const std::string job = "--parameters 1000 --batch-size 1 --device-rate 1 ";

@@ -46,6 +46,18 @@ double most(const Json& objects, const char* name) {
   return found;
 }
 
+// Of a step, in seconds. With balancing, a slower worker has a smaller batch.
+double longest_compute(const Json& workers, bool counts_samples) {
+  double longest = 0;
+  for (const Json& worker : workers) {
+    const double rate = number(worker, "compute_samples_per_sec");
+    const double steps = number(worker, "steps");
+    if (rate == 0 || steps == 0) continue;
+    longest = std::max(longest, (counts_samples ? number(worker, "samples") / steps : 1) / rate);
+  }
+  return longest;
+}
+
 void read_network(const std::filesystem::path& path, double elements, Scenario& scenario) {
   scenario.subject = "the run's keys, spread evenly over the step";
   scenario.job.layers = even_layers(elements);
@@ -92,11 +104,12 @@ int read_members(const Json& accounts, Scenario& scenario) {
     ++workers;
     job.workers_per_host = std::max(job.workers_per_host, ++workers_on[worker.at("host")]);
   }
-  const double device_rate =
-      least(present, "compute_samples_per_sec") * steps_in_one(accounts, scenario, workers);
-  if (steps == 0 || device_rate == 0 || workers == 0) return 0;
-  job.batch = scenario.unit == "steps" || samples == 0 ? 1 : samples / steps;
-  job.compute_seconds = job.batch / device_rate;
+  if (steps == 0) return 0;
+  const bool counts_samples = scenario.unit != "steps" && samples > 0;
+  job.batch = counts_samples ? samples / steps : 1;
+  job.compute_seconds =
+      longest_compute(present, counts_samples) / steps_in_one(accounts, scenario, workers);
+  if (job.compute_seconds == 0) return 0;
   job.input_samples_per_second = least(present, "input_samples_per_sec");
 
   const Json& servers = accounts.at("servers");

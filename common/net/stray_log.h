@@ -36,7 +36,7 @@ class StrayLog {
 };
 
 inline std::string describe_stranger(const std::string& address) {
-  return fmt::format("turned away a connection{} that failed the handshake",
+  return fmt::format("turned away a connection{} whose handshake failed or was cut short",
                      address.empty() ? "" : " from " + address);
 }
 

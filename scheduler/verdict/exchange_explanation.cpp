@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "common/base/units.h"
 #include "common/link/local_period.h"
@@ -54,6 +55,12 @@ void offer_servers(const Facts& facts, Explanation& result) {
     ++local;
     ++workers;
   }
+  std::set<std::string> served_hosts;
+  for (const auto& [rank, server] : facts.job.servers) {
+    if (hosts.contains(server.network)) served_hosts.insert(server.network);
+  }
+  // So it is already. What the links carry beyond that is for backups or checkpoints.
+  if (served_hosts.size() == hosts.size() && facts.job.servers.size() == hosts.size()) return;
   const auto count = static_cast<double>(hosts.size());
   double bytes = 0;
   for (const auto& [network, local] : hosts) {

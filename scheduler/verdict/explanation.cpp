@@ -18,6 +18,7 @@ std::string Facts::phrase(const std::string& name, double amount) const {
       {"async", "a store of type `dist_async`"},
       {"wire-dtype", "bfloat16 as the store's wire type"},
       {"local-steps", "{} local steps and the wire type int4, if the program can take them"},
+      {"min-workers", "`--min-workers`"},
       {"transport", "the store's shared memory turned on"},
       {"staleness", "the bound on staleness"},
       {"overlap", ""},

@@ -13,7 +13,10 @@ Option stop_waiting(const Facts& facts) {
   Option option{"async", 0, "with " + facts.phrase("async"), facts.before};
   if (facts.job.takes_local_steps()) {
     option.change = "min-workers";
-    option.text = "with `--min-workers`, under which each takes local steps at its own pace";
+    option.text = fmt::format("with {}, under which each takes local steps at its own pace",
+                              facts.phrase("min-workers"));
+  } else if (facts.job.balanced) {
+    option.text += ", in place of balancing";
   }
   option.stages.async = true;
   option.stages.unevenness = 0;

@@ -54,6 +54,14 @@ TEST_CASE("workers that reduce together count as one on their link") {
   CHECK_THAT(job.advice(), Says("bfloat16") && !Says("servers"));
 }
 
+TEST_CASE("a job with a server on each host is not told to add some for its backups' bytes") {
+  PairedJob job(2, 0.5);
+  job.outline.servers[1] = {"1", "1", "1"};
+  job.period.servers[1] = {.busy = 0.1, .working = 0.1, .pushes = 40};
+  job.period.servers[0].backups[1] = {30 * PairedJob::kModel, 0, 9};
+  CHECK_THAT(job.advice(), Says("bfloat16") && !Says("servers"));
+}
+
 TEST_CASE("workers beside the only server would reduce once there are more") {
   CHECK_THAT(PairedJob(3, 0.5).advice(), Says("one on each worker's host (no `-s`)"));
 }

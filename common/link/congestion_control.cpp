@@ -69,16 +69,13 @@ void CongestionControl::suit(bool lossy) const {
   if (cookie_of(socket.get()) != cookie_) return;
   const int timeout = lossy ? kLossyTimeoutUs : usual_timeout_us_;
   ::setsockopt(socket.get(), IPPROTO_TCP, kLeastTimeoutOption, &timeout, sizeof(timeout));
-  const Seconds round_trip = read_tcp_state(socket.get()).least_round_trip;
   // A paced worker beside a server that is not would get less of their link.
-  if (round_trip >= kLongPath) pace(socket);
-  // On a short path CUBIC takes waits for a core for queues, and ends its slow start too soon.
-  const bool is_short = round_trip > Seconds(0) && round_trip < kLongPath;
+  if (read_tcp_state(socket.get()).least_round_trip >= kLongPath) pace(socket);
   if (!usual_.starts_with("bbr")) {
     choose_algorithm(socket, lossy ? "bbr" : usual_);
   } else if (lossy) {
     choose_algorithm(socket, usual_);
-  } else if (is_short || !choose_algorithm(socket, "cubic")) {
+  } else if (!choose_algorithm(socket, "cubic")) {
     choose_algorithm(socket, "reno");  // which needs no privileges
   }
 }

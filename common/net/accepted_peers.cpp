@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -16,6 +17,7 @@ namespace {
 
 constexpr Seconds kLongestWatchPause{1};
 constexpr Seconds kLivenessTrial{4};
+constexpr Seconds kLongestWaitForAnEvent{10};
 
 std::size_t room_for_strangers() {
   rlimit files{RLIM_INFINITY, RLIM_INFINITY};
@@ -30,6 +32,7 @@ AcceptedPeers::AcceptedPeers(zmq::context_t& context, ChannelInbox& inbox, FileD
     : inbox_(&inbox),
       protection_(protection),
       router_(context, "accepted"),
+      port_(bound_port(listener.get())),
       most_idle_(expected_peers + room_for_strangers()),
       most_awaited_(expected_peers * kMostStripes + room_for_strangers()) {
   if (!protection.secret.empty()) zap_handler_.emplace(context, router_.socket(), protection);
@@ -107,8 +110,8 @@ void AcceptedPeers::on_stranger(IncomingMessage& incoming) {
 }
 
 void AcceptedPeers::on_offer(const IncomingMessage& incoming) {
-  read_events();
   const int descriptor = incoming.descriptor();
+  catch_up_on(descriptor);
   const auto open = connections_.find(descriptor);
   if (open == connections_.end()) return;
   const auto answer =
@@ -122,7 +125,7 @@ void AcceptedPeers::on_greeting(const Envelope& greeting, const IncomingMessage&
                                 Framing& framing) {
   // Events name a descriptor, messages a route, and descriptors are used again. Catching up on
   // events first keeps the end of an earlier connection from being taken for this one's.
-  read_events();
+  catch_up_on(incoming.descriptor());
   const bool resumes = greeting.kind == Envelope::Kind::kResume;
   const bool known = sessions_.contains(greeting.session);
   if (!known && resumes) {
@@ -150,7 +153,7 @@ void AcceptedPeers::on_greeting(const Envelope& greeting, const IncomingMessage&
 }
 
 void AcceptedPeers::refuse(int descriptor) {
-  read_events();
+  catch_up_on(descriptor);
   const auto open = connections_.find(descriptor);
   if (open == connections_.end() || open->second.cut_off || open->second.peer != nullptr) return;
   inbox_->events.push_back({LinkEvent::Kind::kRefused, open->second.address});
@@ -281,6 +284,18 @@ void AcceptedPeers::read_events() {
   }
 }
 
+// ZeroMQ hands a connection to another I/O thread before it reports it, so the first message may
+// come first. An unknown connection has closed only if its descriptor has.
+void AcceptedPeers::catch_up_on(int descriptor) {
+  read_events();
+  const Time end = Clock::now() + kLongestWaitForAnEvent;
+  while (!connections_.contains(descriptor) && bound_port(descriptor) == port_ &&
+         Clock::now() < end) {
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+    read_events();
+  }
+}
+
 void AcceptedPeers::cut_off(int descriptor) {
   auto open = connections_.find(descriptor);
   if (open == connections_.end()) return;
@@ -293,7 +308,9 @@ void AcceptedPeers::cut_off(int descriptor) {
   read_events();
   open = connections_.find(descriptor);
   if (open == connections_.end() || open->second.number != number) return;
-  ::shutdown(copy ? copy.get() : descriptor, SHUT_RDWR);
+  // The news of a connection's end may also have overtaken that of its beginning.
+  const int socket = copy ? copy.get() : descriptor;
+  if (bound_port(socket) == port_) ::shutdown(socket, SHUT_RDWR);
 }
 
 // ZeroMQ accepts without limit, and would let idle strangers take all of our descriptors.

@@ -80,6 +80,7 @@ class AcceptedPeers {
   void follow_watches();
   void end(PeerId name);
   void read_events();
+  void catch_up_on(int descriptor);
   void cut_off(int descriptor);
   void cut_off_strangers();
   void cut_off_floods();
@@ -88,6 +89,7 @@ class AcceptedPeers {
   Protection protection_;
   std::optional<ZapHandler> zap_handler_;
   Router router_;
+  std::uint16_t port_;
   std::size_t most_idle_;     // connections without a peer
   std::size_t most_awaited_;  // peers without a connection; each stripe counts as one
   Seconds patience_{1};

@@ -114,6 +114,13 @@ FileDescriptor begin_half_open(const Endpoint& endpoint) {
   return socket;
 }
 
+std::uint16_t bound_port(int socket) {
+  SocketAddress address;
+  const bool known = ::getsockname(socket, address.get(), &address.size) == 0;
+  const int family = address.storage.ss_family;
+  return known && (family == AF_INET || family == AF_INET6) ? numeric(address).port : 0;
+}
+
 std::string peer_address(int socket) {
   SocketAddress address;
   const bool known = ::getpeername(socket, address.get(), &address.size) == 0;

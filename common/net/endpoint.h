@@ -43,6 +43,9 @@ FileDescriptor begin_half_open(const Endpoint& endpoint);
 
 Endpoint bound_endpoint(const FileDescriptor& socket);
 
+// Zero if the socket has closed, or has no port.
+std::uint16_t bound_port(int socket);
+
 // The address at the other end of a connection, or "" if it has closed.
 std::string peer_address(int socket);
 

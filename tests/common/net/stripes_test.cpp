@@ -1,11 +1,15 @@
+#include <sched.h>
 #include <sys/socket.h>
 
 #include <algorithm>
 #include <atomic>
 #include <deque>
+#include <filesystem>
+#include <fstream>
 #include <numeric>
 #include <optional>
 #include <set>
+#include <thread>
 
 #include "common/base/random.h"
 #include "common/net/framing.h"
@@ -198,6 +202,49 @@ TEST_CASE("a changed frame among those that are opened together is sent again") 
   });
   ends.echo([&] { return changed == 4; }, [] {});
   CHECK_FALSE(ends.dialler->resumed.empty());
+}
+
+// While it lives, ZeroMQ's first I/O thread shares a core with a busy one, and hardly gets a turn.
+std::jthread starve_first_io_thread() {
+  cpu_set_t core{};
+  CPU_SET(::sched_getcpu(), &core);
+  const sched_param none{};
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    std::string name;
+    std::ifstream(task.path() / "comm") >> name;
+    if (!name.starts_with("ZMQbg/IO/")) continue;
+    const int id = std::stoi(task.path().filename());
+    ::sched_setaffinity(id, sizeof(core), &core);
+    if (name.ends_with("/0")) ::sched_setscheduler(id, SCHED_IDLE, &none);
+  }
+  return std::jthread([core](const std::stop_token& stop) {
+    ::sched_setaffinity(0, sizeof(core), &core);
+    while (!stop.stop_requested()) continue;
+  });
+}
+
+// The thread that accepts a connection hands it to another before it reports it.
+TEST_CASE("a peer is answered although its greeting overtakes the news of its connection") {
+  const Protection protection{"secret", "here", GENERATE(range(0, 12)) % 2 == 1};
+  FileDescriptor socket = listen_on({"127.0.0.1", 0});
+  const Endpoint endpoint = bound_endpoint(socket);
+  StripedEnd listener(std::move(socket), protection);
+  listener.channel.set_patience(Seconds(60));
+  std::jthread rival = starve_first_io_thread();
+  StripedEnd dialler;
+  dialler.peers.dial(endpoint, "peer", protection, {});
+  dialler.peers.send("peer", "hello");
+  const Time began = Clock::now();
+  while (dialler.deliveries.empty() && Clock::now() < began + Seconds(30)) {
+    if (Clock::now() > began + Seconds(2)) rival.request_stop();
+    dialler.pump();
+    listener.pump();
+    for (const Delivery& hello : std::exchange(listener.deliveries, {})) {
+      listener.peers.send(hello.peer, "welcome");
+    }
+  }
+  CHECK(dialler.deliveries.size() == 1);
+  CHECK(dialler.resumed.empty());
 }
 
 TEST_CASE("a peer with several stripes is lost once") {

@@ -278,7 +278,8 @@ def test_a_script_may_turn_to_paceline_after_it_has_trained_with_ddp(launch):
 @pytest.mark.slow
 def test_a_python_without_the_package_is_told_once_and_runs(launch):
     missing = "\n    import sys; sys.modules['paceline'] = None"
-    job = launch(missing + LOOP + "    step(), step(), print('DONE')")
+    # With nothing of Paceline's, a thread of Gloo may abort an interpreter that is finalising.
+    job = launch(missing + LOOP + "    step(), step(), print('DONE', flush=True), os._exit(0)")
     assert job.output.count("cannot load Paceline's package") == 1, job.output
     assert job.output.count("DONE") == 2
 

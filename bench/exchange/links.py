@@ -40,8 +40,10 @@ def filled_links(programs: Path, repeats: int) -> Iterator[Row]:
         ours, theirs = [], []
         with make_hosts(count, mbits, round_trip_ms, only_first_far=True) as hosts:
             for _ in range(repeats):
-                step = time_exchange(programs, hosts, network, 3)
-                ours.append(2 * (count - 1) / count * step["bytes"] * 8 / step["step_ms"] / 1000)
+                # Hosts that are out of step take long and short steps by turns, so no median.
+                step = time_exchange(programs, hosts, network, 4)
+                bits = 2 * (count - 1) / count * step["bytes"] * 8
+                ours.append(bits / step["step_ms_mean"] / 1000)
                 theirs.append(_iperf_mbits(hosts))
         case = f"{count} hosts, {mbits} Mbit/s" + (f" +{round_trip_ms} ms" if round_trip_ms else "")
         yield Row(case, "Mbit/s", ours, "iperf3", theirs, times(0.95), is_rate=True)

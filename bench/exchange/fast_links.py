@@ -23,6 +23,11 @@ def time_exchange(programs: Path, hosts: Hosts, network: str, steps: int, *optio
     return run(*hosts.on(1), *words, *flags).json()
 
 
+def time_gloo(hosts: Hosts, steps: int, *elements: int) -> Any:
+    """Without `elements`, as many as ResNet-50 has."""
+    return PeerCluster.on_hosts(hosts).run_gloo("exchange.peer_gloo", steps, *elements)
+
+
 def _steps(runs: list[Any]) -> list[float]:
     return [each["step_ms"] for each in runs]
 
@@ -31,17 +36,13 @@ def _at_most_times_as_long(factor: float) -> Target:
     return Target(f"<= {factor:g}x the time", lambda row: row.value <= factor * row.peer_value)
 
 
-def _time_gloo(hosts: Hosts) -> Any:
-    return PeerCluster.on_hosts(hosts).run_gloo("exchange.peer_gloo", PEER_STEPS)
-
-
 def fast_links(programs: Path, repeats: int) -> Iterator[Row]:
     for count, mbits, lead in ((2, 10_000, 1.6), (4, None, 1.15), (8, None, 1.15)):
         print(case := f"{count} hosts, {mbits} Mbit/s" if mbits else f"{count} unshaped hosts")
         with make_hosts(count, mbits) as hosts:
             ours = partial(time_exchange, programs, hosts, "resnet50", STEPS)
             sides: dict[str, Callable[[], Any]] = {
-                "Gloo": partial(_time_gloo, hosts),
+                "Gloo": partial(time_gloo, hosts, PEER_STEPS),
                 "clear": partial(ours, "--no-encrypt"),
                 "system": ours,
                 "current": partial(ours, *current_openssl()),
@@ -62,7 +63,7 @@ def under_cubic(programs: Path, repeats: int) -> Iterator[Row]:
         with make_hosts(count) as hosts:
             hosts.use_congestion_control("cubic")
             ours = partial(time_exchange, programs, hosts, "resnet50", STEPS, "--no-encrypt")
-            runs = by_turns({"ours": ours, "Gloo": partial(_time_gloo, hosts)}, repeats)
+            runs = by_turns({"ours": ours, "Gloo": partial(time_gloo, hosts, PEER_STEPS)}, repeats)
         case = f"{count} unshaped hosts, `--no-encrypt`, CUBIC"
         yield Row(case, "ms", _steps(runs["ours"]), "Gloo", _steps(runs["Gloo"]))
 
@@ -70,13 +71,12 @@ def under_cubic(programs: Path, repeats: int) -> Iterator[Row]:
 def other_models(programs: Path, repeats: int) -> Iterator[Row]:
     """Many small keys, and few huge ones."""
     with make_hosts(4) as hosts:
-        cluster = PeerCluster.on_hosts(hosts)
         for network, options in (("resnet", ("--num-layers", 200)), ("alexnet-tv", ())):
             ours, theirs = [], []
             for _ in range(repeats):
                 step = time_exchange(programs, hosts, network, PEER_STEPS, "--no-encrypt", *options)
                 ours.append(step)
-                theirs.append(cluster.run_gloo("exchange.peer_gloo", 3, step["bytes"] // 4))
+                theirs.append(time_gloo(hosts, 3, step["bytes"] // 4))
             model = f"{step['keys']} keys of {step['bytes'] / 1e6:.0f} MB in all"
             case = f"4 unshaped hosts, `--no-encrypt`, {model}"
             yield Row(case, "ms", _steps(ours), "Gloo", _steps(theirs), times(1.15))

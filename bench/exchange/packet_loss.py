@@ -12,10 +12,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from bench.exchange.fast_links import time_exchange
+from bench.exchange.fast_links import time_exchange, time_gloo
 from bench.harness.hosts import Hosts, make_hosts
 from bench.harness.options import add_repeats_and_only
-from bench.harness.peers import PeerCluster
 from bench.harness.processes import run
 from bench.harness.timing import by_turns
 from bench.results.rows import Row, times
@@ -47,7 +46,7 @@ def _paceline_ms(programs: Path, hosts: Hosts) -> float:
 
 
 def _gloo_ms(hosts: Hosts) -> float:
-    return float(PeerCluster.on_hosts(hosts).run_gloo("exchange.peer_gloo", STEPS)["step_ms"])
+    return float(time_gloo(hosts, STEPS)["step_ms"])
 
 
 def _percent_kept(hosts: Hosts, in_bursts: bool, step_ms: Callable[[], float]) -> float:

@@ -1,5 +1,5 @@
 paceline_library(common
-  SOURCES base files tensor program protocol
+  SOURCES base files tensor table program protocol
   PUBLIC paceline_proto fmt::fmt Threads::Threads
   PRIVATE Boost::headers CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::Highway
           PkgConfig::Isal PkgConfig::Sodium)

@@ -1,7 +1,7 @@
 set(generated "${PROJECT_BINARY_DIR}/generated")
 file(MAKE_DIRECTORY "${generated}")
-set(schemas keys reports accounts checkpoint exchange replication control agent nodes doctor
-            tensorboard)
+set(schemas keys tables reports accounts checkpoint exchange replication control agent nodes
+            doctor tensorboard)
 list(TRANSFORM schemas APPEND .proto OUTPUT_VARIABLE schema_files)
 
 foreach(schema IN LISTS schemas)

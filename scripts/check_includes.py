@@ -34,11 +34,12 @@ ARROWS = {
     "common": {
         "files": "base",
         "tensor": "base files",
+        "table": "base tensor",
         "program": "base files",
-        "protocol": "base tensor program",
+        "protocol": "base tensor table program",
         "net": "base program protocol",
         "link": "base files tensor program protocol net",
-        "run": "base files tensor program protocol",
+        "run": "base files tensor table program protocol",
     },
     "launcher": {
         "hosts": "process",
@@ -62,7 +63,8 @@ ARROWS = {
     "server": {
         "collectives": "log_entry.h replication_log.h worker_table.h",
         "outer": "*.h",
-        "shard.h": "collectives outer",
+        "tables": "rows *.h",
+        "shard.h": "collectives outer tables",
         "chunk_task.cpp": "outer",
         "log_entry.cpp": "outer",
         "task_batch.cpp": "outer",

@@ -11,7 +11,7 @@
 namespace paceline {
 
 // Raised whenever a released build could misread a message.
-inline constexpr std::uint32_t kProtocolVersion = 5;
+inline constexpr std::uint32_t kProtocolVersion = 6;
 
 // The values of one chunk. They stay valid and unchanged while a copy of `owner` lives.
 struct Payload {

@@ -26,6 +26,7 @@ class OuterCalls;
 class Telemetry;
 struct LocalOptions;
 struct LocalTensor;
+struct Rows;
 
 struct StoreConfig {
   // Empty: dist_device_sync if `member` names a scheduler, else device.
@@ -143,6 +144,13 @@ class KVStore {
                     const AllReduceOptions& options = {});
   Ticket all_reduce(const std::string& name, std::span<double> values,
                     const AllReduceOptions& options = {});
+
+  // An all-reduce of any number of rows, each with `width` values. The ids may repeat, and differ
+  // between workers. They and the values are copied at once. When the ticket is done, `sum` has
+  // every id that any worker gave, in an order that is the same for all. NaN and infinity pass.
+  Ticket all_reduce_rows(const std::string& name, std::span<const std::uint64_t> ids,
+                         std::span<const float> values, std::size_t width,
+                         std::shared_ptr<Rows> sum, bool mean = false);
 
   // Gives all workers the bytes of the one whose `place` is `root`. They may be of any size, and
   // the servers keep none. If the job goes on without the root, the ticket throws RootLost on all

@@ -59,6 +59,7 @@ ARROWS = {
         "record": "job verdict telemetry/telemetry.h",
         "*": ANYTHING,
     },
+    "scheduler/checkpoint": {"*": "tables", "tables": "*.h"},
     "scheduler/job": {"grants": "effects.h", "*": "grants"},
     "server": {
         "collectives": "log_entry.h replication_log.h worker_table.h",

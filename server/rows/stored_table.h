@@ -16,6 +16,9 @@
 
 namespace paceline {
 
+class RowScanner;
+struct TableContents;
+
 // One shard's partitions of a table. What it holds follows from its changes alone: not from the
 // other partitions, the threads, the processor or a hash map's order. A call that throws Error has
 // changed nothing, and the message names the table. Lists of ids must be in order, in its
@@ -62,6 +65,10 @@ class StoredTable {
   std::uint64_t bytes() const;  // of memory
 
  private:
+  friend class TableSnapshot;
+
+  std::shared_ptr<TableContents> contents_;
+  std::unique_ptr<RowScanner> scanner_;
 };
 
 }  // namespace paceline

@@ -37,9 +37,9 @@ struct TableState {
   std::array<int, 4> counts{};  // of the rows with each status
 };
 
-class Table {
+class ResultTable {
  public:
-  Table(const Options& options, const std::vector<Check>& checks)
+  ResultTable(const Options& options, const std::vector<Check>& checks)
       : options_(&options), checks_(&checks) {}
 
   // After an exception it exits, and so destroys no device, which could hang after a fault.
@@ -163,7 +163,7 @@ class Table {
 }  // namespace
 
 int run_table(const Options& options, const std::vector<Check>& checks) {
-  Table table(options, checks);
+  ResultTable table(options, checks);
   if (options.one_process) {
     table.run_here();
   } else if (!table.run_in_children()) {

@@ -20,6 +20,11 @@ std::uint64_t words_in(const LogEntry& entry) {
   return words;
 }
 
+// Records without frames count too, or there would be no end to them.
+std::uint64_t room_for(const LogEntry& entry) {
+  return std::max<std::uint64_t>(words_in(entry), kMessageElements / kMessageChunks);
+}
+
 }  // namespace
 
 bool ReplicationLog::Backup::has(ChunkId chunk) const {
@@ -48,6 +53,23 @@ void ReplicationLog::remove_backup(std::uint32_t server) {
   for (const auto* slots : {&backup.mapped().unsent, &backup.mapped().unapplied}) {
     for (const std::shared_ptr<Slot>& slot : *slots) --slot->awaited;
   }
+}
+
+bool ReplicationLog::lacks_rows(std::uint32_t server) const {
+  const auto backup = backups_.find(server);
+  if (backup == backups_.end()) return false;
+  const std::optional<Fill>& fill = backup->second.fill;
+  return fill && fill->lacks_rows;
+}
+
+bool ReplicationLog::has_room_for_rows(std::uint32_t server) const {
+  return backups_.at(server).row_words_out < kMostCopiesOut * kChunkElements;
+}
+
+void ReplicationLog::add_rows(std::uint32_t server, LogEntry copy) {
+  Backup& backup = backups_.at(server);
+  backup.row_words_out += room_for(copy);
+  backup.enqueue_own(std::move(copy));
 }
 
 void ReplicationLog::offer(int priority, LogEntry change) {
@@ -83,6 +105,7 @@ bool ReplicationLog::continue_fill(Backup& backup) {
   ChunkId& next = backup.next_copy;
   while (next.key < slots.size() && next.slot == slots[next.key]) next = {next.key + 1, 0};
   if (next.key == slots.size()) {
+    if (backup.fill->lacks_rows) return false;
     LogEntry end;
     end.header.mutable_fill_end();
     backup.enqueue_own(std::move(end));
@@ -111,8 +134,7 @@ std::optional<Packet<wire::LogRecords>> ReplicationLog::next_message(std::uint32
       break;
     }
     const LogEntry& entry = backup.unsent.front()->entry;
-    // Records without frames count too, or there would be no end to them.
-    words += std::max<std::uint64_t>(words_in(entry), kMessageElements / kMessageChunks);
+    words += room_for(entry);
     if (words > most_words && !packet.header.records().empty()) break;
     wire::LogRecord& record = *packet.header.add_records() = entry.header;
     record.set_frames(entry.payloads.size());
@@ -133,6 +155,7 @@ void ReplicationLog::on_applied(std::uint32_t server, std::uint64_t records) {
     Slot& slot = *backup.unapplied.front();
     --slot.awaited;
     if (slot.entry.header.has_copy()) --backup.copies_out;
+    if (slot.entry.header.has_table_copy()) backup.row_words_out -= room_for(slot.entry);
     backup.unapplied.pop_front();
   }
 }

@@ -24,12 +24,19 @@ class ReplicationLog {
     std::vector<std::uint32_t> slots;  // by key; later keys start empty everywhere
     // As of the entries that have been taken.
     std::function<LogEntry(ChunkId)> copy;
+    bool lacks_rows = false;  // until `end_rows`
   };
 
   // Backups go by their server's rank. One without a `fill` has all that the shard has.
   void add_backup(std::uint32_t server, std::optional<Fill> fill);
   void remove_backup(std::uint32_t server);
   bool has_backups() const { return !backups_.empty(); }
+
+  // A table's copy is made by its owner, at a moment when none of its changes is in the log.
+  bool lacks_rows(std::uint32_t server) const;
+  bool has_room_for_rows(std::uint32_t server) const;
+  void add_rows(std::uint32_t server, LogEntry copy);
+  void end_rows(std::uint32_t server) { backups_.at(server).fill.value().lacks_rows = false; }
 
   void offer(int priority, LogEntry change);
   // Ahead of the changes that wait.
@@ -63,6 +70,7 @@ class ReplicationLog {
     std::optional<Fill> fill;  // until its last record has its place
     ChunkId next_copy;
     std::uint64_t copies_out = 0;
+    std::uint64_t row_words_out = 0;
     std::uint64_t messages = 0;
 
     bool has(ChunkId chunk) const;

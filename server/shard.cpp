@@ -22,7 +22,10 @@ Shard::Shard(const wire::ToMember& welcome, std::uint64_t memory_limit, int thre
       snapshots_(welcome.welcome().checkpoints(), memory_limit),
       collectives_(workers_, stamp_, log_, welcome.welcome().has_shard_map()),
       outer_({&keys_, &stamp_, &workers_, &rounds_, &log_, &totals_},
-             !sync_ || welcome.welcome().min_workers() > 0) {
+             !sync_ || welcome.welcome().min_workers() > 0),
+      tables_({&stamp_, &workers_, &log_, &batch_.team(),
+               [this](std::uint32_t key) { snapshots_.note_change(key, keys_); }},
+              partitions_of(rank_, layout_.servers()), sync_) {
   rounds_.widen(workers_.ranks());
 }
 
@@ -58,6 +61,10 @@ void Shard::receive(Packet<wire::ToServer> packet) {
   try {
     if (!header.outer().empty()) {
       outer_.receive(packet);
+      return require_rounds_can_end();
+    }
+    if (header.has_tables()) {
+      tables_.receive(packet);
       return require_rounds_can_end();
     }
     RequestReader reader(static_cast<int>(header.worker()), packet.payloads, worker.segments,
@@ -101,6 +108,7 @@ void Shard::declare(const wire::Declaration& declaration) {
     const bool exported = !declared.unsaved() || !declared.counter_name().empty();
     keys_.emplace_back(declared.name(), layout_, number, rank_, *pool_, exported);
     rounds_.add_key(keys_.back().slots());
+    if (declared.has_table()) tables_.declare(number, declared);
     layouts_.insert(layout_.fingerprint());
   }
   if (declaration.layout() != layout_.fingerprint()) {
@@ -135,7 +143,7 @@ void Shard::record(const wire::Request& request, RequestReader& reader) {
 
 void Shard::require_rounds_can_end() const {
   if (!workers_.departed()) return;
-  for (const auto& open : {rounds_.find_open(), outer_.find_open()}) {
+  for (const auto& open : {rounds_.find_open(), outer_.find_open(), tables_.find_open()}) {
     if (!open) continue;
     throw Error(missing_push_message(*workers_.departed(), keys_[open->key].name(), open->number));
   }
@@ -150,11 +158,16 @@ void Shard::require_rounds_can_end() const {
 bool Shard::work(std::uint64_t elements) {
   // Any answer tells a worker that its keys are known, so none comes before the backups know them.
   const auto has_turns = [this] { return rounds_.next() != nullptr && declarations_in_log_ == 0; };
+  tables_.continue_fills();
   for (std::uint64_t done = 0; !snapshots_.forbids_changes();) {
     const bool committed = log_.next_committed() != nullptr;
-    if (!committed && !has_turns()) break;
+    if (!committed && !tables_.has_turn() && !has_turns()) break;
     if (done >= elements) return true;
-    done += committed ? apply_committed(elements - done) : take_turns(elements - done);
+    if (committed) {
+      done += apply_committed(elements - done);
+    } else {
+      done += tables_.has_turn() ? tables_.take_turn() : take_turns(elements - done);
+    }
   }
   return false;
 }
@@ -179,7 +192,9 @@ std::uint64_t Shard::take_turns(std::uint64_t elements) {
 }
 
 std::uint64_t Shard::apply_committed(std::uint64_t elements) {
-  if (!log_.next_committed()->header.has_change()) {
+  const wire::LogRecord& next = log_.next_committed()->header;
+  if (next.has_table_change() || next.has_table_copy()) return tables_.apply(log_.take());
+  if (!next.has_change()) {
     if (is_primary_) {
       conclude(log_.take());
     } else {
@@ -234,6 +249,8 @@ void Shard::add_backup(std::uint32_t server, bool filled) {
   for (const ShardKey& key : keys_) fill.slots.push_back(key.slots());
   if (!keys_.empty()) *fill.beginning.emplace_back().header.mutable_declaration() = declared_;
   for (LogEntry& entry : collectives_.list_for_fill()) fill.beginning.push_back(std::move(entry));
+  fill.lacks_rows = !tables_.stored().empty();
+  if (fill.lacks_rows) tables_.begin_fill(server);
   log_.add_backup(server, std::move(fill));
 }
 
@@ -241,6 +258,7 @@ void Shard::forget_requests() {
   rounds_.forget_requests();
   collectives_.forget_requests();
   outer_.forget_requests();
+  tables_.forget_requests();
   workers_.forget_replies();
 }
 
@@ -248,6 +266,7 @@ void Shard::begin_epoch(bool is_primary) {
   snapshots_ = Snapshots(checkpoint_terms_, memory_limit_);
   snapshots_.declare(declared_);
   while (!log_.empty()) apply_committed(std::numeric_limits<std::uint64_t>::max());
+  tables_.begin_epoch();
   forget_requests();
   workers_.forget_messages();
   reports_.clear();
@@ -299,6 +318,7 @@ std::optional<Packet<wire::ToWorker>> Shard::next_reply(int rank, std::uint64_t 
   WorkerState* worker = workers_.find(rank);
   if (worker == nullptr) return std::nullopt;
   std::optional<Packet<wire::ToWorker>> packet = collectives_.next_answer(rank);
+  if (!packet && declarations_in_log_ == 0) packet = tables_.next_reply(rank, most_words);
   if (!packet) packet = next_chunks(rank, worker->replies, most_words);
   // A call comes unasked, and a worker drops what comes before it has heard of this epoch.
   if (!packet && !worker->left && worker->received > 0)
@@ -339,6 +359,7 @@ void Shard::set_membership(const wire::Membership& membership, std::uint64_t gen
     rounds_.drop(rank);
     collectives_.drop(rank);
     outer_.drop(rank);
+    tables_.drop(rank);
   }
   rounds_.widen(workers_.ranks());
   if (is_primary_) close_complete_rounds();
@@ -348,6 +369,7 @@ void Shard::close_complete_rounds() {
   rounds_.close_complete(workers_.members());
   collectives_.close_complete();
   outer_.close_complete();
+  tables_.close_complete();
 }
 
 void Shard::adopt_workers(const WorkerTable& workers, std::uint64_t generation) {

@@ -17,6 +17,7 @@
 #include "server/collectives/logged_collectives.h"
 #include "server/outer/outer_rounds.h"
 #include "server/shard_totals.h"
+#include "server/tables/table_rounds.h"
 #include "server/task_batch.h"
 #include "server/worker_table.h"
 
@@ -101,7 +102,7 @@ class Shard {
   void account(wire::ServerAccount& account) const { totals_.account(account); }
 
   // Requests for chunks that are not yet answered. Never more than one for each worker and chunk.
-  std::size_t pending() const { return rounds_.pending() + outer_.pending(); }
+  std::size_t pending() const { return rounds_.pending() + outer_.pending() + tables_.pending(); }
 
  private:
   void declare(const wire::Declaration& declaration);
@@ -144,6 +145,7 @@ class Shard {
   std::vector<Packet<wire::ToScheduler>> reports_;
   ShardTotals totals_;
   OuterRounds outer_;
+  TableRounds tables_;
 };
 
 }  // namespace paceline

@@ -26,6 +26,7 @@ class TaskBatch {
   std::uint64_t gather(ReplicationLog& log, Rounds& rounds, WorkerTable& workers,
                        std::span<ShardKey> keys, std::uint64_t elements);
 
+  ThreadTeam& team() { return team_; }
   std::span<ChunkTask> tasks() { return tasks_; }
 
   // If tasks fail, it throws the error of the most urgent.

@@ -25,7 +25,7 @@ FirstRows from_wire(const wire::FirstRows& first);
 RowOptimizer from_wire(const wire::RowOptimizer& optimizer);
 
 // The most rows in one piece of a change, a fetch, a scan or RowStates, whose frames are then no
-// larger than a chunk, unless one row is.
+// larger than a chunk.
 constexpr std::size_t rows_per_piece(std::uint32_t width) {
   return std::clamp<std::size_t>(kChunkElements / width, 1, 4096);
 }

@@ -6,7 +6,8 @@
 
 namespace paceline {
 
-inline constexpr std::uint32_t kMostTableWidth = 65'536;
+// A row always fits one frame.
+inline constexpr std::uint32_t kMostTableWidth = 16'384;
 
 // What a table is, for as long as it lives.
 struct TableSpec {

@@ -17,6 +17,7 @@ class CollectiveCalls;
 struct OuterBatch;
 struct StoreConfig;
 struct StoreType;
+struct TableBatch;
 
 class OrderListener {
  public:
@@ -48,6 +49,8 @@ class Cluster : public TransferSender {
 
   // Requests of local steps, which each worker sends for itself.
   virtual void start_outer(OuterBatch batch) = 0;
+  // Likewise for tables.
+  virtual void start_tables(TableBatch batch) = 0;
 
   // Has the servers take checkpoint `number`, before any transfer that is started later.
   virtual void mark_snapshot(std::uint64_t number) = 0;

@@ -82,6 +82,12 @@ class LocalCluster final : public Cluster {
     exchange();
   }
 
+  void start_tables(TableBatch batch) override {
+    const std::lock_guard lock(shard_mutex_);
+    client_->start(std::move(batch));
+    exchange();
+  }
+
   void mark_snapshot(std::uint64_t number) override {
     const std::lock_guard lock(shard_mutex_);
     client_->mark_snapshot(number);
@@ -121,10 +127,15 @@ class LocalCluster final : public Cluster {
   }
 
   void exchange() {
-    while (auto request = client_->next_request(0)) shard_->receive(std::move(*request));
-    shard_->work(std::numeric_limits<std::uint64_t>::max());
-    while (const auto reply = shard_->next_reply(0))
-      listener_->on_finished(client_->receive(0, *reply));
+    // An answer about a table may let the next request go.
+    for (bool answered = true; std::exchange(answered, false);) {
+      while (auto request = client_->next_request(0)) shard_->receive(std::move(*request));
+      shard_->work(std::numeric_limits<std::uint64_t>::max());
+      while (const auto reply = shard_->next_reply(0)) {
+        answered = true;
+        listener_->on_finished(client_->receive(0, *reply));
+      }
+    }
   }
 
   void serve(const Packet<wire::ToMember>& order) {

@@ -103,6 +103,11 @@ class RemoteCluster final : public Cluster {
     servers_->post([batch = std::move(batch)](Client& client) { client.start(batch); });
   }
 
+  void start_tables(TableBatch batch) override {
+    servers_->post(
+        [batch = std::move(batch)](Client& client) mutable { client.start(std::move(batch)); });
+  }
+
   void mark_snapshot(std::uint64_t number) override {
     servers_->post([number](Client& client) { client.mark_snapshot(number); });
   }

@@ -229,9 +229,9 @@ void ServerLinks::take(Delivery delivery, std::vector<SliceId>& finished) {
   const int shard = routes_.shard_of(rank, packet.header);
   if (shard < 0) return;
   std::ranges::copy(client_.receive(shard, packet), std::back_inserter(finished));
-  if (!packet.header.has_collective()) return;
-  collectives_->receive(shard, packet);
-  calls_.wakeup()->signal();  // an answer makes room for the next request
+  if (packet.header.has_collective()) collectives_->receive(shard, packet);
+  // Such an answer makes room for the next request.
+  if (packet.header.has_collective() || packet.header.has_tables()) calls_.wakeup()->signal();
 }
 
 void ServerLinks::watch() {

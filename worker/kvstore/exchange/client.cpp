@@ -50,6 +50,7 @@ void Client::declare(const wire::Declaration& declaration, bool joining) {
     const std::uint32_t number = layout_.add_key(element_count(layout_of(key).shape));
     keys_.push_back({key.name(), std::vector<Slice>(count_slices(layout_.elements(number))),
                      std::vector<Stage>(layout_.chunks(number))});
+    if (key.has_table()) tables_.declare(number, key.table());
   }
   declared_.MergeFrom(declaration);
   declared_.set_layout(layout_.fingerprint());
@@ -79,6 +80,7 @@ void Client::begin_epoch(int server, std::uint64_t epoch) {
   peer.sent = peer.received = 0;
   peer.resumes = true;
   outer_.begin_epoch(server);
+  tables_.begin_epoch(server);
   peer.redeclares = keys_passed_on_ > 0;
   for (std::uint32_t key = 0; key < keys_.size(); ++key) {
     for (std::uint32_t index = 0; index < keys_[key].slices.size(); ++index) {
@@ -115,6 +117,18 @@ void Client::start(const Transfer& transfer) {
     if (!chunks.empty())
       servers_[server].queue.push(transfer.request.priority, {transfer.id(), chunks});
   }
+}
+
+void Client::start(TableBatch batch) {
+  // Either is how a table is initialised.
+  const auto needs_keys = [this](const TableRequest& request) {
+    const auto* change = std::get_if<TableChange>(&request);
+    return std::cmp_greater_equal(table_of(request), keys_passed_on_) &&
+           (change != nullptr ? change->terms.has_write()
+                              : std::holds_alternative<TableScan>(request));
+  };
+  if (std::ranges::any_of(batch.requests, needs_keys)) pass_on_keys();
+  tables_.start(std::move(batch));
 }
 
 void Client::describe(const Slice& slice, const Server& server, wire::Request& request) {
@@ -163,7 +177,7 @@ std::optional<Packet<wire::ToServer>> Client::next_request(int server,
                                                            std::uint64_t most_elements) {
   Server& peer = servers_[server];
   if (peer.queue.empty() && !peer.declaration && !peer.redeclares && peer.snapshot == 0 &&
-      !peer.resumes && !outer_.has_requests(server)) {
+      !peer.resumes && !outer_.has_requests(server) && !tables_.has_requests(server)) {
     return std::nullopt;
   }
   Packet<wire::ToServer> packet;
@@ -176,6 +190,10 @@ std::optional<Packet<wire::ToServer>> Client::next_request(int server,
   if (std::exchange(peer.redeclares, false)) {
     *packet.header.mutable_declaration() = declared_;
     packet.header.set_redeclares(true);
+  }
+  if (tables_.has_requests(server)) {
+    tables_.fill(server, most_elements, packet);
+    return packet;
   }
   if (peer.queue.empty()) outer_.fill(server, most_elements, packet);
 
@@ -218,6 +236,7 @@ std::vector<SliceId> Client::receive(int server, const Packet<wire::ToWorker>& p
     fail("messages from server {} were lost", server);
   }
   if (packet.header.has_outer()) outer_.receive(server, packet);
+  if (packet.header.has_tables()) tables_.receive(server, packet);
   std::vector<SliceId> finished;
   auto frame = packet.payloads.begin();
   for (const wire::Reply& reply : packet.header.replies()) {

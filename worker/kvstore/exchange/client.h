@@ -14,6 +14,7 @@
 #include "proto/exchange.pb.h"
 #include "worker/kvstore/exchange/chunk_work.h"
 #include "worker/kvstore/exchange/outer_client.h"
+#include "worker/kvstore/exchange/table_client.h"
 #include "worker/kvstore/exchange/transfer.h"
 
 namespace paceline {
@@ -47,6 +48,8 @@ class Client {
   void start(const Transfer& transfer);
   // These go when no transfer waits.
   void start(OuterBatch batch) { outer_.start(std::move(batch), layout_); }
+  // These go ahead of all transfers, since a step can do nothing without its rows.
+  void start(TableBatch batch);
 
   // The most urgent chunks for `server`, as one message. Its payload is one chunk, or at most
   // `most_elements` 4-byte words, or at most the layout's `bulk`. Throws Error for a value that is
@@ -66,7 +69,7 @@ class Client {
   ChunkWork& work() { return work_; }
 
   std::size_t in_flight() const { return in_flight_; }  // keys
-  bool idle() const { return in_flight_ == 0 && outer_.idle(); }
+  bool idle() const { return in_flight_ == 0 && outer_.idle() && tables_.idle(); }
 
  private:
   struct Slice {
@@ -119,6 +122,7 @@ class Client {
   std::vector<Server> servers_;
   std::size_t in_flight_ = 0;
   OuterClient outer_{layout_.servers()};
+  TableClient tables_{layout_.servers()};
   ChunkWork work_;
 };
 

@@ -29,7 +29,7 @@ struct TableFetch {
 
   std::uint32_t table = 0;  // the number of its key
   Kind kind = Kind::kAll;
-  wire::RowArray array = wire::ROW_VALUES;
+  wire::RowArray array = wire::ROW_VALUES;  // state that the table lacks leaves the target as it is
   bool training = false;
   std::shared_ptr<FetchedRows> target;
 };
@@ -53,13 +53,23 @@ struct TableScan {
   std::shared_ptr<ScannedRows> target;
 };
 
+using TableRequest = std::variant<TableFetch, TableChange, TableScan>;
+
+inline std::uint32_t table_of(const TableRequest& request) {
+  if (const auto* fetch = std::get_if<TableFetch>(&request)) return fetch->table;
+  if (const auto* scan = std::get_if<TableScan>(&request)) return scan->table;
+  return std::get<TableChange>(request).terms.table();
+}
+
 // Requests that travel together. Those of one table take effect in the order made, over batches
 // too, except that a fetch ahead may see later changes. In sync mode a push is done when its round
 // has been applied.
 struct TableBatch {
-  std::vector<std::variant<TableFetch, TableChange, TableScan>> requests;
+  std::vector<TableRequest> requests;
   // Called on the client's thread, and must not block. If the job fails, it may never be called.
   std::function<void()> on_done;
+  // Likewise, and before that, for each change that all shards have made. It may be empty.
+  std::function<void(std::uint32_t table)> on_changed;
 };
 
 }  // namespace paceline

@@ -102,6 +102,7 @@ ARROWS = {
         "position": "terms.h reports.h accounts.h",
         "calls": "*.h staging cluster control",
         "local": "*.h exchange calls",
+        "tables": "*.h exchange staging calls",
         "*.cpp": ANYTHING,
     },
     "worker/train": {

@@ -7,6 +7,27 @@
 #include "common/tensor/dtype.h"
 
 namespace paceline {
+namespace {
+
+std::string describe_table_key(const wire::Key& key) {
+  const wire::Table& table = key.table();
+  std::string text = fmt::format("'{}', ", key.name());
+  if (!key.row_sparse_shape().empty()) {
+    text += fmt::format("row-sparse {} ({})", name_of(static_cast<DType>(key.type())),
+                        fmt::join(key.row_sparse_shape(), ", "));
+  } else if (table.rows() > 0) {
+    text += fmt::format("a table of {} rows of width {}", table.rows(), table.width());
+  } else {
+    text += fmt::format("a growing table of width {}", table.width());
+  }
+  if (table.admit_after() > 1)
+    text += fmt::format(", which admits an id after {} sightings", table.admit_after());
+  if (table.memory_limit() > 0) text += fmt::format(", in {} bytes", table.memory_limit());
+  if (key.unsaved()) text += ", not saved";
+  return text;
+}
+
+}  // namespace
 
 static_assert(static_cast<int>(UpdateRule::kOuterStep) == wire::Optimizer::OUTER_STEP);
 static_assert(static_cast<int>(DType::kBFloat16) == wire::Key::BFLOAT16);
@@ -73,6 +94,7 @@ std::string describe(const Optimizer& optimizer) {
 }
 
 std::string describe(const wire::Key& key) {
+  if (key.has_table()) return describe_table_key(key);
   std::string text =
       fmt::format("'{}', {} ({})", key.name(), name_of(static_cast<DType>(key.type())),
                   fmt::join(key.shape(), ", "));

@@ -11,17 +11,6 @@
 namespace paceline::python {
 namespace {
 
-template <typename Value, typename Name>
-Value field(py::handle object, Name name) {
-  const py::object value = object.attr(name);
-  try {
-    return value.cast<Value>();
-  } catch (const py::cast_error&) {
-    throw py::type_error(
-        fmt::format("{} cannot be {}", std::string(py::str(name)), std::string(py::repr(value))));
-  }
-}
-
 // A list or a tuple has one tensor for each device, and None has none.
 py::tuple per_device(py::handle tensors) {
   if (tensors.is_none()) return py::make_tuple();
@@ -47,13 +36,6 @@ struct PushFields {
   py::handle step = PyUnicode_InternFromString("step");
   py::handle whole_step = PyUnicode_InternFromString("whole_step");
 };
-
-Reduction reduction_named(const std::string& name) {
-  if (name == "sum") return Reduction::kSum;
-  if (name == "mean") return Reduction::kMean;
-  if (name == "per_worker") return Reduction::kPerWorker;
-  fail<UsageError>("there is no reduction '{}'. Choose sum, mean or per_worker.", name);
-}
 
 PushOptions read_options(py::handle push, const PushFields& fields,
                          const std::optional<Optimizer>& optimizer) {
@@ -99,6 +81,13 @@ KeyArray array_named(const std::string& name) {
   if (name == "updates") return KeyArray::kUpdates;
   fail<UsageError>(
       "a key has no array '{}'. Choose values, first_moment, second_moment or updates.", name);
+}
+
+Reduction reduction_named(const std::string& name) {
+  if (name == "sum") return Reduction::kSum;
+  if (name == "mean") return Reduction::kMean;
+  if (name == "per_worker") return Reduction::kPerWorker;
+  fail<UsageError>("there is no reduction '{}'. Choose sum, mean or per_worker.", name);
 }
 
 ReduceOp op_named(const std::string& name) {

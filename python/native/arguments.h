@@ -1,5 +1,8 @@
 #pragma once
 
+#include <fmt/core.h>
+#include <pybind11/stl.h>
+
 #include <deque>
 #include <map>
 #include <memory>
@@ -12,10 +15,22 @@
 
 namespace paceline::python {
 
+template <typename Value, typename Name>
+Value field(py::handle object, Name name) {
+  const py::object value = object.attr(name);
+  try {
+    return value.cast<Value>();
+  } catch (const py::cast_error&) {
+    throw py::type_error(
+        fmt::format("{} cannot be {}", std::string(py::str(name)), std::string(py::repr(value))));
+  }
+}
+
 Key read_key(py::handle key);
 Optimizer read_optimizer(py::handle optimizer);
 UpdateRule rule_named(const std::string& name);
 KeyArray array_named(const std::string& name);
+Reduction reduction_named(const std::string& name);
 ReduceOp op_named(const std::string& name);
 
 // The arguments of one call, read from the classes of _requests.py, and the memory that they name.

@@ -93,6 +93,7 @@ void bind_module(py::module_& module) {
   store.def("close", &Session::close);
   store.def("abort", &Session::abort);
   bind_exchange(module, store);
+  bind_tables(module, store);
   bind_reports(store);
   bind_recovery(store);
   bind_position(module);

@@ -254,6 +254,18 @@ Numbers borrow_numbers(py::handle object, const std::string& what, py::object& o
   return std::span(reinterpret_cast<std::int64_t*>(found.data), count);
 }
 
+std::span<const std::int64_t> borrow_ids(py::handle object, const std::string& what,
+                                         py::object& owner) {
+  const auto suits = [](const Exported& found) { return found.holds(kDLInt, 64); };
+  Exported found = export_checked(object, what, Access::kRead, {"int64", suits});
+  const std::uint64_t count = element_count(found.shape);
+  if (count == 0) return {};
+  if (reinterpret_cast<std::uintptr_t>(found.data) % alignof(std::int64_t) != 0)
+    fail<UsageError>("{} is misaligned", what);
+  owner = std::move(found.owner);
+  return {reinterpret_cast<const std::int64_t*>(found.data), count};
+}
+
 std::span<std::byte> borrow_bytes(py::handle object, const std::string& what, Access access,
                                   py::object& owner) {
   const auto suits = [](const Exported& found) {

@@ -34,6 +34,8 @@ Tensor borrow(py::handle object, const std::string& what, Access access);
 // Likewise for contiguous elements on the host, of any alignment, which stay while `owner` lives.
 using Numbers = std::variant<std::span<std::int64_t>, std::span<double>>;
 Numbers borrow_numbers(py::handle object, const std::string& what, py::object& owner);
+std::span<const std::int64_t> borrow_ids(py::handle object, const std::string& what,
+                                         py::object& owner);  // these must be aligned
 std::span<std::byte> borrow_bytes(py::handle object, const std::string& what, Access access,
                                   py::object& owner);
 

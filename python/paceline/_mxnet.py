@@ -6,11 +6,8 @@ from typing import Any, NoReturn, cast
 from paceline._native import UsageError
 from paceline._requests import Key, KeyInit, Optimizer, Rule, Tensor
 
-_DENSE = "keys are dense. Pull the whole key."
 _CHECKPOINTS = "optimizer state lives on the servers. Use checkpoint(), and launch with --resume."
 _REFUSALS = {
-    "row_sparse_pull": _DENSE,
-    "pull(ignore_sparse=False)": _DENSE,
     "save_optimizer_states": _CHECKPOINTS,
     "load_optimizer_states": _CHECKPOINTS,
     "_set_updater": "servers run no Python. Use set_optimizer, or update with the pulled sum.",

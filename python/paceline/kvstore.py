@@ -20,7 +20,7 @@ from typing import Any, Literal, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from paceline import _membership, _mxnet, _native, _process_exit
+from paceline import _membership, _mxnet, _native, _process_exit, _row_sparse
 from paceline._native import (
     CannotResume,
     Error,
@@ -49,17 +49,22 @@ from paceline._requests import (
     Terms,
     Wait,
 )
+from paceline._table_requests import FirstRows, Ids, RowOptimizer, RowRule, RowSparse, TableInit
+from paceline._tables import LookUp, RowPush, Table, Tables
 
 __all__ = [
     "CannotResume",
     "Debt",
     "Error",
+    "FirstRows",
+    "Ids",
     "JobOver",
     "JobStopped",
     "KVStore",
     "Key",
     "KeyArray",
     "KeyInit",
+    "LookUp",
     "ModelTensor",
     "Optimizer",
     "PushPull",
@@ -67,7 +72,13 @@ __all__ = [
     "Reduction",
     "Resumed",
     "RootLost",
+    "RowOptimizer",
+    "RowPush",
+    "RowRule",
+    "RowSparse",
     "Rule",
+    "Table",
+    "TableInit",
     "Tensor",
     "Terms",
     "Ticket",
@@ -81,7 +92,7 @@ __all__ = [
 _LOCAL_TYPES = ("int8", "int4")  # for the rounds of local steps; all else travels as float32
 
 
-class KVStore(Reports, Recovery):
+class KVStore(Reports, Recovery, Tables):
     """Made by `create`. Any thread may call, but no forked child.
 
     Calls on one key take effect in the order made. Those marked "collective" are made by every
@@ -96,6 +107,8 @@ class KVStore(Reports, Recovery):
         self._unused_option = f"the wire type {wire_dtype}" if wire_dtype in _LOCAL_TYPES else ""
         if os.environ.get("PACELINE_LOCAL_STEPS"):
             self._unused_option = "--local-steps"
+        self._wants_local_steps = bool(self._unused_option)
+        self._tables = {}
         self._process = os.getpid()
         self._compresses = False
         self._before_close: list[Callable[[], object]] = []
@@ -137,20 +150,45 @@ class KVStore(Reports, Recovery):
         return self._store.num_local_servers
 
     def init(self, key: Key | Sequence[Key], value: Tensor) -> None:
-        """Collective. Creates keys, once each, with worker 0's values."""
-        self.init_keys(_mxnet.inits(key, value))
+        """Collective. Creates keys, once each, with worker 0's values.
+
+        A row-sparse value makes a row-sparse key. That is a `RowSparse`, MXNet's RowSparseNDArray,
+        or a sparse COO tensor of PyTorch's.
+        """
+        dense, tables = [], []
+        for each in _mxnet.inits(key, value):
+            if _row_sparse.is_row_sparse(each.value):
+                tables.append(_row_sparse.table_init(each.key, each.value))
+            else:
+                dense.append(each)
+        if tables:
+            self.init_tables(tables)
+        if dense or not tables:
+            self.init_keys(dense)
 
     def broadcast(
         self, key: Key | Sequence[Key], value: Tensor, out: Tensor, priority: int = 0
     ) -> None:
         """Collective. `init`, and then `pull`."""
+        _row_sparse.refuse_in("broadcast", _mxnet.group(key, value))
         self._store.broadcast(_mxnet.inits(key, value), _mxnet.pair(key, out), priority)
 
     def push(self, key: Key | Sequence[Key], value: Tensor, priority: int = 0) -> None:
-        """Sends a copy of each key's value, or the sum of a list. Waits for no other worker."""
+        """Sends a copy of each key's value, or the sum of a list. Waits for no other worker.
+
+        Of a row-sparse value only its rows travel, and only they are updated.
+        """
         self._require_plain_steps()
-        pushes = [PushPull(k, v, None, priority) for k, v in _mxnet.group(key, value)]
-        self._store.push_copies(pushes)
+        dense, rows = [], []
+        for name, tensors in _mxnet.group(key, value):
+            if any(map(_row_sparse.is_row_sparse, tensors)):
+                rows.append(_row_sparse.row_push(self.table(name), tensors))
+            else:
+                dense.append(PushPull(name, tensors, None, priority))
+        if rows:
+            self.push_rows(rows)
+        if dense or not rows:
+            self._store.push_copies(dense)
 
     def pull(
         self,
@@ -159,12 +197,31 @@ class KVStore(Reports, Recovery):
         priority: int = 0,
         ignore_sparse: bool = True,
     ) -> None:
-        """Fills `out` with the values that follow this worker's earlier pushes."""
-        if not ignore_sparse:
-            _mxnet.refuse("pull(ignore_sparse=False)")
+        """Fills `out` with the values that follow this worker's earlier pushes.
+
+        As in MXNet, a row-sparse `out` is left alone, with a warning. With `ignore_sparse=False` it
+        gets all rows, which a dist store refuses.
+        """
         if out is None:
             raise TypeError("pull needs `out`, the tensors to fill")
-        self.fetch(key, out, priority).wait()
+        outs = _mxnet.group(key, out)
+        dense, whole = _row_sparse.divide_pull(self, outs, ignore_sparse, "dist" in self.type)
+        self._store.pull(dense, priority).wait()
+        for name, tensors in whole:
+            _row_sparse.pull_rows(self, [(name, tensors)], np.arange(self.table(name).rows or 0))
+
+    def row_sparse_pull(
+        self, key: Key | Sequence[Key], out: Tensor = None, priority: int = 0, row_ids: Ids = None
+    ) -> None:
+        """Gives `out` the rows `row_ids` of a row-sparse key, and zeros for all others.
+
+        `out` is row-sparse or dense. Ids may repeat, come in any order, or be none. There is one
+        list of them for all outputs, one for each key, or one for each output.
+        """
+        if out is None or row_ids is None:
+            raise TypeError("row_sparse_pull needs `out`, the tensors to fill, and `row_ids`")
+        outs = [group for pair in _mxnet.pair(key, out) for group in _mxnet.group(*pair)]
+        _row_sparse.pull_rows(self, outs, row_ids)
 
     def pushpull(
         self, key: Key | Sequence[Key], value: Tensor, out: Tensor = None, priority: int = 0
@@ -173,6 +230,8 @@ class KVStore(Reports, Recovery):
         self._require_plain_steps()
         values = _mxnet.group(key, value)
         outs = values if out is None else _mxnet.group(key, out)
+        if self._tables:
+            _row_sparse.refuse_in("pushpull", values + outs)
         calls = [PushPull(k, v, o, priority) for (k, v), (_, o) in zip(values, outs, strict=True)]
         self._store.exchange(calls).wait()
 
@@ -182,6 +241,8 @@ class KVStore(Reports, Recovery):
         Takes an `Optimizer`, or MXNet's SGD, NAG or Adam. State such as momentum is kept while the
         rule stays the same; with `rounds_as_torch`, "sgd" and "nag" count as one rule, as do
         "torch_adam" and "adamw". Until this is called, a round's sum replaces the value.
+
+        Row-sparse keys take "sgd", "nag" and "adam", lazily: only the rows pushed are updated.
         """
         self._store.set_optimizer(_mxnet.optimizer(optimizer))
 
@@ -201,9 +262,6 @@ class KVStore(Reports, Recovery):
         if capability.lower() != "optimizer":
             raise UsageError(f"there is no capability '{capability}'; the only one is 'optimizer'")
         return True
-
-    def row_sparse_pull(self, *args: object, **kwargs: object) -> NoReturn:
-        _mxnet.refuse("row_sparse_pull")
 
     def save_optimizer_states(self, *args: object, **kwargs: object) -> NoReturn:
         _mxnet.refuse("save_optimizer_states")
@@ -315,11 +373,11 @@ class KVStore(Reports, Recovery):
         self._store.save_model(tensors)
 
     def wait_all(self) -> None:
-        """Waits for all of this worker's pushes, pulls, all-reduces and broadcasts so far."""
+        """Waits for this worker's calls on keys and tables, all-reduces and broadcasts so far."""
         self._store.wait_all()
 
     def barrier(self) -> None:
-        """Collective. In async mode it first waits for this worker's pushes."""
+        """Collective. It first waits for this worker's writes to tables, and if async, its pushes."""
         self._store.barrier()
 
     _barrier = barrier

@@ -19,11 +19,22 @@
 #include "worker/kvstore/calls/step_marks.h"
 #include "worker/kvstore/local/outer_calls.h"
 #include "worker/kvstore/staging/tensor_checks.h"
+#include "worker/kvstore/tables/table_exchange.h"
 
 namespace paceline {
+namespace {
+
+[[noreturn]] void refuse_table_with_local_steps(const std::string& table) {
+  fail<UsageError>(
+      "table '{}' cannot be trained with local steps, since no worker has a copy of it.\n  Leave "
+      "out the local steps, or use a dense key.",
+      table);
+}
+
+}  // namespace
 
 // The parts of a store, and the order in which they start and end.
-struct KVStore::Impl {
+struct KVStore::Impl final : TableExchange::Store {
   explicit Impl(const StoreConfig& config)
       : job(config),
         exchange(config, job),
@@ -33,7 +44,7 @@ struct KVStore::Impl {
     note_compression(config.compression);
   }
 
-  ~Impl() {
+  ~Impl() override {
     if (std::uncaught_exceptions() > exceptions_at_start) {
       abort("an exception ended its program");
     } else if (!job.status().stopped()) {
@@ -67,6 +78,27 @@ struct KVStore::Impl {
     membership.note_change();
   }
 
+  Ticket start_call(const std::function<Ticket()>& action) override { return start(action); }
+
+  // Comes before the push, so that an exception never leaves one under way.
+  void before_push(const std::string& key) override {
+    membership.require_entered("pushes");
+    if (!key.empty()) checkpoint_period.note_push(key);
+    membership.note_push();
+    before_change();
+    reporter.send_account_if_due();
+  }
+
+  void before_write() override {
+    membership.require_entered("writes to a table");
+    before_change();
+  }
+
+  void note_local_steps() {
+    if (const auto all = tables.all(); !all.empty()) refuse_table_with_local_steps(all[0].name());
+    local_steps = true;
+  }
+
   void close() {
     closing = true;
     const std::lock_guard lock(starting);
@@ -74,6 +106,7 @@ struct KVStore::Impl {
     job.guarded([&] {
       exchange.pipeline().discard_open_steps();
       exchange.pipeline().wait_all();
+      job.tables().wait();
       job.collectives().wait_all();
       outer.await_rounds(true);
       membership.await_checkpoint(true);
@@ -95,7 +128,9 @@ struct KVStore::Impl {
   JobConnection job;
   StepMarks marks{job};
   KeyExchange exchange;
+  TableExchange tables{*this, job, exchange};
   OuterCallsList outer;
+  std::atomic<bool> local_steps = false;
   JobMembership membership{job, exchange.pipeline(),
                            [this](wire::Activity& report) { return outer.describe(report); }};
   JobCollectives collectives{job, membership};
@@ -193,6 +228,7 @@ OuterCalls& KVStore::init_outer(std::span<const LocalTensor> tensors, std::span<
     fail<UsageError>(
         "local steps cannot use 2bit compression.\n  Leave it out, and choose the wire type int4.");
   }
+  impl_->note_local_steps();
   const std::uint32_t first_key =
       impl_->exchange.init(key_inits(tensors, values), paceline::describe(options));
   return impl_->outer.add(impl_->job, tensors, first_key, values, options);
@@ -222,12 +258,7 @@ void KVStore::set_gradient_compression(const GradientCompression& compression) {
 Ticket KVStore::pushpull(std::vector<PushPull> bucket) {
   KeyExchange& exchange = impl_->exchange;
   return impl_->start([&] {
-    impl_->membership.require_entered("pushes");
-    if (!bucket.empty()) impl_->checkpoint_period.note_push(bucket.front().key.name());
-    impl_->membership.note_push();
-    impl_->before_change();
-    // Before the push, so that an exception never leaves one under way.
-    impl_->reporter.send_account_if_due();
+    impl_->before_push(bucket.empty() ? "" : bucket.front().key.name());
     const std::optional<WholeStep> step =
         bucket.empty() ? std::nullopt : bucket.front().options.whole_step;
     return exchange.pipeline().submit(exchange.keys().pushpull(std::move(bucket)), step);
@@ -297,6 +328,7 @@ void KVStore::set_resident_updates(const Key& key, std::uint64_t updates) {
 
 void KVStore::wait_all() {
   impl_->exchange.pipeline().wait_all();
+  impl_->job.tables().wait();
   impl_->job.collectives().wait_all();
   impl_->outer.await_rounds(false);
 }
@@ -304,7 +336,29 @@ void KVStore::wait_all() {
 void KVStore::barrier() {
   impl_->exchange.pipeline().commit_own_step();
   if (type().async) impl_->exchange.pipeline().wait_all();
+  impl_->job.tables().wait(type().async ? TableCalls::Which::kChanges : TableCalls::Which::kWrites);
   impl_->job.barrier();
+  impl_->tables.on_meeting();
+}
+
+// Tables.
+
+std::vector<Table> KVStore::init_tables(std::span<const TableInit> tables) {
+  if (impl_->local_steps && !tables.empty()) refuse_table_with_local_steps(tables[0].key.name());
+  return impl_->tables.init(tables, !joined_late() && place() == 0);
+}
+
+Table KVStore::table(const Key& key) const { return impl_->tables.find(key); }
+std::vector<Table> KVStore::tables() const { return impl_->tables.all(); }
+Ticket KVStore::push_rows(std::span<const RowPush> pushes) { return impl_->tables.push(pushes); }
+
+std::vector<LookUp> KVStore::look_up(std::span<const RowRequest> requests,
+                                     const LookUpOptions& options) {
+  return impl_->tables.look_up(requests, options);
+}
+
+void KVStore::row_sparse_pull(const Key& key, const Outputs& outputs, RowIds row_ids) {
+  impl_->tables.row_sparse_pull(key, outputs, row_ids);
 }
 
 // Values that are no keys.
@@ -336,6 +390,7 @@ void KVStore::save_model(std::span<const ModelTensor> tensors) {
 // Reports.
 
 void KVStore::describe(const RunDescription& description) {
+  if (description.local_steps.period > 0) impl_->note_local_steps();
   impl_->reporter.describe(description);
   if (description.local_steps.period > 0)
     impl_->membership.note_local_steps(description.local_steps.leased);
@@ -366,7 +421,9 @@ Terms KVStore::regroup(std::uint64_t step, std::string state, bool defers_joiner
   impl_->checkpoint_period.note_regroup();
   impl_->marks.settle(impl_->exchange.pipeline());
   impl_->outer.await_rounds(false);
-  return impl_->membership.regroup(step, std::move(state), defers_joiners);
+  Terms terms = impl_->membership.regroup(step, std::move(state), defers_joiners);
+  impl_->tables.on_meeting();
+  return terms;
 }
 
 std::optional<std::uint64_t> KVStore::lease_below(std::uint64_t limit) {

@@ -17,6 +17,7 @@
 #include "worker/kvstore/reports.h"
 #include "worker/kvstore/requests.h"
 #include "worker/kvstore/store_type.h"
+#include "worker/kvstore/table.h"
 #include "worker/kvstore/terms.h"
 #include "worker/kvstore/ticket.h"
 
@@ -133,6 +134,23 @@ class KVStore {
   ResidentKey resident(const Key& key);
   void set_resident_updates(const Key& key, std::uint64_t updates);
 
+  // Collective. Creates tables, which share the names of keys. A table that the job resumes keeps
+  // its saved rows. Rows travel as float32 and straight to the servers, whatever the configuration.
+  std::vector<Table> init_tables(std::span<const TableInit> tables);
+  Table table(const Key& key) const;
+  std::vector<Table> tables() const;  // in the order made
+
+  // The rows that follow this worker's earlier pushes and writes. It makes none.
+  std::vector<LookUp> look_up(std::span<const RowRequest> requests,
+                              const LookUpOptions& options = {});
+  // Each is for another table, and takes part in its round as a push of a key does, but in no
+  // WholeStep. A NaN or an infinity is a wrong argument.
+  Ticket push_rows(std::span<const RowPush> pushes);
+
+  // As in MXNet, but it waits. Each output holds all rows of a fixed table, and gets zeros in those
+  // that `row_ids` lack.
+  void row_sparse_pull(const Key& key, const Outputs& outputs, RowIds row_ids);
+
   // The next calls need no key. They return at once, go ahead of all pushes and pulls, and are over
   // the workers present, in async mode too. All workers make those of one name in the same order,
   // with the same size, type and options, or the job fails. So it does if a worker closes its store
@@ -163,11 +181,12 @@ class KVStore {
   // nothing in a store that saves no model.
   void save_model(std::span<const ModelTensor> tensors);
 
-  // Waits for all of this worker's pushes, pulls, all-reduces and broadcasts so far. Like every
-  // call that does so, it throws Error while a WholeStep has pushes and is not committed.
+  // Waits for all of this worker's calls on keys and tables, all-reduces and broadcasts so far. Like
+  // every call that does so, it throws Error while a WholeStep has pushes and is not committed.
   void wait_all();
 
-  // Collective. In async mode it first waits for this worker's pushes, so that all are seen after.
+  // Collective. It first waits for this worker's writes to tables, and in async mode for its pushes,
+  // so that all are seen after.
   void barrier();
 
   // The next of the numbers 0, 1, 2..., each of which goes to one worker of the job.

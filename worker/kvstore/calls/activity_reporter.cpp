@@ -40,7 +40,7 @@ void ActivityReporter::run(const std::stop_token& stop) {
     wire::Activity& report = *message.mutable_heartbeat()->mutable_activity();
     const std::uint64_t moves = activity_->moves();
     report.set_moves(moves);
-    report.set_has_pushed(pipeline_->has_pushed());
+    report.set_has_pushed(pipeline_->has_pushed() || job_->tables().has_pushed());
     const auto send = [&] { job_->cluster().tell(std::move(message)); };
     if (std::exchange(last_moves, moves) == moves) {
       examine(report);

@@ -131,6 +131,7 @@ bool JobConnection::cancel_if_failed() {
   const std::exception_ptr failure = status_.failure();
   Pipeline* pipeline = pipeline_;
   if (failure) collectives_.cancel(failure);
+  if (failure) tables_.cancel(failure);
   if (failure && pipeline != nullptr) pipeline->cancel(failure);
   return failure != nullptr;
 }

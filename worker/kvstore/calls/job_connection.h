@@ -8,6 +8,7 @@
 
 #include "worker/kvstore/cluster/cluster.h"
 #include "worker/kvstore/cluster/collective_calls.h"
+#include "worker/kvstore/cluster/table_calls.h"
 #include "worker/kvstore/control/job_status.h"
 #include "worker/kvstore/staging/pipeline.h"
 #include "worker/kvstore/store_type.h"
@@ -32,6 +33,7 @@ class JobConnection final : public OrderListener, public Pipeline::Owner {
   const std::shared_ptr<Accounts>& accounts() const { return accounts_; }
   JobStatus& status() { return status_; }
   CollectiveCalls& collectives() { return collectives_; }
+  TableCalls& tables() { return tables_; }
   Cluster& cluster() const { return *cluster_; }
 
   // Runs `action`, unless the job is over. If the job has failed, an exception leaves only once the
@@ -71,6 +73,7 @@ class JobConnection final : public OrderListener, public Pipeline::Owner {
   const std::shared_ptr<Accounts> accounts_ = std::make_shared<Accounts>();
   JobStatus status_;
   CollectiveCalls collectives_{accounts_};
+  TableCalls tables_{accounts_};
   std::recursive_mutex meeting_;
   std::mutex leasing_;  // from a request to its answer
   std::atomic<Pipeline*> pipeline_ = nullptr;

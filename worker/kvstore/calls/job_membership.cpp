@@ -82,6 +82,7 @@ bool JobMembership::begin_step(std::uint64_t step) {
   if (!job_->guarded([&] { return job_->status().begin_step(step); })) return false;
   if (!max_staleness_) return true;
   pipeline_->wait_all();
+  job_->tables().wait(TableCalls::Which::kChanges);
   message.mutable_permit_request()->set_max_staleness(*max_staleness_);
   return job_->ask(std::move(message)).permit().granted();
 }
@@ -90,6 +91,7 @@ Terms JobMembership::regroup(std::uint64_t step, std::string state, bool defers_
   check_size(state);
   const std::lock_guard lock(loop_);
   pipeline_->wait_all();
+  job_->tables().wait();
   job_->collectives().wait_all();
   wire::ToScheduler message;
   wire::Arrival& arrival = *message.mutable_arrival() = std::exchange(next_arrival_, {});
@@ -144,8 +146,9 @@ void JobMembership::set_max_staleness(std::uint64_t updates) {
 }
 
 std::uint64_t JobMembership::describe_calls(wire::Activity& report) const {
-  return pipeline_->describe(!job_->type().async, report) + job_->collectives().describe(report) +
-         other_calls_(report);
+  const bool in_rounds = !job_->type().async;
+  return pipeline_->describe(in_rounds, report) + job_->tables().describe(in_rounds, report) +
+         job_->collectives().describe(report) + other_calls_(report);
 }
 
 void JobMembership::describe(wire::Activity& report) const {
@@ -191,6 +194,7 @@ void JobMembership::checkpoint(std::uint64_t step, std::string program_state) {
   require_entered("takes a checkpoint");
   const std::lock_guard lock(loop_);
   pipeline_->wait_all();
+  job_->tables().wait(TableCalls::Which::kChanges);
   const Accounts::Waiting waiting = job_->accounts()->wait(Wait::kCheckpoint);
   job_->guarded([&] {
     await_checkpoint(false);

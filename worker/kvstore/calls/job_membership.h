@@ -21,7 +21,7 @@ namespace paceline {
 // KVStore has the contracts. Any thread may call.
 class JobMembership {
  public:
-  // As Pipeline::describe, for calls that are neither the pipeline's nor collectives.
+  // As Pipeline::describe, for calls that are not the pipeline's, tables' or collectives.
   using Describer = std::function<std::uint64_t(wire::Activity&)>;
 
   // Both must outlive this.

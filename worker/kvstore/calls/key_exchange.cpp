@@ -45,22 +45,37 @@ std::uint32_t KeyExchange::init(std::span<const KeyInit> inits, const std::strin
   *declared.mutable_declaration() = added.declaration;
   declared.set_coding(coding.empty() ? keys_.describe_coding() : coding);
   declared.set_resident(std::ranges::any_of(added.calls, std::identity(), &KeyCall::resident));
-  const bool zeros = std::ranges::all_of(inits, &KeyInit::zeros);
-  declared.set_zeros(zeros);
-  const bool initialises = job_->barrier(std::move(declared)).initialises();
+  declared.set_zeros(std::ranges::all_of(inits, &KeyInit::zeros));
+  agree_on(declared, [&](bool initialises) {
+    if (initialises) pipeline_.submit(std::move(added.calls)).wait();
+  });
+  return first;
+}
+
+void KeyExchange::init_tables(std::span<const wire::Key> tables, const Initialiser& initialise) {
+  const auto turn = job_->take_turn();
+  const std::uint32_t first = keys_.begin_init();
+  wire::Barrier declared;
+  *declared.mutable_declaration() = job_->guarded([&] { return keys_.add_tables(tables); });
+  declared.set_coding(keys_.describe_coding());
+  agree_on(declared, [&](bool initialises) { initialise(first, initialises); });
+}
+
+void KeyExchange::agree_on(const wire::Barrier& declared,
+                           const std::function<void(bool)>& initialise) {
+  const bool initialises = job_->barrier(declared).initialises();
   try {
-    job_->cluster().declare(added.declaration);
+    job_->cluster().declare(declared.declaration());
   } catch (const std::exception&) {
     job_->on_failure(std::current_exception());
     throw;
   }
-  if (initialises) pipeline_.submit(std::move(added.calls)).wait();
+  initialise(initialises);
   wire::Barrier initialised;
   initialised.set_initialised(true);
-  initialised.set_zeros(zeros);
+  initialised.set_zeros(declared.zeros());
   job_->barrier(std::move(initialised));
   keys_.end_init();
-  return first;
 }
 
 }  // namespace paceline

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <span>
 
 #include "worker/kvstore/calls/job_connection.h"
@@ -25,7 +26,13 @@ class KeyExchange {
   // store's.
   std::uint32_t init(std::span<const KeyInit> inits, const std::string& coding = {});
 
+  // Called between an init's two barriers, with the number of its first key.
+  using Initialiser = std::function<void(std::uint32_t first, bool initialises)>;
+  void init_tables(std::span<const wire::Key> tables, const Initialiser& initialise);
+
  private:
+  void agree_on(const wire::Barrier& declared, const std::function<void(bool)>& initialise);
+
   JobConnection* job_;
   Arena arena_;
   KeyTable keys_;

@@ -36,12 +36,16 @@ void StepMarks::mark(std::uint64_t step, std::string program_state, OwnStates st
     pending_ = {step, std::move(program_state), std::move(states), repeated};
     waiting_ = true;
   }
-  if (!pipeline.when_idle([this, step] { announce(step); })) announce(step);
+  const auto after_tables = [this, step] {
+    job_->tables().after_changes([this, step] { announce(step); });
+  };
+  if (!pipeline.when_idle(after_tables)) after_tables();
 }
 
 void StepMarks::settle(Pipeline& pipeline) {
   if (!waiting_) return;
   pipeline.wait_all();
+  job_->tables().wait(TableCalls::Which::kChanges);
   announce(std::nullopt);
 }
 

@@ -21,6 +21,7 @@ struct KeyInfo {
   // stored in 16 bits; see stored_chunk.h.
   std::span<float> staging;
   Device* home = nullptr;  // not null: the weights and their state stay on this device
+  bool table = false;      // it has no elements, and takes no call of a dense key
 };
 
 // One key's share of a call, which may be for a whole bucket.

@@ -68,6 +68,12 @@ void validate(const GradientCompression& compression) {
   }
 }
 
+void KeyTable::require_new(const std::string& name, std::set<std::string>& of_call) const {
+  if (keys_.contains(name) || !of_call.insert(name).second)
+    fail("key '{}' is already initialised", name);
+  if (keys_.size() + of_call.size() > kMaxKeys) fail("a store holds at most {} keys", kMaxKeys);
+}
+
 wire::Key KeyTable::declare(const KeyInit& init) const {
   const std::string& name = init.key.name();
   check_name(name);
@@ -97,7 +103,6 @@ wire::Key KeyTable::declare(const KeyInit& init) const {
 
 KeyTable::Added KeyTable::add(std::span<const KeyInit> keys) {
   const std::lock_guard lock(mutex_);
-  if (keys_.size() + keys.size() > kMaxKeys) fail("a store holds at most {} keys", kMaxKeys);
   Added added;
   std::set<std::string> names;
   const auto padded = [](const KeyInit& init) {
@@ -105,9 +110,7 @@ KeyTable::Added KeyTable::add(std::span<const KeyInit> keys) {
   };
   std::uint64_t total = 0;
   for (const KeyInit& init : keys) {
-    if (keys_.contains(init.key.name()) || !names.insert(init.key.name()).second) {
-      fail("key '{}' is already initialised", init.key.name());
-    }
+    require_new(init.key.name(), names);
     *added.declaration.add_keys() = declare(init);
     total += padded(init);
   }
@@ -134,14 +137,44 @@ KeyTable::Added KeyTable::add(std::span<const KeyInit> keys) {
   return added;
 }
 
-void KeyTable::begin_init() {
+wire::Declaration KeyTable::add_tables(std::span<const wire::Key> tables) {
+  const std::lock_guard lock(mutex_);
+  std::set<std::string> names;
+  for (const wire::Key& table : tables) {
+    check_name(table.name());
+    require_new(table.name(), names);
+  }
+  wire::Declaration declaration;
+  for (const wire::Key& table : tables) {
+    KeyInfo& info = keys_[table.name()];
+    info = {.number = layout_.add_key(0), .name = table.name(), .table = true};
+    by_number_.push_back(&info);
+    *declaration.add_keys() = table;
+  }
+  declaration.set_layout(layout_.fingerprint());
+  return declaration;
+}
+
+bool KeyTable::has_dense(const Key& key) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = keys_.find(key.name());
+  return found != keys_.end() && !found->second.table;
+}
+
+std::uint32_t KeyTable::begin_init() {
   const std::lock_guard lock(mutex_);
   first_in_init_ = by_number_.size();
+  return layout_.keys();
 }
 
 void KeyTable::end_init() {
   const std::lock_guard lock(mutex_);
   first_in_init_ = kMaxKeys;
+}
+
+Optimizer KeyTable::optimizer() const {
+  const std::lock_guard lock(mutex_);
+  return optimizer_;
 }
 
 void KeyTable::set_optimizer(const Optimizer& optimizer) {
@@ -209,6 +242,12 @@ const KeyInfo& KeyTable::find(const Key& key, std::span<const TensorView> values
   const KeyInfo& info = found->second;
   if (info.number >= first_in_init_) {
     fail("key '{}' is not initialised yet: another thread's init has not returned", info.name);
+  }
+  if (info.table) {
+    fail<UsageError>(
+        "key '{}' is a table or row-sparse, so it takes no dense call.\n  Push rows to it, and read "
+        "them with row_sparse_pull or look_up.",
+        info.name);
   }
   check_tensors(info.name, info.count, values);
   check_tensors(info.name, info.count, outputs);

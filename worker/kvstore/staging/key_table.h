@@ -2,6 +2,7 @@
 
 #include <map>
 #include <mutex>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -36,11 +37,16 @@ class KeyTable {
 
   // Adds all of `keys`, or none.
   Added add(std::span<const KeyInit> keys);
+  // Likewise. They only take their names and numbers here.
+  wire::Declaration add_tables(std::span<const wire::Key> tables);
+  bool has_dense(const Key& key) const;
 
   // Calls are refused for keys that are added between these two, which the servers may not know.
-  void begin_init();
+  // Returns the number of the first.
+  std::uint32_t begin_init();
   void end_init();
 
+  Optimizer optimizer() const;
   void set_optimizer(const Optimizer& optimizer);
   void set_compression(const GradientCompression& compression);
 
@@ -64,6 +70,7 @@ class KeyTable {
   KeyCall overwrite(const Key& key, KeyArray array, TensorView value, UpdateRule rule) const;
 
  private:
+  void require_new(const std::string& name, std::set<std::string>& of_call) const;
   wire::Key declare(const KeyInit& init) const;
   // The key's entry, if the tensors suit it.
   const KeyInfo& find(const Key& key, std::span<const TensorView> values,

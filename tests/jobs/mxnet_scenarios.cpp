@@ -1,5 +1,7 @@
 #include "tests/jobs/mxnet_scenarios.h"
 
+#include <numeric>
+
 #include "common/base/random.h"
 #include "tests/jobs/probe_tensor.h"
 
@@ -23,6 +25,55 @@ struct Tensors {
   void require(double expected, const Key& key) const {
     for (const ProbeTensor& tensor : tensors) tensor.require(expected, key);
   }
+};
+
+using Ids = std::vector<std::int64_t>;
+
+Ids ids_below(std::uint64_t count) {
+  Ids ids(count);
+  std::iota(ids.begin(), ids.end(), 0);
+  return ids;
+}
+
+// A row-sparse key that starts at 1, and what each of its rows must hold.
+class SparseKey {
+ public:
+  SparseKey(KVStore& store, int number, const Shape& shape, DType type, Device* device)
+      : store_(&store), key_(number), shape_(shape), type_(type), device_(device) {
+    ProbeTensor ones(element_count(shape), 1, type, device);
+    const Ids all = ids_below(shape[0]);
+    store.init_tables(std::array{row_sparse_key(key_, shape, {all, ones.view()})});
+  }
+
+  // Worker r pushes r + 1 in the rows `rows_of(r)`.
+  template <typename RowsOf>
+  void round(RowsOf rows_of) {
+    const Ids own = rows_of(store_->rank());
+    ProbeTensor values(own.size() * shape_[1], static_cast<float>(store_->rank() + 1), type_,
+                       device_);
+    if (store_->type().async) store_->barrier();
+    store_->push_rows(std::array{RowPush{store_->table(key_), {{own, values.view()}}}});
+    if (store_->type().async) store_->barrier();
+    for (int rank = 0; rank < store_->num_workers(); ++rank) {
+      for (const std::int64_t row : rows_of(rank)) expected_[row] += 2.0 * (rank + 1);
+    }
+  }
+
+  void require(const Ids& ids) const {
+    ProbeTensor pulled(element_count(shape_), -1, type_, device_);
+    store_->row_sparse_pull(key_, pulled.view(), ids);
+    std::vector<double> rows(shape_[0]);
+    for (const std::int64_t id : ids) rows[id] = expected_[id];
+    pulled.require_rows(rows, key_);
+  }
+
+ private:
+  KVStore* store_;
+  Key key_;
+  Shape shape_;
+  DType type_;
+  Device* device_;
+  std::vector<double> expected_ = std::vector<double>(shape_[0], 1);
 };
 
 }  // namespace
@@ -127,6 +178,54 @@ void expect_one_sgd_step(KVStore& store) {
   store.init("x", weights.view());
   store.set_optimizer({.learning_rate = 1});
   store.pushpull("x", gradient.view(), weights.view()).wait();
+  const double n = store.num_workers();
+  weights.require(1 - n * (n + 1) / 2, "x");
+}
+
+void expect_row_sparse_rounds(KVStore& store, Device* device, int rounds) {
+  store.set_optimizer({.learning_rate = -1, .rescale = 2});
+  Random own(store.rank());
+  // As many as there are rows, so some repeat and some are missing.
+  const auto draw_ids = [&](std::uint64_t rows) {
+    Ids ids(rows);
+    for (std::int64_t& id : ids) id = static_cast<std::int64_t>(own.below(rows));
+    return ids;
+  };
+  Random shared(123);
+  Ids chosen = ids_below(1200);
+  std::erase_if(chosen, [&](std::int64_t) { return shared.uniform() >= 0.3; });
+  const auto share_of_chosen = [&](int rank) {
+    Ids ids;
+    for (std::size_t i = 0; i < chosen.size(); i += 2 * static_cast<std::size_t>(rank + 1))
+      ids.push_back(chosen[i]);
+    return ids;
+  };
+  const auto no_rows = [](int) { return Ids(); };
+
+  for (const int number : {9, 10, 11, 12, 13, 14, 97, 98}) {
+    const bool big = number > 14;
+    const Shape shape = big ? Shape{1200, 1200} : Shape{2, 3};
+    SparseKey key(store, number, shape, number % 2 == 0 ? DType::kFloat16 : DType::kFloat32, device);
+    key.round(no_rows);
+    key.require(ids_below(shape[0]));
+    key.require({});
+    for (int round = 0; round < rounds; ++round) {
+      key.round([&](int rank) { return big ? share_of_chosen(rank) : Ids{rank % 2}; });
+      key.require(draw_ids(shape[0]));
+    }
+  }
+}
+
+void expect_one_row_sparse_sgd_step(KVStore& store) {
+  const Ids all = ids_below(2);
+  ProbeTensor weights(20, 1);
+  ProbeTensor gradient(20, static_cast<float>(store.rank() + 1));
+  const Table table =
+      store.init_tables(std::array{row_sparse_key("x", {2, 10}, {all, weights.view()})}).front();
+  store.set_optimizer({.learning_rate = 1});
+  store.push_rows(std::array{RowPush{table, {{all, gradient.view()}}}});
+  if (store.type().async) store.barrier();
+  store.row_sparse_pull("x", weights.view(), all);
   const double n = store.num_workers();
   weights.require(1 - n * (n + 1) / 2, "x");
 }

@@ -35,6 +35,19 @@ class ProbeTensor {
     }
   }
 
+  // Likewise, with a value for each row.
+  void require_rows(std::span<const double> expected, const Key& key) const {
+    std::vector<float> values(count_ / expected.size());
+    const auto* const bytes = reinterpret_cast<const std::byte*>(storage_.data());
+    for (std::size_t row = 0; row < expected.size(); ++row) {
+      widen(bytes + row * values.size() * size_of(type_), type_, values);
+      for (const float value : values) {
+        if (value != expected[row])
+          fail("row {} of key {} holds {}, and not {}", row, key.name(), value, expected[row]);
+      }
+    }
+  }
+
  private:
   static std::uint64_t words(std::uint64_t count, DType type) {
     return (count * size_of(type) + 3) / 4;

@@ -38,6 +38,18 @@ TEST_CASE("the dense expectations of MXNet's distributed tests hold", "[slow]") 
   CHECK((run.number("/shards/0/bytes_sent") > 0) == (transport == "tcp"));
 }
 
+TEST_CASE("the row-sparse expectations of MXNet's distributed tests hold", "[slow]") {
+  const auto [job, scenario] =
+      GENERATE(table<std::string, std::string>({{"-n 7 -s 7", "dist_sync row-sparse tcp"},
+                                                {"-n 4 -s 3", "dist_async row-sparse"},
+                                                {"-n 2 -s 1", "dist_device_sync row-sparse-device"},
+                                                {"-n 7 -s 7", "dist_sync row-sparse-sgd"},
+                                                {"-n 3 -s 2", "dist_async row-sparse-sgd"}}));
+  const Run run = Runs().launch(job, probe(scenario));
+  CAPTURE(scenario, run.output);
+  CHECK(run.status == 0);
+}
+
 TEST_CASE("the expectations of MXNet's distributed test of compression hold") {
   const Run run = Runs().launch("-n 3 -s 3", probe("dist_sync compressed"));
   CAPTURE(run.output);

@@ -84,7 +84,7 @@ def test_loaders_and_other_children_neither_hang_nor_disturb_the_job(launch: Lau
             (torch.ones(4).double(), "torch.float64"),
             (torch.ones(2, 2).t(), "not contiguous"),
             (torch.ones(1).expand(4), "not contiguous"),
-            (torch.ones(4).to_sparse(), "key 't' cannot be shared"),
+            (torch.ones(4).to_sparse(), "key 't' is dense"),
             (torch.ones(4, device="meta"), "key 't' cannot be shared"),
         ):
             with pytest.raises((TypeError, ValueError), match=text):

@@ -26,14 +26,19 @@ TableFetch::Kind OpenLookUps::add(const LookUpStates& states, bool training) {
   return training ? TableFetch::Kind::kAhead : TableFetch::Kind::kAll;
 }
 
-std::shared_ptr<LookUpState> OpenLookUps::on_push(std::uint32_t table) {
+LookUpStates OpenLookUps::on_push(std::uint32_t table) {
   on_write(table);
   // Other workers' pushes go on landing, so only a refresh at the wait is of any use.
-  if (async_) return nullptr;
-  const auto& open = open_of(table);
-  std::shared_ptr<LookUpState> oldest = open.empty() ? nullptr : open.front().lock();
-  if (oldest) oldest->current_at = moment(table);
-  return oldest;
+  if (async_) return {};
+  LookUpStates due;
+  for (const std::weak_ptr<LookUpState>& each : open_of(table)) {
+    std::shared_ptr<LookUpState> state = each.lock();
+    if (!state) continue;
+    if (!due.empty() && state->of_call != due.front()->of_call) break;
+    state->current_at = moment(table);
+    due.push_back(std::move(state));
+  }
+  return due;
 }
 
 LookUpStates OpenLookUps::on_wait(const LookUpState& state) {

@@ -45,9 +45,9 @@ class OpenLookUps {
   // Those of one call. Returns the kind of their first fetch.
   TableFetch::Kind add(const LookUpStates& states, bool training);
 
-  // This worker changes the table. With a push: the look-up to refresh right behind it, or null.
+  // This worker changes the table. Right behind a push, its look-ups of the oldest call are due.
   void on_write(std::uint32_t table) { ++tables_[table].changes; }
-  std::shared_ptr<LookUpState> on_push(std::uint32_t table);
+  LookUpStates on_push(std::uint32_t table);
   // It has met the other workers, who may have written to any table before.
   void on_meeting() { ++meetings_; }
 

@@ -209,7 +209,7 @@ Ticket TableExchange::push(std::span<const RowPush> pushes) {
 
     const std::lock_guard lock(ordering_);
     for (const RowPush& push : pushes) {
-      if (auto next = open_.on_push(push.table.info_->number))
+      for (auto& next : open_.on_push(push.table.info_->number))
         batch.add_fetch(std::move(next), TableFetch::Kind::kRefresh);
     }
     return send(std::move(batch));

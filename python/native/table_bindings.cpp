@@ -132,7 +132,8 @@ SessionTicket push_rows(const std::shared_ptr<Session>& self, const std::vector<
       last = optimizer.is_none() ? std::nullopt : std::optional(read_row_optimizer(optimizer));
       last_given = optimizer;
     }
-    RowPush& push = pushes.emplace_back(RowPush{table, {}, last, weight, reduction_named(reduction)});
+    RowPush& push =
+        pushes.emplace_back(RowPush{table, {}, last, weight, reduction_named(reduction)});
     for (const auto& [ids, values] : parts)
       push.parts.push_back(arguments.read_rows(table.name(), ids, values, table.spec().width));
   }

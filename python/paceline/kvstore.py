@@ -377,7 +377,7 @@ class KVStore(Reports, Recovery, Tables):
         self._store.wait_all()
 
     def barrier(self) -> None:
-        """Collective. It first waits for this worker's writes to tables, and if async, its pushes."""
+        """Collective. First waits for this worker's writes to tables, and its async pushes."""
         self._store.barrier()
 
     _barrier = barrier

@@ -205,7 +205,8 @@ void expect_row_sparse_rounds(KVStore& store, Device* device, int rounds) {
   for (const int number : {9, 10, 11, 12, 13, 14, 97, 98}) {
     const bool big = number > 14;
     const Shape shape = big ? Shape{1200, 1200} : Shape{2, 3};
-    SparseKey key(store, number, shape, number % 2 == 0 ? DType::kFloat16 : DType::kFloat32, device);
+    SparseKey key(store, number, shape, number % 2 == 0 ? DType::kFloat16 : DType::kFloat32,
+                  device);
     key.round(no_rows);
     key.require(ids_below(shape[0]));
     key.require({});

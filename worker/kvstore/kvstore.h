@@ -181,12 +181,13 @@ class KVStore {
   // nothing in a store that saves no model.
   void save_model(std::span<const ModelTensor> tensors);
 
-  // Waits for all of this worker's calls on keys and tables, all-reduces and broadcasts so far. Like
-  // every call that does so, it throws Error while a WholeStep has pushes and is not committed.
+  // Waits for all of this worker's calls on keys and tables, all-reduces and broadcasts so far.
+  // Like every call that does so, it throws Error while a WholeStep has pushes and is not
+  // committed.
   void wait_all();
 
-  // Collective. It first waits for this worker's writes to tables, and in async mode for its pushes,
-  // so that all are seen after.
+  // Collective. It first waits for this worker's writes to tables, and in async mode for its
+  // pushes, so that all are seen after.
   void barrier();
 
   // The next of the numbers 0, 1, 2..., each of which goes to one worker of the job.

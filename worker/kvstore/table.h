@@ -110,7 +110,7 @@ struct LookUpOptions {
 class LookUp {
  public:
   Table table() const;
-  RowIds ids() const;                               // in the store's order, which pushes take fastest
+  RowIds ids() const;  // in the store's order, which pushes take fastest
   std::span<const std::int64_t> positions() const;  // for each id given: its index in `ids`
   std::uint32_t width() const;
 

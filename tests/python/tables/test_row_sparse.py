@@ -169,7 +169,8 @@ def test_mxnets_arrays_give_what_its_own_store_gives() -> None:
             lambda: mx.optimizer.SGD(learning_rate=0.1, momentum=0.9, wd=0.1, rescale_grad=0.5),
             lambda: mx.optimizer.Adam(learning_rate=0.1, wd=0.1),
         ):
-            ours, theirs = (list(train(m.create("local"), optimizer)) for m in (paceline.kvstore, mx.kv))
+            ours = list(train(paceline.kvstore.create("local"), optimizer))
+            theirs = list(train(mx.kv.create("local"), optimizer))
             np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
         kv = paceline.kvstore.create()

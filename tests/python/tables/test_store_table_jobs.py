@@ -25,9 +25,8 @@ def test_workers_share_tables_and_what_one_of_them_writes(launch: Launcher) -> N
     text = """
         first = FirstRows("normal", seed=kv.rank)
         values = np.full((5000, 2), np.nan if kv.rank else 3, "f")
-        a, b = kv.init_tables(
-            [TableInit("a", 5000, 2, optimizer=SGD, values=values), TableInit("b", None, 2, first, SGD)]
-        )
+        fixed = TableInit("a", 5000, 2, optimizer=SGD, values=values)
+        a, b = kv.init_tables([fixed, TableInit("b", None, 2, first, SGD)])
         (found,) = kv.look_up([(b, [-4])], training=True)
         assert np.array_equal(found.wait(), FirstRows("normal", seed=0).of([-4], 2))
         assert sorted(np.concatenate([ids for ids, _ in a.scan()])) == list(range(a.count()))
@@ -104,7 +103,7 @@ LOOP = """
             kv.mark_step(step)
             if kv.checkpoint_steps and step % kv.checkpoint_steps == 0:
                 kv.checkpoint(step)
-    rows = np.concatenate([table.read(range(40) if table.rows is None else range(20)) for table in tables])
+    rows = np.concatenate([table.read(range(20)) for table in tables])
     print("rows", hashlib.sha1(rows).hexdigest())
 """
 

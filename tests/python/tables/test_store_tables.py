@@ -88,7 +88,9 @@ def test_a_wait_gives_what_a_plain_look_up_would_at_that_moment(seed: int) -> No
         if action == "ahead":
             training = draw.random() < 0.7
             requests = [(table, some_ids()) for table in chosen + chosen[:1]]
-            waiting += [(each, training) for each in kv.look_up(requests, training=training, ahead=True)]
+            waiting += [
+                (each, training) for each in kv.look_up(requests, training=training, ahead=True)
+            ]
         elif action == "push":
             ids = some_ids()
             kv.push_rows([RowPush(table, ids, rows(*ids) + turn) for table in chosen])

@@ -245,7 +245,8 @@ const KeyInfo& KeyTable::find(const Key& key, std::span<const TensorView> values
   }
   if (info.table) {
     fail<UsageError>(
-        "key '{}' is a table or row-sparse, so it takes no dense call.\n  Push rows to it, and read "
+        "key '{}' is a table or row-sparse, so it takes no dense call.\n  Push rows to it, and "
+        "read "
         "them with row_sparse_pull or look_up.",
         info.name);
   }

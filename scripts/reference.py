@@ -48,7 +48,9 @@ def source_of(module: str) -> str:
     """The package is read and not imported, so that neither a build nor PyTorch is needed."""
     stem = ROOT / "python" / module.replace(".", "/")
     paths = [stem / "__init__.py", stem.with_suffix(".py"), stem.with_suffix(".pyi")]
-    return next(path for path in paths if path.exists()).read_text(encoding="utf-8")
+    for path in filter(Path.exists, paths):
+        return path.read_text(encoding="utf-8")
+    raise LookupError(f"{module} is not of this package")
 
 
 def name_of(node: ast.stmt) -> str:

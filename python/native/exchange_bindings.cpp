@@ -45,6 +45,14 @@ void bind_exchange(py::module_& module, StoreClass& store) {
 
   store.def("allocate", &allocate);
   store.def("init", &Session::init);
+  store.def("check_inits", [](const Session& self, const py::iterable& keys) {
+    const KVStore& kv = self.store();
+    kv.check(Arguments().read_inits(keys));
+  });
+  store.def("check_pushes", [](const Session& self, const py::iterable& pushes) {
+    const KVStore& kv = self.store();
+    kv.check(Arguments().read_pushes(pushes, false));
+  });
   store.def("broadcast", &Session::broadcast);
   store.def("set_optimizer", &Session::set_optimizer);
   store.def("set_gradient_compression", [](const Session& self, std::string type, float threshold) {

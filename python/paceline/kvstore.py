@@ -162,6 +162,9 @@ class KVStore(Reports, Recovery, Tables):
             else:
                 dense.append(each)
         if tables:
+            if twice := {str(each.key) for each in dense} & {str(each.key) for each in tables}:
+                raise UsageError(f"key '{min(twice)}' is given a dense and a row-sparse value")
+            self._store.check_inits(dense)
             self.init_tables(tables)
         if dense or not tables:
             self.init_keys(dense)
@@ -186,6 +189,7 @@ class KVStore(Reports, Recovery, Tables):
             else:
                 dense.append(PushPull(name, tensors, None, priority))
         if rows:
+            self._store.check_pushes(dense)
             self.push_rows(rows)
         if dense or not rows:
             self._store.push_copies(dense)

@@ -265,6 +265,12 @@ Ticket KVStore::pushpull(std::vector<PushPull> bucket) {
   });
 }
 
+void KVStore::check(std::span<const KeyInit> keys) const { impl_->exchange.keys().check_new(keys); }
+
+void KVStore::check(std::vector<PushPull> bucket) const {
+  impl_->exchange.keys().pushpull(std::move(bucket));
+}
+
 Ticket KVStore::commit(const WholeStep& step, const CommitOptions& options) {
   return impl_->start([&] { return impl_->exchange.pipeline().commit(step, options); });
 }

@@ -114,6 +114,10 @@ class KVStore {
   // Several keys as one bucket: tensors that adjoin on their devices are reduced and copied as one.
   Ticket pushpull(std::vector<PushPull> bucket);
 
+  // These throw what `init` or `pushpull` would for its arguments, and do nothing else.
+  void check(std::span<const KeyInit> keys) const;
+  void check(std::vector<PushPull> bucket) const;
+
   // Ends a step, whose pushes are then applied or skipped together. Each key is in it at most once,
   // and in sync mode all workers give it the same keys and options. Its pushes cannot be waited for
   // before this call, which returns at once. The ticket is done when the step's fate is known.

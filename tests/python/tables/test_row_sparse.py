@@ -103,6 +103,9 @@ REFUSALS: list[tuple[Callable[[KVStore], object], type[Exception], str]] = [
     (lambda kv: kv.push("w", [sparse({}), np.ones(SHAPE, "f")]), UsageError, "in part dense"),
     (lambda kv: kv.push("w", np.ones(SHAPE, "f")), UsageError, "'w' is a table or row-sparse"),
     (lambda kv: kv.push("dense", sparse({0: 1})), UsageError, "'dense' is dense"),
+    (lambda kv: kv.push(["w", "dense"], [sparse({}), np.ones(1, "f")]), Error, "has 24 elements"),
+    (lambda kv: kv.init(["x", "y"], [sparse({}), np.ones(1)]), TypeError, "'y' holds float64"),
+    (lambda kv: kv.init(["x", "x"], [sparse({}), np.ones(1, "f")]), UsageError, "'x' is given"),
     (lambda kv: kv.pushpull("w", sparse({0: 1})), UsageError, "pushpull takes only dense"),
     (lambda kv: kv.broadcast("x", sparse({}), sparse({})), UsageError, "broadcast takes only"),
     (lambda kv: kv.init("w", sparse({})), Error, "already initialised"),
@@ -122,7 +125,7 @@ def test_a_wrong_call_is_named_and_changes_nothing(
 ) -> None:
     with pytest.raises(kind, match=text):
         call(kv)
-    assert held(kv) == [1, 0, 0, 4]
+    assert held(kv) == [1, 0, 0, 4] and len(kv.tables) == 1
 
 
 @pytest.mark.slow

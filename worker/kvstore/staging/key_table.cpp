@@ -155,6 +155,15 @@ wire::Declaration KeyTable::add_tables(std::span<const wire::Key> tables) {
   return declaration;
 }
 
+void KeyTable::check_new(std::span<const KeyInit> keys) const {
+  const std::lock_guard lock(mutex_);
+  std::set<std::string> names;
+  for (const KeyInit& init : keys) {
+    require_new(init.key.name(), names);
+    declare(init);
+  }
+}
+
 bool KeyTable::has_dense(const Key& key) const {
   const std::lock_guard lock(mutex_);
   const auto found = keys_.find(key.name());

@@ -39,6 +39,7 @@ class KeyTable {
   Added add(std::span<const KeyInit> keys);
   // Likewise. They only take their names and numbers here.
   wire::Declaration add_tables(std::span<const wire::Key> tables);
+  void check_new(std::span<const KeyInit> keys) const;  // as `add` does
   bool has_dense(const Key& key) const;
 
   // Calls are refused for keys that are added between these two, which the servers may not know.

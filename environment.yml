@@ -19,6 +19,7 @@ dependencies:
   - fmt
   - giflib
   - isa-l
+  - libabseil
   - libboost-devel
   - libhwloc >=2.5
   - libhwy

@@ -17,6 +17,7 @@ endmacro()
 
 find_package(Threads REQUIRED)
 paceline_find(pkg-config PkgConfig)
+paceline_find(libabsl-dev absl CONFIG)
 paceline_find(libboost-dev Boost 1.74 CONFIG)
 paceline_find(libcli11-dev CLI11)
 paceline_find(libfmt-dev fmt)

@@ -6,7 +6,7 @@ set -euo pipefail
 
 folder="$1"
 compiled_in=(/usr/include/{boost/version.hpp,CLI/CLI.hpp,fmt/core.h,google/protobuf/arena.h}
-  /usr/include/{hwloc.h,hwy/highway.h,nlohmann/json.hpp,utf8cpp/utf8.h,zmq.hpp})
+  /usr/include/{absl/base/config.h,hwloc.h,hwy/highway.h,nlohmann/json.hpp,utf8cpp/utf8.h,zmq.hpp})
 mkdir -p "$folder"
 
 # With a merged /usr, dpkg knows a file by only one of its two paths.

@@ -8,7 +8,7 @@ build_packages=(
   libprotobuf-dev protobuf-compiler libboost-dev libjpeg-dev libdnnl-dev 'catch2|libcatch2-dev'
   libcli11-dev libfmt-dev nlohmann-json3-dev zlib1g-dev libhwy-dev libpng-dev libsodium-dev
   libdlpack-dev libutfcpp-dev libisal-dev libhwloc-dev libgif-dev libtiff-dev libwebp-dev libutf8proc-dev
-  libssl-dev
+  libssl-dev libabsl-dev
 )
 # shellcheck disable=SC2034
 python_packages=(python3-dev python3-venv pybind11-dev)

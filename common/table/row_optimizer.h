@@ -38,11 +38,20 @@ struct StateShape {
   std::uint32_t arrays = 0;
   std::uint32_t width = 0;  // of each
 
+  std::size_t values() const { return std::size_t{arrays} * width; }
   bool operator==(const StateShape&) const = default;
 };
 
 StateShape state_shape(const RowOptimizer& optimizer, std::uint32_t width);
 
+// Every number of a row's state, before the row's first update.
+float first_state(const RowOptimizer& optimizer);
+
+// Whether one can go on with the other's state.
+bool share_state(const RowOptimizer& one, const RowOptimizer& other);
+
+// What is wrong with it, or nothing.
+std::string find_flaw(const RowOptimizer& optimizer);
 // Throws UsageError, which names the table.
 void validate(const RowOptimizer& optimizer, const std::string& name);
 

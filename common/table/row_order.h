@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "common/base/random.h"
 
@@ -54,6 +55,9 @@ constexpr PartitionRange partitions_of(int shard, int shards) {
 inline bool is_in_row_order(std::span<const std::uint64_t> ids) {
   return std::ranges::adjacent_find(ids, std::ranges::greater_equal(), place_of) == ids.end();
 }
+
+// The indices of `ids`, which are distinct and fewer than 2^32, in order of place.
+std::vector<std::uint32_t> row_order_of(std::span<const std::uint64_t> ids);
 
 struct RowRun {
   std::size_t first = 0;

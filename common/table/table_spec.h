@@ -23,6 +23,8 @@ struct TableSpec {
   bool operator==(const TableSpec&) const = default;
 };
 
+// What is wrong with it, or nothing.
+std::string find_flaw(const TableSpec& spec);
 // Throws UsageError, which names the table.
 void validate(const TableSpec& spec, const std::string& name);
 

@@ -2,9 +2,12 @@
 
 #include <cstdint>
 
+#include "common/base/thread_team.h"
 #include "proto/tables.pb.h"
 
 namespace paceline {
+
+struct TableContents;
 
 // wire::Evictions, in a quarter of the memory.
 struct Eviction {
@@ -18,5 +21,9 @@ inline wire::Evictions to_wire(const Eviction& eviction) {
   message.set_version(eviction.version);
   return message;
 }
+
+// Drops the oldest rows and sightings of each partition that is over its share of the memory limit,
+// and gives memory back if much of it is unused. What has the table's version as its stamp stays.
+void enforce_memory_limit(TableContents& table, ThreadTeam& team);
 
 }  // namespace paceline

@@ -22,7 +22,8 @@ struct TableContents;
 // One shard's partitions of a table. What it holds follows from its changes alone: not from the
 // other partitions, the threads, the processor or a hash map's order. A call that throws Error has
 // changed nothing, and the message names the table. Lists of ids must be in order, in its
-// partitions and in its range, which `check` tells. For one thread at a time.
+// partitions and in its range, which `check` tells. After std::bad_alloc from a change or a
+// restore, it can only be destroyed. For one thread at a time.
 class StoredTable {
  public:
   // `key` is the table's number in messages.
@@ -45,7 +46,8 @@ class StoredTable {
   void update(const RowsView& gradient, const wire::RowOptimizer& optimizer, ThreadTeam& team);
   void write(const RowsView& rows, const wire::RowWrite& write);
 
-  // Without the serial. Several threads may fetch at once.
+  // Without the serial. Several threads may fetch at once. For an array of state that the table
+  // does not have, the answer has no frame and no steps.
   Packet<wire::RowAnswer> fetch(const wire::RowFetch& fetch) const;
   Packet<wire::RowAnswer> scan(const wire::RowScan& scan);
 
@@ -58,11 +60,13 @@ class StoredTable {
   // Empties the partition.
   void restore(std::uint32_t partition, const wire::Evictions& evictions);
   // A row takes the place of the same id's row or count. What lies at or below the partition's
-  // horizon is left out.
+  // horizon is left out. Rows that are older than the table's state may come with any other state.
   void restore(const wire::RowStates& states, std::span<const Payload> frames);
 
   std::uint64_t rows() const;
-  std::uint64_t bytes() const;  // of memory
+  std::uint64_t waiting() const;       // ids that await admission
+  std::uint64_t rows_evicted() const;  // by this object, under the memory limit
+  std::uint64_t bytes() const;         // of memory, without its snapshots'
 
  private:
   friend class TableSnapshot;

@@ -1,0 +1,223 @@
+#include "server/rows/row_states.h"
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstring>
+#include <deque>
+#include <utility>
+
+#include "common/base/error.h"
+#include "common/protocol/table_conversion.h"
+#include "server/rows/frame_builder.h"
+
+namespace paceline {
+namespace {
+
+// The frames of records whose bodies have `width` words, and then state of that layout.
+std::vector<Payload> pack_records(std::span<const Record> records, std::size_t width,
+                                  const RowStateLayout& layout) {
+  const StateShape shape = layout.shape;
+  FrameBuilder ids(2 * records.size());
+  FrameBuilder stamps(records.size());
+  FrameBuilder values(width * records.size());
+  std::vector<FrameBuilder> arrays;
+  for (std::uint32_t i = 0; i < shape.arrays; ++i)
+    arrays.emplace_back(shape.width * records.size());
+  for_each_prefetched(records, width + shape.values(), [&](Record record) {
+    const std::uint64_t id = record.id();
+    const std::uint32_t stamp = record.stamp();
+    ids.append(&id, 2);
+    stamps.append(&stamp, 1);
+    values.append(record.body(), width);
+    for (std::size_t i = 0; i < shape.arrays; ++i) {
+      if (layout.is_set_at(stamp)) {
+        arrays[i].append(record.body() + width + i * shape.width, shape.width);
+      } else {
+        std::ranges::fill(arrays[i].extend(shape.width), layout.first);
+      }
+    }
+  });
+  std::vector frames{std::move(ids).finish(), std::move(stamps).finish(),
+                     std::move(values).finish()};
+  for (FrameBuilder& array : arrays) frames.push_back(std::move(array).finish());
+  return frames;
+}
+
+// Takes frames of known sizes from payloads, into which the longer ones may have been cut.
+class FrameJoiner {
+ public:
+  explicit FrameJoiner(std::span<const Payload> parts) : parts_(parts) {}
+
+  std::size_t words_left() const {
+    std::size_t words = 0;
+    for (const Payload& part : parts_) words += part.values.size();
+    return words;
+  }
+
+  // Valid while this object and the payloads live. `words` is positive.
+  std::span<const float> take(std::size_t words, const char* what) {
+    std::size_t parts = 0;
+    std::size_t held = 0;
+    while (held < words && parts < parts_.size()) held += parts_[parts++].values.size();
+    if (held != words) fail("the frame of {} has {} words in place of {}", what, held, words);
+    const std::span<const Payload> taken = parts_.first(parts);
+    parts_ = parts_.subspan(parts);
+    if (parts == 1) return taken[0].values;
+    std::vector<float>& whole = joined_.emplace_back();
+    for (const Payload& part : taken)
+      whole.insert(whole.end(), part.values.begin(), part.values.end());
+    return whole;
+  }
+
+  template <typename Integer>
+  std::vector<Integer> take_integers(std::size_t count, const char* what) {
+    const std::span<const float> words = take(count * sizeof(Integer) / sizeof(float), what);
+    std::vector<Integer> integers(count);
+    std::memcpy(integers.data(), words.data(), words.size_bytes());
+    return integers;
+  }
+
+ private:
+  std::span<const Payload> parts_;
+  std::deque<std::vector<float>> joined_;
+};
+
+// The frames of one RowStates, which fit the table.
+class UnpackedStates {
+ public:
+  UnpackedStates(const TableContents& table, const wire::RowStates& states,
+                 std::span<const Payload> frames)
+      : joiner_(frames),
+        ids_(joiner_.take_integers<std::uint64_t>(states.rows(), "ids")),
+        stamps_(joiner_.take_integers<std::uint32_t>(states.rows(), "stamps")) {
+    check_ids(table.spec, states.partition());
+    const auto [oldest, newest] = std::ranges::minmax(stamps_);
+    if (oldest == 0 || newest > table.version()) {
+      fail("stamp {} is not from 1 to the table's version, {}", oldest == 0 ? 0 : newest,
+           table.version());
+    }
+    if (states.sightings()) {
+      take_counts(table.spec);
+    } else {
+      take_rows(table, table.layout.is_set_at(newest));
+    }
+    if (const std::size_t left = joiner_.words_left()) fail("{} words are left over", left);
+  }
+
+  std::span<const std::uint64_t> ids() const { return ids_; }
+  std::uint32_t stamp(std::size_t index) const { return stamps_[index]; }
+
+  void copy_body(std::size_t index, float* body) const {
+    for (const std::span<const float> array : arrays_) {
+      const std::size_t width = array.size() / ids_.size();
+      std::memcpy(body, &array[index * width], width * sizeof(float));
+      body += width;
+    }
+  }
+
+ private:
+  void check_ids(const TableSpec& spec, std::uint32_t partition) const {
+    for (const std::uint64_t id : ids_) {
+      if (partition_of(id) != partition) fail("id {} is not in partition {}", id, partition);
+      if (spec.rows && id >= *spec.rows) fail("id {} is not below {}", id, *spec.rows);
+    }
+    if (is_in_row_order(ids_)) return;
+    std::vector<std::uint64_t> sorted = ids_;
+    std::ranges::sort(sorted);
+    const auto twice = std::ranges::adjacent_find(sorted);
+    if (twice != sorted.end()) fail("id {} comes twice", *twice);
+  }
+
+  void take_counts(const TableSpec& spec) {
+    arrays_.push_back(joiner_.take(ids_.size(), "counts"));
+    for (const float& word : arrays_[0]) {
+      std::uint32_t count = 0;
+      std::memcpy(&count, &word, sizeof count);
+      if (count == 0 || count >= spec.admit_after) {
+        fail("an id cannot wait with {} sightings when {} admit it", count, spec.admit_after);
+      }
+    }
+  }
+
+  void take_rows(const TableContents& table, bool with_state) {
+    const std::size_t width = table.spec.width;
+    arrays_.push_back(joiner_.take(ids_.size() * width, "values"));
+    if (with_state) {
+      const StateShape shape = table.layout.shape;
+      for (std::uint32_t i = 0; i < shape.arrays; ++i) {
+        arrays_.push_back(joiner_.take(ids_.size() * shape.width, "state"));
+      }
+      return;
+    }
+    for (const std::size_t earlier_state : {std::size_t{1}, width, 2 * width}) {
+      const std::size_t words = ids_.size() * earlier_state;
+      if (joiner_.words_left() == words) joiner_.take(words, "state");
+    }
+  }
+
+  FrameJoiner joiner_;
+  std::vector<std::uint64_t> ids_;
+  std::vector<std::uint32_t> stamps_;
+  std::vector<std::span<const float>> arrays_;  // in the order of a body
+};
+
+}  // namespace
+
+std::vector<Packet<wire::RowStates>> pack_row_states(const TableContents& table,
+                                                     const RowStateLayout& layout,
+                                                     std::uint32_t partition,
+                                                     const RecordList& rows,
+                                                     const RecordList& sightings) {
+  std::vector<Packet<wire::RowStates>> pieces;
+  const std::size_t most = rows_per_piece(table.spec.width);
+  for (const bool of_sightings : {false, true}) {
+    const std::vector<Record> records = in_row_order(of_sightings ? sightings : rows);
+    for (std::size_t first = 0; first < records.size(); first += most) {
+      const auto some = std::span(records).subspan(first, std::min(most, records.size() - first));
+      Packet<wire::RowStates>& piece = pieces.emplace_back();
+      piece.header.set_table(table.key);
+      piece.header.set_partition(partition);
+      piece.header.set_rows(static_cast<std::uint32_t>(some.size()));
+      piece.header.set_sightings(of_sightings);
+      piece.payloads =
+          of_sightings ? pack_records(some, 1, {}) : pack_records(some, table.spec.width, layout);
+    }
+  }
+  return pieces;
+}
+
+void restore_row_states(TableContents& table, const wire::RowStates& states,
+                        std::span<const Payload> frames) {
+  if (states.rows() == 0) {
+    if (!frames.empty()) fail("there are frames for no rows");
+    return;
+  }
+  const UnpackedStates unpacked(table, states, frames);
+  const std::uint32_t horizon = table.eviction(states.partition()).horizon;
+  RecordMap& map = states.sightings() ? table.sightings : table.rows;
+  table.rows.close_snapshots(states.partition());
+  table.sightings.close_snapshots(states.partition());
+  map.reserve(states.rows());
+  for_each_batch(states.rows(), [&](std::size_t first, std::size_t count) {
+    std::array<std::uint64_t, RecordMap::kBatch> ids;
+    std::array<std::size_t, RecordMap::kBatch> indices;
+    std::size_t size = 0;
+    for (std::size_t index = first; index < first + count; ++index) {
+      if (unpacked.stamp(index) <= horizon) continue;
+      ids[size] = unpacked.ids()[index];
+      indices[size++] = index;
+    }
+    const auto live = std::span(ids).first(size);
+    table.rows.erase(live);
+    table.sightings.erase(live);
+    std::array<Record, RecordMap::kBatch> records;
+    map.insert(live, table.version(), records);
+    for (std::size_t i = 0; i < size; ++i) {
+      records[i].set_stamp(unpacked.stamp(indices[i]));
+      unpacked.copy_body(indices[i], records[i].body());
+    }
+  });
+}
+
+}  // namespace paceline

@@ -48,8 +48,7 @@ bool share_state(const RowOptimizer& one, const RowOptimizer& other) {
 
 std::string find_flaw(const RowOptimizer& optimizer) {
   const RowOptimizer& o = optimizer;
-  for (const auto& [name, value] : {std::pair{"the learning rate", o.learning_rate},
-                                    {"momentum", o.momentum},
+  for (const auto& [name, value] : {std::pair{"momentum", o.momentum},
                                     {"weight decay", o.weight_decay},
                                     {"epsilon", o.epsilon},
                                     {"rate decay", o.rate_decay},
@@ -63,7 +62,10 @@ std::string find_flaw(const RowOptimizer& optimizer) {
       return fmt::format("{} must be at least 0 and below 1, not {}", name, value);
     }
   }
-  if (!fits_a_float(o.rescale)) return fmt::format("rescale must be finite, not {}", o.rescale);
+  for (const auto& [name, value] :
+       {std::pair{"the learning rate", o.learning_rate}, {"rescale", o.rescale}}) {
+    if (!fits_a_float(value)) return fmt::format("{} must be finite, not {}", name, value);
+  }
   const bool divides = is_adagrad(o.rule) || o.rule == RowRule::kSparseAdam;
   if (divides && static_cast<float>(o.epsilon) == 0 && first_state(o) == 0) {
     return "epsilon must be positive, or a gradient of zero would be divided by zero";

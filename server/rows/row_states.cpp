@@ -98,7 +98,7 @@ class UnpackedStates {
            table.version());
     }
     if (states.sightings()) {
-      take_counts(table.spec);
+      take_counts();
     } else {
       take_rows(table, table.layout.is_set_at(newest));
     }
@@ -129,14 +129,12 @@ class UnpackedStates {
     if (twice != sorted.end()) fail("id {} comes twice", *twice);
   }
 
-  void take_counts(const TableSpec& spec) {
+  void take_counts() {
     arrays_.push_back(joiner_.take(ids_.size(), "counts"));
     for (const float& word : arrays_[0]) {
       std::uint32_t count = 0;
       std::memcpy(&count, &word, sizeof count);
-      if (count == 0 || count >= spec.admit_after) {
-        fail("an id cannot wait with {} sightings when {} admit it", count, spec.admit_after);
-      }
+      if (count == 0) fail("an id cannot wait with 0 sightings");
     }
   }
 
@@ -194,6 +192,9 @@ void restore_row_states(TableContents& table, const wire::RowStates& states,
     return;
   }
   const UnpackedStates unpacked(table, states, frames);
+  // The table may have been saved with a higher admit_after.
+  const std::uint32_t most_sightings = table.spec.admit_after - 1;
+  if (states.sightings() && most_sightings == 0) return;
   const std::uint32_t horizon = table.eviction(states.partition()).horizon;
   RecordMap& map = states.sightings() ? table.sightings : table.rows;
   table.rows.close_snapshots(states.partition());
@@ -216,6 +217,7 @@ void restore_row_states(TableContents& table, const wire::RowStates& states,
     for (std::size_t i = 0; i < size; ++i) {
       records[i].set_stamp(unpacked.stamp(indices[i]));
       unpacked.copy_body(indices[i], records[i].body());
+      if (states.sightings()) records[i].set_count(std::min(records[i].count(), most_sightings));
     }
   });
 }

@@ -147,6 +147,21 @@ TEST_CASE("a fetch of state that a table does not have gets no rows") {
   CHECK(answer.steps() == 0);
 }
 
+TEST_CASE("an id that waited is admitted by its next sighting under a lower admit_after") {
+  ShardedTable saved({.width = 2, .admit_after = 9}, 1);
+  for (int step = 0; step < 5; ++step) saved.update(rows_of_ones(0, 1, 2), kRowwise);
+  for (const std::uint32_t admit_after : {1, 3}) {
+    ShardedTable table({.width = 2, .admit_after = admit_after}, 1);
+    table.shards[0].restore(saved.shards[0].state());
+    const auto [header, frames] = saved.shards[0].copy(partition_of(0)).at(0);
+    table.shards[0].restore(header, frames);
+    CHECK(all_records(table)[0].count == admit_after - 1);
+    table.update(rows_of_ones(0, 1, 2), kRowwise);
+    CHECK(table.shards[0].rows() == 1);
+    CHECK(table.shards[0].waiting() == 0);
+  }
+}
+
 TEST_CASE("a wrong change names the table and changes nothing") {
   StoredTable table("users", 0, {.rows = 100, .width = 2}, partitions_of(1, 2));
   ThreadTeam team(1);
@@ -161,7 +176,7 @@ TEST_CASE("a wrong change names the table and changes nothing") {
   refuses({{3, 0}, {1, 1, 1, 1}}, "not on this shard");
   refuses({{101}, {1, 1}}, "no id 101");
   refuses({{0}, {1, 1, 1}}, "width 2");
-  CHECK_THROWS_WITH(table.update({}, to_wire(RowOptimizer{.learning_rate = -1}), team),
+  CHECK_THROWS_WITH(table.update({}, to_wire(RowOptimizer{.learning_rate = 1e39}), team),
                     Says("'users'") && Says("learning rate"));
   wire::RowWrite write;
   write.set_array(wire::ROW_STATE_0);
@@ -218,7 +233,6 @@ TEST_CASE("a restore refuses what is malformed, and changes nothing") {
   refuses(pieces[0], "stamp 0", ending_in(1, word(0)));
   refuses(pieces[0], "stamp 5", ending_in(1, word(5)));
   refuses(pieces[1], "0 sightings", ending_in(2, word(0)));
-  refuses(pieces[1], "3 sightings", ending_in(2, word(3)));
   for (const Eviction eviction : {Eviction{2, 5}, Eviction{2, 2}}) {
     CHECK_THROWS_WITH(shard.restore(7, to_wire(eviction)), Says("cannot have evicted"));
   }

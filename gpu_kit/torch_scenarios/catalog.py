@@ -8,6 +8,7 @@ from gpu_kit.torch_scenarios import (
     model_scenarios,
     optimizer_scenarios,
     stream_scenarios,
+    table_scenarios,
     tensor_scenarios,
 )
 from gpu_kit.torch_scenarios.scenario import Scenario
@@ -17,6 +18,7 @@ _MODULES = (
     optimizer_scenarios,
     clipping_scenarios,
     tensor_scenarios,
+    table_scenarios,
     model_scenarios,
     stream_scenarios,
     async_scenarios,

@@ -10,8 +10,16 @@ if tuple(int(number) for number in torch.__version__.split(".")[:2]) < _OLDEST:
         f"{torch.__version__}.\n  Upgrade it: pip install --upgrade torch"
     )
 
+from paceline.torch.embedding import Embedding, EmbeddingBag, prefetch  # noqa: E402
 from paceline.torch.loader import DataLoader  # noqa: E402
 from paceline.torch.local_steps import LocalSteps  # noqa: E402
 from paceline.torch.optimizer import DistributedOptimizer  # noqa: E402
 
-__all__ = ["DataLoader", "DistributedOptimizer", "LocalSteps"]
+__all__ = [
+    "DataLoader",
+    "DistributedOptimizer",
+    "Embedding",
+    "EmbeddingBag",
+    "LocalSteps",
+    "prefetch",
+]

@@ -9,6 +9,7 @@ from torch import nn
 
 from paceline.kvstore import KVStore, ModelTensor
 from paceline.torch._packet import bytes_of, is_plain, type_name
+from paceline.torch._tables.table import dense_only
 
 SAFETENSORS_TYPES = {
     "bool": "BOOL",
@@ -39,7 +40,8 @@ class ModelState(NamedTuple):
     def of(model: nn.Module) -> "ModelState":
         """What is not trained may be infinite, as a mask is. In a buffer, a NaN may stand for
         "no value yet". Running statistics count as trained."""
-        values = model.state_dict()
+        with dense_only():
+            values = model.state_dict()
         buffers = {name for name, _ in model.named_buffers(remove_duplicate=False)}
         trained = {n for n, p in model.named_parameters(remove_duplicate=False) if p.requires_grad}
         trained |= {name for name in values if name.endswith(("running_mean", "running_var"))}

@@ -163,7 +163,7 @@ class Replica:
         served = owners if self.strategies[0].on_servers else {}
         differentiable = list(filter(_may_have_gradient, self.parameters))
         self._average([each for each in differentiable if id(each[1]) not in served])
-        self._compare([each for each in self.parameters if not self._is_served(each[1])])
+        self._compare([(n, p) for n, p in self.parameters if p.numel() and not self._is_served(p)])
         for _, parameter in differentiable:
             if id(parameter) in served or self.gradients is not None:
                 taker = owners.get(id(parameter)) or self.gradients

@@ -42,8 +42,13 @@ class Strategy(ABC):
     def grad_norm(self) -> torch.Tensor | None:
         return self._grad_norm
 
-    def around_unscaling(self, scaler: torch.amp.GradScaler) -> AbstractContextManager[None]:
-        """The scaler looks at `.grad` within it, and then calls `step` unless that overflowed."""
+    def around_unscaling(
+        self, scaler: torch.amp.GradScaler, rows_overflowed: bool
+    ) -> AbstractContextManager[None]:
+        """The scaler looks at `.grad` within it, and then calls `step` unless that overflowed.
+
+        With `rows_overflowed`, those of a table have, and it skips the step whatever it finds.
+        """
         return nullcontext()
 
     def serves(self, parameter: nn.Parameter) -> bool:

@@ -31,6 +31,19 @@ class InputWatch:
         samples, self._samples = self._samples, 0
         return samples
 
+    def hold_back(self) -> Callable[[], None]:
+        """The batch that this thread has just loaded counts only once the result is called."""
+        if self._loading or self._owner != (os.getpid(), threading.get_ident()):
+            return lambda: None
+        samples = self.last_batch
+        self._samples -= samples
+
+        def count() -> None:
+            self.last_batch = samples
+            self._samples += samples
+
+        return count
+
     def load(self, call: Callable[[], Any]) -> Any:
         if self._loading or self._owner != (os.getpid(), threading.get_ident()):
             return call()
@@ -59,6 +72,10 @@ def watch_input(store: KVStore) -> InputWatch:
     _watches.append(watch)
     store.before_close(lambda: _watches.remove(watch))
     return watch
+
+
+def hold_back_batch() -> Callable[[], None]:
+    return _watches[-1].hold_back() if _watches else lambda: None
 
 
 @functools.cache

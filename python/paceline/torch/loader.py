@@ -1,6 +1,6 @@
 """The DataLoader that knows of the job."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import torch.utils.data
@@ -14,6 +14,7 @@ from paceline.torch._data.plain_pass import PlainPasses
 from paceline.torch._job import find_store
 from paceline.torch._recovery.bookmark import Bookmark
 from paceline.torch._recovery.loop import Loop
+from paceline.torch.embedding import LookUps, prefetch
 
 _Sample = TypeVar("_Sample", covariant=True)
 
@@ -36,6 +37,8 @@ class DataLoader(torch.utils.data.DataLoader[_Sample]):
         memory. It needs a `DistributedOptimizer`, and a loss that is a mean over the batch.
     max_batch_size: with `balance`, the most samples that this worker takes at once. It may differ
         between workers. Samples that differ in size need it, or no share grows.
+    prefetch_rows: a function from a batch to the argument of `prefetch`. The loader then fetches
+        each batch's rows while the script works on the batch before.
     """
 
     def __init__(
@@ -48,6 +51,7 @@ class DataLoader(torch.utils.data.DataLoader[_Sample]):
         *arguments: Any,
         balance: bool = False,
         max_batch_size: int | None = None,
+        prefetch_rows: Callable[[Any], LookUps] | None = None,
         **options: Any,
     ) -> None:
         _check_arguments(dataset, batch_size, batch_sampler, options.get("in_order", True))
@@ -63,9 +67,12 @@ class DataLoader(torch.utils.data.DataLoader[_Sample]):
             batch_size=batch_size or 1,
             drops_last=self.drop_last,
         )
-        lead = self.num_workers * (self.prefetch_factor or 0)
+        lead = self.num_workers * (self.prefetch_factor or 0) + (prefetch_rows is not None)
         self._feed = Feed(
-            source, self.generator, Balance(lead, max_batch_size) if balance else None
+            source,
+            self.generator,
+            Balance(lead, max_batch_size) if balance else None,
+            None if prefetch_rows is None else lambda batch: prefetch(prefetch_rows(batch)),
         )
         self._plain_passes = PlainPasses(self._feed)
         self._loop: Loop | None = None

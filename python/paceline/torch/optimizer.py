@@ -21,6 +21,9 @@ from paceline.torch._scalers import watch_scalers
 from paceline.torch._servers.rules import rule_of
 from paceline.torch._servers.strategy import ServerUpdate
 from paceline.torch._strategy import Strategy
+from paceline.torch._tables.placement import place_for_optimizer, refuse_local_steps
+from paceline.torch._tables.steps import TableSteps
+from paceline.torch._tables.table import tables_among
 from paceline.torch._wrappers import watch_wrappers
 from paceline.torch.loader import DataLoader
 from paceline.torch.local_steps import LocalSteps, choose
@@ -51,7 +54,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
         sends it. The script can then read or change it, as a GAN's loop does.
     max_grad_norm: each step first clips the mean gradient of this optimizer's parameters to this
         norm, as `clip_grad_norm_` does, wherever the update runs. In async mode it clips each
-        worker's gradient. See also `grad_norm`; `math.inf` only measures it.
+        worker's gradient. See also `grad_norm`; `math.inf` only measures it. Tables are left out.
     overlap_forward: with "servers", `step()` does not wait for the new weights, and a parameter
         waits at its next use. Call `synchronize()` before a read that PyTorch does not announce,
         such as by `torch.tensor`, `torch.func` or an extension.
@@ -81,6 +84,9 @@ class DistributedOptimizer(torch.optim.Optimizer):
         _check_arguments(optimizer, model, update)
         local = choose(local_steps)
         limit = _read_limit(max_grad_norm)
+        tables = tables_among(model.parameters())
+        if tables and local is not None:
+            refuse_local_steps(tables[0])
         self.optimizer = optimizer
         self.store = find_store(store)
         self.update = update or ("servers" if self.store.is_async else "workers")
@@ -106,6 +112,10 @@ class DistributedOptimizer(torch.optim.Optimizer):
         )
         self._replica = Replica.of(self._job, model)
         self._replica.prepare(self.update == "servers", broadcast_buffers)
+        self._table_steps = TableSteps.of(optimizer) if tables else None
+        if self._table_steps is not None:
+            place_for_optimizer(self._job, model)
+            self._table_steps.adopt(tables)
         # Lightning subclasses this class, and has a `_strategy` of its own.
         self._algorithm: Strategy
         if local is not None:
@@ -184,7 +194,10 @@ class DistributedOptimizer(torch.optim.Optimizer):
             raise UsageError("this DistributedOptimizer is closed")
         if self._is_new:
             self._check_first_step()
-        loss = self._algorithm.step(closure)
+        if self._table_steps is None:
+            loss = self._algorithm.step(closure)
+        else:
+            loss = self._table_steps.step(self._algorithm.step, closure)
         self._end_step()
         return loss
 
@@ -278,6 +291,8 @@ class DistributedOptimizer(torch.optim.Optimizer):
             return
         strategy = self._algorithm
         strategy.close()
+        if self._table_steps is not None:
+            self._table_steps.adopt([])
         self._closed, self._algorithm = True, Average(self._replica, self.optimizer)
         self._job.remove_optimizer(strategy.synchronize)
         self._replica.remove(strategy)
@@ -286,7 +301,8 @@ class DistributedOptimizer(torch.optim.Optimizer):
         # The servers apply the step within it, and a step that is skipped never comes to `step`.
         if self._is_new and not self._closed:
             self._check_first_step()
-        return self._algorithm.around_unscaling(scaler)
+        rows_overflowed = self._table_steps is not None and self._table_steps.overflowed
+        return self._algorithm.around_unscaling(scaler, rows_overflowed)
 
     @untraced
     def _check_first_step(self) -> None:

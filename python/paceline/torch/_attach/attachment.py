@@ -26,6 +26,7 @@ from paceline.torch._job import Job
 from paceline.torch._private import is_within_join
 from paceline.torch._scalers import watch_scalers
 from paceline.torch._streams import is_capturing
+from paceline.torch._tables.placement import before_joining
 from paceline.torch._wrappers import is_muted
 from paceline.torch.host_input import size_of_batch
 
@@ -59,6 +60,8 @@ class Attachment:
         self._final_models = FinalModels()
         self._samples: dict[WrappedModel, int] = {}  # in this step
         self._unreported: tuple[int, Any] | None = None  # the step before the job was joined
+        self._wrappers: list[weakref.ref[DistributedDataParallel]] = []  # until then
+        before_joining.append(self._join_for_tables)
 
     def add_optimizer(self, _: object) -> None:
         self._has_optimizer = True
@@ -66,6 +69,8 @@ class Attachment:
             self._follow_steps()
 
     def add_wrapper(self, ddp: DistributedDataParallel) -> None:
+        if self._job is None and _private.has_reducer(ddp):
+            self._wrappers = [*(each for each in self._wrappers if each()), weakref.ref(ddp)]
         if self._listens or not self._is_active() or not _private.has_reducer(ddp):
             return
         self._listens = True
@@ -143,10 +148,13 @@ class Attachment:
 
     def _model_of(self, ddp: DistributedDataParallel) -> WrappedModel:
         if (model := self._models.get(ddp.reducer)) is None:
-            has_hook = ddp.reducer in self._hooked or _private.was_made_with_hook(ddp)
-            reason = reasons.for_wrapper(ddp, has_hook, self._variables)
+            reason = self._reason_for(ddp)
             model = self._models[ddp.reducer] = WrappedModel(ddp, reason, self._note_pass)
         return model
+
+    def _reason_for(self, ddp: DistributedDataParallel) -> Reason | None:
+        has_hook = ddp.reducer in self._hooked or _private.was_made_with_hook(ddp)
+        return reasons.for_wrapper(ddp, has_hook, self._variables)
 
     def _note_pass(self, model: WrappedModel) -> None:
         assert self._steps is not None
@@ -192,6 +200,12 @@ class Attachment:
         all_come = model.reason is None or model.reason.is_plain_ddp
         seconds = _SECONDS_AFTER_A_PASS if all_come else _SECONDS_OTHERWISE
         self._join("pass", model.reason, seconds)
+
+    def _join_for_tables(self) -> None:
+        """They need the servers before the first step. With no DDP, they count the steps."""
+        ddp = next(filter(None, (each() for each in self._wrappers)), None)
+        if ddp is not None and self._steps is not None and self._job is None and self._is_active():
+            self._join("pass", self._reason_for(ddp), _SECONDS_AFTER_A_PASS)
 
     def _join(self, occasion: str, reason: Reason | None, seconds: float) -> None:
         if occasion in self._occasions:

@@ -1,6 +1,6 @@
 """What the passes over one loader have in common."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,13 +18,18 @@ _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 
 class Feed:
     def __init__(
-        self, source: Source, generator: torch.Generator | None, balance: Balance | None
+        self,
+        source: Source,
+        generator: torch.Generator | None,
+        balance: Balance | None,
+        announce: Callable[[Any], None] | None,
     ) -> None:
         self.source = source
         self.balance = balance
         self.index = 0  # of the latest batch in its epoch
         given = [each for each in (generator, *source.generators) if each is not None]
         self.given_seed = given[0].initial_seed() if given else None
+        self._announce = announce
         self._idle: Reader | None = None
 
     @property
@@ -41,7 +46,8 @@ class Feed:
     def reader(self, loader: DataLoader[Any], job: Job | None) -> Iterator[Reader]:
         """Passes that overlap have one each."""
         shielded = job is not None and job.loop is not None and job.loop.stops_in_order
-        reader, self._idle = self._idle or Reader(loader, shielded, self.balance is not None), None
+        reader = self._idle or Reader(loader, shielded, self.balance is not None, self._announce)
+        self._idle = None
         try:
             yield reader
         finally:

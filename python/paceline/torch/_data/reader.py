@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader
 from paceline.torch._data.shares import Share
 from paceline.torch._random_state import derive_seed, seed_host, seeded
 from paceline.torch._recovery.signals import STOP_SIGNALS
+from paceline.torch.host_input import hold_back_batch
 
 _END = object()
 
@@ -69,9 +70,19 @@ class _Tasks:
 
 
 class Reader:
-    """Its processes last as long as it does. Those that are `shielded` outlive a stop signal."""
+    """Its processes last as long as it does. Those that are `shielded` outlive a stop signal.
 
-    def __init__(self, like: DataLoader[Any], shielded: bool, seeds_samples: bool) -> None:
+    `announce` gets each batch before the one ahead of it is yielded.
+    """
+
+    def __init__(
+        self,
+        like: DataLoader[Any],
+        shielded: bool,
+        seeds_samples: bool,
+        announce: Callable[[Any], None] | None = None,
+    ) -> None:
+        self._announce = announce
         self._seeds_samples = seeds_samples
         self._tasks = _Tasks()
         # Or each start would draw from the script's generator, which a resume must not.
@@ -96,6 +107,12 @@ class Reader:
         self, shares: Iterable[Share], seed: int, place: int
     ) -> Generator[tuple[Share, Any], None, None]:
         """It may take shares ahead. The call before must not be continued."""
+        batches = self._read(shares, seed, place)
+        return batches if self._announce is None else _one_ahead(batches, self._announce)
+
+    def _read(
+        self, shares: Iterable[Share], seed: int, place: int
+    ) -> Generator[tuple[Share, Any], None, None]:
         taken: deque[Share] = deque()
         has_processes = self._loader.num_workers > 0
 
@@ -106,18 +123,41 @@ class Reader:
                 places = (at for start, stop in ranges for at in range(start, stop))
                 return _SeededSamples(share.indices, [derive_seed(seed, at) for at in places])
             if not has_processes:
+                if self._announce is not None:
+                    seed_host(derive_seed(seed, share.start))
                 return share.indices
             return _SeededIndices(share.indices, derive_seed(seed, share.start))
 
         self._tasks.current = map(task, shares)
         self._generator.manual_seed(derive_seed(seed, "processes", place))
         batches = iter(self._loader)
+        # A batch that is read ahead is read again after a resume, so it must leave no trace.
+        is_seeded = self._seeds_samples or self._announce is not None
         while True:
-            with seeded(seed) if self._seeds_samples and not has_processes else nullcontext():
+            with seeded(seed) if is_seeded and not has_processes else nullcontext():
                 batch = next(batches, _END)
             if batch is _END:
                 return
             yield taken.popleft(), batch
+
+
+def _one_ahead(
+    batches: Iterator[tuple[Share, Any]], announce: Callable[[Any], None]
+) -> Generator[tuple[Share, Any], None, None]:
+    held: deque[tuple[tuple[Share, Any], Callable[[], None]]] = deque()
+
+    def hand_out() -> tuple[Share, Any]:
+        found, count_samples = held.popleft()
+        count_samples()
+        return found
+
+    for found in batches:
+        held.append((found, hold_back_batch()))
+        announce(found[1])
+        if len(held) > 1:
+            yield hand_out()
+    if held:
+        yield hand_out()
 
 
 def _start_shielded(parent: int, start: Callable[[int], None] | None, number: int) -> None:

@@ -11,6 +11,7 @@ from paceline.torch._job import Job
 from paceline.torch._plain_optimizers import optimizers_that_stepped
 from paceline.torch._recovery.tracked import Tracked
 from paceline.torch._scalers import a_scaler_is_in_use
+from paceline.torch._tables.table import dense_only
 
 
 class Flaws:
@@ -38,6 +39,7 @@ class Flaws:
                 "Iterate over the loader itself, which loads ahead with num_workers.",
             )
 
+    @dense_only()
     def _look_for_forgotten(self) -> None:
         job, things = self._job, self._tracked.objects.values()
         # Such an object may hold the state in a form of its own.

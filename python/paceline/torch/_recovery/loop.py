@@ -76,6 +76,11 @@ class Loop:
         return self._meetings.running is not None
 
     @property
+    def restores_later(self) -> bool:
+        """Whether it would undo what a script that is resumed or joins does to its state now."""
+        return self._first_step is None or (self._entry is not None and not self.has_passed)
+
+    @property
     def has_stopped(self) -> bool:
         return self._meetings.has_stopped
 

@@ -10,6 +10,7 @@ from paceline.kvstore import Error
 from paceline.torch._model_file import ModelState
 from paceline.torch._packet import is_plain, type_name
 from paceline.torch._private import buffer_names
+from paceline.torch._tables.table import dense_only
 
 Models = Mapping[str, nn.Module]  # by the prefix of their names
 
@@ -18,6 +19,7 @@ class Mismatch(Exception):
     """The script differs from the one that saved the state."""
 
 
+@dense_only()
 def weights_of(models: Models, keep_vars: bool = False) -> dict[str, Any]:
     return {
         prefix + name: value
@@ -42,6 +44,7 @@ def require_finite(models: Models, step: int) -> None:
                 )
 
 
+@dense_only()
 def load_weights(models: Models, saved: Mapping[str, Any], partial: bool = False) -> None:
     """With `partial`, what is not `saved` stays as it is."""
     left = dict(saved)

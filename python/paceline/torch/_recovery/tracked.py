@@ -18,6 +18,7 @@ from paceline.torch._recovery.models import Mismatch, load_weights, weights_of
 from paceline.torch._recovery.schedules import SchedulePace
 from paceline.torch._replica import Replica, replicas
 from paceline.torch._strategy import Strategy
+from paceline.torch._tables.table import Handle, Table, dense_only
 
 # An object with a larger state, such as an average of the weights, is taken to be equal on all.
 _MOST_OWN_BYTES = 1 << 20
@@ -90,6 +91,7 @@ class Tracked:
             if not any(strategy.serves(value) for strategy in strategies)
         }
 
+    @dense_only()
     def shared(self) -> dict[str, Any]:
         return {
             "mode": self._describe(),
@@ -104,6 +106,7 @@ class Tracked:
             },
         }
 
+    @dense_only()
     def own(self, is_first: bool) -> dict[str, Any]:
         """What may differ between workers. The first's is mostly within `shared` and `weights`."""
         accumulating = {id(p) for s in self.strategies if not s.has_stepped for p in s.parameters()}
@@ -116,6 +119,7 @@ class Tracked:
             "random": _random_state.capture(self._gpus()),
             "random at epoch": self._random_at_epoch,
             "gradients": gradients,
+            "row gradients": {n: t.gradients.on_host() for n, t in self._tables() if t.gradients},
             "schedules": dict(self.pace.made),
             "objects": {} if is_first else dict(self._small_objects()),
             "buffers": {} if is_first else self._unshared_buffers(),
@@ -133,6 +137,7 @@ class Tracked:
         shared["unserved"], own["gradients"] = self.unserved_weights(), {}
         return Snapshot(None, shared, own).for_another_worker()
 
+    @dense_only()
     def restore(self, snapshot: Snapshot, moment: str) -> None:
         """Raises Mismatch. `moment` names the random state to take, if the snapshot has it."""
         shared, own = snapshot.shared, snapshot.own
@@ -154,6 +159,8 @@ class Tracked:
                 raise Mismatch(f"'{name}' refuses its saved state: {error}") from error
         for name, gradient in own["gradients"].items():
             parameters[name].grad = torch.empty_like(parameters[name]).copy_(gradient)
+        for name, table in self._tables():
+            table.gradients.replace(own.get("row gradients", {}).get(name, []))
         accumulating = {id(parameters[name]) for name in own["gradients"]}
         for strategy in self.strategies:
             strategy.has_stepped = accumulating.isdisjoint(map(id, strategy.parameters()))
@@ -217,6 +224,9 @@ class Tracked:
 
     def _parameters(self) -> Iterator[tuple[str, nn.Parameter]]:
         return (each for replica in self.replicas for each in replica.parameters)
+
+    def _tables(self) -> Iterator[tuple[str, Table]]:
+        return ((name, each.table) for name, each in self._parameters() if type(each) is Handle)
 
     def _gpus(self) -> list[torch.device]:
         if not torch.cuda.is_initialized():

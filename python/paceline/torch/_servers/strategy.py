@@ -98,12 +98,14 @@ class ServerUpdate(Strategy):
         return torch.tensor(norm, dtype=torch.float64, device="cpu")
 
     @contextmanager
-    def around_unscaling(self, scaler: torch.amp.GradScaler) -> Iterator[None]:
+    def around_unscaling(
+        self, scaler: torch.amp.GradScaler, rows_overflowed: bool
+    ) -> Iterator[None]:
         """The servers unscale. The scaler only needs to hear whether they have skipped the step."""
         if self._local_gradients:
             yield
             return
-        overflowed = self._commit_scaled(scaler)
+        overflowed = self._commit_scaled(scaler, rows_overflowed)
         staged = self._served.staged()
         # The scaler must find a gradient, even if only other workers had any.
         shown = [served for served in staged if served.has_gradient] or staged[:1]
@@ -214,7 +216,7 @@ class ServerUpdate(Strategy):
         return Commit(self._job.store, self.max_grad_norm, scaled) if is_whole else None
 
     @untraced
-    def _commit_scaled(self, scaler: torch.amp.GradScaler) -> bool:
+    def _commit_scaled(self, scaler: torch.amp.GradScaler, rows_overflowed: bool) -> bool:
         """Returns whether the step has overflowed."""
         self._has_scaler = True
         if (commit := self._pushes.commit) is None or not commit.is_made:
@@ -223,6 +225,9 @@ class ServerUpdate(Strategy):
                     "GradScaler was asked to unscale gradients that it has not scaled.\n"
                     "  Call scaler.scale(loss).backward() in every step."
                 )
+            if rows_overflowed:
+                commit.abandon()
+                return True
             commit.make(scaler.get_scale())
         overflowed = commit.overflowed()
         if not overflowed:

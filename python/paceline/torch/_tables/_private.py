@@ -1,0 +1,71 @@
+"""All that tables use of the private names of modules, of autograd and of GradScaler."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+from torch.amp.grad_scaler import OptState
+
+number_of_backward_pass: Callable[[], int] = torch._C._current_graph_task_id
+
+
+def is_within_autograd_function() -> bool:
+    """As in the first pass of a reentrant checkpoint, which turns gradients off but trains."""
+    return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+
+
+class ModuleWithOwnState(nn.Module):
+    """Its entries in a `state_dict` are not its parameters."""
+
+    def _save_state(self) -> dict[str, torch.Tensor]:
+        raise NotImplementedError
+
+    def _load_state(self, state: dict[str, Any]) -> tuple[list[str], list[str]]:
+        """Returns the names that are missing, and those not expected. It may raise ValueError."""
+        raise NotImplementedError
+
+    def _after_conversion(self) -> None:
+        raise NotImplementedError
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Any:
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        self._after_conversion()
+        return self
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        destination.update({prefix + name: each for name, each in self._save_state().items()})
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: object,
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        own = {n[len(prefix) :]: each for n, each in state_dict.items() if n.startswith(prefix)}
+        try:
+            missing, unexpected = self._load_state(own)
+        except ValueError as error:
+            error_msgs.append(str(error))
+        else:
+            missing_keys.extend(prefix + name for name in missing)
+            unexpected_keys.extend(prefix + name for name in unexpected)
+
+
+def awaits_unscaling(scaler: torch.amp.GradScaler, optimizer: object) -> bool:
+    if not scaler.is_enabled() or scaler._scale is None:
+        return False
+    return scaler._per_optimizer_states[id(optimizer)]["stage"] is OptState.READY
+
+
+def add_overflow(scaler: torch.amp.GradScaler, optimizer: object, overflowed: bool) -> bool:
+    """To what `unscale_` has just found, if it found any gradient. Returns whether any has."""
+    assert scaler._scale is not None
+    found = scaler._per_optimizer_states[id(optimizer)]["found_inf_per_device"]
+    if overflowed or not found:
+        found[scaler._scale.device] = torch.full_like(scaler._scale, overflowed)
+    return any(each.item() for each in found.values())

@@ -1,5 +1,6 @@
 """A whole table, or its optimizer's state, as the tensors of a `state_dict`."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -160,7 +161,8 @@ def _read_state(table: Table, home: Home, ids: Ids | range) -> dict[str, Any]:
 
 def _reset_state(table: Table, home: Home) -> None:
     optimizer, width = table.rule.scaled(), table.rule.state_width(table.spec.width)
-    for ids, _ in home.table.scan():
+    # Even with no rows, a write sets the count of steps.
+    for ids in itertools.chain([np.empty(0, np.int64)], (ids for ids, _ in home.table.scan())):
         first = np.full((len(ids), width), optimizer.initial_accumulator, np.float32)
         for index in range(len(table.rule.state_names)):
             home.table.write_state(index, ids, first, optimizer, 0)

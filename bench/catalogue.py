@@ -17,6 +17,8 @@ from bench.recovery import (
     worker_loss,
 )
 from bench.scaling import balance, curve, efficiency, local_steps, plan_check
+from bench.tables import size as table_size
+from bench.tables import speed as table_speed
 from bench.training import clipping_speed, compute, diloco, script_speed, torch_speed
 from bench.verdict import accounting, causes
 
@@ -34,6 +36,8 @@ BENCHMARKS = {
     "clipping": clipping_speed,
     "scripts": script_speed,
     "diloco": diloco,
+    "tables": table_speed,
+    "table_size": table_size,
     "loader": speed,
     "wire_accuracy": wire_accuracy,
     "checkpoint": checkpoint,

@@ -26,7 +26,7 @@ bench_gpu() {
 prepare_bench() {
   case "$1" in
     pages) return 0 ;;
-    torch | balance | clipping | checkpoint_memory)
+    torch | balance | clipping | checkpoint_memory | table_size)
       build_for_torch iproute2
       return
       ;;
@@ -37,6 +37,11 @@ prepare_bench() {
     scripts)
       "$root/scripts/peers.sh" frameworks
       build_for_torch iproute2
+      return
+      ;;
+    tables)
+      build_for_torch iproute2
+      "$root/scripts/peers.sh" torchrec
       return
       ;;
     diloco | goodput)
@@ -83,6 +88,12 @@ run_parity() {
       build_for_torch
       "$root/scripts/peers.sh" torchft
       PYTHONPATH="$root" exec python3 "$checks/check_diloco.py" --build "$build_dir" "${@:2}"
+      ;;
+    recommender)
+      build_for_torch
+      "$root/scripts/peers.sh" movielens
+      PYTHONPATH="$root:$root/examples:$build_dir/python" \
+        exec "$torch" "$checks/check_recommender.py" --build "$build_dir" "${@:2}"
       ;;
     loader)
       "$root/scripts/peers.sh"

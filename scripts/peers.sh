@@ -4,14 +4,17 @@
 #                             huggingface_hub, Matplotlib, pytest
 #   .peers/frameworks/bin/python   that PyTorch, with Transformers, Accelerate, PEFT and Lightning
 #   .peers/torchft/bin/python   that PyTorch, with torchft
+#   .peers/torchrec/bin/python   that PyTorch, with TorchRec and FBGEMM for CPUs
 #   .peers/mxnet/bin/python   MXNet 1.9.1
 #   .peers/dali/bin/python    NVIDIA DALI, from conda-forge (2 GB)
+#   .peers/movielens/ratings.csv   GroupLens's small MovieLens set, from Debian's r-cran-dslabs.
+#                             Its terms forbid commercial use.
 #   .peers/tensorboard/bin/tensorboard
 #   .peers/promtool/bin/promtool   from the system's prometheus package, without its service
 #   .peers/kubernetes/bin/    kube-apiserver, kubectl and etcd, from conda-forge, and a python with
 #                             Kubeflow Trainer's models
-# Usage: scripts/peers.sh [torch] [frameworks] [torchft] [mxnet] [dali] [tensorboard] [promtool]
-#                         [kubernetes]
+# Usage: scripts/peers.sh [torch] [frameworks] [torchft] [torchrec] [mxnet] [dali] [tensorboard]
+#                         [promtool] [kubernetes] [movielens]
 # The default is torch and mxnet. What is already there is kept.
 set -euo pipefail
 
@@ -67,6 +70,14 @@ install_torchft() {
   # It imports a class that later releases of OpenTelemetry lack.
   install_over_torch torchft torchft 'torchft==0.2.*' 'opentelemetry-sdk==1.39.*' \
     'opentelemetry-exporter-otlp-proto-http==1.39.*'
+}
+
+install_torchrec() {
+  install_over_torch torchrec "tensordict torchmetrics" tensordict torchmetrics tqdm pyre-extensions iopath
+  imports torchrec torchrec && return
+  # Its own requirements would bring FBGEMM for GPUs. Release 1.8 of both is built for PyTorch 2.13.
+  "$peers/torchrec/bin/python" -m pip install --quiet --no-deps 'torchrec==1.8.*' 'fbgemm-gpu-cpu==1.8.*'
+  "$peers/torchrec/bin/python" -c "import torchrec"
 }
 
 # Called as a condition, where `set -e` does not apply.
@@ -141,6 +152,20 @@ install_kubernetes() {
   "$peers/kubernetes/bin/python" -m pip install --quiet kubeflow-trainer-api
 }
 
+install_movielens() {
+  local folder="$peers/movielens"
+  [[ ! -f "$folder/ratings.csv" ]] || return 0
+  install_over_torch movielens rdata rdata
+  (
+    cd "$folder"
+    apt-get -qq download r-cran-dslabs
+    dpkg-deb --fsys-tarfile ./*.deb | tar -x --strip-components=7 ./usr/lib/R/site-library/dslabs/data
+    bin/python "$peers/../tests/parity/movielens_csv.py" Rdata ratings.part
+    mv ratings.part ratings.csv
+    rm ./*.deb Rdata.*
+  )
+}
+
 (($#)) || set -- torch mxnet
 mkdir -p "$peers"
 for peer in "$@"; do
@@ -148,9 +173,9 @@ for peer in "$@"; do
     torch) install_torch ;;
     mxnet) install_mxnet || echo "warning: MXNet cannot run here; comparisons with it are left out." >&2 ;;
     dali) install_dali || echo "warning: DALI cannot run here; comparisons with it are left out." >&2 ;;
-    frameworks | torchft | tensorboard | promtool | kubernetes) "install_$peer" ;;
+    frameworks | torchft | torchrec | tensorboard | promtool | kubernetes | movielens) "install_$peer" ;;
     *)
-      echo "error: unknown peer '$peer'; choose torch, frameworks, torchft, mxnet, dali, tensorboard, promtool or kubernetes." >&2
+      echo "error: unknown peer '$peer'; choose torch, frameworks, torchft, torchrec, mxnet, dali, tensorboard, promtool, kubernetes or movielens." >&2
       exit 2
       ;;
   esac

@@ -45,6 +45,10 @@ class Hosts:
         _run(f"tc -n {self.prefix}{host} qdisc replace dev eth0 {shaper}")
         _run(f"tc -n {self.prefix}sw qdisc replace dev port{host} {shaper}")
 
+    def unshape(self, host: int) -> None:
+        _run(f"tc -n {self.prefix}{host} qdisc replace dev eth0 root noqueue")
+        _run(f"tc -n {self.prefix}sw qdisc replace dev port{host} root noqueue")
+
     def lose(self, percent: float, in_bursts: bool = False) -> None:
         """From now on, each host drops so many of the packets that reach it. Needs nftables.
 

@@ -39,7 +39,8 @@ def peer_program(peer: str, module: str) -> Words:
 
 
 def version_of(peer: str) -> str:
-    package, title = ("torchft", "torchft") if peer == "torchft" else ("torch", "PyTorch")
+    titles = {"torchft": "torchft", "torchrec": "TorchRec"}
+    package, title = (peer, titles[peer]) if peer in titles else ("torch", "PyTorch")
     program = f"import importlib.metadata as m; print(m.version('{package}'))"
     return f"{title} {run(peer_python(package), '-c', program).output.strip()}"
 

@@ -4,32 +4,20 @@ A worker and two servers hold the weights and Adam's state. The peak is the kern
 scheduler's resident memory. It needs memory for twice the state, and as much room on the disk.
 """
 
-import re
 import tempfile
-import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from bench import ROOT
 from bench.harness.jobs import launcher
+from bench.harness.memory import SCHEDULER, peaks_until_end
 from bench.harness.peers import peer_program
 from bench.harness.processes import Command, MeasurementError, in_background
 from bench.results.rows import Row, below
 
 # After gradients of 1 and then 0, Adam's second step is 0.670 of its first.
 EXPECTED = {"save": "weight -1.000", "resume": "weight -1.670"}
-
-
-def scheduler_peak(parent: int) -> int:
-    """In bytes, or 0 if that launcher has no scheduler now."""
-    with suppress(OSError):
-        for child in Path(f"/proc/{parent}/task/{parent}/children").read_text().split():
-            status = Path(f"/proc/{child}/status").read_text()
-            if found := re.search(r"Name:\s+paceline-sched.*VmHWM:\s+(\d+)", status, re.DOTALL):
-                return 1024 * int(found[1])
-    return 0
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -43,11 +31,8 @@ def measure(programs: Path, options: Namespace) -> Iterator[Row]:
         words += [*peer_program("torch", "recovery.large_state"), options.gigabytes]
         command = Command(words, {"PYTHONPATH": f"{ROOT}:{programs.parent / 'python'}"})
         for case, expected in EXPECTED.items():
-            peak = 0
             with in_background([command]) as (job,):
-                while not job.has_ended():
-                    peak = max(peak, scheduler_peak(job.pid))
-                    time.sleep(0.02)
+                peak = max(peaks_until_end(job).get(SCHEDULER, [0]))
             log = (run / "logs/worker-0.log").read_text()
             if expected not in log or peak == 0:
                 raise MeasurementError(f"the job did not {case} its state:\n{log}")

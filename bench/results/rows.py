@@ -55,6 +55,10 @@ def times(ratio: float) -> Target:
     return Target(f">= {ratio:g}x", lambda row: row.ratio >= ratio)
 
 
+def at_most_times(factor: float) -> Target:
+    return Target(f"at most {factor:g} times that", lambda row: row.ratio * factor >= 1)
+
+
 def within(share: float) -> Target:
     return Target(f"within {share:.0%}", lambda row: abs(row.ratio - 1) <= share)
 

@@ -42,6 +42,17 @@ std::vector<std::uint32_t> row_order_of(std::span<const std::uint64_t> ids) {
   if (fullest > kMostInABucket) {
     std::ranges::sort(entries, {}, &Entry::place);
   } else {
+    // Most buckets have two ids at most. This orders those, with no branch to mispredict.
+    Entry carried = entries[0];
+    for (std::size_t i = 1; i < count; ++i) {
+      const Entry next = entries[i];
+      const std::uint64_t swaps = carried.place > next.place ? ~std::uint64_t{0} : 0;
+      const std::uint64_t places = (carried.place ^ next.place) & swaps;
+      const auto indices = static_cast<std::uint32_t>((carried.index ^ next.index) & swaps);
+      entries[i - 1] = {carried.place ^ places, carried.index ^ indices};
+      carried = {next.place ^ places, next.index ^ indices};
+    }
+    entries[count - 1] = carried;
     for (std::size_t i = 1; i < count; ++i) {
       const Entry entry = entries[i];
       std::size_t j = i;

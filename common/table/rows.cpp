@@ -14,11 +14,14 @@
 namespace paceline {
 namespace {
 
-// Numbers the ids as they first appear, into `numbers`, and returns them in that order. This takes
-// half the time of a general hash map, as nothing grows and no branch asks whether an id is new.
+// Numbers the ids as they first appear, into `numbers`, and returns them in that order. Unlike a
+// general hash map, this never grows, and has no branch on whether an id is new.
 std::vector<std::uint64_t> number_ids(std::span<const std::uint64_t> ids,
                                       std::span<std::int64_t> numbers) {
-  const std::size_t mask = std::bit_ceil(2 * ids.size()) - 1;
+  // Collisions cost more than empty cells do, as long as those fit the cache.
+  constexpr std::size_t kCachedCells = std::size_t{1} << 17;
+  const std::size_t mask =
+      std::bit_ceil(std::max(2 * ids.size(), std::min(8 * ids.size(), kCachedCells))) - 1;
   std::vector<std::uint32_t> cells(mask + 1);  // one more than a number; zero: empty
   // The id in hand comes first, so that an empty cell matches it.
   const auto seen = std::make_unique_for_overwrite<std::uint64_t[]>(ids.size() + 2);

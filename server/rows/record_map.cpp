@@ -22,10 +22,20 @@ class RecordMap::Index {
 
   std::size_t size() const { return cells_.size(); }
 
-  [[gnu::always_inline]] void prefetch_cell(std::uint64_t id) const { cells_.prefetch(Id{id}); }
+  // A partition's places agree in their upper bits, which the product mixes again.
+  static std::size_t hash_at(std::uint64_t place) { return place * kRandomStride; }
 
-  void prefetch_record(std::uint64_t id, std::size_t body_words) const {
-    static_cast<void>(cells_.find(Prefetch{{id}, body_words}));
+  void prefetch_cell(std::size_t hash) const { cells_.prefetch(Probe{hash}); }
+
+  // Prefetches, without waiting for it, a record whose id nearly always has this hash. Null if no
+  // id has it.
+  Record guess(std::size_t hash, std::size_t body_words) const {
+    const Cell* candidate = nullptr;
+    static_cast<void>(cells_.find(Probe{hash, &candidate}));
+    if (candidate == nullptr) return {};
+    const Record record = slabs_.at(candidate->slot);
+    record.prefetch(body_words);
+    return record;
   }
 
   // Null if there is none.
@@ -72,21 +82,24 @@ class RecordMap::Index {
     mutable Slot slot;  // a record that moves keeps its id, and so its cell
   };
 
-  // What to search for. Neither of the last two equals any cell, so neither waits for a record.
   struct Id {
     std::uint64_t id;
   };
-  struct NewId : Id {};
-  struct Prefetch : Id {
-    std::size_t body_words;
+  // Equals no cell, and so reads no record. It notes the first cell that the set offers it.
+  struct Probe {
+    std::size_t hash;
+    const Cell** candidate = nullptr;
   };
 
   struct Hash {
     using is_transparent = void;
-    // A partition's places agree in their upper bits, which the product mixes again.
-    std::size_t operator()(const Id& key) const { return place_of(key.id) * kRandomStride; }
+    std::size_t operator()(const Id& key) const { return hash_at(place_of(key.id)); }
     std::size_t operator()(const Cell& cell) const {
       return (*this)(Id{slabs->at(cell.slot).id()});
+    }
+    std::size_t operator()(const Probe& probe) const {
+      asm volatile("");  // or GCC removes the set's `prefetch`, as a call that has no effect
+      return probe.hash;
     }
     const RecordSlabs* slabs;
   };
@@ -97,12 +110,8 @@ class RecordMap::Index {
     bool operator()(const Cell& cell, const Id& key) const {
       return slabs->at(cell.slot).id() == key.id;
     }
-    bool operator()(const Cell& /*cell*/, const NewId& /*key*/) const { return false; }
-    bool operator()(const Cell& cell, const Prefetch& key) const {
-      const Record record = slabs->at(cell.slot);
-      record.prefetch(key.body_words);
-      // GCC takes a search that only prefetches for one that does nothing, and removes it.
-      asm volatile("" : : "r"(record.words()));
+    bool operator()(const Cell& cell, const Probe& probe) const {
+      if (probe.candidate != nullptr && *probe.candidate == nullptr) *probe.candidate = &cell;
       return false;
     }
     const RecordSlabs* slabs;
@@ -111,7 +120,8 @@ class RecordMap::Index {
   using Cells = absl::flat_hash_set<Cell, Hash, Equal>;
 
   void add(std::uint64_t id, Slot slot) {
-    cells_.lazy_emplace(NewId{{id}}, [slot](const auto& construct) { construct(Cell{slot}); });
+    cells_.lazy_emplace(Probe{hash_at(place_of(id))},
+                        [slot](const auto& construct) { construct(Cell{slot}); });
   }
 
   void count_bytes() {
@@ -146,18 +156,22 @@ std::size_t RecordMap::size(std::uint32_t partition) const {
 void RecordMap::find(std::span<const std::uint64_t> ids, std::span<Record> found,
                      std::size_t wanted_words) const {
   std::array<const Index*, kBatch> indices;
+  std::array<std::size_t, kBatch> hashes;
   for (std::size_t i = 0; i < ids.size(); ++i) {
-    indices[i] = index_of(partition_of(ids[i]));
+    const std::uint64_t place = place_of(ids[i]);
+    indices[i] = index_of(partition_at(place));
+    hashes[i] = Index::hash_at(place);
     __builtin_prefetch(indices[i]);
   }
   for (std::size_t i = 0; i < ids.size(); ++i) {
-    if (indices[i] != nullptr) indices[i]->prefetch_cell(ids[i]);
+    if (indices[i] != nullptr) indices[i]->prefetch_cell(hashes[i]);
   }
   for (std::size_t i = 0; i < ids.size(); ++i) {
-    if (indices[i] != nullptr) indices[i]->prefetch_record(ids[i], wanted_words);
+    found[i] = indices[i] == nullptr ? Record() : indices[i]->guess(hashes[i], wanted_words);
   }
   for (std::size_t i = 0; i < ids.size(); ++i) {
-    const RecordSlabs::Slot* slot = indices[i] == nullptr ? nullptr : indices[i]->find(ids[i]);
+    if (!found[i] || found[i].id() == ids[i]) continue;
+    const RecordSlabs::Slot* slot = indices[i]->find(ids[i]);
     found[i] = slot == nullptr ? Record() : slabs_.at(*slot);
   }
 }

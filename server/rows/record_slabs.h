@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
@@ -60,10 +61,8 @@ class RecordSlabs {
 
   // The slabs have 1, 1, 2, 4... slots, and from then on 2^full_bits_ each.
   Location locate(Slot slot) const {
-    if (const Slot full = slot >> full_bits_; full != 0) {
-      return {std::size_t{full} + full_bits_, slot - (full << full_bits_)};
-    }
-    return {static_cast<std::size_t>(std::bit_width(slot)), slot - std::bit_floor(slot)};
+    const unsigned bits = std::min<unsigned>(std::bit_width(slot | 1) - 1, full_bits_);
+    return {std::size_t{bits} + (slot >> bits), slot & ((Slot{1} << bits) - 1)};
   }
   std::size_t slab_bytes(std::size_t slab) const;
   void free_unused_memory();

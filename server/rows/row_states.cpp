@@ -4,7 +4,6 @@
 #include <array>
 #include <cstddef>
 #include <cstring>
-#include <deque>
 #include <utility>
 
 #include "common/base/error.h"
@@ -44,53 +43,14 @@ std::vector<Payload> pack_records(std::span<const Record> records, std::size_t w
   return frames;
 }
 
-// Takes frames of known sizes from payloads, into which the longer ones may have been cut.
-class FrameJoiner {
- public:
-  explicit FrameJoiner(std::span<const Payload> parts) : parts_(parts) {}
-
-  std::size_t words_left() const {
-    std::size_t words = 0;
-    for (const Payload& part : parts_) words += part.values.size();
-    return words;
-  }
-
-  // Valid while this object and the payloads live. `words` is positive.
-  std::span<const float> take(std::size_t words, const char* what) {
-    std::size_t parts = 0;
-    std::size_t held = 0;
-    while (held < words && parts < parts_.size()) held += parts_[parts++].values.size();
-    if (held != words) fail("the frame of {} has {} words in place of {}", what, held, words);
-    const std::span<const Payload> taken = parts_.first(parts);
-    parts_ = parts_.subspan(parts);
-    if (parts == 1) return taken[0].values;
-    std::vector<float>& whole = joined_.emplace_back();
-    for (const Payload& part : taken)
-      whole.insert(whole.end(), part.values.begin(), part.values.end());
-    return whole;
-  }
-
-  template <typename Integer>
-  std::vector<Integer> take_integers(std::size_t count, const char* what) {
-    const std::span<const float> words = take(count * sizeof(Integer) / sizeof(float), what);
-    std::vector<Integer> integers(count);
-    std::memcpy(integers.data(), words.data(), words.size_bytes());
-    return integers;
-  }
-
- private:
-  std::span<const Payload> parts_;
-  std::deque<std::vector<float>> joined_;
-};
-
-// The frames of one RowStates, which fit the table.
+// The frames of one RowStates with rows. Throws Error unless they fit the table.
 class UnpackedStates {
  public:
   UnpackedStates(const TableContents& table, const wire::RowStates& states,
                  std::span<const Payload> frames)
-      : joiner_(frames),
-        ids_(joiner_.take_integers<std::uint64_t>(states.rows(), "ids")),
-        stamps_(joiner_.take_integers<std::uint32_t>(states.rows(), "stamps")) {
+      : frames_(frames),
+        ids_(take_integers<std::uint64_t>(states.rows(), "ids")),
+        stamps_(take_integers<std::uint32_t>(states.rows(), "stamps")) {
     check_ids(table.spec, states.partition());
     const auto [oldest, newest] = std::ranges::minmax(stamps_);
     if (oldest == 0 || newest > table.version()) {
@@ -102,7 +62,7 @@ class UnpackedStates {
     } else {
       take_rows(table, table.layout.is_set_at(newest));
     }
-    if (const std::size_t left = joiner_.words_left()) fail("{} words are left over", left);
+    if (!frames_.empty()) fail("{} frames are left over", frames_.size());
   }
 
   std::span<const std::uint64_t> ids() const { return ids_; }
@@ -117,6 +77,20 @@ class UnpackedStates {
   }
 
  private:
+  std::span<const float> take(std::size_t words, const char* what) {
+    const std::size_t held = frames_.empty() ? 0 : frames_[0].values.size();
+    if (held != words) fail("the frame of {} has {} words in place of {}", what, held, words);
+    return std::exchange(frames_, frames_.subspan(1))[0].values;
+  }
+
+  template <typename Integer>
+  std::vector<Integer> take_integers(std::size_t count, const char* what) {
+    const std::span<const float> words = take(count * sizeof(Integer) / sizeof(float), what);
+    std::vector<Integer> integers(count);
+    std::memcpy(integers.data(), words.data(), words.size_bytes());
+    return integers;
+  }
+
   void check_ids(const TableSpec& spec, std::uint32_t partition) const {
     for (const std::uint64_t id : ids_) {
       if (partition_of(id) != partition) fail("id {} is not in partition {}", id, partition);
@@ -130,7 +104,7 @@ class UnpackedStates {
   }
 
   void take_counts() {
-    arrays_.push_back(joiner_.take(ids_.size(), "counts"));
+    arrays_.push_back(take(ids_.size(), "counts"));
     for (const float& word : arrays_[0]) {
       std::uint32_t count = 0;
       std::memcpy(&count, &word, sizeof count);
@@ -140,21 +114,20 @@ class UnpackedStates {
 
   void take_rows(const TableContents& table, bool with_state) {
     const std::size_t width = table.spec.width;
-    arrays_.push_back(joiner_.take(ids_.size() * width, "values"));
+    arrays_.push_back(take(ids_.size() * width, "values"));
     if (with_state) {
       const StateShape shape = table.layout.shape;
       for (std::uint32_t i = 0; i < shape.arrays; ++i) {
-        arrays_.push_back(joiner_.take(ids_.size() * shape.width, "state"));
+        arrays_.push_back(take(ids_.size() * shape.width, "state"));
       }
       return;
     }
-    for (const std::size_t earlier_state : {std::size_t{1}, width, 2 * width}) {
-      const std::size_t words = ids_.size() * earlier_state;
-      if (joiner_.words_left() == words) joiner_.take(words, "state");
-    }
+    // Whatever state they had then is of no use now.
+    constexpr std::size_t kMostArrays = 2;
+    frames_ = frames_.subspan(std::min(frames_.size(), kMostArrays));
   }
 
-  FrameJoiner joiner_;
+  std::span<const Payload> frames_;  // those not yet taken
   std::vector<std::uint64_t> ids_;
   std::vector<std::uint32_t> stamps_;
   std::vector<std::span<const float>> arrays_;  // in the order of a body

@@ -22,7 +22,7 @@ std::vector<Packet<wire::RowStates>> pack_row_states(const TableContents& table,
                                                      const RecordList& sightings);
 
 // The partition is one of the table's. Throws Error, without the table's name, before it changes
-// anything. A frame may come in several parts, as long ones do from a socket.
+// anything.
 void restore_row_states(TableContents& table, const wire::RowStates& states,
                         std::span<const Payload> frames);
 

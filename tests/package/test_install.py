@@ -85,7 +85,7 @@ def test_the_debian_package_depends_on_what_it_links_and_trains_with_two_workers
     run(cached("CMAKE_CPACK_COMMAND"), "-B", tmp_path, cwd=BUILD)
     (package,) = tmp_path.glob("paceline_*.deb")
     depends = run("dpkg-deb", "--field", package, "Depends")
-    for needed in ("libdnnl", "libjpeg", "libprotobuf", "libsodium", "libssl", "libzmq"):
+    for needed in ("libabsl", "libdnnl", "libjpeg", "libprotobuf", "libsodium", "libssl", "libzmq"):
         assert needed in depends
     assert not re.search("-dev|cublas|cudnn", depends)
 

@@ -120,6 +120,7 @@ TEST_CASE("a table's senseless settings are refused, with its name and the cause
   CHECK_THROWS_WITH(validate(TableSpec{.rows = 0, .width = 4}, "users"), Says("one row"));
   CHECK_THROWS_WITH(from_wire(to_wire(FirstRows{.scale = -1})), Says("scale"));
   CHECK_NOTHROW(validate(TableSpec{.width = 16, .memory_limit = least_memory_limit(16)}, "users"));
+  CHECK_NOTHROW(validate(RowOptimizer{.learning_rate = -1}, "users"));
   CHECK_NOTHROW(validate({.rule = RowRule::kAdagrad, .epsilon = 0, .initial_accumulator = 1}, ""));
 }
 

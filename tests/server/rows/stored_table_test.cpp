@@ -100,28 +100,16 @@ TEST_CASE("memory stays near its limit when sightings give way to rows and rows 
   }
 }
 
-TEST_CASE("rows of the greatest width outlast a change of rule, and frames that a socket cut") {
-  const TableSpec spec{.rows = 100, .width = kMostTableWidth};
+TEST_CASE("rows of the greatest width outlast a change of rule, in slabs of every size") {
+  const TableSpec spec{.rows = 1000, .width = kMostTableWidth};
   ShardedTable table(spec, 1);
-  table.write(rows_of_ones(0, 70, spec.width), {});  // enough for a slab on huge pages
-  table.update(rows_of_ones(0, 1, spec.width), {.rule = RowRule::kAdagrad, .learning_rate = 0.5});
-  const std::vector<float> values = table.scan(8).values;
-  CHECK(std::ranges::count(values, 0.5F) == spec.width);
-  CHECK(std::ranges::count(values, 1.0F) == 69 * spec.width);
-
-  const std::uint32_t partition = partition_of(0);
-  StoredTable restored("users", 0, spec, {});
-  restored.restore(table.shards[0].state());
-  for (const auto& [header, frames] : table.shards[0].copy(partition)) {
-    std::vector<Payload> parts;
-    for (const Payload& frame : frames) {
-      for (std::size_t at = 0; at < frame.values.size(); at += kChunkElements) {
-        parts.push_back({frame.values.subspan(at, std::min(kChunkElements, frame.values.size()))});
-      }
-    }
-    restored.restore(header, parts);
-  }
-  CHECK((records_in(restored.copy(partition)) == records_in(table.shards[0].copy(partition))));
+  Rows rows = rows_of_ones(0, 520, spec.width);  // 34 MB, which is beyond the slabs that double
+  for (std::size_t i = 0; i < rows.ids.size(); ++i) rows.values[i * spec.width] = i;
+  table.write(rows, {});
+  const Rows gradient{{rows.ids[0]}, std::vector(spec.width, 1.0F)};
+  table.update(gradient, {.rule = RowRule::kAdagrad, .learning_rate = 0.5});
+  for (std::size_t i = 0; i < spec.width; ++i) rows.values[i] -= 0.5F;
+  CHECK((table.scan(8).values == rows.values));
 }
 
 TEST_CASE("a snapshot copies only rows that change, each once, and none of a released partition") {

@@ -16,14 +16,19 @@ constexpr std::uint64_t words_for(std::uint64_t bytes) {
 }  // namespace
 
 std::vector<Payload> to_frames(std::span<const std::byte> bytes) {
-  std::vector<Payload> frames;
-  if (bytes.empty()) return frames;
+  if (bytes.empty()) return {};
   const std::uint64_t words = words_for(bytes.size());
   const std::shared_ptr<float[]> memory(new float[words]);
   memory.get()[words - 1] = 0;
   std::memcpy(memory.get(), bytes.data(), bytes.size());
-  for (std::uint64_t first = 0; first < words; first += kChunkElements) {
-    frames.push_back({{memory.get() + first, std::min(kChunkElements, words - first)}, memory});
+  return frames_over({memory.get(), words}, memory);
+}
+
+std::vector<Payload> frames_over(std::span<const float> words,
+                                 const std::shared_ptr<const void>& owner) {
+  std::vector<Payload> frames;
+  for (std::uint64_t first = 0; first < words.size(); first += kChunkElements) {
+    frames.push_back({words.subspan(first, std::min(kChunkElements, words.size() - first)), owner});
   }
   return frames;
 }

@@ -17,6 +17,10 @@ std::string describe(const wire::Collective& call) {
     return fmt::format("asks for a broadcast of {} from root {}",
                        format_count(call.bytes(), "byte"), call.root());
   }
+  if (call.kind() == wire::Collective::ROW_SUM) {
+    return fmt::format("asks for the {} of rows of width {}", call.rows().mean() ? "mean" : "sum",
+                       call.rows().width());
+  }
   const char* result = call.kind() == wire::Collective::SUM   ? "sum"
                        : call.kind() == wire::Collective::MIN ? "min"
                                                               : "max";

@@ -2,7 +2,8 @@
 
 // An all-reduce or a broadcast opens with one round at one server, in which the workers' calls are
 // compared. That round also carries the values, unless they are those of a large broadcast. These
-// follow in pieces, each of which is a round of its own, and the servers take turns.
+// follow in pieces, each of which is a round of its own, and the servers take turns. An all-reduce
+// of rows opens at every server instead.
 
 #include <cstdint>
 #include <string>

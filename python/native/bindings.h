@@ -15,6 +15,7 @@ using StoreClass = py::class_<Session, std::shared_ptr<Session>>;
 
 void bind_exchange(py::module_& module, StoreClass& store);
 void bind_tables(py::module_& module, StoreClass& store);
+void bind_row_sums(py::module_& module, StoreClass& store);
 void bind_sealer(py::module_& module);
 void bind_reports(StoreClass& store);
 void bind_recovery(StoreClass& store);

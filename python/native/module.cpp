@@ -95,6 +95,7 @@ void bind_module(py::module_& module) {
   bind_exchange(module, store);
   bind_tables(module, store);
   bind_reports(store);
+  bind_row_sums(module, store);
   bind_recovery(store);
   bind_position(module);
   bind_local_steps(module);

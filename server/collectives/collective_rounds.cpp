@@ -7,12 +7,14 @@
 
 #include "common/base/error.h"
 #include "common/protocol/byte_frames.h"
+#include "server/collectives/row_sums.h"
 
 namespace paceline {
 namespace {
 
 bool makes_sense(const wire::Collective& request, std::span<const Payload> frames) {
   if (!wire::Collective::Kind_IsValid(request.kind())) return false;
+  if (request.kind() == wire::Collective::ROW_SUM) return is_row_request(request, frames);
   const std::uint64_t bytes = request.bytes();
   const bool opens = request.piece() == 0;
   const bool fits_opening = bytes <= kMostOpeningBytes && frames_hold(frames, bytes);
@@ -28,7 +30,8 @@ bool makes_sense(const wire::Collective& request, std::span<const Payload> frame
 bool calls_agree(const wire::Collective& one, const wire::Collective& other) {
   return one.kind() == other.kind() && one.floats() == other.floats() &&
          one.bytes() == other.bytes() && one.root() == other.root() &&
-         one.partial() == other.partial();
+         one.partial() == other.partial() && one.rows().width() == other.rows().width() &&
+         one.rows().mean() == other.rows().mean();
 }
 
 // A sum of integers wraps, and a NaN wins any comparison.
@@ -168,7 +171,13 @@ void CollectiveRounds::close(Round& round) {
   for (const auto& [rank, entry] : round) add_caller(closed, rank, entry.request);
   const auto root =
       std::ranges::find_if(round, [](const auto& each) { return each.second.request.from_root(); });
-  if (call.kind() != wire::Collective::BROADCAST) {
+  if (call.kind() == wire::Collective::ROW_SUM) {
+    std::vector<RowTerm> terms;
+    for (const auto& [rank, entry] : round) terms.push_back({&entry.request.rows(), entry.frames});
+    Packet<wire::SummedRows> sum = sum_row_terms(terms);
+    *record.mutable_answer()->mutable_rows() = std::move(sum.header);
+    closed.payloads = std::move(sum.payloads);
+  } else if (call.kind() != wire::Collective::BROADCAST) {
     closed.payloads = reduce(round);
   } else if (root == round.end()) {
     record.mutable_answer()->set_root_lost(true);

@@ -161,6 +161,12 @@ void talk_to_worker(const std::vector<Message>& messages, int stage) {
   wire::Collective call;
   call.set_kind(static_cast<wire::Collective::Kind>(stage));
   collectives.start(call, bytes);
+  call.set_name("r");
+  call.set_kind(wire::Collective::ROW_SUM);
+  call.mutable_rows()->set_width(4);
+  const std::array<std::uint64_t, 3> ids{0, 1, 2};
+  const auto own = std::make_shared<const Rows>(coalesce(ids, std::vector<float>(12, 1), 4));
+  collectives.start(call, RowsToSum{own, std::make_shared<Rows>(), 1});
   while (client.next_request(0)) continue;
   std::uint64_t sequence = 0;
   for (const Message& message : messages) {

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstring>
 #include <map>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -36,8 +37,8 @@ class CollectiveScript {
       const Extent extent = piece_extent(bytes_.size(), piece);
       std::memset(&bytes_[extent.offset], is_root ? mark_of(rank, piece) : 0, extent.count);
     }
-    started[occasion] = {rank, is_root};
-    std::array order{0, 1, 2};
+    started[occasion] = {rank, is_root, large ? kManyRowIds : kFewRowIds};
+    std::array order{0, 1, 2, 3};
     for (std::size_t i = 1; i < order.size(); ++i) std::swap(order[i], order[random.below(i + 1)]);
     for (const int which : order) {
       if (which == 0) {
@@ -45,6 +46,8 @@ class CollectiveScript {
         begin("integers", wire::Collective::MAX, std::as_writable_bytes(std::span(&highest_, 1)));
       } else if (which == 1) {
         begin("floats", wire::Collective::SUM, std::as_writable_bytes(std::span(&sum_, 1)));
+      } else if (which == 2) {
+        begin_rows(started[occasion]);
       } else {
         begin("bytes", wire::Collective::BROADCAST, bytes_, is_root);
       }
@@ -57,6 +60,9 @@ class CollectiveScript {
     root_lost_ = root_lost_ || finished->root_lost;
     if (--unfinished_ > 0) return;
     results[occasion_] = {ranks_, highest_, sum_, root_lost_ ? kRootLost : find_root()};
+    for (std::size_t row = 0; row < rows_->ids.size(); ++row) {
+      results[occasion_].rows[rows_->ids[row]] = static_cast<std::int64_t>(rows_->values[row]);
+    }
   }
 
   bool idle() const { return unfinished_ == 0; }
@@ -79,6 +85,21 @@ class CollectiveScript {
     ++unfinished_;
   }
 
+  // Two rows fill a round.
+  void begin_rows(const CollectivePart& part) {
+    std::vector<std::uint64_t> ids;
+    for (std::uint64_t id = 0; id < part.row_ids; ++id) {
+      if (gives_row(part.rank, id)) ids.push_back(id);
+    }
+    const std::vector<float> bits(ids.size(), static_cast<float>(1 << part.rank));
+    wire::Collective call;
+    call.set_name("rows");
+    call.set_kind(wire::Collective::ROW_SUM);
+    call.mutable_rows()->set_width(1);
+    client.start(call, RowsToSum{std::make_shared<const Rows>(coalesce(ids, bits, 1)), rows_, 24});
+    ++unfinished_;
+  }
+
   int find_root() const {
     const int rank = static_cast<int>(bytes_.front()) / 16;
     for (std::uint64_t piece = 1; piece <= count_pieces(bytes_.size()); ++piece) {
@@ -94,6 +115,7 @@ class CollectiveScript {
   std::int64_t highest_ = 0;
   double sum_ = 0;
   std::vector<std::byte> bytes_;
+  std::shared_ptr<Rows> rows_ = std::make_shared<Rows>();
   bool root_lost_ = false;
   int unfinished_ = 0;
 };

@@ -64,6 +64,15 @@ inline int check_collectives(const ElasticOutcome& outcome) {
       sum_fits = sum_fits || result.sum == sum;
     }
     REQUIRE((ranks_fit && highest_fits && sum_fits));
+    // So is each round of rows.
+    for (std::uint64_t id = 0; id < kManyRowIds; ++id) {
+      std::int64_t givers = 0;
+      for (const CollectivePart& part : occasion.parts) {
+        if (id < part.row_ids && gives_row(part.rank, id)) givers |= std::int64_t{1} << part.rank;
+      }
+      const std::int64_t ranks = result.rows.contains(id) ? result.rows.at(id) : 0;
+      REQUIRE(((ranks & givers) == ranks && (ranks & stayed) == (givers & stayed)));
+    }
     if (result.root == kRootLost) {
       REQUIRE((root == nullptr || root->lost));
       ++roots_lost;

@@ -28,11 +28,17 @@ struct Event {
 struct CollectivePart {
   int rank = 0;
   bool is_root = false;
+  std::uint64_t row_ids = 0;
   bool lost = false;  // then or later
 };
 
 // The sum of these shows in which order they were added.
 inline double addend_of(int rank) { return rank % 2 == 0 ? 0.1 * (rank + 1) : 1e8 / (rank + 2); }
+
+// Of the ids from 0 that are summed as rows, on some occasions few and on others many.
+inline constexpr std::uint64_t kFewRowIds = 2;
+inline constexpr std::uint64_t kManyRowIds = 16;
+inline bool gives_row(int rank, std::uint64_t id) { return (id + rank) % 3 != 0; }
 
 inline constexpr int kRootLost = -1;
 inline constexpr int kGarbled = -2;
@@ -42,7 +48,8 @@ struct CollectiveResult {
   std::int64_t ranks = 0;  // the sum of a bit for each
   std::int64_t highest = 0;
   double sum = 0;
-  int root = 0;  // the rank whose bytes it has, or one of the above
+  int root = 0;                                // the rank whose bytes it has, or one of the above
+  std::map<std::uint64_t, std::int64_t> rows;  // by id: the sum of a bit for each that gave it
 
   bool operator==(const CollectiveResult&) const = default;
 };

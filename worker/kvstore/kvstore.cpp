@@ -383,6 +383,14 @@ Ticket KVStore::all_reduce(const std::string& name, std::span<double> values,
   });
 }
 
+Ticket KVStore::all_reduce_rows(const std::string& name, std::span<const std::uint64_t> ids,
+                                std::span<const float> values, std::size_t width,
+                                std::shared_ptr<Rows> sum, bool mean) {
+  return impl_->start([&] {
+    return impl_->collectives.all_reduce_rows(name, ids, values, width, std::move(sum), mean);
+  });
+}
+
 Ticket KVStore::broadcast_bytes(const std::string& name, std::span<std::byte> buffer, int root) {
   return impl_->start([&] { return impl_->collectives.broadcast(name, buffer, root); });
 }

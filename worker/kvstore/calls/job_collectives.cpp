@@ -1,5 +1,6 @@
 #include "worker/kvstore/calls/job_collectives.h"
 
+#include <limits>
 #include <utility>
 
 #include "common/base/error.h"
@@ -41,6 +42,29 @@ Ticket JobCollectives::all_reduce(const std::string& name, std::span<std::byte> 
   return start(std::move(call), values);
 }
 
+Ticket JobCollectives::all_reduce_rows(const std::string& name, std::span<const std::uint64_t> ids,
+                                       std::span<const float> values, std::size_t width,
+                                       std::shared_ptr<Rows> sum, bool mean) {
+  wire::Collective call = collective_named(name, wire::Collective::ROW_SUM);
+  if (width == 0 || width > std::numeric_limits<std::uint32_t>::max()) {
+    fail<UsageError>("{} cannot have rows of width {}", name_of(call), width);
+  }
+  if (values.size() != ids.size() * width) {
+    fail<UsageError>("{} has {} for {} of width {}", name_of(call),
+                     format_count(values.size(), "value"), format_count(ids.size(), "row"), width);
+  }
+  if (!sum) fail<UsageError>("{} has nowhere to put its sum", name_of(call));
+  call.mutable_rows()->set_width(static_cast<std::uint32_t>(width));
+  call.mutable_rows()->set_mean(mean);
+  Rows own = coalesce(ids, values, width);
+  if (!meets_others()) {
+    *sum = std::move(own);
+    return Ticket();
+  }
+  return job_->collectives().start(
+      std::move(call), RowsToSum{std::make_shared<const Rows>(std::move(own)), std::move(sum)});
+}
+
 Ticket JobCollectives::broadcast(const std::string& name, std::span<std::byte> buffer, int root) {
   wire::Collective call = collective_named(name, wire::Collective::BROADCAST);
   if (root < 0 || root >= membership_->members()) {
@@ -52,11 +76,15 @@ Ticket JobCollectives::broadcast(const std::string& name, std::span<std::byte> b
   return start(std::move(call), buffer);
 }
 
-Ticket JobCollectives::start(wire::Collective call, std::span<std::byte> buffer) {
+bool JobCollectives::meets_others() {
   membership_->require_entered("takes part in an all-reduce or a broadcast");
-  if (membership_->members() == 1) return Ticket();
+  if (membership_->members() == 1) return false;
   membership_->note_shared_call();
-  return job_->collectives().start(std::move(call), buffer);
+  return true;
+}
+
+Ticket JobCollectives::start(wire::Collective call, std::span<std::byte> buffer) {
+  return meets_others() ? job_->collectives().start(std::move(call), buffer) : Ticket();
 }
 
 }  // namespace paceline

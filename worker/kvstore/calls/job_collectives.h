@@ -1,9 +1,12 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 
+#include "common/table/rows.h"
 #include "worker/kvstore/calls/job_membership.h"
 #include "worker/kvstore/requests.h"
 
@@ -20,9 +23,14 @@ class JobCollectives {
   // `values` are float64 if `floats`, and otherwise int64.
   Ticket all_reduce(const std::string& name, std::span<std::byte> values, bool floats,
                     const AllReduceOptions& options);
+  Ticket all_reduce_rows(const std::string& name, std::span<const std::uint64_t> ids,
+                         std::span<const float> values, std::size_t width,
+                         std::shared_ptr<Rows> sum, bool mean);
   Ticket broadcast(const std::string& name, std::span<std::byte> buffer, int root);
 
  private:
+  // False if this worker is alone.
+  bool meets_others();
   Ticket start(wire::Collective call, std::span<std::byte> buffer);
 
   JobConnection* job_;

@@ -15,10 +15,11 @@ void CollectiveCalls::connect(int servers, bool with_backups, std::shared_ptr<Wa
   wakeup_ = std::move(wakeup);
 }
 
-Ticket CollectiveCalls::start(wire::Collective call, std::span<std::byte> buffer) {
+template <typename Values>
+Ticket CollectiveCalls::begin(wire::Collective call, Values values) {
   std::unique_lock lock(mutex_);
   if (failure_) std::rethrow_exception(failure_);
-  Pending& pending = pending_[client_.value().start(call, buffer)];
+  Pending& pending = pending_[client_.value().start(call, std::move(values))];
   pending.call = std::move(call);
   pending.future = pending.promise.get_future().share();
   Ticket ticket(pending.future, times_);
@@ -26,6 +27,14 @@ Ticket CollectiveCalls::start(wire::Collective call, std::span<std::byte> buffer
   lock.unlock();
   wakeup_->signal();
   return ticket;
+}
+
+Ticket CollectiveCalls::start(wire::Collective call, std::span<std::byte> buffer) {
+  return begin(std::move(call), buffer);
+}
+
+Ticket CollectiveCalls::start(wire::Collective call, RowsToSum rows) {
+  return begin(std::move(call), std::move(rows));
 }
 
 void CollectiveCalls::wait_all() {

@@ -27,8 +27,9 @@ class CollectiveCalls {
   // Comes before `start`. `wakeup` is signalled whenever a call has begun.
   void connect(int servers, bool with_backups, std::shared_ptr<Wakeup> wakeup);
 
-  // As in CollectiveClient. These two throw the job's failure.
+  // As in CollectiveClient. These three throw the job's failure.
   Ticket start(wire::Collective call, std::span<std::byte> buffer);
+  Ticket start(wire::Collective call, RowsToSum rows);
   void wait_all();
 
   // Ends all calls with `failure`, and touches their memory no more.
@@ -50,6 +51,8 @@ class CollectiveCalls {
     std::shared_future<bool> future;
   };
 
+  template <typename Values>
+  Ticket begin(wire::Collective call, Values values);
   void end(const CollectiveClient::Finished& finished);
 
   // It never reaches a stage, so all of a wait is for the exchange. The verdict tells whether that

@@ -20,8 +20,18 @@ std::span<std::byte> piece_of(std::span<std::byte> buffer, std::uint64_t piece) 
 
 std::uint64_t CollectiveClient::start(wire::Collective call, std::span<std::byte> buffer) {
   call.set_bytes(buffer.size());
-  std::deque<Call>& calls = calls_[call.name()];
-  calls.push_back({.number = started_, .request = std::move(call), .buffer = buffer});
+  return add({.request = std::move(call), .buffer = buffer});
+}
+
+std::uint64_t CollectiveClient::start(wire::Collective call, RowsToSum rows) {
+  RowSumCall rounds(std::move(rows), call.rows().width(), static_cast<int>(servers_.size()));
+  return add({.request = std::move(call), .rows = std::move(rounds)});
+}
+
+std::uint64_t CollectiveClient::add(Call call) {
+  call.number = started_;
+  std::deque<Call>& calls = calls_[call.request.name()];
+  calls.push_back(std::move(call));
   if (calls.size() == 1) open(calls.front());
   return started_++;
 }
@@ -29,6 +39,10 @@ std::uint64_t CollectiveClient::start(wire::Collective call, std::span<std::byte
 // An opening round never waits for room, since workers may make their calls in different orders. A
 // root that has none sends pieces instead, once all the others have come to the call.
 void CollectiveClient::open(Call& call) {
+  if (call.rows) {
+    for (Server& server : servers_) push(server, {&call, 0});
+    return;
+  }
   const std::uint64_t bytes = call.buffer.size();
   const bool fits = bytes <= kMostOpeningBytes && opening_bytes_ + bytes <= kWindowBytes;
   call.opens_with_values = call.is_root() ? fits : call.sends();
@@ -47,7 +61,7 @@ void CollectiveClient::push(Server& server, const Round& round) {
 
 void CollectiveClient::begin_epoch(int server) {
   for (const auto& [serial, round] : servers_[server].unanswered) {
-    if (round.call->awaited.erase(round.piece) > 0) push(servers_[server], round);
+    if (round.call->awaited.erase({server, round.piece}) > 0) push(servers_[server], round);
   }
 }
 
@@ -70,7 +84,7 @@ std::optional<Packet<wire::ToServer>> CollectiveClient::next_request(int server)
   auto [call, piece, serial] = peer.queue.top();
   peer.queue.pop();
   if (serial == 0) serial = ++peer.serials;
-  call->awaited[piece] = serial;
+  call->awaited[{server, piece}] = serial;
   Packet<wire::ToServer> packet;
   wire::Collective& request = *packet.header.mutable_collective() = call->request;
   request.set_piece(piece);
@@ -79,7 +93,9 @@ std::optional<Packet<wire::ToServer>> CollectiveClient::next_request(int server)
     request.set_serial(serial);
     for (const auto& [other, round] : peer.unanswered) request.add_unanswered(other);
   }
-  if (piece == 0 ? call->opens_with_values : call->is_root()) {
+  if (call->rows) {
+    packet.payloads = call->rows->fill(server, piece, *request.mutable_rows());
+  } else if (piece == 0 ? call->opens_with_values : call->is_root()) {
     packet.payloads = to_frames(piece_of(call->buffer, piece));
   }
   return packet;
@@ -92,17 +108,9 @@ void CollectiveClient::on_opened(Call& call, bool had_values) {
   if (call.is_root() && call.pieces > 0) streaming_.push_back(&call);
 }
 
-std::optional<CollectiveClient::Finished> CollectiveClient::receive(
-    int server, const Packet<wire::ToWorker>& packet) {
+bool CollectiveClient::take_bytes(Call& call, int server, const Packet<wire::ToWorker>& packet) {
   const wire::Collective& answer = packet.header.collective();
   const std::uint64_t piece = answer.piece();
-  const auto found = calls_.find(answer.name());
-  if (found == calls_.end() || !found->second.front().awaited.contains(piece)) {
-    fail("server {} answered out of turn", server);
-  }
-  std::deque<Call>& calls = found->second;
-  Call& call = calls.front();
-  servers_[server].unanswered.erase(call.awaited.extract(piece).mapped());
   const std::span<std::byte> room = piece_of(call.buffer, piece);
   const bool needs_values = !call.is_root() && !answer.root_lost() && (piece > 0 || call.sends());
   if (needs_values || !packet.payloads.empty()) {
@@ -120,7 +128,30 @@ std::optional<CollectiveClient::Finished> CollectiveClient::receive(
     if (call.is_root()) --pieces_out_;
   }
   queue_pieces(call);
-  if (call.answered < call.pieces) return std::nullopt;
+  return call.answered == call.pieces;
+}
+
+bool CollectiveClient::take_rows(Call& call, int server, const Packet<wire::ToWorker>& packet) {
+  const wire::Collective& answer = packet.header.collective();
+  if (!call.rows->take(server, answer.piece(), answer.rows(), packet.payloads)) {
+    fail("server {} sent rows that do not fit {}", server, name_of(call.request));
+  }
+  while (const auto piece = call.rows->next_piece(server)) push(servers_[server], {&call, *piece});
+  return call.rows->finish();
+}
+
+std::optional<CollectiveClient::Finished> CollectiveClient::receive(
+    int server, const Packet<wire::ToWorker>& packet) {
+  const wire::Collective& answer = packet.header.collective();
+  const std::pair round{server, answer.piece()};
+  const auto found = calls_.find(answer.name());
+  if (found == calls_.end() || !found->second.front().awaited.contains(round)) {
+    fail("server {} answered out of turn", server);
+  }
+  std::deque<Call>& calls = found->second;
+  Call& call = calls.front();
+  servers_[server].unanswered.erase(call.awaited.extract(round).mapped());
+  if (!(call.rows ? take_rows(call, server, packet) : take_bytes(call, server, packet))) return {};
   const Finished finished{call.number, call.root_lost};
   calls.pop_front();
   if (calls.empty()) {

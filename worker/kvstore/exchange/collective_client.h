@@ -7,11 +7,13 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "common/base/priority_queue.h"
 #include "common/protocol/collective.h"
 #include "common/protocol/packet.h"
+#include "worker/kvstore/exchange/row_sum_call.h"
 
 namespace paceline {
 
@@ -38,6 +40,8 @@ class CollectiveClient {
 
   // `call` lacks only the size, which is the buffer's. Returns its number, from 0.
   std::uint64_t start(wire::Collective call, std::span<std::byte> buffer);
+  // Likewise for a ROW_SUM, which lacks only the ids.
+  std::uint64_t start(wire::Collective call, RowsToSum rows);
 
   // Without its stamp. Opening rounds come before pieces.
   std::optional<Packet<wire::ToServer>> next_request(int server);
@@ -54,8 +58,10 @@ class CollectiveClient {
     std::uint64_t pieces = 0;  // known once it has opened
     std::uint64_t queued = 0;  // of those
     std::uint64_t answered = 0;
-    std::map<std::uint64_t, std::uint64_t> awaited;  // the serials of rounds that have been sent
+    // The serials of the rounds that have been sent, by server and piece.
+    std::map<std::pair<int, std::uint64_t>, std::uint64_t> awaited;
     bool root_lost = false;
+    std::optional<RowSumCall> rows;  // in place of the buffer and its pieces
 
     bool is_root() const { return request.from_root(); }
     bool sends() const { return is_root() || request.kind() != wire::Collective::BROADCAST; }
@@ -72,6 +78,10 @@ class CollectiveClient {
   };
 
   static void push(Server& server, const Round& round);
+  std::uint64_t add(Call call);
+  // These two return whether the call has ended.
+  bool take_bytes(Call& call, int server, const Packet<wire::ToWorker>& packet);
+  bool take_rows(Call& call, int server, const Packet<wire::ToWorker>& packet);
   void open(Call& call);
   void on_opened(Call& call, bool had_values);
   void queue(Call& call, std::uint64_t piece);

@@ -60,8 +60,8 @@ void bind_exchange(py::module_& module, StoreClass& store) {
   });
   store.def("exchange", &Session::exchange);
   store.def("commit", [](Session& self, const WholeStep& step, std::optional<double> max_norm,
-                         float unscale, bool discards) {
-    return self.commit(step, {max_norm, unscale, discards});
+                         float unscale, bool discards, double other_norm) {
+    return self.commit(step, {max_norm, unscale, discards, other_norm});
   });
   store.def("push_copies", &Session::push_copies);
   store.def("pull", &Session::pull);

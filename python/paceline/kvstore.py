@@ -308,6 +308,7 @@ class KVStore(Reports, Recovery, Tables):
         max_norm: float | None = None,
         unscale: float = 1.0,
         discard: bool = False,
+        other_norm: float = 0.0,
     ) -> Ticket:
         """Ends a step, whose pushes are then applied together, or else all skipped.
 
@@ -315,12 +316,14 @@ class KVStore(Reports, Recovery, Tables):
         skipped after an overflow under `skips_overflow`, and with `discard`. In sync mode all
         workers give it the same keys and arguments. Its pushes cannot be waited for before this
         call. The ticket is done once `step.norm` is known, ahead of the new weights.
+        `other_norm` is that of gradients which the script applies itself, such as a table's. It
+        counts in the step's norm as a key's would.
 
         Pushes under `skips_overflow` that name no step form one by themselves. It ends when the
         script waits for any of them or asks whether one is done, pushes one of its keys again, or
         calls `wait_all` or `barrier`. So start all of a step's pushes before the first wait.
         """
-        return self._store.commit(step, max_norm, unscale, discard)
+        return self._store.commit(step, max_norm, unscale, discard, other_norm)
 
     def fetch(self, key: Key | Sequence[Key], out: Tensor, priority: int = 0) -> Ticket:
         """Starts a `pull`. Until the ticket is done, `out` must stay untouched."""

@@ -13,6 +13,9 @@ struct CommitOptions {
   // One over a loss scale that the pushes' optimizers have not taken out. It comes before the norm.
   float unscale = 1;
   bool discards = false;  // the step is skipped, whatever its gradients
+  // Of further gradients of the step that are in none of its keys, such as a table's. It counts in
+  // the norm as a key's would, and the caller applies them.
+  double other_norm = 0;
 };
 
 // Pushes that are applied together, with one factor, or not at all. They name it in their options,

@@ -88,6 +88,14 @@ TEST_CASE("a step is clipped by the norm of all its keys with the same bits in e
   CHECK((train("local") == train("device")));
 }
 
+TEST_CASE("gradients that are in no key count in a step's norm") {
+  SteppedKeys keys({.type = GENERATE("local", "device")}, {2});
+  keys.gradients[0] = {{3, 0}};
+  CHECK(keys.step(kSkippingDescent, {.max_norm = 1, .other_norm = 4}) == 5);
+  CHECK(std::isinf(keys.step(kSkippingDescent, {.other_norm = INFINITY})));
+  CHECK(keys.weights[0][0] == Approx(-0.6));
+}
+
 TEST_CASE("a norm beyond float32 clips and a norm below the limit changes nothing") {
   SteppedKeys keys({.type = GENERATE("local", "device")}, {2, 2});
   keys.gradients[0] = {{3, 0}, {0, 4}};

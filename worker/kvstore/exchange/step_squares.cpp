@@ -20,7 +20,7 @@ std::shared_ptr<double[]> StepSquares::add(const KeyRequest& push, std::uint64_t
 }
 
 StepFate StepSquares::decide(const CommitOptions& options) const {
-  double total = 0;
+  double total = options.other_norm * options.other_norm;
   for (const auto& [number, key] : keys_) {
     const double own = std::accumulate(key.squares.get(), key.squares.get() + key.chunks, 0.0);
     // A plain sum may hold anything, but a running average would never recover.

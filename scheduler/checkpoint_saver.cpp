@@ -14,7 +14,14 @@ constexpr Seconds kPollPeriod{0.05};
 std::optional<ResumePoint> point_of(const std::optional<Resumption>& resumption) {
   if (!resumption) return std::nullopt;
   const SavedCheckpoint& saved = *resumption->checkpoint;
-  return ResumePoint{resumption->path, saved.outline(), saved.states()};
+  return ResumePoint{resumption->path, saved.outline(), saved.states(), saved.tables().layers()};
+}
+
+// A run shares no files with another.
+std::optional<TableChain> chain_of(const std::optional<Resumption>& resumption,
+                                   const std::filesystem::path& directory) {
+  const bool own = resumption && same_file(run_of(resumption->path), directory);
+  return own ? resumption->checkpoint->chain() : std::nullopt;
 }
 
 }  // namespace
@@ -24,7 +31,8 @@ CheckpointSaver::CheckpointSaver(Recorder& recorder, const JobConfig& job,
                                  std::optional<Resumption> resumption)
     : recorder_(recorder),
       options_(resumption ? with_habits_of(*resumption, options) : options),
-      writer_(recorder.disk(), options_, resumption ? resumption->infinities : 0, wakeup_),
+      writer_(recorder.disk(), options_, resumption ? resumption->infinities : 0, wakeup_,
+              chain_of(resumption, recorder.disk()->path())),
       coordinator_(job, options_, point_of(resumption), writer_, events()) {
   recorder_.disk()->allow_making_room(options_.keep.value_or(1));
   if (!resumption) return;
@@ -125,10 +133,12 @@ void CheckpointSaver::report_outcomes(Time now) {
     if (!outcome.overtaken || !outcome.error.empty()) unsaved_ = outcome.error;
     if (outcome.error.empty()) {
       newest_ = outcome.path;
-      recorder_.note(
-          "checkpoint",
-          fmt::format("Saved checkpoint {} ({})", newest_.string(), format_bytes(outcome.bytes)),
-          now);
+      std::string size = format_bytes(outcome.bytes);
+      if (outcome.shared_bytes > 0)
+        size +=
+            fmt::format(", and {} shared with the one before", format_bytes(outcome.shared_bytes));
+      recorder_.note("checkpoint", fmt::format("Saved checkpoint {} ({})", newest_.string(), size),
+                     now);
     } else {
       report_missing("the checkpoint after " + format_count(outcome.step, "step"), outcome.error);
     }

@@ -66,6 +66,7 @@ ARROWS = {
         "outer": "*.h",
         "tables": "rows *.h",
         "shard.h": "collectives outer tables",
+        "snapshots.h": "tables",
         "chunk_task.cpp": "outer",
         "log_entry.cpp": "outer",
         "task_batch.cpp": "outer",

@@ -6,6 +6,7 @@
 
 #include "common/base/error.h"
 #include "common/base/units.h"
+#include "common/protocol/checkpoint_part.h"
 #include "common/protocol/wire_conversion.h"
 
 namespace paceline {
@@ -19,13 +20,13 @@ Shard::Shard(const wire::ToMember& welcome, std::uint64_t memory_limit, int thre
       layout_(welcome.welcome().servers_size()),
       workers_(welcome.welcome().workers(), stamp_.generation()),
       batch_(threads, *pool_),
-      snapshots_(welcome.welcome().checkpoints(), memory_limit),
       collectives_(workers_, stamp_, log_, welcome.welcome().has_shard_map()),
       outer_({&keys_, &stamp_, &workers_, &rounds_, &log_, &totals_},
              !sync_ || welcome.welcome().min_workers() > 0),
       tables_({&stamp_, &workers_, &log_, &batch_.team(),
                [this](std::uint32_t key) { snapshots_.note_change(key, keys_); }},
-              partitions_of(rank_, layout_.servers()), sync_) {
+              partitions_of(rank_, layout_.servers()), sync_),
+      snapshots_(welcome.welcome().checkpoints(), memory_limit, tables_.stored()) {
   rounds_.widen(workers_.ranks());
 }
 
@@ -219,7 +220,7 @@ std::uint64_t Shard::apply_committed(std::uint64_t elements) {
 void Shard::conclude(LogEntry entry) {
   if (entry.header.has_declaration()) {
     --declarations_in_log_;
-  } else if (entry.header.has_restored()) {
+  } else if (entry.header.has_restored() || entry.header.has_restored_table()) {
     reports_.emplace_back().header.mutable_checkpoint()->set_applied(true);
   } else {
     collectives_.answer(std::move(entry));
@@ -232,6 +233,8 @@ void Shard::follow(LogEntry entry) {
     declare(record.declaration());
   } else if (record.has_restored()) {
     restore_chunks(record.restored(), entry.payloads, keys_);
+  } else if (record.has_restored_table()) {
+    restore_table(record.restored_table(), entry.payloads, tables_.stored());
   } else if (record.has_copy()) {
     adopt_copy(entry, keys_, rounds_, workers_);
   } else if (record.has_fill_end()) {
@@ -263,7 +266,7 @@ void Shard::forget_requests() {
 }
 
 void Shard::begin_epoch(bool is_primary) {
-  snapshots_ = Snapshots(checkpoint_terms_, memory_limit_);
+  snapshots_ = Snapshots(checkpoint_terms_, memory_limit_, tables_.stored());
   snapshots_.declare(declared_);
   while (!log_.empty()) apply_committed(std::numeric_limits<std::uint64_t>::max());
   tables_.begin_epoch();
@@ -379,16 +382,19 @@ void Shard::adopt_workers(const WorkerTable& workers, std::uint64_t generation) 
   rounds_.widen(workers_.ranks());
 }
 
-void Shard::restore(const wire::ChunkStates& states, std::span<const Payload> frames) {
+void Shard::restore(const wire::CheckpointPart& part, std::span<const Payload> frames) {
+  LogEntry entry{.payloads = {frames.begin(), frames.end()}};
   try {
-    restore_chunks(states, frames, keys_);
+    if (part.has_table()) {
+      restore_table(*entry.header.mutable_restored_table() = part.table(), frames,
+                    tables_.stored());
+    } else {
+      restore_chunks(*entry.header.mutable_restored() = part.states(), frames, keys_);
+    }
   } catch (const Error& error) {
     fail("cannot resume from the checkpoint: {}", error.what());
   }
-  if (!log_.has_backups() && log_.empty()) return;
-  LogEntry entry{.payloads = {frames.begin(), frames.end()}};
-  *entry.header.mutable_restored() = states;
-  log_.append(std::move(entry));
+  if (log_.has_backups() || !log_.empty()) log_.append(std::move(entry));
 }
 
 std::vector<Packet<wire::ToScheduler>> Shard::on_order(const wire::ToMember& order,
@@ -398,10 +404,10 @@ std::vector<Packet<wire::ToScheduler>> Shard::on_order(const wire::ToMember& ord
     workers_.mark_left(order.worker_left().rank());
     outer_.close_complete();
     require_rounds_can_end();
-  } else if (order.has_checkpoint() && !order.checkpoint().has_states()) {
+  } else if (order.has_checkpoint() && !holds_values(order.checkpoint())) {
     snapshots_.on_order(order.checkpoint(), keys_);
   } else if (order.has_checkpoint()) {
-    restore(order.checkpoint().states(), frames);
+    restore(order.checkpoint(), frames);
     if (log_.empty()) reports.emplace_back().header.mutable_checkpoint()->set_applied(true);
   } else if (order.has_finish()) {
     snapshots_.abandon();

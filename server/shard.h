@@ -107,7 +107,7 @@ class Shard {
  private:
   void declare(const wire::Declaration& declaration);
   void on_declaration(const wire::ToServer& header);
-  void restore(const wire::ChunkStates& states, std::span<const Payload> frames);
+  void restore(const wire::CheckpointPart& part, std::span<const Payload> frames);
   LogEntry stamped(LogEntry entry) const;
   std::uint64_t take_turns(std::uint64_t elements);
   std::uint64_t apply_committed(std::uint64_t elements);
@@ -135,7 +135,6 @@ class Shard {
   WorkerTable workers_;
   Rounds rounds_;
   TaskBatch batch_;
-  Snapshots snapshots_;
   ReplicationLog log_;
   LoggedCollectives collectives_;
   bool is_primary_ = true;
@@ -146,6 +145,7 @@ class Shard {
   ShardTotals totals_;
   OuterRounds outer_;
   TableRounds tables_;
+  Snapshots snapshots_;
 };
 
 }  // namespace paceline

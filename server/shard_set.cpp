@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "common/base/error.h"
+#include "common/protocol/checkpoint_part.h"
 
 namespace paceline {
 
@@ -143,7 +144,7 @@ void ShardSet::on_order(const wire::ToMember& order, std::span<const Payload> fr
 void ShardSet::pass_order(Replica& replica, const wire::ToMember& order,
                           std::span<const Payload> frames) {
   // The scheduler sends these again in the next epoch.
-  if (order.checkpoint().has_states() && !replica.serves()) return;
+  if (holds_values(order.checkpoint()) && !replica.serves()) return;
   for (auto& packet : replica.shard().on_order(order, frames)) report(replica, std::move(packet));
 }
 

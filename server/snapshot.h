@@ -33,7 +33,7 @@ class ShardSnapshot {
   // Must precede any change to a chunk. Different threads may call it for different chunks.
   void preserve(std::uint32_t key, std::uint32_t slot, const ShardKey& shard_key);
 
-  // The next few chunks. After the last of those comes a part that says so, and then no call.
+  // The next few chunks. After the last of those comes a part that says so, for each further call.
   Packet<wire::ToScheduler> next_part(std::span<const ShardKey> keys);
 
   // Of the copies that have been made and not yet taken.

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -9,6 +10,7 @@
 
 #include "proto/exchange.pb.h"
 #include "server/snapshot.h"
+#include "server/tables/table_cut.h"
 
 namespace paceline {
 
@@ -20,7 +22,9 @@ inline constexpr std::uint64_t kMostKeptBytes = std::uint64_t{128} << 20;
 // change, and, if it is small, a recent one of which it keeps a copy. `keys` are the shard's.
 class Snapshots {
  public:
-  Snapshots(const wire::CheckpointTerms& terms, std::uint64_t free_memory);
+  // `tables` are the shard's, and outlive this.
+  Snapshots(const wire::CheckpointTerms& terms, std::uint64_t free_memory,
+            std::map<std::uint32_t, StoredTable>& tables);
 
   void declare(const wire::Declaration& declaration);
   // Before the message's declaration and requests.
@@ -31,25 +35,35 @@ class Snapshots {
   void on_order(const wire::CheckpointPart& order, std::span<const ShardKey> keys);
   void abandon() { sending_.reset(); }
 
-  // These two must precede any change to a chunk. Different threads may call the second for
-  // different chunks.
+  // These two must precede any change to a chunk, and the first any to a table. Different threads
+  // may call the second for different chunks.
   void note_change(std::uint32_t key, std::span<const ShardKey> keys);
   void preserve(std::uint32_t key, std::uint32_t slot, const ShardKey& shard_key);
 
   std::optional<Packet<wire::ToScheduler>> next_part(std::span<const ShardKey> keys);
   bool sending() const { return sending_ != nullptr; }
 
-  // The most that the copies of a checkpoint's chunks may take. At first there is no limit.
+  // The most that the copies of a checkpoint's chunks and rows may take. At first there is no
+  // limit.
   void limit(std::uint64_t bytes) { limit_ = bytes; }
-  bool out_of_room() const { return sending_ && sending_->bytes_held() > limit_; }
+  bool out_of_room() const {
+    return sending_ && sending_->keys.bytes_held() + sending_->tables.bytes_held() > limit_;
+  }
   bool forbids_changes() const { return frozen_ || out_of_room(); }
 
  private:
-  void begin(std::uint64_t number, std::unique_ptr<ShardSnapshot> snapshot,
-             std::span<const ShardKey> keys);
+  struct Cut {
+    ShardSnapshot keys;
+    TableCut tables;
+  };
+
+  std::unique_ptr<Cut> cut_now(std::span<const ShardKey> keys) const;
+  void begin(std::uint64_t number, std::unique_ptr<Cut> cut, std::span<const ShardKey> keys);
+  std::optional<Packet<wire::ToScheduler>> next_of_cut(std::span<const ShardKey> keys);
   void keep(std::span<const ShardKey> keys);
   wire::CheckpointPart& add_notice(std::uint64_t number);
 
+  std::map<std::uint32_t, StoredTable>* tables_;
   std::uint64_t window_;
   std::uint64_t most_kept_;
   std::uint64_t limit_ = std::numeric_limits<std::uint64_t>::max();
@@ -57,7 +71,7 @@ class Snapshots {
   std::vector<Packet<wire::ToScheduler>> notices_;  // parts that need no room
 
   std::uint64_t number_ = 0;  // of the latest checkpoint
-  std::unique_ptr<ShardSnapshot> sending_;
+  std::unique_ptr<Cut> sending_;
   std::uint64_t sent_ = 0;  // bytes of it
   std::uint64_t written_ = 0;
   bool told_of_room_ = false;
@@ -66,7 +80,7 @@ class Snapshots {
   std::uint64_t changed_ = 0;  // the mark that the last change followed
   std::uint64_t to_keep_ = 0;  // a mark since then, or zero
   std::uint64_t kept_mark_ = 0;
-  std::unique_ptr<ShardSnapshot> kept_;
+  std::unique_ptr<Cut> kept_;
   bool job_failed_ = false;
   bool frozen_ = false;
 };

@@ -9,6 +9,7 @@
 #include "common/program/checkpoint_options.h"
 #include "common/program/console.h"
 #include "common/program/job_news.h"
+#include "common/protocol/checkpoint_part.h"
 
 namespace paceline {
 namespace {
@@ -19,7 +20,7 @@ constexpr int kRoomPackets = 4;
 
 bool takes_slow_lane(const wire::ToScheduler& message) {
   const wire::CheckpointPart& part = message.checkpoint();
-  return part.has_states() || part.has_piece() || part.last() || message.has_weights() ||
+  return holds_values(part) || part.has_piece() || part.last() || message.has_weights() ||
          message.has_model() || message.has_shard() || message.has_leave();
 }
 

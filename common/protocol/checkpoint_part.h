@@ -25,6 +25,11 @@ inline std::uint64_t bytes_in(std::span<const Payload> frames) {
   return bytes;
 }
 
+// Whether it is a part of a key or of a table, rather than word about a checkpoint.
+inline bool holds_values(const wire::CheckpointPart& part) {
+  return part.has_states() || part.has_table();
+}
+
 // The latest step up to `step` of which small shards keep a copy. A copy costs about as much as an
 // update, so it is made seldom.
 inline constexpr std::uint64_t last_kept_step(std::uint64_t step) {

@@ -1,6 +1,7 @@
 #include "common/run/checkpoint_folder.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -92,11 +93,12 @@ std::optional<bool> is_own_checkpoint(const fs::path& path) try {
 }
 
 // The names that are a checkpoint's own, with the manifest last. Only that tells the program's
-// states from the user's files.
+// states, and the tables, from the user's files.
 std::vector<std::string> parts_of(const fs::path& checkpoint) {
   std::vector<std::string> names;
   for (const fs::path& file : entries_of(checkpoint)) {
-    if (file.filename().string().starts_with(kStatePrefix)) names.push_back(file.filename());
+    const std::string name = file.filename();
+    if (name.starts_with(kStatePrefix) || name.starts_with(kTablesPrefix)) names.push_back(name);
   }
   try {
     const Manifest manifest = names.empty() ? Manifest() : read_manifest(checkpoint);
@@ -169,6 +171,23 @@ void move_into_place(const fs::path& draft, const fs::path& target) {
   fail_errno("cannot write {}", target.string());
 }
 
+// As a disk stores them.
+std::uint64_t in_whole_blocks(std::uint64_t bytes) {
+  constexpr std::uint64_t kBlock = 4096;
+  return (bytes + kBlock - 1) / kBlock * kBlock;
+}
+
+// A file frees its room only with its last link. `links_gone` counts those by inode.
+std::uint64_t room_freed_by(const fs::path& checkpoint, std::map<ino_t, nlink_t>& links_gone) {
+  std::uint64_t bytes = 0;
+  for (const fs::path& file : entries_of(checkpoint)) {
+    struct stat status {};
+    if (::lstat(file.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
+    if (++links_gone[status.st_ino] == status.st_nlink) bytes += in_whole_blocks(status.st_size);
+  }
+  return bytes;
+}
+
 }  // namespace
 
 CheckpointFolder::CheckpointFolder(const fs::path& run_directory)
@@ -189,15 +208,28 @@ std::uint64_t CheckpointFolder::free_bytes() const {
   return ::geteuid() == 0 ? disk.free : disk.available;
 }
 
-std::vector<fs::path> CheckpointFolder::make_room(std::uint64_t free_bytes, int spared) const {
+std::uint64_t CheckpointFolder::room_of_newest() const {
   const std::vector<fs::path> kept = list_unpinned();
-  if (kept.size() < 2) return {};
-  const std::uint64_t needed = room_taken_by(kept.front());
+  if (kept.empty()) return 0;
+  std::uint64_t bytes = 0;
+  for (const fs::path& file : entries_of(kept.front())) {
+    std::error_code error;
+    const std::uint64_t size = fs::file_size(file, error);
+    if (!error && !file.filename().string().starts_with(kTablesPrefix))
+      bytes += in_whole_blocks(size);
+  }
+  return bytes;
+}
+
+std::vector<fs::path> CheckpointFolder::make_room(std::uint64_t free_bytes, std::uint64_t needed,
+                                                  int spared) const {
+  const std::vector<fs::path> kept = list_unpinned();
+  std::map<ino_t, nlink_t> links_gone;
   std::vector<fs::path> doomed;
   for (auto place = std::ssize(kept) - 1; place >= std::max(spared, 1) && free_bytes < needed;
        --place) {
     if (fs::is_symlink(kept[place])) continue;
-    free_bytes += room_taken_by(kept[place]);
+    free_bytes += room_freed_by(kept[place], links_gone);
     doomed.push_back(kept[place]);
   }
   if (free_bytes < needed) return {};
@@ -244,8 +276,12 @@ void CheckpointFolder::rotate(const fs::path& published, int keep) const {
   const fs::path target = path_ / published.filename();
   remove_given_up(target);
   const std::vector<fs::path> kept = list_unpinned();
+  const auto apart = std::ranges::find_if(kept, [&](const fs::path& checkpoint) {
+    return !same_file(checkpoint / table_file_name(0), target / table_file_name(0));
+  });
+  const fs::path fallback = keep > 1 && apart != kept.end() ? *apart : fs::path();
   for (std::size_t place = keep; place < kept.size(); ++place) {
-    if (kept[place] != target) remove(kept[place]);
+    if (kept[place] != target && kept[place] != fallback) remove(kept[place]);
   }
 }
 
@@ -326,17 +362,6 @@ void CheckpointFolder::clear_leftovers() const {
     const std::string name = entry.filename();
     if (name.starts_with(kWriting) || name.starts_with(kRemoving)) fs::remove_all(entry, ignored);
   }
-}
-
-std::uint64_t room_taken_by(const fs::path& checkpoint) {
-  constexpr std::uint64_t kBlock = 4096;
-  std::uint64_t bytes = 0;
-  for (const fs::path& file : entries_of(checkpoint)) {
-    std::error_code error;
-    const std::uint64_t size = fs::file_size(file, error);
-    if (!error) bytes += (size + kBlock - 1) / kBlock * kBlock;
-  }
-  return bytes;
 }
 
 bool is_checkpoint(const fs::path& path) {

@@ -23,10 +23,14 @@ class CheckpointFolder {
   std::uint64_t free_bytes() const;
 
   // On a disk that is too full for another checkpoint, none would ever be saved again. So if
-  // `free_bytes` are too few for one like the newest, removes as many of the oldest as it takes,
-  // and returns them. The newest `spared` stay, at least one, and so do all if their room would not
-  // be enough.
-  std::vector<std::filesystem::path> make_room(std::uint64_t free_bytes, int spared = 1) const;
+  // `free_bytes` are fewer than are `needed`, removes as many of the oldest as it takes, and
+  // returns them. The newest `spared` stay, at least one, and so do all if their room would not be
+  // enough.
+  std::vector<std::filesystem::path> make_room(std::uint64_t free_bytes, std::uint64_t needed,
+                                               int spared = 1) const;
+  // The room that the newest takes, in whole blocks, without its tables: they say little of the
+  // next.
+  std::uint64_t room_of_newest() const;
 
   // Removes the oldest but for the newest `spared`, and returns it. Empty if none could go.
   std::filesystem::path remove_oldest(int spared) const;
@@ -36,7 +40,8 @@ class CheckpointFolder {
   void discard_draft() const;
   // Names the draft after the step. If it throws, nothing has changed.
   std::filesystem::path publish_draft(std::uint64_t step) const;
-  // After that: removes those that were given up, and all but the newest `keep`.
+  // After that: removes those that were given up, and all but the newest `keep`. If those are
+  // several and share a file, whose damage would spoil them all, the newest without it stays too.
   void rotate(const std::filesystem::path& published, int keep) const;
 
   // Keeps the newest besides the `keep` until `unpin`, and returns it. Does nothing, and returns an
@@ -65,9 +70,6 @@ class CheckpointFolder {
 
   std::filesystem::path path_;
 };
-
-// The bytes of its files, in whole blocks, as a disk stores them.
-std::uint64_t room_taken_by(const std::filesystem::path& checkpoint);
 
 // Whether `path` is meant as one checkpoint, whole or not.
 bool is_checkpoint(const std::filesystem::path& path);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <limits>
 #include <set>
 
@@ -27,6 +28,31 @@ constexpr std::array kRules = {"assign",          "sgd",        "nag",       "ad
                                "running-average", "torch-adam", "outer-step"};
 static_assert(kRules.size() == static_cast<std::size_t>(UpdateRule::kOuterStep) + 1);
 
+// In the order of RowRule, and of FirstRows::Kind.
+constexpr std::array kRowRules = {"assign",          "sgd",        "nag", "adagrad",
+                                  "rowwise-adagrad", "sparse-adam"};
+static_assert(kRowRules.size() == static_cast<std::size_t>(RowRule::kSparseAdam) + 1);
+constexpr std::array kFirstRowKinds = {"zeros", "normal", "uniform"};
+static_assert(kFirstRowKinds.size() == static_cast<std::size_t>(FirstRows::Kind::kUniform) + 1);
+
+constexpr std::array kRowOptimizerFields = {
+    std::pair{"learning_rate", &RowOptimizer::learning_rate},
+    std::pair{"momentum", &RowOptimizer::momentum},
+    std::pair{"weight_decay", &RowOptimizer::weight_decay},
+    std::pair{"beta1", &RowOptimizer::beta1},
+    std::pair{"beta2", &RowOptimizer::beta2},
+    std::pair{"epsilon", &RowOptimizer::epsilon},
+    std::pair{"rate_decay", &RowOptimizer::rate_decay},
+    std::pair{"initial_accumulator", &RowOptimizer::initial_accumulator},
+    std::pair{"rescale", &RowOptimizer::rescale}};
+constexpr std::array kTableCounts = {std::pair{"version", &ManifestTable::version},
+                                     std::pair{"least_version", &ManifestTable::least_version},
+                                     std::pair{"state_version", &ManifestTable::state_version},
+                                     std::pair{"steps", &ManifestTable::steps},
+                                     std::pair{"rows_held", &ManifestTable::rows_held},
+                                     std::pair{"sightings_held", &ManifestTable::sightings_held},
+                                     std::pair{"nonfinite", &ManifestTable::nonfinite}};
+
 std::string hex(std::uint32_t crc) { return fmt::format("{:08x}", crc); }
 
 std::string checksum_line(std::string_view rest) {
@@ -47,6 +73,25 @@ Json to_json(const ManifestKey& key) {
     updates.push_back(Json::array(
         {kRules.at(static_cast<std::size_t>(counts.rule)), counts.updates, counts.under_rule}));
   }
+  return json;
+}
+
+Json table_to_json(const ManifestTable& table) {
+  Json json{{"name", table.name}};
+  if (table.spec.rows) json["rows"] = *table.spec.rows;
+  json["width"] = table.spec.width;
+  json["admit_after"] = table.spec.admit_after;
+  json["memory_limit"] = table.spec.memory_limit;
+  json["first_rows"] = {{"kind", kFirstRowKinds.at(static_cast<std::size_t>(table.first.kind))},
+                        {"scale", table.first.scale},
+                        {"seed", table.first.seed}};
+  if (table.optimizer) {
+    Json& optimizer = json["optimizer"];
+    optimizer["rule"] = kRowRules.at(static_cast<std::size_t>(table.optimizer->rule));
+    for (const auto& [name, field] : kRowOptimizerFields) optimizer[name] = *table.optimizer.*field;
+  }
+  for (const auto& [name, field] : kTableCounts) json[name] = table.*field;
+  json["first_file"] = table.first_file;
   return json;
 }
 
@@ -73,11 +118,15 @@ std::vector<Count> counts_in(const Json& object, const char* field, std::uint64_
   return counts;
 }
 
+template <typename Enum>
+Enum parse_choice(const std::string& name, std::span<const char* const> names, const char* what) {
+  const auto found = std::find(names.begin(), names.end(), name);
+  if (found == names.end()) fail("'{:.40}' is no {}", name, what);
+  return static_cast<Enum>(found - names.begin());
+}
+
 UpdateCounts parse_counts(const Json& json) {
-  const std::string name = json.at(0);
-  const auto rule = std::find(kRules.begin(), kRules.end(), name);
-  if (rule == kRules.end()) fail("'{:.40}' is no update rule", name);
-  return {static_cast<UpdateRule>(rule - kRules.begin()), count_of(json.at(1)),
+  return {parse_choice<UpdateRule>(json.at(0), kRules, "update rule"), count_of(json.at(1)),
           count_of(json.at(2))};
 }
 
@@ -102,6 +151,34 @@ ManifestKey parse_key(const Json& json) {
     fail("the updates of key '{}' do not fit its shape", key.name);
   }
   return key;
+}
+
+ManifestTable parse_table(const Json& json, std::size_t files) {
+  constexpr std::uint64_t kMost32 = std::numeric_limits<std::uint32_t>::max();
+  ManifestTable table{.name = json.at("name")};
+  if (json.contains("rows")) table.spec.rows = count_of(json["rows"]);
+  table.spec.width = static_cast<std::uint32_t>(count_of(json.at("width"), kMost32));
+  table.spec.admit_after = static_cast<std::uint32_t>(count_of(json.at("admit_after"), kMost32));
+  table.spec.memory_limit = count_of(json.at("memory_limit"));
+  validate(table.spec, table.name);
+  const Json& first = json.at("first_rows");
+  const double scale = first.at("scale");
+  if (std::abs(scale) > std::numeric_limits<float>::max()) fail("{} is no float32", scale);
+  table.first = {parse_choice<FirstRows::Kind>(first.at("kind"), kFirstRowKinds, "kind of rows"),
+                 static_cast<float>(scale), count_of(first.at("seed"))};
+  if (json.contains("optimizer")) {
+    RowOptimizer& optimizer = table.optimizer.emplace();
+    optimizer.rule = parse_choice<RowRule>(json["optimizer"].at("rule"), kRowRules, "update rule");
+    for (const auto& [name, field] : kRowOptimizerFields)
+      optimizer.*field = json["optimizer"].at(name);
+    validate(optimizer, table.name);
+  }
+  for (const auto& [name, field] : kTableCounts) table.*field = count_of(json.at(name));
+  if (std::max(table.least_version, table.state_version) > table.version)
+    fail("the versions of table '{}' do not fit each other", table.name);
+  table.first_file = count_of(json.at("first_file"));
+  if (table.first_file >= files) fail("it lists no file for table '{}'", table.name);
+  return table;
 }
 
 Checksum parse_checksum(const Json& json) {
@@ -136,6 +213,12 @@ Manifest from_json(const Json& json) {
   for (const Json& key : list_of(json.at("keys"))) {
     const std::string& name = manifest.keys.emplace_back(parse_key(key)).name;
     if (!names.insert(name).second) fail("it has key '{}' twice", name);
+  }
+  if (version < 2) return manifest;
+  const std::size_t table_files = manifest.table_files();
+  for (const Json& table : list_of(json.at("tables"))) {
+    const std::string& name = manifest.tables.emplace_back(parse_table(table, table_files)).name;
+    if (!names.insert(name).second) fail("it has table '{}' twice", name);
   }
   return manifest;
 }
@@ -175,12 +258,26 @@ void Checksum::add(std::span<const std::byte> more) {
   bytes += more.size();
 }
 
+std::string table_file_name(std::size_t number) {
+  return fmt::format("{}{:02}.safetensors", kTablesPrefix, number);
+}
+
+StateShape ManifestTable::state_shape() const {
+  return optimizer ? paceline::state_shape(*optimizer, spec.width) : StateShape();
+}
+
+std::size_t Manifest::table_files() const {
+  std::size_t count = 0;
+  while (files.contains(table_file_name(count))) ++count;
+  return count;
+}
+
 std::string seal_manifest(std::string_view rest) { return checksum_line(rest).append(rest); }
 
 std::string format_manifest(const Manifest& manifest) {
   std::string text = fmt::format(
       " \"format\": \"{}\",\n \"version\": {},\n \"written_by\": \"{}\",\n \"step\": {}", kFormat,
-      kCheckpointVersion, build_name(), manifest.step);
+      manifest.tables.empty() ? 1 : kCheckpointVersion, build_name(), manifest.step);
   // An item to a line.
   const auto add_list = [&](const char* name, const auto& items, const auto& convert) {
     text += fmt::format(",\n \"{}\": [", name);
@@ -198,6 +295,7 @@ std::string format_manifest(const Manifest& manifest) {
         {"name", file.first}, {"bytes", file.second.bytes}, {"crc32", hex(file.second.crc)}};
   });
   add_list("keys", manifest.keys, to_json);
+  if (!manifest.tables.empty()) add_list("tables", manifest.tables, table_to_json);
   return seal_manifest(text + "}\n");
 }
 

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -13,12 +14,16 @@
 #include <vector>
 
 #include "common/base/error_types.h"
+#include "common/table/first_rows.h"
+#include "common/table/row_optimizer.h"
+#include "common/table/table_spec.h"
 #include "common/tensor/optimizer.h"
 #include "common/tensor/tensor_layout.h"
 
 namespace paceline {
 
-inline constexpr std::uint64_t kCheckpointVersion = 1;
+// A checkpoint without tables is written as version 1.
+inline constexpr std::uint64_t kCheckpointVersion = 2;
 inline constexpr const char* kManifestFile = "manifest.json";
 // Beside model.safetensors and model.json.
 inline constexpr const char* kOptimizerFile = "optimizer.safetensors";
@@ -28,7 +33,12 @@ inline constexpr const char* kHistoryFile = "history.json";
 // In place of model.safetensors, where the program has written that itself.
 inline constexpr const char* kKeysFile = "keys.safetensors";
 inline constexpr const char* kStatePrefix = "state-";  // before the name of a program's state
+inline constexpr const char* kTablesPrefix = "tables-";
 inline constexpr int kMostStateArrays = 8;
+inline constexpr std::size_t kMostTableFiles = 100;
+
+// They count from 0, and each has the rows that have changed since the one before.
+std::string table_file_name(std::size_t number);
 
 // Its files were read, and are not what was written. Any other Error says nothing against it.
 class DamagedCheckpoint : public Error {
@@ -71,6 +81,25 @@ struct ManifestKey {
   bool operator==(const ManifestKey&) const = default;
 };
 
+struct ManifestTable {
+  std::string name;
+  TableSpec spec;
+  // As in wire::TableState, of the shard that has had the most changes.
+  FirstRows first;
+  std::optional<RowOptimizer> optimizer;
+  std::uint64_t version = 0;
+  std::uint64_t steps = 0;
+  std::uint64_t state_version = 0;
+  std::uint64_t least_version = 0;  // of any shard
+  std::uint64_t rows_held = 0;
+  std::uint64_t sightings_held = 0;
+  std::uint64_t nonfinite = 0;  // values
+  std::size_t first_file = 0;   // its rows are in this one and all later ones
+
+  StateShape state_shape() const;
+  bool operator==(const ManifestTable&) const = default;
+};
+
 using NamedValues = std::vector<std::pair<std::string, std::string>>;
 
 struct Manifest {
@@ -78,7 +107,9 @@ struct Manifest {
   NamedValues settings;
   std::map<std::string, Checksum> files;
   std::vector<ManifestKey> keys;
+  std::vector<ManifestTable> tables;
 
+  std::size_t table_files() const;
   bool operator==(const Manifest&) const = default;
 };
 

@@ -8,6 +8,7 @@
 #include "common/base/units.h"
 #include "common/protocol/byte_frames.h"
 #include "common/protocol/checkpoint_part.h"
+#include "common/protocol/table_conversion.h"
 #include "common/protocol/wire_conversion.h"
 
 namespace paceline {
@@ -53,6 +54,7 @@ CheckpointCoordinator::CheckpointCoordinator(const JobConfig& job, const Checkpo
     state.set_name(name);
     state.set_bytes(bytes);
   }
+  for (const ManifestTable& table : resumed->outline.tables) terms_.add_tables(table.name);
   restorer_.emplace(std::move(*resumed), job_);
 }
 
@@ -96,9 +98,13 @@ void CheckpointCoordinator::agreed(const wire::Barrier& barrier) {
   }
   const std::uint32_t first = job_.layout.keys();
   for (const wire::Key& key : barrier.declaration().keys()) {
-    job_.layout.add_key(element_count(layout_of(key).shape));
+    const std::uint32_t number = job_.layout.add_key(element_count(layout_of(key).shape));
     job_.keys.emplace_back();
-    if (!key.transient()) job_.keys.back() = {key.name(), key.counter_name(), layout_of(key)};
+    if (key.has_table()) {
+      job_.tables[number] = {key.name(), from_wire(key.table())};
+    } else if (!key.transient()) {
+      job_.keys.back() = {key.name(), key.counter_name(), layout_of(key)};
+    }
   }
   if (restorer_) std::ranges::for_each(restorer_->claim_keys(first), events_.warn);
 }
@@ -193,6 +199,12 @@ void CheckpointCoordinator::give_up() {
   for (int shard = 0; shard < job_.layout.servers(); ++shard) tell_gathered(wire::SERVER, shard);
 }
 
+void CheckpointCoordinator::take_again(const std::string& why) {
+  events_.warn("a checkpoint is taken again, because " + why);
+  give_up();
+  next_due_ = now_;
+}
+
 void CheckpointCoordinator::end_round(std::uint64_t number) {
   round_.reset();
   next_due_.reset();
@@ -247,6 +259,7 @@ void CheckpointCoordinator::steer(Job& job, Time now) {
   job.hold_members_on_failure(terms_.enabled());
   if (job.stopping() || job.ended()) sink_->insist();
   last_.note_history();
+  if (round_ && !round_->parts.fault().empty()) take_again(round_->parts.fault());
   const bool needed = job.holds_members() && !abandoned_ && rescue(job);
   if (job.phase() == JobPhase::kRunning) {
     watch_disk(job);
@@ -254,7 +267,10 @@ void CheckpointCoordinator::steer(Job& job, Time now) {
     call_if_due(job);
   }
   if (round_ && job.ended() && !needed) give_up();
-  if (round_) round_->parts.make_room(orders_);
+  if (round_) {
+    round_->parts.ask_for_tables(orders_);
+    round_->parts.make_room(orders_);
+  }
   for (CheckpointOrder& order : std::exchange(orders_, {})) job.send(std::move(order));
   if (job.holds_members() && !needed) job.release_members();
 }
@@ -296,9 +312,7 @@ void CheckpointCoordinator::watch_moved_shards() {
   if (!orphaned) return round_->orphaned_since.reset();
   if (!round_->orphaned_since) round_->orphaned_since = now_;
   if (now_ - *round_->orphaned_since < kTimeToOpen) return;
-  events_.warn("a checkpoint is taken again, because a server was lost while it was taken");
-  give_up();
-  next_due_ = now_;
+  take_again("a server was lost while it was taken");
 }
 
 bool CheckpointCoordinator::rescue(const Job& job) {

@@ -68,6 +68,7 @@ class CheckpointCoordinator {
   void advance();
   void drop_if_unsound();
   void give_up();
+  void take_again(const std::string& why);
   void end_round(std::uint64_t number);
   void tell_gathered(wire::Role role, int rank);
 

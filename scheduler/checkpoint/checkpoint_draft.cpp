@@ -88,6 +88,7 @@ void CheckpointDraft::get(const File& file, std::uint64_t offset,
 void CheckpointDraft::write(const checkpoint_write::Plan& plan) {
   weights_.resize(plan.outline.keys.size());
   finite_state_.resize(plan.outline.keys.size(), true);
+  if (!plan.outline.tables.empty()) tables_.emplace(folder_.get(), plan.outline.tables);
   try {
     for (const char* name : {kKeysFile, kOptimizerFile, kResidualsFile})
       plan_file(name, plan.outline);
@@ -117,6 +118,12 @@ void CheckpointDraft::plan_file(const std::string& name, const CheckpointOutline
   const SafetensorsPlan plan =
       plan_safetensors(tensors, name == kKeysFile ? model_gist(outline.model_json) : "");
   File& file = open(name);
+  reserve(file, plan);
+  for (std::size_t index = 0; index < places.size(); ++index)
+    *places[index] = {&file, plan.offsets[index]};
+}
+
+void CheckpointDraft::reserve(File& file, const SafetensorsPlan& plan) const {
   const auto size = static_cast<off_t>(file.size = plan.size);
   // A disk that is too full says so at once, unless its file system cannot reserve room.
   const bool full =
@@ -124,8 +131,33 @@ void CheckpointDraft::plan_file(const std::string& name, const CheckpointOutline
   if (full || ::ftruncate(file.descriptor.get(), size) != 0)
     fail_errno("cannot write {}", path_of(file));
   put_once(file, 0, std::as_bytes(std::span(plan.prefix)));
-  for (std::size_t index = 0; index < places.size(); ++index)
-    *places[index] = {&file, plan.offsets[index]};
+}
+
+void CheckpointDraft::write(const checkpoint_write::TablePlan& plan) {
+  const SafetensorsPlan layout = tables().lay_out(plan);
+  const std::string name = tables().file_name();
+  tables().free_name();
+  try {
+    File& file = open(name);
+    reserve(file, layout);
+    for (std::size_t table = 0; table < plan.partitions.size(); ++table) {
+      put_once(file, tables().offset_of_partitions(table),
+               std::as_bytes(std::span(plan.partitions[table])));
+    }
+  } catch (const Error&) {
+    files_.erase(name);
+    ::unlinkat(folder_.get(), name.c_str(), 0);
+    throw;
+  }
+}
+
+void CheckpointDraft::write(const checkpoint_write::TableField& field) {
+  std::vector<float> joined;
+  for (const Payload& frame : field.frames)
+    joined.insert(joined.end(), frame.values.begin(), frame.values.end());
+  put_once(files_.at(tables().file_name()), tables().offset_of(field),
+           std::as_bytes(std::span(joined)));
+  tables().inspect(field);
 }
 
 void CheckpointDraft::write(const checkpoint_write::Values& values) {
@@ -157,7 +189,7 @@ void CheckpointDraft::write(const checkpoint_write::StateBytes& state) {
 
 Nonfinite CheckpointDraft::nonfinite(const CheckpointOutline& outline) const {
   const bool network = !outline.model_json.empty();
-  Nonfinite found;
+  Nonfinite found = tables_ ? tables_->nonfinite() : Nonfinite();
   for (std::size_t index = 0; index < outline.keys.size(); ++index) {
     const ManifestKey& key = outline.keys[index];
     const auto any_chunk = [&](auto holds) {
@@ -242,6 +274,7 @@ void CheckpointDraft::write(const checkpoint_write::Finish& finish) {
     if (std::ranges::adjacent_find(key.counts, std::not_equal_to()) == key.counts.end())
       key.counts.resize(1);
   }
+  if (tables_) chain_ = tables_->complete(manifest);
   put_text(kManifestFile, format_manifest(manifest));
   bytes_ += seal(open(kManifestFile)).bytes;
   ::fsync(folder_.get());  // as in sync_folder

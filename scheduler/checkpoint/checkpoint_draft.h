@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -11,6 +12,7 @@
 #include "common/base/file_descriptor.h"
 #include "scheduler/checkpoint/nonfinite.h"
 #include "scheduler/checkpoint/outline.h"
+#include "scheduler/checkpoint/tables/table_draft.h"
 
 namespace paceline {
 
@@ -26,12 +28,19 @@ class CheckpointDraft {
   void write(const checkpoint_write::Plan& plan);
   void write(const checkpoint_write::Values& values);
   void write(const checkpoint_write::StateBytes& state);
+  void write(const checkpoint_write::TablePlan& plan);
+  void write(const checkpoint_write::TableField& field);
   // Syncs the files, and lists them in the manifest.
   void write(const checkpoint_write::Finish& finish);
 
+  // After a Plan with tables.
+  TableDraft& tables() { return tables_.value(); }
+
   // Of the values so far, for keys that have had these updates.
   Nonfinite nonfinite(const CheckpointOutline& outline) const;
-  std::uint64_t bytes() const { return bytes_; }  // once it is finished
+  // These two are for when it is finished. The bytes are those written, and not those linked.
+  std::uint64_t bytes() const { return bytes_; }
+  const std::optional<TableChain>& chain() const { return chain_; }
 
  private:
   struct File {
@@ -48,6 +57,7 @@ class CheckpointDraft {
 
   File& open(const std::string& name);
   void plan_file(const std::string& name, const CheckpointOutline& outline);
+  void reserve(File& file, const SafetensorsPlan& plan) const;
   void put(File& file, std::uint64_t offset, std::span<const std::byte> bytes) const;
   void put_once(File& file, std::uint64_t offset, std::span<const std::byte> bytes) const;
   void put_text(const std::string& name, const std::string& text);
@@ -63,6 +73,8 @@ class CheckpointDraft {
   std::map<std::size_t, Place> counters_;  // by key, until they are written
   std::vector<NonfiniteCount> weights_;    // likewise
   std::vector<bool> finite_state_;         // likewise
+  std::optional<TableDraft> tables_;
+  std::optional<TableChain> chain_;
   std::map<std::string, Checksum> sealed_;
   bool reordered_ = false;
   std::uint64_t bytes_ = 0;

@@ -49,12 +49,17 @@ void CheckpointGathering::add(wire::Role role, int rank, const wire::CheckpointP
   sender.received += bytes_in(payloads);
   if (part.has_contents()) {
     if (role == wire::WORKER) open(rank, part);
+    if (role == wire::SERVER && tables_) tables_->reopen(rank, part.contents());
     sender.contents = part.contents();
+    sender.awaits_tables_wanted = role == wire::SERVER && !part.contents().tables().empty();
   }
   if ((part.has_states() || part.last()) && !sender.contents) refuse_part_of(role, rank);
   if (part.has_piece()) {
     if (role != wire::WORKER) refuse_part_of(role, rank);
     add_piece(rank, part.piece(), payloads);
+  } else if (part.has_table()) {
+    if (role != wire::SERVER || !sender.contents || !tables_) refuse_part_of(role, rank);
+    tables_->add(rank, part.table(), payloads);
   } else if (part.has_states() && planned_) {
     add_states({role, rank}, part.states(), payloads);
   } else if (part.has_states()) {
@@ -91,6 +96,7 @@ void CheckpointGathering::plan_if_ready() {
       if (workers.empty() || workers.back() != member.second) workers.push_back(member.second);
     }
   }
+  plan_tables();
   planned_ = true;
   sink_->add(checkpoint_write::Plan{outline_});
   for (auto& [member, sender] : senders_) {
@@ -114,6 +120,14 @@ void CheckpointGathering::plan_key(std::uint32_t number) {
   ManifestKey& key = outline_.keys.emplace_back(*job_->keys[number]);
   key.state_arrays = static_cast<int>(on_workers > 0 ? on_workers : on_servers) - 1;
   key.counts.resize(chunks);
+}
+
+void CheckpointGathering::plan_tables() {
+  std::vector<const wire::CheckpointContents*> contents(job_->layout.servers());
+  for (int shard = 0; shard < job_->layout.servers(); ++shard)
+    contents[shard] = &*senders_.at({wire::SERVER, shard}).contents;
+  const std::map at_cut(job_->tables.begin(), job_->tables.lower_bound(*keys_));
+  outline_.tables = tables_.emplace(at_cut, contents, *sink_).tables();
 }
 
 void CheckpointGathering::add_states(const MemberKey& member, const wire::ChunkStates& states,
@@ -171,10 +185,24 @@ void CheckpointGathering::add_piece(int worker, const wire::StatePiece& piece,
   sink_->add(checkpoint_write::StateBytes{piece.name(), piece.offset(), piece.bytes(), frames});
 }
 
+void CheckpointGathering::ask_for_tables(std::vector<CheckpointOrder>& orders) {
+  for (auto& [member, sender] : senders_) {
+    if (!sender.awaits_tables_wanted || !tables_) continue;
+    std::optional<wire::TablesWanted> wanted = tables_->wanted();
+    if (!wanted) return;
+    wire::CheckpointPart& part =
+        orders.emplace_back(CheckpointOrder{member.first, member.second}).part;
+    part.set_number(number_);
+    *part.mutable_tables_wanted() = std::move(*wanted);
+    sender.awaits_tables_wanted = false;
+  }
+}
+
 void CheckpointGathering::make_room(std::vector<CheckpointOrder>& orders) {
   for (auto& [member, sender] : senders_) {
     const std::uint64_t owed = sender.received - sender.written;
     if (owed == 0 || owed < window_ / 4 || sender.finished || !sender.early.empty()) continue;
+    if (member.first == wire::SERVER && tables_ && tables_->holds_back(member.second)) continue;
     if (!sink_->has_room()) return;
     wire::CheckpointPart& part =
         orders.emplace_back(CheckpointOrder{member.first, member.second}).part;
@@ -188,6 +216,7 @@ void CheckpointGathering::finish(std::string history) {
     if (std::ranges::find(progress.seen, false) != progress.seen.end())
       fail("a checkpoint came without all of key '{}'", outline_.keys[progress.index].name);
   }
+  tables_->require_all();
   outline_.history = std::move(history);
   sink_->add(checkpoint_write::Finish{std::move(outline_)});
 }

@@ -10,6 +10,7 @@
 
 #include "common/protocol/chunk_layout.h"
 #include "scheduler/checkpoint/outline.h"
+#include "scheduler/checkpoint/tables/table_gathering.h"
 #include "scheduler/job/job.h"
 
 namespace paceline {
@@ -19,7 +20,8 @@ struct DeclaredJob {
   explicit DeclaredJob(int shards) : layout(shards) {}
 
   ChunkLayout layout;
-  std::vector<std::optional<ManifestKey>> keys;  // none for one that is transient
+  std::vector<std::optional<ManifestKey>> keys;   // none for one that is transient, or a table
+  std::map<std::uint32_t, ManifestTable> tables;  // by the number of their keys
   std::string model_json;
   NamedValues settings;
 };
@@ -54,7 +56,11 @@ class CheckpointGathering {
   void plan_if_ready();
   bool shards_finished() const;
 
-  // Appends the room that the members can be given now.
+  // Why it cannot be finished and must be taken again, or "".
+  std::string fault() const { return tables_ ? tables_->fault() : ""; }
+
+  // These append what the members can be told now.
+  void ask_for_tables(std::vector<CheckpointOrder>& orders);
   void make_room(std::vector<CheckpointOrder>& orders);
 
   // Throws Error if some weights never came.
@@ -67,6 +73,7 @@ class CheckpointGathering {
     std::vector<Packet<wire::ChunkStates>> early;  // before the plan
     std::uint64_t received = 0;                    // bytes
     std::uint64_t written = 0;                     // as it was told
+    bool awaits_tables_wanted = false;
     bool finished = false;
   };
   struct KeyProgress {
@@ -81,6 +88,7 @@ class CheckpointGathering {
 
   void open(int worker, const wire::CheckpointPart& part);
   void plan_key(std::uint32_t number);
+  void plan_tables();
   void add_states(const MemberKey& member, const wire::ChunkStates& states,
                   const std::vector<Payload>& payloads);
   void add_piece(int worker, const wire::StatePiece& piece, const std::vector<Payload>& frames);
@@ -96,6 +104,7 @@ class CheckpointGathering {
   std::map<MemberKey, Sender> senders_;
   std::map<std::uint32_t, KeyProgress> progress_;  // by the job's number
   std::map<std::string, NamedState> states_;
+  std::optional<TableGathering> tables_;  // from the plan on
 };
 
 }  // namespace paceline

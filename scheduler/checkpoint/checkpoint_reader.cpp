@@ -16,6 +16,7 @@ CheckpointOrder complete(CheckpointRead read, SavedCheckpoint& checkpoint) {
     wire::StatePiece& piece = *part.mutable_piece();
     piece.set_answer(checkpoint.read_state(piece.name(), piece.offset(), piece.bytes()));
   }
+  if (read.rows) payloads = checkpoint.tables().read(*read.rows, part.table());
   for (const std::uint32_t chunk : part.states().chunks()) {
     for (const ArrayId& array : read.arrays)
       payloads.push_back(checkpoint.read(array, read.layout, chunk));

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "common/base/error.h"
+#include "common/base/units.h"
 #include "common/protocol/checkpoint_part.h"
 #include "scheduler/checkpoint/checkpoint_fit.h"
 
@@ -14,12 +15,20 @@ namespace {
 
 constexpr int kMostUnanswered = 4;
 
+std::string describe_size(const TableSpec& spec) {
+  return fmt::format("{} of width {}",
+                     spec.rows ? format_count(*spec.rows, "row") : "any number of rows",
+                     spec.width);
+}
+
 }  // namespace
 
 CheckpointRestorer::CheckpointRestorer(ResumePoint point, const DeclaredJob& job)
     : point_(std::move(point)), job_(&job) {
   for (std::size_t index = 0; index < point_.outline.keys.size(); ++index)
     unclaimed_[point_.outline.keys[index].name] = index;
+  for (std::size_t index = 0; index < point_.outline.tables.size(); ++index)
+    unclaimed_tables_[point_.outline.tables[index].name] = index;
 }
 
 std::vector<std::string> CheckpointRestorer::check_description(
@@ -36,9 +45,10 @@ std::vector<std::string> CheckpointRestorer::check_description(
 
 std::vector<std::string> CheckpointRestorer::claim_keys(std::uint32_t first) {
   // A program may add keys as it goes on, but only after those that it had.
-  const bool required = !unclaimed_.empty();
+  const bool required = !unclaimed_.empty() || !unclaimed_tables_.empty();
   std::vector<std::string> warnings;
   for (std::uint32_t number = first; number < job_->keys.size(); ++number) {
+    if (job_->tables.contains(number)) claim_table(number, required, warnings);
     if (!job_->keys[number]) continue;
     const ManifestKey& declared = *job_->keys[number];
     const auto saved = unclaimed_.extract(declared.name);
@@ -58,7 +68,27 @@ std::vector<std::string> CheckpointRestorer::claim_keys(std::uint32_t first) {
   return warnings;
 }
 
+void CheckpointRestorer::claim_table(std::uint32_t number, bool required,
+                                     std::vector<std::string>& warnings) {
+  const ManifestTable& declared = job_->tables.at(number);
+  const auto saved = unclaimed_tables_.extract(declared.name);
+  if (!saved && required) refuse(fmt::format("it has no table '{}'", declared.name));
+  if (!saved) {
+    return warnings.push_back(fmt::format(
+        "table '{}' is not in the checkpoint, and starts from init's values", declared.name));
+  }
+  const TableSpec& before = point_.outline.tables[saved.mapped()].spec;
+  if (before.rows != declared.spec.rows || before.width != declared.spec.width) {
+    refuse(fmt::format("table '{}' has {} there and {} here", declared.name, describe_size(before),
+                       describe_size(declared.spec)));
+  }
+  claimed_tables_[number] = saved.mapped();
+}
+
 void CheckpointRestorer::require_all_claimed() {
+  if (!unclaimed_tables_.empty())
+    refuse(
+        fmt::format("it has table '{}', and this job has not", unclaimed_tables_.begin()->first));
   if (unclaimed_.empty()) return;
   refuse(fmt::format("it has key '{}', and this job has not", unclaimed_.begin()->first));
 }
@@ -91,6 +121,15 @@ void CheckpointRestorer::hand_out(const std::vector<int>& workers, bool resident
       shares.push_back(
           {wire::WORKER, workers[worker % workers.size()], {{index, worker, true}}, all});
   }
+  for (const auto& [number, index] : std::exchange(claimed_tables_, {})) {
+    std::vector<Share>& shares = keys_.emplace_back(KeyShares{number}).shares;
+    const int shards = job_->layout.servers();
+    for (int shard = 0; shard < shards; ++shard) {
+      shares.push_back({.rank = shard,
+                        .table = TableShare(point_.outline.tables[index], point_.layers->at(index),
+                                            index, number, partitions_of(shard, shards))});
+    }
+  }
 }
 
 void CheckpointRestorer::ask(int worker, const wire::StatePiece& piece) {
@@ -118,6 +157,11 @@ void CheckpointRestorer::forget_worker(int rank) {
 }
 
 CheckpointRead CheckpointRestorer::next_read(std::uint32_t number, Share& share) const {
+  if (share.table) {
+    CheckpointRead read{{share.role, share.rank}};
+    read.rows = share.table->next(*read.order.part.mutable_table());
+    return read;
+  }
   CheckpointRead read{{share.role, share.rank}, share.arrays, job_->keys[number]->layout};
   const ArrayId& array = share.arrays.front();
   wire::ChunkStates& states = *read.order.part.mutable_states();
@@ -144,12 +188,12 @@ std::vector<CheckpointRead> CheckpointRestorer::take_reads() {
   for (; !keys_.empty(); keys_.pop_front()) {
     auto& [number, shares] = keys_.front();
     for (Share& share : shares) {
-      while (!share.chunks.empty() && unanswered_[{share.role, share.rank}] < kMostUnanswered) {
+      while (!share.done() && unanswered_[{share.role, share.rank}] < kMostUnanswered) {
         ++unanswered_[{share.role, share.rank}];
         reads.push_back(next_read(number, share));
       }
     }
-    std::erase_if(shares, [](const Share& share) { return share.chunks.empty(); });
+    std::erase_if(shares, [](const Share& share) { return share.done(); });
     if (!shares.empty()) break;
   }
   return reads;

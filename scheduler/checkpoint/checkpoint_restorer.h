@@ -3,12 +3,14 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "scheduler/checkpoint/checkpoint_gathering.h"
+#include "scheduler/checkpoint/tables/table_share.h"
 
 namespace paceline {
 
@@ -17,13 +19,16 @@ struct ResumePoint {
   std::string name;  // for messages
   CheckpointOutline outline;
   std::map<std::string, std::uint64_t> states;  // the program's, with their sizes
+  std::shared_ptr<const TableLayers> layers;
 };
 
-// An order that still lacks its bytes: those of its piece, or else `arrays` for each of its chunks.
+// An order that still lacks its bytes: those of its piece, its `rows`, or else `arrays` for each of
+// its chunks.
 struct CheckpointRead {
   CheckpointOrder order;
   std::vector<ArrayId> arrays;
   TensorLayout layout;  // in the member's memory
+  std::optional<TableRead> rows;
 };
 
 // Checks that a job fits the checkpoint that it resumes, and hands that to the members, a few parts
@@ -54,18 +59,22 @@ class CheckpointRestorer {
   std::vector<CheckpointRead> take_reads();
 
  private:
-  // What one member is still to get of one key.
+  // What one member is still to get of one key or table.
   struct Share {
     wire::Role role = wire::SERVER;
     int rank = 0;
     std::vector<ArrayId> arrays;
     std::deque<std::uint32_t> chunks;
+    std::optional<TableShare> table;
+
+    bool done() const { return table ? table->done() : chunks.empty(); }
   };
   struct KeyShares {
     std::uint32_t number = 0;  // in the job
     std::vector<Share> shares;
   };
 
+  void claim_table(std::uint32_t number, bool required, std::vector<std::string>& warnings);
   CheckpointRead next_read(std::uint32_t number, Share& share) const;
   [[noreturn]] void refuse(const std::string& difference);
 
@@ -73,7 +82,9 @@ class CheckpointRestorer {
   const DeclaredJob* job_;
   std::map<std::string, std::size_t> unclaimed_;  // its keys that the job has not declared
   std::map<std::uint32_t, std::size_t> claimed_;  // by the job's number, until they are handed out
-  std::deque<KeyShares> keys_;                    // one at a time, which suits the disk
+  std::map<std::string, std::size_t> unclaimed_tables_;  // likewise
+  std::map<std::uint32_t, std::size_t> claimed_tables_;
+  std::deque<KeyShares> keys_;  // one at a time, which suits the disk
   std::map<std::pair<wire::Role, int>, int> unanswered_;
   std::vector<CheckpointRead> asked_;
   bool refused_ = false;

@@ -11,7 +11,9 @@
 #include "common/base/signal_free_thread.h"
 #include "common/protocol/checkpoint_part.h"
 #include "common/run/checkpoint_folder.h"
+#include "common/run/run_directory.h"
 #include "scheduler/checkpoint/checkpoint_draft.h"
+#include "scheduler/checkpoint/tables/table_file.h"
 
 namespace paceline {
 namespace {
@@ -25,6 +27,8 @@ constexpr std::uint64_t kMostWaitingBytes = std::uint64_t{64} << 20;
 std::uint64_t memory_of(const checkpoint_write::Any& write) {
   if (const auto* values = std::get_if<checkpoint_write::Values>(&write))
     return values->values.values.size_bytes();
+  if (const auto* field = std::get_if<checkpoint_write::TableField>(&write))
+    return bytes_in(field->frames);
   const auto* state = std::get_if<checkpoint_write::StateBytes>(&write);
   return state != nullptr ? bytes_in(state->frames) : 0;
 }
@@ -39,6 +43,8 @@ struct CheckpointWriter::Queue {
     bool whole = false;
     std::atomic<bool> given_up = false;
     bool overtaken = false;
+    bool has_tables = false;
+    std::optional<std::vector<std::uint64_t>> tables_since;
   };
 
   // Waits for it. Nothing if the checkpoint is over.
@@ -55,6 +61,12 @@ struct CheckpointWriter::Queue {
     if (before > kMostUnwrittenBytes / 2 && entry.bytes <= kMostUnwrittenBytes / 2)
       wakeup->signal();
     return write;
+  }
+
+  void tell_since(Entry& entry, std::vector<std::uint64_t> since) {
+    const std::lock_guard lock(mutex);
+    entry.tables_since = std::move(since);
+    wakeup->signal();
   }
 
   // Whether the job ends with this checkpoint, which may take a moment to show.
@@ -95,11 +107,13 @@ struct CheckpointWriter::Queue {
 class CheckpointWriter::Publisher {
  public:
   Publisher(std::shared_ptr<Queue> queue, std::shared_ptr<RunDisk> disk,
-            const CheckpointOptions& options, std::uint64_t infinities)
+            const CheckpointOptions& options, std::uint64_t infinities,
+            std::optional<TableChain> chain)
       : queue_(std::move(queue)),
         disk_(std::move(disk)),
         spared_(options.keep.value_or(0) - 1),
-        infinities_(infinities) {}
+        infinities_(infinities),
+        chain_(std::move(chain)) {}
 
   void run() {
     Queue& queue = *queue_;
@@ -128,42 +142,83 @@ class CheckpointWriter::Publisher {
     while (const std::optional<checkpoint_write::Any> write = queue_->next_of(entry)) {
       const auto* finish = std::get_if<checkpoint_write::Finish>(&*write);
       if (finish != nullptr) outcome.step = finish->outline.step;
-      if (!outcome.error.empty()) continue;
+      const auto* plan = std::get_if<checkpoint_write::Plan>(&*write);
+      std::vector<std::uint64_t> since(plan != nullptr ? plan->outline.tables.size() : 0);
       try {
-        if (!draft) begin(entry, draft, outcome);
-        if (finish != nullptr) judge(draft->nonfinite(finish->outline), entry, outcome);
-        const auto apply = [&](const auto& what) { draft->write(what); };
-        // The draft follows its folder by itself, so the directory is sought only after a failure.
-        try {
-          std::visit(apply, *write);
-        } catch (const Error& error) {
-          if (!may_pass(error)) throw;
-          persist(entry, [&](const auto& /*run*/) { std::visit(apply, *write); });
+        if (outcome.error.empty()) {
+          if (!draft) begin(entry, draft, outcome);
+          apply(*write, entry, *draft, outcome);
+          if (!since.empty()) build_on_chain(plan->outline.tables, *draft, outcome, since);
+          if (finish != nullptr) name(entry, draft, outcome);
         }
-        if (finish == nullptr) continue;
-        outcome.bytes = draft->bytes();
-        draft.reset();
-        persist(entry, [&](const std::filesystem::path& run) {
-          if (entry.given_up) fail("it was abandoned");
-          outcome.path = CheckpointFolder(run).publish_draft(outcome.step);
-        });
-        disk_->attempt([&](const std::filesystem::path& run) {
-          CheckpointFolder(run).rotate(outcome.path, queue_->keep);
-        });
       } catch (const std::exception& error) {
         outcome.error = explain(error);
         discard(draft);
       }
+      // The shards wait for this, even if their rows are now of no use.
+      if (!since.empty()) queue_->tell_since(entry, std::move(since));
     }
     if (draft) discard(draft);
     return outcome;
   }
 
+  void apply(const checkpoint_write::Any& write, Queue::Entry& entry, CheckpointDraft& draft,
+             Outcome& outcome) {
+    if (const auto* finish = std::get_if<checkpoint_write::Finish>(&write))
+      judge(draft.nonfinite(finish->outline), entry, outcome);
+    if (const auto* tables = std::get_if<checkpoint_write::TablePlan>(&write)) {
+      persist(entry, [&](const std::filesystem::path& run) {
+        make_room(CheckpointFolder(run), tables->bytes, outcome);
+      });
+    }
+    const auto pass_on = [&](const auto& what) { draft.write(what); };
+    // The draft follows its folder by itself, so the directory is sought only after a failure.
+    try {
+      std::visit(pass_on, write);
+    } catch (const Error& error) {
+      if (!may_pass(error)) throw;
+      persist(entry, [&](const auto& /*run*/) { std::visit(pass_on, write); });
+    }
+  }
+
+  // Only this thread publishes and removes checkpoints, so the last that it has published is still
+  // there, and the links are made before any row travels.
+  void build_on_chain(const std::vector<ManifestTable>& tables, CheckpointDraft& draft,
+                      Outcome& outcome, std::vector<std::uint64_t>& since) {
+    if (!chain_ || chain_->files.size() >= kMostTableFiles) return;
+    const std::filesystem::path run = disk_->location().follow();
+    if (chain_->is_spent(tables)) {
+      // A disk that is too full for all rows may still take those that have changed.
+      const CheckpointFolder folder(run);
+      make_room(folder, whole_bytes(tables), outcome);
+      if (folder.free_bytes() >= whole_bytes(tables)) return;
+    }
+    since =
+        draft.tables().build_on(*chain_, run / kCheckpointFolder / chain_->checkpoint.filename());
+  }
+
+  void name(const Queue::Entry& entry, std::optional<CheckpointDraft>& draft, Outcome& outcome) {
+    outcome.bytes = draft->bytes();
+    std::optional<TableChain> chain = draft->chain();
+    draft.reset();
+    persist(entry, [&](const std::filesystem::path& run) {
+      if (entry.given_up) fail("it was abandoned");
+      outcome.path = CheckpointFolder(run).publish_draft(outcome.step);
+    });
+    chain_ = std::move(chain);
+    if (chain_) {
+      chain_->checkpoint = outcome.path;
+      outcome.shared_bytes = chain_->bytes() - chain_->files.back().checksum.bytes;
+    }
+    disk_->attempt([&](const std::filesystem::path& run) {
+      CheckpointFolder(run).rotate(outcome.path, queue_->keep);
+    });
+  }
+
   void begin(Queue::Entry& entry, std::optional<CheckpointDraft>& draft, Outcome& outcome) {
     persist(entry, [&](const std::filesystem::path& run) {
       const CheckpointFolder folder(run);
-      for (const auto& old : folder.make_room(folder.free_bytes(), count_spared(folder)))
-        outcome.removed.push_back(old);
+      make_room(folder, folder.room_of_newest(), outcome);
       draft.emplace(folder.make_draft(), [this, &entry] {
         queue_->progress = Clock::now();
         if (entry.given_up) fail("it was abandoned");
@@ -171,10 +226,17 @@ class CheckpointWriter::Publisher {
     });
   }
 
+  void make_room(const CheckpointFolder& folder, std::uint64_t needed, Outcome& outcome) const {
+    const std::uint64_t free_bytes = folder.free_bytes();
+    if (free_bytes >= needed) return;
+    for (const auto& old : folder.make_room(free_bytes, needed, count_spared(folder)))
+      outcome.removed.push_back(old);
+  }
+
   // The newest may have been damaged since it was written, and the one before is then all there is.
   int count_spared(const CheckpointFolder& folder) const {
     const std::vector<std::filesystem::path> kept = folder.list();
-    if (kept.size() < 2 || folder.free_bytes() >= room_taken_by(kept.front())) return spared_;
+    if (kept.size() < 2) return spared_;
     int count = 1;
     for (; count < std::ssize(kept); ++count) {
       try {
@@ -215,14 +277,17 @@ class CheckpointWriter::Publisher {
 
   const std::shared_ptr<Queue> queue_;
   const std::shared_ptr<RunDisk> disk_;
-  const int spared_;          // on a full disk
-  std::uint64_t infinities_;  // in the last checkpoint
+  const int spared_;                 // on a full disk
+  std::uint64_t infinities_;         // in the last checkpoint
+  std::optional<TableChain> chain_;  // likewise
 };
 
 CheckpointWriter::CheckpointWriter(std::shared_ptr<RunDisk> disk, const CheckpointOptions& options,
-                                   std::uint64_t infinities, std::shared_ptr<Wakeup> wakeup)
+                                   std::uint64_t infinities, std::shared_ptr<Wakeup> wakeup,
+                                   std::optional<TableChain> chain)
     : queue_(new Queue{options.keep.value_or(kUsuallyKept), std::move(wakeup)}),
-      publisher_(std::make_shared<Publisher>(queue_, std::move(disk), options, infinities)) {}
+      publisher_(std::make_shared<Publisher>(queue_, std::move(disk), options, infinities,
+                                             std::move(chain))) {}
 
 CheckpointWriter::~CheckpointWriter() {
   if (!thread_.joinable()) return;
@@ -243,6 +308,8 @@ void CheckpointWriter::add(checkpoint_write::Any write) {
   if (!queue.open) queue.open = queue.entries.emplace_back(std::make_shared<Queue::Entry>());
   Queue::Entry& entry = *queue.open;
   entry.whole = std::holds_alternative<checkpoint_write::Finish>(write);
+  if (const auto* plan = std::get_if<checkpoint_write::Plan>(&write))
+    entry.has_tables = !plan->outline.tables.empty();
   entry.bytes += memory_of(write);
   entry.writes.push_back(std::move(write));
   if (entry.whole) {
@@ -265,9 +332,16 @@ void CheckpointWriter::give_up() {
   queue.changed.notify_all();
 }
 
+std::optional<std::vector<std::uint64_t>> CheckpointWriter::tables_since() const {
+  const std::lock_guard lock(queue_->mutex);
+  return queue_->open ? queue_->open->tables_since : std::nullopt;
+}
+
 bool CheckpointWriter::has_room() const {
   const std::lock_guard lock(queue_->mutex);
-  return !queue_->open || queue_->open->bytes < kMostUnwrittenBytes;
+  const Queue::Entry* entry = queue_->open.get();
+  if (entry == nullptr) return true;
+  return entry->bytes < kMostUnwrittenBytes && (!entry->has_tables || entry->tables_since);
 }
 
 Seconds CheckpointWriter::stalled_for() const {

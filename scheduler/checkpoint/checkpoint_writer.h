@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <thread>
 #include <vector>
@@ -11,6 +12,7 @@
 #include "common/program/checkpoint_options.h"
 #include "common/run/run_disk.h"
 #include "scheduler/checkpoint/outline.h"
+#include "scheduler/checkpoint/tables/table_chain.h"
 
 namespace paceline {
 
@@ -23,6 +25,7 @@ class CheckpointWriter final : public CheckpointSink {
     std::uint64_t step = 0;
     std::filesystem::path path;
     std::uint64_t bytes = 0;
+    std::uint64_t shared_bytes = 0;              // more, in links to earlier checkpoints' files
     std::string error;                           // empty: it was published
     std::vector<std::filesystem::path> removed;  // early, to make room for it
     std::filesystem::path pinned;                // the last before more values became infinite
@@ -31,10 +34,12 @@ class CheckpointWriter final : public CheckpointSink {
   };
 
   // A number to `keep` that was asked for holds on a full disk too. `infinities` are those of the
-  // checkpoint that the run has resumed. `wakeup` is signalled when there is room again.
+  // checkpoint that the run has resumed, and so is the `chain`. `wakeup` is signalled when there is
+  // room again.
   CheckpointWriter(std::shared_ptr<RunDisk> disk, const CheckpointOptions& options,
                    std::uint64_t infinities = 0,
-                   std::shared_ptr<Wakeup> wakeup = std::make_shared<Wakeup>());
+                   std::shared_ptr<Wakeup> wakeup = std::make_shared<Wakeup>(),
+                   std::optional<TableChain> chain = std::nullopt);
   CheckpointWriter(const CheckpointWriter&) = delete;
   CheckpointWriter& operator=(const CheckpointWriter&) = delete;
   // Abandons what is not yet published, and does not wait long for a disk that hangs.
@@ -42,6 +47,7 @@ class CheckpointWriter final : public CheckpointSink {
 
   void add(checkpoint_write::Any write) override;
   void give_up() override;
+  std::optional<std::vector<std::uint64_t>> tables_since() const override;
   bool has_room() const override;
   Seconds stalled_for() const override;
   void insist() override;

@@ -4,6 +4,7 @@
 
 #include <compare>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -22,6 +23,19 @@ struct CheckpointOutline {
   std::string history;  // a RunHistory, as text
   NamedValues settings;
   std::vector<ManifestKey> keys;  // with counts for each chunk
+  std::vector<ManifestTable> tables;
+};
+
+// What one file has of one partition of a table.
+struct SavedPartition {
+  std::uint32_t rows = 0;
+  std::uint32_t sightings = 0;
+  // As in wire::Evictions.
+  std::uint32_t horizon = 0;
+  std::uint32_t evicted_at = 0;
+
+  std::uint32_t count(bool of_sightings) const { return of_sightings ? sightings : rows; }
+  bool operator==(const SavedPartition&) const = default;
 };
 
 // One value for each element of a key.
@@ -53,11 +67,24 @@ struct StateBytes {
   std::uint64_t bytes = 0;
   std::vector<Payload> frames;
 };
+// Comes after the sink has said which rows it has, and before any of the others.
+struct TablePlan {
+  std::vector<std::vector<SavedPartition>> partitions;  // by table
+  std::uint64_t bytes = 0;                              // of the file, without its header
+};
+// A stretch of one field, as in common/protocol/table_part.h, of the rows that were planned.
+struct TableField {
+  std::size_t table = 0;  // in the outline
+  bool sightings = false;
+  std::size_t field = 0;
+  std::uint64_t first_word = 0;
+  std::vector<Payload> frames;
+};
 struct Finish {
   CheckpointOutline outline;
 };
 
-using Any = std::variant<Plan, Values, StateBytes, Finish>;
+using Any = std::variant<Plan, Values, StateBytes, TablePlan, TableField, Finish>;
 
 }  // namespace checkpoint_write
 
@@ -69,6 +96,10 @@ class CheckpointSink {
   // The first write after a Finish or `give_up` begins a checkpoint.
   virtual void add(checkpoint_write::Any write) = 0;
   virtual void give_up() = 0;
+
+  // Some time after a Plan with tables: for each, the version up to which the sink has its rows
+  // already. Until then there is no room.
+  virtual std::optional<std::vector<std::uint64_t>> tables_since() const = 0;
 
   // While this is false, the members must not be asked for more of the present checkpoint.
   virtual bool has_room() const = 0;

@@ -1,5 +1,7 @@
 #include "scheduler/checkpoint/saved_checkpoint.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <memory>
 
@@ -28,6 +30,7 @@ SavedCheckpoint::SavedCheckpoint(const std::filesystem::path& folder) {
   const Manifest manifest = verify_checkpoint(folder);
   const bool own_model = manifest.keys.empty() || manifest.files.contains(kKeysFile);
   for (const auto& [name, checksum] : manifest.files) {
+    if (name.starts_with(kTablesPrefix)) continue;
     const InputFile* file = &files_.try_emplace(name, folder / name).first->second;
     if (name.starts_with(kStatePrefix))
       states_[name.substr(std::string_view(kStatePrefix).size())] = file;
@@ -37,8 +40,9 @@ SavedCheckpoint::SavedCheckpoint(const std::filesystem::path& folder) {
     const auto file = files_.find(name);
     return file == files_.end() ? "" : bytes_from(file->second, 0, file->second.size());
   };
-  outline_ = {manifest.step,      text(kProgramFile), text(kModelFile),
-              text(kHistoryFile), manifest.settings,  manifest.keys};
+  outline_ = {manifest.step,     text(kProgramFile), text(kModelFile), text(kHistoryFile),
+              manifest.settings, manifest.keys,      manifest.tables};
+  if (!manifest.tables.empty()) open_tables(folder, manifest);
   find_arrays(folder, own_model ? kKeysFile : kWeightsFile);
   for (ManifestKey& key : outline_.keys) {
     if (key.counts.size() == 1)
@@ -60,6 +64,17 @@ void SavedCheckpoint::find_arrays(const std::filesystem::path& folder, const cha
     }
     arrays_[array] = {&files_.at(name), reader.offset_of(header - reader.tensors().data())};
   }
+}
+
+void SavedCheckpoint::open_tables(const std::filesystem::path& folder, const Manifest& manifest) {
+  chain_ = TableChain{.checkpoint = folder, .tables = manifest.tables};
+  std::vector<std::filesystem::path> paths(manifest.table_files());
+  for (std::size_t number = 0; number < paths.size(); ++number) {
+    const std::string name = table_file_name(number);
+    paths[number] = folder / name;
+    chain_->files.push_back({manifest.files.at(name), version_of(AT_FDCWD, paths[number])});
+  }
+  tables_ = SavedTables(manifest.tables, paths);
 }
 
 std::map<std::string, std::uint64_t> SavedCheckpoint::states() const {
@@ -125,6 +140,7 @@ std::uint64_t SavedCheckpoint::count_infinities() {
         count.add(read({index}, {key.layout.shape}, chunk).values);
     }
   }
+  for (const ManifestTable& table : outline_.tables) count.infinities += table.nonfinite;
   return count.infinities;
 }
 

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "common/protocol/checkpoint_part.h"
+
 namespace paceline {
 
 wire::ToMember* ShardOrders::to(int shard) {
@@ -22,7 +24,7 @@ void ShardOrders::transmit(int shard, const Packet<wire::CheckpointPart>& packet
 void ShardOrders::send(int shard, const wire::CheckpointPart& part, std::vector<Payload> payloads) {
   Packet<wire::CheckpointPart> packet{part, std::move(payloads)};
   transmit(shard, packet);
-  if (part.has_states()) unapplied_[shard].push_back(std::move(packet));
+  if (holds_values(part)) unapplied_[shard].push_back(std::move(packet));
 }
 
 void ShardOrders::send_finish(int shard) {

@@ -111,8 +111,8 @@ TEST_CASE("resume falls back past damage and refuses a newer format") {
   }
   SECTION("a later release wrote one") {
     std::ofstream(second / kManifestFile)
-        << seal_manifest(R"("format": "paceline-checkpoint", "version": 2, "written_by": "9.0"})");
-    CHECK_THROWS_WITH(resumed_step(run.path()), Says("format version 2") && Says("(9.0)"));
+        << seal_manifest(R"("format": "paceline-checkpoint", "version": 3, "written_by": "9.0"})");
+    CHECK_THROWS_WITH(resumed_step(run.path()), Says("format version 3") && Says("(9.0)"));
   }
 }
 

@@ -38,13 +38,13 @@ TEST_CASE("on a disk that is nearly full old checkpoints make room and the newes
     return folder.publish_draft(step);
   };
   const std::vector oldest{add(1, 8192), add(2, 8192), add(3, 8192)};
-  CHECK(folder.make_room(8192).empty());
-  CHECK(folder.make_room(8191, 3).empty());
-  CHECK(folder.make_room(8191) == std::vector{oldest[0]});
+  CHECK(folder.make_room(8192, folder.room_of_newest()).empty());
+  CHECK(folder.make_room(8191, folder.room_of_newest(), 3).empty());
+  CHECK(folder.make_room(8191, folder.room_of_newest()) == std::vector{oldest[0]});
   add(4, 3 * 8192);
-  CHECK(folder.make_room(8191).empty());
-  CHECK(folder.make_room(8192) == std::vector{oldest[1], oldest[2]});
-  CHECK(folder.make_room(0).empty());
+  CHECK(folder.make_room(8191, folder.room_of_newest()).empty());
+  CHECK(folder.make_room(8192, folder.room_of_newest()) == std::vector{oldest[1], oldest[2]});
+  CHECK(folder.make_room(0, folder.room_of_newest()).empty());
   CHECK(names_in(run.path()) == "step-00000004");
 }
 

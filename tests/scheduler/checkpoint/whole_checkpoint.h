@@ -62,6 +62,7 @@ struct MemorySink final : CheckpointSink {
     }
   }
   void give_up() override { open = {}; }
+  std::optional<std::vector<std::uint64_t>> tables_since() const override { return std::nullopt; }
   bool has_room() const override { return unwritten < room; }
   Seconds stalled_for() const override { return stall; }
   void insist() override { insisted = true; }

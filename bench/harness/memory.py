@@ -22,14 +22,16 @@ class Member(NamedTuple):
     bytes_now: int
 
 
-def members_of(launcher: int) -> Iterator[Member]:
+def members_of(parent: int) -> Iterator[Member]:
+    """All processes below that one."""
     children = []
     with suppress(OSError):
-        children = Path(f"/proc/{launcher}/task/{launcher}/children").read_text().split()
+        children = Path(f"/proc/{parent}/task/{parent}/children").read_text().split()
     for child in children:
         with suppress(OSError):
             if found := STATUS.search(Path(f"/proc/{child}/status").read_text()):
                 yield Member(int(child), found[1], 1024 * int(found[2]), 1024 * int(found[3]))
+        yield from members_of(int(child))
 
 
 def peaks_until_end(launcher: Child) -> dict[str, list[int]]:

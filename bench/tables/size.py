@@ -23,6 +23,7 @@ from bench.harness.processes import Command, MeasurementError, in_background
 from bench.results.rows import Row, at_most, at_most_times
 
 WORKERS = SERVERS = 2
+ROW_BYTES = 16 * 4
 
 
 def train(programs: Path, rows: int) -> Any:
@@ -40,6 +41,8 @@ def train(programs: Path, rows: int) -> Any:
     if found["rows"] != rows or len(found["server_bytes"]) != SERVERS:
         servers = len(found["server_bytes"])
         raise MeasurementError(f"{rows} ids have made {found['rows']} rows on {servers} servers")
+    if exported < rows * ROW_BYTES:
+        raise MeasurementError(f"the model file has {exported} bytes, too few for {rows} rows")
     print(
         f"{rows:,} rows: made in {found['filling_seconds']:.1f} s, a step in "
         f"{statistics.median(found['step_ms']):.1f} ms, a checkpoint of "

@@ -38,9 +38,7 @@ def print_digest():
     print("digest", digest.hexdigest(), flush=True)
 
 while True:
-    terms = kv.regroup(step)
-    step = terms.step
-    if terms.checkpoint:
+    if kv.regroup(step).checkpoint:
         kv.checkpoint(step)
     if step == 12:
         break
@@ -59,6 +57,7 @@ while True:
             kv.checkpoint(step)
 if kv.rank == 0:
     print_digest()
+    np.save("users.npy", tables[0].read(np.arange(20_000)))
 kv.close()
 """
 EVERY_OTHER = ["--checkpoint-steps", 2, "--keep-checkpoints", 99]
@@ -95,9 +94,8 @@ def test_tables_resume_on_another_number_of_servers(launch: Launcher) -> None:
     for path in sorted(last.glob("tables-*"))[users["first_file"] :]:
         tensors = load_file(path)
         rows.update(zip(tensors["ids/users"].tolist(), tensors["values/users"], strict=True))
-    exported = load_file(calm.run / "model.safetensors")["users.weight"]
     assert len(rows) == users["rows_held"] > 15_000
-    assert np.array_equal(exported[list(rows)], list(rows.values()))
+    assert np.array_equal(np.load(launch.folder / "users.npy")[list(rows)], list(rows.values()))
 
 
 @pytest.mark.slow

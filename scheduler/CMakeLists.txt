@@ -5,8 +5,8 @@ paceline_library(report OPTIMIZE 1
 target_include_directories(paceline_report SYSTEM PRIVATE "${PACELINE_UTFCPP_INCLUDE}")
 
 paceline_library(scheduler_core OPTIMIZE 1
-  SOURCES job checkpoint verdict record checkpoint_saver.cpp local_scheduler.cpp model_saver.cpp
-          resumption.cpp run_writer.cpp
+  SOURCES job checkpoint export verdict record checkpoint_saver.cpp local_scheduler.cpp
+          model_saver.cpp resumption.cpp run_writer.cpp
   PUBLIC paceline_run
   PRIVATE paceline_transport nlohmann_json::nlohmann_json)
 

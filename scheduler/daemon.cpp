@@ -181,7 +181,7 @@ class Daemon {
       complain(strays_, "dropped a message: it is malformed");
     } else if (packet.header.has_status_request()) {
       wire::ToMember answer;
-      answer.set_status(status_json(job_));
+      answer.set_status(status_json(job_, run_.recorder().tables()));
       channel_->send(delivery.peer, answer.SerializeAsString());
     } else {
       if (packet.header.has_join()) connected_.insert(delivery.peer);
@@ -214,7 +214,7 @@ class Daemon {
   void publish_status() {
     if (Clock::now() - published_ < kStatusPeriod) return;
     published_ = Clock::now();
-    run_.recorder().publish_status(status_json(job_));
+    run_.recorder().publish_status(status_json(job_, run_.recorder().tables()));
   }
 
   SignalQueue signals_{SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1};

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "scheduler/checkpoint/model_gist.h"
+
 namespace paceline {
 namespace {
 
@@ -13,6 +15,7 @@ constexpr int kMostWaitingMessages = 64;
 
 ModelSaver::ModelSaver(std::shared_ptr<RunDisk> disk, int servers, bool alone)
     : disk_(std::move(disk)),
+      servers_(servers),
       alone_(alone),
       // A lone worker's messages only borrow its weights.
       window_(alone ? 0 : std::max(1, kMostWaitingMessages / std::max(servers, 2))),
@@ -30,6 +33,8 @@ void ModelSaver::on_event(const job_event::Any& event) {
   if (const auto* received = std::get_if<job_event::Received>(&event)) {
     const Packet<wire::ToScheduler>& packet = received->packet;
     if (packet.header.has_model()) streamed_.receive(*received->from, packet);
+    if (packet.header.has_rows() && tables_)
+      tables_->receive(packet.header.rows(), packet.payloads);
     if (!packet.header.has_weights()) return;
     for (FilePiece& piece : collector_.add(packet.header.weights(), packet.payloads))
       collected().write(std::move(piece));
@@ -38,16 +43,49 @@ void ModelSaver::on_event(const job_event::Any& event) {
     const wire::Barrier& barrier = agreed->barrier;
     if (barrier.has_description()) collector_.describe(barrier.description().model_json());
     if (barrier.has_declaration()) collector_.declare(barrier.declaration());
+    for (const wire::Key& key : barrier.declaration().keys()) {
+      keys_.push_back(key);
+      tables_are_due_ = tables_are_due_ || key.has_table();
+    }
+  } else if (const auto* moved = std::get_if<job_event::ShardMoved>(&event)) {
+    if (tables_) tables_->on_shard_moved(moved->shard);
   } else if (const auto* lost = std::get_if<job_event::Lost>(&event)) {
     streamed_.worker_lost(lost->worker);
   }
+}
+
+void ModelSaver::begin_tables() {
+  TableExport::Rest rest{.source = {streamed_.begun(), streamed_.tables()}};
+  std::vector<ExportedTable> tables = tables_to_export(keys_, rest.source);
+  if (tables.empty()) return;
+  if (streamed_.begun()) {
+    if (!streamed_.is_whole()) return;  // `save` tells of it
+    rest.file = streamed_.whole_draft().contents();
+  } else {
+    rest.tensors = collector_.tensors();
+    rest.description = model_gist(collector_.description());
+  }
+  tables_.emplace(disk_, std::move(tables), servers_, std::move(rest), wakeup_);
+}
+
+void ModelSaver::steer_tables(Job& job) {
+  if (job.phase() == JobPhase::kFinishing) {
+    if (!streamed_.is_writing() && std::exchange(tables_are_due_, false) &&
+        job.outcome().save_model) {
+      begin_tables();
+    }
+    if (tables_) tables_->steer(job);
+  }
+  job.hold_finish(tables_are_due_ || (tables_ && tables_->needs_servers()));
 }
 
 void ModelSaver::answer(Job& job) {
   for (;; wait_readable(Seconds(1), {descriptor()})) {
     wakeup_->clear();
     for (auto& [peer, answer] : streamed_.take_answers()) job.send(peer, std::move(answer));
-    if (!alone_ || !streamed_.owes_answer()) break;
+    steer_tables(job);
+    const bool exports = tables_ && !job.ended() && tables_->waits_for_disk();
+    if (!alone_ || !(streamed_.owes_answer() || exports)) break;
   }
   if (receipts_.empty()) return;
   // After a failure the servers may as well finish. `save` tells of it.
@@ -72,15 +110,23 @@ SavedModel ModelSaver::publish(WeightsDraft& draft, const Nonfinite& nonfinite) 
 }
 
 SavedModel ModelSaver::save(bool wanted) {
+  WeightsDraft* draft = nullptr;
+  Nonfinite nonfinite;
   if (wanted && streamed_.begun()) {
-    WeightsDraft& draft = streamed_.whole_draft();
-    return publish(draft, find_nonfinite(draft.contents(), streamed_.may_be_nonfinite()));
+    draft = &streamed_.whole_draft();
+    nonfinite = find_nonfinite(draft->contents(), streamed_.may_be_nonfinite());
+  } else if (wanted && !collector_.empty()) {
+    draft = &collected().finish();
+    collector_.complete(*draft);
+    nonfinite = collector_.nonfinite();
   }
-  if (wanted && !collector_.empty()) {
-    WeightsDraft& draft = collected().finish();
-    collector_.complete(draft);
-    return publish(draft, collector_.nonfinite());
+  if (tables_) {
+    draft = &tables_->complete(draft);
+    const Nonfinite in_tables = tables_->nonfinite();
+    if (nonfinite.fault.empty()) nonfinite.fault = in_tables.fault;
+    nonfinite.infinities += in_tables.infinities;
   }
+  if (draft != nullptr) return publish(*draft, nonfinite);
   SavedModel saved;
   disk_->insist("the end of the run", [&](const auto& run) { saved = save_no_model(run); });
   return saved;
@@ -90,6 +136,7 @@ void ModelSaver::discard() {
   streamed_.discard();
   receipts_.clear();
   if (collected_) collected_->discard();
+  if (tables_) tables_->discard();
 }
 
 }  // namespace paceline

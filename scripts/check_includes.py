@@ -54,6 +54,7 @@ ARROWS = {
     },
     "scheduler": {
         "checkpoint": "job",
+        "export": "job checkpoint",
         "verdict": "job",
         "telemetry": "report",
         "record": "job verdict telemetry/telemetry.h",

@@ -126,6 +126,10 @@ void Replica::take_account(wire::ServerAccount& rise) {
   rise.set_staleness_sum(accounted_.staleness_sum() - before.staleness_sum());
   rise.set_staleness_count(accounted_.staleness_count() - before.staleness_count());
   rise.set_staleness_most(accounted_.staleness_most());
+  rise.set_row_bytes_received(accounted_.row_bytes_received() - before.row_bytes_received());
+  rise.set_row_bytes_sent(accounted_.row_bytes_sent() - before.row_bytes_sent());
+  rise.set_fetches_ahead(accounted_.fetches_ahead());
+  if (is_primary()) *rise.mutable_tables() = accounted_.tables();
 }
 
 }  // namespace paceline

@@ -45,7 +45,7 @@ class Replica {
   // For the scheduler: that it is filled, or has handed over.
   std::optional<wire::ToScheduler> next_news();
 
-  // Sets how far the shard's counts have risen since the last call.
+  // Sets how far the shard's counts have risen since the last call, and a primary's tables.
   void take_account(wire::ServerAccount& rise);
 
  private:

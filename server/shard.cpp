@@ -53,7 +53,7 @@ void Shard::receive(Packet<wire::ToServer> packet) {
     snapshots_.on_markers(header, keys_);
     if (header.has_declaration() && !header.redeclares()) on_declaration(header);
   }
-  totals_.add_received(packet.payloads);
+  totals_.add_received(packet);
   if (header.has_collective()) {
     if (worker.joining) fail("cannot serve worker {}: it has not entered the job", header.worker());
     collectives_.receive(header.worker(), header.collective(), std::move(packet.payloads));
@@ -327,7 +327,7 @@ std::optional<Packet<wire::ToWorker>> Shard::next_reply(int rank, std::uint64_t 
   if (!packet && !worker->left && worker->received > 0)
     packet = outer_.next_reply(rank, most_words);
   if (!packet) return std::nullopt;
-  totals_.add_sent(packet->payloads);
+  totals_.add_sent(*packet);
   wire::Stamp& stamp = *packet->header.mutable_stamp() = stamp_;
   stamp.set_generation(worker->since);
   stamp.set_sequence(worker->sent++);
@@ -409,12 +409,21 @@ std::vector<Packet<wire::ToScheduler>> Shard::on_order(const wire::ToMember& ord
   } else if (order.has_checkpoint()) {
     restore(order.checkpoint(), frames);
     if (log_.empty()) reports.emplace_back().header.mutable_checkpoint()->set_applied(true);
+  } else if (order.has_read_rows()) {
+    reports = read_rows(tables_, order.read_rows());
   } else if (order.has_finish()) {
     snapshots_.abandon();
     if (order.finish().send_weights()) reports = final_weights(keys_, pool_);
     *reports.emplace_back().header.mutable_shard() = totals_.report(keys_, log_.bytes_sent());
+    *reports.back().header.mutable_shard()->mutable_tables() = account_for_tables(tables_, rank_);
   }
   return reports;
+}
+
+void Shard::account(wire::ServerAccount& account) const {
+  totals_.account(account);
+  account.set_pushes(std::max(account.pushes(), static_cast<double>(most_table_pushes(tables_))));
+  *account.mutable_tables() = account_for_tables(tables_, rank_);
 }
 
 }  // namespace paceline

@@ -17,6 +17,7 @@
 #include "server/collectives/logged_collectives.h"
 #include "server/outer/outer_rounds.h"
 #include "server/shard_totals.h"
+#include "server/tables/table_reports.h"
 #include "server/tables/table_rounds.h"
 #include "server/task_batch.h"
 #include "server/worker_table.h"
@@ -73,7 +74,8 @@ class Shard {
 
   bool sends_snapshot() const { return snapshots_.sending(); }
 
-  // Handles WorkerLeft, Finish and checkpoints, and returns what to send to the scheduler.
+  // Handles WorkerLeft, Finish, checkpoints and reads of rows, and returns what to send to the
+  // scheduler.
   std::vector<Packet<wire::ToScheduler>> on_order(const wire::ToMember& order,
                                                   std::span<const Payload> frames = {});
   // The answers that had to wait for the backups.
@@ -99,7 +101,8 @@ class Shard {
   void begin_epoch(bool is_primary);
 
   // Sets the fields that count from the start of the job.
-  void account(wire::ServerAccount& account) const { totals_.account(account); }
+  void account(wire::ServerAccount& account) const;
+  std::vector<TableSize> table_sizes() const { return sizes_of_tables(tables_); }
 
   // Requests for chunks that are not yet answered. Never more than one for each worker and chunk.
   std::size_t pending() const { return rounds_.pending() + outer_.pending() + tables_.pending(); }

@@ -256,9 +256,24 @@ void ShardSet::account(wire::ServerAccount& account) {
     account_.set_staleness_sum(account_.staleness_sum() + rise.staleness_sum());
     account_.set_staleness_count(account_.staleness_count() + rise.staleness_count());
     account_.set_staleness_most(std::max(account_.staleness_most(), rise.staleness_most()));
+    account_.set_row_bytes_received(account_.row_bytes_received() + rise.row_bytes_received());
+    account_.set_row_bytes_sent(account_.row_bytes_sent() + rise.row_bytes_sent());
+    account_.set_fetches_ahead(account_.fetches_ahead() || rise.fetches_ahead());
+    account.mutable_tables()->MergeFrom(rise.tables());
   }
   account_.set_pushes(account_.pushes() + pushes);
   account.MergeFrom(account_);
+}
+
+std::vector<TableSize> ShardSet::table_sizes() {
+  std::vector<TableSize> sizes;
+  for (auto& [number, held] : held_) {
+    for (TableSize& size : held.replica->shard().table_sizes()) {
+      size.backup = !held.replica->is_primary();
+      sizes.push_back(std::move(size));
+    }
+  }
+  return sizes;
 }
 
 std::size_t ShardSet::pending() {

@@ -55,6 +55,7 @@ class ShardSet {
   void limit_snapshot(std::uint64_t bytes);
   bool waits_for_snapshot();
   void account(wire::ServerAccount& account);
+  std::vector<TableSize> table_sizes();
   std::size_t pending();
 
  private:

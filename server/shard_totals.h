@@ -6,6 +6,7 @@
 
 #include "common/protocol/checkpoint_part.h"
 #include "proto/control.pb.h"
+#include "proto/exchange.pb.h"
 #include "server/shard_key.h"
 
 namespace paceline {
@@ -13,11 +14,15 @@ namespace paceline {
 // A shard's traffic, pushes and staleness since the start of the job.
 class ShardTotals {
  public:
-  void add_received(std::span<const Payload> frames) {
-    sums_.set_bytes_received(sums_.bytes_received() + bytes_in(frames));
+  void add_received(const Packet<wire::ToServer>& packet) {
+    sums_.set_bytes_received(sums_.bytes_received() + bytes_in(packet.payloads));
+    row_bytes_received_ += row_bytes_in(packet);
+    for (const wire::RowFetch& fetch : packet.header.tables().fetches())
+      fetches_ahead_ = fetches_ahead_ || fetch.ahead();
   }
-  void add_sent(std::span<const Payload> frames) {
-    sums_.set_bytes_sent(sums_.bytes_sent() + bytes_in(frames));
+  void add_sent(const Packet<wire::ToWorker>& packet) {
+    sums_.set_bytes_sent(sums_.bytes_sent() + bytes_in(packet.payloads));
+    row_bytes_sent_ += row_bytes_in(packet);
   }
   void add_shared(std::uint64_t bytes) { sums_.set_bytes_shared(sums_.bytes_shared() + bytes); }
 
@@ -39,6 +44,9 @@ class ShardTotals {
     account.set_staleness_sum(sums_.staleness_sum());
     account.set_staleness_count(sums_.pushes_measured());
     account.set_staleness_most(sums_.most_staleness());
+    account.set_row_bytes_received(row_bytes_received_);
+    account.set_row_bytes_sent(row_bytes_sent_);
+    account.set_fetches_ahead(fetches_ahead_);
   }
 
   wire::ShardReport report(std::span<const ShardKey> keys, std::uint64_t bytes_to_backups) const {
@@ -58,7 +66,17 @@ class ShardTotals {
   }
 
  private:
+  // Their ids are in the header.
+  template <typename Header>
+  static std::uint64_t row_bytes_in(const Packet<Header>& packet) {
+    const bool has_rows = packet.header.has_tables() || packet.header.collective().has_rows();
+    return has_rows ? packet.header.ByteSizeLong() + bytes_in(packet.payloads) : 0;
+  }
+
   wire::ShardReport sums_;
+  std::uint64_t row_bytes_received_ = 0;
+  std::uint64_t row_bytes_sent_ = 0;
+  bool fetches_ahead_ = false;
   std::uint64_t pushes_ = 0;
   std::uint64_t chunks_pushed_ = 0;  // at least once
 };

@@ -8,6 +8,7 @@
 #include "common/link/scheduler_link.h"
 #include "common/program/command_line.h"
 #include "common/program/console.h"
+#include "common/program/printable.h"
 #include "common/run/own_files.h"
 #include "common/run/run_directory.h"
 #include "launcher/commands/commands.h"
@@ -124,6 +125,16 @@ std::string row_of(const Json& member) {
                      pause_of(member));
 }
 
+std::string row_of_table(const Json& table) {
+  const auto count = [&](const char* field) { return table.at(field).get<std::uint64_t>(); };
+  std::string row =
+      fmt::format("  table {}: {} in {}", printable(table.at("name").get<std::string>()),
+                  format_count(count("rows"), "row"), format_bytes(count("bytes")));
+  if (count("waiting") > 0) row += fmt::format(", {} waiting for admission", count("waiting"));
+  if (count("evictions") > 0) row += fmt::format(", {} evicted", count("evictions"));
+  return row + "\n";
+}
+
 std::string render(const Json& status) {
   const auto text = [&](const char* field) { return status.at(field).get<std::string>(); };
   const auto count = [&](const char* field) { return status.at(field).get<std::uint64_t>(); };
@@ -155,6 +166,7 @@ std::string render(const Json& status) {
   if (status.value("stopping", false)) page += "Is stopping, after a last checkpoint\n";
   for (const Json& member : status.at("members")) page += holdup_of(member);
   for (const Json& member : status.at("members")) page += row_of(member);
+  for (const Json& table : status.value("tables", Json::array())) page += row_of_table(table);
   return page;
 }
 

@@ -239,10 +239,13 @@ SessionTicket Session::broadcast_bytes(const py::str& name, py::handle buffer, i
   return hold(std::move(ticket), std::move(arguments));
 }
 
-void Session::save_model(const py::iterable& tensors) {
+void Session::save_model(const py::iterable& tensors, const py::dict& tables) {
   const auto arguments = new_arguments();
   const std::vector<ModelTensor> model = arguments->read_model(tensors);
-  without_gil([&] { store_->save_model(model); });
+  std::vector<ModelTable> names;
+  for (const auto& [prefix, table] : tables)
+    names.push_back({table.cast<std::string>(), prefix.cast<std::string>()});
+  without_gil([&] { store_->save_model(model, names); });
 }
 
 // Without a permit to wait for it is soon over, and a short step would feel the start of a thread.

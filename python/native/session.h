@@ -79,7 +79,7 @@ class Session : public std::enable_shared_from_this<Session> {
                            bool partial);
   SessionTicket broadcast_bytes(const py::str& name, py::handle buffer, int root);
   // On the caller's thread, which gives the tensors. Signal handlers run between those.
-  void save_model(const py::iterable& tensors);
+  void save_model(const py::iterable& tensors, const py::dict& tables);
 
   bool begin_step(std::uint64_t step);
   void set_max_staleness(std::uint64_t updates);

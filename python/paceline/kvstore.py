@@ -370,14 +370,19 @@ class KVStore(Reports, Recovery, Tables):
         """
         return self._store.broadcast_bytes(name, buffer, root)
 
-    def save_model(self, tensors: Sequence[ModelTensor]) -> None:
+    def save_model(
+        self, tensors: Sequence[ModelTensor], tables: Mapping[str, str] | None = None
+    ) -> None:
         """For one worker alone. Sends a model to the scheduler, and waits until it is on the disk.
 
         Tensors are asked for one at a time. When the job ends well, the latest such model becomes
         model.safetensors, in place of the keys' values. If that one was left unfinished, the job
         fails instead. It does nothing with `save_model=False`, or without a job.
+
+        The file also gets the tables as they are at the job's end, under their own names. With
+        `tables={"net.users.": "users"}`, the table "users" becomes `net.users.weight` instead.
         """
-        self._store.save_model(tensors)
+        self._store.save_model(tensors, dict(tables or {}))
 
     def wait_all(self) -> None:
         """Waits for this worker's calls on keys and tables, all-reduces and broadcasts so far."""

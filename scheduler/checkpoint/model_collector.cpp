@@ -1,7 +1,6 @@
 #include "scheduler/checkpoint/model_collector.h"
 
 #include <algorithm>
-#include <memory>
 #include <utility>
 
 #include "common/base/error.h"
@@ -10,22 +9,13 @@
 #include "scheduler/checkpoint/model_gist.h"
 
 namespace paceline {
-namespace {
-
-template <typename Values>
-FilePiece piece_of(std::uint64_t offset, Values values) {
-  const auto owner = std::make_shared<const Values>(std::move(values));
-  return {offset, std::as_bytes(std::span(*owner)), owner};
-}
-
-}  // namespace
 
 void ModelCollector::declare(const wire::Declaration& declaration) {
   for (const wire::Key& declared : declaration.keys()) {
     Key key{.name = declared.name(),
             .counter_name = declared.counter_name(),
             .layout = layout_of(declared),
-            .saved = !declared.unsaved(),
+            .saved = !declared.unsaved() && !declared.has_table(),
             .tensor = tensors_.size()};
     key.received.resize(layout_.chunks(layout_.add_key(element_count(key.layout.shape))));
     if (key.saved) tensors_.push_back({key.name, "F32", shape_in_file(key.layout)});
@@ -67,8 +57,6 @@ std::vector<FilePiece> ModelCollector::add(const wire::Weights& weights,
   }
   return pieces;
 }
-
-bool ModelCollector::empty() const { return tensors_.empty(); }
 
 Nonfinite ModelCollector::nonfinite() const {
   const bool network = !model_json_.empty();

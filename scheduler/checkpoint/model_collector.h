@@ -28,8 +28,9 @@ class ModelCollector {
   // Returns what to write. Throws Error for chunks that do not fit their key.
   std::vector<FilePiece> add(const wire::Weights& weights, const std::vector<Payload>& values);
 
-  // Whether a file would have no tensors.
-  bool empty() const;
+  // Those of the file, which has no tables.
+  const std::vector<TensorHeader>& tensors() const { return tensors_; }
+  bool empty() const { return tensors_.empty(); }
   // No key may be declared after this, or after `add`.
   std::uint64_t file_size() { return plan().size; }
 

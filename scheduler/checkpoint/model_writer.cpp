@@ -45,6 +45,7 @@ void ModelWriter::receive(const Member& worker, const Packet<wire::ToScheduler>&
   asking_ = asks;
   ended_ = part.stage() == wire::ModelPart::END;
   may_be_nonfinite_ = {part.may_be_nonfinite().begin(), part.may_be_nonfinite().end()};
+  tables_ = {part.tables().begin(), part.tables().end()};
   std::uint64_t left = part.bytes();
   for (const Payload& frame : packet.payloads) {
     const std::size_t size = std::min<std::uint64_t>(left, frame.values.size_bytes());

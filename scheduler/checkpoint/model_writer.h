@@ -34,11 +34,19 @@ class ModelWriter {
   // Whether some worker has begun to send a file, whatever became of that.
   bool begun() const { return draft_.has_value(); }
 
+  // Whether all of it has come, and then whether it is on the disk.
+  bool is_writing() const { return draft_ && ended_ && !draft_->progress().finished; }
+  bool is_whole() const {
+    return draft_ && ended_ && !is_writing() && draft_->progress().error.empty();
+  }
+
   // Waits for that file. Throws Error unless it is whole.
   WeightsDraft& whole_draft();
 
   // The tensors of that file in which the worker allows a NaN.
   const std::set<std::string>& may_be_nonfinite() const { return may_be_nonfinite_; }
+  // The names that it wants for the job's tables.
+  const std::vector<wire::ModelPart::Table>& tables() const { return tables_; }
 
   // As DraftWriter::discard.
   void discard();
@@ -55,6 +63,7 @@ class ModelWriter {
   bool ended_ = false;   // it has sent all
   bool asking_ = false;  // it waits for an answer
   std::set<std::string> may_be_nonfinite_;
+  std::vector<wire::ModelPart::Table> tables_;
   std::vector<Answer> answers_;
 };
 

@@ -7,6 +7,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "common/base/file_descriptor.h"
@@ -20,6 +21,12 @@ struct FilePiece {
   std::span<const std::byte> bytes;
   std::shared_ptr<const void> owner;
 };
+
+template <typename Values>
+FilePiece piece_of(std::uint64_t offset, Values values) {
+  const auto owner = std::make_shared<const Values>(std::move(values));
+  return {offset, std::as_bytes(std::span(*owner)), owner};
+}
 
 // A run's final weights on their way to the disk, under a hidden name. Every call waits for a disk
 // that is full or away, as RunDisk does. If that is in vain, the file goes to a new folder on some

@@ -28,7 +28,7 @@ struct Agreed {
 struct Received {
   const Member* from;
   Packet<wire::ToScheduler> packet;
-  int shard = 0;  // that a server speaks for, in a checkpoint, weights or a shard's report
+  int shard = 0;  // that a server speaks for, in a checkpoint, weights, rows or a shard's report
 };
 // A worker's program is done.
 struct Left {

@@ -178,6 +178,8 @@ void Job::on_message(const std::string& peer, Packet<wire::ToScheduler>& packet)
     outbox_.events.emplace_back(job_event::Received{member, std::move(packet)});
   } else if (member->is_worker()) {
     on_worker_message(*member, packet);
+  } else if (message.has_memory_shortage()) {
+    servers_.on_memory_shortage(*member, message.memory_shortage(), awake_);
   } else if (message.has_membership_ack()) {
     regrouping_.on_ack(*member, message.membership_ack());
   } else {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 
 #include "common/base/clock.h"
 #include "scheduler/job/admission.h"
@@ -58,6 +59,11 @@ class Job {
   void abort(const std::string& error) { shutdown_.abort(error); }
   // While it is held, workers stay at a barrier that all have reached.
   void hold_barrier(bool held) { barrier_held_ = held; }
+  // While it is held, servers stay after the workers have left, and their rows can be read.
+  void hold_finish(bool held) { servers_.orders().hold_finish(held); }
+  void read_rows(int shard, wire::TableRequests requests) {
+    servers_.orders().read_rows(shard, std::move(requests));
+  }
   // Has the workers regroup for a checkpoint. Returns false if they cannot be asked now.
   bool call_checkpoint();
   // For a last checkpoint. A job that fails then keeps the members that are not at fault, and

@@ -5,8 +5,33 @@
 #include <utility>
 
 #include "common/base/error.h"
+#include "common/base/units.h"
+#include "common/program/printable.h"
 
 namespace paceline {
+namespace {
+
+std::string describe_shortage(const Member& server, const wire::MemoryShortage& shortage,
+                              bool resumable) {
+  std::string text =
+      fmt::format("table '{}' does not fit in the memory of {}. It takes {} there, for {}",
+                  printable(shortage.table()), server.name(), format_bytes(shortage.bytes()),
+                  format_count(shortage.rows(), "row"));
+  if (shortage.backup_bytes() > 0)
+    text += fmt::format(" ({} as a backup)", format_bytes(shortage.backup_bytes()));
+  if (shortage.all_bytes() > shortage.bytes())
+    text += fmt::format(", all tables take {}", format_bytes(shortage.all_bytes()));
+  const wire::Table& spec = shortage.spec();
+  return fmt::format("{}, and only {} is free.\n  Add servers on other hosts{}, or {}.", text,
+                     format_bytes(shortage.available()),
+                     resumable ? " and go on with --resume" : "",
+                     spec.rows() > 0 ? "use a growing table with a memory_limit"
+                     : spec.memory_limit() > 0
+                         ? "give the table a lower memory_limit"
+                         : "give the table a memory_limit, so that it evicts its oldest rows");
+}
+
+}  // namespace
 
 void JobServers::on_message(Member& server, Packet<wire::ToScheduler>& packet) {
   const wire::ToScheduler& message = packet.header;
@@ -21,7 +46,7 @@ void JobServers::on_message(Member& server, Packet<wire::ToScheduler>& packet) {
 
 void JobServers::on_shard_state(Member& server, Packet<wire::ToScheduler>& packet) {
   const wire::ToScheduler& message = packet.header;
-  const bool concludes = message.has_weights() || message.has_shard();
+  const bool concludes = message.has_weights() || message.has_rows() || message.has_shard();
   if (!message.has_checkpoint() && !(concludes && shutdown_.phase() == JobPhase::kFinishing)) {
     fail<StrayMessage>("it is out of turn");
   }
@@ -32,6 +57,19 @@ void JobServers::on_shard_state(Member& server, Packet<wire::ToScheduler>& packe
   orders_.on_answer(shard, message);
   if (message.has_shard()) shutdown_.on_shard_report(server, orders_.all_reported());
   outbox_.events.emplace_back(job_event::Received{&server, std::move(packet), shard});
+}
+
+void JobServers::on_memory_shortage(const Member& server, const wire::MemoryShortage& shortage,
+                                    Seconds now) {
+  if (shutdown_.phase() != JobPhase::kRunning) return;
+  const bool resumable = shutdown_.can_regroup() && config_.checkpoints.enabled();
+  const std::string error = describe_shortage(server, shortage, resumable);
+  if (shortage.exhausted() || !resumable) return shutdown_.abort(error);
+  if (shutdown_.stopping()) return;
+  outbox_.announce(
+      fmt::format("warning: {} is running out of memory, so the job stops after a last checkpoint.",
+                  server.name()));
+  shutdown_.stop_after_checkpoint(error, now);
 }
 
 void JobServers::lose(Member& server, JobNews::Kind kind, const std::string& cause) {

@@ -25,6 +25,8 @@ class JobServers {
 
   // A message about a shard. Throws StrayMessage if it is out of turn.
   void on_message(Member& server, Packet<wire::ToScheduler>& packet);
+  // Stops the job after a last checkpoint, if its program takes one and there is time for that.
+  void on_memory_shortage(const Member& server, const wire::MemoryShortage& shortage, Seconds now);
   // Ends the job, unless every shard has a whole copy elsewhere.
   void lose(Member& server, JobNews::Kind kind, const std::string& cause);
   // Lets those go that were to leave, and hold nothing any more.

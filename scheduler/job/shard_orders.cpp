@@ -31,8 +31,19 @@ void ShardOrders::send_finish(int shard) {
   if (wire::ToMember* order = to(shard)) *order->mutable_finish() = finish_.value();
 }
 
+void ShardOrders::read_rows(int shard, wire::TableRequests requests) {
+  if (wire::ToMember* order = to(shard)) *order->mutable_read_rows() = std::move(requests);
+}
+
 void ShardOrders::finish(const wire::Finish& finish) {
-  finish_ = finish;
+  held_finish_ = finish;
+  hold_finish(holds_finish_);
+}
+
+void ShardOrders::hold_finish(bool held) {
+  holds_finish_ = held;
+  if (held || !held_finish_) return;
+  finish_ = std::exchange(held_finish_, std::nullopt);
   for (int shard = 0; shard < placement_.map().shards_size(); ++shard) {
     unreported_.insert(shard);
     send_finish(shard);

@@ -18,8 +18,11 @@ class ShardOrders {
       : placement_(placement), outbox_(outbox) {}
 
   void send(int shard, const wire::CheckpointPart& part, std::vector<Payload> payloads);
-  // To every shard.
+  // Not repeated.
+  void read_rows(int shard, wire::TableRequests requests);
+  // To every shard, as soon as it is not held.
   void finish(const wire::Finish& finish);
+  void hold_finish(bool held);
 
   // A message of the shard's present primary.
   void on_answer(int shard, const wire::ToScheduler& message);
@@ -36,6 +39,8 @@ class ShardOrders {
   const ShardPlacement& placement_;
   Outbox& outbox_;
   std::map<int, std::deque<Packet<wire::CheckpointPart>>> unapplied_;  // by shard
+  bool holds_finish_ = false;
+  std::optional<wire::Finish> held_finish_;
   std::optional<wire::Finish> finish_;
   std::set<int> unreported_;
 };

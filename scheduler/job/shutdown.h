@@ -24,9 +24,9 @@ struct JobOutcome {
 };
 
 // Decides when a job ends, and tells the members. A job finishes when its workers have left, stops
-// after a last checkpoint on a signal or for lack of workers, and fails at once on an error. A
-// program that takes no such checkpoint may save by itself on a signal, and so keeps its store
-// until it ends. The arguments outlive it, and `now` is the job's time awake.
+// after a last checkpoint on a signal or for lack of workers or memory, and fails at once on an
+// error. A program that takes no such checkpoint may save by itself on a signal, and so keeps its
+// store until it ends. The arguments outlive it, and `now` is the job's time awake.
 class Shutdown {
  public:
   Shutdown(const JobConfig& config, Roster& roster, Outbox& outbox, Regrouping& regrouping)
@@ -76,6 +76,8 @@ class Shutdown {
   void interrupt(int signal, Seconds now, bool has_asked);
   // After a last checkpoint, if the program can take one, and otherwise at once.
   void request_stop(int signal, Seconds now);
+  // Likewise for a `cause` that ends a running job with an error, and with no limit on the time.
+  void stop_after_checkpoint(const std::string& cause, Seconds now);
   // Whether a complete regroup may end. With too few workers it may not, until the job stops.
   bool may_regroup(bool has_joiners, Seconds now);
   void regrouped();
@@ -97,7 +99,6 @@ class Shutdown {
   void abort_without_regroup(JobNews::Kind kind);
   bool can_spare(const Member& member, const wire::Failure& failure, Seconds now) const;
   void check_start(Seconds now);
-  void stop_after_checkpoint(const std::string& cause, Seconds now);
   void complete_stop();
   void dismiss(Member& member, const std::string& error);
 

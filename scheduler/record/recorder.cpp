@@ -90,6 +90,9 @@ void Recorder::on_event(const job_event::Any& event, Time now) {
     if (message.has_shard()) {
       facts_.shards[received->shard] = {received->from->join.host(), message.shard()};
     }
+    facts_.tables.add(received->from->peer, message.has_shard()
+                                                ? message.shard().tables()
+                                                : message.account().server().tables());
     on_message(*received->from, message, now);
   } else if (const auto* moved = std::get_if<job_event::ShardMoved>(&event)) {
     if (moved->failover) on_failover(moved->shard, now);
@@ -162,8 +165,12 @@ void Recorder::on_declaration(const wire::Declaration& declaration) {
     const std::uint32_t number = layout.add_key(element_count(layout_of(key).shape));
     analyst_->add_key(layout.elements(number));
     facts_.key_names.push_back(key.name());
+    if (key.has_table()) facts_.tables.declare(number, key);
+    // The others stand for weights that workers hold whole, or read with row_sparse_pull.
+    if (key.has_table() && !key.unsaved() && key.row_sparse_shape().empty()) analyst_->add_table();
     if (!config_.print_placement) continue;
     std::string line = fmt::format("  {:<40}", key.name());
+    if (key.has_table()) line += "  its rows are spread over all servers";
     for (int server = 0; server < layout.servers(); ++server) {
       const std::uint64_t bytes = layout.elements_on(number, server) * sizeof(float);
       if (bytes > 0) line += fmt::format("  server {}: {}", server, format_bytes(bytes));
@@ -258,6 +265,7 @@ void Recorder::on_shares(const wire::InputReport& report, Time now) {
 }
 
 void Recorder::add_step(const JobStep& step, Time now) {
+  facts_.tables.count_step();
   config_.telemetry->count(metrics_->steps(), metrics_->samples());
   if (const auto window = log_.step(step, now))
     files(now).record_window(*window, metrics_->samples(), now - start_);
@@ -278,13 +286,13 @@ void Recorder::on_account(const Member& member, const wire::Account& account, Ti
     files(now).record_verdict(*verdict, false, moment(now));
   }
   if (verdict || (next_accounts_ && now >= *next_accounts_)) {
-    files(now).record_accounts(*analyst_, moment(now));
+    files(now).record_accounts(facts_, *analyst_, moment(now));
     // Ever more seldom, so that the file of a long run stays small.
     next_accounts_ = now + std::max(Seconds(10), (now - start_) / 20);
   }
   if (now >= next_refresh_ && !config_.telemetry->metrics_url().empty()) {
     next_refresh_ = now + Seconds(2);
-    const std::string line = RunFiles::accounts_line(*analyst_, moment(now));
+    const std::string line = RunFiles::accounts_line(facts_, *analyst_, moment(now));
     if (!line.empty()) config_.telemetry->refresh(line);
   }
   if (trace_ && trace_->complete()) write_trace();
@@ -358,7 +366,7 @@ std::optional<verdict::Verdict> Recorder::final_verdict(Time now) {
   try_while(analysing_, "verdicts", [&] {
     if (analyst_) verdict = analyst_->conclude();
     if (!verdict) return;
-    files(now).record_accounts(*analyst_, moment(now));
+    files(now).record_accounts(facts_, *analyst_, moment(now));
     files(now).record_verdict(*verdict, true, moment(now));
   });
   return analysing_ ? verdict : std::nullopt;
@@ -436,6 +444,7 @@ void Recorder::print_outcome() {
     print(fmt::format("Staleness: {:.2f} updates on average, and {} at most", staleness->mean,
                       staleness->most));
   }
+  for (const std::string& table : facts_.tables.log_lines()) print(printable(table));
   std::string line = fmt::format("Done in {}", format_duration(Seconds(facts_.seconds)));
   if (metrics_->steps() > 0) line += ": " + format_count(metrics_->steps(), "step");
   if (const auto rate = metrics_->samples_per_second()) {

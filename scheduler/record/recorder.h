@@ -44,6 +44,7 @@ class Recorder {
   const std::shared_ptr<RunDisk>& disk() const { return writer_.disk(); }
   std::optional<std::uint64_t> resumed_from() const { return facts_.resumed_from; }
   std::uint64_t steps() const { return metrics_ ? metrics_->steps() : 0; }
+  const TableTotals& tables() const { return facts_.tables; }
 
   // Throws Error once the workers have skipped more samples than they allow.
   void on_event(const job_event::Any& event, Time now);

@@ -80,6 +80,8 @@ Json placement_of(const RunFacts& facts) {
   const ChunkLayout& layout = facts.layout;
   std::vector<std::uint32_t> keys(layout.keys());
   std::iota(keys.begin(), keys.end(), 0);
+  std::erase_if(keys, [&](std::uint32_t key) { return facts.tables.contains(key); });
+  const std::size_t keys_total = keys.size();
   Json servers = Json::array();
   std::uint64_t elements = 0;
   for (int rank = 0; rank < std::ssize(facts.shards); ++rank) {
@@ -103,10 +105,8 @@ Json placement_of(const RunFacts& facts) {
                        {"bytes", layout.elements(key) * sizeof(float)},
                        {"bytes_by_server", parts}});
   }
-  return {{"keys_total", layout.keys()},
-          {"elements", elements},
-          {"servers", servers},
-          {"keys", largest}};
+  return {
+      {"keys_total", keys_total}, {"elements", elements}, {"servers", servers}, {"keys", largest}};
 }
 
 std::string line_of(const std::string& event, RunMoment moment, const Json& fields) {
@@ -177,13 +177,15 @@ void RunFiles::record_placement(const RunFacts& facts, RunMoment moment) {
   append(line_of("placement", moment, placement_of(facts)));
 }
 
-std::string RunFiles::accounts_line(const Analyst& analyst, RunMoment moment) {
-  const Json accounts = accounts_json(analyst.accounts(), analyst.job());
+std::string RunFiles::accounts_line(const RunFacts& facts, const Analyst& analyst,
+                                    RunMoment moment) {
+  Json accounts = accounts_json(analyst.accounts(), analyst.job());
+  if (!accounts.is_null() && !facts.tables.empty()) accounts["tables"] = facts.tables.to_json();
   return accounts.is_null() ? "" : line_of("account", moment, accounts);
 }
 
-void RunFiles::record_accounts(const Analyst& analyst, RunMoment moment) {
-  if (const std::string line = accounts_line(analyst, moment); !line.empty()) append(line);
+void RunFiles::record_accounts(const RunFacts& facts, const Analyst& analyst, RunMoment moment) {
+  if (const std::string line = accounts_line(facts, analyst, moment); !line.empty()) append(line);
 }
 
 void RunFiles::record_verdict(const Verdict& verdict, bool final, RunMoment moment) {
@@ -254,13 +256,14 @@ void RunFiles::write_summary(const RunFacts& facts, const Metrics* metrics, cons
   summary["local_steps"] = verdict::local_steps_json(facts.description.local_steps());
   summary["seconds"] = facts.seconds;
   summary["shards"] = Json::array();
-  std::uint64_t updates = 0;
+  std::uint64_t updates = facts.tables.most_updates();
   for (const ShardSummary& shard : facts.shards) {
     summary["shards"].push_back(to_json(shard));
     updates = std::max(updates, shard.report.most_updates());
   }
   // A program that reports no steps of its own still updates the servers.
   if (summary["steps"] == 0) summary["steps"] = updates;
+  summary["tables"] = facts.tables.to_json();
   summary["restarts"] = facts.restarts;
   summary["resumed_from_step"] = resumed_from(facts);
   const std::optional<Staleness> staleness = staleness_of(facts);

@@ -12,6 +12,7 @@
 #include "scheduler/record/metrics.h"
 #include "scheduler/record/metrics_file.h"
 #include "scheduler/record/share_history.h"
+#include "scheduler/record/table_totals.h"
 #include "scheduler/record/training_log.h"
 #include "scheduler/verdict/analyst.h"
 
@@ -38,6 +39,7 @@ struct RunFacts {
   std::optional<std::int64_t> step_offset;
   ChunkLayout layout{1};
   std::vector<std::string> key_names;
+  TableTotals tables;
   ShareHistory shares;
   RunProgress earlier;  // for a job that fails before it starts
   std::string model;    // the file of this run's weights, within the run directory; or empty
@@ -78,13 +80,14 @@ class RunFiles {
   void record_start(const RunFacts& facts, const verdict::Analyst& analyst, RunMoment moment);
   void record_placement(const RunFacts& facts, RunMoment moment);
   // Unless no step was timed.
-  void record_accounts(const verdict::Analyst& analyst, RunMoment moment);
+  void record_accounts(const RunFacts& facts, const verdict::Analyst& analyst, RunMoment moment);
   void record_verdict(const verdict::Verdict& verdict, bool final, RunMoment moment);
   void record_note(const std::string& event, const std::string& text, int workers,
                    RunMoment moment);
 
   // The line that record_accounts would add, or none.
-  static std::string accounts_line(const verdict::Analyst& analyst, RunMoment moment);
+  static std::string accounts_line(const RunFacts& facts, const verdict::Analyst& analyst,
+                                   RunMoment moment);
 
   MetricsFile& metrics() { return metrics_; }
 

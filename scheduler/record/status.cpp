@@ -50,7 +50,7 @@ Json describe(const Job& job, const Member& member) {
 
 }  // namespace
 
-std::string status_json(const Job& job) {
+std::string status_json(const Job& job, const TableTotals& tables) {
   Json members = Json::array();
   for (const wire::Role role : {wire::WORKER, wire::SERVER}) {
     for (const Member* member : job.roster().of(role)) members.push_back(describe(job, *member));
@@ -79,6 +79,7 @@ std::string status_json(const Job& job) {
        {"step", job.steps()},
        {"total_steps", job.total_steps()},
        {"samples_per_sec", job.speed()},
+       {"tables", tables.to_json()},
        {"members", members}},
       -1);
 }

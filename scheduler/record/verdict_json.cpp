@@ -139,6 +139,7 @@ Json accounts_json(const JobAccounts& accounts, const JobOutline& job) {
               {"encryption", nullptr},
               {"elements", job.elements},
               {"wire_bytes_per_element", nullptr},
+              {"row_bytes_per_step", nullptr},
               {"staleness", staleness_of(run)}};
   for (const WorkerLoad& worker : whole.workers) {
     result["workers"].push_back(
@@ -156,6 +157,10 @@ Json accounts_json(const JobAccounts& accounts, const JobOutline& job) {
     const double elements = static_cast<double>(job.elements) / job.exchange_period();
     result["wire_bytes_per_element"] = {{"push", ratio(steady.push_bytes, elements)},
                                         {"reply", ratio(steady.reply_bytes, elements)}};
+  }
+  if (steady.has_rows()) {
+    result["row_bytes_per_step"] = {{"push", steady.row_push_bytes},
+                                    {"reply", steady.row_reply_bytes}};
   }
   return result;
 }

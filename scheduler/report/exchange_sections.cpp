@@ -154,4 +154,36 @@ Html placement_section(const RunRecord& run) {
   return section("Key placement", content);
 }
 
+Html tables_section(const RunRecord& run) {
+  constexpr std::size_t kMostTables = 32;
+  if (run.tables.empty()) return {};
+  std::vector<TableUse> tables = run.tables;
+  std::ranges::stable_sort(tables, std::greater(), &TableUse::bytes);
+  double total = 0;
+  for (const TableUse& use : tables) total += use.bytes;
+  std::string remark = "Tables take " + size_text(total) +
+                       " without their backups. The figures for a step are over all workers.";
+  if (tables.size() > kMostTables) {
+    remark +=
+        " These are the largest " + whole(kMostTables) + " of " + whole(std::ssize(tables)) + ".";
+    tables.resize(kMostTables);
+  }
+  const auto unless_zero = [](double count) { return count > 0 ? whole(count) : ""; };
+  Rows rows;
+  for (const TableUse& use : tables) {
+    rows.push_back({use.name, whole(use.width),
+                    whole(use.rows) + (use.most_rows > 0 ? " of " + whole(use.most_rows) : ""),
+                    meter(use.bytes / tables.front().bytes, "plain", size_text(use.bytes)),
+                    traffic(use.memory_limit), unless_zero(use.waiting), unless_zero(use.evictions),
+                    whole(use.fetched_per_step), whole(use.pushed_per_step),
+                    size_text(use.bytes_per_step)});
+  }
+  return section(
+      "Tables",
+      html("{}{}", {table({"Table", "Width", "Rows", "Memory", "Limit", "Waiting", "Evicted",
+                           "Fetched per step", "Pushed per step", "Bytes per step"},
+                          rows),
+                    note(remark)}));
+}
+
 }  // namespace paceline::report

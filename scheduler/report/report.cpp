@@ -11,7 +11,7 @@ std::string run_page(const RunRecord& run) {
   Html body;
   for (const auto part : {heading, verdict_section, headline_figures, breakdown_section,
                           throughput_section, learning_section, link_section, placement_section,
-                          events_section, skipped_section, settings_section}) {
+                          tables_section, events_section, skipped_section, settings_section}) {
     body += part(run);
   }
   std::string remark;

@@ -85,6 +85,23 @@ void add_placement(RunRecord& run, const JsonView& placement) {
   }
 }
 
+void add_tables(RunRecord& run, const JsonView& tables) {
+  if (!tables.items().empty()) run.tables.clear();
+  for (const JsonView& entry : tables.items()) {
+    run.tables.push_back({.name = entry["name"].text(),
+                          .width = entry["width"].number(),
+                          .most_rows = entry["most_rows"].number(),
+                          .memory_limit = entry["memory_limit"].number(),
+                          .rows = entry["rows"].number(),
+                          .bytes = amount(entry["bytes"]),
+                          .waiting = entry["waiting"].number(),
+                          .evictions = entry["evictions"].number(),
+                          .fetched_per_step = entry["rows_fetched_per_step"].number(),
+                          .pushed_per_step = entry["rows_pushed_per_step"].number(),
+                          .bytes_per_step = entry["bytes_per_step"].number()});
+  }
+}
+
 void add_accounts(RunRecord& run, const JsonView& accounts) {
   if (!accounts.is_object()) return;
   update(run.samples_per_second, accounts["samples_per_sec"]);
@@ -218,6 +235,7 @@ void RunRecord::add_event(const JsonView& line) {
   } else if (event == "account") {
     const std::vector<WorkerUse> before = worker_use;
     add_accounts(*this, line);
+    add_tables(*this, line["tables"]);
     if (const double rate = rate_between(before, worker_use); rate > 0) {
       accounted_throughput.add(steps, rate);
     }
@@ -243,6 +261,7 @@ void RunRecord::add_summary(const JsonView& summary) {
   add_description(*this, summary);
   add_placement(*this, summary["placement"]);
   add_accounts(*this, summary["accounts"]);
+  add_tables(*this, summary["tables"]);
   add_verdict(*this, summary["verdict"]);
   update(verdict.bottleneck, summary["bottleneck"]);
   update(workers, summary["workers"]);

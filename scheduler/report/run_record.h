@@ -78,6 +78,20 @@ struct KeyPlace {
   std::vector<double> bytes_by_server;
 };
 
+struct TableUse {
+  std::string name;
+  double width = kUnknown;
+  double most_rows = kUnknown;  // unless it grows
+  double memory_limit = kUnknown;
+  double rows = kUnknown;
+  double bytes = kUnknown;
+  double waiting = kUnknown;
+  double evictions = kUnknown;
+  double fetched_per_step = kUnknown;
+  double pushed_per_step = kUnknown;
+  double bytes_per_step = kUnknown;
+};
+
 struct Finding {
   struct Remedy {
     std::string text;
@@ -172,6 +186,7 @@ struct RunRecord {
   std::vector<LinkUse> link_use;
   std::vector<KeyPlace> keys;  // the largest, largest first
   double key_count = kUnknown;
+  std::vector<TableUse> tables;
 
   Series throughput;            // over the windows of the log
   Series accounted_throughput;  // between accounts, for runs that log few windows

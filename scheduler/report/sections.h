@@ -31,6 +31,7 @@ Html learning_section(const RunRecord& run);
 
 Html link_section(const RunRecord& run);
 Html placement_section(const RunRecord& run);
+Html tables_section(const RunRecord& run);
 
 Html events_section(const RunRecord& run);
 Html skipped_section(const RunRecord& run);

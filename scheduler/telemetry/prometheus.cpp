@@ -91,6 +91,23 @@ void expose_servers(std::string& page, const std::map<int, ServerUse>& servers) 
   each("server_received_bytes_total", "Received by a server over TCP.", &ServerUse::bytes_received);
 }
 
+void expose_tables(std::string& page, const std::vector<TableUse>& tables) {
+  const auto each = [&](const char* name, const char* help, double TableUse::*figure) {
+    Family family(page, name, help);
+    for (const TableUse& table : tables) family.add(table.*figure, label("table", table.name));
+  };
+  each("table_rows", "Rows that the servers hold of a table.", &TableUse::rows);
+  each("table_bytes", "Memory of a table, without its backups.", &TableUse::bytes);
+  each("table_waiting_ids", "Ids that wait for admission to a table.", &TableUse::waiting);
+  each("table_evictions_total", "Rows that were evicted from a table.", &TableUse::evictions);
+  each("table_fetched_rows_per_step", "Rows that all workers fetch in a step.",
+       &TableUse::fetched_per_step);
+  each("table_pushed_rows_per_step", "Rows that all workers push in a step.",
+       &TableUse::pushed_per_step);
+  each("table_traffic_bytes_per_step", "Bytes of those rows, both ways.",
+       &TableUse::bytes_per_step);
+}
+
 }  // namespace
 
 std::string expose_counts(std::uint64_t steps, std::uint64_t samples) {
@@ -141,6 +158,7 @@ std::string expose_members(const RunRecord& run) {
   std::string page;
   expose_workers(page, run.worker_use);
   expose_servers(page, run.server_use);
+  expose_tables(page, run.tables);
   Family busy(page, "link_busy_ratio", "Share of a step for which a host's link is the limit.");
   for (const LinkUse& link : run.link_use) busy.add(link.busy, label("host", link.host));
   Family rate(page, "link_bytes_per_second", "A link's rate while it is the limit.");

@@ -108,7 +108,7 @@ class RunTelemetry final : public Telemetry {
 
   Scalars scalars_of(const JsonView& line) {
     Scalars scalars{.step = line["step"].number()};
-    const auto add = [&](const char* tag, double value) {
+    const auto add = [&](const std::string& tag, double value) {
       if (!std::isnan(value)) scalars.values.emplace_back(tag, value);
     };
     const std::string event = line["event"].text();
@@ -124,6 +124,10 @@ class RunTelemetry final : public Telemetry {
     } else if (event == "account") {
       add_shares(scalars);
       add("job/staleness", line["staleness"]["mean"].number());
+      for (const JsonView& table : line["tables"].items()) {
+        for (const char* figure : {"rows", "bytes", "waiting", "evictions"})
+          add(fmt::format("table_{}/{}", figure, table["name"].text()), table[figure].number());
+      }
     } else if (event == "start" || event == "membership") {
       // Accounts count from each start of the scheduler.
       if (event == "start") plotted_time_ = {};

@@ -35,6 +35,7 @@ void Analyst::set_shares(const wire::InputReport& report, bool moved) {
 
 std::optional<Verdict> Analyst::add(const Member& member, const wire::Account& account) {
   if (!member.is_worker()) {
+    job_.fetches_ahead = job_.fetches_ahead || account.server().fetches_ahead();
     accounts_.add_server(member.rank, account);
     return std::nullopt;
   }

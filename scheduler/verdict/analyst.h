@@ -18,6 +18,7 @@ class Analyst {
 
   void describe(const wire::RunDescription& description);
   void add_key(std::uint64_t elements) { job_.elements += elements; }
+  void add_table() { job_.has_tables = true; }
   void enter(const Member& member);
   void lose(const Member& worker) { accounts_.worker_gone(worker.rank); }
   // With `moved`, some share is so different that earlier steps say little of the job.

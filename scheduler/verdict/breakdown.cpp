@@ -125,10 +125,12 @@ double Breakdown::typical_compute() const {
   return times.empty() ? 0 : times[(times.size() - 1) / 2];
 }
 
-// With local steps a push stands for many steps, and not always for as many.
+// With local steps a push stands for many steps, and not always for as many. Sparse gradients are
+// summed without any push.
 double steps_served(const ServerSums& sums, const JobOutline& job, const Breakdown& breakdown) {
-  return job.takes_local_steps() ? sums.seconds / breakdown.step
-                                 : sums.pushes / static_cast<double>(breakdown.workers.size());
+  const bool by_time = job.takes_local_steps() || (sums.pushes == 0 && sums.row_bytes_sent > 0);
+  return by_time ? sums.seconds / breakdown.step
+                 : sums.pushes / static_cast<double>(breakdown.workers.size());
 }
 
 Breakdown break_down(const Period& period, const JobOutline& job) {

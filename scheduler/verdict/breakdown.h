@@ -55,11 +55,13 @@ struct LinkLoad {
   std::vector<int> servers;
   double sent = 0;
   double received = 0;
+  double rows = 0;          // of both, the bytes of tables and sparse gradients
   double busy = 0;          // for which it held up the fuller direction
   double metered = 0;       // of that; the rest is inferred from the workers' waits
   double typical_busy = 0;  // of its connections
 
   double bytes() const { return sent > received ? sent : received; }
+  double row_share() const { return rows > 0 ? rows / (sent + received) : 0; }
 };
 
 // Of all the members behind one link.
@@ -82,10 +84,14 @@ struct Breakdown {
   double step = 0;
   double rate = 0;  // samples a second
   // The traffic with all servers of one worker, or of those that reduce together, were it all to go
-  // over TCP. Zero if none does.
+  // over TCP. Zero if none does. It leaves out rows.
   double push_bytes = 0;
   double reply_bytes = 0;
+  // The rows of one worker, which always go over TCP.
+  double row_push_bytes = 0;
+  double row_reply_bytes = 0;
 
+  bool has_rows() const { return row_push_bytes + row_reply_bytes > 0; }
   double link_time() const;    // of the slowest
   double server_time() const;  // likewise
   // That of the middle worker; of the faster, if two are in the middle.

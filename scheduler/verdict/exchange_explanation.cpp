@@ -13,6 +13,9 @@
 namespace paceline::verdict {
 namespace {
 
+// Of a link's bytes, for a remedy that helps only rows, or only keys.
+constexpr double kNotableShare = 0.3;
+
 std::string bytes_text(double bytes) { return format_bytes(static_cast<std::uint64_t>(bytes)); }
 
 std::string format_link_rate(double bits) {
@@ -62,12 +65,14 @@ void offer_servers(const Facts& facts, Explanation& result) {
   // So it is already. What the links carry beyond that is for backups or checkpoints.
   if (served_hosts.size() == hosts.size() && facts.job.servers.size() == hosts.size()) return;
   const auto count = static_cast<double>(hosts.size());
+  const double sharers = static_cast<double>(breakdown.workers.size()) / workers;
+  const double push = breakdown.push_bytes + sharers * breakdown.row_push_bytes;
+  const double reply = breakdown.reply_bytes + sharers * breakdown.row_reply_bytes;
   double bytes = 0;
   for (const auto& [network, local] : hosts) {
     const double own = local * (count - 1) / count;
     const double served = (workers - local) / count;
-    bytes = std::max({bytes, own * breakdown.push_bytes + served * breakdown.reply_bytes,
-                      own * breakdown.reply_bytes + served * breakdown.push_bytes});
+    bytes = std::max({bytes, own * push + served * reply, own * reply + served * push});
   }
   if (bytes > 0.85 * limit.bytes()) return;
   const auto servers = static_cast<double>(facts.job.servers.size());
@@ -90,9 +95,11 @@ void offer_wire_type(const Facts& facts, Explanation& result) {
   const Breakdown& breakdown = facts.breakdown;
   const double narrow = 2 * static_cast<double>(facts.job.elements);
   if (facts.job.takes_local_steps() || breakdown.reply_bytes < 1.5 * narrow) return;
+  const double rows = breakdown.links.front().row_share();
+  if (rows > 1 - kNotableShare) return;
   // Pushes of 2 bits stay as they are, but then replies are the fuller direction.
   result.options.push_back(
-      scale_link(facts, "wire-dtype", 16, "with " + facts.phrase("wire-dtype"), 0.5));
+      scale_link(facts, "wire-dtype", 16, "with " + facts.phrase("wire-dtype"), 0.5 + rows / 2));
 }
 
 // The share of today's time on the link that the whole model would take, once and in 4 bits.
@@ -159,6 +166,30 @@ void offer_larger_batch(const Facts& facts, Explanation& result) {
   }
 }
 
+// Half of the time that rows take in `stage` is for fetching, which can pass behind the computing.
+void offer_prefetch(const Facts& facts, double Stages::*stage, double row_share,
+                    Explanation& result) {
+  if (!facts.job.has_tables || facts.job.fetches_ahead) return;
+  Option& option = result.options.emplace_back(
+      Option{"prefetch", 0, "with " + facts.phrase("prefetch"), facts.before});
+  option.stages.*stage -=
+      std::min(row_share * (facts.before.*stage) / 2, facts.breakdown.typical_compute());
+}
+
+void offer_fewer_rows(const Facts& facts, double row_share, Explanation& result) {
+  // Of the distinct ids in a batch that doubles, if ids follow Zipf's law.
+  constexpr double kGrowth = 0.75;
+  // Of a row's bytes, since its id stays.
+  constexpr double kSavedByHalving = 0.45;
+  offer_prefetch(facts, &Stages::link, row_share, result);
+  offer_larger_batch(facts, result);
+  result.options.back().text += ", if popular ids repeat in them";
+  result.options.back().stages.link *= 1 + kGrowth * row_share;
+  result.options.push_back(scale_link(facts, "row-width", 0.5,
+                                      "with rows of half the width (check the accuracy)",
+                                      1 - kSavedByHalving * row_share));
+}
+
 }  // namespace
 
 Explanation explain_network(const Facts& facts) {
@@ -193,15 +224,21 @@ Explanation explain_network(const Facts& facts) {
   if (const std::string remark = facts.phrase("overlap");
       !remark.empty() && !facts.job.takes_local_steps())
     finding.evidence += " " + remark;
-  if (limit.loopback) {
-    result.options.push_back(
-        scale_link(facts, "transport", 0, "with " + facts.phrase("transport"), 0));
-  } else {
-    offer_servers(facts, result);
+  const double rows = limit.row_share();
+  if (rows >= 0.01) {
+    finding.evidence +=
+        fmt::format(" Rows of embeddings are {} of its bytes.", format_percent(rows));
   }
+  if (!limit.loopback) {
+    offer_servers(facts, result);
+  } else if (rows <= 1 - kNotableShare) {
+    result.options.push_back(
+        scale_link(facts, "transport", 0, "with " + facts.phrase("transport"), rows));
+  }
+  if (rows >= kNotableShare) offer_fewer_rows(facts, rows, result);
   offer_wire_type(facts, result);
   if (limit.loopback) return result;
-  offer_local_steps(facts, result);
+  if (!facts.job.has_tables && !breakdown.has_rows()) offer_local_steps(facts, result);
   offer_faster_link(facts, rate, links.size() > 1, result);
   return result;
 }
@@ -231,6 +268,8 @@ Explanation explain_own_reduction(const Facts& facts) {
       "does not carry these gradients, so it cannot tell which link is the slow one.",
       format_time(std::ranges::min_element(workers, {}, &WorkerLoad::exchange)->exchange()),
       format_time(facts.breakdown.typical_compute()));
+  if (facts.job.has_tables)
+    result.finding.evidence += " Some of that wait is for the rows of tables.";
   offer_larger_batch(facts, result);
   return result;
 }
@@ -262,6 +301,7 @@ Explanation explain_server(const Facts& facts) {
         "to passing messages and coding values, so more servers would not help.",
         format_time(shortest_wait), name_members("server", {worst.rank}, facts.job.servers),
         format_time(worst.busy));
+    offer_prefetch(facts, &Stages::server, 1, result);
     offer_larger_batch(facts, result);
     return result;
   }

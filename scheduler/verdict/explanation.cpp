@@ -20,6 +20,7 @@ std::string Facts::phrase(const std::string& name, double amount) const {
       {"local-steps", "{} local steps and the wire type int4, if the program can take them"},
       {"min-workers", "`--min-workers`"},
       {"transport", "the store's shared memory turned on"},
+      {"prefetch", "the next batch's rows fetched ahead"},
       {"staleness", "the bound on staleness"},
       {"overlap", ""},
       {"loader", "a loader that keeps up"},

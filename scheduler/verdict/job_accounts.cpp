@@ -209,6 +209,8 @@ void JobAccounts::add_server(int rank, const wire::Account& account) {
     sums.staleness_sum += rise(then.staleness_sum(), now.staleness_sum());
     sums.staleness_count += rise(then.staleness_count(), now.staleness_count());
     sums.staleness_most = static_cast<double>(now.staleness_most());
+    sums.row_bytes_received += rise(then.row_bytes_received(), now.row_bytes_received());
+    sums.row_bytes_sent += rise(then.row_bytes_sent(), now.row_bytes_sent());
     sums.cores = static_cast<int>(now.cores());
     add_links(sums.links, account);
     add_links(sums.backups, account, true);

@@ -26,8 +26,10 @@ struct JobOutline {
   bool alone = false;  // one worker that is its own server
   bool paced = false;
   bool loader_only = false;
-  bool observed = false;            // its script began with a back end of its own
-  std::uint64_t elements = 0;       // of all keys
+  bool observed = false;       // its script began with a back end of its own
+  std::uint64_t elements = 0;  // of all keys
+  bool has_tables = false;     // whose rows could be fetched ahead
+  bool fetches_ahead = false;
   std::map<int, Location> workers;  // by rank; also those that have gone
   std::map<int, Location> servers;
   std::map<std::string, std::string> phrases;  // the program's own words for each change
@@ -81,6 +83,8 @@ struct ServerSums {
   double staleness_sum = 0;
   double staleness_count = 0;
   double staleness_most = 0;
+  double row_bytes_received = 0;
+  double row_bytes_sent = 0;
   int cores = 0;
   wire::EncryptionAccount encryption;
   std::map<int, LinkSums> links;    // by worker

@@ -90,22 +90,29 @@ void add_link_loads(const Period& period, const JobOutline& job, Breakdown& brea
   const double headers =
       std::max(0.1 * static_cast<double>(job.elements), 32768.0) / job.exchange_period();
   const auto servers = static_cast<double>(job.servers.size());
+  const auto workers = static_cast<double>(breakdown.workers.size());
   LinksByHost links;
   double connections = 0;  // in async mode, weighted by their workers' paces
   for (const ServerLoad& server : breakdown.servers) {
     const ServerSums& sums = period.servers.at(server.rank);
+    const double steps = steps_served(sums, job, breakdown);
+    breakdown.row_push_bytes += sums.row_bytes_received / steps / workers;
+    breakdown.row_reply_bytes += sums.row_bytes_sent / steps / workers;
     for (const WorkerLoad& worker : breakdown.workers) {
       const auto counted = sums.links.find(worker.rank);
       const int sharers = job.workers.at(worker.rank).sharers;
       // A worker that reduces with others may have nothing for some server.
       const bool idle = counted == sums.links.end();
       if (idle && sharers == 1) continue;
-      Flow flow = flow_of(idle ? LinkSums() : counted->second, steps_served(sums, job, breakdown),
+      Flow flow = flow_of(idle ? LinkSums() : counted->second, steps,
                           period.workers.at(worker.rank), server.rank);
       // In a short period the count of steps is off by a part of one.
       if (const double excess = flow.busy / breakdown.step; excess > 1) {
         flow = {flow.up / excess, flow.down / excess, breakdown.step};
       }
+      const double pace = breakdown.step / worker.step;
+      const double rows_up = std::min(flow.up, pace * sums.row_bytes_received / steps / workers);
+      const double rows_down = std::min(flow.down, pace * sums.row_bytes_sent / steps / workers);
       const std::string& near = job.workers.at(worker.rank).network;
       const std::string& far = job.servers.at(server.rank).network;
       const bool loopback = near == far;
@@ -116,18 +123,23 @@ void add_link_loads(const Period& period, const JobOutline& job, Breakdown& brea
       Gathered& servers_link = links[{far, loopback}];
       if (!loopback) servers_link.add(server.host, worker.rank, flow.down, flow.up, flow.busy);
       servers_link.servers.insert(server.rank);
-      breakdown.push_bytes += flow.up * servers;
-      breakdown.reply_bytes += flow.down * servers;
-      connections += breakdown.step / worker.step / sharers;
+      workers_link.load.rows += rows_up + rows_down;
+      if (!loopback) servers_link.load.rows += rows_up + rows_down;
+      // Keys may go through shared memory, and workers differ a little in their rows.
+      if (loopback && (flow.down - 1.25 * rows_down) * servers < headers) continue;
+      breakdown.push_bytes += (flow.up - rows_up) * servers;
+      breakdown.reply_bytes += (flow.down - rows_down) * servers;
+      connections += pace / sharers;
     }
   }
-  if (connections == 0) return;
   for (const ServerLoad& server : breakdown.servers) {
     const ServerSums& sums = period.servers.at(server.rank);
     add_backup_bytes(sums, server.rank, steps_served(sums, job, breakdown), job, links);
   }
-  breakdown.push_bytes /= connections;
-  breakdown.reply_bytes /= connections;
+  if (connections > 0) {
+    breakdown.push_bytes /= connections;
+    breakdown.reply_bytes /= connections;
+  }
   for (auto& [key, link] : links) {
     link.load.busy = link.load.metered = link.busy_time(job.async, breakdown.step);
     link.load.loopback = key.second;

@@ -25,6 +25,7 @@
 #include "server/daemon/weights_window.h"
 #include "server/daemon/worker_links.h"
 #include "server/shard_set.h"
+#include "server/table_memory_watch.h"
 
 namespace paceline {
 namespace {
@@ -51,6 +52,7 @@ class Server {
   void begin(const wire::ToMember& order);
   void forget_dropped_workers();
   bool exchange();
+  void watch_memory();
   void make_room_for_snapshot(std::uint64_t number);
   bool send_checkpoint_part();
   void send_reports();
@@ -73,6 +75,7 @@ class Server {
   std::optional<MemoryPort> memory_port_;
   std::optional<ShardSet> shards_;
   std::optional<ServerAccounts> accounts_;  // until the last account
+  std::optional<TableMemoryWatch> memory_;
   WeightsWindow window_;
   StrayLog strays_;
   Mailbox<Packet<wire::ToMember>> orders_;
@@ -163,7 +166,7 @@ void Server::on_signal(int signal) {
 void Server::on_order(const Packet<wire::ToMember>& order) {
   if (order.header.has_welcome()) return begin(order.header);
   if (!shards_) return;
-  if (order.header.has_finish() && accounts_) {
+  if ((order.header.has_finish() || order.header.has_read_rows()) && accounts_) {
     send_account();
     accounts_.reset();
   }
@@ -190,6 +193,7 @@ void Server::begin(const wire::ToMember& order) {
   context_ = {&peers_.emplace(*channel_), orders_.wakeup(), lanes};
   workers_.emplace(context_);
   shards_.emplace(order, available_memory(), threads_);
+  memory_.emplace(static_cast<int>(local_servers_), [] { return available_memory(); });
   if (welcome.has_shard_map()) backups_.emplace(order, secret_, *shards_, context_);
   accounts_.emplace(welcome.workers(), welcome.servers_size(), welcome.trace());
   // The scheduler keeps the time. This limit matters only if it fails to.
@@ -220,8 +224,19 @@ bool Server::exchange() {
   if (backups_) backups_->send();
   workers_->send_replies(*shards_);
   send_reports();
+  watch_memory();
   if (accounts_ && accounts_->due()) send_account();
   return send_checkpoint_part() || busy;
+}
+
+void Server::watch_memory() {
+  const Time now = Clock::now();
+  if (!memory_->due(now)) return;
+  const std::optional<wire::MemoryShortage> shortage = memory_->review(shards_->table_sizes(), now);
+  if (!shortage) return;
+  Packet<wire::ToScheduler> packet;
+  *packet.header.mutable_memory_shortage() = *shortage;
+  link_.send(std::move(packet));
 }
 
 // Workers on this host took their memory after the welcome, so what is free is measured each time.
@@ -262,7 +277,7 @@ void Server::send_account() {
   Packet<wire::ToScheduler> packet;
   wire::Account& account = *packet.header.mutable_account() = accounts_->take();
   shards_->account(*account.mutable_server());
-  accounts_->set_unused(account.server().pushes() == 0);
+  accounts_->set_unused(account.server().pushes() == 0 && account.server().row_bytes_sent() == 0);
   account_for_encryption(account);
   workers_->add_to(account);
   if (backups_) backups_->add_to(account);

@@ -395,10 +395,10 @@ Ticket KVStore::broadcast_bytes(const std::string& name, std::span<std::byte> bu
   return impl_->start([&] { return impl_->collectives.broadcast(name, buffer, root); });
 }
 
-void KVStore::save_model(std::span<const ModelTensor> tensors) {
+void KVStore::save_model(std::span<const ModelTensor> tensors, std::span<const ModelTable> tables) {
   if (!impl_->save_model) return;
   impl_->membership.require_entered("saves the model");
-  impl_->model.send(tensors);
+  impl_->model.send(tensors, tables);
 }
 
 // Reports.

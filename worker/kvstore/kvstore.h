@@ -182,8 +182,9 @@ class KVStore {
   // For one worker alone. Sends `tensors` to the scheduler, one at a time, and returns once they
   // are on its disk. When the job ends well, the latest such file becomes model.safetensors, in
   // place of the keys' values; if that one was left unfinished, the job fails instead. It does
-  // nothing in a store that saves no model.
-  void save_model(std::span<const ModelTensor> tensors);
+  // nothing in a store that saves no model. The file also gets the tables as they are at the job's
+  // end, under their own names unless `tables` gives others.
+  void save_model(std::span<const ModelTensor> tensors, std::span<const ModelTable> tables = {});
 
   // Waits for all of this worker's calls on keys and tables, all-reduces and broadcasts so far.
   // Like every call that does so, it throws Error while a WholeStep has pushes and is not

@@ -113,4 +113,10 @@ struct ModelTensor {
   bool may_be_nonfinite = false;  // otherwise a NaN or an infinity fails the job, as divergence
 };
 
+// Where a table goes in a model file: to `prefix` + "weight", and if it grows, `prefix` + "ids".
+struct ModelTable {
+  std::string table;
+  std::string prefix;
+};
+
 }  // namespace paceline

@@ -176,6 +176,17 @@ void read_local_steps_and_backups(const Json& summary, ModelledJob& job) {
   job.wire_type = parse_wire_type(local.at("wire_dtype").get<std::string>());
 }
 
+// The model knows only keys, whose bytes depend on the wire type and not on the batch.
+void refuse_rows(const Json& accounts, const std::filesystem::path& directory) {
+  constexpr double kMostRowShare = 0.1;
+  const double rows = number(accounts.value("row_bytes_per_step", Json()), "reply");
+  if (rows <= kMostRowShare * sizeof(float) * number(accounts, "elements")) return;
+  fail(
+      "much of the traffic of the run in {} is rows of embeddings, for which a plan has no "
+      "model.\n  The verdict in its report.html tells what would make that run faster.",
+      directory.string());
+}
+
 }  // namespace
 
 ModelledJob Scenario::at(int workers) const {
@@ -213,6 +224,7 @@ Scenario read_run(const std::filesystem::path& directory) {
     if (verdict.is_object() && verdict.value("unit", "") == "steps") scenario.unit = "steps";
     read_local_steps_and_backups(summary, scenario.job);
     const int workers = accounts.is_object() ? read_members(accounts, scenario) : 0;
+    if (workers > 0) refuse_rows(accounts, directory);
     if (workers == 0 || number(accounts, "elements") == 0) {
       fail(
           "the run in {} timed no training steps.\n  Train for ten steps or more, or plan from "

@@ -31,6 +31,7 @@ _PHRASES = {
     "balance": "`paceline.torch.DataLoader(..., balance=True)`",
     "wire-dtype": 'a store from `kvstore.create(wire_dtype="bfloat16")`',
     "local-steps": "`--local-steps {} --wire-dtype int4`",
+    "prefetch": "the next batch's rows fetched ahead (`paceline.torch.prefetch`)",
     "transport": "shared memory, which `shared_memory=False` turns off",
     "loader": "a DataLoader that keeps up (more `num_workers`, cores for them, and "
     "`persistent_workers=True`)",

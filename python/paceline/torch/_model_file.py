@@ -9,7 +9,7 @@ from torch import nn
 
 from paceline.kvstore import KVStore, ModelTensor
 from paceline.torch._packet import bytes_of, is_plain, type_name
-from paceline.torch._tables.table import dense_only
+from paceline.torch._tables.table import dense_only, table_names
 
 SAFETENSORS_TYPES = {
     "bool": "BOOL",
@@ -33,8 +33,9 @@ def _has_nan(value: object) -> bool:
 
 
 class ModelState(NamedTuple):
-    values: Mapping[str, Any]  # its `state_dict`
+    values: Mapping[str, Any]  # its `state_dict`, without the tables, which the servers give
     may_be_nonfinite: set[str]
+    tables: Mapping[str, str]  # their names in the store, by their prefixes in the `state_dict`
 
     @staticmethod
     def of(model: nn.Module) -> "ModelState":
@@ -46,7 +47,8 @@ class ModelState(NamedTuple):
         trained = {n for n, p in model.named_parameters(remove_duplicate=False) if p.requires_grad}
         trained |= {name for name in values if name.endswith(("running_mean", "running_var"))}
         untrained = values.keys() - trained
-        return ModelState(values, {n for n in untrained if n in buffers or not _has_nan(values[n])})
+        may_be_nonfinite = {n for n in untrained if n in buffers or not _has_nan(values[n])}
+        return ModelState(values, may_be_nonfinite, table_names(model))
 
 
 def prefix_of(number: int) -> str:
@@ -57,7 +59,9 @@ def prefix_of(number: int) -> str:
 def save_models(store: KVStore, models: Mapping[str, ModelState]) -> None:
     """By one worker alone. The models are listed by the prefix that their names get."""
     tensors = []
-    for prefix, (values, may_be_nonfinite) in models.items():
+    tables: dict[str, str] = {}
+    for prefix, (values, may_be_nonfinite, its_tables) in models.items():
+        tables |= {prefix + path: name for path, name in its_tables.items()}
         for name, value in values.items():
             if not isinstance(value, torch.Tensor):
                 continue
@@ -71,4 +75,4 @@ def save_models(store: KVStore, models: Mapping[str, ModelState]) -> None:
                     f"model.safetensors lacks '{prefix}{name}', which is no dense array of a type "
                     "that the format has. Save it with torch.save in the script."
                 )
-    store.save_model(tensors)
+    store.save_model(tensors, tables)

@@ -11,7 +11,7 @@
 
 namespace paceline {
 
-void ModelSender::send(std::span<const ModelTensor> tensors) {
+void ModelSender::send(std::span<const ModelTensor> tensors, std::span<const ModelTable> tables) {
   // A heartbeat cannot overtake a part that has begun to leave.
   constexpr std::size_t kPartBytes = std::size_t{256} << 10;
   constexpr int kPartsBetweenPauses = 32;
@@ -21,10 +21,12 @@ void ModelSender::send(std::span<const ModelTensor> tensors) {
   }
   const std::lock_guard lock(sending_);
   std::uint64_t parts = 0;
+  wire::ModelPart question;
   const auto write = [&](std::span<const std::byte> bytes) {
     while (!bytes.empty()) {
       if (parts % kPartsBetweenPauses == 0) {
-        await_room(parts == 0 ? wire::ModelPart::BEGIN : wire::ModelPart::PAUSE);
+        question.set_stage(parts == 0 ? wire::ModelPart::BEGIN : wire::ModelPart::PAUSE);
+        await_room(question);
       }
       const std::span<const std::byte> part = bytes.first(std::min(kPartBytes, bytes.size()));
       Packet<wire::ToScheduler> packet{.payloads = to_frames(part)};
@@ -36,15 +38,21 @@ void ModelSender::send(std::span<const ModelTensor> tensors) {
   };
   stream_safetensors(
       headers, [&](std::size_t index) { return tensors[index].bytes(); }, write);
-  await_room(wire::ModelPart::END, tensors);
+  question.set_stage(wire::ModelPart::END);
+  for (const ModelTensor& tensor : tensors) {
+    if (tensor.may_be_nonfinite) question.add_may_be_nonfinite(tensor.name);
+  }
+  for (const ModelTable& table : tables) {
+    wire::ModelPart::Table& named = *question.add_tables();
+    named.set_name(table.table);
+    named.set_prefix(table.prefix);
+  }
+  await_room(question);
 }
 
-void ModelSender::await_room(wire::ModelPart::Stage stage, std::span<const ModelTensor> sent) {
+void ModelSender::await_room(const wire::ModelPart& part) {
   wire::ToScheduler message;
-  message.mutable_model()->set_stage(stage);
-  for (const ModelTensor& tensor : sent) {
-    if (tensor.may_be_nonfinite) message.mutable_model()->add_may_be_nonfinite(tensor.name);
-  }
+  *message.mutable_model() = part;
   const wire::ToMember answer = job_->ask(std::move(message), Wait::kCheckpoint);
   if (const std::string& error = answer.model().error(); !error.empty()) {
     fail("the model was not saved: {}", error);

@@ -15,10 +15,10 @@ class ModelSender {
   explicit ModelSender(JobConnection& job) : job_(&job) {}
 
   // As KVStore::save_model.
-  void send(std::span<const ModelTensor> tensors);
+  void send(std::span<const ModelTensor> tensors, std::span<const ModelTable> tables);
 
  private:
-  void await_room(wire::ModelPart::Stage stage, std::span<const ModelTensor> sent = {});
+  void await_room(const wire::ModelPart& part);
 
   JobConnection* job_;
   std::mutex sending_;

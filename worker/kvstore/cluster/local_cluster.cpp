@@ -83,9 +83,19 @@ class LocalCluster final : public Cluster {
   }
 
   void start_tables(TableBatch batch) override {
-    const std::lock_guard lock(shard_mutex_);
+    std::unique_lock lock(shard_mutex_);
     client_->start(std::move(batch));
     exchange();
+    const Time now = Clock::now();
+    const auto shortage =
+        memory_.due(now) ? memory_.review(shard_->table_sizes(), now) : std::nullopt;
+    if (!shortage) return;
+    lock.unlock();
+    Packet<wire::ToScheduler> packet;
+    *packet.header.mutable_memory_shortage() = *shortage;
+    const std::lock_guard job_lock(job_mutex_);
+    scheduler_->receive(wire::SERVER, std::move(packet));
+    pass_orders();
   }
 
   void mark_snapshot(std::uint64_t number) override {
@@ -166,6 +176,7 @@ class LocalCluster final : public Cluster {
   std::mutex shard_mutex_;
   std::unique_ptr<Shard> shard_;
   std::unique_ptr<Client> client_;
+  TableMemoryWatch memory_{1, [] { return available_memory(); }};
   Wakeup wakeup_;
   std::atomic<bool> closing_ = false;
   std::thread thread_;

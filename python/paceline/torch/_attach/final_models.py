@@ -29,9 +29,9 @@ class _Record:
 
     def _copy_to_host(self, model: nn.Module) -> None:
         with contextlib.suppress(Exception):
-            values, may_be_nonfinite = ModelState.of(model)
+            values, may_be_nonfinite, tables = ModelState.of(model)
             on_host = {k: v.cpu() for k, v in values.items() if isinstance(v, torch.Tensor)}
-            self._last_state = ModelState(on_host, may_be_nonfinite)
+            self._last_state = ModelState(on_host, may_be_nonfinite, tables)
 
 
 class FinalModels:

@@ -31,7 +31,7 @@ def weights_of(models: Models, keep_vars: bool = False) -> dict[str, Any]:
 def require_finite(models: Models, step: int) -> None:
     """Checkpoints of a diverged model would push out the last good one."""
     for prefix, model in models.items():
-        values, may_be_nonfinite = ModelState.of(model)
+        values, may_be_nonfinite, _ = ModelState.of(model)
         for name, value in values.items():
             if name in may_be_nonfinite or not (torch.is_tensor(value) and is_plain(value)):
                 continue

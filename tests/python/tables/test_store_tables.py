@@ -198,6 +198,7 @@ REFUSALS: list[tuple[Callable[[KVStore], object], type[Exception], str]] = [
     (lambda kv: kv.table("other"), Error, "'other' was never initialised"),
     (init("dense", 1, 1), Error, "'dense' is already initialised"),
     (init("", 1, 1), Error, "cannot name a key"),
+    (init("t", 1, 1, optimizer=RowOptimizer(learning_rate=-1)), UsageError, "'t'.* negative"),
     (init("t", 1, 0), UsageError, "table 't'"),
     (init("t", -1, 1), TypeError, "rows cannot be -1"),
     (init("t", 2, 2, values=rows(1)), UsageError, "table 't' has 2 elements"),

@@ -51,6 +51,14 @@ RowOptimizer by_rows(const TableInfo& table, const Optimizer& optimizer, bool as
   return rows;
 }
 
+void check_own_optimizer(const std::string& table, const RowOptimizer& optimizer) {
+  validate(optimizer, table);
+  if (optimizer.learning_rate < 0) {
+    fail<UsageError>("table '{}': the learning rate must not be negative, as {} is", table,
+                     optimizer.learning_rate);
+  }
+}
+
 wire::RowChange::Divisor divisor_of(Reduction reduction) {
   if (reduction == Reduction::kSum) return wire::RowChange::NOTHING;
   return reduction == Reduction::kMean ? wire::RowChange::WEIGHTS : wire::RowChange::WORKERS;
@@ -61,7 +69,7 @@ wire::RowChange::Divisor divisor_of(Reduction reduction) {
 wire::Key declaration_of(const TableInit& init) {
   const std::string& name = init.key.name();
   validate(init.spec, name);
-  if (init.optimizer) validate(*init.optimizer, name);
+  if (init.optimizer) check_own_optimizer(name, *init.optimizer);
   if (init.ids && !init.values) fail<UsageError>("table '{}' is given ids, but no values", name);
   const Shape& shape = init.row_sparse_shape;
   if (!shape.empty() && (init.spec.rows != shape.front() ||
@@ -86,7 +94,7 @@ wire::RowChange push_terms(const TableInfo& table, const RowPush& push, const Op
   }
   const std::optional<RowOptimizer>& own = push.optimizer ? push.optimizer : table.optimizer;
   const RowOptimizer optimizer = own ? *own : by_rows(table, of_store, async);
-  validate(optimizer, table.name);
+  own ? check_own_optimizer(table.name, optimizer) : validate(optimizer, table.name);
   if (async && optimizer.rule == RowRule::kAssign) {
     fail<UsageError>(
         "an async store has no rounds to sum, so call set_optimizer before pushing rows of '{}'",

@@ -122,7 +122,7 @@ def test_a_loop_that_looks_ahead_ends_alike_whatever_befalls_the_job(launch: Lau
     plain = train(launch, "-s", 1, ahead=False, workers=1)
     saved = train(launch, "-s", 2, "--checkpoint-steps", 20)
     assert rows_of(saved) == rows_of(plain)
-    resumed = train(launch, "-s", 3, "--resume", saved.run / "checkpoints/step-20")
+    resumed = train(launch, "-s", 3, "--resume", saved.run / "checkpoints/step-00000020")
     assert rows_of(resumed) == rows_of(plain)
     shrunk = train(launch, "-s", 2, "--min-workers", 1, env={"LOST_AT": "12"})
     assert "worker 1" in shrunk.output and rows_of(shrunk) == rows_of(plain)

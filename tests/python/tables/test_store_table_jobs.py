@@ -5,6 +5,8 @@ import textwrap
 
 import pytest
 
+from bench.harness.hosts import make_hosts
+from bench.harness.processes import MeasurementError
 from conftest import Job, Launcher
 
 START = """\
@@ -200,3 +202,55 @@ def test_async_pushes_all_land_and_a_wait_sees_those_before_it(launch: Launcher)
         assert ahead.wait()[0, 0] == -80
     """
     launch(script(text), flags=["-s", 2], env={"STORE": "dist_async"})
+
+
+@pytest.mark.slow
+def test_a_joiner_writes_nothing_at_init_and_may_read_before_it_pushes(launch: Launcher) -> None:
+    text = """
+        import time
+        values = np.full((3, 2), 100 * kv.joined_late, "f")
+        (a,) = kv.init_tables([TableInit("a", 3, 2, optimizer=SGD, values=values)])
+        push = lambda: kv.push_rows([RowPush(a, [0], one)]).wait()
+        if kv.joined_late:
+            assert a.read([0, 1])[:, 0].tolist() == [-2, 0]
+            for call in push, lambda: a.write([1], one):
+                with pytest.raises(paceline.Error, match="must call regroup"):
+                    call()
+            kv.regroup(0)
+        else:
+            kv.regroup(0)
+            push()
+            kv.regroup(0)
+            if kv.rank == 0:
+                os.kill(os.getpid(), signal.SIGKILL)
+            while not kv.regroup(0).lost:
+                time.sleep(0.01)
+            while kv.members == 1 and kv.regroup(0).members == 1:
+                time.sleep(0.01)
+        push()
+        print("rows", a.read([0, 1])[:, 0].tolist())
+        kv.regroup(0)
+    """
+    job = launch(script(text, START), flags=["-s", 2, "--min-workers", 1])
+    assert job.output.count("rows [-4.0, 0.0]") == 2, job.output
+
+
+@pytest.mark.slow
+def test_rows_go_beside_keys_that_the_workers_of_a_host_sum(launch: Launcher) -> None:
+    text = """
+        kv.init("w", w := np.zeros(100_000, "f"))
+        for step in range(1, 6):
+            (coming,) = kv.look_up([(a, [0])], training=True, ahead=True)
+            kv.push_rows([RowPush(a, [0, 1 + kv.rank], np.ones((2, 2), "f"))])
+            kv.pushpull("w", np.ones_like(w), w)
+            assert (w == 4).all() and coming.wait()[0, 0] == -4 * step
+            kv.mark_step(step)
+        kv.checkpoint(5)
+    """
+    try:
+        with make_hosts(2) as hosts:
+            flags = hosts.launch_flags([1, 1, 2, 2])
+            job = launch(script(text), workers=4, flags=flags, prefix=hosts.on(1))
+    except MeasurementError as error:
+        pytest.skip(str(error))
+    assert "Saved checkpoint" in job.output and "sum their gradients" in job.output, job.output

@@ -158,7 +158,8 @@ def divide_pull(
     store: Tables, outs: Groups, ignore_sparse: bool, distributed: bool
 ) -> tuple[Groups, Groups]:
     """The outputs of a `pull` that are for dense keys, and those that get all rows of a table."""
-    dense, whole = [], []
+    dense: list[tuple[Key, list[Tensor]]] = []
+    whole: list[tuple[Key, list[Tensor]]] = []
     for key, tensors in outs:
         if ignore_sparse and any(map(is_row_sparse, tensors)):
             warnings.warn(

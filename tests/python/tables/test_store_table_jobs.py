@@ -10,7 +10,7 @@ from bench.harness.processes import MeasurementError
 from conftest import Job, Launcher
 
 START = """\
-import hashlib, os, signal, sys, threading, numpy as np, paceline, pytest
+import hashlib, os, signal, numpy as np, paceline, pytest
 from paceline.kvstore import FirstRows, RowOptimizer, RowPush, TableInit
 kv = paceline.kvstore.create(os.environ.get("STORE"))
 SGD = RowOptimizer(learning_rate=1)
@@ -54,8 +54,8 @@ def test_workers_share_tables_and_what_one_of_them_writes(launch: Launcher) -> N
 
         # A worker that runs ahead is held back, and a signal ends each of its waits.
         def interrupted(call):
-            threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGALRM)).start()
             with pytest.raises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, 0.05)
                 call()
 
         signal.signal(signal.SIGALRM, signal.default_int_handler)

@@ -1,5 +1,7 @@
 """One model with a table for each optimizer, built from Paceline's modules or from PyTorch's."""
 
+import functools
+
 import torch
 from torch import nn
 from torch.optim.lr_scheduler import StepLR
@@ -112,6 +114,7 @@ def batches(count=SAMPLES, rank=0, workers=1):
     return [collate(listed[at : at + BATCH][rank::workers]) for at in range(0, count, BATCH)]
 
 
+@functools.cache
 def train_in_pytorch(count=SAMPLES):
     model = Model(plain=True)
     optimizers = [make_optimizer(model.head.parameters())] + [

@@ -103,7 +103,7 @@ def test_an_unchanged_ddp_script_steps_its_tables(launch, observes) -> None:
     job = launch(HERE / "ddp_tables.py", flags=flags, python=PYTHON, env=env)
     expected = twins.train_in_pytorch(twins.STEPS * twins.BATCH)
     twins.assert_close(torch.load(launch.folder / "final-1.pt"), expected)
-    assert job.summary["steps"] == 101 and (job.summary["observed"] is not None) == observes
+    assert job.summary["steps"] == 100 and (job.summary["observed"] is not None) == observes
     assert "warning" not in job.output
 
 
@@ -115,4 +115,4 @@ def test_under_torchrun_the_tables_start_a_job_of_their_own(tmp_path) -> None:
     saved = load_file(tmp_path / "run/model.safetensors")
     assert saved.pop("model1.weight").shape == (2, 2) and len(saved.pop("model1.ids")) == 2
     twins.assert_close(saved, twins.train_in_pytorch(twins.STEPS * twins.BATCH))
-    assert json.loads((tmp_path / "run/summary.json").read_text())["steps"] == 101
+    assert json.loads((tmp_path / "run/summary.json").read_text())["steps"] == 100

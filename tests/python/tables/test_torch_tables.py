@@ -1,9 +1,11 @@
 """paceline.torch.Embedding and EmbeddingBag in a single process, beside PyTorch's modules."""
 
 import copy
+import gc
 import io
 import pickle
 import random
+import weakref
 from unittest import mock
 
 import pytest
@@ -40,6 +42,14 @@ def train(table, optimizer, ids=IDS):
 
 def same(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+@pytest.fixture(autouse=True)
+def few_objects():
+    """A plain optimizer's tables look for their model among all objects."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture
@@ -471,6 +481,15 @@ def test_a_table_is_never_lost_in_silence():
         nn.init.normal_(model[0].weight)
     with pytest.raises(UsageError, match=r"local steps .* table '0'"):
         DistributedOptimizer(sgd(model), model, local_steps=30)
+
+
+def test_the_rows_of_a_model_that_is_dropped_are_freed():
+    table = ones()
+    train(table, sgd(table))
+    store = weakref.ref(table.handle.table.home.store)
+    del table
+    gc.collect()
+    assert store() is None
 
 
 def test_a_table_may_be_built_on_the_meta_device():

@@ -133,7 +133,8 @@ def _writing(table: Table, home: Home) -> Iterator[bool]:
         yield False
         return
     table.prefetched.clear()
-    members, name = Members(home.store), f"load_state_dict() for table '{table.name}'"
+    members = Members(home.store)
+    name = f"load_state_dict() for table {table.name}, which all workers must call"
     home.store.wait_all()
     members.reduce(name, [0])
     yield members.is_first

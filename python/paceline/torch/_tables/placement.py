@@ -62,10 +62,9 @@ def place_for_plain_script(needed: list[Table]) -> None:
     if os.environ.get("PACELINE_LOCAL_STEPS"):
         refuse_local_steps(needed[0])
     modules = all_modules()
-    held = [each for each in living if each.home is None and each.holders]
     roots: dict[Table, nn.Module] = {}
-    for table in (*needed, *held):
-        if table not in roots:
+    for table in (*needed, *_held()):
+        if table.home is None and table not in roots:
             root = root_of(table, modules)
             roots |= dict.fromkeys((table, *tables_among(root.parameters())), root)
     tables = sorted((each for each in roots if each.home is None), key=lambda each: each.number)
@@ -95,16 +94,21 @@ def _before_ddp_forward(wrapper: DistributedDataParallel, _: Any) -> bool:
     """A worker that uses no table in its first pass would meet the others only after backward."""
     if not torch.is_grad_enabled():
         return False
-    if is_within_join(wrapper) and (trained := [each for each in living if each.holders]):
+    if is_within_join(wrapper) and (trained := _held()):
         raise UsageError(
             f"Join lets workers take unequally many steps, and table '{trained[0].name}' needs "
             "each step of every worker.\n  Give all workers equally many batches."
         )
     if wrapper not in _seen:
         _seen.add(wrapper)
-        if homeless := [each for each in tables_among(wrapper.parameters()) if each.home is None]:
+        tables = [*tables_among(wrapper.parameters()), *_held()]
+        if homeless := [each for each in tables if each.home is None]:
             place_for_plain_script(homeless)
     return False
+
+
+def _held() -> list[Table]:
+    return sorted((each for each in living if each.holders), key=lambda each: each.number)
 
 
 def _join() -> tuple[KVStore, Job | None]:
@@ -112,10 +116,11 @@ def _join() -> tuple[KVStore, Job | None]:
         join()
     store = kvstore.current() or kvstore.create()
     # With no Job to keep it, a lone process's store is freed with its tables.
-    if store.num_servers == 0 or (job := Job.find(store)) is not None:
-        return store, None if store.num_servers == 0 else job
-    job = Job.of(store, {"tables": "stepped by the script's own optimizer"})
-    _count_steps(job)
+    if store.num_servers == 0:
+        return store, None
+    if (job := Job.find(store)) is None:
+        job = Job.of(store, {"tables": "stepped by the script's own optimizer"})
+        _count_steps(job)
     return store, job
 
 

@@ -159,9 +159,8 @@ def is_dense_only() -> bool:
 
 def all_modules() -> list[nn.Module]:
     """Neither a module nor an optimizer knows which model it belongs to."""
-    objects = gc.get_objects()
-    kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, nn.Module)}
-    return [each for each in objects if type(each) in kinds and "_modules" in vars(each)]
+    modules = (each for each in gc.get_objects() if issubclass(type(each), nn.Module))
+    return [each for each in modules if "_modules" in vars(each)]
 
 
 def root_of(table: Table, modules: list[nn.Module]) -> nn.Module:

@@ -82,6 +82,8 @@ def test_gradients_that_await_a_step_and_drawn_rows_outlive_a_restart(launch) ->
     flags = "-s", 2, "--max-restarts", 1
     restarted = start(launch, *flags, events=[[1, 25, "SIGKILL"]], **options)
     assert model_file(restarted) == expected and restarted.summary["restarts"] == 1
+    other = start(launch, "--resume", restarted.run, workers=1, **{**options, "drawn": False})
+    assert other.status != 0 and "'bags.sgd'" in other.output, other.output
 
 
 @pytest.mark.parametrize("store", [None, "dist_async"])

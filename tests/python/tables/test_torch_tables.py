@@ -247,6 +247,15 @@ def test_a_frozen_table_stays_and_one_that_nobody_steps_is_refused(store):
         assert column(model.words) == expected
 
 
+def test_a_table_whose_optimizer_was_dropped_is_not_left_untrained_for_long():
+    table = ones()
+    train(table, sgd(table))
+    with pytest.raises(UsageError, match="no optimizer steps it"):
+        for _ in range(1000):
+            table(IDS).sum().backward()
+            table.zero_grad()
+
+
 def test_each_optimizer_steps_its_own_tables_once_also_with_a_closure():
     class Nested(torch.optim.SGD):
         def step(self, closure=None):

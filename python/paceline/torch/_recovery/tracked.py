@@ -95,6 +95,7 @@ class Tracked:
     def shared(self) -> dict[str, Any]:
         return {
             "mode": self._describe(),
+            "tables": self._describe_tables(),
             "optimizers": [each.state_on_workers() for each in self.strategies],
             "local steps": [each.common_state() for each in self.shared_models],
             "objects": {name: each.state_dict() for name, each in self.objects.items()},
@@ -200,11 +201,17 @@ class Tracked:
             )
         return f"{' and '.join(kinds)}, in {'async' if self._job.store.is_async else 'sync'} mode"
 
+    def _describe_tables(self) -> list[str]:
+        return [f"'{table.name}' with {table.rule.name}" for _, table in self._tables()]
+
     def _require_alike(self, shared: Mapping[str, Any]) -> None:
         if shared["mode"] != self._describe():
             raise Mismatch(
                 f"the update is by {shared['mode']} there, and by {self._describe()} here"
             )
+        for table in sorted({*shared.get("tables", ())} ^ {*self._describe_tables()}):
+            where = "there, and not here" if table in shared.get("tables", ()) else "only here"
+            raise Mismatch(f"the model has the table {table} {where}")
         for name in sorted(shared["objects"].keys() ^ self.objects.keys()):
             where = "here, and not there" if name in self.objects else "there, and not here"
             raise Mismatch(f"'{name}' is tracked {where}")

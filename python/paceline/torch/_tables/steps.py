@@ -130,7 +130,7 @@ class TableSteps:
             tickets[store] = store.push_rows(pushes)
         for table, _ in tables:
             table.gradients.clear()
-            table.awaits_step = False
+            table.awaits_step, table.passes = False, 0
         look_ups.after_push(table for table, _ in tables)
         jobs = {_home(table).job for table, _ in tables}
         return [tickets[j.store] for j in jobs if j and j.progress.is_prompt and j.store in tickets]

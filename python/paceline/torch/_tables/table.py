@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import torch
 from torch import nn
@@ -81,6 +81,7 @@ class Table:
     """Until it has a home, its rows are its first rows, or those that the script has loaded."""
 
     handle: Handle
+    most_passes: ClassVar[int] = 8  # without a step, before it is doubted that one will come
 
     def __init__(self, spec: Spec, rule: Rule, like: torch.Tensor) -> None:
         self.number = next(_numbers)
@@ -94,6 +95,7 @@ class Table:
         self.holders: weakref.WeakSet[TableSteps] = weakref.WeakSet()  # their optimizers have it
         self.adopter: TableSteps | None = None  # steps it if there are no holders
         self.awaits_step = False  # a forward pass has trained on it since the last
+        self.passes = 0  # backward, since the last step
         self.is_being_stepped = False
         self.adopt_handle(like)
         living.add(self)
@@ -121,6 +123,10 @@ class Table:
 
 def _keep_gradients(handle: Any) -> None:
     table: Table = handle.table
+    table.passes += 1
+    if table.passes > Table.most_passes:
+        Table.most_passes *= 4
+        gc.collect()  # an optimizer that the script has dropped holds its tables until then
     if table.adopter is None and not table.holders:
         raise UsageError(
             f"table '{table.name}' has got a gradient, but no optimizer steps it.\n  Make the "

@@ -5,6 +5,7 @@ that until then the script may choose its store, and one worker may use the mode
 """
 
 import functools
+import gc
 import os
 import weakref
 from collections.abc import Callable
@@ -61,14 +62,15 @@ def place_for_plain_script(needed: list[Table]) -> None:
     """Collective. Workers may begin with different tables, so it takes all that will be trained."""
     if os.environ.get("PACELINE_LOCAL_STEPS"):
         refuse_local_steps(needed[0])
+    store, job = _join()
+    held = [] if job is None else _held()
     modules = all_modules()
     roots: dict[Table, nn.Module] = {}
-    for table in (*needed, *_held()):
+    for table in (*needed, *held):
         if table.home is None and table not in roots:
             root = root_of(table, modules)
             roots |= dict.fromkeys((table, *tables_among(root.parameters())), root)
     tables = sorted((each for each in roots if each.home is None), key=lambda each: each.number)
-    store, job = _join()
     if job is not None and job.local_steps is not None:
         refuse_local_steps(needed[0])
     if job is not None and job.loop is not None:
@@ -108,6 +110,9 @@ def _before_ddp_forward(wrapper: DistributedDataParallel, _: Any) -> bool:
 
 
 def _held() -> list[Table]:
+    """By optimizers. One that the script has dropped may have been freed on only some workers."""
+    if any(each.holders for each in living):
+        gc.collect()
     return sorted((each for each in living if each.holders), key=lambda each: each.number)
 
 

@@ -3,6 +3,8 @@ paceline_fuzzer(messages
   SOURCES messages.cpp
   LIBRARIES paceline_kvstore paceline_launcher paceline_scheduler_core
             paceline_server_core)
+paceline_fuzzer(table_messages
+  SOURCES table_messages_fuzzer.cpp LIBRARIES paceline_kvstore paceline_server_core)
 paceline_fuzzer(session SOURCES session_fuzzer.cpp LIBRARIES paceline_transport)
 paceline_fuzzer(framing SOURCES framing_fuzzer.cpp LIBRARIES paceline_transport cppzmq)
 paceline_fuzzer(manifest SOURCES manifest_fuzzer.cpp LIBRARIES paceline_run)

@@ -28,11 +28,12 @@ CAPTURED = """
         def __init__(self):
             super().__init__()
             self.weight = torch.nn.Parameter(torch.full((1001,), 1.25 if rank == 0 else 0.0))
+            self.table = torch.nn.Embedding.from_pretrained(torch.zeros(5, 16), False, sparse=True)
             self.register_buffer("statistics", torch.zeros(1000))
             self.register_buffer("count", torch.tensor(rank + 7))
 
         def forward(self, slope):
-            return (self.weight * slope).sum()
+            return slope * (self.weight.sum() + 6 * self.table(torch.tensor([1, 2 + rank])).sum())
 
     model = Model()
     ddp = torch.nn.parallel.DistributedDataParallel(model)
@@ -51,6 +52,8 @@ CAPTURED = """
     except BlockingIOError:
         pass
     values = {"weights": 1.25, "buffers": 2.75, "first gradients": 9.0, "gradients": 15.0}
+    values |= {"first rows": 18.0, "rows": 30.0}
+    assert model.table.weight.T.tolist() == [[0, -234, -78, -78, -78]] * 16
     shown = [name for name, value in values.items() if struct.pack("f", value) * 8 in seen]
     state = [each.unique().tolist() for each in (model.weight, model.statistics, model.count)]
     print("RESULT", json.dumps([rank, state, shown]))
@@ -65,7 +68,8 @@ def test_a_capture_shows_a_ddp_scripts_tensors_only_with_no_encrypt(launch, host
     job = launch(CAPTURED, workers=3, flags=flags, prefix=hosts.on(1))
     results = said(job)
     assert [state for _, state, _ in results] == [[[1.25 - 39], [2.75], [7]]] * 3, job.output
-    assert results[0][2] == ["weights", "buffers", "first gradients", "gradients"] * clear
+    kinds = ["weights", "buffers", "first gradients", "gradients", "first rows", "rows"]
+    assert results[0][2] == kinds * clear
     assert "not encrypted" not in job.output
 
 

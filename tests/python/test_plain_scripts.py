@@ -72,7 +72,6 @@ def test_each_feature_of_ddp_gives_torchruns_weights_to_the_bit(launch, tmp_path
         "group of its own",
         "has float64",
         "has bfloat16",
-        "has sparse",
     ):
         assert job.output.count(reason) == 1, job.output
     assert "differ" not in job.output

@@ -101,17 +101,17 @@ def require_trainable(name: str, parameter: nn.Parameter) -> None:
         )
 
 
-def dense_gradient(name: str, parameter: nn.Parameter) -> torch.Tensor | None:
-    """The parameter's gradient, if it is of a kind that can be exchanged."""
-    gradient = parameter.grad
-    if gradient is not None and gradient.layout != torch.strided:
-        raise UsageError(
-            f"'{name}' has a sparse gradient, which Paceline does not exchange.\n"
-            "  Create its module with sparse=False."
-        )
-    if gradient is not None and gradient.requires_grad:
+def require_no_graph(name: str, gradient: torch.Tensor) -> None:
+    if gradient.requires_grad:
         raise UsageError(
             f"the gradient of '{name}' comes from backward(create_graph=True), and the exchange "
             "cannot be differentiated.\n  Use torch.autograd.grad for that pass."
         )
-    return gradient
+
+
+def dense_gradient(name: str, parameter: nn.Parameter) -> torch.Tensor | None:
+    """The parameter's gradient, or a dense copy of a sparse one."""
+    if (gradient := parameter.grad) is None:
+        return None
+    require_no_graph(name, gradient)
+    return gradient if gradient.layout == torch.strided else gradient.to_dense()

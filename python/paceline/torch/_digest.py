@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -51,7 +51,7 @@ class _Trace:
         return sum(count for count, _ in self._marks)
 
     def hash_samples(self) -> float:
-        return sum(_digest_of(each)[0].item() for each in self._samples)
+        return sum(map(fingerprint, self._samples))
 
     def still_fits(self, parameters: Iterable[torch.Tensor]) -> bool:
         marks, samples = self._marks, self._samples
@@ -66,10 +66,17 @@ class ReplicaCheck:
 
     If it `enforces`, a difference of rounding is mended from worker 0, and a larger one raises.
     Otherwise it waits for no other worker, changes nothing, and warns once of a larger one.
+
+    A step may touch little of the weights whose ids `sparse` gives, which is the same on all
+    workers. So between the first comparison and the last, each takes only some of their rows.
     """
 
     def __init__(
-        self, job: Job, parameters: Iterable[tuple[str, torch.Tensor]], enforces: bool = False
+        self,
+        job: Job,
+        parameters: Iterable[tuple[str, torch.Tensor]],
+        sparse: Callable[[], Container[int]],
+        enforces: bool = False,
     ) -> None:
         self._store = job.store
         self._members = job.members
@@ -79,6 +86,8 @@ class ReplicaCheck:
         self._parameters = {
             name: each for name, each in parameters if job.members.are_several and is_plain(each)
         }
+        self._sparse = sparse
+        self._parts: dict[str, torch.Tensor] = {}  # of each, those that the digest is of
         self._steps = 0
         self._digest: Readback | None = None  # read a step later, so that no GPU is waited for
         self._trace = _Trace()  # of the last step's weights
@@ -94,7 +103,8 @@ class ReplicaCheck:
             self._compare_in_training(digest)
         self._steps += 1
         if self._steps in _EARLY_STEPS or self._steps % self._every == 0:
-            self._digest = self._take_digest()
+            self._parts = self._choose_parts()
+            self._digest = _take_digest(self._parts)
         if self._enforces:
             self._trace.take(self._parameters.values())
             if digest is not None:
@@ -114,7 +124,8 @@ class ReplicaCheck:
         writes = self._trace.writes - self._writes_when_compared
         as_trained = self._trace.still_fits(self._parameters.values())
         signs = [not as_trained, samples, -samples, writes, -writes]
-        _, apart, (changed, *bounds) = self._compare("the end", self._take_digest(), True, signs)
+        digest = _take_digest(self._parameters)
+        _, apart, (changed, *bounds) = self._compare("the end", digest, True, signs)
         were_unequal = bounds[0] != -bounds[1] or bounds[2] != -bounds[3]
         trained = [name for name in apart if self._parameters[name].requires_grad]
         self.close()
@@ -128,7 +139,16 @@ class ReplicaCheck:
 
     def close(self) -> None:
         """Makes no more comparisons."""
-        self._parameters, self._trace = {}, _Trace()
+        self._parameters, self._parts, self._trace = {}, {}, _Trace()
+
+    def _choose_parts(self) -> dict[str, torch.Tensor]:
+        sparse = self._sparse() if self._steps > 1 else ()
+        turn = self._steps // self._every
+        parts = dict(self._parameters)
+        for name, weight in self._parameters.items():
+            if id(weight) in sparse and (stride := min(weight.numel() // _PIECE, len(weight))) > 1:
+                parts[name] = weight.detach()[turn % stride :: stride]
+        return parts
 
     def _compare_in_training(self, digest: Readback) -> None:
         unequal, apart, _ = self._compare("training", digest, partial=not self._enforces)
@@ -140,7 +160,7 @@ class ReplicaCheck:
             self._store.warn(f"{found} {_ADVICE}")
         elif self._enforces:
             with contextlib.suppress(RootLost):  # the next comparison mends it
-                broadcast(self._store, self._name, (self._parameters[name] for name in unequal))
+                broadcast(self._store, self._name, (self._parts[name] for name in unequal))
 
     def _compare(
         self, when: str, digest: Readback, partial: bool, more: Sequence[float] = ()
@@ -164,9 +184,15 @@ class ReplicaCheck:
                 apart.append(name)
         return unequal, apart, maxima[2 * own.size :]
 
-    def _take_digest(self) -> Readback:
-        digests = [_digest_of(parameter) for parameter in self._parameters.values()]
-        return Readback(torch.stack([each.to(digests[0].device) for each in digests]))
+
+def fingerprint(tensor: torch.Tensor) -> float:
+    """A hash of its bits."""
+    return float(_digest_of(tensor)[0])
+
+
+def _take_digest(tensors: Mapping[str, torch.Tensor]) -> Readback:
+    digests = [_digest_of(tensor) for tensor in tensors.values()]
+    return Readback(torch.stack([each.to(digests[0].device) for each in digests]))
 
 
 def _difference(names: list[str]) -> str:

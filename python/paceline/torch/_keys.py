@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from paceline.kvstore import KeyInit, KVStore
+from paceline.kvstore import KeyInit, KVStore, TableInit
+
+_OF_TABLES = ("key", "rows", "width", "admit_after", "memory_limit", "saved")
 
 
 class Keys:
@@ -25,10 +27,22 @@ class Keys:
         self._known.update(each.key for each in new)
         self.history.append(list(map(_describe, new)))
 
+    def init_tables(self, tables: Sequence[TableInit]) -> None:
+        """Likewise."""
+        new = [each for each in tables if each.key not in self._known]
+        if not new:
+            return
+        self._store.init_tables(new)
+        self._known.update(each.key for each in new)
+        self.history.append([{name: getattr(t, name) for name in _OF_TABLES} for t in new])
+
     def catch_up(self, history: list[list[dict[str, Any]]]) -> None:
         """For a joiner, whose values are never read."""
         for keys in history[len(self.history) :]:
-            self.init([_stand_in(**each) for each in keys])
+            if "width" in keys[0]:
+                self.init_tables([TableInit(**each) for each in keys])
+            else:
+                self.init([_stand_in(**each) for each in keys])
 
 
 def _describe(key: KeyInit) -> dict[str, Any]:

@@ -19,7 +19,12 @@ no_torch_function: Any = torch._C._disabled_torch_function_impl
 
 def write_mark(tensor: torch.Tensor) -> tuple[int, int]:
     """Changes with every write, but for those through `.data` or another library."""
-    return tensor._version, tensor.data_ptr()
+    return tensor._version, (tensor._values() if tensor.is_sparse else tensor).data_ptr()
+
+
+def entries_of(sparse: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Its own indices and values, also if it is not coalesced."""
+    return sparse._indices(), sparse._values()
 
 
 def may_have_alias(tensor: torch.Tensor) -> bool:

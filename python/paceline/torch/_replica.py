@@ -15,6 +15,7 @@ from paceline.torch._digest import ReplicaCheck
 from paceline.torch._job import Job
 from paceline.torch._local.shared_model import SharedModel
 from paceline.torch._packet import broadcast, is_plain
+from paceline.torch._sparse.rows import sparse_weights
 from paceline.torch._strategy import Strategy
 
 replicas: list["Replica"] = []  # of the stores that are open
@@ -207,7 +208,12 @@ class Replica:
         self._compared = names
         if self._check is not None:
             self._check.close()
-        self._check = ReplicaCheck(self.job, parameters, enforces=not self.job.store.is_async)
+        enforces = not self.job.store.is_async
+        self._check = ReplicaCheck(self.job, parameters, self._sparse_weights, enforces)
+
+    def _sparse_weights(self) -> set[int]:
+        seen = () if self.gradients is None else self.gradients.sparse.expected
+        return sparse_weights(self.model).union(seen)
 
     def _pass(self, take: Callable[[nn.Parameter, bool], None], parameter: nn.Parameter) -> None:
         of_ddp = self.within_no_sync_of_ddp

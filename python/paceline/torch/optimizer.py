@@ -18,7 +18,7 @@ from paceline.torch._plain_optimizers import watch_plain_optimizers
 from paceline.torch._recovery.loop import Loop
 from paceline.torch._replica import Replica, check_model, require_known
 from paceline.torch._scalers import watch_scalers
-from paceline.torch._servers.rules import rule_of
+from paceline.torch._servers.rules import check_group
 from paceline.torch._servers.strategy import ServerUpdate
 from paceline.torch._strategy import Strategy
 from paceline.torch._tables.placement import place_for_optimizer, refuse_local_steps
@@ -46,8 +46,8 @@ class DistributedOptimizer(torch.optim.Optimizer):
 
     update: with "workers", `backward()` leaves the mean over the workers in `.grad`, as under DDP,
         and each worker runs `optimizer`, which may be any. With "servers", they run SGD, Adam or
-        AdamW on the gradients as backward yields them. None means "workers", or "servers" in
-        async mode.
+        AdamW on the gradients as backward yields them, and SGD, Adagrad or SparseAdam on sparse
+        ones. None means "workers", or "servers" in async mode.
     store: a store, or the type of one to create, such as "dist_async". None means the one that the
         script has created, if any.
     local_gradients: with "servers", `.grad` stays this worker's own gradient, and only `step()`
@@ -95,7 +95,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
         self._check_mode(local_gradients=local_gradients, overlap_forward=overlap_forward)
         known = {id(parameter) for parameter in model.parameters()}
         for group in optimizer.param_groups:
-            self._check_group(group, known)
+            self._check_group(group, known, model)
 
         self._job = Job.of(
             self.store,
@@ -267,7 +267,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
         """Every worker adds the same group. Its parameters are already the model's."""
         self.optimizer.add_param_group(param_group)
         try:
-            self._check_group(self.param_groups[-1], self._replica.names)
+            self._check_group(self.param_groups[-1], self._replica.names, self._replica.model)
             self._algorithm.adopt_group()
         except UsageError:
             self.param_groups.pop()
@@ -327,10 +327,10 @@ class DistributedOptimizer(torch.optim.Optimizer):
             if chosen:
                 raise UsageError(f'{option}=True needs update="servers"')
 
-    def _check_group(self, group: dict[str, Any], known: Container[int]) -> None:
+    def _check_group(self, group: dict[str, Any], known: Container[int], model: nn.Module) -> None:
         require_known(group["params"], known)
         if self.update == "servers":
-            rule_of(self.optimizer, group)
+            check_group(self.optimizer, group, model)
 
 
 def _read_limit(limit: object) -> float | None:

@@ -278,13 +278,6 @@ def test_a_parameter_that_is_slipped_into_the_optimizer_is_refused(
         optimizer.step()
 
 
-def test_sparse_gradients_are_refused(store: KVStore) -> None:
-    model = nn.Embedding(4, 2, sparse=True, device=DEVICE)
-    DistributedOptimizer(sgd(model.parameters()), model, update="servers", store=store)
-    with pytest.raises(UsageError, match="'weight' has a sparse gradient"):
-        model(torch.tensor([1], device=DEVICE)).sum().backward()
-
-
 @pytest.mark.filterwarnings("ignore:Using backward.. with create_graph")
 def test_a_gradient_with_a_graph_is_refused(store: KVStore) -> None:
     served = Served(store, 0)

@@ -23,7 +23,7 @@ PACKAGE = Path(paceline.__file__).absolute().parents[1]
 # The scenarios of other modules and stores are slow.
 QUICK = {
     f"gpu_kit.torch_scenarios.{kind}_scenarios"
-    for kind in ("clipping", "exact", "optimizer", "tensor")
+    for kind in ("clipping", "exact", "optimizer", "sparse", "tensor")
 }
 
 

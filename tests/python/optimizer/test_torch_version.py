@@ -59,6 +59,14 @@ def test_writes_and_aliases_are_noticed():
     assert _private.may_have_alias(tensor) and _private.may_have_alias(alias)
 
 
+def test_a_sparse_tensor_shows_its_entries_and_its_writes():
+    tensor = torch.sparse_coo_tensor([[1, 1]], [2.0, 3.0], check_invariants=True)
+    indices, values = _private.entries_of(tensor)
+    assert (indices.tolist(), values.tolist()) == ([[1, 1]], [2, 3])
+    mark = _private.write_mark(tensor)
+    assert mark == _private.write_mark(tensor) != _private.write_mark(tensor.mul_(2))
+
+
 def test_callbacks_follow_the_hooks_of_a_node_and_the_outermost_pass():
     weight, calls = nn.Parameter(torch.ones(1)), []
 

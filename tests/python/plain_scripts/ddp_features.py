@@ -223,6 +223,55 @@ def loader_with_workers():
     return train(DDP(network()), lambda model: model(next(batches)).square().mean())
 
 
+class Tables(nn.Module):
+    def __init__(self, has_head=True):
+        super().__init__()
+        self.users = nn.Embedding(9, 6, sparse=True)
+        self.items = nn.EmbeddingBag(30, 6, sparse=True)
+        self.biases = nn.Embedding(9, 1, sparse=True)
+        self.heads = nn.ModuleList(network() for _ in range(2 * has_head))
+
+    def forward(self, head=0, count=4):
+        users, items = torch.randint(9, (count,)), torch.randint(30, (count, 3))
+        hidden = self.users(users) * self.items(items) + self.biases(users)
+        for each in self.heads if head is None else self.heads[head : head + 1]:
+            hidden = hidden * each(hidden).sum(1, keepdim=True).cos()
+        return hidden.square().sum() / 16
+
+
+def train_tables(model, loss=lambda model: model(None), steps=STEPS):
+    return train(model, loss, steps, torch.optim.Adagrad(model.parameters(), 0.1))
+
+
+@feature
+def sparse_gradients_alone():
+    model = train_tables(DDP(Tables(has_head=False)), lambda model: model(count=4 * RANK))
+    assert all(each.grad.is_sparse and each.grad.is_coalesced() for each in model.parameters())
+    return model
+
+
+@feature
+def sparse_gradients_with_a_static_graph():
+    return train_tables(DDP(Tables(), static_graph=True, **SMALL_BUCKETS))
+
+
+@feature
+def sparse_gradients_with_accumulation_and_unused_parameters():
+    def loss(model):
+        with model.no_sync():
+            model(0).backward()
+        return model(int(torch.randint(2, ())))
+
+    return train_tables(DDP(Tables(), find_unused_parameters=True), loss)
+
+
+@feature
+def sparse_gradients_with_join():
+    model = DDP(Tables())
+    with model.join(divide_by_initial_world_size=False):
+        return train_tables(model, steps=STEPS - 2 * RANK)
+
+
 @feature
 def hook_after_the_first_passes():
     model = train(DDP(network()), steps=3)
@@ -260,19 +309,15 @@ def own_bfloat16():
     return train(DDP(network().bfloat16()), lambda model: loss_of(model, torch.bfloat16))
 
 
-@feature
-def own_sparse():
-    model = DDP(nn.Sequential(nn.Embedding(9, 6, sparse=True), network()))
-    optimizer = torch.optim.SGD(model.parameters(), 0.1)
-    return train(model, lambda m: m(torch.randint(9, (4,))).square().mean(), optimizer=optimizer)
-
-
 def count_exchanges():
     """Empty under torchrun."""
     exchanges = []
     if (module := sys.modules.get("paceline.torch._mean")) is not None:
         start = module.Mean.start
         module.Mean.start = lambda *a, **k: exchanges.append(start(*a, **k))
+        buckets = sys.modules["paceline.torch._attach.sparse_buckets"].SparseBuckets
+        start_rows = buckets.start
+        buckets.start = lambda *a: exchanges.append(start_rows(*a))
     return exchanges
 
 

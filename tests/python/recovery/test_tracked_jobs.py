@@ -90,6 +90,15 @@ def test_with_the_update_on_the_servers_a_failure_leaves_a_checkpoint(launch) ->
     assert Run(launch, "--resume", stopped.job.run, **recipe).weights == whole.weights
 
 
+@pytest.mark.parametrize("update", ["workers", "servers"])
+def test_sparse_weights_resume_with_the_same_bytes_on_other_servers(launch, update) -> None:
+    # An epoch has 11 batches, so its checkpoint has a gradient that awaits a step.
+    recipe = {"sparse": True, "update": update, "accumulation": 2}
+    whole = Run(launch, "-s", 1, "--keep-checkpoints", 99, **recipe)
+    resumed = Run(launch, "-s", 3, "--resume", whole.checkpoints[0], **recipe)
+    assert resumed.weights == whole.weights and min(x["epoch"] for x in resumed.batches) == 1
+
+
 def test_an_async_job_uses_each_sample_once_across_a_stop(launch) -> None:
     recipe = {"update": "servers", "store": "dist_async", "samples": 84, "processes": 1}
     events = [[None, 1, 3, "SIGUSR1"]]
@@ -108,6 +117,7 @@ def test_an_async_job_uses_each_sample_once_across_a_stop(launch) -> None:
         {
             "update": "workers",
             "processes": 1,
+            "sparse": True,
             "unfreezes_in_epoch": 0,
             "breaks": True,
             "first_dies_at_end": True,
@@ -115,10 +125,11 @@ def test_an_async_job_uses_each_sample_once_across_a_stop(launch) -> None:
         {
             "update": "servers",
             "scales_loss": True,
+            "sparse": True,
             "unfreezes_in_epoch": 0,
             "first_dies_at_end": True,
         },
-        {"update": "servers", "store": "dist_async"},
+        {"update": "servers", "store": "dist_async", "sparse": True},
     ],
     ids=["workers", "servers", "async"],
 )

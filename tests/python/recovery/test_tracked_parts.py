@@ -160,6 +160,8 @@ def test_an_archive_gives_back_what_it_was_given() -> None:
     found = unpack(Archive(state).whole())
     assert repr(found["plain"]) == repr(plain) and repr(found["array"]) == repr(array)
     torch.testing.assert_close(found["tensors"], tensors, rtol=0, atol=0)
+    repeats = torch.sparse_coo_tensor([[1, 0, 1]], [1.0, 2, 3], check_invariants=True)
+    assert repr(unpack(Archive({"rows": repeats}).whole())["rows"]) == repr(repeats)
     assert found["tensors"][0].stride() == tensors[0].stride() and found["tensors.0"] == 1
 
 

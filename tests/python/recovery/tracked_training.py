@@ -26,6 +26,7 @@ class Recipe:
     epochs: int = 3
     width: int = 8
     narrows: bool = False  # the last layer, to bfloat16
+    sparse: bool = False  # the model has an embedding, which SparseAdam trains
     update: str = "workers"
     store: str | None = None
     processes: int = 0
@@ -71,6 +72,15 @@ def make_model(width: int = 8) -> nn.Module:
     return nn.Sequential(first, *middle, nn.Linear(width, 2))
 
 
+class Sparse(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.table = nn.Embedding(40, 2, sparse=True)
+
+    def forward(self, logits: torch.Tensor) -> torch.Tensor:
+        return logits + self.table((logits[:, 0].abs() * 30).long() % 40)
+
+
 def train(recipe: Recipe, store: kvstore.KVStore, on_batch: Callable[..., None]) -> dict:
     """Returns all final state."""
     for seed in (torch.manual_seed, random.seed, np.random.seed):
@@ -82,14 +92,14 @@ def train(recipe: Recipe, store: kvstore.KVStore, on_batch: Callable[..., None])
         Points(recipe.samples), recipe.batch_size, shuffle=True, num_workers=recipe.processes
     )
     validation = DataLoader(Points(21, augments=False), 4)
-    inner = torch.optim.AdamW(model.parameters(), 0.01)
-    optimizer = DistributedOptimizer(
-        inner,
-        model,
-        update=recipe.update,
-        store=store,
-        local_gradients=recipe.update == "servers" and recipe.scales_loss,
-    )
+    inners = [torch.optim.AdamW(model.parameters(), 0.01)]
+    if recipe.sparse:
+        inners.append(torch.optim.SparseAdam(model.append(Sparse())[-1].parameters(), 0.01))
+    local = recipe.update == "servers" and recipe.scales_loss
+    optimizer, *others = [
+        DistributedOptimizer(each, model, update=recipe.update, store=store, local_gradients=local)
+        for each in inners
+    ]
     steps = recipe.epochs * (len(loader) // recipe.accumulation)
     scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, total_steps=steps)
     scaler = torch.amp.GradScaler("cpu", 4.0, growth_interval=3, enabled=recipe.scales_loss)
@@ -110,9 +120,10 @@ def train(recipe: Recipe, store: kvstore.KVStore, on_batch: Callable[..., None])
                     scaler.scale(loss).backward()
                 continue
             scaler.scale(loss).backward()
-            scaler.step(optimizer)
+            for each in (optimizer, *others):
+                scaler.step(each)
+                each.zero_grad()
             scaler.update()
-            optimizer.zero_grad()
             if scheduler.last_epoch < steps or recipe.accumulation == 1:
                 scheduler.step()
             optimizer.record(loss=loss)

@@ -16,6 +16,7 @@ from paceline.torch._attach import _private
 from paceline.torch._attach._private import GradBucket
 from paceline.torch._attach.bucket_pool import BucketPool, Loan
 from paceline.torch._attach.sealed_group import sealed_for
+from paceline.torch._attach.sparse_buckets import SparseBuckets
 from paceline.torch._backward import untraced
 from paceline.torch._private import at_end_of_pass, is_within_join
 from paceline.torch._scalers import a_scaler_is_in_use
@@ -63,31 +64,49 @@ class CommHook:
         self._sends = False  # in this pass
         self._loss_is_scaled = False
         self._sent: list[_Sent] = []
+        self._sparse = SparseBuckets()
+        self._seen: set[int] = set()  # the ids of a static graph's buckets' first parameters
         _private.register_hook(ddp, self._reduce)
 
     @untraced
     def _reduce(self, _: Any, bucket: GradBucket) -> Future[torch.Tensor]:
-        if bucket.index() == 0:
+        if bucket.index() == 0 and self._opens_pass(bucket):
             self._begin_pass()
         if self.delegate is not None:
             return self.delegate(bucket)
-        values, loan = bucket.buffer(), None
+        values = bucket.buffer()
         # After backward(create_graph=True) the bucket has a graph, which the gradients must keep.
-        if self._sends and self.pool is not None and not values.requires_grad:
-            loan = self.pool.borrow(values, self._elements)
-        future = self._all_reduce(values) if loan is None else self._send(loan, bucket)
-        if self._sent and bucket.is_last():
+        pool = self.pool if self._sends and not values.requires_grad else None
+        if pool is not None and values.is_sparse:
+            future = self._sparse.add(values)
+        elif pool is not None and (loan := pool.borrow(values, self._elements)) is not None:
+            future = self._send(loan, bucket)
+        else:
+            future = self._all_reduce(values)
+        if (self._sent or self._sparse) and bucket.is_last():
+            if self._sparse:
+                assert self.pool is not None
+                self._sparse.start(self.pool.store, self._active_ranks)
             if self.shadows:
                 self._receive()
             else:
                 at_end_of_pass(self._receive)
         return future
 
+    def _opens_pass(self, bucket: GradBucket) -> bool:
+        """In the first pass of a static graph, every bucket has the index 0."""
+        if self._passes > 1 or not self._ddp.static_graph:
+            return True
+        first = id(bucket.parameters()[0])
+        opens = not self._seen or first in self._seen
+        self._seen.add(first)
+        return opens
+
     def _begin_pass(self) -> None:
         ddp = self._ddp
         self._on_pass()
         self._passes += 1
-        self._sent = []  # of a pass that has raised
+        self._sent, self._sparse = [], SparseBuckets()  # of a pass that has raised
         if self.delegate is not None:
             return
         # DDP's first buckets are not the ones that it keeps, and are not worth keys.
@@ -111,7 +130,10 @@ class CommHook:
         values.mul_(1 / self._active_ranks)
         # DDP's buckets have no graph, except after backward(create_graph=True).
         if not values.requires_grad and (sealed := sealed_for(self._ddp.process_group)):
-            sealed.all_reduce(values)
+            if values.is_sparse:
+                values = sealed.all_reduce_rows(values)
+            else:
+                sealed.all_reduce(values)
             summed: Future[torch.Tensor] = Future()
             summed.set_result(values)
             return summed
@@ -137,6 +159,9 @@ class CommHook:
     @untraced
     def _receive(self) -> None:
         sent, self._sent = self._sent, []
+        self._sparse.receive()
+        if not sent:
+            return
         *earlier, last = sent
         for each in earlier:
             each.receive()

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import torch
 import torch.distributed as dist
-from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from paceline.torch._attach import _private
@@ -65,8 +64,6 @@ def for_wrapper(
     one_host = variables.get("LOCAL_WORLD_SIZE") == str(workers)
     if one_host and backend_for(devices.pop()) == "nccl":
         return Reason("all workers are on one host, where NCCL is faster")
-    if any(isinstance(m, nn.Embedding | nn.EmbeddingBag) and m.sparse for m in ddp.modules()):
-        return Reason("the model has sparse gradients")
     if _private.may_skip_buckets(ddp):
         return Reason("the script's DDP skips the buckets of unused parameters")
     # A wider type would be rounded, and a narrower one would travel in twice its bytes.

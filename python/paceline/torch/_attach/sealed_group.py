@@ -19,6 +19,7 @@ from paceline.torch._attach._private import share_broadcasts
 from paceline.torch._attach.seal_agreement import agree_on_sealer
 from paceline.torch._host_group import backend_for
 from paceline.torch._packet import Form, Packet, in_groups, is_plain
+from paceline.torch._sparse.rows import Rows
 from paceline.torch._streams import is_capturing
 
 _EXTRA = _native.Sealer.EXTRA_BYTES
@@ -73,6 +74,29 @@ class SealedGroup:
             for other, box in enumerate(received.cpu())
         ]
         values.copy_(torch.cat(sums).view(values.dtype)[: len(values)])
+
+    def all_reduce_rows(self, gradient: torch.Tensor) -> torch.Tensor:
+        """The sum of sparse gradients. Each rank gets all ranks' rows, and adds them in order."""
+        rank, size, device = dist.get_rank(), dist.get_world_size(), _carrier(gradient.device)
+        own = Rows.of(gradient.float().coalesce())
+        counts = torch.zeros(size, dtype=torch.float64, device=_CPU)
+        counts[rank] = len(own.ids)
+        self.all_reduce(counts)
+        most, width = int(counts.max()), own.values.shape[1]
+        ids, values = own.ids.new_zeros(most), own.values.new_zeros(most, width)
+        ids[: len(own.ids)], values[: len(own.ids)] = own
+        purpose = self._next_purpose(device)
+        contents = torch.cat([ids.view(torch.uint8), values.flatten().view(torch.uint8)])
+        sent = self._seal(f"{purpose} from {rank}", contents).to(device)
+        received = [torch.empty_like(sent) for _ in range(size)]
+        dist.all_gather(received, sent)
+        terms = []
+        for other, count in enumerate(map(int, counts)):
+            opened = self._open(f"{purpose} from {other}", received[other].cpu(), other)
+            their_ids = opened[: ids.nbytes].view(ids.dtype)
+            their_values = opened[ids.nbytes :].view(values.dtype).view(most, width)
+            terms.append(Rows(their_ids[:count], their_values[:count]))
+        return Rows(*map(torch.cat, zip(*terms, strict=True))).coalesced().as_gradient(gradient)
 
     def _next_purpose(self, carrier: torch.device) -> str:
         """So that a box opens only in the call for which it was sealed."""

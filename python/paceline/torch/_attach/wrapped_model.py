@@ -15,6 +15,7 @@ from paceline.torch._attach.reduction_timer import ReductionTimer
 from paceline.torch._digest import ReplicaCheck
 from paceline.torch._job import Job
 from paceline.torch._private import is_within_join
+from paceline.torch._sparse.rows import sparse_weights
 
 
 class WrappedModel:
@@ -48,7 +49,8 @@ class WrappedModel:
             self._hook.pool = pool
             self.timer.remove_hooks()
         if self.reason is None or self.reason.is_plain_ddp:
-            self._check = ReplicaCheck(job, _private.reduced_parameters(ddp).items())
+            parameters, sparse = _private.reduced_parameters(ddp), sparse_weights(ddp.module)
+            self._check = ReplicaCheck(job, parameters.items(), lambda: sparse)
 
     def before_pass(self, ddp: DistributedDataParallel) -> None:
         """At a forward pass that a backward pass may follow."""

@@ -14,6 +14,7 @@ from paceline.torch._layout import Layout
 from paceline.torch._mean import Mean
 from paceline.torch._private import copy_many
 from paceline.torch._scalers import a_scaler_is_in_use
+from paceline.torch._sparse.rows import has_rows
 from paceline.torch._streams import Producers
 
 _ALIGNMENT = 8  # elements, so that a GPU's kernels can read each gradient in vectors
@@ -60,8 +61,11 @@ class Bucket:
         self._producers.add_current(parameter)
 
     def start(self, priority: int) -> None:
-        """Collective. A parameter without a gradient counts as zero."""
-        gradients = [dense_gradient(*each) for each in self.parameters]
+        """Collective. A parameter without a gradient counts as zero. So do a gradient's rows."""
+        gradients = [
+            None if has_rows(parameter.grad) else dense_gradient(name, parameter)
+            for name, parameter in self.parameters
+        ]
         self._producers.join(gradients)
         if not self._holds(gradients):
             self._gather(gradients)
@@ -72,11 +76,11 @@ class Bucket:
         self.under_way = True
 
     def finish(self, used: set[int]) -> None:
-        """Collective. `used` has the ids of the parameters for which any worker has a gradient."""
+        """Collective. `used` has the ids of the parameters with a dense gradient on any worker."""
         self._mean.wait()
         self.under_way = False
         for (_, parameter), view in zip(self.parameters, self._views, strict=True):
-            if id(parameter) not in used and parameter.grad is None:
+            if id(parameter) not in used and (parameter.grad is None or has_rows(parameter.grad)):
                 continue
             # The model may have got another memory format, and fused optimizers ignore strides.
             fits = view.stride() == parameter.stride()

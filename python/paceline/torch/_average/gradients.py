@@ -2,17 +2,20 @@
 
 import weakref
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import nn
 
 from paceline.kvstore import UsageError
 from paceline.torch._average.bucket import Bucket
+from paceline.torch._average.sparse import SparseGradients
 from paceline.torch._backward import AfterHooks, require_trainable
 from paceline.torch._job import Job
 from paceline.torch._layout import Layout
 from paceline.torch._passes import BackwardSum
 from paceline.torch._private import write_mark
+from paceline.torch._sparse.rows import has_rows
 
 Named = tuple[str, nn.Parameter]
 
@@ -20,6 +23,9 @@ Named = tuple[str, nn.Parameter]
 _BUCKETS = 16
 _LEAST_BUCKET_BYTES = 1 << 20
 _MOST_BUCKET_BYTES = 25 << 20
+
+# One sum for each parameter counts the workers whose gradient is new, is dense, and is sparse.
+_NEW, _DENSE, _SPARSE = 1, 1 << 16, 1 << 32
 
 
 class Gradients:
@@ -30,7 +36,9 @@ class Gradients:
     All workers must start the same buckets in the same order, although each knows only its own
     gradients. So those that the last pass needed leave during this one, each once it is full and
     its turn has come. After the pass the workers count each parameter's users, and send the rest.
-    A parameter joins a bucket, and gets a key, only once it has had a gradient.
+    A parameter joins a bucket, and gets a key, only once it has had a dense gradient.
+
+    Sparse gradients travel by row, and their mean is sparse unless some worker's is dense.
     """
 
     def __init__(self, job: Job, parameters: Sequence[Named]) -> None:
@@ -43,6 +51,7 @@ class Gradients:
         self._bucket_of: dict[int, Bucket] = {}  # by the id of a parameter
         self._expected: list[Bucket] = []
         self._started: list[Bucket] = []
+        self.sparse = SparseGradients(job.store, self._name, self._named)
         self._arrivals: dict[int, int] = {}  # the order of this pass's gradients, by id
         self._after_hooks = AfterHooks(self._start_full_buckets)
         self._in_backward = False
@@ -56,18 +65,20 @@ class Gradients:
     def close(self) -> None:
         self._job.passes.remove(self)
 
-    def arrangement(self) -> list[tuple[list[str], Sequence[str], bool]]:
-        """Each bucket's parameters and keys, and whether the next pass starts it unasked."""
+    def arrangement(self) -> dict[str, Any]:
+        """The buckets' parameters and keys, and what the next pass starts unasked."""
         self._drop_outdated_buckets()
-        return [
+        buckets = [
             ([name for name, _ in bucket.parameters], bucket.keys, bucket in self._expected)
             for bucket in self._buckets
         ]
+        return {"buckets": buckets, "sparse": [self._named[key][0] for key in self.sparse.expected]}
 
-    def adopt(self, arrangement: list[tuple[list[str], Sequence[str], bool]]) -> None:
+    def adopt(self, arrangement: dict[str, Any]) -> None:
         """For a joiner, which has no buckets yet."""
         parameters = dict(self._named.values())
-        for names, keys, is_expected in arrangement:
+        self.sparse.expected = [id(parameters[name]) for name in arrangement["sparse"]]
+        for names, keys, is_expected in arrangement["buckets"]:
             self._add_bucket([(name, parameters[name]) for name in names], keys)
             if is_expected:
                 self._expected.append(self._buckets[-1])
@@ -126,16 +137,16 @@ class Gradients:
             self._drop_outdated_buckets()
         if not in_step:
             self._after_hooks.catch_up()
-            self._start(self._expected)
-        mine = [
-            each.grad is not None and not (only_changed and self._is_as_noted(each))
-            for each in self._parameters
-        ]
+            self._start_expected()
+        mine = [self._count(each, only_changed) for each in self._parameters]
         device = self._parameters[0].device
         *users, in_backward, in_steps = self._totals.of([*mine, not in_step, in_step], device)
-        used = {key for key, count in zip(self._named, users, strict=True) if count > 0}
+        counts = {key: n for key, n in zip(self._named, users, strict=True) if n % _DENSE > 0}
+        used = {key for key, count in counts.items() if count % _SPARSE >= _DENSE}
+        in_rows = [key for key, count in counts.items() if count >= _SPARSE]
         if in_backward:
-            self._start(self._expected)
+            self._start_expected()
+        self.sparse.start(in_rows)
         if new := used - self._bucket_of.keys():
             self._add_buckets(new)
         wanted = {self._bucket_of[key] for key in used}
@@ -143,11 +154,12 @@ class Gradients:
         self._start(needed)
         for bucket in self._started:
             bucket.finish(used)
+        self.sparse.finish(set(in_rows), also_dense=used)
 
         for bucket in self._buckets:
             bucket.awaited = len(bucket.parameters)
         if in_backward:
-            self._expected = needed
+            self._expected, self.sparse.expected = needed, in_rows
         if not only_changed:
             self._stepped.clear()
         self._started, self._arrivals = [], {}
@@ -155,6 +167,16 @@ class Gradients:
         self._others_are_in_step = in_steps > 0 and not in_step
         if self._others_are_in_step:
             self._note()
+
+    def _count(self, parameter: nn.Parameter, only_changed: bool) -> int:
+        if (gradient := parameter.grad) is None:
+            return 0
+        is_new = not (only_changed and self._is_as_noted(parameter))
+        return is_new * _NEW + (_SPARSE if has_rows(gradient) else _DENSE)
+
+    def _start_expected(self) -> None:
+        self._start(self._expected)
+        self.sparse.start(self.sparse.expected)
 
     def _start_full_buckets(self) -> None:
         for bucket in self._expected[len(self._started) :]:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from paceline.kvstore import UsageError
 from paceline.torch._model_file import SAFETENSORS_TYPES
 from paceline.torch._packet import is_plain, type_name
+from paceline.torch._private import entries_of
 
 Bytes = NDArray[np.uint8]
 
@@ -80,8 +81,9 @@ class Archive:
 
     def _encode_tensor(self, tensor: torch.Tensor, path: str) -> Any:
         if tensor.layout == torch.sparse_coo:
-            tensor = tensor.detach().coalesce()
-            return {"sparse": self._encode([tensor.indices(), tensor.values(), tensor.shape], path)}
+            # Coalescing would change the order in which later sums are made.
+            parts = [*entries_of(tensor.detach()), tensor.shape, tensor.is_coalesced()]
+            return {"sparse": self._encode(parts, path)}
         if not is_plain(tensor):
             raise _refusal(path, "a quantized, sharded or compressed tensor")
         # Fused optimizers rely on their state having its parameter's memory format.
@@ -124,7 +126,10 @@ def unpack(data: Bytes, to_gpu: bool = True) -> Any:
             case "tensor":
                 return tensor_of(*body)
             case "sparse":
-                return torch.sparse_coo_tensor(*decode(body), check_invariants=True).coalesce()
+                indices, values, shape, *flag = decode(body)
+                return torch.sparse_coo_tensor(
+                    indices, values, shape, check_invariants=True, is_coalesced=all(flag)
+                )
             case "dict" | "counter":
                 pairs = {decode(key): decode(value) for key, value in body}
                 return Counter(pairs) if kind == "counter" else pairs

@@ -159,7 +159,11 @@ class Tracked:
             except (KeyError, RuntimeError, ValueError) as error:
                 raise Mismatch(f"'{name}' refuses its saved state: {error}") from error
         for name, gradient in own["gradients"].items():
-            parameters[name].grad = torch.empty_like(parameters[name]).copy_(gradient)
+            like = parameters[name]
+            is_sparse = gradient.is_sparse
+            like.grad = (
+                gradient.to(like.device) if is_sparse else torch.empty_like(like).copy_(gradient)
+            )
         for name, table in self._tables():
             table.gradients.replace(own.get("row gradients", {}).get(name, []))
         accumulating = {id(parameters[name]) for name in own["gradients"]}

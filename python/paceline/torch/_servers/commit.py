@@ -1,10 +1,12 @@
 """A step that the servers apply as a whole, once the norm of its gradient is known."""
 
 import dataclasses
+import math
 
 import torch
 
 from paceline.kvstore import Error, KVStore, Optimizer, Ticket, WholeStep
+from paceline.torch._clipping import clipping_factor
 from paceline.torch._scalers import latest_scale
 from paceline.torch._waiting import wait
 
@@ -21,6 +23,7 @@ class Commit:
         self._max_norm = max_norm
         # A residual outlives the scale. Other pushes need not wait for a GPU to tell what that is.
         self._taken_out = _checked(latest_scale()) if scaled and store.compresses else 1.0
+        self._loss_scale = 1.0
         self._ticket: Ticket | None = None
 
     @property
@@ -34,10 +37,21 @@ class Commit:
             rule, rescale=rule.rescale / self._taken_out, skips_overflow=True
         )
 
-    def make(self, loss_scale: float = 1.0) -> None:
-        """After the last push."""
-        unscale = self._taken_out / _checked(loss_scale)
-        self._ticket = self._store.commit(self.step, max_norm=self._max_norm, unscale=unscale)
+    def make(self, rows_norm: float, loss_scale: float = 1.0) -> None:
+        """After the last push. The step's sparse gradients, which no key has, count too."""
+        self._loss_scale = _checked(loss_scale)
+        self._ticket = self._store.commit(
+            self.step,
+            max_norm=self._max_norm,
+            unscale=self._taken_out / loss_scale,
+            other_norm=rows_norm / self._taken_out,
+        )
+
+    def factor_for_rows(self) -> float | None:
+        """What clips and unscales those; None if the step is skipped."""
+        if self.overflowed():
+            return None
+        return clipping_factor(self.step.norm, self._max_norm or math.inf) / self._loss_scale
 
     def abandon(self) -> None:
         if not self.is_made:

@@ -7,7 +7,9 @@ import torch
 from paceline.kvstore import Error
 from paceline.torch._job import Job
 from paceline.torch._passes import BackwardSum
+from paceline.torch._private import entries_of
 from paceline.torch._readback import Readback
+from paceline.torch._sparse.rows import Rows, width_of
 
 
 class Overflows:
@@ -36,7 +38,8 @@ class Overflows:
             self._passes.conclude_in_step(self)
 
     def conclude(self, in_step: bool) -> None:
-        gradients = [each.grad for each in self._parameters() if each.grad is not None]
+        owners = [each for each in self._parameters() if each.grad is not None]
+        gradients = [_values_of(each.grad) for each in owners if each.grad is not None]
         # An infinity or a NaN survives any sum.
         sums = [gradient.sum(dtype=torch.float32) for gradient in gradients]
         device = sums[0].device if sums else torch.device("cpu")
@@ -46,8 +49,8 @@ class Overflows:
             # A scaler may read the gradients as soon as backward returns, so this cannot be later.
             mine[self._store.place] = (1 - float(Readback(finite))) * (self._store.rank + 1)
         self._bad_ranks = [int(each) - 1 for each in self._totals.of(mine, device) if each]
-        if self._bad_ranks and gradients:
-            gradients[0].fill_(torch.inf)
+        if self._bad_ranks and owners:
+            _spoil(owners[0])
 
     def before_step(self, step: int) -> None:
         """Raises if an overflow was not skipped, and names the worker that really had it."""
@@ -59,3 +62,17 @@ class Overflows:
                 "which was not applied.\n  If training diverged, lower the learning rate or "
                 "lengthen the warm-up."
             )
+
+
+def _values_of(gradient: torch.Tensor) -> torch.Tensor:
+    return entries_of(gradient)[1] if gradient.is_sparse else gradient
+
+
+def _spoil(parameter: torch.Tensor) -> None:
+    assert parameter.grad is not None
+    if parameter.grad.is_sparse:  # it may have no rows
+        ids = torch.zeros(1, dtype=torch.int64, device="cpu")
+        values = ids.new_full((1, width_of(parameter)), torch.inf, dtype=torch.float32)
+        parameter.grad = Rows(ids, values).as_gradient(parameter)
+    else:
+        parameter.grad.fill_(torch.inf)

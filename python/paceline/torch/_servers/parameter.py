@@ -38,6 +38,8 @@ class ServedParameter:
         self.priority = 0
         self.loaded = False  # the optimizer's own state for it must replace that on the servers
         self.staged = False
+        self.takes_sparse = False  # its optimizer does, in PyTorch
+        self._was_sparse = False
         self.rule: Optimizer | None = None  # that it was pushed with in this step
         self.ticket: Ticket | None = None
         self._store = job.store
@@ -76,6 +78,8 @@ class ServedParameter:
     def stage(self, audit: bool) -> None:
         """Takes this step's gradient, if this worker has one. `audit` trusts no marks."""
         arrivals.settle(self.parameter, for_training=True)
+        if self.parameter.grad is not None and self.parameter.grad.is_sparse:
+            self._note_sparse_gradient()
         gradient, weights = dense_gradient(self.name, self.parameter), self.parameter.detach()
         mark = write_mark(weights)
         self._marked, self._mark = self._mark != mark, mark
@@ -88,6 +92,20 @@ class ServedParameter:
         # It comes last, so that the gradient is in place once the answer is there.
         self._differs = None if differs is None else Readback(differs)
         self.staged, self._cleared = True, False
+
+    def _note_sparse_gradient(self) -> None:
+        if not self.takes_sparse:
+            raise UsageError(
+                f"'{self.name}' has a sparse gradient, which Adam and AdamW do not take.\n"
+                "  Give that parameter to SparseAdam, in a DistributedOptimizer of its own."
+            )
+        if not self._was_sparse and self._store.rank == 0:
+            self._store.warn(
+                f"'{self.name}' has a sparse gradient, but all its rows travel, because it is not "
+                'the weight of a module with sparse=True alone. With update="workers" only the '
+                "rows in use would."
+            )
+        self._was_sparse = True
 
     @property
     def is_compared(self) -> bool:

@@ -1,7 +1,7 @@
 """What the servers hold of one optimizer: a key for each parameter, with its state."""
 
 import dataclasses
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 import torch
@@ -11,13 +11,21 @@ from paceline.kvstore import Optimizer, UsageError
 from paceline.torch._backward import require_trainable
 from paceline.torch._replica import Replica
 from paceline.torch._servers.parameter import ServedParameter
-from paceline.torch._servers.rules import rule_of
+from paceline.torch._servers.rules import ONLY_FOR_ROWS, rule_of
 
 
 class ServedOptimizer:
-    """Iterates over the parameters that are served. Those that were always frozen are not."""
+    """Iterates over the parameters that are served. Those that were always frozen are not, nor
+    those `in_tables`."""
 
-    def __init__(self, replica: Replica, optimizer: torch.optim.Optimizer, overlaps: bool) -> None:
+    def __init__(
+        self,
+        replica: Replica,
+        optimizer: torch.optim.Optimizer,
+        overlaps: bool,
+        in_tables: Callable[[nn.Parameter], bool],
+    ) -> None:
+        self._in_tables = in_tables
         self.steps = 0  # that have ended, also by being skipped
         self._optimizer = optimizer
         self._names = replica.names
@@ -42,11 +50,15 @@ class ServedOptimizer:
             for parameter in group["params"]
             if id(parameter) not in self._by_id and parameter.numel()
             if parameter.requires_grad or self._names[id(parameter)] in also
+            if not self._in_tables(parameter)
         ]
-        for name, parameter, _ in new:
+        for name, parameter, number in new:
             require_trainable(name, parameter)
+            if type(self._optimizer) in ONLY_FOR_ROWS:
+                rule_of(self._optimizer, self._optimizer.param_groups[number])
         for name, parameter, number in new:
             served = ServedParameter(self._job, name, parameter, number, self._overlaps)
+            served.takes_sparse = type(self._optimizer) is torch.optim.SGD
             served.loaded = bool(self._optimizer.state.get(parameter))
             self._by_id[id(parameter)] = served
         if new:
@@ -55,6 +67,8 @@ class ServedOptimizer:
 
     def read_rules(self) -> list[Optimizer]:
         """Of the groups. Raises for settings that the servers lack."""
+        if type(self._optimizer) in ONLY_FOR_ROWS:
+            return []
         lags = self._job.store.is_async
         return [
             dataclasses.replace(rule_of(self._optimizer, group), compensates_staleness=lags)
@@ -68,11 +82,7 @@ class ServedOptimizer:
         if not outdated:
             return
         if store.is_async and self.steps > 0:
-            raise UsageError(
-                f"the weights or the optimizer's state of '{outdated[0].name}' were changed by the "
-                "script, which would undo other workers' updates.\n  In async mode, load them "
-                "before the first step."
-            )
+            raise changed_in_async_mode(outdated[0].name)
         for served in outdated:
             if not store.is_async:
                 served.fence()
@@ -111,3 +121,10 @@ class ServedOptimizer:
                 f"{call} cannot come between backward() and step(), when the servers are already "
                 "updating.\n  Call it after step()."
             )
+
+
+def changed_in_async_mode(name: str) -> UsageError:
+    return UsageError(
+        f"the weights or the optimizer's state of '{name}' were changed by the script, which would "
+        "undo other workers' updates.\n  In async mode, load them before the first step."
+    )

@@ -1,6 +1,6 @@
-"""Runs SGD, Adam or AdamW on the servers."""
+"""Runs SGD, Adam or AdamW on the servers, and for sparse weights also Adagrad or SparseAdam."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,14 +17,20 @@ from paceline.torch._servers.arrival import arrivals
 from paceline.torch._servers.commit import Commit
 from paceline.torch._servers.guard import Guard, StateOnServers, refuse_state
 from paceline.torch._servers.overflow import Overflows
+from paceline.torch._servers.parameter import ServedParameter
 from paceline.torch._servers.pushes import Pushes
+from paceline.torch._servers.row_update import RowUpdate
 from paceline.torch._servers.sent_gradient import SentGradient
 from paceline.torch._servers.served_optimizer import ServedOptimizer
+from paceline.torch._servers.sparse_weight import SparseWeight
 from paceline.torch._strategy import Closure, Strategy
 
 
 class ServerUpdate(Strategy):
-    """Pushes gradients in buckets as backward yields them, or with `local_gradients` in `step`."""
+    """Pushes gradients in buckets as backward yields them, or with `local_gradients` in `step`.
+
+    Sparse gradients always leave in `step`.
+    """
 
     on_servers = True
 
@@ -41,7 +47,8 @@ class ServerUpdate(Strategy):
         store = job.store
         self._local_gradients = local_gradients
         self.overlaps = overlaps
-        self._served = ServedOptimizer(replica, optimizer, overlaps)
+        self._rows = RowUpdate(replica, optimizer, local_gradients)
+        self._served = ServedOptimizer(replica, optimizer, overlaps, self._rows.wants)
         self._pushes = Pushes(store, self._served, self._make_commit)
         self._last_commit: Commit | None = None  # of the latest step that was applied
         self._has_scaler = False  # one has unscaled for this optimizer
@@ -60,7 +67,7 @@ class ServerUpdate(Strategy):
             job.before_end(self._skip_open_step)
 
     def on_gradient(self, parameter: nn.Parameter, accumulates: bool) -> None:
-        served = self._served.find(parameter)  # None: unfrozen since the last step
+        served = self._served.find(parameter)  # None: sparse, or unfrozen since the last step
         self._pushes.note_gradient(served)
         if accumulates:
             return
@@ -106,7 +113,7 @@ class ServerUpdate(Strategy):
             yield
             return
         overflowed = self._commit_scaled(scaler, rows_overflowed)
-        staged = self._served.staged()
+        staged: list[ServedParameter | SparseWeight] = [*self._served.staged(), *self._rows.staged]
         # The scaler must find a gradient, even if only other workers had any.
         shown = [served for served in staged if served.has_gradient] or staged[:1]
         for served in shown:
@@ -120,12 +127,14 @@ class ServerUpdate(Strategy):
             self._end_step()
 
     def serves(self, parameter: nn.Parameter) -> bool:
-        return self._served.find(parameter) is not None
+        return self._served.find(parameter) is not None or self._rows.serves(parameter)
 
     def synchronize(self) -> None:
         for served in self._served:
             if not served.staged:
                 served.synchronize()
+        for weight in self._rows:
+            weight.synchronize()
 
     @property
     def state(self) -> Any:
@@ -136,7 +145,7 @@ class ServerUpdate(Strategy):
         refuse_state()
 
     def state_dict(self) -> dict[str, Any]:
-        fetched = self._served.read_state()
+        fetched = self._served.read_state() | self._rows.read_state()
         self.optimizer.state.update(fetched)
         try:
             with self._guard.lifted():
@@ -151,21 +160,21 @@ class ServerUpdate(Strategy):
         with self._guard.lifted():
             self.optimizer.load_state_dict(state_dict)
         self._served.read_rules()
-        for served in self._served:
+        for served in self._all_served():
             served.loaded = True
 
     def state_on_workers(self) -> dict[str, Any]:
         with self._guard.lifted():
             state = super().state_on_workers()
-        names = [served.name for served in self._served]
+        names = [served.name for served in self._all_served()]
         return {**state, "served": names, "steps": self._served.steps}
 
     def load_state_on_workers(self, state: dict[str, Any]) -> None:
         with self._guard.lifted():
             super().load_state_on_workers(state)
-        if self._served.serve_trainable(also=set(state["served"])):
+        if self._serve_trainable(also=set(state["served"])):
             self._replica.route_gradients()
-        for served in self._served:
+        for served in self._all_served():
             served.loaded = bool(self.optimizer.state.get(served.parameter))
         self._served.steps = state["steps"]
 
@@ -174,35 +183,47 @@ class ServerUpdate(Strategy):
             served.start_fetch()
         for served in self._served:
             served.end_fetch()
+        for weight in self._rows:
+            arrivals.cancel(weight.parameter)
+            weight.fetch_all()
 
     def publish_changes(self) -> None:
+        self._rows.publish_changes(self._served.steps)
         for served in self._served:
             served.compare()
         self._served.upload_changes(list(self._served), self._served.read_rules())
         self.fetch_weights()
 
     def is_all_on_servers(self) -> bool:
-        return not any(served.may_be_changed() for served in self._served)
+        return not any(served.may_be_changed() for served in self._all_served())
 
     def zero_grad(self, set_to_none: bool) -> None:
         super().zero_grad(set_to_none)
-        for served in () if set_to_none else self._served:
+        for served in () if set_to_none else self._all_served():
             served.restore_zeros()
 
     def adopt_group(self) -> None:
         self._served.require_between_steps("add_param_group()")
         self._replica.require_free(self.parameters(), but_for=self)
-        self._served.serve_trainable()
+        self._rows.adopt_groups()
+        self._serve_trainable()
 
     def close(self) -> None:
         self._skip_open_step()
         self._served.give_state_back()
+        self._rows.give_state_back()
         self.synchronize()
         if self._watches_uses:
             forwards.forget(arrivals.before_forward)
         if self._overflows is not None:
             self._overflows.close()
         self._guard.close()
+
+    def _all_served(self) -> list[ServedParameter | SparseWeight]:
+        return [*self._served, *self._rows]
+
+    def _serve_trainable(self, also: Container[str] = ()) -> bool:
+        return any([self._served.serve_trainable(also), self._rows.serve_trainable(also)])
 
     def _end_pass(self) -> None:
         self._in_backward = False
@@ -228,7 +249,7 @@ class ServerUpdate(Strategy):
             if rows_overflowed:
                 commit.abandon()
                 return True
-            commit.make(scaler.get_scale())
+            commit.make(self._rows.norm(may_overflow=True), scaler.get_scale())
         overflowed = commit.overflowed()
         if not overflowed:
             self._last_commit = commit
@@ -241,7 +262,7 @@ class ServerUpdate(Strategy):
                 if served.has_gradient:
                     served.require_untouched(rules[served.group])
         elif (commit := self._send_rest()) is not None:
-            commit.make()
+            commit.make(self._rows.norm(may_overflow=commit.scaled))
             commit.require_finite(self._served.steps)
             self._last_commit = commit
         self._end_step()
@@ -255,13 +276,19 @@ class ServerUpdate(Strategy):
         self._replica.before_update(self)
         if self._overflows is not None:
             self._overflows.before_step(self._served.steps)
-        if self._served.serve_trainable():
+        if self._serve_trainable():
             self._replica.route_gradients()
+        self._rows.stage(self._served.steps, measures=self._pushes.commit is not None)
         self._pushes.send_rest(rules)
         return self._pushes.commit
 
     def _end_step(self) -> None:
+        if self._rows.staged:
+            commit = self._pushes.commit
+            if (factor := 1.0 if commit is None else commit.factor_for_rows()) is not None:
+                self._rows.push(factor)
         self._pushes.end_step()
+        self._rows.end_step()
         self._scalings = count_scalings()
         self._in_backward = False  # a pass that has raised leaves it set
 

@@ -105,6 +105,7 @@ def main() -> None:
     except (OSError, ValueError) as error:
         parser.exit(1, f"error: {error}\n")
     training, tests = split(ratings)
+    torch.manual_seed(0)
 
     def table(ids: torch.Tensor) -> paceline.torch.Embedding:
         rows = int(ids.max()) + 1 if options.fixed else None  # None: it grows, and takes any id

@@ -23,6 +23,7 @@ LEAST_GAIN = 0.1  # over always predicting the mean rating
 
 def plain_rmse(ratings: TensorDataset) -> float:
     torch.manual_seed(0)
+    torch.sparse.check_sparse_tensor_invariants.disable()  # the default, which warns unless chosen
     training, tests = recommender.split(ratings)
     users, movies = (
         nn.Embedding(int(ids.max()) + 1, recommender.WIDTH, sparse=True)

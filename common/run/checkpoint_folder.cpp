@@ -221,6 +221,16 @@ std::uint64_t CheckpointFolder::room_of_newest() const {
   return bytes;
 }
 
+std::uint64_t CheckpointFolder::room_of_oldest(int spared) const {
+  const std::vector<fs::path> kept = list_unpinned();
+  std::map<ino_t, nlink_t> links_gone;
+  std::uint64_t bytes = 0;
+  for (std::size_t place = std::max(spared, 1); place < kept.size(); ++place) {
+    if (!fs::is_symlink(kept[place])) bytes += room_freed_by(kept[place], links_gone);
+  }
+  return bytes;
+}
+
 std::vector<fs::path> CheckpointFolder::make_room(std::uint64_t free_bytes, std::uint64_t needed,
                                                   int spared) const {
   const std::vector<fs::path> kept = list_unpinned();

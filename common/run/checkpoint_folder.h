@@ -28,6 +28,8 @@ class CheckpointFolder {
   // enough.
   std::vector<std::filesystem::path> make_room(std::uint64_t free_bytes, std::uint64_t needed,
                                                int spared = 1) const;
+  // The most that it could free.
+  std::uint64_t room_of_oldest(int spared) const;
   // The room that the newest takes, in whole blocks, without its tables: they say little of the
   // next.
   std::uint64_t room_of_newest() const;

@@ -35,7 +35,6 @@ inline constexpr const char* kKeysFile = "keys.safetensors";
 inline constexpr const char* kStatePrefix = "state-";  // before the name of a program's state
 inline constexpr const char* kTablesPrefix = "tables-";
 inline constexpr int kMostStateArrays = 8;
-inline constexpr std::size_t kMostTableFiles = 100;
 
 // They count from 0, and each has the rows that have changed since the one before.
 std::string table_file_name(std::size_t number);

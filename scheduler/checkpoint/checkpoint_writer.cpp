@@ -13,7 +13,6 @@
 #include "common/run/checkpoint_folder.h"
 #include "common/run/run_directory.h"
 #include "scheduler/checkpoint/checkpoint_draft.h"
-#include "scheduler/checkpoint/tables/table_file.h"
 
 namespace paceline {
 namespace {
@@ -148,7 +147,7 @@ class CheckpointWriter::Publisher {
         if (outcome.error.empty()) {
           if (!draft) begin(entry, draft, outcome);
           apply(*write, entry, *draft, outcome);
-          if (!since.empty()) build_on_chain(plan->outline.tables, *draft, outcome, since);
+          if (!since.empty()) build_on_chain(plan->outline.tables, *draft, since);
           if (finish != nullptr) name(entry, draft, outcome);
         }
       } catch (const std::exception& error) {
@@ -184,15 +183,13 @@ class CheckpointWriter::Publisher {
   // Only this thread publishes and removes checkpoints, so the last that it has published is still
   // there, and the links are made before any row travels.
   void build_on_chain(const std::vector<ManifestTable>& tables, CheckpointDraft& draft,
-                      Outcome& outcome, std::vector<std::uint64_t>& since) {
-    if (!chain_ || chain_->files.size() >= kMostTableFiles) return;
+                      std::vector<std::uint64_t>& since) {
+    if (!chain_) return;
     const std::filesystem::path run = disk_->location().follow();
-    if (chain_->is_spent(tables)) {
-      // A disk that is too full for all rows may still take those that have changed.
-      const CheckpointFolder folder(run);
-      make_room(folder, whole_bytes(tables), outcome);
-      if (folder.free_bytes() >= whole_bytes(tables)) return;
-    }
+    const CheckpointFolder folder(run);
+    const std::uint64_t free_bytes = folder.free_bytes();
+    const std::uint64_t room = std::max(free_bytes, free_bytes + folder.room_of_oldest(spared_));
+    if (chain_->should_end(tables, room)) return;
     since =
         draft.tables().build_on(*chain_, run / kCheckpointFolder / chain_->checkpoint.filename());
   }

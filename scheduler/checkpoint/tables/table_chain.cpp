@@ -21,9 +21,14 @@ std::uint64_t TableChain::bytes() const {
   return bytes;
 }
 
-bool TableChain::is_spent(std::span<const ManifestTable> now) const {
-  constexpr std::size_t kLongest = 32;
-  return files.size() >= kLongest || bytes() > whole_bytes(now) / 2 * 3;
+bool TableChain::should_end(std::span<const ManifestTable> now, std::uint64_t room) const {
+  constexpr std::size_t kUsualFiles = 32;
+  constexpr std::size_t kMostFiles = 100;  // a resume keeps them all open
+  const std::uint64_t whole = whole_bytes(now);
+  // A disk that is too full for all rows may still take those that have changed.
+  if (room < whole) return files.size() >= kMostFiles;
+  // Only a whole file lets the others go, so one more must not take the room for that.
+  return room < 2 * whole || files.size() >= kUsualFiles || bytes() > whole / 2 * 3;
 }
 
 const ManifestTable* TableChain::base_of(const ManifestTable& now) const {

@@ -30,9 +30,8 @@ struct TableChain {
 
   std::uint64_t bytes() const;
 
-  // Whether these tables had better be written whole: the files are many, or much in them has been
-  // superseded.
-  bool is_spent(std::span<const ManifestTable> now) const;
+  // Whether these tables had better be written whole, on a disk that has or can make such `room`.
+  bool should_end(std::span<const ManifestTable> now, std::uint64_t room) const;
 
   // The table as the files have it, if the rows that have changed since make it `now`. Else null.
   const ManifestTable* base_of(const ManifestTable& now) const;

@@ -175,6 +175,8 @@ TEST_CASE("a full checkpoint follows large increments, and outlives damage to th
     const CheckpointFolder folder(run.path());
     CHECK(folder.room_of_newest() == 4096);
     const std::uint64_t whole = fs::file_size(newest / table_file_name(0));
+    CHECK(folder.room_of_oldest(1) > whole);
+    CHECK(folder.room_of_oldest(1) < 2 * whole);
     CHECK(folder.make_room(0, 2 * whole).empty());
     CHECK(folder.make_room(0, whole).size() == 1);
     CHECK(folder.make_room(0, whole / 10).empty());
@@ -187,6 +189,20 @@ TEST_CASE("a full checkpoint follows large increments, and outlives damage to th
     flip_last_byte(newest / table_file_name(0));
     CHECK(resumed_step(run.path()) == 2);
   }
+}
+
+TEST_CASE("a chain ends while the disk still has room for a full checkpoint") {
+  const std::vector<ManifestTable> tables{{.spec = {.width = 22}, .rows_held = 10}};
+  TableChain chain{.files = {{.checksum = {1000}}}};
+  CHECK_FALSE(chain.should_end(tables, 2000));
+  CHECK(chain.should_end(tables, 1999));
+  CHECK(chain.should_end(tables, 1000));
+  CHECK_FALSE(chain.should_end(tables, 999));
+  chain.files.resize(32);
+  CHECK(chain.should_end(tables, ~0ULL));
+  CHECK_FALSE(chain.should_end(tables, 999));
+  chain.files.resize(100);
+  CHECK(chain.should_end(tables, 999));
 }
 
 TEST_CASE("rows that only some shards got from a lost worker reach the next checkpoint") {

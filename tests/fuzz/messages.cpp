@@ -8,8 +8,10 @@
 #include "launcher/agent/agent_line.h"
 #include "proto/agent.pb.h"
 #include "scheduler/checkpoint/model_collector.h"
+#include "scheduler/export/row_collector.h"
 #include "scheduler/job/job.h"
 #include "scheduler/record/metrics.h"
+#include "scheduler/record/table_totals.h"
 #include "server/shard_set.h"
 #include "tests/support/messages.h"
 #include "worker/kvstore/exchange/client.h"
@@ -42,9 +44,28 @@ std::vector<Message> split(std::string_view bytes) {
   return messages;
 }
 
+// The counts of a fixed and a growing table are in, and their rows are asked for.
+RowCollector reading_rows() {
+  std::vector<wire::Key> keys(2);
+  for (wire::Key& key : keys) key.mutable_table()->set_width(1);
+  keys[0].mutable_table()->set_rows(7);
+  RowCollector rows(tables_to_export(keys, {}), 1);
+  wire::RowAnswer count;
+  count.set_rows_held(4);
+  for (const RowCollector::Request& request : rows.take_requests(false)) {
+    count.set_serial(request.message.scans(0).serial());
+    rows.add(count, {});
+  }
+  rows.place(std::vector<std::uint64_t>{0, 100, 200});
+  rows.take_requests(true);
+  return rows;
+}
+
 // A job, and what the scheduler does with its events, without files.
 class CollectedJob {
  public:
+  CollectedJob() { tables_.declare(0, {}); }
+
   void receive(const std::string& peer, const Packet<wire::ToScheduler>& packet, Time now) {
     job_.receive(peer, packet, now);
     collect();
@@ -71,6 +92,9 @@ class CollectedJob {
     if (received == nullptr) return;
     const wire::ToScheduler& message = received->packet.header;
     if (message.has_weights()) model_.add(message.weights(), received->packet.payloads);
+    if (message.has_rows()) rows_.add(message.rows(), received->packet.payloads);
+    tables_.add(received->from->peer, message.account().server().tables());
+    tables_.log_lines();
     if (message.has_step()) metrics_.add(received->from->rank, message.step());
     if (message.has_epoch()) metrics_.add(received->from->rank, message.epoch());
     if (message.has_validation()) metrics_.add(message.validation());
@@ -78,6 +102,8 @@ class CollectedJob {
 
   Job job_{{.workers = 2, .servers = 1}};
   ModelCollector model_{1};
+  RowCollector rows_ = reading_rows();
+  TableTotals tables_;
   Metrics metrics_{2, wire::SYNC};
 };
 

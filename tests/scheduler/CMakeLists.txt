@@ -1,6 +1,10 @@
-paceline_test(scheduler SOURCES job record LIBRARIES paceline_scheduler_core)
+paceline_test(scheduler SOURCES job record
+  LIBRARIES paceline_scheduler_core nlohmann_json::nlohmann_json)
 paceline_test(checkpoint SOURCES checkpoint LIBRARIES paceline_scheduler_core paceline_server_core)
 target_compile_definitions(checkpoint_test PRIVATE "${fixtures}")
+paceline_test(export SOURCES export
+  LIBRARIES paceline_kvstore paceline_scheduler_core paceline_server_core
+            nlohmann_json::nlohmann_json)
 paceline_test(report SOURCES report telemetry LIBRARIES paceline_report paceline_job_support)
 
 add_library(slow_reads MODULE verdict/slow_reads.cpp)

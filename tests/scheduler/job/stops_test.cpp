@@ -40,6 +40,37 @@ TEST_CASE(
   CHECK(rig.job.error() == "interrupted by SIGUSR1");
 }
 
+TEST_CASE("a table that does not fit stops the job with a checkpoint if there can be one") {
+  JobRig rig{.checkpoints = GENERATE(false, true)};
+  const bool regroups = GENERATE(false, true);
+  regroups ? rig.start_stepping() : rig.start();
+  rig.take_news();
+  Packet<wire::ToScheduler> packet;
+  wire::MemoryShortage& shortage = *packet.header.mutable_memory_shortage();
+  shortage.set_table("users");
+  shortage.set_bytes(9'000'000'000);
+  rig.send("s", packet);
+  const bool resumable = regroups && rig.checkpoints;
+  if (resumable) {
+    rig.pass(100, {"a", "b", "s"});
+    REQUIRE_FALSE(rig.job.ended());
+    if (GENERATE(false, true)) {
+      shortage.set_exhausted(true);
+      rig.send("s", packet);
+    } else {
+      for (const char* peer : {"a", "b"}) rig.arrive(peer, 5);
+      CHECK(rig.last_order("a").terms().stop());
+      packet.header.mutable_leave();
+      for (const char* peer : {"a", "b"}) rig.send(peer, packet);
+    }
+  }
+  CHECK_THAT(rig.job.error(), Says("table 'users' does not fit in the memory of server 0") &&
+                                  Says("9.0 GB") && Says("Add servers") && Says("memory_limit"));
+  CHECK((rig.job.error().find("--resume") != std::string::npos) == resumable);
+  // Nobody is blamed, so the launcher does not try again.
+  CHECK(rig.take_news().empty());
+}
+
 TEST_CASE("a program that begins to regroup after the signal still gets its last checkpoint") {
   JobRig rig;
   rig.start();

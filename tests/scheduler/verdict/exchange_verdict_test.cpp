@@ -20,6 +20,38 @@ TEST_CASE("one server behind a full link is the network and more servers are adv
   CHECK(expected_of(verdict.findings[0], "servers") == Approx(2 * job.rate()).epsilon(0.01));
 }
 
+TEST_CASE("a link that is full of rows gets only advice that helps rows") {
+  ImaginedJob job(4, 1);
+  job.outline.elements = GENERATE(0, 1000);
+  job.outline.has_tables = GENERATE(false, true);
+  job.outline.fetches_ahead = GENERATE(false, true);
+  job.row_bytes = 4e6;
+  for (auto& worker : job.workers) worker.link_rate = 6e6;
+  const Verdict verdict = job.judge();
+  const verdict::Finding& finding = verdict.findings.at(0);
+  CHECK(finding.cause == Bottleneck::kNetwork);
+  CHECK_THAT(text_of(verdict), Says("Rows of embeddings are 100%") && Says("at 48.0 Mbit/s") &&
+                                   !Says("bfloat16") && !Says("local-steps"));
+  CHECK(expected_of(finding, "servers") == Approx(2 * job.rate()).epsilon(0.01));
+  CHECK(expected_of(finding, "row-width") == Approx(1.8 * job.rate()).epsilon(0.02));
+  CHECK(expected_of(finding, "batch") > job.rate());
+  CHECK((expected_of(finding, "prefetch") > job.rate()) ==
+        (job.outline.has_tables && !job.outline.fetches_ahead));
+}
+
+TEST_CASE("a narrower wire type is expected to halve only the bytes of keys") {
+  ImaginedJob job(4, 4);
+  job.outline.has_tables = true;
+  job.row_bytes = 4 * ImaginedJob::kElements;
+  for (auto& worker : job.workers) worker.link_rate = 6e6;
+  const Verdict verdict = job.judge();
+  CHECK(break_down(job.accounts.stretch(), job.outline).reply_bytes ==
+        Approx(4 * ImaginedJob::kElements));
+  job.element_bytes = 2;
+  CHECK(expected_of(verdict.findings.at(0), "wire-dtype") == Approx(job.rate()).epsilon(0.01));
+  CHECK_THAT(text_of(verdict), !Says("local-steps"));
+}
+
 ImaginedJob on_slow_links(bool async = false) {
   ImaginedJob job(4, 4, async);
   for (auto& worker : job.workers) worker.link_rate = 6e6;

@@ -56,7 +56,8 @@ struct ImaginedJob {
   }
 
   double shard_bytes() const {
-    return element_bytes * kElements / static_cast<double>(servers.size());
+    return (element_bytes * static_cast<double>(outline.elements) + row_bytes) /
+           static_cast<double>(servers.size());
   }
 
   double link_time(std::size_t host) const {
@@ -138,13 +139,17 @@ struct ImaginedJob {
   std::vector<verdict::Verdict> run(int steps) {
     std::vector<verdict::Verdict> news;
     for (int i = 0; i < steps; ++i, ++step) {
-      pushes += static_cast<double>(workers.size()) / outline.exchange_period();
+      if (outline.elements > 0 || outline.has_tables)
+        pushes += static_cast<double>(workers.size()) / outline.exchange_period();
+      rows_served += static_cast<std::uint64_t>(row_bytes) * workers.size() / servers.size();
       for (std::size_t rank = 0; rank < servers.size(); ++rank) {
         wire::Account account;
         account.set_seconds(static_cast<double>(workers.size() * kBatch) / rate());
         account.mutable_server()->set_busy(servers[rank].busy);
         account.mutable_server()->set_working(servers[rank].working);
         account.mutable_server()->set_pushes(pushes);
+        account.mutable_server()->set_row_bytes_received(rows_served);
+        account.mutable_server()->set_row_bytes_sent(rows_served);
         for (std::size_t worker = 0; worker < workers.size(); ++worker) {
           add_link(account, worker, rank, true);
         }
@@ -167,6 +172,7 @@ struct ImaginedJob {
   std::vector<Server> servers;
   std::uint64_t data_samples = 10'000;
   double element_bytes = 4;  // in a step
+  double row_bytes = 0;      // of a worker in a step, each way
   double link_metered = 1;   // the share of a link's time that its meter sees
   wire::InputTrial trial;
   verdict::JobOutline outline;
@@ -174,6 +180,7 @@ struct ImaginedJob {
   verdict::VerdictWatch watch;
   std::uint64_t step = 0;
   double pushes = 0;
+  std::uint64_t rows_served = 0;  // bytes
 };
 
 }  // namespace paceline::test

@@ -321,8 +321,10 @@ std::optional<Packet<wire::ToWorker>> Shard::next_reply(int rank, std::uint64_t 
   WorkerState* worker = workers_.find(rank);
   if (worker == nullptr) return std::nullopt;
   std::optional<Packet<wire::ToWorker>> packet = collectives_.next_answer(rank);
-  if (!packet && declarations_in_log_ == 0) packet = tables_.next_reply(rank, most_words);
+  const bool has_rows = declarations_in_log_ == 0;
+  if (!packet && has_rows) packet = tables_.next_reply(rank, RowsDue::kNow, most_words);
   if (!packet) packet = next_chunks(rank, worker->replies, most_words);
+  if (!packet && has_rows) packet = tables_.next_reply(rank, RowsDue::kLater, most_words);
   // A call comes unasked, and a worker drops what comes before it has heard of this epoch.
   if (!packet && !worker->left && worker->received > 0)
     packet = outer_.next_reply(rank, most_words);

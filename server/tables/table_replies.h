@@ -25,6 +25,9 @@ struct TableTraffic {
 
 using RowQuestion = std::variant<wire::RowFetch, wire::RowScan>;
 
+// Rows that are fetched ahead are for a later step, so they take the link when nothing else does.
+enum class RowsDue : std::uint8_t { kNow, kLater };
+
 // What a shard owes one worker about tables. Rows are read only when a message is made, so a slow
 // link costs no memory for them.
 class TableReplies {
@@ -33,8 +36,8 @@ class TableReplies {
   void ask(RowQuestion question, bool waits);
   void on_applied(std::uint32_t table, std::uint64_t number);
 
-  // All changes that are done, and answers until they reach `words`.
-  std::optional<Packet<wire::ToWorker>> next(std::uint64_t words,
+  // All changes that are done, and answers of that kind until they reach `words`.
+  std::optional<Packet<wire::ToWorker>> next(RowsDue due, std::uint64_t words,
                                              std::map<std::uint32_t, StoredTable>& tables,
                                              std::map<std::uint32_t, TableTraffic>& traffic,
                                              ThreadTeam& team);
@@ -42,13 +45,11 @@ class TableReplies {
   std::size_t pending() const;
 
  private:
-  // Of the first questions that are ready, as many as would fill `words` with all their rows.
-  std::vector<Packet<wire::RowAnswer>> answer_some(std::uint64_t words,
-                                                   std::map<std::uint32_t, StoredTable>& tables,
-                                                   ThreadTeam& team) const;
+  void queue(RowQuestion question);
 
   wire::TableReplies done_;
-  std::deque<RowQuestion> ready_;
+  std::deque<RowQuestion> due_now_;
+  std::deque<RowQuestion> due_later_;
   std::map<std::uint32_t, std::vector<RowQuestion>> waiting_;  // by table
 };
 

@@ -170,10 +170,11 @@ void TableRounds::apply(const WholeChange& change, const wire::PushCounts& count
     replies_[rank].on_applied(key, turns.applied(rank));
 }
 
-std::optional<Packet<wire::ToWorker>> TableRounds::next_reply(int rank, std::uint64_t words) {
+std::optional<Packet<wire::ToWorker>> TableRounds::next_reply(int rank, RowsDue due,
+                                                              std::uint64_t words) {
   const auto replies = replies_.find(rank);
   if (replies == replies_.end()) return std::nullopt;
-  return replies->second.next(words, stored_, traffic_, *parts_.team);
+  return replies->second.next(due, words, stored_, traffic_, *parts_.team);
 }
 
 void TableRounds::begin_fill(std::uint32_t server) {

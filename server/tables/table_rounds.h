@@ -45,7 +45,7 @@ class TableRounds {
   std::uint64_t take_turn();
   std::uint64_t apply(const LogEntry& entry);
 
-  std::optional<Packet<wire::ToWorker>> next_reply(int rank, std::uint64_t words);
+  std::optional<Packet<wire::ToWorker>> next_reply(int rank, RowsDue due, std::uint64_t words);
 
   // The log has a new backup that needs all tables. They go as `continue_fills` finds room.
   void begin_fill(std::uint32_t server);

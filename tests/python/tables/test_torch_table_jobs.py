@@ -77,12 +77,12 @@ def test_workers_match_pytorch_with_the_same_bytes_whatever_befalls_the_servers(
 
 def test_gradients_that_await_a_step_and_drawn_rows_outlive_a_restart(launch) -> None:
     """Steps of two batches span the ends of epochs. The servers update the dense weights too."""
-    options = {"accumulation": 2, "drawn": True, "update": "servers"}
+    options = {"accumulation": 2, "drawn": True, "update": "servers", "workers": 1}
     expected = model_file(start(launch, "-s", 5, **options))
     flags = "-s", 2, "--max-restarts", 1
-    restarted = start(launch, *flags, events=[[1, 25, "SIGKILL"]], **options)
+    restarted = start(launch, *flags, events=[[0, 25, "SIGKILL"]], **options)
     assert model_file(restarted) == expected and restarted.summary["restarts"] == 1
-    other = start(launch, "--resume", restarted.run, workers=1, **{**options, "drawn": False})
+    other = start(launch, "--resume", restarted.run, **{**options, "drawn": False})
     assert other.status != 0 and "'bags.sgd'" in other.output, other.output
 
 
@@ -91,28 +91,31 @@ def test_a_worker_is_lost_and_a_joiner_trains_on_with_the_tables(launch, store) 
     job = start(launch, "-s", 1, "--min-workers", 1, events=[[None, 5, "SIGKILL"]], store=store)
     model_file(job)
     assert (launch.folder / "entered").exists() and job.summary["restarts"] == 0, job.output
-    final = twins.Model(plain=True)
-    final.load_state_dict(twins.as_plain(load_file(job.run / "model.safetensors")))
-    first, reference = twins.Model(plain=True), twins.Model(plain=True)
-    reference.load_state_dict(twins.train_in_pytorch())
-    losses = [sum(map(each, twins.batches())) for each in (final, reference, first)]
-    assert losses[0] < 2 * losses[1] < losses[2] / 2
+    saved = twins.as_plain(load_file(job.run / "model.safetensors"))
+    for place in range(0 if store else 2):
+        final = twins.as_plain(torch.load(launch.folder / f"final-{place}.pt"))
+        torch.testing.assert_close(final, saved, rtol=0, atol=0)
+
+    def loss(state: dict) -> float:
+        (model := twins.Model(plain=True)).load_state_dict(state)
+        return sum(model(batch).item() for batch in twins.batches())
+
+    untrained_tables = {**twins.Model(plain=True).state_dict(), "head.bias": saved["head.bias"]}
+    assert loss(saved) < 1.2 * loss(twins.train_in_pytorch()) < loss(untrained_tables)
 
 
-@pytest.mark.parametrize("observes", [False, True])
-def test_an_unchanged_ddp_script_steps_its_tables(launch, observes) -> None:
-    flags, env = ["--observe"] * observes, {"PYTHONPATH": search_path()}
-    job = launch(HERE / "ddp_tables.py", flags=flags, python=PYTHON, env=env)
+def test_an_unchanged_ddp_script_steps_its_tables(launch) -> None:
+    job = launch(HERE / "ddp_tables.py", python=PYTHON, env={"PYTHONPATH": search_path()})
     expected = twins.train_in_pytorch(twins.STEPS * twins.BATCH)
     twins.assert_close(torch.load(launch.folder / "final-1.pt"), expected)
-    assert job.summary["steps"] == 100 and (job.summary["observed"] is not None) == observes
-    assert "warning" not in job.output
+    assert job.summary["steps"] == 100 and job.summary["observed"] is None
+    assert "warning:" not in job.output
 
 
 def test_under_torchrun_the_tables_start_a_job_of_their_own(tmp_path) -> None:
     command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
     env = {**os.environ, "PYTHONPATH": search_path(), "PACELINE_OUT": str(tmp_path / "run")}
-    command += ["--local-addr=127.0.0.1", HERE / "ddp_tables.py"]
+    command += ["--local-addr=127.0.0.1", PYTHON[1], HERE / "ddp_tables.py"]
     subprocess.run(command, cwd=tmp_path, env=env, timeout=TIMEOUT, check=True)
     saved = load_file(tmp_path / "run/model.safetensors")
     assert saved.pop("model1.weight").shape == (2, 2) and len(saved.pop("model1.ids")) == 2

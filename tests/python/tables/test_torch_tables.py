@@ -316,6 +316,19 @@ def test_a_scaler_unscales_rows_and_any_overflow_skips_everything(store, way, ha
     assert not has_dense or model["bias"] == -2
 
 
+def test_an_overflow_in_a_table_also_skips_sparse_weights_on_the_servers(store):
+    sparse = nn.Embedding.from_pretrained(torch.ones(5, 2), freeze=False, sparse=True)
+    model = nn.ModuleList([table := ones(), sparse])
+    optimizer = DistributedOptimizer(sgd(model, lr=1), model, store=store, update="servers")
+    scaler = torch.amp.GradScaler("cpu", 64)
+    for factor in (torch.inf, 1):
+        optimizer.zero_grad()
+        scaler.scale(table(IDS).sum() * factor + sparse(IDS).sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    assert column(table) == column(sparse) == [0, -1, 1, 1, 0]
+
+
 def test_clipping_leaves_tables_out():
     model = nn.Sequential(table := ones(), nn.Linear(2, 1, bias=False))
     nn.init.ones_(model[1].weight)

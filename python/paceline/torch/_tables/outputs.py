@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from paceline.torch._backward import untraced
 from paceline.torch._tables.gradients import Ids
 from paceline.torch._tables.look_ups import Found
 
@@ -26,6 +27,7 @@ class _OfRows(torch.autograd.Function):
         return apply(torch.from_numpy(found.values))
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None, None]:
         ctx.gradients.note(ctx.ids, ctx.transpose(gradient.detach()))
         return gradient.new_empty((0, gradient.shape[1])), None, None, None

@@ -79,6 +79,7 @@ class TableSteps:
         _wait(pushes)
         return loss
 
+    @untraced
     def unscale(self, scale: float) -> None:
         """Collective, in sync mode."""
         tables = [table for table, _ in self._tables()]

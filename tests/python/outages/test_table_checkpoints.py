@@ -44,7 +44,8 @@ while True:
         break
     while step < 12 and kv.begin_step(step):
         random = np.random.default_rng([step, kv.rank])
-        ids = random.integers(20_000, size=20_000 if step == 0 else 50), random.integers(15_000, size=2000)
+        users = random.integers(20_000, size=20_000 if step == 0 else 50)
+        ids = users, random.integers(15_000, size=2000)
         found = kv.look_up(list(zip(tables, ids)), training=True)
         pushes = [RowPush(each.table, each.ids, each.wait() + 1) for each in found]
         kv.push_rows(pushes[:1]).wait()

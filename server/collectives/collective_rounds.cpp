@@ -173,7 +173,8 @@ void CollectiveRounds::close(Round& round) {
       std::ranges::find_if(round, [](const auto& each) { return each.second.request.from_root(); });
   if (call.kind() == wire::Collective::ROW_SUM) {
     std::vector<RowTerm> terms;
-    for (const auto& [rank, entry] : round) terms.push_back({&entry.request.rows(), entry.frames});
+    for (const auto& [rank, entry] : round)
+      terms.push_back({rank, &entry.request.rows(), entry.frames});
     Packet<wire::SummedRows> sum = sum_row_terms(terms);
     *record.mutable_answer()->mutable_rows() = std::move(sum.header);
     closed.payloads = std::move(sum.payloads);
@@ -247,7 +248,12 @@ std::optional<Packet<wire::ToWorker>> CollectiveRounds::next_answer(std::uint32_
   if (found == answers_.end() || found->second->empty()) return std::nullopt;
   const std::shared_ptr<const Answer> answer = take(*found->second);
   Packet<wire::ToWorker> packet{.payloads = answer->frames};
-  *packet.header.mutable_collective() = answer->header;
+  wire::Collective& header = *packet.header.mutable_collective() = answer->header;
+  if (header.has_rows()) {
+    Packet<wire::SummedRows> own = rows_for_worker(rank, header.rows(), answer->frames);
+    *header.mutable_rows() = std::move(own.header);
+    packet.payloads = std::move(own.payloads);
+  }
   return packet;
 }
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "common/base/error.h"
 #include "common/protocol/byte_frames.h"
 #include "common/table/row_order.h"
 #include "common/table/rows.h"
@@ -22,6 +23,20 @@ std::optional<std::uint64_t> lowest_cut(std::span<const RowTerm> terms) {
     if (term.rows->left_out() > 0) lowest = std::min(lowest.value_or(cut), cut);
   }
   return lowest;
+}
+
+// Each worker's ids are among the sum's, and in their order.
+void note_only_givers(std::span<const RowTerm> terms, wire::SummedRows& sum) {
+  constexpr std::uint32_t kNobody = ~std::uint32_t{0};
+  sum.mutable_only_from()->Resize(sum.ids_size(), kNobody);
+  for (const RowTerm& term : terms) {
+    auto own = term.rows->ids().begin();
+    for (int row = 0; row < sum.ids_size() && own != term.rows->ids().end(); ++row) {
+      if (sum.ids(row) != *own) continue;
+      sum.set_only_from(row, sum.only_from(row) == kNobody ? term.rank + 1 : 0);
+      ++own;
+    }
+  }
 }
 
 }  // namespace
@@ -51,10 +66,38 @@ Packet<wire::SummedRows> sum_row_terms(std::span<const RowTerm> terms) {
     copy_from_frames(terms[i].frames, std::as_writable_bytes(std::span(values[i])));
     addends.push_back({{ids, values[i]}});
   }
-  const float divisor = first.mean() ? static_cast<float>(terms.size()) : 1;
+  answer.header.set_width(first.width());
+  answer.header.set_divisor(first.mean() ? terms.size() : 1);
+  const auto divisor = static_cast<float>(answer.header.divisor());
   const auto sum = std::make_shared<const Rows>(sum_rows(addends, width, divisor));
   answer.header.mutable_ids()->Add(sum->ids.begin(), sum->ids.end());
+  note_only_givers(terms, answer.header);
   answer.payloads = frames_over(sum->values, sum);
+  return answer;
+}
+
+Packet<wire::SummedRows> rows_for_worker(std::uint32_t rank, const wire::SummedRows& sum,
+                                         std::span<const Payload> frames) {
+  const std::size_t width = sum.width();
+  const std::size_t count = ids_in(sum).size() * width;
+  if (sum.only_from_size() != sum.ids_size() || !frames_hold(frames, count * sizeof(float))) {
+    fail("a primary sent a malformed sum of rows");
+  }
+  Packet<wire::SummedRows> answer;
+  answer.header.set_left_out(sum.left_out());
+  answer.header.set_cut(sum.cut());
+  answer.header.set_divisor(sum.divisor());
+  const auto values = std::make_shared<std::vector<float>>(count);
+  copy_from_frames(frames, std::as_writable_bytes(std::span(*values)));
+  std::size_t kept = 0;
+  for (int row = 0; row < sum.ids_size(); ++row) {
+    if (sum.only_from(row) == rank + 1) continue;
+    answer.header.add_ids(sum.ids(row));
+    const float* first = values->data() + static_cast<std::size_t>(row) * width;
+    if (first != values->data() + kept) std::copy(first, first + width, values->data() + kept);
+    kept += width;
+  }
+  answer.payloads = frames_over(std::span(*values).first(kept), values);
   return answer;
 }
 

@@ -2,6 +2,7 @@
 
 // The arithmetic of one round of an all-reduce of rows.
 
+#include <cstdint>
 #include <span>
 #include <vector>
 
@@ -12,6 +13,7 @@ namespace paceline {
 
 // One worker's request.
 struct RowTerm {
+  std::uint32_t rank = 0;
   const wire::SummedRows* rows = nullptr;
   std::span<const Payload> frames;
 };
@@ -20,5 +22,9 @@ bool is_row_request(const wire::Collective& request, std::span<const Payload> fr
 
 // Of such requests, which agree on their width. Only rows below every worker's cut are summed.
 Packet<wire::SummedRows> sum_row_terms(std::span<const RowTerm> terms);
+
+// What a worker is sent of such a sum. Throws Error if that makes no sense.
+Packet<wire::SummedRows> rows_for_worker(std::uint32_t rank, const wire::SummedRows& sum,
+                                         std::span<const Payload> frames);
 
 }  // namespace paceline

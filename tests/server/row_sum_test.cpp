@@ -2,6 +2,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 
 #include "common/base/random.h"
 #include "common/table/row_order.h"
@@ -86,6 +87,19 @@ TEST_CASE("a small sum of rows takes one round trip and lets NaN and infinity pa
   CHECK((std::isnan(sum.at(0)) && sum.at(1) == INFINITY && sum.at(2) == 3));
 }
 
+TEST_CASE("a sum of rows does not send a worker the rows that it alone gave") {
+  CollectiveCluster cluster(2);
+  for (int rank = 0; rank < 2; ++rank) {
+    const std::vector<std::uint64_t> ids{7, 8U + rank};
+    cluster.clients[rank].start(row_sum_call(1), rows_to_sum(coalesce(ids, Floats{1, 1}, 1)));
+    REQUIRE(cluster.send(rank, 0));
+  }
+  const auto answer = cluster.shards[0].next_reply(0).value();
+  const auto& ids = answer.header.collective().rows().ids();
+  CHECK(std::set(ids.begin(), ids.end()) == std::set<std::uint64_t>{7, 9});
+  CHECK(answer.payloads.at(0).values.size() == 2);
+}
+
 TEST_CASE("a large sum of rows sends little twice and stays within its window") {
   constexpr std::uint64_t kRoundBytes = 2000;
   CollectiveCluster cluster(2);
@@ -122,8 +136,9 @@ TEST_CASE("neither side of a sum of rows trusts the other's ids or frames") {
       [](auto& rows, auto&) { rows.mutable_ids()->RemoveLast(); },
       [](auto&, auto& frames) { frames.clear(); }};
   const Damage& damage = damages[GENERATE_COPY(range<std::size_t>(0, damages.size()))];
-  CollectiveCluster cluster(1);
-  cluster.clients[0].start(row_sum_call(), rows_to_sum(some_rows(20, 1)));
+  CollectiveCluster cluster(2);
+  for (auto& client : cluster.clients) client.start(row_sum_call(), rows_to_sum(some_rows(20, 1)));
+  cluster.send(1, 0);
   SECTION("the server") {
     auto request = cluster.clients[0].next_request(0).value();
     cluster.workers.at(0).client.stamp(0, request.header);

@@ -42,7 +42,7 @@ LARGE_TABLE = """
         model(torch.arange(50) * (rows // 50) + 2 * step + rank).sum().backward()
         optimizer.step()
     per_step = (bytes_on_sockets() - before) / 20
-    assert 2 * 50 * 192 < per_step < 60_000, per_step
+    assert 50 * 192 < per_step < 60_000, per_step
 """
 
 

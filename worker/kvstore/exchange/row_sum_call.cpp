@@ -1,6 +1,7 @@
 #include "worker/kvstore/exchange/row_sum_call.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "common/protocol/byte_frames.h"
@@ -28,11 +29,33 @@ std::span<const std::uint64_t> RowSumCall::in_round(std::span<const std::uint64_
   return {piece == 0 ? ids.begin() : after(piece - 1), after(piece)};
 }
 
+std::span<const std::uint64_t> RowSumCall::own_ids(const Shard& shard) const {
+  const RowRun run = run_of(rows_.own->ids, shard.partitions);
+  return rows_.own->view().ids.subspan(run.first, run.count);
+}
+
+std::span<const float> RowSumCall::own_values(std::span<const std::uint64_t> some_own_ids) const {
+  const auto first = static_cast<std::size_t>(some_own_ids.data() - rows_.own->ids.data());
+  return rows_.own->view().values.subspan(first * width_, some_own_ids.size() * width_);
+}
+
+Rows RowSumCall::only_own(std::span<const std::uint64_t> own,
+                          std::span<const std::uint64_t> answered) const {
+  Rows rows;
+  auto other = answered.begin();
+  for (const std::uint64_t& id : own) {
+    while (other != answered.end() && place_of(*other) < place_of(id)) ++other;
+    if (other != answered.end() && *other == id) continue;
+    const std::span<const float> row = own_values({&id, 1});
+    rows.ids.push_back(id);
+    rows.values.insert(rows.values.end(), row.begin(), row.end());
+  }
+  return rows;
+}
+
 std::vector<Payload> RowSumCall::fill(int shard, std::uint64_t piece,
                                       wire::SummedRows& request) const {
-  const RowsView own = rows_.own->view();
-  const RowRun run = run_of(own.ids, shards_[shard].partitions);
-  std::span<const std::uint64_t> ids = own.ids.subspan(run.first, run.count);
+  std::span<const std::uint64_t> ids = own_ids(shards_[shard]);
   if (piece > 0) {
     ids = in_round(ids, shards_[shard], piece);
   } else if (ids.size() > round_rows_) {
@@ -41,8 +64,7 @@ std::vector<Payload> RowSumCall::fill(int shard, std::uint64_t piece,
     ids = ids.first(round_rows_);
   }
   request.mutable_ids()->Add(ids.begin(), ids.end());
-  const auto first = static_cast<std::size_t>(ids.data() - own.ids.data());
-  return frames_over(own.values.subspan(first * width_, ids.size() * width_), rows_.own);
+  return frames_over(own_values(ids), rows_.own);
 }
 
 bool RowSumCall::take(int shard, std::uint64_t piece, const wire::SummedRows& answer,
@@ -53,14 +75,21 @@ bool RowSumCall::take(int shard, std::uint64_t piece, const wire::SummedRows& an
     own.cut = answer.cut();
     own.pieces = (answer.left_out() - 1) / round_rows_ + 1;
   }
-  Part part{{answer.ids().begin(), answer.ids().end()}, {frames.begin(), frames.end()}};
-  const std::size_t count = part.ids.size();
-  if (!frames_hold(frames, count * width_ * sizeof(float)) || !is_in_row_order(part.ids) ||
-      run_of(part.ids, own.partitions).count != count ||
-      in_round(part.ids, own, piece).size() != count) {
+  Rows others{{answer.ids().begin(), answer.ids().end()}};
+  const std::size_t count = others.ids.size();
+  if (!frames_hold(frames, count * width_ * sizeof(float)) || !is_in_row_order(others.ids) ||
+      run_of(others.ids, own.partitions).count != count ||
+      in_round(others.ids, own, piece).size() != count || answer.divisor() == 0) {
     return false;
   }
-  own.answers[piece] = std::move(part);
+  others.values.resize(count * width_);
+  copy_from_frames(frames, std::as_writable_bytes(std::span(others.values)));
+  // By the server's own arithmetic, so that the other workers have got the same bits.
+  const Rows alone = only_own(in_round(own_ids(own), own, piece), others.ids);
+  const Rows divided = sum_rows(std::array{WeightedRows{alone.view()}}, width_,
+                                static_cast<float>(answer.divisor()));
+  own.answers[piece] =
+      sum_rows(std::array{WeightedRows{others.view()}, WeightedRows{divided.view()}}, width_);
   return true;
 }
 
@@ -82,9 +111,7 @@ bool RowSumCall::finish() {
   sum.values.reserve(sum.ids.size() * width_);
   for (const Shard& shard : shards_) {
     for (const auto& [piece, part] : shard.answers) {
-      for (const Payload& frame : part.frames) {
-        sum.values.insert(sum.values.end(), frame.values.begin(), frame.values.end());
-      }
+      sum.values.insert(sum.values.end(), part.values.begin(), part.values.end());
     }
   }
   *rows_.sum = std::move(sum);

@@ -46,21 +46,22 @@ class RowSumCall {
   bool finish();
 
  private:
-  struct Part {
-    std::vector<std::uint64_t> ids;
-    std::vector<Payload> frames;
-  };
   struct Shard {
     PartitionRange partitions;
     std::uint64_t cut = 0;  // these two are known once it has opened
     std::uint64_t pieces = 0;
     std::uint64_t queued = 0;
-    std::map<std::uint64_t, Part> answers;  // by piece
+    std::map<std::uint64_t, Rows> answers;  // by piece
   };
 
   // Those of `ids`, which lie in the shard, that belong to a round of a shard that has opened.
   static std::span<const std::uint64_t> in_round(std::span<const std::uint64_t> ids,
                                                  const Shard& shard, std::uint64_t piece);
+
+  std::span<const std::uint64_t> own_ids(const Shard& shard) const;
+  std::span<const float> own_values(std::span<const std::uint64_t> some_own_ids) const;
+  // Of these of its own ids, the rows that the answer lacks.
+  Rows only_own(std::span<const std::uint64_t> own, std::span<const std::uint64_t> answered) const;
 
   RowsToSum rows_;
   std::size_t width_;

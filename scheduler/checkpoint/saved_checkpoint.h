@@ -24,6 +24,7 @@ class SavedCheckpoint {
   const CheckpointOutline& outline() const { return outline_; }
   // The program's named states, with their sizes.
   std::map<std::string, std::uint64_t> states() const;
+  SavedTables& tables() { return tables_; }
   const SavedTables& tables() const { return tables_; }
   const std::optional<TableChain>& chain() const { return chain_; }
 

@@ -15,7 +15,7 @@ void restore_from(const std::filesystem::path& file) {
                             .version = 9,
                             .state_version = 2};
   const std::vector files{file, file};
-  const SavedTables saved({table}, files);
+  SavedTables saved({table}, files);
   for (const int shard : {0, 1}) {
     std::map<std::uint32_t, StoredTable> tables;
     tables.try_emplace(0, table.name, 0, table.spec, partitions_of(shard, 2));

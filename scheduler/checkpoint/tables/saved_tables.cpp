@@ -37,24 +37,29 @@ SavedTables::SavedTables(std::vector<ManifestTable> tables,
     : tables_(std::move(tables)) {
   layers_->resize(tables_.size());
   for (std::size_t number = 0; number < files.size(); ++number) {
-    const InputFile& file = files_.emplace_back(files[number]);
+    File& file = files_.emplace_back(File{InputFile(files[number])});
     const SafetensorsReader reader(files[number]);
     for (std::size_t index = 0; index < tables_.size(); ++index) {
-      if (tables_[index].first_file <= number)
-        (*layers_)[index].push_back(find_layer(tables_[index], number, file, reader));
+      if (tables_[index].first_file > number) continue;
+      const TableLayer& layer =
+          (*layers_)[index].emplace_back(find_layer(tables_[index], number, *file.input, reader));
+      file.unread += count_in(layer.partitions, false) + count_in(layer.partitions, true);
     }
+    if (file.unread == 0) file.input.reset();
   }
 }
 
-std::vector<Payload> SavedTables::read(const TableRead& where, const wire::TablePart& part) const {
+std::vector<Payload> SavedTables::read(const TableRead& where, const wire::TablePart& part) {
   std::uint64_t rows = 0;
   for (const wire::RowStates& piece : part.rows()) rows += piece.rows();
   const TableLayer& layer = layers_->at(where.table).at(where.layer);
+  File& file = files_[layer.file];
+  invariant(file.input && rows <= file.unread, "a saved row is read once");
   const std::vector<std::uint32_t> words = field_words(tables_[where.table], where.sightings);
   std::vector<Payload> frames(words.size() * part.rows_size());
   for (std::size_t field = 0; field < words.size(); ++field) {
     const auto values = std::make_shared<std::vector<float>>(rows * words[field]);
-    files_[layer.file].read(
+    file.input->read(
         layer.offsets[where.sightings ? 1 : 0][field] + where.first * words[field] * sizeof(float),
         std::as_writable_bytes(std::span(*values)));
     std::span<const float> rest = *values;
@@ -64,6 +69,8 @@ std::vector<Payload> SavedTables::read(const TableRead& where, const wire::Table
       rest = rest.subspan(count);
     }
   }
+  file.unread -= rows;
+  if (file.unread == 0) file.input.reset();
   return frames;
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -31,7 +32,8 @@ struct TableRead {
   std::uint64_t first = 0;
 };
 
-// Reads a checkpoint's rows on demand. The files stay open, so they may be removed meanwhile.
+// Reads each of a checkpoint's rows once, on demand. A file may be removed meanwhile: it stays open
+// until its last row is read, and no longer, since the disk gets its room back only then.
 class SavedTables {
  public:
   SavedTables() = default;
@@ -41,11 +43,16 @@ class SavedTables {
   std::shared_ptr<const TableLayers> layers() const { return layers_; }
 
   // The part's frames. Throws Error.
-  std::vector<Payload> read(const TableRead& where, const wire::TablePart& part) const;
+  std::vector<Payload> read(const TableRead& where, const wire::TablePart& part);
 
  private:
+  struct File {
+    std::optional<InputFile> input;
+    std::uint64_t unread = 0;  // rows and sightings
+  };
+
   std::vector<ManifestTable> tables_;
-  std::vector<InputFile> files_;
+  std::vector<File> files_;
   std::shared_ptr<TableLayers> layers_ = std::make_shared<TableLayers>();
 };
 

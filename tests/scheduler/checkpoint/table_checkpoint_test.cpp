@@ -191,6 +191,21 @@ TEST_CASE("a full checkpoint follows large increments, and outlives damage to th
   }
 }
 
+TEST_CASE("a resumed job holds no table file open, so removing one frees its room") {
+  const TempDir run;
+  std::optional<TableJob> job(std::in_place, run.path(), 2, kOneTable);
+  push_most(*job);
+  job->checkpoint(1);
+  push_few(*job, 2);
+  job->checkpoint(2);
+  REQUIRE(table_files_in(job->checkpoint(3).path) == 3);
+  job.emplace(run.path(), 3, kOneTable);
+  for (const fs::directory_entry& descriptor : fs::directory_iterator("/proc/self/fd")) {
+    std::error_code closed;
+    CHECK_THAT(fs::read_symlink(descriptor, closed).filename().string(), !Says(kTablesPrefix));
+  }
+}
+
 TEST_CASE("a chain ends while the disk still has room for a full checkpoint") {
   const std::vector<ManifestTable> tables{{.spec = {.width = 22}, .rows_held = 10}};
   TableChain chain{.files = {{.checksum = {1000}}}};

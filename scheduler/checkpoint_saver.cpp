@@ -1,5 +1,6 @@
 #include "scheduler/checkpoint_saver.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "common/base/error.h"
@@ -99,8 +100,8 @@ void CheckpointSaver::steer(Job& job) {
 void CheckpointSaver::follow(const Job& job, Time now) {
   report_outcomes(now);
   if (job.holds_members()) {
-    begin_stop(now);
-    if (overdue(now)) abandon();
+    note_failure(now);
+    if (overdue(now) || now >= *failure_deadline_) abandon();
   }
   if (job.outcome().stop_signal == 0 || job.ended() || std::exchange(stop_announced_, true)) return;
   begin_stop(now);
@@ -149,6 +150,18 @@ void CheckpointSaver::begin_stop(Time now) {
   if (!deadline_) deadline_ = now + Seconds(coordinator_.terms().stop_seconds());
 }
 
+void CheckpointSaver::note_failure(Time now) {
+  if (!failure_deadline_) failure_deadline_ = now + Seconds(coordinator_.terms().stop_seconds());
+}
+
+// Without a signal nobody is about to kill us, and large tables take minutes to check and sync.
+bool CheckpointSaver::disk_is_overdue(Time now) const {
+  constexpr Seconds kLeastPatience{10};
+  const Seconds patience = std::max(kLeastPatience, Seconds(coordinator_.terms().stop_seconds()));
+  return overdue(now) || (failure_deadline_ && now >= *failure_deadline_ &&
+                          now - writer_.last_progress() >= patience);
+}
+
 void CheckpointSaver::abandon() {
   abandoned_ = true;
   coordinator_.abandon();
@@ -158,7 +171,7 @@ void CheckpointSaver::abandon() {
 void CheckpointSaver::finish_writing(const std::function<bool()>& keep_waiting) {
   writer_.insist();
   while (!abandoned_ && !writer_.await(kPollPeriod)) {
-    if (!keep_waiting() || overdue(Clock::now())) abandon();
+    if (!keep_waiting() || disk_is_overdue(Clock::now())) abandon();
   }
   // One that was all but done may still appear, and is then the one to name.
   if (abandoned_) writer_.await(4 * kPollPeriod);

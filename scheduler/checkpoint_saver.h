@@ -30,8 +30,10 @@ class CheckpointSaver {
 
   // Notices a stop, and reports what has been written. Call it often.
   void follow(const Job& job, Time now);
-  // Starts the time that a last checkpoint is allowed, unless that has begun.
+  // At a signal. Starts the time that a last checkpoint is allowed, unless that has begun.
   void begin_stop(Time now);
+  // Likewise at a failure, but that time binds only the members, and a disk that does nothing.
+  void note_failure(Time now);
   bool overdue(Time now) const { return deadline_ && now >= *deadline_; }
   // The last checkpoint will not be finished.
   void abandon();
@@ -44,6 +46,7 @@ class CheckpointSaver {
 
  private:
   CheckpointCoordinator::Events events();
+  bool disk_is_overdue(Time now) const;
   void report_outcomes(Time now);
   void report_missing(const std::string& which, const std::string& why);
   void print_warning(const std::string& text) { recorder_.print("warning: " + printable(text)); }
@@ -57,6 +60,7 @@ class CheckpointSaver {
   std::optional<CheckpointReader> reader_;
   CheckpointCoordinator coordinator_;
   std::optional<Time> deadline_;
+  std::optional<Time> failure_deadline_;
   bool abandoned_ = false;
   bool stop_announced_ = false;
   bool fell_behind_ = false;

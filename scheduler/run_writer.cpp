@@ -122,7 +122,8 @@ void RunWriter::conclude(const Job& job, Time end, const std::function<bool()>& 
     recorder_.disk()->hurry(end + Seconds(checkpoints_.coordinator().terms().stop_seconds()));
     // The summary comes first, in case somebody is about to kill us.
     recorder_.conclude(job.error(), end);
-    checkpoints_.begin_stop(end);
+    checkpoints_.note_failure(end);
+    if (job.outcome().stop_signal != 0) checkpoints_.begin_stop(end);
   }
   checkpoints_.finish_writing(keep_waiting);
   if (failed) {

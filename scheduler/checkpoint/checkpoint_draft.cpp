@@ -209,12 +209,13 @@ Nonfinite CheckpointDraft::nonfinite(const CheckpointOutline& outline) const {
 }
 
 Checksum CheckpointDraft::seal(const File& file) const {
-  // The disk can work while the file is read.
-  ::sync_file_range(file.descriptor.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
   Checksum checksum;
   std::uint32_t sum = 0;
   for (std::vector<std::byte> buffer; checksum.bytes < file.size; checksum.add(buffer)) {
     buffer.resize(std::min<std::uint64_t>(std::uint64_t{1} << 20, file.size - checksum.bytes));
+    // The disk can work while the file is read. One call for all would look like a stall.
+    ::sync_file_range(file.descriptor.get(), static_cast<off_t>(checksum.bytes), std::ssize(buffer),
+                      SYNC_FILE_RANGE_WRITE);
     get(file, checksum.bytes, buffer);
     if (file.write_failed) sum += sum_of_bytes(buffer);
   }

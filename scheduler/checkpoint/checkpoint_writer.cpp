@@ -346,6 +346,8 @@ Seconds CheckpointWriter::stalled_for() const {
   return queue_->busy ? Clock::now() - queue_->progress.load() : Seconds(0);
 }
 
+Time CheckpointWriter::last_progress() const { return queue_->progress; }
+
 void CheckpointWriter::insist() {
   const std::lock_guard lock(queue_->mutex);
   if (!std::exchange(queue_->ending, true)) queue_->changed.notify_all();

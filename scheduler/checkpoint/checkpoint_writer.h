@@ -52,6 +52,9 @@ class CheckpointWriter final : public CheckpointSink {
   Seconds stalled_for() const override;
   void insist() override;
 
+  // When the thread last took up a write, or got on with one.
+  Time last_progress() const;
+
   // Whether some checkpoint has given way to a later one.
   bool has_skipped() const;
 

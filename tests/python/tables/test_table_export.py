@@ -245,7 +245,9 @@ while step < 2000:
 @pytest.mark.slow
 @pytest.mark.parametrize("program", ["regroups", "plain"])
 def test_a_table_that_cannot_fit_stops_the_job(launch: Launcher, program: str) -> None:
-    job = launch.start(PRELUDE + GROWING, program, workers=1, flags=["-s", 1, "--max-restarts", 2])
+    # Like that of a table that fills a host, the checkpoint takes longer than --stop-timeout.
+    flags = ["-s", 1, "--max-restarts", 2, "--stop-timeout", 0.01]
+    job = launch.start(PRELUDE + GROWING, program, workers=1, flags=flags)
     wait_until(job, (launch.folder / "ready").exists)
     (server,) = server_pids(job)
     used = int(Path(f"/proc/{server}/statm").read_text().split()[0]) * resource.getpagesize()

@@ -147,10 +147,12 @@ void CheckpointSaver::report_outcomes(Time now) {
 }
 
 void CheckpointSaver::begin_stop(Time now) {
+  writer_.hurry();
   if (!deadline_) deadline_ = now + Seconds(coordinator_.terms().stop_seconds());
 }
 
 void CheckpointSaver::note_failure(Time now) {
+  writer_.hurry();
   if (!failure_deadline_) failure_deadline_ = now + Seconds(coordinator_.terms().stop_seconds());
 }
 

@@ -96,6 +96,7 @@ struct CheckpointWriter::Queue {
   std::shared_ptr<Entry> open;                 // the one that takes writes
   std::vector<Outcome> outcomes;
   std::atomic<Time> progress;
+  std::atomic<bool> hurried = false;
   bool busy = false;  // with the disk
   bool ending = false;
   bool skipped = false;
@@ -189,7 +190,7 @@ class CheckpointWriter::Publisher {
     const CheckpointFolder folder(run);
     const std::uint64_t free_bytes = folder.free_bytes();
     const std::uint64_t room = std::max(free_bytes, free_bytes + folder.room_of_oldest(spared_));
-    if (chain_->should_end(tables, room)) return;
+    if (chain_->should_end(tables, room, queue_->hurried)) return;
     since =
         draft.tables().build_on(*chain_, run / kCheckpointFolder / chain_->checkpoint.filename());
   }
@@ -345,6 +346,8 @@ Seconds CheckpointWriter::stalled_for() const {
   const std::lock_guard lock(queue_->mutex);
   return queue_->busy ? Clock::now() - queue_->progress.load() : Seconds(0);
 }
+
+void CheckpointWriter::hurry() { queue_->hurried = true; }
 
 Time CheckpointWriter::last_progress() const { return queue_->progress; }
 

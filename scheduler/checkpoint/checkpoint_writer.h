@@ -52,6 +52,8 @@ class CheckpointWriter final : public CheckpointSink {
   Seconds stalled_for() const override;
   void insist() override;
 
+  // From now on time is short, so tables are rather not written whole.
+  void hurry();
   // When the thread last took up a write, or got on with one.
   Time last_progress() const;
 

@@ -21,14 +21,17 @@ std::uint64_t TableChain::bytes() const {
   return bytes;
 }
 
-bool TableChain::should_end(std::span<const ManifestTable> now, std::uint64_t room) const {
+bool TableChain::should_end(std::span<const ManifestTable> now, std::uint64_t room,
+                            bool hurried) const {
   constexpr std::size_t kUsualFiles = 32;
   constexpr std::size_t kMostFiles = 100;  // a resume keeps them all open
   const std::uint64_t whole = whole_bytes(now);
   // A disk that is too full for all rows may still take those that have changed.
   if (room < whole) return files.size() >= kMostFiles;
   // Only a whole file lets the others go, so one more must not take the room for that.
-  return room < 2 * whole || files.size() >= kUsualFiles || bytes() > whole / 2 * 3;
+  if (room < 2 * whole) return true;
+  if (hurried) return files.size() >= kMostFiles || bytes() > 3 * whole;
+  return files.size() >= kUsualFiles || bytes() > whole / 2 * 3;
 }
 
 const ManifestTable* TableChain::base_of(const ManifestTable& now) const {

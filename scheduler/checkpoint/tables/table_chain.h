@@ -31,7 +31,9 @@ struct TableChain {
   std::uint64_t bytes() const;
 
   // Whether these tables had better be written whole, on a disk that has or can make such `room`.
-  bool should_end(std::span<const ManifestTable> now, std::uint64_t room) const;
+  // In a hurry a chain may grow further, since a whole file might not be done in time.
+  bool should_end(std::span<const ManifestTable> now, std::uint64_t room,
+                  bool hurried = false) const;
 
   // The table as the files have it, if the rows that have changed since make it `now`. Else null.
   const ManifestTable* base_of(const ManifestTable& now) const;

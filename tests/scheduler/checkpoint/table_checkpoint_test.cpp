@@ -206,6 +206,20 @@ TEST_CASE("a resumed job holds no table file open, so removing one frees its roo
   }
 }
 
+TEST_CASE("a checkpoint that has little time adds to a chain that would otherwise end") {
+  const TempDir run;
+  TableJob job(run.path(), 1, kOneTable);
+  push_most(job);
+  job.checkpoint(1);
+  job.push(0, kRowwise, 2, kRowCount, kRowCount);
+  job.checkpoint(2);
+  push_few(job, 3);
+  const bool hurried = GENERATE(false, true);
+  if (hurried) job.hurry();
+  CHECK(table_files_in(job.checkpoint(3).path) == (hurried ? 3 : 1));
+  require_resumes_as_is(job, run.path(), kOneTable);
+}
+
 TEST_CASE("a chain ends while the disk still has room for a full checkpoint") {
   const std::vector<ManifestTable> tables{{.spec = {.width = 22}, .rows_held = 10}};
   TableChain chain{.files = {{.checksum = {1000}}}};

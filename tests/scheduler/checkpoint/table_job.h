@@ -134,6 +134,8 @@ class TableJob {
     return gather();
   }
 
+  void hurry() { writer_.hurry(); }
+
   // As after a failover to an equal copy, which is told to take the checkpoint.
   void send_again(int rank) {
     wire::ToMember order;

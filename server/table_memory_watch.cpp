@@ -66,6 +66,9 @@ std::optional<wire::MemoryShortage> TableMemoryWatch::review(std::span<const Tab
     to_come += sharers_ * room_to_grow(table);
   }
   const double last_growth = bytes - std::exchange(reviewed_, {now, bytes}).bytes;
+  // A resume fills tables far faster than training will.
+  if (!std::exchange(training_, std::ranges::any_of(tables, &TableSize::pushed)))
+    earlier_ = recent_ = reviewed_;
   if (now - recent_.time >= kMemoryMeasuringPeriod && last_growth != 0)
     earlier_ = std::exchange(recent_, reviewed_);
   if (last_growth <= 0) return std::nullopt;

@@ -19,6 +19,7 @@ struct TableSize {
   double share = 1;  // of the table
   std::uint64_t rows = 0;
   std::uint64_t bytes = 0;
+  bool pushed = true;  // by a worker, to this server
   bool backup = false;
 };
 
@@ -53,6 +54,7 @@ class TableMemoryWatch {
   double free_ = 0;
   Mark recent_;  // these two follow each other by a second or more
   Mark earlier_;
+  bool training_ = false;  // at the last review
 };
 
 }  // namespace paceline

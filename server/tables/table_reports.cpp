@@ -41,7 +41,7 @@ std::vector<TableSize> sizes_of_tables(const TableRounds& tables) {
   for (const auto& [key, table] : tables.stored()) {
     const auto partitions = static_cast<double>(table.partitions().end - table.partitions().first);
     sizes.push_back({table.name(), to_wire(table.spec()), partitions / kPartitions, table.rows(),
-                     table.bytes()});
+                     table.bytes(), tables.traffic(key).pushes > 0});
   }
   return sizes;
 }

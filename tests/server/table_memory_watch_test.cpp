@@ -90,6 +90,16 @@ TEST_CASE("a full host is not blamed on a table that is small or has stopped gro
   CHECK(still.step(1));
 }
 
+TEST_CASE("a table that fits is restored at any pace, and one that does not is refused") {
+  WatchedHost host{.memory = 16 * kGigabyte};
+  host.tables[0].pushed = false;
+  const std::uint64_t growth = GENERATE(kGigabyte / 10, 13 * kGigabyte);
+  CHECK_FALSE(host.grow(growth, 13 * kGigabyte));
+  host.tables[0].pushed = GENERATE(false, true);
+  CHECK_FALSE(host.grow(kMegabyte, 13 * kGigabyte + 100 * kMegabyte));
+  CHECK(host.grow(kGigabyte / 10, 15 * kGigabyte));
+}
+
 TEST_CASE("a shortage names the largest table that can grow and counts its backups") {
   WatchedHost host{.memory = 20 * kGigabyte};
   host.tables.push_back({.name = "users", .bytes = kGigabyte, .backup = true});

@@ -41,6 +41,13 @@ void ReplicationLog::Backup::enqueue_own(LogEntry entry) {
   enqueue(std::make_shared<Slot>(Slot{std::move(entry)}));
 }
 
+bool ReplicationLog::Backup::enqueue_next_rows() {
+  if (rows.empty()) return false;
+  enqueue_own(std::move(rows.front()));
+  rows.pop_front();
+  return true;
+}
+
 void ReplicationLog::add_backup(std::uint32_t server, std::optional<Fill> fill) {
   Backup& backup = backups_[server];
   if (!fill) return;
@@ -69,7 +76,7 @@ bool ReplicationLog::has_room_for_rows(std::uint32_t server) const {
 void ReplicationLog::add_rows(std::uint32_t server, LogEntry copy) {
   Backup& backup = backups_.at(server);
   backup.row_words_out += room_for(copy);
-  backup.enqueue_own(std::move(copy));
+  backup.rows.push_back(std::move(copy));
 }
 
 void ReplicationLog::offer(int priority, LogEntry change) {
@@ -82,7 +89,10 @@ void ReplicationLog::offer(int priority, LogEntry change) {
 void ReplicationLog::append(LogEntry entry) {
   const auto& slot = ordered_.emplace_back(std::make_shared<Slot>(Slot{std::move(entry)}));
   const wire::LogRecord& record = slot->entry.header;
+  const bool changes_rows = record.has_table_change() || record.has_restored_table();
   for (auto& [server, backup] : backups_) {
+    // The copies lack it, and would undo it.
+    while (changes_rows && backup.enqueue_next_rows()) continue;
     if (!record.has_change() || backup.has(chunk_of(record.change()))) backup.enqueue(slot);
   }
 }
@@ -100,6 +110,7 @@ std::uint64_t ReplicationLog::seal() {
 }
 
 bool ReplicationLog::continue_fill(Backup& backup) {
+  if (backup.enqueue_next_rows()) return true;
   if (!backup.fill || backup.copies_out == kMostCopiesOut) return false;
   const std::vector<std::uint32_t>& slots = backup.fill->slots;
   ChunkId& next = backup.next_copy;

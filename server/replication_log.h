@@ -32,7 +32,8 @@ class ReplicationLog {
   void remove_backup(std::uint32_t server);
   bool has_backups() const { return !backups_.empty(); }
 
-  // A table's copy is made by its owner, at a moment when none of its changes is in the log.
+  // A table's copy is made by its owner, at a moment when none of its changes is in the log. Only
+  // later changes of tables wait behind it.
   bool lacks_rows(std::uint32_t server) const;
   bool has_room_for_rows(std::uint32_t server) const;
   void add_rows(std::uint32_t server, LogEntry copy);
@@ -67,7 +68,8 @@ class ReplicationLog {
   struct Backup {
     std::deque<std::shared_ptr<Slot>> unsent;
     std::deque<std::shared_ptr<Slot>> unapplied;
-    std::optional<Fill> fill;  // until its last record has its place
+    std::optional<Fill> fill;   // until its last record has its place
+    std::deque<LogEntry> rows;  // copies that have no place yet
     ChunkId next_copy;
     std::uint64_t copies_out = 0;
     std::uint64_t row_words_out = 0;
@@ -76,6 +78,7 @@ class ReplicationLog {
     bool has(ChunkId chunk) const;
     void enqueue(const std::shared_ptr<Slot>& slot);
     void enqueue_own(LogEntry entry);
+    bool enqueue_next_rows();
   };
 
   bool order_next();

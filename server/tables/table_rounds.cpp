@@ -65,7 +65,7 @@ void TableRounds::record(std::uint32_t rank, WholeChange change) {
     traffic.rows_pushed += change.rows.ids.size();
     traffic.bytes_received += change.rows.values.size() * sizeof(float);
   }
-  if (progress_.at(key).turns.add({rank, std::move(change)})) return candidates_.push_back(key);
+  if (progress_.at(key).turns.add({rank, std::move(change)})) return add_candidate(key);
   replies_[rank].on_applied(key, number);
 }
 
@@ -86,6 +86,10 @@ void TableRounds::ask(std::uint32_t rank, Question& question) {
   replies_[rank].ask(std::move(question), waits);
 }
 
+void TableRounds::add_candidate(std::uint32_t key) {
+  if (!std::exchange(progress_.at(key).is_candidate, true)) candidates_.push_back(key);
+}
+
 // A partition is copied between two changes, and in async mode there might never be such a moment.
 bool TableRounds::holds_up_fill(std::uint32_t key) const {
   return progress_.at(key).logged > 0 &&
@@ -96,6 +100,7 @@ bool TableRounds::has_turn() {
   for (; !candidates_.empty(); candidates_.pop_front()) {
     const std::uint32_t key = candidates_.front();
     if (progress_.at(key).turns.has_turn(members()) && !holds_up_fill(key)) return true;
+    progress_.at(key).is_candidate = false;
   }
   return false;
 }
@@ -150,7 +155,7 @@ std::uint64_t TableRounds::apply(const LogEntry& entry) {
   apply(*change, record.table_change().counts(), record.generation());
   if (int& logged = progress_.at(key).logged; logged > 0 && --logged == 0) {
     continue_fills();
-    candidates_.push_back(key);
+    add_candidate(key);
   }
   return effort_of(change->rows);
 }
@@ -218,12 +223,11 @@ void TableRounds::drop(std::uint32_t rank) {
 }
 
 void TableRounds::close_complete() {
-  for (const auto& [key, progress] : progress_) candidates_.push_back(key);
+  for (const auto& [key, progress] : progress_) add_candidate(key);
 }
 
 void TableRounds::forget_requests() {
   for (auto& [key, progress] : progress_) progress.turns.forget_requests();
-  candidates_.clear();
   replies_.clear();
 }
 

@@ -67,6 +67,7 @@ class TableRounds {
   struct Progress {
     TableTurns turns;
     int logged = 0;  // of this primary's changes, those that have not come out of the log
+    bool is_candidate = false;
   };
   // The next partition that a backup gets. Tables from `end` on begin empty everywhere.
   struct Fill {
@@ -80,6 +81,7 @@ class TableRounds {
   template <typename Question>
   void ask(std::uint32_t rank, Question& question);
   int members() const { return sync_ ? parts_.workers->members() : 0; }
+  void add_candidate(std::uint32_t key);
   bool holds_up_fill(std::uint32_t key) const;
   void log(WholeChange change, wire::PushCounts counts);
   void apply(const WholeChange& change, const wire::PushCounts& counts, std::uint64_t generation);
@@ -92,7 +94,7 @@ class TableRounds {
   std::map<std::uint32_t, StoredTable> stored_;  // these three by key
   std::map<std::uint32_t, Progress> progress_;
   std::map<std::uint32_t, TableTraffic> traffic_;
-  std::deque<std::uint32_t> candidates_;           // keys that may have a turn
+  std::deque<std::uint32_t> candidates_;           // keys that may have a turn, each once
   std::map<std::uint32_t, TableReplies> replies_;  // by rank
   std::map<std::uint32_t, Fill> fills_;            // by server
   ChangeAssembly from_log_;

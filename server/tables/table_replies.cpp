@@ -19,9 +19,8 @@ std::uint32_t table_in(const RowQuestion& question) {
 
 // Of state that no update has made yet, no row is chosen.
 Packet<wire::RowAnswer> answer_to(const wire::RowFetch& fetch, const StoredTable& table) {
-  const auto array = static_cast<std::uint32_t>(fetch.array());
-  if (array == wire::ROW_VALUES ||
-      array <= state_shape(from_wire(table.state().optimizer()), table.spec().width).arrays) {
+  if (fetch.array() == wire::ROW_VALUES ||
+      share_state(from_wire(fetch.optimizer()), from_wire(table.state().optimizer()))) {
     return table.fetch(fetch);
   }
   Packet<wire::RowAnswer> none;

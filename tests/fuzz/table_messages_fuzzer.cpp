@@ -56,6 +56,7 @@ class TableConversation {
     if (kind == 5) return toy_push(table, worker, fetch.target->rows);
     fetch.kind = static_cast<TableFetch::Kind>(kind - 2);
     if (kind == 2) fetch.array = static_cast<wire::RowArray>(take() % 3);
+    fetch.optimizer = to_wire(RowOptimizer{.rule = RowRule::kSparseAdam});
     return fetch;
   }
 

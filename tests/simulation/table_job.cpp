@@ -119,11 +119,14 @@ class TableWorker {
       refresh.kind = TableFetch::Kind::kRefresh;
       requests.emplace_back(refresh);
     }
+    client->start(
+        Transfer{{.kind = wire::Request::PUSH, .key = kDenseKey}, {.source = {dense_.data()}}});
     outcome_.pushed.push_back(step_++);
     await(std::move(requests), &TableWorker::end_step);
   }
 
   void end_step() {
+    if (client->in_flight() > 0) return;
     ++outcome_.confirmed;
     next_ = &TableWorker::begin_step;
   }
@@ -158,6 +161,7 @@ class TableWorker {
   Fetches rows_;  // of this step
   Fetches plain_;
   Fetches ahead_;
+  std::vector<float> dense_ = std::vector<float>(kDenseElements, 1);
   TableOutcome::Worker outcome_;
 };
 
@@ -170,6 +174,7 @@ class TableSimulation final : public SimulationWithPrograms<TableScenario, Table
   TableOutcome run() {
     TableOutcome outcome;
     run_job(outcome);
+    outcome.first_shard_moved = s_.backups && job_.shards().map().shards(0).epoch() > 0;
     return outcome;
   }
 

@@ -40,6 +40,7 @@ struct TableOutcome {
   std::string error;
   std::vector<Worker> workers;
   int failovers = 0;
+  bool first_shard_moved = false;
   int lost = 0;
   int entered = 0;
   std::size_t left_pending = 0;

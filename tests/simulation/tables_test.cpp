@@ -104,20 +104,20 @@ TEST_CASE("a reset or a failover at every tick changes no byte of a table", "[sl
                                .steps = 5};
   const TableValues expected = require_sound(simulate(scenario));
   const int ticks = simulate(scenario).ticks;
-  int failovers = 0;
+  int moves = 0;
   for (int tick = 0; tick < ticks; ++tick) {
     CAPTURE(kind, victim, tick);
     TableScenario disturbed = scenario;
     disturbed.server_events = {{kind, tick, victim}, {ServerEvent::Kind::kJoin, tick + 25}};
     const TableOutcome outcome = simulate(disturbed);
     REQUIRE((require_sound(outcome) == expected));
-    failovers += outcome.failovers;
+    moves += outcome.failovers > 0 || outcome.first_shard_moved ? 1 : 0;
     if (kind != ServerEvent::Kind::kKill) continue;
     disturbed.server_events.clear();
     disturbed.resets.tick = tick;
     REQUIRE((require_sound(simulate(disturbed)) == expected));
   }
-  if (kind != ServerEvent::Kind::kSignal) CHECK(failovers > ticks / 2);
+  CHECK(moves > ticks / 2);
 }
 
 TEST_CASE("a backup that was filled while its tables changed has every push once") {

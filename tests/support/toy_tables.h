@@ -50,7 +50,10 @@ inline const std::array<ToyTable, 3>& toy_tables() {
   return tables;
 }
 
-// The tables, and then a dense key.
+inline constexpr std::uint32_t kDenseKey = 3;
+inline constexpr std::size_t kDenseElements = 10;
+
+// The tables, and then the dense key.
 inline wire::Declaration toy_declaration(int servers) {
   wire::Declaration message;
   ChunkLayout layout(servers);
@@ -58,7 +61,7 @@ inline wire::Declaration toy_declaration(int servers) {
     const bool is_table = number < toy_tables().size();
     wire::Key& key = *message.add_keys();
     key.set_name("key" + std::to_string(number));
-    key.add_shape(is_table ? 0 : 10);
+    key.add_shape(is_table ? 0 : kDenseElements);
     layout.add_key(key.shape(0));
     if (is_table) *key.mutable_table() = to_wire(toy_tables()[number].spec);
   }

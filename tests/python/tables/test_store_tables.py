@@ -131,6 +131,15 @@ def test_a_table_that_is_given_anothers_rows_and_state_goes_on_alike(
     assert np.array_equal(old.read(range(-1, 10)), new.read(range(-1, 10)))
 
 
+def test_the_state_of_one_rule_is_not_taken_for_that_of_another() -> None:
+    kv = kvstore.create()
+    (table,) = kv.init_tables([TableInit("t", None, 2, NORMAL, RowOptimizer("adagrad"))])
+    kv.push_rows([RowPush(table, [7], rows(1))])
+    for rule in ("sparse_adam", "rowwise_adagrad"):
+        state, steps = table.read_state(0, [7], RowOptimizer(rule))
+        assert not state.any() and steps == 0
+
+
 def test_many_rows_are_written_and_scanned_in_pieces() -> None:
     values = np.arange(3000 * 800, dtype=np.float32).reshape(3000, 800)
     (table,) = kvstore.create().init_tables([TableInit("t", 3000, 800, NORMAL, values=values)])

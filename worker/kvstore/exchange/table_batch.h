@@ -32,6 +32,7 @@ struct TableFetch {
   wire::RowArray array = wire::ROW_VALUES;  // state that the table lacks leaves the target as it is
   bool training = false;
   std::shared_ptr<FetchedRows> target;
+  wire::RowOptimizer optimizer;  // whose state it asks for
 };
 
 struct TableChange {

@@ -26,12 +26,6 @@ void put_fetched(const TableFetch& fetch, RowRun run, const wire::RowAnswer& ans
   const std::size_t width = width_in(fetch.target->rows);
   float* const room = fetch.target->rows.values.data() + run.first * width;
   if (fetch.kind == TableFetch::Kind::kAll && answer.chosen().empty()) {
-    // State of another width is another optimizer's, so this one's has not begun.
-    if (fetch.array != wire::ROW_VALUES && !frames.empty() &&
-        frames.front().values.size() != run.count * width) {
-      frames = frames.subspan(1);
-      return;
-    }
     fetch.target->steps = answer.steps();
     std::ranges::copy(take_rows_frame(frames, run.count * width), room);
     return;
@@ -183,6 +177,7 @@ bool TableClient::add_fetch(int shard, std::list<Share>::iterator share, wire::R
   const std::uint64_t* const ids = asked.target->rows.ids.data() + run.first;
   fetch.mutable_ids()->Add(ids, ids + run.count);
   fetch.set_array(asked.array);
+  if (asked.array != wire::ROW_VALUES) *fetch.mutable_optimizer() = asked.optimizer;
   fetch.set_training(asked.training);
   if (asked.kind == TableFetch::Kind::kAhead) fetch.set_ahead(true);
   if (asked.kind == TableFetch::Kind::kRefresh) fetch.set_since(asked.target->versions[shard]);

@@ -18,6 +18,7 @@ namespace paceline {
 struct LookUpState {
   TableInfo* table = nullptr;
   wire::RowArray array = wire::ROW_VALUES;
+  wire::RowOptimizer optimizer;  // whose state that is
   std::uint32_t width = 0;
   bool training = false;
   std::vector<std::int64_t> positions;
@@ -30,7 +31,7 @@ struct LookUpState {
   std::shared_ptr<const std::vector<std::weak_ptr<LookUpState>>> of_call;
 
   TableFetch fetch(TableFetch::Kind kind) const {
-    return {table->number, kind, array, training, target};
+    return {table->number, kind, array, training, target, optimizer};
   }
 };
 

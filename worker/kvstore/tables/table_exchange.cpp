@@ -157,6 +157,7 @@ std::vector<LookUp> TableExchange::look_up(std::span<const RowRequest> requests,
 
 LookUp TableExchange::read_state(TableInfo& table, RowIds ids, const StateArray& array) {
   const auto state = make_look_up(table, ids, array.array, array.width);
+  state->optimizer = array.optimizer;
   store_->start_call([&] { return fetch({state}, {}); });
   return LookUp(state);
 }

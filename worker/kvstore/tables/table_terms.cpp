@@ -125,7 +125,7 @@ StateArray state_array(const TableInfo& table, int array, const RowOptimizer& op
     fail<UsageError>("table '{}' has no state number {}: that optimizer keeps {}", table.name,
                      array, format_count(shape.arrays, "array"));
   }
-  return {array == 0 ? wire::ROW_STATE_0 : wire::ROW_STATE_1, shape.width};
+  return {array == 0 ? wire::ROW_STATE_0 : wire::ROW_STATE_1, shape.width, to_wire(optimizer)};
 }
 
 }  // namespace paceline

@@ -22,6 +22,7 @@ wire::RowWrite restart_terms(const std::string& table, const FirstRows& first);
 struct StateArray {
   wire::RowArray array = wire::ROW_STATE_0;
   std::uint32_t width = 0;
+  wire::RowOptimizer optimizer;
 };
 
 StateArray state_array(const TableInfo& table, int array, const RowOptimizer& optimizer);

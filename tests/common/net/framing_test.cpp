@@ -30,7 +30,7 @@ struct KeyedEnds {
   ConnectionKeys listener;
 };
 
-Wire to_wire(Framing& framing, const std::string& header, std::vector<Payload> payloads) {
+Wire pack_frames(Framing& framing, const std::string& header, std::vector<Payload> payloads) {
   OutgoingMessage message = framing.pack({.connection = 1}, header, payloads);
   for (std::size_t frame = message.size(); frame-- > 0;) message.seal(frame);
   Wire wire;
@@ -39,7 +39,7 @@ Wire to_wire(Framing& framing, const std::string& header, std::vector<Payload> p
   return wire;
 }
 
-std::optional<Unpacked> from_wire(Framing& framing, const Wire& wire) {
+std::optional<Unpacked> unpack_frames(Framing& framing, const Wire& wire) {
   std::vector<zmq::message_t> frames;
   for (const std::string& frame : wire) frames.emplace_back(frame.data(), frame.size());
   IncomingMessage message("", std::move(frames));
@@ -70,11 +70,11 @@ TEST_CASE("a sealed message opens as it was sent and shows nothing on its way") 
       at += length + random.below(2);
     }
     const std::string header(size, 'h');
-    const Wire wire = to_wire(sender, header, payloads);
+    const Wire wire = pack_frames(sender, header, payloads);
     const std::string all = std::accumulate(wire.begin(), wire.end(), std::string());
     CHECK(all.find("hhhhhhhhhhhhhhhh") == std::string::npos);
     CHECK((all.find(run) == std::string::npos) == local_name.empty());
-    const std::optional<Unpacked> got = from_wire(receiver, wire);
+    const std::optional<Unpacked> got = unpack_frames(receiver, wire);
     REQUIRE(got);
     CHECK((got->envelope == Envelope{.connection = 1}));
     CHECK((got->header == header));
@@ -88,9 +88,9 @@ TEST_CASE("no change to a sealed message goes unseen and nothing opens after one
   const Cipher cipher = any_cipher();
   const KeyedEnds keys({"", cipher}, {"", cipher});
   Framing sender(keys.dialler);
-  const Wire first = to_wire(sender, "first", small_payloads());
-  const Wire second = to_wire(sender, "other", small_payloads());
-  const Wire third = to_wire(sender, "third", small_payloads());
+  const Wire first = pack_frames(sender, "first", small_payloads());
+  const Wire second = pack_frames(sender, "other", small_payloads());
+  const Wire third = pack_frames(sender, "third", small_payloads());
 
   // In place of the second.
   std::vector<Wire> forgeries{first, third};
@@ -113,26 +113,27 @@ TEST_CASE("no change to a sealed message goes unseen and nothing opens after one
   joined.insert(joined.end(), third.begin(), third.end());
   // The same place in the other direction, on another connection, and in clear.
   for (Framing other : {Framing(keys.listener), Framing(KeyedEnds().dialler), Framing()}) {
-    to_wire(other, "first", small_payloads());
-    forgeries.push_back(to_wire(other, "other", small_payloads()));
+    pack_frames(other, "first", small_payloads());
+    forgeries.push_back(pack_frames(other, "other", small_payloads()));
   }
 
   std::size_t seen = 0;
   for (const Wire& forgery : forgeries) {
     Framing receiver(keys.listener);
-    seen += from_wire(receiver, first) && !from_wire(receiver, forgery) && receiver.damaged() &&
-            !from_wire(receiver, second) && !from_wire(receiver, third);
+    seen += unpack_frames(receiver, first) && !unpack_frames(receiver, forgery) &&
+            receiver.damaged() && !unpack_frames(receiver, second) &&
+            !unpack_frames(receiver, third);
   }
   CHECK(seen == forgeries.size());
   Framing receiver(keys.listener);
-  for (const Wire& wire : {first, second, third}) CHECK(from_wire(receiver, wire));
+  for (const Wire& wire : {first, second, third}) CHECK(unpack_frames(receiver, wire));
 }
 
 TEST_CASE("a frame that has not been through the cipher neither leaves nor is handed on") {
   const KeyedEnds keys;
   Framing sender(keys.dialler);
   std::vector<zmq::message_t> frames;
-  for (const std::string& frame : to_wire(sender, "", small_payloads()))
+  for (const std::string& frame : pack_frames(sender, "", small_payloads()))
     frames.emplace_back(frame.data(), frame.size());
   IncomingMessage half_open("", std::move(frames));
   Framing receiver(keys.listener);

@@ -15,6 +15,11 @@ from paceline.torch._tables.table import Spec, Table, is_dense_only
 from paceline.torch._tables.watches import watch_pytorch
 
 _Self = TypeVar("_Self", bound="_TableModule")
+_NO_WEIGHT = (
+    "a table has no `weight`, since its rows are on the servers.\n  Choose its first values with "
+    "init= and init_scale=. Read them with state_dict(), set them with load_state_dict(), and "
+    "freeze them with requires_grad_(False)."
+)
 
 
 class _TableModule(ModuleWithOwnState):
@@ -97,12 +102,13 @@ class _TableModule(ModuleWithOwnState):
 
     def __getattr__(self, name: str) -> Any:
         if name == "weight":
-            raise AttributeError(
-                "a table has no `weight`, since its rows are on the servers.\n  Choose its first "
-                "values with init= and init_scale=. Read them with state_dict(), set them with "
-                "load_state_dict(), and freeze them with requires_grad_(False)."
-            )
+            raise AttributeError(_NO_WEIGHT)
         return super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "weight":
+            raise AttributeError(_NO_WEIGHT)
+        super().__setattr__(name, value)
 
     def __getstate__(self) -> NoReturn:
         self._table.refuse_copy()
@@ -236,7 +242,7 @@ def _without_pytorchs_options(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _count(name: str, value: Any) -> int:
-    if not 1 <= value < 2**63 or value != int(value):
+    if isinstance(value, str) or not 1 <= value < 2**63 or value != int(value):
         raise UsageError(f"a table's {name} must be a whole number above 0, not {value!r}")
     return int(value)
 

@@ -501,6 +501,11 @@ def test_a_table_is_never_lost_in_silence():
                 duplicate(thing)
     with pytest.raises(AttributeError, match="init= and init_scale="):
         nn.init.normal_(model[0].weight)
+    for weight in (torch.ones(3, 64), nn.Parameter(torch.ones(3, 64))):
+        with pytest.raises(AttributeError, match="set them with load_state_dict"):
+            model[0].weight = weight
+    with pytest.raises(UsageError, match="memory_limit must be a whole number above 0, not '2GB'"):
+        Embedding(None, 4, memory_limit="2GB")
     with pytest.raises(UsageError, match=r"local steps .* table '0'"):
         DistributedOptimizer(sgd(model), model, local_steps=30)
 

@@ -53,20 +53,25 @@ std::vector<TensorHeader> ExportedTable::tensors() const {
 std::vector<ExportedTable> tables_to_export(std::span<const wire::Key> keys,
                                             const ModelSource& source) {
   std::vector<ExportedTable> tables;
+  std::vector<ExportedTable> outside_model;
   for (std::uint32_t number = 0; number < keys.size(); ++number) {
     const wire::Key& key = keys[number];
     if (!key.has_table()) continue;
-    const auto add = [&](const std::string& values, const std::string& ids) {
-      tables.push_back({number, key, values, ids, {}, key.table().rows() == 0});
+    const auto under = [&](const std::string& values, const std::string& ids) {
+      return ExportedTable{number, key, values, ids, {}, key.table().rows() == 0};
     };
     const std::size_t before = tables.size();
     for (const wire::ModelPart::Table& named : source.prefixes) {
-      if (named.name() == key.name()) add(named.prefix() + "weight", named.prefix() + "ids");
+      if (named.name() == key.name())
+        tables.push_back(under(named.prefix() + "weight", named.prefix() + "ids"));
     }
     const bool row_sparse = !key.row_sparse_shape().empty();
     if (tables.size() > before || key.unsaved() || (row_sparse && source.from_worker)) continue;
-    add(row_sparse ? key.name() : key.name() + ".weight", key.name() + ".ids");
+    outside_model.push_back(
+        under(row_sparse ? key.name() : key.name() + ".weight", key.name() + ".ids"));
   }
+  // Of two tables that want one name, the earlier keeps it.
+  tables.insert(tables.end(), outside_model.begin(), outside_model.end());
   return tables;
 }
 

@@ -74,5 +74,15 @@ TEST_CASE("a table whose name is taken gets another and replaces nothing") {
   CHECK(tables[1].values_name == "b.weight");
 }
 
+TEST_CASE("the saved model's table keeps its name against that of an earlier model") {
+  ModelSource source{.from_worker = true};
+  source.prefixes.emplace_back().set_name("users (2)");
+  source.prefixes.back().set_prefix("users.");
+  std::vector tables = counted({table_key("users", 5), table_key("users (2)", 7)}, source);
+  CHECK(fit_tables(tables, {}, 1e9).size() == 1);
+  CHECK(tensors_of(tables) == std::vector<TensorHeader>{{"users.weight", "F32", {7, 16}},
+                                                        {"table.users.weight", "F32", {5, 16}}});
+}
+
 }  // namespace
 }  // namespace paceline::test

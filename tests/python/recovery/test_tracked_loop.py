@@ -11,7 +11,7 @@ from tracked_training import Counts, Recipe, train
 
 from paceline import CannotResume, Error, kvstore
 from paceline.kvstore import KVStore, Resumed, UsageError
-from paceline.torch import DataLoader, DistributedOptimizer
+from paceline.torch import DataLoader, DistributedOptimizer, Embedding
 
 
 class Disk:
@@ -193,6 +193,28 @@ def test_a_sampler_with_a_hidden_source_of_order_cannot_resume(disk: Disk) -> No
     disk.resumed = disk.saved[0]
     with pytest.raises(CannotResume, match="epoch 0 has another order"):
         script([3, 2, 1, 0])
+
+
+def test_a_resume_restores_the_rate_that_the_script_gave_a_table(disk: Disk) -> None:
+    def rates() -> list[float]:
+        with kvstore.create("local") as store:
+            table, loader, seen = Embedding(4, 1, lr=8), DataLoader(torch.arange(4), 2), []
+            optimizer = DistributedOptimizer(
+                torch.optim.SGD(table.parameters()), table, store=store
+            )
+            optimizer.track(loader=loader)
+            for _ in loader.epochs(3):
+                table.lr /= 2
+                for ids in loader:
+                    table(ids).sum().backward()
+                    optimizer.step()
+                    seen.append(table.lr)
+        return seen
+
+    assert (whole := rates()) == [4, 4, 2, 2, 1, 1]
+    for saved in list(disk.saved):
+        disk.resumed = saved
+        assert rates() == whole[saved[0].step :]
 
 
 def test_a_diverged_model_is_not_saved(disk: Disk) -> None:

@@ -457,6 +457,7 @@ def test_a_script_that_saves_its_own_state_goes_on_exactly(rows, name, moment):
     table, optimizer = make()
     for _ in range(0 if moment == "back to the start" else 2):
         train(table, optimizer)
+        table.lr /= 2
     torch.save([table.state_dict(), optimizer.state_dict()], file := io.BytesIO())
     train(table, optimizer, IDS[1:] % 3)
     other = make()

@@ -18,7 +18,7 @@ from paceline.torch._recovery.models import Mismatch, load_weights, weights_of
 from paceline.torch._recovery.schedules import SchedulePace
 from paceline.torch._replica import Replica, replicas
 from paceline.torch._strategy import Strategy
-from paceline.torch._tables.table import Handle, Table, dense_only
+from paceline.torch._tables.table import Handle, Table, dense_only, living
 
 # An object with a larger state, such as an average of the weights, is taken to be equal on all.
 _MOST_OWN_BYTES = 1 << 20
@@ -96,6 +96,7 @@ class Tracked:
         return {
             "mode": self._describe(),
             "tables": self._describe_tables(),
+            "rates of tables": {table.name: table.rule.lr for _, table in self._tables()},
             "optimizers": [each.state_on_workers() for each in self.strategies],
             "local steps": [each.common_state() for each in self.shared_models],
             "objects": {name: each.state_dict() for name, each in self.objects.items()},
@@ -166,6 +167,7 @@ class Tracked:
             )
         for name, table in self._tables():
             table.gradients.replace(own.get("row gradients", {}).get(name, []))
+            table.rule.lr = shared["rates of tables"][table.name]
         accumulating = {id(parameters[name]) for name in own["gradients"]}
         for strategy in self.strategies:
             strategy.has_stepped = accumulating.isdisjoint(map(id, strategy.parameters()))
@@ -237,7 +239,8 @@ class Tracked:
         return (each for replica in self.replicas for each in replica.parameters)
 
     def _tables(self) -> Iterator[tuple[str, Table]]:
-        return ((name, each.table) for name, each in self._parameters() if type(each) is Handle)
+        parameters = self._parameters() if living else ()
+        return ((name, each.table) for name, each in parameters if type(each) is Handle)
 
     def _gpus(self) -> list[torch.device]:
         if not torch.cuda.is_initialized():

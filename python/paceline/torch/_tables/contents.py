@@ -72,15 +72,15 @@ def save_state(table: Table) -> dict[str, Any]:
     """Of the table's optimizer. One worker alone may ask."""
     rule, home = table.rule, table.home
     if home is None or _count_steps(table, home) == 0:
-        return table.loaded_state or {"optimizer": rule.name, "step": 0}
+        return {"optimizer": rule.name, "step": 0, **(table.loaded_state or {}), "lr": rule.lr}
     ids = _list_ids(table, len(rule.state_names) * rule.state_width(table.spec.width))
-    return _read_state(table, home, ids)
+    return {**_read_state(table, home, ids), "lr": rule.lr}
 
 
 def checked_state(table: Table, saved: Mapping[str, Any]) -> dict[str, Any]:
     """Raises ValueError unless `load_state` can take the result."""
     rule = table.rule
-    state = {"optimizer": saved["optimizer"], "step": int(saved["step"])}
+    state = {"optimizer": saved["optimizer"], "step": int(saved["step"]), "lr": float(saved["lr"])}
     if state["optimizer"] != rule.name:
         raise ValueError(
             f"table '{table.name}' has the optimizer {rule.name}, and the state is "

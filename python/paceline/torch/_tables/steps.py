@@ -186,6 +186,7 @@ class TableSteps:
                 group.setdefault(_BASE_RATE, rate)
         loading, self._loading = self._loading, []
         for (table, _), state in zip(self._tables(), loading, strict=False):
+            table.rule.lr = state.pop("lr")
             contents.load_state(table, state)
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -215,6 +216,25 @@ def test_a_resume_restores_the_rate_that_the_script_gave_a_table(disk: Disk) -> 
     for saved in list(disk.saved):
         disk.resumed = saved
         assert rates() == whole[saved[0].step :]
+
+
+@pytest.mark.parametrize("is_scheduled", [False, True])
+def test_a_second_optimizer_of_tables_must_be_tracked_if_its_rate_changes(
+    store: KVStore, monkeypatch: pytest.MonkeyPatch, is_scheduled: bool
+) -> None:
+    monkeypatch.setattr(KVStore, "checkpoint_option", "--checkpoint-steps")
+    model, loader = nn.Sequential(Embedding(4, 1), nn.Linear(1, 1)), DataLoader(torch.arange(4), 2)
+    second, first = (torch.optim.SGD(each.parameters()) for each in model)
+    optimizer = DistributedOptimizer(first, model, store=store)
+    optimizer.track(loader=loader)
+    if is_scheduled:
+        optimizer.track(scheduler=torch.optim.lr_scheduler.StepLR(second, 1))
+    with pytest.raises(UsageError, match="second_optimizer=") if is_scheduled else nullcontext():
+        for _ in loader.epochs(1):
+            for ids in loader:
+                model(ids).sum().backward()
+                optimizer.step()
+                second.step()
 
 
 def test_a_diverged_model_is_not_saved(disk: Disk) -> None:

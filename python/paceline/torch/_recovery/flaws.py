@@ -11,7 +11,7 @@ from paceline.torch._job import Job
 from paceline.torch._plain_optimizers import optimizers_that_stepped
 from paceline.torch._recovery.tracked import Tracked
 from paceline.torch._scalers import a_scaler_is_in_use
-from paceline.torch._tables.table import dense_only
+from paceline.torch._tables.table import dense_only, tables_among
 
 
 class Flaws:
@@ -67,8 +67,16 @@ class Flaws:
         ours = {number for replica in tracked.replicas for number in replica.names}
         for optimizer in () if is_unsure else optimizers_that_stepped():
             is_covered = any(optimizer is each for each in (*wrapped, *things))
-            if not is_covered and not ours.isdisjoint(map(id, optimizer.state)):
+            if not is_covered and _has_state(optimizer, ours):
                 yield "second_optimizer"
+
+
+def _has_state(optimizer: Optimizer, parameters: set[int]) -> bool:
+    """For those with these ids. Of a table it has only the rate, which a scheduler changes."""
+    if not parameters.isdisjoint(map(id, optimizer.state)):
+        return True
+    tables = (each for group in optimizer.param_groups for each in tables_among(group["params"]))
+    return any(id(each.handle) in parameters for each in tables) and _is_scheduled([optimizer])
 
 
 def _is_scheduled(optimizers: list[Optimizer]) -> bool:

@@ -256,6 +256,15 @@ def test_a_table_whose_optimizer_was_dropped_is_not_left_untrained_for_long():
             table.zero_grad()
 
 
+def test_a_table_whose_optimizer_was_dropped_is_adopted_from_the_first_step(store):
+    model = nn.ModuleDict({"words": ones(), "head": nn.Linear(2, 1)})
+    optimizer = sgd(model)
+    gc.collect()  # it grows old, and is then seldom looked at
+    optimizer = DistributedOptimizer(sgd(model.head), model, store=store)
+    train(model.words, optimizer)
+    assert column(model.words) == [0, -1, 1, 1, 0]
+
+
 def test_each_optimizer_steps_its_own_tables_once_also_with_a_closure():
     class Nested(torch.optim.SGD):
         def step(self, closure=None):

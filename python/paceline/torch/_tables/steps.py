@@ -1,6 +1,7 @@
 """Makes an optimizer's calls cover its tables too."""
 
 import functools
+import gc
 from collections import defaultdict
 from collections.abc import Callable
 from types import MethodType
@@ -41,6 +42,7 @@ class TableSteps:
         self.overflowed = False  # a gradient of a row on any worker, at the latest unscaling
         self._optimizer = optimizer
         self._adopted: list[Table] = []
+        self._has_new_adoptions = False
         self._base_rates: list[float | None] = []  # by group, while a state is being loaded
         self._loading: list[dict[str, Any]] = []
         setattr(optimizer, _ATTRIBUTE, self)
@@ -62,6 +64,7 @@ class TableSteps:
         self._adopted = [each for each in tables if each.adopter is None]
         for table in self._adopted:
             table.adopter = self
+        self._has_new_adoptions = True
 
     def step(self, update: Callable[[Closure | None], Any], closure: Closure | None) -> Any:
         """`update` steps the dense parameters, unless the rows' gradients are refused."""
@@ -97,6 +100,10 @@ class TableSteps:
             table.gradients.clear()
 
     def _tables(self) -> list[tuple[Table, Group | None]]:
+        if self._has_new_adoptions:
+            self._has_new_adoptions = False
+            if any(each.holders and self not in each.holders for each in self._adopted):
+                gc.collect()  # or each worker would free a dropped optimizer at another step
         groups = self._optimizer.param_groups
         held = [(table, group) for group in groups for table in tables_among(group["params"])]
         return [*held, *((table, None) for table in self._adopted if not table.holders)]

@@ -306,6 +306,16 @@ def test_a_scheduler_scales_the_tables_own_rate(schedule, rates):
     assert seen == pytest.approx(rates, abs=1e-3)
 
 
+def test_a_group_with_a_rate_of_zero_does_not_train_its_table_at_the_full_rate():
+    table = ones()
+    with pytest.raises(UsageError, match=r"(?s)made with a rate of 0.*requires_grad_\(False\)"):
+        train(table, optimizer := sgd(table, lr=0))
+    optimizer.zero_grad()
+    table.requires_grad_(False)
+    optimizer.step()
+    assert column(table) == [1] * 5
+
+
 @pytest.mark.parametrize("way", ["plain", "fused", "workers", "servers"])
 @pytest.mark.parametrize("has_dense", [False, True])
 def test_a_scaler_unscales_rows_and_any_overflow_skips_everything(store, way, has_dense):

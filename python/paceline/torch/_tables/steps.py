@@ -223,11 +223,11 @@ def _factor_of(table: Table, group: Group | None) -> float:
     # OneCycleLR pays no heed to the rate that its optimizer was made with.
     rate = float(group.get("lr") or 0)
     base = float(group.get("max_lr") or group.get(_BASE_RATE) or 0)
-    if base == 0 and rate != 0:
+    if base == 0 and group.get("lr") is not None and table.handle.requires_grad:
         raise UsageError(
             f"the rate of table '{table.name}' changes in proportion to its optimizer's, and that "
             "was made with a rate of 0.\n  Make the optimizer with its full rate, and lower that "
-            "before the first step."
+            "before the first step. To freeze the table, call its requires_grad_(False)."
         )
     return rate / base if base else 1.0
 

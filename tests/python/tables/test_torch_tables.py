@@ -6,6 +6,7 @@ import io
 import pickle
 import random
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
@@ -17,6 +18,7 @@ from torch.utils.checkpoint import checkpoint
 
 from paceline import UsageError, kvstore
 from paceline.torch import DataLoader, DistributedOptimizer, Embedding, EmbeddingBag, prefetch
+from paceline.torch._tables.table import dense_only
 
 IDS = torch.tensor([1, 4, 1, 0])
 
@@ -528,6 +530,14 @@ def test_a_table_is_never_lost_in_silence():
         Embedding(None, 4, memory_limit="2GB")
     with pytest.raises(UsageError, match=r"local steps .* table '0'"):
         DistributedOptimizer(sgd(model), model, local_steps=30)
+
+
+def test_another_thread_gets_the_rows_while_a_checkpoint_leaves_them_out():
+    table = ones()
+    with ThreadPoolExecutor() as pool:
+        pool.submit(int).result()
+        with dense_only():
+            assert not table.state_dict() and pool.submit(column, table).result() == [1] * 5
 
 
 def test_the_rows_of_a_model_that_is_dropped_are_freed():

@@ -5,6 +5,7 @@ import itertools
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
 living: weakref.WeakSet["Table"] = weakref.WeakSet()
 _numbers = itertools.count()
-_dense_only: list[bool] = []
+_dense_only = ContextVar("dense_only", default=False)  # another thread may be saving the model
 
 
 @dataclass(frozen=True)
@@ -152,15 +153,15 @@ def table_names(model: nn.Module) -> dict[str, str]:
 @contextmanager
 def dense_only() -> Iterator[None]:
     """Within it, the `state_dict` and `load_state_dict` of models and optimizers skip tables."""
-    _dense_only.append(True)
+    before = _dense_only.set(True)
     try:
         yield
     finally:
-        _dense_only.pop()
+        _dense_only.reset(before)
 
 
 def is_dense_only() -> bool:
-    return bool(_dense_only)
+    return _dense_only.get()
 
 
 def all_modules() -> list[nn.Module]:

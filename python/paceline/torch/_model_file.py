@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from paceline.kvstore import KVStore, ModelTensor
+from paceline.kvstore import KVStore, ModelTensor, UsageError
 from paceline.torch._packet import bytes_of, is_plain, type_name
-from paceline.torch._tables.table import dense_only, table_names
+from paceline.torch._tables import contents
+from paceline.torch._tables.table import Table, dense_only, tables_by_prefix
 
 SAFETENSORS_TYPES = {
     "bool": "BOOL",
@@ -35,7 +36,7 @@ def _has_nan(value: object) -> bool:
 class ModelState(NamedTuple):
     values: Mapping[str, Any]  # its `state_dict`, without the tables, which the servers give
     may_be_nonfinite: set[str]
-    tables: Mapping[str, str]  # their names in the store, by their prefixes in the `state_dict`
+    tables: Mapping[str, Table]  # by their prefixes in the `state_dict`
 
     @staticmethod
     def of(model: nn.Module) -> "ModelState":
@@ -48,7 +49,7 @@ class ModelState(NamedTuple):
         trained |= {name for name in values if name.endswith(("running_mean", "running_var"))}
         untrained = values.keys() - trained
         may_be_nonfinite = {n for n in untrained if n in buffers or not _has_nan(values[n])}
-        return ModelState(values, may_be_nonfinite, table_names(model))
+        return ModelState(values, may_be_nonfinite, tables_by_prefix(model))
 
 
 def prefix_of(number: int) -> str:
@@ -61,8 +62,13 @@ def save_models(store: KVStore, models: Mapping[str, ModelState]) -> None:
     tensors = []
     tables: dict[str, str] = {}
     for prefix, (values, may_be_nonfinite, its_tables) in models.items():
-        tables |= {prefix + path: name for path, name in its_tables.items()}
-        for name, value in values.items():
+        held = dict(values)
+        for path, table in its_tables.items():
+            if table.home is not None and table.home.store is store:
+                tables[prefix + path] = table.name
+            else:
+                held |= _rows_outside_job(store, prefix, path, table)
+        for name, value in held.items():
             if not isinstance(value, torch.Tensor):
                 continue
             if is_plain(value) and (dtype := SAFETENSORS_TYPES.get(type_name(value))):
@@ -76,3 +82,13 @@ def save_models(store: KVStore, models: Mapping[str, ModelState]) -> None:
                     "that the format has. Save it with torch.save in the script."
                 )
     store.save_model(tensors, tables)
+
+
+def _rows_outside_job(store: KVStore, prefix: str, path: str, table: Table) -> dict[str, Any]:
+    """Of a table that has never reached the servers, such as a frozen one that came late."""
+    try:
+        return {path + name: rows for name, rows in contents.save_rows(table).items()}
+    except UsageError as error:
+        reason = str(error).partition("\n")[0]
+        store.warn(f"model.safetensors lacks '{prefix}{path}weight', which no server has: {reason}")
+        return {}

@@ -121,3 +121,23 @@ def test_under_torchrun_the_tables_start_a_job_of_their_own(tmp_path) -> None:
     assert saved.pop("model1.weight").shape == (2, 2) and len(saved.pop("model1.ids")) == 2
     twins.assert_close(saved, twins.train_in_pytorch(twins.STEPS * twins.BATCH))
     assert json.loads((tmp_path / "run/summary.json").read_text())["steps"] == 100
+
+
+def test_a_plain_script_saves_all_its_tables_and_hears_that_the_rest_is_not_shared(launch) -> None:
+    script = """
+        import gc, torch
+        from paceline.torch import Embedding
+
+        model = torch.nn.Sequential(Embedding(3, 2), torch.nn.Linear(2, 1))
+        gc.freeze()
+        optimizer = torch.optim.SGD(model.parameters())
+        model(torch.arange(3)).sum().backward()
+        optimizer.step()
+        model.late, model.vast = Embedding.from_pretrained(torch.eye(2)), Embedding(10**13, 64)
+    """
+    job = launch(script, flags=("-s", 1), python=PYTHON)
+    saved = load_file(job.run / "model.safetensors")
+    assert saved.keys() == {"0.weight", "1.weight", "1.bias", "late.weight"}
+    assert torch.equal(saved["late.weight"], torch.eye(2))
+    assert "model.safetensors lacks 'vast.weight'" in job.output
+    assert job.output.count("each trains its own copy of the other weights") == 1

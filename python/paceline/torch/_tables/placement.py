@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -64,7 +65,7 @@ def place_for_plain_script(needed: list[Table]) -> None:
         refuse_local_steps(needed[0])
     store, job = _join()
     held = [] if job is None else _held()
-    modules = all_modules()
+    modules = all_modules(needed[0])
     roots: dict[Table, nn.Module] = {}
     for table in (*needed, *held):
         if table.home is None and table not in roots:
@@ -136,10 +137,24 @@ def _count_steps(job: Job) -> None:
         if Job.find(job.store) is job and not job.has_optimizer:
             if job.progress.steps == 0:
                 job.check_first_step()
+                _warn_if_unshared(job)
             job.progress.end_step(learning_rate_of(optimizer))
 
     _counted.add(job)
     Steps(end_step)
+
+
+def _warn_if_unshared(job: Job) -> None:
+    """With a process group, the script may average the dense gradients in any way."""
+    if job.members.count == 1 or not job.members.is_first or dist.is_initialized():
+        return
+    parameters = (each for model in job.models.values() for each in model.parameters())
+    if any(each.requires_grad and each.numel() for each in parameters):
+        job.store.warn(
+            "the workers share the model's tables, but each trains its own copy of the other "
+            "weights, unless the script exchanges those. Wrap the optimizer in a "
+            "paceline.torch.DistributedOptimizer."
+        )
 
 
 def _declare(store: KVStore, job: Job | None, names: dict[Table, str]) -> None:

@@ -104,7 +104,9 @@ class Table:
     @property
     def name(self) -> str:
         """Slow until it has a home."""
-        return self.home.table.name if self.home else path_of(self, root_of(self, all_modules()))
+        return (
+            self.home.table.name if self.home else path_of(self, root_of(self, all_modules(self)))
+        )
 
     def adopt_handle(self, like: torch.Tensor) -> None:
         """At first and after each conversion, which may have put a plain parameter in its place."""
@@ -141,12 +143,12 @@ def tables_among(parameters: Iterable[torch.Tensor]) -> list[Table]:
     return [each.table for each in parameters if type(each) is Handle]
 
 
-def table_names(model: nn.Module) -> dict[str, str]:
-    """In the store, of those that are there, by each prefix that they have in the `state_dict`."""
+def tables_by_prefix(model: nn.Module) -> dict[str, Table]:
+    """Under each that they have in the `state_dict`."""
     return {
-        name.removesuffix("handle"): each.table.name
+        name.removesuffix("handle"): each.table
         for name, each in (model.named_parameters(remove_duplicate=False) if living else ())
-        if type(each) is Handle and each.table.home is not None
+        if type(each) is Handle
     }
 
 
@@ -164,8 +166,23 @@ def is_dense_only() -> bool:
     return _dense_only.get()
 
 
-def all_modules() -> list[nn.Module]:
-    """Neither a module nor an optimizer knows which model it belongs to."""
+def all_modules(table: Table) -> list[nn.Module]:
+    """Neither a module nor an optimizer knows which model it belongs to.
+
+    Those that `gc.freeze()` has hidden are included if the table's is one of them.
+    """
+    modules = _visible_modules()
+    is_visible = any(table in tables_among(each.parameters(recurse=False)) for each in modules)
+    if is_visible or gc.get_freeze_count() == 0:
+        return modules
+    gc.unfreeze()
+    try:
+        return _visible_modules()
+    finally:
+        gc.freeze()
+
+
+def _visible_modules() -> list[nn.Module]:
     modules = (each for each in gc.get_objects() if issubclass(type(each), nn.Module))
     return [each for each in modules if "_modules" in vars(each)]
 

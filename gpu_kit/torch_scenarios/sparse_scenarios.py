@@ -203,6 +203,22 @@ def sparse_weights_and_their_state_are_loaded_and_changed(run: Run) -> Any:
     return results
 
 
+@scenario("workers", "servers")
+def a_write_through_data_to_rows_that_the_last_step_spared_counts(run: Run) -> Any:
+    model = nn.Embedding(_ROWS, 4, sparse=True).to(run.device)
+    optimizer = run.wrap(optim.SGD(model.parameters(), 0.1), model)
+
+    def loss(step: int, rank: int) -> Any:
+        return error(model(torch.tensor([4 * step + rank], device=run.device)))
+
+    for step in range(5):
+        _step(run, [optimizer], partial(loss, step))
+        if step == 0:
+            model.weight.data[5] = 2
+            model.weight.data[12:].neg_()
+    return weights(model)
+
+
 @scenario("workers", "servers", tolerance=0.02)
 def sparse_weights_may_have_16_bits(run: Run) -> Any:
     model = _Recommender(run.device).bfloat16()

@@ -190,6 +190,13 @@ def fingerprint(tensor: torch.Tensor) -> float:
     return float(_digest_of(tensor)[0])
 
 
+def row_fingerprints(rows: torch.Tensor) -> torch.Tensor:
+    """A hash of each row's bits, as int32 on the host. `rows` has two axes."""
+    factors, _ = _random_weights(rows.device)
+    terms = rows.view(_INTEGERS[rows.itemsize]) * factors[: rows.shape[1]]
+    return (terms.sum(1) >> 32).to("cpu", torch.int32)
+
+
 def _take_digest(tensors: Mapping[str, torch.Tensor]) -> Readback:
     digests = [_digest_of(tensor) for tensor in tensors.values()]
     return Readback(torch.stack([each.to(digests[0].device) for each in digests]))

@@ -150,6 +150,20 @@ def test_a_wrong_gradient_changes_nothing_on_the_servers(
         assert torch.equal(torch.from_numpy(table.read(list(range(4)))), before)
 
 
+@pytest.mark.parametrize(
+    ("options", "length", "message"),
+    [({"max_norm": 1}, 4, "has max_norm"), ({}, 3, r"'weight' now has the shape \(3, 2\)")],
+)
+def test_a_weight_that_comes_not_to_suit_its_table_is_refused(store, options, length, message):
+    model = nn.Embedding(4, 2, sparse=True, **options).requires_grad_(not options)
+    own = optim.SGD(model.parameters(), 1)
+    optimizer = DistributedOptimizer(own, model, update="servers", store=store)
+    model.weight.data = model.weight.data[:length]
+    model.requires_grad_(True)(torch.tensor([1])).sum().backward()
+    with pytest.raises(UsageError, match=message):
+        optimizer.step()
+
+
 def test_a_lone_worker_clips_repeated_rows_by_the_norm_of_their_sum(store):
     model = nn.Embedding.from_pretrained(torch.zeros(3, 1), freeze=False, sparse=True)
     own = optim.SGD(model.parameters(), 1)

@@ -12,7 +12,7 @@ from torch import nn
 from paceline.kvstore import Error, LookUp, RowOptimizer, RowPush, Ticket, UsageError
 from paceline.torch._backward import require_trainable
 from paceline.torch._replica import Replica
-from paceline.torch._servers.rules import row_rule_of, weights_in_tables
+from paceline.torch._servers.rules import check_group, row_rule_of, weights_in_tables
 from paceline.torch._servers.served_optimizer import changed_in_async_mode
 from paceline.torch._servers.sparse_weight import SparseWeight
 from paceline.torch._sparse.rows import Rows
@@ -70,6 +70,8 @@ class RowUpdate:
         ]
         for name, parameter, *_ in new:
             require_trainable(name, parameter)
+        for number in {number for _, _, number, _ in new}:  # they may have been frozen until now
+            check_group(self._optimizer, self._optimizer.param_groups[number], self._replica.model)
         declarations = []
         for name, parameter, number, rule in new:
             weight = self._by_id[id(parameter)] = SparseWeight(self._job, name, parameter, number)
@@ -121,6 +123,10 @@ class RowUpdate:
         rewritten = [] if is_async else self._agree_on_changes()
         touched = [] if is_async else self._wait_for_sums()
         self._upload(rewritten)
+        if not is_async and self._job.members.is_first:
+            for weight, rows in zip(self.staged, touched, strict=True):
+                if weight not in rewritten:
+                    weight.write_changed_among(rows.ids)
         pushes = [
             RowPush(
                 weight.table,

@@ -9,7 +9,7 @@ from torch import nn
 
 from paceline.kvstore import LookUp, RowOptimizer, Table, TableInit, UsageError
 from paceline.torch._backward import require_no_graph
-from paceline.torch._digest import fingerprint
+from paceline.torch._digest import fingerprint, row_fingerprints
 from paceline.torch._job import Job
 from paceline.torch._private import without_subclass_functions, write_mark
 from paceline.torch._servers.arrival import arrivals
@@ -35,6 +35,7 @@ class SparseWeight:
         self.loaded = False  # the optimizer's own state for it must replace that on the servers
         self.has_gradient = False
         self.length, self.width = len(parameter), width_of(parameter)
+        self._shape = parameter.shape
         self._store = job.store
         self._cleared = False  # step() took its gradient away, where PyTorch would have left it
         self._suspect = False  # the script has made a write that leaves no mark
@@ -42,6 +43,9 @@ class SparseWeight:
         self._mark = write_mark(parameter)
         self._whole: float | None = fingerprint(parameter)  # while no step has changed rows
         self._recent: tuple[torch.Tensor, torch.Tensor] | None = None  # the last step's rows
+        self._as_served: torch.Tensor | None = None  # sync: each row's hash, as the servers gave it
+        if not job.store.is_async:
+            self._as_served = torch.cat([self._hashes_of(ids) for ids in self._pieces()])
 
     @property
     def table(self) -> Table:
@@ -113,6 +117,12 @@ class SparseWeight:
     def is_rewritten(self) -> bool:
         """Whether the script has changed weights, and the servers lack that."""
         weights, is_marked = self._weights(), self._mark != self._mark_now()
+        if weights.shape != self._shape:
+            raise UsageError(
+                f"'{self.name}' now has the shape {tuple(weights.shape)}, and the servers hold "
+                f"{tuple(self._shape)}.\n  To resize it, close() the DistributedOptimizer, and "
+                "make another afterwards."
+            )
         if self._whole is not None:
             differs = fingerprint(weights) != self._whole
         elif is_marked:
@@ -154,6 +164,12 @@ class SparseWeight:
         for ids in self._pieces():
             self.table.write(ids.numpy(), self._flat(weights[ids])).wait()
 
+    def write_changed_among(self, ids: torch.Tensor) -> None:
+        """Sync. `is_rewritten` misses an unmarked write that spares the last step's rows."""
+        assert self._as_served is not None
+        if len(changed := ids[self._hashes_of(ids) != self._as_served[ids]]):
+            self.table.write(changed.numpy(), self._flat(self._weights()[changed])).wait()
+
     def write_state(self, rule: RowOptimizer, state: dict[str, Any]) -> None:
         steps = int(state.get("step", 0))
         for index, name in enumerate(row_state_arrays(rule)):
@@ -173,6 +189,11 @@ class SparseWeight:
 
     def _flat(self, rows: torch.Tensor) -> Any:
         return rows.detach().reshape(-1, self.width).to("cpu", torch.float32).contiguous().numpy()
+
+    def _hashes_of(self, ids: torch.Tensor) -> torch.Tensor:
+        weights = self._weights()
+        rows = weights.index_select(0, ids.to(weights.device))
+        return row_fingerprints(rows.reshape(-1, self.width))
 
     def _first_state(self, rule: RowOptimizer) -> torch.Tensor:
         first = rule.initial_accumulator
@@ -196,6 +217,8 @@ class SparseWeight:
     def _put(self, look_up: LookUp) -> tuple[torch.Tensor, torch.Tensor]:
         ids, rows = self._in_own_form(look_up)
         self._weights().index_copy_(0, ids, rows)
+        if self._as_served is not None:
+            self._as_served[ids.cpu()] = row_fingerprints(rows.reshape(-1, self.width))
         return ids, rows
 
     def _in_own_form(self, look_up: LookUp) -> tuple[torch.Tensor, torch.Tensor]:

@@ -140,6 +140,23 @@ def test_the_state_of_one_rule_is_not_taken_for_that_of_another() -> None:
         assert not state.any() and steps == 0
 
 
+def test_a_table_that_is_loaded_to_its_limit_loses_only_a_few_rows_to_new_ones() -> None:
+    kv = kvstore.create()
+    old, new = kv.init_tables(
+        [TableInit("old", None, 2), TableInit("new", None, 2, NORMAL, SGD, memory_limit=4_000_000)]
+    )
+    old.write(range(115_000), np.ones((115_000, 2), np.float32))
+    ids, values = map(np.concatenate, zip(*old.scan(), strict=True))
+    new.write(ids, values)
+    for first in range(-20_000, 0, 2_000):
+        kv.push_rows([RowPush(new, np.arange(first, first + 2_000), values[:2_000])])
+        assert new.count() > 100_000
+    held = new.count()
+    with pytest.raises(UsageError, match=r"rows for table 'new' take 6\.4.*memory_limit is 4"):
+        new.write(range(200_000), np.ones((200_000, 2), np.float32))
+    assert new.count() == held
+
+
 def test_many_rows_are_written_and_scanned_in_pieces() -> None:
     values = np.arange(3000 * 800, dtype=np.float32).reshape(3000, 800)
     (table,) = kvstore.create().init_tables([TableInit("t", 3000, 800, NORMAL, values=values)])

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "common/base/error.h"
 #include "common/base/units.h"
+#include "common/table/memory_limit.h"
 #include "common/table/row_order.h"
 #include "common/tensor/update_kernels.h"
 #include "worker/kvstore/staging/tensor_checks.h"
@@ -16,6 +18,18 @@ namespace {
 
 // kMostCallsPerKey pieces of a write may be under way.
 constexpr std::size_t kWrittenPieceElements = std::size_t{1} << 20;
+
+constexpr std::size_t kChangesUnderLimit = 32;
+
+void check_room(const TableInfo& table, std::uint64_t rows) {
+  const std::uint64_t limit = table.spec.memory_limit;
+  const std::uint64_t bytes = rows * nominal_row_bytes(table.spec.width);
+  if (limit == 0 || bytes <= limit) return;
+  fail<UsageError>(
+      "the {} for table '{}' take {}, and its memory_limit is {}.\n  Raise the limit, or give it "
+      "fewer rows.",
+      format_count(rows, "row"), table.name, format_bytes(bytes), format_bytes(limit));
+}
 
 void check_row_ids(const TableInfo& table, RowIds ids) {
   if (!table.spec.rows) return;
@@ -101,6 +115,7 @@ void WrittenRows::check(const TableInfo& table, RowCopies& copies) const {
   check_row_count(table, ids ? ids->size() : all_rows_of(table), width, values);
   if (ids) {
     check_row_ids(table, *ids);
+    check_room(table, ids->size());
     std::vector<std::int64_t> sorted(ids->begin(), ids->end());
     std::ranges::sort(sorted);
     if (const auto twice = std::ranges::adjacent_find(sorted); twice != sorted.end())
@@ -117,6 +132,24 @@ std::size_t WrittenRows::pieces() const {
 
 Rows WrittenRows::piece(std::size_t index, RowCopies& copies) const {
   return in_row_order(copy_piece(*this, index, copies), width);
+}
+
+std::vector<Rows> divide_write(const TableInfo& table, Rows piece) {
+  std::vector<Rows> changes;
+  if (table.spec.memory_limit == 0 || piece.ids.empty()) {
+    changes.push_back(std::move(piece));
+    return changes;
+  }
+  changes.resize(kChangesUnderLimit);
+  const std::size_t width = piece.values.size() / piece.ids.size();
+  for (std::size_t row = 0; row < piece.ids.size(); ++row) {
+    Rows& change = changes[place_of(piece.ids[row]) % changes.size()];
+    const std::span<const float> values = std::span(piece.values).subspan(row * width, width);
+    change.ids.push_back(piece.ids[row]);
+    change.values.insert(change.values.end(), values.begin(), values.end());
+  }
+  std::erase_if(changes, [](const Rows& change) { return change.ids.empty(); });
+  return changes;
 }
 
 void check_whole_output(const TableInfo& table, std::uint32_t width,

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "common/table/rows.h"
 #include "worker/kvstore/tables/row_copies.h"
@@ -29,6 +30,10 @@ struct WrittenRows {
   std::size_t pieces() const;  // at least one
   Rows piece(std::size_t index, RowCopies& copies) const;
 };
+
+// The changes in which to write a piece: at least one. Rows of one change are evicted together, so
+// under a memory limit there are many, each with rows of all partitions.
+std::vector<Rows> divide_write(const TableInfo& table, Rows piece);
 
 // For a tensor that is to get all rows of the table.
 void check_whole_output(const TableInfo& table, std::uint32_t width,

@@ -241,17 +241,20 @@ Ticket TableExchange::write(const TableInfo& table, const WrittenRows& rows,
 Ticket TableExchange::send_write(const TableInfo& table, const WrittenRows& rows,
                                  const wire::RowWrite& terms) {
   Ticket last;
+  wire::RowChange next;
+  next.set_table(table.number);
+  *next.mutable_write() = terms;
   for (std::size_t index = 0; index < rows.pieces(); ++index) {
-    TableChange change{.rows = std::make_shared<const Rows>(rows.piece(index, copies_))};
-    change.terms.set_table(table.number);
-    *change.terms.mutable_write() = terms;
-    if (index > 0) change.terms.mutable_write()->clear_restart();
-    Batch batch;
-    batch.add(table, Batch::Kind::kWrite, std::move(change));
-    await_room(table);
-    const std::lock_guard lock(ordering_);
-    open_.on_write(table.number);
-    last = send(std::move(batch));
+    for (Rows& part : divide_write(table, rows.piece(index, copies_))) {
+      Batch batch;
+      batch.add(table, Batch::Kind::kWrite,
+                TableChange{next, std::make_shared<const Rows>(std::move(part))});
+      next.mutable_write()->clear_restart();
+      await_room(table);
+      const std::lock_guard lock(ordering_);
+      open_.on_write(table.number);
+      last = send(std::move(batch));
+    }
   }
   return last;
 }

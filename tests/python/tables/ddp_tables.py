@@ -10,11 +10,16 @@ import paceline.torch
 dist.init_process_group("gloo")
 rank, workers = dist.get_rank(), dist.get_world_size()
 model = twins.Model()
+if rank > 0:  # DDP gives it the first rank's rows
+    model.singles["sgd"] = paceline.torch.Embedding(
+        twins.ROWS, twins.WIDTH, twins.PADDING, optimizer="sgd", **twins.SETTINGS["sgd"]
+    )
+    model.bags["sgd"].load_state_dict({"weight": torch.ones(2, twins.WIDTH)})
 wrapper = DistributedDataParallel(model, find_unused_parameters=True)
 optimizer = twins.make_optimizer(wrapper.parameters())
 scheduler = twins.make_scheduler(optimizer)
 batches = twins.batches(twins.STEPS * twins.BATCH, rank, workers) * twins.EPOCHS
-if rank == 0:  # alone, before any worker has joined the job
+if rank == 1:  # alone, before any worker has joined the job
     with torch.no_grad():
         assert torch.equal(model(batches[0]), twins.Model(plain=True)(batches[0]))
 dist.barrier()
@@ -38,4 +43,8 @@ with torch.no_grad():
     torch.testing.assert_close(table(ids), first - 1 / workers)
 dist.all_reduce(highest := first.detach().clone(), dist.ReduceOp.MAX)
 assert torch.equal(highest, first)
+
+drawn = DistributedDataParallel(paceline.torch.Embedding(3, 2)).module.state_dict()["weight"]
+dist.all_reduce(highest := drawn.clone(), dist.ReduceOp.MAX)
+assert torch.equal(highest, drawn)
 dist.destroy_process_group()

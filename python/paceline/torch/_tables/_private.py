@@ -1,9 +1,10 @@
-"""All that tables use of the private names of modules, of autograd and of GradScaler."""
+"""All that tables use of the private names of modules, autograd, GradScaler and process groups."""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import nn
 from torch.amp.grad_scaler import OptState
 
@@ -69,3 +70,9 @@ def add_overflow(scaler: torch.amp.GradScaler, optimizer: object, overflowed: bo
     if overflowed or not found:
         found[scaler._scale.device] = torch.full_like(scaler._scale, overflowed)
     return any(each.item() for each in found.values())
+
+
+def broadcast_as_ddp(group: Any, tensor: torch.Tensor) -> None:
+    """From the group's first rank. Between hosts, a job of ours encrypts it."""
+    c10d: Any = dist
+    c10d._broadcast_coalesced(group, [tensor], tensor.nbytes, 0)

@@ -10,6 +10,7 @@ from torch.optim import Optimizer
 from paceline.torch._backward import untraced
 from paceline.torch._scalers import watch_scalers
 from paceline.torch._tables._private import add_overflow, awaits_unscaling
+from paceline.torch._tables.first_broadcast import watch_new_wrappers
 from paceline.torch._tables.placement import watch_ddp
 from paceline.torch._tables.steps import TableSteps
 from paceline.torch._tables.table import living, tables_among
@@ -21,6 +22,7 @@ def watch_pytorch() -> None:
     _watch_groups()
     _watch_zero_grad()
     _watch_unscaling()
+    watch_new_wrappers()
     watch_ddp()
 
 

@@ -18,10 +18,12 @@ _LIBRARIES = (
     os.path.dirname(__file__) + os.sep,
     "<frozen ",
 )
-# The threads that these files start never call a store, and run nothing of the script's that would.
+# The threads that these files start run nothing of the script's, and never call a store
+# while another thread waits in it.
 _BYSTANDERS = (
     "/multiprocessing/queues.py",
     "/multiprocessing/resource_sharer.py",
+    "/paceline/torch/_tables/loaders.py",
     "/tensorboard/summary/writer/event_file_writer.py",
     "/torch/_inductor/compile_worker/subproc_pool.py",
     "/torch/utils/data/_utils/pin_memory.py",
@@ -75,6 +77,12 @@ def look(blocked: Collection[int]) -> tuple[bytes, int, str, bool, int]:
     )
     collective = _collective_in(frames[main]) if main in frames else ""
     return where.encode(errors="backslashreplace"), trace, collective, not busy, torch_waits.ended
+
+
+def waits_in_collective() -> bool:
+    """Whether the main thread is in one of torch.distributed's."""
+    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+    return frame is not None and bool(_collective_in(frame))
 
 
 def _stack(frame: FrameType) -> list[FrameType]:

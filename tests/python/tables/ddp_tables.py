@@ -44,6 +44,16 @@ with torch.no_grad():
 dist.all_reduce(highest := first.detach().clone(), dist.ReduceOp.MAX)
 assert torch.equal(highest, first)
 
+kept = table.state_dict()
+if rank == 0:
+    try:
+        table.load_state_dict({"weight": torch.ones(1, 2)})
+    except paceline.UsageError as error:
+        print(error)
+dist.barrier()
+torch.testing.assert_close(table.state_dict(), kept)
+table.load_state_dict(kept)
+
 drawn = DistributedDataParallel(paceline.torch.Embedding(3, 2)).module.state_dict()["weight"]
 dist.all_reduce(highest := drawn.clone(), dist.ReduceOp.MAX)
 assert torch.equal(highest, drawn)

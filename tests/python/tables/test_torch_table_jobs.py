@@ -110,6 +110,7 @@ def test_an_unchanged_ddp_script_steps_its_tables(launch) -> None:
     twins.assert_close(torch.load(launch.folder / "final-1.pt"), expected)
     assert job.summary["steps"] == 100 and job.summary["observed"] is None
     assert "warning:" not in job.output
+    assert "while another waits for it in torch.distributed" in job.output
 
 
 def test_under_torchrun_the_tables_start_a_job_of_their_own(tmp_path) -> None:

@@ -8,6 +8,8 @@ import torch.distributed as dist
 from torch import nn
 from torch.amp.grad_scaler import OptState
 
+from paceline.kvstore import UsageError
+
 number_of_backward_pass: Callable[[], int] = torch._C._current_graph_task_id
 
 
@@ -50,6 +52,8 @@ class ModuleWithOwnState(nn.Module):
         own = {n[len(prefix) :]: each for n, each in state_dict.items() if n.startswith(prefix)}
         try:
             missing, unexpected = self._load_state(own)
+        except UsageError:
+            raise  # each further table would wait for the other workers anew
         except ValueError as error:
             error_msgs.append(str(error))
         else:
@@ -76,3 +80,9 @@ def broadcast_as_ddp(group: Any, tensor: torch.Tensor) -> None:
     """From the group's first rank. Between hosts, a job of ours encrypts it."""
     c10d: Any = dist
     c10d._broadcast_coalesced(group, [tensor], tensor.nbytes, 0)
+
+
+def count_collectives() -> int:
+    """Those that this rank has begun in the default group."""
+    c10d: Any = dist.distributed_c10d
+    return int(c10d._get_default_group()._get_sequence_number_for_group())

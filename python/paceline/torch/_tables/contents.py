@@ -12,6 +12,7 @@ from paceline._native import host_memory
 from paceline.kvstore import UsageError
 from paceline.torch._members import Members
 from paceline.torch._tables.gradients import Ids, Values
+from paceline.torch._tables.loaders import Loaders
 from paceline.torch._tables.table import Home, Table
 
 _PIECE_BYTES = 4 << 20
@@ -133,13 +134,10 @@ def _writing(table: Table, home: Home) -> Iterator[bool]:
         yield False
         return
     table.prefetched.clear()
-    members = Members(home.store)
-    name = f"load_state_dict() for table {table.name}, which all workers must call"
-    home.store.wait_all()
-    members.reduce(name, [0])
-    yield members.is_first
-    home.store.wait_all()
-    members.reduce(name, [0])
+    loaders = Loaders.of(home.store)
+    loaders.gather(table.name)
+    yield Members(home.store).is_first
+    loaders.part(table.name)
 
 
 def _count_steps(table: Table, home: Home) -> int:

@@ -22,6 +22,7 @@ from paceline.kvstore import KVStore, TableInit, UsageError
 from paceline.torch._job import Job, Names
 from paceline.torch._private import is_within_join
 from paceline.torch._tables import contents
+from paceline.torch._tables.loaders import Loaders
 from paceline.torch._tables.table import (
     Home,
     Table,
@@ -160,6 +161,7 @@ def _warn_if_unshared(job: Job) -> None:
 def _declare(store: KVStore, job: Job | None, names: dict[Table, str]) -> None:
     if not names:
         return
+    Loaders.of(store)
     taken = job.names if job else Names()
     declared = store.init_tables([_describe(each, taken.take(n)) for each, n in names.items()])
     for table, stored in zip(names, declared, strict=True):

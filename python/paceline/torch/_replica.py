@@ -17,6 +17,7 @@ from paceline.torch._local.shared_model import SharedModel
 from paceline.torch._packet import broadcast, is_plain
 from paceline.torch._sparse.rows import sparse_weights
 from paceline.torch._strategy import Strategy
+from paceline.torch._tables.table import tables_among
 
 replicas: list["Replica"] = []  # of the stores that are open
 
@@ -170,6 +171,9 @@ class Replica:
                 taker = owners.get(id(parameter)) or self.gradients
                 assert taker is not None
                 self._hooks.append(on_gradient(parameter, partial(self._pass, taker.on_gradient)))
+        if self.job.members.are_several and not self.job.store.is_async:
+            for table in tables_among(parameter for _, parameter in self.parameters):
+                self._hooks.append(on_gradient(table.handle, partial(self._pass, self._join_pass)))
 
     @untraced
     def before_update(self, strategy: Strategy) -> None:
@@ -214,6 +218,15 @@ class Replica:
     def _sparse_weights(self) -> set[int]:
         seen = () if self.gradients is None else self.gradients.sparse.expected
         return sparse_weights(self.model).union(seen)
+
+    def _join_pass(self, handle: nn.Parameter, accumulates: bool) -> None:
+        """A pass that reaches only tables must meet those of other workers, which reach more."""
+        if accumulates:
+            return
+        for strategy in self.strategies:
+            strategy.join_pass(handle.device)
+        if self.gradients is not None and not self.gradients.are_frozen():
+            self.gradients.join_pass(handle.device)
 
     def _pass(self, take: Callable[[nn.Parameter, bool], None], parameter: nn.Parameter) -> None:
         of_ddp = self.within_no_sync_of_ddp

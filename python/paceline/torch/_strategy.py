@@ -30,6 +30,9 @@ class Strategy(ABC):
     def on_gradient(self, parameter: nn.Parameter, accumulates: bool) -> None:
         """Backward has added to a parameter's `.grad`. If it `accumulates`, more is to come."""
 
+    def join_pass(self, device: torch.device) -> None:  # noqa: B027
+        """From within a backward pass, which may yield no gradient for its parameters."""
+
     @abstractmethod
     def step(self, closure: Closure | None) -> Any:
         """Returns the closure's loss."""

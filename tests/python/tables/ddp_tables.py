@@ -1,8 +1,11 @@
 """Trains the twins' model under DDP with a plain optimizer, as an unchanged script does."""
 
+import sys
+
 import table_twins as twins
 import torch
 import torch.distributed as dist
+import uneven_passes
 from torch.nn.parallel import DistributedDataParallel
 
 import paceline.torch
@@ -58,3 +61,6 @@ drawn = DistributedDataParallel(paceline.torch.Embedding(3, 2)).module.state_dic
 dist.all_reduce(highest := drawn.clone(), dist.ReduceOp.MAX)
 assert torch.equal(highest, drawn)
 dist.destroy_process_group()
+
+if "uneven" in sys.argv:
+    uneven_passes.train_in_every_way()

@@ -105,10 +105,11 @@ def test_a_worker_is_lost_and_a_joiner_trains_on_with_the_tables(launch, store) 
 
 
 def test_an_unchanged_ddp_script_steps_its_tables(launch) -> None:
-    job = launch(HERE / "ddp_tables.py", python=PYTHON, env={"PYTHONPATH": search_path()})
+    """The job goes on with three DistributedOptimizers, each of which takes two steps."""
+    job = launch(HERE / "ddp_tables.py", "uneven", python=PYTHON, env={"PYTHONPATH": search_path()})
     expected = twins.train_in_pytorch(twins.STEPS * twins.BATCH)
     twins.assert_close(torch.load(launch.folder / "final-1.pt"), expected)
-    assert job.summary["steps"] == 100 and job.summary["observed"] is None
+    assert job.summary["steps"] == 106 and job.summary["observed"] is None
     assert "warning:" not in job.output
     assert "while another waits for it in torch.distributed" in job.output
 

@@ -51,6 +51,10 @@ class Overflows:
         self._bad_ranks = [int(each) - 1 for each in self._totals.of(mine, device) if each]
         if self._bad_ranks and owners:
             _spoil(owners[0])
+        elif self._bad_ranks and (trained := [p for p in self._parameters() if _is_trained(p)]):
+            # The pass has reached only tables, and the scaler must find the overflow all the same.
+            smallest = min(trained, key=torch.numel)
+            smallest.grad = torch.full_like(smallest, torch.inf)
 
     def before_step(self, step: int) -> None:
         """Raises if an overflow was not skipped, and names the worker that really had it."""
@@ -62,6 +66,10 @@ class Overflows:
                 "which was not applied.\n  If training diverged, lower the learning rate or "
                 "lengthen the warm-up."
             )
+
+
+def _is_trained(parameter: torch.Tensor) -> bool:
+    return parameter.requires_grad and parameter.numel() > 0
 
 
 def _values_of(gradient: torch.Tensor) -> torch.Tensor:

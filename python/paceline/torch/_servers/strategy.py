@@ -74,13 +74,16 @@ class ServerUpdate(Strategy):
         if not self._in_backward:
             self._in_backward = True
             after_backward(self._end_pass)
-            if self._overflows is not None:
-                self._job.passes.join(self._overflows, parameter.device)
+            self.join_pass(parameter.device)
             # A plain optimizer may step first, and needs the gradients that only others have.
             if (others := self._replica.gradients) is not None and not others.are_frozen():
                 others.join_pass(parameter.device)
         if served is not None and not self._local_gradients:
             self._pushes.add(served)
+
+    def join_pass(self, device: torch.device) -> None:
+        if self._overflows is not None:
+            self._job.passes.join(self._overflows, device)
 
     @untraced
     def step(self, closure: Closure | None) -> Any:

@@ -25,6 +25,8 @@ batches = twins.batches(twins.STEPS * twins.BATCH, rank, workers) * twins.EPOCHS
 if rank == 1:  # alone, before any worker has joined the job
     with torch.no_grad():
         assert torch.equal(model(batches[0]), twins.Model(plain=True)(batches[0]))
+    model.eval()(batches[0])
+    model.train()
 dist.barrier()
 for batch, following in zip(batches, batches[1:] + batches[:1], strict=True):
     optimizer.zero_grad()

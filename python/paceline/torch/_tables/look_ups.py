@@ -45,7 +45,7 @@ def look_up(table: Table, ids: torch.Tensor, is_training: bool) -> Found:
     if learns:
         table.awaits_step = True
         table.gradients.forget_unkept()
-        if table.home is None:
+        if table.home is None and is_training:  # one worker may evaluate alone
             place_for_plain_script([table])
     if (home := table.home) is None:
         distinct, positions = np.unique(flat, return_inverse=True)

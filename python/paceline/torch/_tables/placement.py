@@ -103,7 +103,7 @@ def _before_ddp_forward(wrapper: DistributedDataParallel, _: Any) -> bool:
             f"Join lets workers take unequally many steps, and table '{trained[0].name}' needs "
             "each step of every worker.\n  Give all workers equally many batches."
         )
-    if wrapper not in _seen:
+    if wrapper not in _seen and any(each.training for each in wrapper.module.modules()):
         _seen.add(wrapper)
         tables = [*tables_among(wrapper.parameters()), *_held()]
         if homeless := [each for each in tables if each.home is None]:

@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
 
 from paceline import kvstore
-from paceline.torch import DistributedOptimizer
+from paceline.torch import DistributedOptimizer, Embedding
 
 
 def optimizer_of(model, update):
@@ -105,3 +105,10 @@ for train, updates in [
         limit = 1e-5 if update == "servers" else 0
         torch.testing.assert_close(results[update], results[None], rtol=limit, atol=limit)
     print("equal", train.__name__)
+
+# As after a resume, the table has an optimizer's state, which no host could hold.
+table = Embedding(10**13, 64)
+optimizer = optimizer_of(table, "workers")
+table(torch.arange(3)).sum().backward()
+optimizer.step()
+Accelerator(cpu=True).prepare(optimizer)

@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import traceback
 from collections import defaultdict
 from collections.abc import Callable
 from types import MethodType
@@ -174,7 +175,7 @@ class TableSteps:
         vars(self._optimizer)["zero_grad"] = zero_grad
 
     def _save(self, _: Optimizer, state: dict[str, Any]) -> None:
-        if not is_dense_only():
+        if not (is_dense_only() or _is_moving_to_a_device()):
             state["tables"] = [contents.save_state(table) for table, _ in self._tables()]
 
     def _before_loading(self, optimizer: Optimizer, state: dict[str, Any]) -> None:
@@ -195,6 +196,18 @@ class TableSteps:
         for (table, _), state in zip(self._tables(), loading, strict=False):
             table.rule.lr = state.pop("lr")
             contents.load_state(table, state)
+
+
+def _is_moving_to_a_device() -> bool:
+    """Accelerate's prepare() does that by saving and loading. The tables' state stays where it is.
+
+    The stack tells, whenever the script has imported that package.
+    """
+    return any(
+        (frame.f_globals.get("__name__"), frame.f_code.co_name)
+        == ("accelerate.optimizer", "__init__")
+        for frame, _ in traceback.walk_stack(None)
+    )
 
 
 def _home(table: Table) -> Home:

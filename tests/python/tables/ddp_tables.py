@@ -14,9 +14,7 @@ dist.init_process_group("gloo")
 rank, workers = dist.get_rank(), dist.get_world_size()
 model = twins.Model()
 if rank > 0:  # DDP gives it the first rank's rows
-    model.singles["sgd"] = paceline.torch.Embedding(
-        twins.ROWS, twins.WIDTH, twins.PADDING, optimizer="sgd", **twins.SETTINGS["sgd"]
-    )
+    model.singles["sgd"].load_state_dict({"weight": torch.ones(twins.ROWS, twins.WIDTH)})
     model.bags["sgd"].load_state_dict({"weight": torch.ones(2, twins.WIDTH)})
 wrapper = DistributedDataParallel(model, find_unused_parameters=True)
 optimizer = twins.make_optimizer(wrapper.parameters())
@@ -59,9 +57,12 @@ dist.barrier()
 torch.testing.assert_close(table.state_dict(), kept)
 table.load_state_dict(kept)
 
-drawn = DistributedDataParallel(paceline.torch.Embedding(3, 2)).module.state_dict()["weight"]
-dist.all_reduce(highest := drawn.clone(), dist.ReduceOp.MAX)
-assert torch.equal(highest, drawn)
+# One table is drawn from each rank's own seed, and only rank 0 loads the other.
+pair = torch.nn.ModuleList(paceline.torch.Embedding(rows, 2) for rows in (3, None))
+if rank == 0:
+    pair[1].load_state_dict(kept)
+dist.broadcast_object_list(of_first := [pair.state_dict()])
+torch.testing.assert_close(DistributedDataParallel(pair).module.state_dict(), of_first[0])
 dist.destroy_process_group()
 
 if "uneven" in sys.argv:

@@ -108,7 +108,7 @@ std::vector<std::string> TableTotals::log_lines() const {
                                        format_count(sum.rows(), "row"), format_bytes(sum.bytes())));
     if (sum.waiting() > 0) line += fmt::format(", {} waiting for admission", sum.waiting());
     if (sum.evictions() > 0) line += fmt::format(", {} evicted", sum.evictions());
-    if (count == 0) continue;
+    if (count == 0 || sum.rows_pushed() == 0) continue;
     const double bytes = static_cast<double>(sum.bytes_received() + sum.bytes_sent()) / count;
     line += fmt::format("; a step fetches {:.0f} and pushes {:.0f}, in {}",
                         static_cast<double>(sum.rows_fetched()) / count,

@@ -150,7 +150,7 @@ def test_nor_is_that_time_a_wait_for_a_steps_norm(events):
     ticket.wait = ticket.overflowed = lambda: waits.append([each.reached for each in events])
     commit = Commit(store, 1, scaled=False)
     commit.step = mock.Mock(norm=3.0)
-    commit.make()
+    commit.make(0.0)
     assert commit.norm(CPU) == 3
     assert waits == [[True]]
 

@@ -37,7 +37,7 @@ void Snapshots::lost(std::uint64_t snapshot, std::uint64_t mark) {
 }
 
 std::unique_ptr<Snapshots::Cut> Snapshots::cut_now(std::span<const ShardKey> keys) const {
-  return std::unique_ptr<Cut>(new Cut{{keys, transient_}, TableCut(*tables_)});
+  return std::make_unique<Cut>(keys, transient_, TableCut(*tables_));
 }
 
 void Snapshots::begin(std::uint64_t number, std::unique_ptr<Cut> cut,

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "proto/exchange.pb.h"
@@ -53,6 +54,9 @@ class Snapshots {
 
  private:
   struct Cut {
+    Cut(std::span<const ShardKey> shard_keys, const std::vector<bool>& transient, TableCut cut)
+        : keys(shard_keys, transient), tables(std::move(cut)) {}
+
     ShardSnapshot keys;
     TableCut tables;
   };

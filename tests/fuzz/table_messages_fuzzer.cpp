@@ -13,12 +13,18 @@
 namespace paceline::test {
 namespace {
 
+wire::ToMember welcome_with_backups(wire::Mode mode) {
+  wire::ToMember message = welcome(0, 2, 8, mode);
+  message.mutable_welcome()->mutable_shard_map();
+  return message;
+}
+
 class TableConversation {
  public:
   TableConversation(std::string_view input, wire::Mode mode)
       : input_(input),
-        primary_(welcome(0, 2, 8, mode)),
-        backup_(welcome(0, 2, 8, mode)),
+        primary_(welcome_with_backups(mode)),
+        backup_(welcome_with_backups(mode)),
         clients_{Client(welcome(0, 2, 8, mode)), Client(welcome(1, 2, 8, mode))} {
     backup_.begin_epoch(false);
     for (Client& client : clients_) client.declare(toy_declaration(8));

@@ -89,8 +89,8 @@ TEST_CASE("every plan stays inside the image and the output") {
 
 TEST_CASE("augmentation that cannot work is a usage error") {
   const ImageShape shape{3, 8, 8};
-  CHECK_THROWS_AS(validate({}, {2, 8, 8}), UsageError);
-  CHECK_THROWS_WITH(validate({}, {3, 0, 8}), Says("height"));
+  CHECK_THROWS_AS(validate(Augmentation{}, {2, 8, 8}), UsageError);
+  CHECK_THROWS_WITH(validate(Augmentation{}, {3, 0, 8}), Says("height"));
   CHECK_THROWS_WITH(validate({.pad = -1}, shape), Says("padding"));
   CHECK_THROWS_WITH(validate({.fill = 256}, shape), Says("not 256"));
   CHECK_THROWS_WITH(validate({.random_resized_crop = true, .pad = 4}, shape), Says("combined"));

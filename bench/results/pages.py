@@ -42,6 +42,11 @@ HEADLINES = {
         "With local steps, paced ResNet-50 on 4 hosts at 50 Mbit/s sends {}.",
         "{ratio:.0f} times fewer bytes than in {peer} mode",
     ),
+    "tables": (
+        "one-hot, 200 Mbit/s",
+        "A click model with 12 one-hot tables on 4 CPU hosts at 200 Mbit/s trains {}.",
+        "{ratio:.1f} times as fast as with {peer}",
+    ),
     "exchange": (
         "2 workers",
         "Two workers on one host exchange and update ResNet-50's weights {}.",
@@ -64,7 +69,8 @@ def _headlines(results: Results) -> Iterator[str]:
         for name in names:
             case, sentence, phrase = HEADLINES[name]
             rows = by_case(results.benchmarks[name]).get(case, [])
-            if beside := [phrase.format(**row) for row in rows if row["ratio"]]:
+            rivals = [row for row in rows if row["ratio"] and "computed" not in row["peer"]]
+            if beside := [phrase.format(**row) for row in rivals]:
                 yield "- " + sentence.format(", and ".join(beside), **rows[0])
 
 

@@ -121,7 +121,9 @@ def test_a_script_with_no_handler_ends_without_delay(
     await_output(job, "ready", 2)
     job.process.send_signal(number)
     check_interrupted(job, number)
-    assert "warning" not in job.output and "Traceback" not in job.output
+    # A worker may still have been greeting a server when the signal ended it.
+    warnings = [line for line in job.output.splitlines() if "warning" in line]
+    assert all("was cut short" in line for line in warnings) and "Traceback" not in job.output
 
 
 @pytest.mark.parametrize(

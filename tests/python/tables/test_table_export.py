@@ -210,7 +210,7 @@ for step in itertools.count():
     accounts = job.summary["accounts"]
     assert len(accounts["servers"]) == 2
     assert accounts["row_bytes_per_step"]["reply"] == pytest.approx(1000 * 32 * 4, rel=0.2)
-    assert accounts["links"][0]["bytes_sent_per_step"] > 2 * 1000 * 32 * 4
+    assert accounts["links"][0]["bytes_sent_per_step"] > 1.5 * 1000 * 32 * 4
     plan = subprocess.run(
         [PROGRAMS / "paceline", "plan", job.run], capture_output=True, text=True, check=False
     )

@@ -32,7 +32,7 @@ class Loaders:
             return Loaders(store)
         if store not in _known:
             _known[store] = Loaders(store)
-            _known[store]._start_watching()
+            _known[store].start_watching()
         return _known[store]
 
     def __init__(self, store: KVStore) -> None:
@@ -73,7 +73,7 @@ class Loaders:
             return None
         return Ranks(dist.get_rank(), size, has_group=True).open_store()
 
-    def _start_watching(self) -> None:
+    def start_watching(self) -> None:
         ended = threading.Event()
         thread = threading.Thread(target=self._watch, args=(ended,), daemon=True)
         thread.start()
